@@ -1,0 +1,68 @@
+// Reductions over any axes, as trees of short runs: the rounding error of a sum grows with the
+// logarithm of its length, and the tree does not depend on the number of threads.
+#include "kernels/kernels.h"
+#include "runtime/isa.h"
+#include "runtime/thread_pool.h"
+
+namespace sg {
+namespace {
+
+constexpr Index kRunLength = 4096, kColumnLength = 128, kColumnsPerTask = 256;
+
+// Reduces the middle axis of contiguous (outer, length, inner) memory, into an array of `shape`.
+template <class T>
+Array reduce_middle(const Reduction<T>& op, const Array& x, Index outer, Index length, Index inner,
+                    const Dims& shape) {
+  const Index run = inner == 1 ? kRunLength : kColumnLength;
+  const Index parts = std::max<Index>(1, ceil_div(length, run));
+  const Index strips = ceil_div(inner, kColumnsPerTask);
+  const Array out = Array::empty(parts == 1 ? shape : Dims{outer, parts, inner}, x.dtype());
+
+  const Index cost = std::min(length, run) * std::min(inner, kColumnsPerTask);
+  parallel_ranges(outer * parts * strips, cost, [&](Index begin, Index end) {
+    for (Index i = begin; i < end; ++i) {
+      const Index row = i / strips, column = i % strips * kColumnsPerTask;
+      const Index first = row % parts * run, count = std::min(run, length - first);
+      const T* from = x.data<T>() + (row / parts * length + first) * inner + column;
+      T* to = out.data<T>() + row * inner + column;
+      if (inner == 1) *to = op.run(from, count);
+      else op.columns(from, count, inner, to, std::min(kColumnsPerTask, inner - column));
+    }
+  });
+  return parts == 1 ? out : reduce_middle(op, out, outer, parts, inner, shape);
+}
+
+}  // namespace
+
+Result reduce(Reduce kind, const Array& x, const std::vector<int>& axes, bool keepdims) {
+  if (axes.empty()) return std::nullopt;
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    require(axes[i] >= (i ? axes[i - 1] + 1 : 0) && axes[i] < x.rank(), "reduce: bad axes");
+  }
+  Dims result_shape;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    const bool reduced = std::binary_search(axes.begin(), axes.end(), axis);
+    if (!reduced || keepdims) result_shape.push(reduced ? 1 : x.size(axis));
+  }
+
+  return with_float_type(x.dtype(), [&](auto zero) {
+    const auto& table = loops<decltype(zero)>();
+    const auto& op = kind == Reduce::Sum ? table.sum : kind == Reduce::Max ? table.max : table.min;
+    Array current = contiguous(x);
+    Dims shape = x.shape();
+    // Each pass takes the last stretch of neighbouring axes.
+    for (int remaining = int(axes.size()); remaining > 0;) {
+      const int end = axes[--remaining] + 1;
+      while (remaining > 0 && axes[remaining - 1] == axes[remaining] - 1) --remaining;
+      const int begin = axes[remaining];
+
+      const Index length = shape.product(begin, end);
+      for (int axis = begin; axis < end; ++axis) shape[axis] = 1;
+      current = reduce_middle(op, current, shape.product(0, begin), length,
+                              shape.product(end, shape.rank()), remaining ? shape : result_shape);
+    }
+    return current;
+  });
+}
+
+}  // namespace sg

@@ -1,0 +1,94 @@
+// Softmax along the last axis, and the cross-entropy of class labels.
+#include <numeric>
+
+#include "kernels/kernels.h"
+#include "runtime/isa.h"
+#include "runtime/thread_pool.h"
+
+namespace sg {
+namespace {
+
+template <class Row>
+void each_row(Index rows, Index length, const Row& row) {
+  parallel_ranges(rows, 4 * length + 64, [&](Index begin, Index end) {
+    for (Index i = begin; i < end; ++i) row(i);
+  });
+}
+
+// How many labels are not ignored. Empty if one is out of range: the reference kernel says which.
+std::optional<Index> count_labels(const Array& logits, const Array& labels, Index ignored) {
+  require(logits.rank() >= 1 && labels.shape() == Dims(logits.shape().data(), logits.rank() - 1),
+          "cross_entropy: bad shapes");
+  if (labels.dtype() != DType::I64 || !labels.contiguous()) return std::nullopt;
+  Index count = 0;
+  for (Index i = 0; i < labels.count(); ++i) {
+    const std::int64_t label = labels.data<std::int64_t>()[i];
+    if (label == ignored) continue;
+    if (label < 0 || label >= logits.size(-1)) return std::nullopt;
+    ++count;
+  }
+  return count;
+}
+
+}  // namespace
+
+Result softmax(const Array& x, int axis, bool logarithm) {
+  if (x.rank() == 0 || axis != x.rank() - 1 || x.count() == 0) return std::nullopt;
+  return with_float_type(x.dtype(), [&](auto zero) {
+    using T = decltype(zero);
+    const auto row = logarithm ? loops<T>().log_softmax : loops<T>().softmax;
+    const Array in = contiguous(x), out = Array::empty(x.shape(), x.dtype());
+    const Index length = x.size(-1);
+    each_row(x.count() / length, length,
+             [&](Index i) { row(in.data<T>() + i * length, out.data<T>() + i * length, length); });
+    return out;
+  });
+}
+
+Result cross_entropy(const Array& logits, const Array& labels, Index ignored, double smoothing,
+                     const std::string& reduction) {
+  const std::optional<Index> counted = count_labels(logits, labels, ignored);
+  if (!counted) return std::nullopt;
+  return with_float_type(logits.dtype(), [&](auto zero) {
+    using T = decltype(zero);
+    const auto row = loops<T>().cross_entropy;
+    const Array in = contiguous(logits), each = Array::empty(labels.shape(), logits.dtype());
+    const Index rows = labels.count(), classes = logits.size(-1);
+    T* const losses = each.data<T>();
+    each_row(rows, classes, [&](Index i) {
+      const Index label = labels.data<std::int64_t>()[i];
+      losses[i] = label == ignored ? 0 : row(in.data<T>() + i * classes, classes, label, smoothing);
+    });
+    if (reduction == "none") return each;
+
+    const double total = std::accumulate(losses, losses + rows, 0.0);
+    const Array out = Array::empty({}, logits.dtype());
+    *out.data<T>() = reduction == "mean" ? total / *counted : total;
+    return out;
+  });
+}
+
+Result cross_entropy_backward(const Array& grad, const Array& logits, const Array& labels,
+                              Index ignored, double smoothing, const std::string& reduction) {
+  const std::optional<Index> counted = count_labels(logits, labels, ignored);
+  if (!counted) return std::nullopt;
+  const bool per_row = reduction == "none";
+  require(grad.count() == (per_row ? labels.count() : 1), "cross_entropy_backward: bad shapes");
+  return with_float_type(common_dtype(grad, logits), [&](auto zero) {
+    using T = decltype(zero);
+    const auto row = loops<T>().cross_entropy_backward;
+    const Array in = contiguous(logits), scales = contiguous(grad);
+    const Array out = Array::empty(logits.shape(), logits.dtype());
+    const Index classes = logits.size(-1), divisor = reduction == "mean" ? *counted : 1;
+    each_row(labels.count(), classes, [&](Index i) {
+      const Index label = labels.data<std::int64_t>()[i];
+      T* const to = out.data<T>() + i * classes;
+      if (label == ignored) return void(std::fill_n(to, classes, zero));
+      const T scale = scales.data<T>()[per_row ? i : 0] / divisor;
+      row(in.data<T>() + i * classes, classes, label, smoothing, scale, to);
+    });
+    return out;
+  });
+}
+
+}  // namespace sg

@@ -1,0 +1,167 @@
+#include "runtime/thread_pool.h"
+
+#include <nanobind/nanobind.h>
+#include <pthread.h>
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <exception>
+#include <mutex>
+#include <stdexcept>
+#include <thread>
+#include <vector>
+
+namespace sg {
+namespace {
+
+// Long enough to bridge the Python between two kernels of one step.
+constexpr std::chrono::microseconds kSpinTime{300};
+
+// One turn of a waiting loop. Now and then it offers the core to a thread that has work.
+void relax(unsigned turn) {
+  if (turn % 256 == 255) return std::this_thread::yield();
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+class Job {
+ public:
+  Job(Index count, void (*task)(const void*, Index), const void* context)
+      : count_(count), task_(task), context_(context) {}
+
+  // Runs tasks until none is left to claim. A claim is a share of what remains: long stretches
+  // of memory at first, and single tasks at the end, so that the threads finish together.
+  void drain(int threads) noexcept {
+    try {
+      for (Index begin = next_.load(); begin < count_; begin = next_.load()) {
+        const Index end = begin + std::max<Index>(1, (count_ - begin) / (2 * threads));
+        if (!next_.compare_exchange_weak(begin, end)) continue;
+        for (Index i = begin; i < end; ++i) task_(context_, i);
+      }
+    } catch (...) {
+      if (!failed_.exchange(true)) error_ = std::current_exception();
+    }
+  }
+
+  void rethrow() const {
+    if (error_) std::rethrow_exception(error_);
+  }
+
+ private:
+  const Index count_;
+  void (*const task_)(const void*, Index);
+  const void* const context_;
+  std::atomic<Index> next_{0};
+  std::atomic<bool> failed_{false};
+  std::exception_ptr error_;
+};
+
+// The caller works too, and never waits for a worker that has not begun: a sleeping or
+// descheduled worker costs only its help.
+class Pool {
+ public:
+  void run(Job& job, int threads) {
+    // While another Python thread has the workers, this one works alone.
+    std::unique_lock<std::mutex> turn(owner_, std::try_to_lock);
+    if (!turn) return job.drain(1);
+    if (threads != threads_) restart(threads);
+
+    job_ = &job;
+    announce();
+    job.drain(threads);
+    job_ = nullptr;
+    for (unsigned i = 0; working_ > 0; ++i) relax(i);
+  }
+
+ private:
+  void restart(int threads) {
+    stopping_ = true;
+    announce();
+    for (std::thread& worker : workers_) worker.join();
+    workers_.clear();
+    stopping_ = false;
+    threads_ = threads;
+    try {
+      for (int i = 1; i < threads; ++i) {
+        workers_.emplace_back([this, threads, seen = epoch_.load()] { work(threads, seen); });
+      }
+    } catch (const std::system_error&) {
+      // The system allows no more threads. Those that started share the work.
+    }
+  }
+
+  void announce() {
+    ++epoch_;
+    if (sleeping_ > 0) {
+      std::lock_guard<std::mutex> lock(sleep_);
+      wake_.notify_all();
+    }
+  }
+
+  void work(int threads, unsigned seen) {
+    while (true) {
+      wait_for_news(seen);
+      seen = epoch_;
+      if (stopping_) return;
+      ++working_;  // before reading the job, so that the caller cannot leave while it is in use
+      if (Job* job = job_) job->drain(threads);
+      --working_;
+    }
+  }
+
+  void wait_for_news(unsigned seen) {
+    const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+    for (unsigned i = 0; epoch_ == seen; ++i) {
+      relax(i);
+      if (i % 64 == 63 && std::chrono::steady_clock::now() > deadline) {
+        std::unique_lock<std::mutex> lock(sleep_);
+        ++sleeping_;
+        wake_.wait(lock, [&] { return epoch_ != seen; });
+        --sleeping_;
+      }
+    }
+  }
+
+  std::mutex owner_, sleep_;
+  std::condition_variable wake_;
+  std::vector<std::thread> workers_;
+  int threads_ = 1;
+  std::atomic<Job*> job_{nullptr};
+  std::atomic<unsigned> epoch_{0};
+  std::atomic<int> working_{0}, sleeping_{0};
+  std::atomic<bool> stopping_{false};
+};
+
+// Both are guarded by the GIL. A pool is never destroyed: its workers may outlive `main`.
+int wanted_threads = 1;
+Pool* pool = nullptr;
+
+// A forked child has none of the workers, and perhaps a held lock. It abandons the pool.
+const int fork_handler = pthread_atfork(nullptr, nullptr, [] { pool = nullptr; });
+
+}  // namespace
+
+int thread_count() { return wanted_threads; }
+
+void set_thread_count(int count) {
+  if (count < 1) throw std::invalid_argument("set_num_threads: the count must be at least 1");
+  wanted_threads = count;
+}
+
+void run_tasks(Index count, void (*task)(const void*, Index), const void* context) {
+  if (!pool) pool = new Pool();
+  Pool& shared = *pool;
+  const int threads = wanted_threads;
+  Job job(count, task, context);
+  {
+    nanobind::gil_scoped_release release;
+    shared.run(job, threads);
+  }
+  job.rethrow();
+}
+
+}  // namespace sg

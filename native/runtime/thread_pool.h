@@ -1,0 +1,40 @@
+// The one pool that runs every kernel.
+#pragma once
+
+#include <algorithm>
+
+#include "simd/table.h"
+
+namespace sg {
+
+int thread_count();
+void set_thread_count(int count);
+
+// Work is counted in elements of a cheap elementwise loop. Below this much, waking another
+// thread costs more than it saves.
+constexpr Index kParallelWork = 48 << 10;
+
+inline Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
+
+void run_tasks(Index count, void (*task)(const void* context, Index index), const void* context);
+
+// Calls task(i) for each i below `count`, in any order, on any thread. Call it with the GIL;
+// tasks may run without. A kernel cuts its tasks so that who runs them changes no result.
+template <class Task>
+void parallel_for(Index count, double work, const Task& task) {
+  if (work < kParallelWork) {
+    for (Index i = 0; i < count; ++i) task(i);
+    return;
+  }
+  run_tasks(count, [](const void* f, Index i) { (*static_cast<const Task*>(f))(i); }, &task);
+}
+
+// Calls task(begin, end) on ranges that cover `count` items, of `cost` work each.
+template <class Task>
+void parallel_ranges(Index count, Index cost, const Task& task) {
+  const Index grain = std::max<Index>(1, (16 << 10) / std::max<Index>(cost, 1));
+  parallel_for(ceil_div(count, grain), double(count) * cost,
+               [&](Index i) { task(i * grain, std::min(count, (i + 1) * grain)); });
+}
+
+}  // namespace sg
