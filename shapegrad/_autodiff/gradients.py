@@ -1,0 +1,105 @@
+"""The store of gradients. `try_alloc_for` is the only place where a backward pass makes one."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Container
+from dataclasses import dataclass
+
+from shapegrad._autodiff.value import Ghost, Value
+from shapegrad._backends.backend import ADD_INTO, COPY
+
+Add = Callable[[Value, Value], Value]
+
+
+@dataclass(frozen=True, slots=True)
+class Stats:
+    """What the latest backward pass cost. The loss's own gradient is not counted."""
+
+    allocations: int = 0
+    """Gradients created, those of intermediate values included."""
+    peak_bytes: int = 0
+    """The most gradient bytes alive at once."""
+    ops_run: int = 0
+    ops_skipped: int = 0
+    """Operations on the loss's tape that nothing reached, or that `wrt` pruned."""
+
+
+class Slot:
+    """One value's gradient. It has no memory until the first term arrives."""
+
+    __slots__ = ("_add", "ghost", "is_own", "is_parameter", "nbytes", "value")
+
+    def __init__(self, ghost: Ghost, add: Add, nbytes: int = 0) -> None:
+        self.ghost = weakref.ref(ghost)
+        self.is_parameter = ghost.is_parameter
+        self.nbytes = nbytes
+        self.value: Value | None = None
+        self.is_own = False  # nobody else can see the memory, so it may be written
+        self._add = add
+
+    def add(self, term: Value, is_own: bool) -> None:
+        total = self.value
+        if total is None:
+            self.value, self.is_own = term, is_own
+        elif self.is_own and total.node is None and term.node is None:
+            total.backend.run(ADD_INTO, total.data, term.data)
+        else:
+            self.value, self.is_own = self._add(total, term), True
+
+
+class GradientStore:
+    """Gradients by id. `add` is the addition of values, which this layer does not know."""
+
+    def __init__(
+        self, add: Add, wrt: Container[int] | None = None, wanted: Container[int] | None = None
+    ) -> None:
+        self.slots: dict[int, Slot] = {}
+        self.wrt = wrt  # the ids to keep; None for every leaf
+        self.wanted = wanted  # those, and the ids that lead to them
+        self.allocations = self.live_bytes = self.peak_bytes = 0
+        self.stats = Stats()
+        self._add = add
+
+    def try_alloc_for(self, ghost: Ghost) -> Slot | None:
+        slot = self.slots.get(ghost.id)
+        if slot is None and (self.wanted is None or ghost.id in self.wanted):
+            slot = self.slots[ghost.id] = Slot(ghost, self._add, ghost.nbytes)
+            self.allocations += 1
+            self.live_bytes += ghost.nbytes
+            if self.live_bytes > self.peak_bytes:
+                self.peak_bytes = self.live_bytes
+        return slot
+
+    def get(self, id: int) -> Value | None:
+        slot = self.slots.get(id)
+        return None if slot is None else slot.value
+
+    def put(self, ghost: Ghost, value: Value) -> None:
+        slot = self.slots.setdefault(ghost.id, Slot(ghost, self._add))
+        slot.value, slot.is_own = value, False
+
+    def free(self, id: int) -> None:
+        slot = self.slots.pop(id, None)
+        if slot is not None:
+            self.live_bytes -= slot.nbytes
+
+    def finish(self) -> None:
+        """Ends a pass: drops what was not asked for, and gives each gradient its own memory."""
+        for id, slot in list(self.slots.items()):
+            value = slot.value
+            if value is None or (self.wrt is not None and id not in self.wrt):
+                del self.slots[id]
+            elif value.node is None and not (slot.is_own and value.data.flags.c_contiguous):
+                slot.value = Value(value.backend.run(COPY, value.data), value.backend)
+                slot.is_own = True
+
+    def absorb(self, newer: GradientStore) -> None:
+        """Adds a later pass, in that pass's memory: ours may have been handed out."""
+        # Every round traces a new input. Forgetting those that are gone keeps memory flat.
+        merged = {id: slot for id, slot in self.slots.items() if slot.ghost() is not None}
+        for id, slot in newer.slots.items():
+            earlier = self.get(id)
+            if earlier is not None:
+                slot.add(earlier, is_own=False)
+        self.slots, self.wrt, self.stats = merged | newer.slots, newer.wrt, newer.stats

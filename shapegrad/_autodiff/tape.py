@@ -1,0 +1,77 @@
+"""The tape: a persistent graph of recorded operations.
+
+A tape is its newest node. Appending and merging each make one node and copy nothing, so a tape
+holds exactly the ancestors of its value, and a traced value can be used any number of times.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Any
+
+from shapegrad._rules.errors import TapeError
+
+
+class Cell:
+    """Counts the writes to a parameter or a buffer. Views of it share the cell."""
+
+    __slots__ = ("version",)
+
+    def __init__(self) -> None:
+        self.version = 0
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Node:
+    """An operation, or with no name, just the meeting of two tapes."""
+
+    parents: Sequence[Node]
+    name: str | None = None
+    backward: Callable[[Any], None] | None = None  # takes the gradients; None once released
+    inputs: Sequence[int] = ()  # the ids that it gives gradients to
+    outputs: list[int] = field(default_factory=list)
+    versions: Sequence[tuple[Cell, int]] = ()  # of the mutable memory that it read
+    reusable: bool = False  # never released: it was made from parameters alone, off any tape
+    is_custom: bool = False  # a user's closure, which may also reach leaves that are not `inputs`
+    sequence: int = field(default_factory=itertools.count().__next__)
+
+    def check_runnable(self) -> None:
+        if self.backward is None:
+            raise TapeError(
+                f"backward: {self.name} was released by an earlier backward pass: pass "
+                "retain=True to that one, or detach() a value that is carried between steps"
+            )
+        for cell, version in self.versions:
+            if cell.version != version:
+                raise TapeError(
+                    f"backward: a parameter or buffer of {self.name} was written after its "
+                    "forward pass: call backward before the step, or compute the value again"
+                )
+
+    def release(self) -> None:
+        """Drops the closure, and with it everything saved for the derivative."""
+        self.backward = None
+        self.versions = ()
+
+
+def merge(tapes: Iterable[Node | None]) -> Node | None:
+    heads = [head for head in dict.fromkeys(tapes) if head is not None]
+    if len(heads) > 1:
+        return Node(heads)
+    return heads[0] if heads else None
+
+
+def operations(head: Node | None) -> list[Node]:
+    """The operations on a tape, oldest first."""
+    if head is None:
+        return []
+    seen, pending = {head}, [head]
+    while pending:
+        for parent in pending.pop().parents:
+            if parent not in seen:
+                seen.add(parent)
+                pending.append(parent)
+    return sorted([node for node in seen if node.name is not None], key=attrgetter("sequence"))

@@ -1,0 +1,1 @@
+"""Where kernels run. Nothing here knows of tapes."""

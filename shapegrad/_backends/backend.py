@@ -1,0 +1,69 @@
+"""Kernels, and the one point through which every kernel is called."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from shapegrad._rules.dtypes import DType, bool_, f32, f64, i32, i64, u8
+
+Array: TypeAlias = Any  # an array of some back end's namespace
+Namespace: TypeAlias = Any  # `numpy`, or a module with the same functions
+
+ARRAY_DTYPES: dict[type[DType], np.dtype[Any]] = {
+    f32: np.dtype(np.float32),
+    f64: np.dtype(np.float64),
+    i64: np.dtype(np.int64),
+    i32: np.dtype(np.int32),
+    u8: np.dtype(np.uint8),
+    bool_: np.dtype(np.bool_),
+}
+DTYPES = {array_dtype: dtype for dtype, array_dtype in ARRAY_DTYPES.items()}
+
+
+@dataclass(frozen=True, slots=True)
+class Kernel:
+    """A named computation on arrays.
+
+    `reference(xp, *args)` defines it, using only the array namespace `xp`. A back end may have
+    a tuned version under the same name. A fused backward kernel has no reference: a derivative
+    rule stands in for it.
+    """
+
+    name: str
+    reference: Callable[..., Array] | None = None
+
+
+def kernel(name: str) -> Callable[[Callable[..., Array]], Kernel]:
+    """Makes a kernel of the function below it."""
+    return lambda reference: Kernel(name, reference)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Backend:
+    name: str
+    xp: Namespace
+    to_host: Callable[[Array], np.ndarray[Any, Any]]
+    tuned: Mapping[str, Callable[..., Array | None]]  # each may decline a case, by giving None
+
+    def run(self, kernel: Kernel, *args: object) -> Array:
+        """The kernel's result, or `None` for a fused kernel that this back end cannot run."""
+        tuned = self.tuned.get(kernel.name)
+        if tuned is not None:
+            result = tuned(*args)
+            if result is not None:
+                return result
+        if kernel.reference is None:
+            return None
+        with np.errstate(all="ignore"):  # infinities and NaN are values like any other
+            result = kernel.reference(self.xp, *args)
+        return self.xp.asarray(result) if isinstance(result, np.generic) else result
+
+
+UPLOAD = Kernel("upload", lambda xp, host: xp.asarray(host))
+COPY = Kernel("copy", lambda xp, x: xp.array(x, order="C"))
+ADD_INTO = Kernel("add_into", lambda xp, total, term: xp.add(total, term, out=total))
+ASSIGN = Kernel("assign", lambda xp, target, source: xp.copyto(target, source))

@@ -1,0 +1,73 @@
+"""The back end of native kernels, with its instruction set and threads."""
+
+import operator
+import os
+import warnings
+
+import numpy as np
+
+from shapegrad._backends.backend import Backend
+from shapegrad._rules.errors import DeviceError
+
+try:
+    import _shapegrad_native as native
+except ImportError as error:
+    IS_NATIVE = False
+    warnings.warn(
+        f"shapegrad is on the slow path: its native kernels did not load ({error}), so Cpu runs "
+        "on NumPy. Install a C++17 compiler, GCC or Clang, and then reinstall shapegrad.",
+        RuntimeWarning,
+        stacklevel=1,
+    )
+else:
+    IS_NATIVE = True
+
+CPU = Backend("Cpu", xp=np, to_host=np.asarray, tuned=native.kernels() if IS_NATIVE else {})
+
+_MOST_THREADS = 1024
+
+
+def set_num_threads(count: int) -> None:
+    """Sets how many threads the native kernels use, for the whole process."""
+    if not 1 <= operator.index(count) <= _MOST_THREADS:
+        raise ValueError(f"set_num_threads: the count must be 1 to {_MOST_THREADS}, got {count}")
+    if IS_NATIVE:
+        native.set_thread_count(operator.index(count))
+
+
+def get_num_threads() -> int:
+    """How many threads the native kernels use."""
+    return native.thread_count() if IS_NATIVE else 1
+
+
+def describe() -> dict[str, str]:
+    if not IS_NATIVE:
+        return {"back end": "reference kernels on NumPy (the slow path: no native kernels)"}
+    return {
+        "back end": "native",
+        "instruction set": f"{native.active_isa()} (of {', '.join(native.supported_isas())})",
+        "threads": str(get_num_threads()),
+    }
+
+
+def _default_thread_count() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    # OpenMP allows a list, with a count for each level of nesting.
+    requested = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    count = int(requested) if requested.isdecimal() else 0
+    return min(count or cores or 1, _MOST_THREADS)
+
+
+def _choose_isa(name: str) -> None:
+    if name not in native.supported_isas():
+        raise DeviceError(
+            f"SHAPEGRAD_ISA: this CPU cannot run {name!r}: "
+            f"unset it, or choose from {', '.join(native.supported_isas())}"
+        )
+    native.use_isa(name)
+
+
+if IS_NATIVE:
+    set_num_threads(_default_thread_count())
+    if forced := os.environ.get("SHAPEGRAD_ISA", "").strip().lower():
+        _choose_isa(forced)

@@ -1,0 +1,59 @@
+"""Devices: the public names of the back ends."""
+
+from typing import ClassVar
+
+from shapegrad._backends.backend import Backend
+from shapegrad._backends.cpu import CPU
+from shapegrad._backends.reference import REFERENCE
+from shapegrad._rules.errors import DeviceError
+
+
+class Device:
+    """Where a tensor lives. Pass an instance, as in `device=sg.Reference()`."""
+
+    _backend: ClassVar[Backend]
+
+    def __eq__(self, other: object) -> bool:
+        return type(self) is type(other)
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
+
+
+class Cpu(Device):
+    """The native kernels: the default."""
+
+    _backend = CPU
+
+
+class Reference(Device):
+    """Plain NumPy: slow, simple, and the measure of the other devices."""
+
+    _backend = REFERENCE
+
+
+_DEVICES = {device._backend.name.lower(): device for device in (Cpu(), Reference())}
+
+
+def device(name: str) -> Device:
+    """The device with this name, `"cpu"` or `"reference"`, for a choice made at run time."""
+    if str(name).lower() not in _DEVICES:
+        raise DeviceError(f"device: there is no device {name!r}: choose from {', '.join(_DEVICES)}")
+    return _DEVICES[name.lower()]
+
+
+def device_of(backend: Backend) -> Device:
+    return _DEVICES[backend.name.lower()]
+
+
+def backend_of(op: str, device: Device | None) -> Backend:
+    if device is None:
+        return CPU
+    if not isinstance(device, Device) or type(device) is Device:
+        raise DeviceError(
+            f"{op}: {device!r} is not a device: pass sg.Cpu(), sg.Reference() or sg.device(name)"
+        )
+    return device._backend

@@ -1,0 +1,69 @@
+"""`+`, `-`, `*` and `/`, with broadcasting."""
+
+from shapegrad._autodiff.record import record
+from shapegrad._autodiff.value import Value
+from shapegrad._backends.backend import Kernel
+from shapegrad._ops.broadcast import sum_to
+from shapegrad._ops.operands import DTypeRule, Operand, pair
+from shapegrad._rules import dtypes, shapes
+
+ADD = Kernel("add", lambda xp, a, b: xp.add(a, b))
+SUB = Kernel("sub", lambda xp, a, b: xp.subtract(a, b))
+MUL = Kernel("mul", lambda xp, a, b: xp.multiply(a, b))
+DIV = Kernel("div", lambda xp, a, b: xp.divide(a, b))
+_NEG = Kernel("neg", lambda xp, x: xp.negative(x))
+
+
+def binary(
+    kernel: Kernel, left: Operand, right: Operand, allowed: DTypeRule = dtypes.numeric
+) -> tuple[Value, Value, Value]:
+    """Checks and runs an elementwise kernel. Gives both operands and the unrecorded result."""
+    a, b = pair(kernel.name, left, right)
+    allowed(kernel.name, a.dtype)
+    if a.shape != b.shape and b.shape:
+        shapes.broadcast(kernel.name, a.shape, b.shape)
+    return a, b, Value(a.backend.run(kernel, a.data, b.data), a.backend)
+
+
+# The rules name shapes, not operands, wherever they can: a closure keeps alive what it names.
+
+
+def add(left: Operand, right: Operand) -> Value:
+    a, b, out = binary(ADD, left, right)
+    a_shape, b_shape = a.shape, b.shape
+    return record("add", out, (a, lambda g: sum_to(g, a_shape)), (b, lambda g: sum_to(g, b_shape)))
+
+
+def sub(left: Operand, right: Operand) -> Value:
+    a, b, out = binary(SUB, left, right)
+    a_shape, b_shape = a.shape, b.shape
+    return record(
+        "sub", out, (a, lambda g: sum_to(g, a_shape)), (b, lambda g: neg(sum_to(g, b_shape)))
+    )
+
+
+def mul(left: Operand, right: Operand) -> Value:
+    a, b, out = binary(MUL, left, right)
+    a_shape, b_shape = a.shape, b.shape
+    return record(
+        "mul",
+        out,
+        (a, lambda g: sum_to(mul(g, b), a_shape)),
+        (b, lambda g: sum_to(mul(g, a), b_shape)),
+    )
+
+
+def div(left: Operand, right: Operand) -> Value:
+    a, b, out = binary(DIV, left, right, dtypes.floating)
+    a_shape, quotient = a.shape, out.saved()
+    return record(
+        "div",
+        out,
+        (a, lambda g: sum_to(div(g, b), a_shape)),
+        (b, lambda g: neg(div(sum_to(mul(g, quotient), b.shape), b))),
+    )
+
+
+def neg(x: Value) -> Value:
+    dtypes.numeric("neg", x.dtype)
+    return record("neg", Value(x.backend.run(_NEG, x.data), x.backend), (x, neg))

@@ -1,0 +1,48 @@
+"""Broadcasting and summing: each is the other's derivative."""
+
+from shapegrad._autodiff.record import record
+from shapegrad._autodiff.value import Value
+from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
+from shapegrad._ops import operands
+from shapegrad._ops.move import reshaped
+from shapegrad._rules import shapes
+from shapegrad._rules.shapes import Axes, Shape
+
+_BROADCAST = Kernel("broadcast_to", lambda xp, x, shape: xp.broadcast_to(x, shape))
+
+
+@kernel("sum")
+def SUM(xp: Namespace, x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
+    if x.dtype.kind != "f":
+        return xp.sum(x, axes, dtype=xp.int64, keepdims=keepdims)
+    return xp.sum(x, axes, dtype=xp.float64, keepdims=keepdims).astype(x.dtype)
+
+
+def broadcast_to(x: Value, shape: Shape) -> Value:
+    source = x.shape
+    shape = shapes.broadcast_to(source, operands.integers("broadcast_to", shape))
+    out = x.view(x.backend.run(_BROADCAST, x.data, shape))
+    return record("broadcast_to", out, (x, lambda g: sum_to(g, source)))
+
+
+def sum(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
+    shape = x.shape
+    axes = shapes.axis_indices("sum", shape, operands.axes("sum", axis))
+    out = Value(x.backend.run(SUM, x.data, axes, bool(keepdims)), x.backend)
+    return record("sum", out, (x, lambda g: spread(g, shape, axes)))
+
+
+def sum_to(g: Value, shape: tuple[int, ...]) -> Value:
+    """Undoes the broadcasting of an operand of this shape."""
+    if g.shape == shape:
+        return g
+    gained = len(g.shape) - len(shape)
+    stretched = [axis for axis, size in enumerate(shape, gained) if size != g.shape[axis]]
+    total = sum(g, (*range(gained), *stretched), keepdims=not gained)
+    return total if total.shape == shape else reshaped("reshape", total, shape)
+
+
+def spread(reduced: Value, shape: tuple[int, ...], axes: tuple[int, ...]) -> Value:
+    """Undoes a reduction of `shape` over `axes`, by repeating its result."""
+    kept = shapes.reduced("sum", shape, axes, keepdims=True)
+    return broadcast_to(reshaped("reshape", reduced, kept), shape)

@@ -1,0 +1,36 @@
+"""Measuring and limiting a set of gradients. The results are new values: none is written to."""
+
+import functools
+from collections.abc import Sequence
+
+from shapegrad._autodiff.value import Value
+from shapegrad._backends.cpu import CPU
+from shapegrad._ops.arithmetic import add, div, mul
+from shapegrad._ops.broadcast import sum
+from shapegrad._ops.create import full
+from shapegrad._ops.move import astype, to
+from shapegrad._ops.select import gt, maximum, minimum, where
+from shapegrad._ops.unary import sqrt, square
+from shapegrad._rules.dtypes import f32
+
+
+def norm(values: Sequence[Value]) -> Value:
+    """The Euclidean norm of all elements together, in the first value's dtype and device."""
+    if not values:
+        return full("norm", (), 0, f32, CPU)
+    return sqrt(functools.reduce(add, (_like(values[0], sum(square(x))) for x in values)))
+
+
+def to_norm(values: Sequence[Value], current: Value, limit: float) -> list[Value]:
+    scale = where(gt(current, limit), div(limit, current), 1)
+    return [mul(x, _like(x, scale)) for x in values]
+
+
+def to_range(values: Sequence[Value], limit: float) -> list[Value]:
+    return [minimum(maximum(x, -limit), limit) for x in values]
+
+
+def _like(model: Value, x: Value) -> Value:
+    if x.dtype is model.dtype and x.backend is model.backend:
+        return x
+    return to(astype(x, model.dtype), model.backend)

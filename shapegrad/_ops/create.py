@@ -1,0 +1,93 @@
+"""Making values from data, and from nothing."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from shapegrad._autodiff.value import Value
+from shapegrad._backends.backend import ARRAY_DTYPES, DTYPES, UPLOAD, Backend, Kernel
+from shapegrad._ops import operands
+from shapegrad._ops.operands import Scalar
+from shapegrad._rules import dtypes, shapes
+from shapegrad._rules.dtypes import DType, Int, f32
+from shapegrad._rules.errors import DTypeError, ShapeError
+from shapegrad._rules.shapes import Shape
+
+_FULL = Kernel("full", lambda xp, shape, value: xp.full(shape, value, value.dtype))
+_ARANGE = Kernel("arange", lambda xp, start, stop, step, t: xp.arange(start, stop, step).astype(t))
+_LINSPACE = Kernel("linspace", lambda xp, start, stop, n, t: xp.linspace(start, stop, n, dtype=t))
+_EYE = Kernel("eye", lambda xp, rows, columns, dtype: xp.eye(rows, columns, dtype=dtype))
+
+
+def checked_shape(op: str, shape: Shape) -> tuple[int, ...]:
+    sizes = operands.integers(op, shape)
+    shapes.created(op, sizes)
+    return sizes
+
+
+def from_host(op: str, data: Any, dtype: type[DType] | None, backend: Backend) -> Value:
+    """A copy of `data`, in C order and this machine's byte order."""
+    source = data if type(data) is np.ndarray else _as_array(op, data)
+    if source.dtype.kind not in "fiub":
+        raise DTypeError(f"{op}: the data must be real numbers or booleans, got {source.dtype}")
+    if dtype is None:
+        dtype = _natural_dtype(op, data, source)
+    target = ARRAY_DTYPES[operands.checked_dtype(op, dtype)]
+    if source.dtype == target:
+        return Value(backend.run(UPLOAD, source.copy()), backend)
+
+    if issubclass(dtype, Int) and source.size:
+        low, high = operands.integer_range(dtype)
+        for extreme in (source.min().item(), source.max().item()):
+            if not low - 1 < extreme < high + 1:
+                raise DTypeError(f"{op}: {extreme} does not fit in {dtype}: choose another dtype")
+    with np.errstate(over="ignore"):
+        return Value(backend.run(UPLOAD, source.astype(target, order="C")), backend)
+
+
+def _as_array(op: str, data: Any) -> np.ndarray[Any, Any]:
+    try:
+        return np.asarray(data)
+    except ValueError as error:
+        raise ShapeError(f"{op}: the data is ragged: give its rows one length") from error
+
+
+def _natural_dtype(op: str, data: Any, source: np.ndarray[Any, Any]) -> type[DType]:
+    if source.dtype.kind == "f" and not hasattr(data, "dtype"):
+        return f32
+    dtype = DTYPES.get(source.dtype.newbyteorder("="))
+    if dtype is None:
+        wider = "f32" if source.dtype.kind == "f" else "i64"
+        raise DTypeError(f"{op}: there is no dtype for {source.dtype}: pass dtype=sg.{wider}")
+    return dtype
+
+
+def full(op: str, shape: Shape, number: Scalar, dtype: type[DType], backend: Backend) -> Value:
+    value = operands.scalar(op, number, dtype, backend)
+    return Value(backend.run(_FULL, checked_shape(op, shape), value.data), backend)
+
+
+def arange(
+    start: float, stop: float, step: float, dtype: type[DType] | None, backend: Backend
+) -> Value:
+    natural = dtypes.of_scalars(*(operands.scalar_dtype("arange", x) for x in (start, stop, step)))
+    dtype = dtypes.numeric("arange", operands.checked_dtype("arange", dtype, natural))
+    dtypes.with_scalar("arange", dtype, natural)
+    if step == 0 or not all(map(math.isfinite, (start, stop, step))):
+        raise ValueError(f"arange: cannot count from {start} to {stop} in steps of {step}")
+    if issubclass(dtype, Int) and (counted := range(int(start), int(stop), int(step))):
+        for end in (counted[0], counted[-1]):
+            operands.scalar("arange", end, dtype, backend)
+    return Value(backend.run(_ARANGE, start, stop, step, ARRAY_DTYPES[dtype]), backend)
+
+
+def linspace(start: float, stop: float, num: int, dtype: type[DType], backend: Backend) -> Value:
+    (num,) = checked_shape("linspace", (num,))
+    dtypes.floating("linspace", dtype)
+    return Value(backend.run(_LINSPACE, start, stop, num, ARRAY_DTYPES[dtype]), backend)
+
+
+def eye(rows: int, columns: int, dtype: type[DType], backend: Backend) -> Value:
+    rows, columns = checked_shape("eye", (rows, columns))
+    return Value(backend.run(_EYE, rows, columns, ARRAY_DTYPES[dtype]), backend)

@@ -1,0 +1,103 @@
+"""Checking arguments, and turning scalars into values."""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from shapegrad._autodiff.value import Value
+from shapegrad._backends.backend import ARRAY_DTYPES, UPLOAD, Backend
+from shapegrad._rules import devices, dtypes
+from shapegrad._rules.dtypes import DType, Float, bool_, f32, i64
+from shapegrad._rules.errors import DTypeError, ShapeError
+from shapegrad._rules.shapes import Axes
+
+Scalar: TypeAlias = float | np.integer[Any] | np.floating[Any] | np.bool_
+Operand: TypeAlias = Value | Scalar
+DTypeRule: TypeAlias = Callable[[str, type[DType]], type[DType]]
+
+SCALAR_TYPES = (float, int, np.integer, np.floating, np.bool_)
+
+
+def scalar_dtype(op: str, number: object) -> type[DType]:
+    """The dtype that a number has when no tensor gives it one."""
+    if isinstance(number, float | np.floating):
+        return f32
+    if isinstance(number, bool | np.bool_):
+        return bool_
+    if isinstance(number, int | np.integer):
+        return i64
+    raise DTypeError(
+        f"{op}: expected a tensor or a number, got {type(number).__name__}: "
+        "make a tensor of it with sg.tensor()"
+    )
+
+
+def scalar(op: str, number: Scalar, dtype: type[DType], backend: Backend) -> Value:
+    dtypes.with_scalar(op, dtype, scalar_dtype(op, number))
+    if issubclass(dtype, Float):
+        with np.errstate(over="ignore"):
+            host = np.array(number, ARRAY_DTYPES[dtype])
+    else:
+        low, high = integer_range(dtype)
+        if not low <= int(number) <= high:
+            raise DTypeError(f"{op}: {number} does not fit in {dtype}: use a wider dtype")
+        host = np.array(number, ARRAY_DTYPES[dtype])
+    return Value(backend.run(UPLOAD, host), backend, flags=0)
+
+
+def integer_range(dtype: type[DType]) -> tuple[int, int]:
+    if dtype is bool_:
+        return 0, 1
+    limits = np.iinfo(ARRAY_DTYPES[dtype])
+    return limits.min, limits.max
+
+
+def pair(op: str, a: Operand, b: Operand) -> tuple[Value, Value]:
+    """Two values of one dtype on one device. At least one operand must be a value already."""
+    if not isinstance(a, Value):
+        if not isinstance(b, Value):
+            raise DTypeError(f"{op}: at least one operand must be a tensor: use sg.tensor()")
+        return scalar(op, a, b.dtype, b.backend), b
+    if not isinstance(b, Value):
+        return a, scalar(op, b, a.dtype, a.backend)
+    check_alike(op, a, b)
+    return a, b
+
+
+def check_alike(op: str, a: Value, b: Value) -> None:
+    if a.backend is not b.backend or a.dtype is not b.dtype:
+        devices.same(op, a.backend.name, b.backend.name)
+        dtypes.same(op, a.dtype, b.dtype)
+
+
+def checked_dtype(op: str, dtype: type[DType] | None, default: type[DType] = f32) -> type[DType]:
+    if dtype is None:
+        return default
+    if not any(dtype is concrete for concrete in dtypes.CONCRETE):
+        names = ", ".join(f"sg.{concrete}" for concrete in dtypes.CONCRETE)
+        raise DTypeError(f"{op}: {dtype!r} is not a dtype: use one of {names}")
+    return dtype
+
+
+def integer(op: str, value: Any, what: str = "an axis") -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise ShapeError(f"{op}: {what} must be an int, got {value!r}") from None
+
+
+def integers(op: str, values: Any, what: str = "a shape") -> tuple[int, ...]:
+    try:
+        return tuple(map(operator.index, values))
+    except TypeError:
+        raise ShapeError(
+            f"{op}: {what} must be a tuple of ints, such as (2, 3) or (4,), got {values!r}"
+        ) from None
+
+
+def axes(op: str, axis: Axes) -> Axes:
+    if axis is None:
+        return None
+    return integers(op, axis, "axes") if isinstance(axis, tuple | list) else integer(op, axis)

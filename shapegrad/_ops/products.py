@@ -1,0 +1,69 @@
+"""Matrix products."""
+
+import math
+
+from shapegrad._autodiff.record import Edge, fused, record
+from shapegrad._autodiff.value import Value
+from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
+from shapegrad._ops.broadcast import sum_to
+from shapegrad._ops.move import reshaped, transpose
+from shapegrad._ops.operands import check_alike
+from shapegrad._rules import dtypes, shapes
+
+_MATMUL = Kernel("matmul", lambda xp, a, b: xp.matmul(a, b))
+_LINEAR_INPUT_BACKWARD = Kernel("linear_input_backward")
+_LINEAR_WEIGHT_BACKWARD = Kernel("linear_weight_backward")
+
+
+def matmul(a: Value, b: Value) -> Value:
+    check_alike("matmul", a, b)
+    dtypes.numeric("matmul", a.dtype)
+    a_shape, b_shape = a.shape, b.shape
+    shape = shapes.matmul(a_shape, b_shape)
+    if len(a_shape) == 1 or len(b_shape) == 1:
+        row = reshaped("unsqueeze", a, (1, *a_shape)) if len(a_shape) == 1 else a
+        column = reshaped("unsqueeze", b, (*b_shape, 1)) if len(b_shape) == 1 else b
+        return reshaped("squeeze", matmul(row, column), shape)
+
+    def b_rule(g: Value) -> Value:
+        if len(b_shape) == 2:  # one product over all rows, and not one for each in the batch
+            return _rows_product(a, g)
+        return sum_to(matmul(transpose(a, -2, -1), g), b_shape)
+
+    return record(
+        "matmul",
+        Value(a.backend.run(_MATMUL, a.data, b.data), a.backend),
+        (a, lambda g: sum_to(matmul(g, transpose(b, -2, -1)), a_shape)),
+        (b, b_rule),
+    )
+
+
+def _rows_product(a: Value, b: Value) -> Value:
+    """`a.T @ b`, where all axes but the last count as rows."""
+
+    def rows(x: Value) -> Value:
+        flat = (math.prod(x.shape[:-1]), x.shape[-1])
+        return x if x.shape == flat else reshaped("reshape", x, flat)
+
+    return matmul(transpose(rows(a), 0, 1), rows(b))
+
+
+@kernel("linear")
+def _LINEAR(xp: Namespace, x: Array, weight: Array, bias: Array | None = None) -> Array:
+    product = xp.matmul(x, weight.T)
+    return product if bias is None else product + bias
+
+
+def linear(x: Value, weight: Value, bias: Value | None, op: str = "linear") -> Value:
+    check_alike(op, x, weight)
+    dtypes.floating(op, x.dtype)
+    shapes.linear(op, x.shape, weight.shape, None if bias is None else bias.shape)
+    edges: list[Edge] = [
+        (x, lambda g: fused(_LINEAR_INPUT_BACKWARD, g, weight.data) or matmul(g, weight)),
+        (weight, lambda g: fused(_LINEAR_WEIGHT_BACKWARD, g, x.data) or _rows_product(g, x)),
+    ]
+    if bias is not None:
+        check_alike(op, x, bias)
+        edges.append((bias, lambda g: sum_to(g, g.shape[-1:])))
+    data = x.backend.run(_LINEAR, x.data, weight.data, None if bias is None else bias.data)
+    return record("linear", Value(data, x.backend), *edges)

@@ -1,0 +1,115 @@
+"""The dtypes, and the rules for combining them.
+
+A dtype is a class, so that one name serves as an argument and as a type. The checker passes
+a kind, or `DType` itself, for a dtype that it does not know; the rules let those through.
+"""
+
+from shapegrad._rules.errors import DTypeError
+
+
+class _PrintsAsName(type):
+    def __repr__(cls) -> str:
+        return cls.__name__
+
+
+class DType(metaclass=_PrintsAsName):
+    """The base of every dtype."""
+
+
+class Float(DType):
+    """The floating-point dtypes. Only these have gradients."""
+
+
+class Int(DType):
+    """The integer dtypes."""
+
+
+class Bool(DType):
+    """The kind of `bool_`."""
+
+
+class f32(Float):
+    """32-bit floating point: the default."""
+
+
+class f64(Float):
+    """64-bit floating point."""
+
+
+class i64(Int):
+    """64-bit signed integer."""
+
+
+class i32(Int):
+    """32-bit signed integer."""
+
+
+class u8(Int):
+    """8-bit unsigned integer."""
+
+
+class bool_(Bool):
+    """True or false."""
+
+
+KINDS = (Float, Int, Bool)
+CONCRETE = (f32, f64, i64, i32, u8, bool_)
+UNKNOWN = (DType, *KINDS)
+
+
+def same(op: str, a: type[DType], b: type[DType]) -> type[DType]:
+    """There is no implicit promotion."""
+    if a is b or (b in UNKNOWN and issubclass(a, b)):
+        return a
+    if a in UNKNOWN and issubclass(b, a):
+        return b
+    raise DTypeError(f"{op}: dtypes differ, {a} and {b}: convert one with astype()")
+
+
+def of_kind(op: str, dtype: type[DType], *kinds: type[DType], what: str = "tensor") -> type[DType]:
+    if issubclass(dtype, kinds) or not issubclass(dtype, KINDS):
+        return dtype
+    wanted = " or ".join(kind.__name__ for kind in kinds)
+    article = "an" if kinds[0] is Int else "a"
+    raise DTypeError(
+        f"{op}: needs {article} {wanted} {what}, got {dtype}: convert it with astype()"
+    )
+
+
+def floating(op: str, dtype: type[DType]) -> type[DType]:
+    return of_kind(op, dtype, Float)
+
+
+def numeric(op: str, dtype: type[DType]) -> type[DType]:
+    return of_kind(op, dtype, Float, Int)
+
+
+def unrestricted(op: str, dtype: type[DType]) -> type[DType]:
+    return dtype
+
+
+def summed(op: str, dtype: type[DType]) -> type[DType]:
+    if issubclass(dtype, Int | Bool):
+        return i64
+    return dtype if issubclass(dtype, Float) else DType
+
+
+def with_scalar(op: str, dtype: type[DType], scalar: type[DType]) -> type[DType]:
+    """A scalar takes the tensor's dtype, unless that would drop its fraction."""
+    if issubclass(scalar, Float) and issubclass(dtype, Int | Bool):
+        raise DTypeError(
+            f"{op}: a float scalar does not fit a tensor of {dtype}: convert it with astype(f32)"
+        )
+    return dtype
+
+
+def class_target(op: str, logits: type[DType], target: type[DType]) -> type[DType]:
+    """A target is `Int` labels, or probabilities with the logits' dtype."""
+    floating(op, logits)
+    of_kind(op, target, Int, Float, what="target")
+    return same(op, logits, target) if issubclass(target, Float) else logits
+
+
+def of_scalars(*scalars: type[DType]) -> type[DType]:
+    """The dtype of several numbers together, given the one that each would have alone."""
+    return next(dtype for dtype in (DType, f32, i64, bool_) if dtype in scalars)

@@ -1,0 +1,293 @@
+"""The shape rules: pure functions from shapes to a shape, or to a `ShapeError`.
+
+The run time passes ints and the checker symbolic sizes, so both word a mistake the same way.
+"""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from shapegrad._rules.errors import ShapeError
+from shapegrad._rules.symbols import (
+    DYN,
+    Dim,
+    Unknown,
+    differ,
+    divide_exactly,
+    is_rounded,
+    product,
+)
+
+Shape: TypeAlias = tuple[Dim, ...]
+Axes: TypeAlias = int | tuple[int, ...] | None
+
+_SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**", "matmul": "@"}
+_SYMBOLS |= {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
+
+
+def show(shape: Sequence[Dim]) -> str:
+    """A shape as a person writes it. A run of unknown length is written once."""
+    sizes: list[str] = []
+    for text in map(str, shape):
+        if not (text.startswith(("...", "*")) and sizes[-1:] == [text]):
+            sizes.append(text)
+    return f"({sizes[0]},)" if len(sizes) == 1 else f"({', '.join(sizes)})"
+
+
+def _show_pair(op: str, a: Shape, b: Shape) -> str:
+    return f"{show(a)} {_SYMBOLS.get(op, 'and')} {show(b)}"
+
+
+def _better_known(a: Dim, b: Dim) -> Dim:
+    return b if isinstance(a, Unknown) else a
+
+
+def _agree(a: Shape, b: Shape) -> bool:
+    return len(a) == len(b) and not any(map(differ, a, b))
+
+
+def created(op: str, shape: Shape) -> Shape:
+    for size in shape:
+        if isinstance(size, int) and size < 0:
+            raise ShapeError(f"{op}: a size cannot be negative, got {size}: {show(shape)}")
+    return shape
+
+
+def expected(op: str, actual: Shape, wanted: Shape) -> Shape:
+    if actual != wanted and not _agree(actual, wanted):
+        raise ShapeError(f"{op}: expected shape {show(wanted)}, got {show(actual)}")
+    return wanted
+
+
+def equal(op: str, a: Shape, b: Shape) -> Shape:
+    if not _agree(a, b):
+        raise ShapeError(f"{op}: shapes must be equal: {show(a)} and {show(b)}")
+    return tuple(map(_better_known, a, b))
+
+
+def scalar(op: str, shape: Shape) -> Shape:
+    if shape:
+        raise ShapeError(
+            f"{op}: needs a scalar, of shape (), got {show(shape)}: reduce it with sum() or mean()"
+        )
+    return shape
+
+
+def single(op: str, shape: Shape) -> Shape:
+    if any(isinstance(size, int) and size != 1 for size in shape):
+        raise ShapeError(f"{op}: needs exactly one element, got {show(shape)}: reduce it first")
+    return shape
+
+
+def broadcast(op: str, a: Shape, b: Shape, kept: int = 0) -> Shape:
+    """NumPy's broadcasting of all but the last `kept` axes, with one exception.
+
+    An operand may not gain axes while a size-1 axis of the other is stretched. That is how
+    `(N, 1) - (N,)` becomes a square, and it is almost never meant.
+    """
+    left, right = a[: max(len(a) - kept, 0)], b[: max(len(b) - kept, 0)]
+    longer, shorter = (left, right) if len(left) >= len(right) else (right, left)
+    gained = len(longer) - len(shorter)
+    result = list(longer)
+    stretched = False
+    for axis, size in enumerate(shorter, gained):
+        other = longer[axis]
+        if size == 1:
+            continue
+        if other != 1 and differ(size, other):
+            first, second = (other, size) if longer is left else (size, other)
+            raise ShapeError(
+                f"{op}: shapes do not broadcast, sizes {first} and {second} differ: "
+                f"{_show_pair(op, a, b)}"
+            )
+        stretched |= other == 1 and not isinstance(size, Unknown)
+        result[axis] = size if other == 1 else _better_known(other, size)
+    if stretched and gained:
+        raise _ambiguous_broadcast(op, a, b, tuple(result))
+    return tuple(result)
+
+
+def _ambiguous_broadcast(op: str, a: Shape, b: Shape, result: Shape) -> ShapeError:
+    longer, shorter = (a, b) if len(a) > len(b) else (b, a)
+    ones: Shape = (1,) * (len(longer) - len(shorter))
+
+    def rewritten(shape: Shape) -> str:
+        return _show_pair(op, a, shape) if longer is a else _show_pair(op, shape, b)
+
+    paired = longer if _agree(shorter + ones, longer) else None
+    pairing = f"reshape to {rewritten(paired)}" if paired else "reshape both to one rank"
+    return ShapeError(
+        f"{op}: one operand would gain axes while the other is stretched, giving {show(result)}: "
+        f"{_show_pair(op, a, b)}. To pair the elements, {pairing}; "
+        f"for every combination, unsqueeze to {rewritten(ones + shorter)}"
+    )
+
+
+def where(condition: Shape, a: Shape, b: Shape) -> Shape:
+    return broadcast("where", condition, broadcast("where", a, b))
+
+
+def broadcast_to(shape: Shape, target: Shape) -> Shape:
+    created("broadcast_to", target)
+    pairs = zip(reversed(shape), reversed(target), strict=False)
+    if len(shape) > len(target) or any(size != 1 and differ(size, to) for size, to in pairs):
+        raise ShapeError(
+            f"broadcast_to: only new and size-1 axes can grow: {show(shape)} to {show(target)}"
+        )
+    return target
+
+
+def matmul(a: Shape, b: Shape) -> Shape:
+    if not a or not b:
+        raise ShapeError(f"matmul: a scalar has no axis, use * : {_show_pair('matmul', a, b)}")
+    inner = b[-2] if len(b) > 1 else b[0]
+    if differ(a[-1], inner):
+        raise ShapeError(
+            f"matmul: inner dimensions differ, {a[-1]} and {inner}: {_show_pair('matmul', a, b)}"
+        )
+    return broadcast("matmul", a, b, kept=2) + a[-2:-1] + (b[-1:] if len(b) > 1 else ())
+
+
+def linear(op: str, x: Shape, weight: Shape, bias: Shape | None = None) -> Shape:
+    if len(weight) != 2:
+        raise ShapeError(f"{op}: the weight must be (outputs, inputs), got {show(weight)}")
+    outputs, inputs = weight
+    if not x or differ(x[-1], inputs):
+        raise ShapeError(
+            f"{op}: expected {inputs} input features, got {x[-1] if x else 'a scalar'}: "
+            f"{show(x)} into Linear({inputs}, {outputs})"
+        )
+    if bias is not None and (len(bias) != 1 or differ(bias[0], outputs)):
+        raise ShapeError(f"{op}: the bias must be {show((outputs,))}, got {show(bias)}")
+    return (*x[:-1], outputs)
+
+
+def axis_index(op: str, shape: Shape, axis: int, added: int = 0) -> int:
+    """`axis` counted from the front, in a shape that is about to gain `added` axes."""
+    rank = len(shape) + added
+    if not -rank <= axis < rank:
+        advice = f"use {-rank} to {rank - 1}" if rank else "a scalar has no axes"
+        raise ShapeError(f"{op}: axis {axis} is out of range for {show(shape)}: {advice}")
+    return axis % rank
+
+
+def axis_indices(op: str, shape: Shape, axes: Axes) -> tuple[int, ...]:
+    """The axes counted from the front, ascending. `None` is all of them."""
+    if axes is None:
+        return tuple(range(len(shape)))
+    if isinstance(axes, int):
+        return (axis_index(op, shape, axes),)
+    indices = {axis_index(op, shape, axis) for axis in axes}
+    if len(indices) != len(axes):
+        raise ShapeError(f"{op}: an axis is repeated: {show(axes)} of {show(shape)}")
+    return tuple(sorted(indices))
+
+
+def reduced(op: str, shape: Shape, axes: Axes, keepdims: bool) -> Shape:
+    indices = axis_indices(op, shape, axes)
+    if keepdims:
+        return tuple(1 if axis in indices else size for axis, size in enumerate(shape))
+    return tuple(size for axis, size in enumerate(shape) if axis not in indices)
+
+
+def selected(op: str, shape: Shape, axes: Axes, keepdims: bool) -> Shape:
+    """A reduction that picks an element, and so needs one."""
+    for axis in axis_indices(op, shape, axes):
+        if shape[axis] == 0:
+            raise ShapeError(f"{op}: axis {axis} is empty, so it has no {op}: {show(shape)}")
+    return reduced(op, shape, axes, keepdims)
+
+
+def along(op: str, shape: Shape, axis: int) -> Shape:
+    axis_index(op, shape, axis)
+    return shape
+
+
+def reshape(shape: Shape, target: Shape) -> Shape:
+    given = [size for size in target if size != -1]
+    if len(target) - len(given) > 1 or any(isinstance(size, int) and size < 0 for size in given):
+        raise ShapeError(
+            f"reshape: one size may be -1, and none below it: {show(shape)} to {show(target)}"
+        )
+    have, want = product(shape), product(given)
+    if len(given) == len(target):
+        if differ(have, want) and not is_rounded(have) and not is_rounded(want):
+            raise ShapeError(
+                f"reshape: element counts differ, {have} and {want}: "
+                f"{show(shape)} to {show(target)}"
+            )
+        return target
+
+    missing = None
+    if not isinstance(have, Unknown) and not isinstance(want, Unknown):
+        missing = divide_exactly(have, want)
+    if missing is None and isinstance(have, int) and isinstance(want, int):
+        cause = f"{have} elements do not divide by {want}" if want else "-1 is ambiguous beside 0"
+        raise ShapeError(f"reshape: {cause}: {show(shape)} to {show(target)}")
+    return tuple((DYN if missing is None else missing) if size == -1 else size for size in target)
+
+
+def flatten(shape: Shape, start: int, end: int) -> Shape:
+    shape = shape or (1,)
+    first, last = axis_index("flatten", shape, start), axis_index("flatten", shape, end)
+    if first > last:
+        raise ShapeError(f"flatten: axis {start} comes after axis {end}: {show(shape)}")
+    return (*shape[:first], product(shape[first : last + 1]), *shape[last + 1 :])
+
+
+def squeeze(shape: Shape, axes: Axes) -> Shape:
+    if axes is None:
+        return tuple(size for size in shape if size != 1)
+    for axis in axis_indices("squeeze", shape, axes):
+        if differ(shape[axis], 1):
+            raise ShapeError(f"squeeze: axis {axis} has size {shape[axis]}, not 1: {show(shape)}")
+    return reduced("squeeze", shape, axes, keepdims=False)
+
+
+def unsqueeze(shape: Shape, axis: int) -> Shape:
+    index = axis_index("unsqueeze", shape, axis, added=1)
+    return (*shape[:index], 1, *shape[index:])
+
+
+def permutation(shape: Shape, axes: tuple[int, ...]) -> tuple[int, ...]:
+    order = tuple(axis + len(shape) if axis < 0 else axis for axis in axes)
+    if sorted(order) != list(range(len(shape))):
+        raise ShapeError(
+            f"permute: {show(axes)} is not a permutation of the axes of {show(shape)}: "
+            "name each axis once"
+        )
+    return order
+
+
+def swap(shape: Shape, a: int, b: int) -> tuple[int, ...]:
+    """The permutation that exchanges two axes."""
+    a, b = axis_index("transpose", shape, a), axis_index("transpose", shape, b)
+    return tuple(b if axis == a else a if axis == b else axis for axis in range(len(shape)))
+
+
+def permute(shape: Shape, axes: tuple[int, ...]) -> Shape:
+    return tuple(shape[axis] for axis in permutation(shape, axes))
+
+
+def loss(op: str, each: Shape, reduction: str) -> Shape:
+    if reduction not in ("mean", "sum", "none"):
+        raise ValueError(f"{op}: reduction must be 'mean', 'sum' or 'none', got {reduction!r}")
+    return each if reduction == "none" else ()
+
+
+def cross_entropy(logits: Shape, target: Shape, probabilities: bool) -> Shape:
+    """The shape of the losses before they are reduced."""
+    if not logits:
+        raise ShapeError("cross_entropy: the logits need a last axis of classes, got ()")
+    wanted = logits if probabilities else logits[:-1]
+    if not _agree(target, wanted):
+        what = "probabilities" if probabilities else "labels"
+        raise ShapeError(
+            f"cross_entropy: the {what} must have shape {show(wanted)}, with classes last: "
+            f"logits {show(logits)} and {what} {show(target)}"
+        )
+    return tuple(map(_better_known, logits[:-1], target))
+
+
+def in_sequence(index: int, message: object) -> str:
+    """An error of one layer, as its `Sequential` reports it."""
+    return f"Sequential: layer {index}: {message}"

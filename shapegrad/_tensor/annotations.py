@@ -1,0 +1,49 @@
+"""The type variables and decorators that the signatures are written with."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVarTuple
+
+from typing_extensions import TypeVar
+
+from shapegrad._backends.devices import Cpu, Device
+from shapegrad._rules.dtypes import DType, Float, Int, f32, i64
+from shapegrad._tensor.tapes import NoneTape, Tape
+
+AnyShape: TypeAlias = tuple[Any, ...]
+Sizes: TypeAlias = tuple[int, ...]
+
+# For classes and constructors, where a parameter that is left out takes its default.
+ShapeT = TypeVar("ShapeT", bound=AnyShape, default=AnyShape)
+DTypeT = TypeVar("DTypeT", bound=DType, default=f32)
+DeviceT = TypeVar("DeviceT", bound=Device, default=Cpu)
+TapeT = TypeVar("TapeT", bound=Tape, default=NoneTape)
+IntT = TypeVar("IntT", bound=Int, default=i64)
+OfData = TypeVar("OfData", bound=DType, default=Any)  # if left out, the data decides
+
+# For functions: shape, element, float element, device and tape, and then sizes.
+S = TypeVar("S", bound=AnyShape)
+E = TypeVar("E", bound=DType)
+F = TypeVar("F", bound=Float)
+D = TypeVar("D", bound=Device)
+P = TypeVar("P", bound=Tape)
+K = TypeVar("K", bound=int)
+M = TypeVar("M", bound=int)
+N = TypeVar("N", bound=int)
+Batch = TypeVarTuple("Batch")
+Stack = TypeVarTuple("Stack")
+
+_Same = TypeVar("_Same")
+
+
+def typed_like(template: _Same) -> Callable[[Callable[..., object]], _Same]:
+    """Gives a function the overloads of another, so that they are written once."""
+
+    def unchanged(function: Any) -> Any:
+        return function
+
+    return unchanged
+
+
+def checked_by_plugin(cls: _Same) -> _Same:
+    """Marks the class whose overloads the plugin sets aside, since it has exact rules for them."""
+    return cls

@@ -1,0 +1,548 @@
+"""`Tensor`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Generic, Literal, TypeAlias, overload
+
+import numpy as np
+
+from shapegrad._autodiff.custom import without_tape
+from shapegrad._autodiff.record import onto_tape
+from shapegrad._autodiff.value import NEEDS_GRAD, TAPED, Value
+from shapegrad._backends.devices import Device, backend_of, device_of
+from shapegrad._ops import (
+    activations,
+    arithmetic,
+    broadcast,
+    create,
+    move,
+    operands,
+    power,
+    products,
+    reduce,
+    select,
+    softmax,
+    unary,
+)
+from shapegrad._ops.operands import SCALAR_TYPES, Operand, Scalar
+from shapegrad._rules import shapes, tapes
+from shapegrad._rules.dtypes import bool_, i64
+from shapegrad._rules.errors import DTypeError, TapeError
+from shapegrad._rules.shapes import Axes
+from shapegrad._tensor import gradients
+from shapegrad._tensor.annotations import (
+    AnyShape,
+    Batch,
+    D,
+    DeviceT,
+    DTypeT,
+    E,
+    F,
+    K,
+    M,
+    N,
+    P,
+    S,
+    ShapeT,
+    Sizes,
+    Stack,
+    TapeT,
+    checked_by_plugin,
+    typed_like,
+)
+from shapegrad._tensor.tapes import NoneTape, OwnedTape, Tape, tape_of
+
+
+@checked_by_plugin
+class Tensor(Generic[ShapeT, DTypeT, DeviceT, TapeT]):
+    """An immutable array whose shape, dtype, device and tape are its type.
+
+    >>> x = sg.tensor([1.0, 2.0])
+    >>> grads = (x.trace() * 3).sum().backward()
+    >>> grads[x].tolist()
+    [3.0, 3.0]
+    """
+
+    __slots__ = ("__weakref__", "_value")
+    __array_ufunc__ = None  # so that a NumPy scalar on the left leaves the operation to us
+
+    def __init__(self, value: Value, /) -> None:
+        if type(value) is not Value:
+            raise TypeError("Tensor: make one with sg.tensor(data), sg.zeros(shape) and the like")
+        self._value = value
+
+    # What it is
+
+    @property
+    def shape(self) -> ShapeT:
+        return self._value.shape  # type: ignore[return-value]
+
+    @property
+    def dtype(self) -> type[DTypeT]:
+        return self._value.dtype  # type: ignore[return-value]
+
+    @property
+    def device(self) -> DeviceT:
+        return device_of(self._value.backend)  # type: ignore[return-value]
+
+    @property
+    def tape(self) -> TapeT:
+        return tape_of(self._value)  # type: ignore[no-any-return]
+
+    @property
+    def ndim(self) -> int:
+        return len(self._value.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return int(self._value.data.size)
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether a backward pass would give it a gradient."""
+        return bool(self._value.flags & NEEDS_GRAD)
+
+    @property
+    def op(self) -> str | None:
+        """The name of the recorded operation that made it."""
+        return self._value.op
+
+    @property
+    def is_leaf(self) -> bool:
+        return self._value.op is None
+
+    def __len__(self) -> int:
+        return self._value.shape[shapes.axis_index("len", self._value.shape, 0)]
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __repr__(self) -> str:
+        value, prefix = self._value, f"{type(self).__name__}("
+        text = np.array2string(value.backend.to_host(value.data), separator=", ", prefix=prefix)
+        return (
+            f"{prefix}{text}, shape={value.shape}, dtype={value.dtype}, "
+            f"device={value.backend.name}, tape={type(self.tape).__name__})"
+        )
+
+    def realize(self, shape: Sizes) -> Tensor[AnyShape, DTypeT, DeviceT, TapeT]:
+        """Checks the sizes now, and has that shape from here on: the way from `Dyn` to a name."""
+        shapes.expected("realize", self._value.shape, operands.integers("realize", shape))
+        return Tensor(self._value)
+
+    # The tape
+
+    def trace(self, requires_grad: bool = True) -> Tensor[ShapeT, DTypeT, DeviceT, OwnedTape]:
+        """This tensor on a tape. All its traces share one gradient, found as `grads[x]`.
+
+        `requires_grad=False` starts a tape for the parameters' sake alone.
+        """
+        return Tensor(onto_tape("trace", self._value, requires_grad))
+
+    def retaped(self, other: Tensor[Any, Any, Any, P]) -> Tensor[ShapeT, DTypeT, DeviceT, P]:
+        """This tensor with the tape type of `other`, for code that is generic in the tape."""
+        if unwrap("retaped", other).flags & TAPED:
+            return Tensor(onto_tape("retaped", self._value, wants_grad=False))
+        tapes.untraced("retaped", bool(self._value.flags & TAPED))
+        return Tensor(self._value)
+
+    def detach(self) -> Tensor[ShapeT, DTypeT, DeviceT, NoneTape]:
+        """The same values as a constant."""
+        return Tensor(self._value.detach())
+
+    def split_tape(self) -> tuple[Tensor[ShapeT, DTypeT, DeviceT, NoneTape], TapeT]:
+        """This tensor off its tape, and the tape: the first step of an operation of one's own."""
+        return Tensor(without_tape(self._value)), self.tape
+
+    def put_tape(self, tape: P) -> Tensor[ShapeT, DTypeT, DeviceT, P]:
+        """This tensor on `tape`, as the output of the operation just added there, if any."""
+        if not isinstance(tape, Tape):
+            raise TypeError(f"put_tape: expected a tape, got {type(tape).__name__}")
+        return Tensor(tape._splice.put_on(self._value))
+
+    def backward(
+        self: Tensor[tuple[()], F, Any, OwnedTape],
+        wrt: gradients.Sources | None = None,
+        *,
+        into: gradients.Gradients | None = None,
+        retain: bool = False,
+        create_graph: bool = False,
+    ) -> gradients.Gradients:
+        """The gradients of this scalar, for the traced inputs and parameters that it reaches.
+
+        `wrt` keeps just these modules and tensors, and prunes all other work. `into` adds to an
+        earlier result. `retain` leaves the tape usable again. `create_graph` puts the gradients
+        themselves on the tape, for `grads.traced(x)`.
+        """
+        return gradients.backward(self._value, wrt, into, retain, create_graph)
+
+    # Ways out
+
+    def numpy(self: Tensor[Any, Any, Any, NoneTape]) -> np.ndarray[Any, np.dtype[Any]]:
+        """A read-only array, which never changes."""
+        value = self._value
+        tapes.untraced("numpy", bool(value.flags & TAPED))
+        array = value.backend.to_host(value.snapshot()).view()
+        array.flags.writeable = False
+        return array
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        untraced: AnyTensor = self
+        return np.array(untraced.numpy(), dtype, copy=copy)
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        return self._only("item")
+
+    def tolist(self) -> Any:
+        return self._value.data.tolist()
+
+    def __float__(self) -> float:
+        return float(self._only("float"))
+
+    def __int__(self) -> int:
+        return int(self._only("int"))
+
+    def __bool__(self) -> bool:
+        return bool(self._only("bool"))
+
+    def __format__(self, spec: str) -> str:
+        return format(self._only("format"), spec) if spec else repr(self)
+
+    def _only(self, op: str) -> Any:
+        shapes.single(op, self._value.shape)
+        return self._value.data.item()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._value.flags & (TAPED | NEEDS_GRAD):
+            raise TapeError(
+                "copy or pickle: the tensor is traced or made from a parameter, and a copy "
+                "would pass no gradient back: detach() it first"
+            )
+        return _restore, (self._value.backend.to_host(self._value.data), self.device)
+
+    # Arithmetic
+
+    @overload
+    def __add__(
+        self,
+        other: Scalar | Tensor[ShapeT, DTypeT, DeviceT] | Tensor[ShapeT, DTypeT, DeviceT, TapeT],
+    ) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]: ...
+    @overload
+    def __add__(
+        self, other: Tensor[ShapeT, DTypeT, DeviceT, OwnedTape]
+    ) -> Tensor[ShapeT, DTypeT, DeviceT, OwnedTape]: ...
+    @overload
+    def __add__(
+        self: Tensor[S, E, D, NoneTape], other: Tensor[S, E, D, P]
+    ) -> Tensor[S, E, D, P]: ...
+    @overload
+    def __add__(
+        self, other: Tensor[Any, DTypeT, DeviceT] | Tensor[Any, DTypeT, DeviceT, TapeT]
+    ) -> Tensor[AnyShape, DTypeT, DeviceT, TapeT]: ...
+    @overload
+    def __add__(
+        self, other: Tensor[Any, DTypeT, DeviceT, Any]
+    ) -> Tensor[AnyShape, DTypeT, DeviceT, Any]: ...
+    def __add__(self, other: AnyTensor | Scalar) -> AnyTensor:
+        return Tensor(arithmetic.add(self._value, operand(other)))
+
+    @typed_like(__add__)
+    def __sub__(self, other: AnyTensor | Scalar) -> AnyTensor:
+        return Tensor(arithmetic.sub(self._value, operand(other)))
+
+    @typed_like(__add__)
+    def __mul__(self, other: AnyTensor | Scalar) -> AnyTensor:
+        return Tensor(arithmetic.mul(self._value, operand(other)))
+
+    @typed_like(__add__)
+    def __truediv__(self, other: AnyTensor | Scalar) -> AnyTensor:
+        return Tensor(arithmetic.div(self._value, operand(other)))
+
+    @typed_like(__add__)
+    def __pow__(self, other: AnyTensor | Scalar) -> AnyTensor:
+        return Tensor(power.pow(self._value, operand(other)))
+
+    @typed_like(__add__)
+    def maximum(self, other: AnyTensor | Scalar) -> AnyTensor:
+        """The larger of each pair. A tie splits the gradient."""
+        return Tensor(select.maximum(self._value, operand(other)))
+
+    @typed_like(__add__)
+    def minimum(self, other: AnyTensor | Scalar) -> AnyTensor:
+        """The smaller of each pair. A tie splits the gradient."""
+        return Tensor(select.minimum(self._value, operand(other)))
+
+    def __radd__(self, other: Scalar) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
+        return Tensor(arithmetic.add(other, self._value))
+
+    def __rsub__(self, other: Scalar) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
+        return Tensor(arithmetic.sub(other, self._value))
+
+    def __rmul__(self, other: Scalar) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
+        return Tensor(arithmetic.mul(other, self._value))
+
+    def __rtruediv__(self, other: Scalar) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
+        return Tensor(arithmetic.div(other, self._value))
+
+    def __rpow__(self, other: Scalar) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
+        return Tensor(power.pow(other, self._value))
+
+    def __neg__(self) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
+        return Tensor(arithmetic.neg(self._value))
+
+    # Comparisons
+
+    @overload
+    def eq(
+        self,
+        other: Scalar | Tensor[ShapeT, DTypeT, DeviceT] | Tensor[ShapeT, DTypeT, DeviceT, TapeT],
+    ) -> Tensor[ShapeT, bool_, DeviceT, TapeT]: ...
+    @overload
+    def eq(
+        self, other: Tensor[Any, DTypeT, DeviceT, Any]
+    ) -> Tensor[AnyShape, bool_, DeviceT, Any]: ...
+    def eq(self, other: AnyTensor | Scalar) -> AnyTensor:
+        """Elementwise `==`."""
+        return Tensor(select.eq(self._value, operand(other)))
+
+    @typed_like(eq)
+    def ne(self, other: AnyTensor | Scalar) -> AnyTensor:
+        """Elementwise `!=`."""
+        return Tensor(select.ne(self._value, operand(other)))
+
+    @typed_like(eq)
+    def __lt__(self, other: AnyTensor | Scalar) -> AnyTensor:
+        return Tensor(select.lt(self._value, operand(other)))
+
+    @typed_like(eq)
+    def __le__(self, other: AnyTensor | Scalar) -> AnyTensor:
+        return Tensor(select.le(self._value, operand(other)))
+
+    @typed_like(eq)
+    def __gt__(self, other: AnyTensor | Scalar) -> AnyTensor:
+        return Tensor(select.gt(self._value, operand(other)))
+
+    @typed_like(eq)
+    def __ge__(self, other: AnyTensor | Scalar) -> AnyTensor:
+        return Tensor(select.ge(self._value, operand(other)))
+
+    def __eq__(self, other: object) -> Tensor[AnyShape, bool_, DeviceT, Any]:  # type: ignore[override]
+        return self._equality(select.eq, other)  # type: ignore[no-any-return]
+
+    def __ne__(self, other: object) -> Tensor[AnyShape, bool_, DeviceT, Any]:  # type: ignore[override]
+        return self._equality(select.ne, other)  # type: ignore[no-any-return]
+
+    def _equality(self, compare: Callable[[Value, Operand], Value], other: Any) -> Any:
+        # An array must raise, not compare unequal in silence; None and the like just differ.
+        comparable = isinstance(other, (Tensor, np.ndarray, list, tuple, *SCALAR_TYPES))
+        return Tensor(compare(self._value, operand(other))) if comparable else NotImplemented
+
+    # Products
+
+    @overload
+    def __matmul__(
+        self: Tensor[tuple[*Batch, K], E, D, P], other: Tensor[tuple[K, N], E, D, NoneTape]
+    ) -> Tensor[tuple[*Batch, N], E, D, P]: ...
+    @overload
+    def __matmul__(
+        self: Tensor[tuple[*Batch, K], E, D, NoneTape], other: Tensor[tuple[K, N], E, D, P]
+    ) -> Tensor[tuple[*Batch, N], E, D, P]: ...
+    @overload
+    def __matmul__(
+        self: Tensor[tuple[*Batch, K], E, D, P], other: Tensor[tuple[K, N], E, D, P]
+    ) -> Tensor[tuple[*Batch, N], E, D, P]: ...
+    @overload
+    def __matmul__(
+        self: Tensor[tuple[*Batch, K], E, D, Any], other: Tensor[tuple[K, N], E, D, Any]
+    ) -> Tensor[tuple[*Batch, N], E, D, Any]: ...
+    @overload
+    def __matmul__(
+        self: Tensor[tuple[*Batch, K], E, D, Any], other: Tensor[tuple[K], E, D, Any]
+    ) -> Tensor[tuple[*Batch], E, D, Any]: ...
+    @overload
+    def __matmul__(
+        self: Tensor[tuple[*Batch, K], E, D, Any], other: Tensor[tuple[*Stack, M, K, N], E, D, Any]
+    ) -> Tensor[AnyShape, E, D, Any]: ...
+    def __matmul__(self, other: AnyTensor) -> AnyTensor:
+        return Tensor(products.matmul(self._value, unwrap("matmul", other)))
+
+    @typed_like(__matmul__)
+    def matmul(self, other: AnyTensor) -> AnyTensor:
+        """`self @ other`: of vectors, matrices, or batches of matrices that broadcast."""
+        return Tensor(products.matmul(self._value, unwrap("matmul", other)))
+
+    # Elementwise functions
+
+    def abs(self) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
+        return Tensor(unary.abs(self._value))
+
+    def __abs__(self) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
+        return Tensor(unary.abs(self._value))
+
+    def square(self) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
+        return Tensor(unary.square(self._value))
+
+    def sqrt(self) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
+        return Tensor(unary.sqrt(self._value))
+
+    def exp(self) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
+        return Tensor(unary.exp(self._value))
+
+    def log(self) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
+        return Tensor(unary.log(self._value))
+
+    def erf(self) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
+        return Tensor(unary.erf(self._value))
+
+    def tanh(self) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
+        return Tensor(unary.tanh(self._value))
+
+    def relu(self) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
+        return Tensor(activations.relu(self._value))
+
+    def leaky_relu(self, negative_slope: float = 0.01) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
+        return Tensor(activations.leaky_relu(self._value, float(negative_slope)))
+
+    def sigmoid(self) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
+        return Tensor(activations.sigmoid(self._value))
+
+    def silu(self) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
+        """`x * sigmoid(x)`."""
+        return Tensor(activations.silu(self._value))
+
+    def softplus(self) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
+        """`log(1 + exp(x))`, without overflow."""
+        return Tensor(activations.softplus(self._value))
+
+    def gelu(
+        self, approximate: Literal["none", "tanh"] = "none"
+    ) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
+        return Tensor(activations.gelu(self._value, approximate))
+
+    def softmax(self, axis: int = -1) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
+        return Tensor(softmax.softmax(self._value, axis))
+
+    def log_softmax(self, axis: int = -1) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
+        return Tensor(softmax.log_softmax(self._value, axis))
+
+    # Reductions
+
+    @overload
+    def sum(
+        self: Tensor[Any, F, D, P], axis: None = None, keepdims: Literal[False] = False
+    ) -> Tensor[tuple[()], F, D, P]: ...
+    @overload
+    def sum(
+        self: Tensor[Any, F, D, P], axis: Axes = None, keepdims: bool = False
+    ) -> Tensor[AnyShape, F, D, P]: ...
+    @overload
+    def sum(
+        self: Tensor[Any, Any, D, P], axis: Axes = None, keepdims: bool = False
+    ) -> Tensor[AnyShape, Any, D, P]: ...
+    def sum(self, axis: Axes = None, keepdims: bool = False) -> AnyTensor:
+        """The sum over `axis`, or of everything. That of `Int` or `Bool` elements is `i64`."""
+        return Tensor(broadcast.sum(self._value, axis, keepdims))
+
+    @overload
+    def mean(
+        self: Tensor[Any, E, D, P], axis: None = None, keepdims: Literal[False] = False
+    ) -> Tensor[tuple[()], E, D, P]: ...
+    @overload
+    def mean(
+        self: Tensor[Any, E, D, P], axis: Axes = None, keepdims: bool = False
+    ) -> Tensor[AnyShape, E, D, P]: ...
+    def mean(self, axis: Axes = None, keepdims: bool = False) -> AnyTensor:
+        return Tensor(reduce.mean(self._value, axis, keepdims))
+
+    @typed_like(mean)
+    def max(self, axis: Axes = None, keepdims: bool = False) -> AnyTensor:
+        """The largest element. Ties share the gradient, and a NaN wins."""
+        return Tensor(reduce.max(self._value, axis, keepdims))
+
+    @typed_like(mean)
+    def min(self, axis: Axes = None, keepdims: bool = False) -> AnyTensor:
+        """The smallest element. Ties share the gradient, and a NaN wins."""
+        return Tensor(reduce.min(self._value, axis, keepdims))
+
+    def argmax(
+        self, axis: int | None = None, keepdims: bool = False
+    ) -> Tensor[AnyShape, i64, DeviceT, TapeT]:
+        """The index of the first largest element."""
+        return Tensor(reduce.argmax(self._value, axis, keepdims))
+
+    def argmin(
+        self, axis: int | None = None, keepdims: bool = False
+    ) -> Tensor[AnyShape, i64, DeviceT, TapeT]:
+        """The index of the first smallest element."""
+        return Tensor(reduce.argmin(self._value, axis, keepdims))
+
+    # Movement
+
+    def reshape(self, shape: Sizes) -> Tensor[AnyShape, DTypeT, DeviceT, TapeT]:
+        """The same elements in another shape, in which one size may be -1."""
+        return Tensor(move.reshape(self._value, shape))
+
+    def flatten(
+        self, start_axis: int = 0, end_axis: int = -1
+    ) -> Tensor[AnyShape, DTypeT, DeviceT, TapeT]:
+        """Joins the axes from `start_axis` to `end_axis`, both included."""
+        return Tensor(move.flatten(self._value, start_axis, end_axis))
+
+    def squeeze(self, axis: Axes = None) -> Tensor[AnyShape, DTypeT, DeviceT, TapeT]:
+        """Drops these axes of size 1, or all of them."""
+        return Tensor(move.squeeze(self._value, axis))
+
+    def unsqueeze(self, axis: int) -> Tensor[AnyShape, DTypeT, DeviceT, TapeT]:
+        """Inserts an axis of size 1."""
+        return Tensor(move.unsqueeze(self._value, axis))
+
+    def transpose(self, a: int, b: int) -> Tensor[AnyShape, DTypeT, DeviceT, TapeT]:
+        """Exchanges two axes."""
+        return Tensor(move.transpose(self._value, a, b))
+
+    @property
+    def T(self) -> Tensor[AnyShape, DTypeT, DeviceT, TapeT]:
+        """The axes in reverse order."""
+        return Tensor(move.reverse_axes(self._value))
+
+    def permute(self, axes: tuple[int, ...]) -> Tensor[AnyShape, DTypeT, DeviceT, TapeT]:
+        return Tensor(move.permute(self._value, axes))
+
+    def broadcast_to(self, shape: Sizes) -> Tensor[AnyShape, DTypeT, DeviceT, TapeT]:
+        return Tensor(broadcast.broadcast_to(self._value, shape))
+
+    def contiguous(self) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
+        return Tensor(move.contiguous(self._value))
+
+    def copy(self) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
+        """The same values in new memory, still on the tape."""
+        return Tensor(move.copy(self._value))
+
+    def astype(self, dtype: type[E]) -> Tensor[ShapeT, E, DeviceT, TapeT]:
+        return Tensor(move.astype(self._value, dtype))
+
+    def to(self, device: D) -> Tensor[ShapeT, DTypeT, D, TapeT]:
+        return Tensor(move.to(self._value, backend_of("to", device)))
+
+
+AnyTensor: TypeAlias = Tensor[Any, Any, Any, Any]
+"""Any tensor at all, for code that is not typed yet."""
+
+
+def unwrap(op: str, x: object) -> Value:
+    if not isinstance(x, Tensor):
+        raise DTypeError(
+            f"{op}: expected a tensor, got {type(x).__name__}: make one with sg.tensor()"
+        )
+    return x._value
+
+
+def operand(x: AnyTensor | Scalar) -> Operand:
+    return x._value if isinstance(x, Tensor) else x
+
+
+def _restore(host: np.ndarray[Any, Any], device: Device) -> AnyTensor:
+    return Tensor(create.from_host("unpickle", host, None, backend_of("unpickle", device)))

@@ -1,0 +1,66 @@
+"""Activations as layers, for use in a `Sequential`."""
+
+from typing import Literal
+
+from shapegrad._rules.shapes import Shape
+from shapegrad._tensor import functions
+from shapegrad._tensor.annotations import D, E, P, S
+from shapegrad._tensor.tensor import Tensor
+from shapegrad.nn._module import Module
+
+
+class _KeepsShape(Module):
+    def _output_shape(self, shape: Shape) -> Shape:
+        return shape
+
+    def _settings(self) -> str:
+        return ", ".join(f"{k}={v!r}" for k, v in vars(self).items() if k != "training")
+
+
+class Identity(_KeepsShape):
+    def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
+        return x
+
+
+class ReLU(_KeepsShape):
+    def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
+        return functions.relu(x)
+
+
+class Tanh(_KeepsShape):
+    def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
+        return functions.tanh(x)
+
+
+class Sigmoid(_KeepsShape):
+    def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
+        return functions.sigmoid(x)
+
+
+class SiLU(_KeepsShape):
+    def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
+        return functions.silu(x)
+
+
+class GELU(_KeepsShape):
+    def __init__(self, approximate: Literal["none", "tanh"] = "none") -> None:
+        self.approximate: Literal["none", "tanh"] = approximate
+
+    def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
+        return functions.gelu(x, self.approximate)
+
+
+class LeakyReLU(_KeepsShape):
+    def __init__(self, negative_slope: float = 0.01) -> None:
+        self.negative_slope = negative_slope
+
+    def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
+        return functions.leaky_relu(x, self.negative_slope)
+
+
+class Softmax(_KeepsShape):
+    def __init__(self, axis: int = -1) -> None:
+        self.axis = axis
+
+    def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
+        return functions.softmax(x, self.axis)

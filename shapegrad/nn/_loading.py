@@ -1,0 +1,58 @@
+"""Writing stored values into a model: all of them, or none."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from shapegrad._autodiff.value import Value
+from shapegrad._ops import create
+from shapegrad._rules import shapes
+from shapegrad._rules.dtypes import Float
+from shapegrad._rules.errors import CheckpointError, DTypeError, ShapegradError
+from shapegrad._tensor.tensor import Tensor
+from shapegrad.nn._state import State
+
+
+def load(
+    targets: Mapping[str, State[Any, Any, Any]], stored: Mapping[str, Any], strict: bool
+) -> None:
+    """`targets` has a tied tensor under each of its names. Any one of them will do."""
+    problems: list[str] = []
+    values: dict[State[Any, Any, Any], tuple[str, Value]] = {}
+    for name, source in stored.items():
+        if name not in targets:
+            if strict:
+                problems.append(f"{name}: the model has no such name")
+            continue
+        try:
+            value = _converted(name, source, targets[name]._value)
+        except ShapegradError as error:
+            problems.append(str(error))
+            continue
+        first_name, first = values.setdefault(targets[name], (name, value))
+        if first is not value and not first.backend.xp.array_equal(first.data, value.data, True):
+            problems.append(f"{name}: it is tied to {first_name}, but their values differ")
+
+    covered = {targets[name] for name in stored if name in targets}
+    for name, target in targets.items():
+        if strict and target not in covered:
+            covered.add(target)
+            problems.append(f"{name}: missing")
+    if problems:
+        raise CheckpointError(
+            "load_state_dict: the state does not fit, and the model is unchanged "
+            "(strict=False allows missing and extra names):\n  " + "\n  ".join(problems)
+        )
+    for target, (_, value) in values.items():
+        target.assign(Tensor(value))
+
+
+def _converted(name: str, source: Any, target: Value) -> Value:
+    if isinstance(source, Tensor):
+        source = source._value.backend.to_host(source._value.data)
+    if getattr(getattr(source, "dtype", None), "kind", "") == "f" and not issubclass(
+        target.dtype, Float
+    ):
+        raise DTypeError(f"{name}: expected {target.dtype}, got {source.dtype}")
+    value = create.from_host(name, source, target.dtype, target.backend)
+    shapes.expected(name, value.shape, target.shape)
+    return value

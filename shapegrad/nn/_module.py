@@ -1,0 +1,151 @@
+"""`Module`."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Self, TypeAlias
+
+from shapegrad._rules.shapes import Shape
+from shapegrad._tensor.tensor import AnyTensor
+from shapegrad.nn import _loading
+from shapegrad.nn._state import Buffer, Parameter, State
+
+AnyParameter: TypeAlias = Parameter[Any, Any, Any]
+AnyState: TypeAlias = State[Any, Any, Any]
+
+
+class Module:
+    """The base of models and layers. A subclass defines `__call__`.
+
+    Attributes that are parameters, buffers or modules, or lists, tuples and dicts of them, are
+    found by themselves. One that is assigned twice is tied: listed, stepped and stored once.
+    """
+
+    training: bool = True
+
+    def named_modules(self) -> list[tuple[str, Module]]:
+        """This module, named `""`, and all those inside it."""
+        return [("", self), *((name, x) for name, x in self._find() if isinstance(x, Module))]
+
+    def modules(self) -> list[Module]:
+        return [module for _, module in self.named_modules()]
+
+    def named_parameters(self) -> list[tuple[str, AnyParameter]]:
+        """Every parameter, frozen or not, by its dotted path."""
+        return [(name, x) for name, x in self._find() if isinstance(x, Parameter)]
+
+    def parameters(self) -> list[AnyParameter]:
+        return [x for _, x in self._find() if isinstance(x, Parameter)]
+
+    def apply(self, fn: Callable[[Module], object]) -> Self:
+        """Calls `fn` on every module inside this one, inner ones first, and then on this one."""
+        done: set[int] = set()
+
+        def visit(module: Module) -> None:
+            if id(module) not in done:
+                done.add(id(module))
+                for _, child in module._children():
+                    visit(child)
+                fn(module)
+
+        visit(self)
+        return self
+
+    def train(self, mode: bool = True) -> Self:
+        for module in self.modules():
+            module.training = mode
+        return self
+
+    def eval(self) -> Self:
+        return self.train(False)
+
+    def freeze(self) -> Self:
+        """Stops every parameter from getting a gradient, or being stepped."""
+        for parameter in self.parameters():
+            parameter.requires_grad = False
+        return self
+
+    def unfreeze(self) -> Self:
+        for parameter in self.parameters():
+            parameter.requires_grad = True
+        return self
+
+    def state_dict(self) -> dict[str, AnyTensor]:
+        """Copies of the parameters and the persistent buffers, which later steps do not change."""
+        return {name: state.detach() for name, state in self._stored(ties=False)}
+
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
+        """Writes tensors or NumPy arrays into the model, in the model's dtype and device.
+
+        Everything is checked first, and nothing changes if that fails. `strict=False` allows
+        missing and extra names.
+        """
+        _loading.load(dict(self._stored(ties=True)), state, strict)
+
+    def __repr__(self) -> str:
+        return self._describe(())
+
+    def _describe(self, outer: tuple[Module, ...]) -> str:
+        if any(self is module for module in outer):
+            return "..."
+        children = [f"{name}: {x._describe((*outer, self))}\n" for name, x in self._children()]
+        inside = "\n" + textwrap.indent("".join(children), "  ") if children else self._settings()
+        return f"{type(self).__name__}({inside})"
+
+    def _settings(self) -> str:
+        """What `repr` shows between the brackets of a layer."""
+        return ""
+
+    def _output_shape(self, shape: Shape) -> Shape | None:
+        """A layer's shape rule, with which a `Sequential` checks itself. `None` if unknown."""
+        return None
+
+    def _attributes(self) -> Iterable[tuple[Any, object]]:
+        return vars(self).items()
+
+    def _children(self) -> list[tuple[str, Module]]:
+        return [(name, x) for name, x in self._find(nested=False) if isinstance(x, Module)]
+
+    def _stored(self, ties: bool) -> list[tuple[str, AnyState]]:
+        return [
+            (name, x)
+            for name, x in self._find(ties=ties)
+            if isinstance(x, Parameter) or (isinstance(x, Buffer) and x.persistent)
+        ]
+
+    def _find(self, nested: bool = True, ties: bool = False) -> list[tuple[str, object]]:
+        """The modules and state inside, in the order of assignment. `ties` lists every name."""
+        found: list[tuple[str, object]] = []
+        seen = {id(self)}
+        _search(self._attributes(), "", found, seen, nested, ties)
+        return found
+
+
+def _search(
+    items: Iterable[tuple[Any, object]],
+    prefix: str,
+    found: list[tuple[str, object]],
+    seen: set[int],
+    nested: bool,
+    ties: bool,
+) -> None:
+    for key, item in items:
+        if not isinstance(item, _SEARCHED) or id(item) in seen:
+            continue
+        seen.add(id(item))
+        name = f"{prefix}{key}"
+        if isinstance(item, State):
+            found.append((name, item))
+        elif isinstance(item, Module):
+            found.append((name, item))
+            if nested:
+                _search(item._attributes(), name + ".", found, seen, nested, ties)
+        else:
+            inside = item.items() if isinstance(item, dict) else enumerate(item)
+            _search(inside, name + ".", found, seen, nested, ties)
+        if ties:  # `seen` then holds just the path to here, which still ends a cycle
+            seen.remove(id(item))
+
+
+_SEARCHED = (State, Module, list, tuple, dict)

@@ -1,0 +1,68 @@
+"""`SGD`."""
+
+from shapegrad._backends.backend import Array, Namespace, kernel
+from shapegrad.optim._optimizer import Optimizer, Trainable, Unused
+
+
+@kernel("sgd")
+def _SGD(
+    xp: Namespace,
+    weights: list[Array],
+    grads: list[Array],
+    states: list[list[Array]],
+    steps: list[int],
+    lr: float,
+    momentum: float,
+    dampening: float,
+    weight_decay: float,
+    nesterov: bool,
+) -> None:
+    for weight, grad, state, step in zip(weights, grads, states, steps, strict=True):
+        if weight_decay:
+            grad = grad + weight_decay * weight
+        if momentum:
+            (velocity,) = state
+            velocity *= momentum
+            velocity += grad if step == 1 else (1 - dampening) * grad
+            grad = grad + momentum * velocity if nesterov else velocity
+        weight -= lr * grad
+
+
+class SGD(Optimizer):
+    """Stochastic gradient descent, with PyTorch's momentum and defaults.
+
+    `unused="skip"` leaves alone a trainable parameter that has no gradient, where the default
+    is to raise.
+
+    >>> w = nn.Parameter(sg.tensor([1.0]))
+    >>> optim.SGD([w], lr=0.25).step((w * w).sum().trace().backward())
+    >>> w.tolist()
+    [0.5]
+    """
+
+    _kernel = _SGD
+
+    def __init__(
+        self,
+        params: Trainable,
+        lr: float = 1e-3,
+        momentum: float = 0.0,
+        dampening: float = 0.0,
+        weight_decay: float = 0.0,
+        nesterov: bool = False,
+        *,
+        unused: Unused = "error",
+    ) -> None:
+        super().__init__(params, lr, unused)
+        self._momentum = self._checked("momentum", momentum)
+        self._dampening = self._checked("dampening", dampening)
+        self._weight_decay = self._checked("weight_decay", weight_decay)
+        self._nesterov = bool(nesterov)
+        if nesterov and (not momentum or dampening):
+            raise ValueError("SGD: nesterov needs a momentum, and no dampening")
+
+    def _settings(self) -> tuple[float | bool, ...]:
+        return self._momentum, self._dampening, self._weight_decay, self._nesterov
+
+    def _state_count(self) -> int:
+        return 1 if self._momentum else 0
