@@ -1,0 +1,5 @@
+import sys
+
+from shapegrad._cli import main
+
+sys.exit(main())

@@ -1,0 +1,78 @@
+"""The `shapegrad` command."""
+
+import argparse
+import os
+import platform
+import sys
+import time
+from collections.abc import Sequence
+from importlib import metadata
+
+from shapegrad import __version__
+
+_PLUGIN = "shapegrad.mypy"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    if arguments[:1] == ["check"]:  # everything after it is mypy's to parse
+        return _check(arguments[1:])
+
+    parser = argparse.ArgumentParser(prog="shapegrad")
+    parser.add_argument("--version", action="version", version=f"shapegrad {__version__}")
+    commands = parser.add_subparsers(required=True)
+    commands.add_parser("check", help="run mypy with the shape plugin; takes mypy's arguments")
+    commands.add_parser("info", help="show the back end, instruction set and threads")
+    parser.parse_args(arguments)
+    return _info()
+
+
+def _check(arguments: list[str]) -> int:
+    """mypy has no flag for a plugin, so its options are parsed, amended, and then run."""
+    from mypy import defaults, util
+    from mypy.fscache import FileSystemCache
+    from mypy.main import process_options, run_build
+
+    sys.setrecursionlimit(defaults.RECURSION_LIMIT)
+    files = FileSystemCache()
+    sources, options = process_options(
+        ["--allow-redefinition", "--local-partial-types", *arguments],
+        fscache=files,
+        program="shapegrad check",
+    )
+    options.allow_redefinition_old = False
+    options.num_workers = 0  # a worker would read the configuration again, without the plugin
+    options.config_file = options.config_file or os.devnull  # with none, mypy loads no plugin
+    if _PLUGIN not in options.plugins:
+        options.plugins = [*options.plugins, _PLUGIN]
+
+    _, messages, blocked = run_build(sources, options, files, time.time(), sys.stdout, sys.stderr)
+    errors, notes, failed = util.count_stats(messages)
+    is_clean = notes == len(messages)
+    if options.error_summary:
+        style = util.FancyFormatter(
+            sys.stdout, sys.stderr, options.hide_error_codes, hide_success=bool(options.output)
+        )
+        color = options.color_output
+        if errors:
+            print(
+                style.format_error(errors, failed, len(sources), blockers=blocked, use_color=color)
+            )
+        elif is_clean:
+            print(style.format_success(len(sources), color))
+    return 0 if is_clean else 2 if blocked else 1
+
+
+def _info() -> int:
+    from shapegrad._rules.errors import DeviceError
+
+    try:
+        from shapegrad._backends import cpu
+    except DeviceError as error:
+        print(f"shapegrad: {error}", file=sys.stderr)
+        return 1
+    versions = {name: metadata.version(name) for name in ("numpy", "mypy")}
+    facts = {"shapegrad": __version__, **cpu.describe(), "python": platform.python_version()}
+    for name, value in (facts | versions).items():
+        print(f"{name}: {value}")
+    return 0

@@ -1,0 +1,15 @@
+"""The mypy plugin. It runs the same rules as the run time, on the types of a call's arguments.
+
+Enable it with `plugins = shapegrad.mypy` and `allow_redefinition = true`, or run
+`shapegrad check`.
+"""
+
+from mypy.plugin import Plugin
+
+from shapegrad.mypy._plugin import ShapegradPlugin
+
+__all__ = ["plugin"]
+
+
+def plugin(version: str) -> type[Plugin]:
+    return ShapegradPlugin
