@@ -120,7 +120,9 @@ def main() -> None:
     print(f"\n{cpu_name()}, {kernels}, {options.threads} threads.")
     print(f"Milliseconds a step: the median of {options.rounds} rounds (fastest-slowest).")
     print("The speed-up is over the faster PyTorch. The first ten losses of all agreed.")
-    print(f"GFLOP/s is shapegrad's, and its share of the best large product, {ceiling / 1e9:.0f}.\n")
+    print(
+        f"GFLOP/s is shapegrad's, and its share of the best large product, {ceiling / 1e9:.0f}.\n"
+    )
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for cells in table:
         print("  ".join(map(str.ljust, cells, widths)).rstrip())

@@ -51,6 +51,7 @@ nb::dict kernels() {
   all["linear"] = nb::cpp_function(&linear, nb::arg(), nb::arg(), nb::arg("bias") = nb::none());
   all["linear_input_backward"] = nb::cpp_function(&linear_input_backward);
   all["linear_weight_backward"] = nb::cpp_function(&linear_weight_backward);
+  all["linear_bias_backward"] = nb::cpp_function(&linear_bias_backward);
   all["softmax"] = softmax_kernel(false);
   all["log_softmax"] = softmax_kernel(true);
   all["cross_entropy"] = nb::cpp_function(&cross_entropy);

@@ -21,6 +21,7 @@ Array contiguous(const Array& x);
 // reduce.cpp. Axes are ascending.
 enum class Reduce { Sum, Max, Min };
 Result reduce(Reduce kind, const Array& x, const std::vector<int>& axes, bool keepdims);
+Result linear_bias_backward(const Array& grad);
 
 // matmul.cpp
 Result matmul(const Array& a, const Array& b);

@@ -1,5 +1,7 @@
 // Reductions over any axes, as trees of short runs: the rounding error of a sum grows with the
 // logarithm of its length, and the tree does not depend on the number of threads.
+#include <numeric>
+
 #include "kernels/kernels.h"
 #include "runtime/isa.h"
 #include "runtime/thread_pool.h"
@@ -63,6 +65,12 @@ Result reduce(Reduce kind, const Array& x, const std::vector<int>& axes, bool ke
     }
     return current;
   });
+}
+
+Result linear_bias_backward(const Array& grad) {
+  std::vector<int> leading(std::max(grad.rank() - 1, 0));
+  std::iota(leading.begin(), leading.end(), 0);
+  return reduce(Reduce::Sum, grad, leading, false);
 }
 
 }  // namespace sg

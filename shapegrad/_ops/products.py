@@ -13,6 +13,7 @@ from shapegrad._rules import dtypes, shapes
 _MATMUL = Kernel("matmul", lambda xp, a, b: xp.matmul(a, b))
 _LINEAR_INPUT_BACKWARD = Kernel("linear_input_backward")
 _LINEAR_WEIGHT_BACKWARD = Kernel("linear_weight_backward")
+_LINEAR_BIAS_BACKWARD = Kernel("linear_bias_backward")
 
 
 def matmul(a: Value, b: Value) -> Value:
@@ -64,6 +65,6 @@ def linear(x: Value, weight: Value, bias: Value | None, op: str = "linear") -> V
     ]
     if bias is not None:
         check_alike(op, x, bias)
-        edges.append((bias, lambda g: sum_to(g, g.shape[-1:])))
+        edges.append((bias, lambda g: fused(_LINEAR_BIAS_BACKWARD, g) or sum_to(g, g.shape[-1:])))
     data = x.backend.run(_LINEAR, x.data, weight.data, None if bias is None else bias.data)
     return record("linear", Value(data, x.backend), *edges)

@@ -1,0 +1,107 @@
+"""The low-level door: `split_tape`, `merge`, `add_backward_op` and `put_tape`."""
+
+import pytest
+
+import shapegrad as sg
+from shapegrad import TapeError, nn
+
+
+def product(a, b, calls=None):
+    """`a * b`, computed outside the library."""
+    (a, a_tape), (b, b_tape) = a.split_tape(), b.split_tape()
+    out = sg.tensor(a.numpy() * b.numpy())
+
+    def backward(grads):
+        for own, other in ((a, b), (b, a)):
+            slot = grads.try_alloc_for(own)
+            if calls is not None:
+                calls.append(slot is not None)
+            if slot is not None:
+                slot.add(grads[out] * other)
+
+    return out.put_tape(a_tape.merge(b_tape).add_backward_op("product", backward))
+
+
+def test_it_joins_the_built_in_operations():
+    x, w = sg.tensor(2.0), nn.Parameter(sg.tensor(5.0))
+    out = product(x.trace() * 3, w + 1)
+    grads = (out * out).backward()
+    assert (out.op, out.tape.names()) == ("product", ["mul", "add", "product"])
+    assert (grads[x].item(), grads[w].item(), len(grads)) == (72 * 18, 72 * 6, 2)
+
+
+def test_no_slot_for_a_constant_or_what_wrt_leaves_out():
+    a, b, calls = sg.tensor(2.0), sg.tensor(3.0), []
+    product(a.trace(), b, calls).backward()
+    product(a.trace(), b.trace(), calls).backward(wrt=b)
+    assert calls == [True, False, False, True]
+
+
+def test_an_unreached_closure_is_not_called():
+    x, calls = sg.tensor(2.0).trace(), []
+    stats = sg.where(product(x, x, calls) > 0, x, 0).backward().stats
+    assert (calls, stats.ops_skipped) == ([], 1)
+
+
+def test_it_follows_the_rules_for_parameters():
+    w, x = nn.Parameter(sg.tensor(3.0)), sg.tensor(2.0)
+    assert (product(w, w) * x.trace()).backward()[w].item() == 12
+    with pytest.raises(TapeError, match="would be lost"):
+        product(w, x).trace()
+    loss = product(w, x.trace())
+    w.assign(x)
+    with pytest.raises(TapeError, match="product was written"):
+        loss.backward()
+    with sg.no_grad():
+        assert product(w, x.trace()).tape.names() == []
+
+
+def test_it_can_be_differentiated_twice():
+    x = sg.tensor(3.0)
+    first = product(x.trace(), x.trace()).backward(create_graph=True).traced(x)
+    assert (first.item(), first.backward()[x].item()) == (6, 2)
+
+
+def test_a_closure_with_no_output_can_change_a_gradient():
+    x = sg.tensor(1.0)
+    h, tape = (x.trace() * 2).split_tape()
+
+    def reverse(grads):
+        grads[h] = -grads[h]
+
+    assert (h.put_tape(tape.add_backward_op("reverse", reverse)) * 5).backward()[x].item() == -10
+
+
+def test_splitting_and_putting_back_changes_nothing():
+    x = sg.tensor(1.0)
+    bare, tape = (x.trace() * 2).split_tape()
+    assert (type(bare.tape), type(tape)) == (sg.NoneTape, sg.OwnedTape)
+    assert bare.put_tape(tape).backward()[x].item() == 2
+
+
+def test_merging_and_extending_leave_a_tape_as_it_was():
+    none, owned = sg.NoneTape(), sg.tensor(1.0).trace().exp().tape
+    assert type(none.merge(none)) is sg.NoneTape
+    assert none.merge(owned).names() == owned.merge(owned).names() == ["exp"]
+    assert owned.add_backward_op("more", print).names() == ["exp", "more"]
+    assert owned.names() == ["exp"]
+
+
+def test_mistakes_are_loud():
+    x = sg.tensor([1.0]).trace()
+    _, tape = x.split_tape()
+    tape.add_backward_op("dropped", print)
+    with pytest.raises(TapeError, match=r"tape = tape\.add_backward_op"):
+        sg.ones((1,)).put_tape(tape)
+    with pytest.raises(TapeError, match="would drop"):
+        x.put_tape(sg.NoneTape())
+
+    def run(closure):
+        sg.ones(()).put_tape(x.tape.add_backward_op("custom", closure)).backward()
+
+    unmerged = x * 2
+    with pytest.raises(TapeError, match=r"merge\(\) the tape of every input"):
+        run(lambda grads: grads.try_alloc_for(unmerged))
+    with pytest.raises(sg.ShapeError, match=r"expected shape \(1,\), got \(2,\)"):
+        run(lambda grads: grads.try_alloc_for(x).add(sg.ones((2,))))
+    assert sg.is_grad_enabled()
