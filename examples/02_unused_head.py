@@ -28,9 +28,8 @@ def main() -> None:
         verdict = "got a gradient" if parameter in grads else "no gradient"
         print(f"{name:<18} {parameter.shape!s:<12} {size:>10,} bytes  {verdict}")
 
-    print(
-        f"\ngradients allocated: {grads.stats.allocations}, {grads.stats.peak_bytes:,} bytes at the peak"
-    )
+    stats = grads.stats
+    print(f"\ngradients allocated: {stats.allocations}, {stats.peak_bytes:,} bytes at the peak")
     print(
         f"never allocated: {spared:,} bytes for the decoder's parameters, "
         f"and {picture.size * F32_BYTES:,} for its output"

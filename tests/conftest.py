@@ -1,4 +1,5 @@
 import pytest
+from checkers import Checkers
 from hypothesis import settings
 
 import shapegrad as sg
@@ -33,3 +34,8 @@ def threads():
     before = sg.get_num_threads()
     yield sg.set_num_threads
     sg.set_num_threads(before)
+
+
+@pytest.fixture(scope="session")
+def checkers(tmp_path_factory):
+    return Checkers(tmp_path_factory)

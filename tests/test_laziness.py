@@ -169,9 +169,11 @@ def test_a_frozen_trunk_saves_no_activation(device, memory):
 def test_accumulating_keeps_memory_flat(with_wrt, device, memory):
     layer, grads = nn.Linear(64, 4, device=device), sg.Gradients()
     used = []
-    for _ in range(1000):
+    for step in range(1, 1001):
         x = sg.ones((16, 64), device=device)
         assert layer(x.trace()).sum().backward(layer if with_wrt else None, into=grads) is grads
-        used.append(memory()[0])
-    assert used[-1] - used[100] < 100_000  # the inputs' gradients would be 3.7 MB
+        if step in (100, 1000):
+            gc.collect()  # empties Python's free lists, which fill slowly
+            used.append(memory()[0])
+    assert used[1] - used[0] < 10_000  # the inputs' gradients would be 3.7 MB
     assert grads[layer.bias].tolist() == [16_000] * 4

@@ -84,7 +84,11 @@ def test_strided_input_matches_contiguous(case, device):
 
 
 def test_every_public_operation_has_a_row():
-    names = [name for name in sg.__all__ if getattr(sg, name) is getattr(functions, name, None)]
+    names = [
+        name
+        for name in sg.__all__
+        if getattr(getattr(sg, name), "__module__", "") == functions.__name__
+    ]
     names += [name for name in nn.__all__ if name.islower()]
     written = set(re.findall(r"(\w+)\(", " ".join(case.source for case in CASES)))
     assert len(names) > 30

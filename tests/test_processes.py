@@ -79,9 +79,8 @@ def test_idle_workers_sleep():
         before = set(os.listdir("/proc/self/task"))
         x @ x
         workers = set(os.listdir("/proc/self/task")) - before
-        def states():
-            return [pathlib.Path(f"/proc/self/task/{w}/stat").read_text().split()[2] for w in workers]
-        while states() != ["S", "S"]:
+        files = [pathlib.Path(f"/proc/self/task/{worker}/stat") for worker in workers]
+        while any(file.read_text().split()[2] != "S" for file in files):
             time.sleep(0.01)
         print(len(workers))
     """)

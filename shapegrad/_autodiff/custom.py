@@ -77,7 +77,7 @@ class Splice:
             is_float = issubclass(x.dtype, Float)
             out = x.alias((self.output_flags if is_float else CONSTANT) | taped, self.head)
             if self.operation is not None:
-                self.operation.outputs.append(x.id)
+                self.operation.outputs += (x.id,)
                 out.op = self.operation.name if is_float else None
             return out
         if is_new and self.was_extended:

@@ -51,7 +51,7 @@ def record(name: str, out: Value, *edges: Edge) -> Value:
 
     versions = versions_read([value for value, _ in edges], out.cell)
     backward = _closure(out.id, rules)
-    out.node = Node(parents, name, backward, inputs, [out.id], versions, not seen & TAPED)
+    out.node = Node(parents, name, backward, tuple(inputs), (out.id,), versions, not seen & TAPED)
     out.flags |= NEEDS_GRAD
     out.op = name
     return out

@@ -32,7 +32,7 @@ class Node:
     name: str | None = None
     backward: Callable[[Any], None] | None = None  # takes the gradients; None once released
     inputs: Sequence[int] = ()  # the ids that it gives gradients to
-    outputs: list[int] = field(default_factory=list)
+    outputs: tuple[int, ...] = ()
     versions: Sequence[tuple[Cell, int]] = ()  # of the mutable memory that it read
     reusable: bool = False  # never released: it was made from parameters alone, off any tape
     is_custom: bool = False  # a user's closure, which may also reach leaves that are not `inputs`

@@ -160,6 +160,12 @@ class Call:
             raise NotUnderstood
         return operand
 
+    def optional_tensor(self, key: Key) -> Static | None:
+        if self.given(key) is None:
+            return None
+        is_none = isinstance(get_proper_type(self._operand_type(self._index(key))), NoneType)
+        return None if is_none else self.tensor(key)
+
     def size(self, key: Key) -> Dim:
         expression = self.expression(key)
         return DYN if expression is None else self.evaluate(expression)

@@ -53,9 +53,7 @@ def _call_linear(call: Call) -> Static:
 
 
 def _linear_function(call: Call) -> Static:
-    bias = call.given("bias")
-    offsets = None if bias is None else call.codec.read_tensor(bias)
-    return _linear("linear", call.tensor(0), call.tensor(1), offsets)
+    return _linear("linear", call.tensor(0), call.tensor(1), call.optional_tensor("bias"))
 
 
 class _Misfit(ShapeError):

@@ -71,5 +71,5 @@ class Sequential(Module, Generic[*Layers]):
 
 
 def _has_known_rule(layer: object) -> bool:
-    """A user's subclass that redefines `__call__` may no longer follow its base's rule."""
-    return isinstance(layer, Module) and type(layer).__call__.__module__.startswith("shapegrad.nn.")
+    """A user's subclass of a layer may not follow its base's rule."""
+    return isinstance(layer, Module) and type(layer).__module__.startswith("shapegrad.nn.")

@@ -1,0 +1,70 @@
+"""Runs the real checkers. Many programs go into each run, since starting one takes seconds."""
+
+import json
+import re
+import subprocess
+import sys
+from collections import defaultdict
+
+
+class Checkers:
+    """Each method takes programs by name, and gives the `(line, message)` of each one's errors."""
+
+    def __init__(self, tmp_path_factory):
+        self._folders = tmp_path_factory
+        self._caches = tmp_path_factory.mktemp("caches")
+
+    def with_plugin(self, programs):
+        return self._mypy(programs, "shapegrad", "check")
+
+    def without_plugin(self, programs):
+        return self._mypy(programs, "mypy", "--allow-redefinition")
+
+    def pyright(self, programs):
+        output = self._run(programs, "pyright", "--outputjson", "--pythonpath", sys.executable)
+        report = json.loads(output[output.index("{") :])
+        assert report["summary"]["filesAnalyzed"] == len(programs)
+        errors = defaultdict(list)
+        for found in report["generalDiagnostics"]:
+            if found["severity"] == "error":
+                name = re.search(r"(\w+)\.py$", found["file"])[1]
+                errors[name].append((found["range"]["start"]["line"] + 1, found["message"]))
+        return errors
+
+    def _mypy(self, programs, *command):
+        cache = self._caches / command[0]
+        output = self._run(programs, *command, "--strict", f"--cache-dir={cache}")
+        assert re.search(rf"(checked|found in) {len(programs)} source file", output), output
+        errors = defaultdict(list)
+        for name, line, message in re.findall(r"^(.*?)\.py:(\d+): error: (.*)$", output, re.M):
+            assert name in programs, output
+            errors[name].append((int(line), message))
+        return errors
+
+    def _run(self, programs, *command):
+        folder = self._folders.mktemp("programs")
+        for name, source in programs.items():
+            (folder / f"{name}.py").write_text(source)
+        result = subprocess.run(
+            [sys.executable, "-m", *command, "."], cwd=folder, capture_output=True, text=True
+        )
+        assert result.returncode in (0, 1), result.stdout + result.stderr
+        return result.stdout
+
+
+PRELUDE = """\
+from typing import Any, Final, Generic, NewType, TypeVar, TypeVarTuple, assert_type
+from typing import Literal as L
+
+import shapegrad as sg
+from shapegrad import Cpu, Dyn, NoneTape, OwnedTape, Tensor, bool_, f32, f64, i64, nn, zeros
+
+Batch = NewType("Batch", int)
+Seq = NewType("Seq", int)
+B = TypeVar("B", bound=int)
+C = TypeVar("C", bound=int)
+S = TypeVar("S", bound=tuple[Any, ...])
+E = TypeVar("E", bound=sg.Float)
+T = TypeVar("T", bound=sg.Tape)
+Bs = TypeVarTuple("Bs")
+"""

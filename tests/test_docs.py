@@ -1,0 +1,83 @@
+"""The code in the manual, the docstrings and the examples runs, and checks, as it says."""
+
+import doctest
+import importlib
+import pkgutil
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import shapegrad as sg
+from shapegrad import nn, optim
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCKS = {
+    f"{page.stem}{index}": block
+    for page in PAGES
+    for index, block in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
+}
+EXAMPLES = {f"example{path.stem}": path.read_text() for path in ROOT.glob("examples/[0-9]*.py")}
+
+
+def ending(block):
+    """A last line marked `# error:` fails to check and to run; `# raises:` only to run."""
+    marked = re.search(r"# (error|raises): (.*)\n\Z", block)
+    return marked.groups() if marked else (None, None)
+
+
+@pytest.mark.parametrize("name", BLOCKS)
+def test_a_block_runs(name):
+    _, message = ending(BLOCKS[name])
+    if message is None:
+        exec(BLOCKS[name], {})
+    else:
+        with pytest.raises(sg.ShapegradError, match=re.escape(message)):
+            exec(BLOCKS[name], {})
+
+
+def test_blocks_and_examples_check(checkers, monkeypatch):
+    monkeypatch.setenv("MYPYPATH", str(ROOT / "stubs"))
+    errors = checkers.with_plugin(BLOCKS | EXAMPLES)
+    for name, block in (BLOCKS | EXAMPLES).items():
+        kind, message = ending(block)
+        expected = [(block.count("\n"), True)] if kind == "error" else []
+        assert [(n, str(message) in text) for n, text in errors[name]] == expected, errors[name]
+
+
+@pytest.mark.parametrize("checker", ["without_plugin", "pyright"])
+def test_correct_programs_need_no_plugin(checker, checkers, monkeypatch):
+    monkeypatch.setenv("MYPYPATH", str(ROOT / "stubs"))
+    correct = {name: block for name, block in BLOCKS.items() if ending(block)[0] != "error"}
+    assert "class Mlp" in correct["README1"]
+    assert getattr(checkers, checker)(correct | EXAMPLES) == {}
+
+
+def test_docstrings_run():
+    names = {"sg": sg, "nn": nn, "optim": optim}
+    modules = [x.name for x in pkgutil.walk_packages(sg.__path__, "shapegrad.")]
+    modules.remove("shapegrad.__main__")
+    results = [doctest.testmod(importlib.import_module(name), globs=names) for name in modules]
+    assert sum(result.attempted for result in results) > 10
+    assert sum(result.failed for result in results) == 0
+
+
+def test_every_public_name_is_in_the_manual():
+    words = set(re.findall(r"\w+", " ".join(page.read_text() for page in PAGES)))
+    ranks = {f"Rank{n}" for n in range(7)}
+    assert {*sg.__all__, *nn.__all__, *optim.__all__} - words - ranks == set()
+
+
+def test_the_demo():
+    result = subprocess.run(
+        [sys.executable, ROOT / "examples" / "demo.py"], capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "error: Linear: expected 120 input features, got 128" in result.stdout
+    assert "back end: native" in result.stdout
+    assert float(re.search(r"held-out images: (\S+)", result.stdout)[1]) >= 0.96
+    assert re.search(r"decoder\.weight .* no gradient", result.stdout)
+    assert "never allocated: 4,210,688 bytes" in result.stdout
