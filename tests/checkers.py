@@ -53,7 +53,7 @@ class Checkers:
 
 
 PRELUDE = """\
-from typing import Any, Final, Generic, NewType, TypeVar, TypeVarTuple, assert_type
+from typing import Any, Final, Generic, NewType, TypeAlias, TypeVar, TypeVarTuple, assert_type
 from typing import Literal as L
 
 import shapegrad as sg

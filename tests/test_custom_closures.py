@@ -62,14 +62,60 @@ def test_it_can_be_differentiated_twice():
     assert (first.item(), first.backward()[x].item()) == (6, 2)
 
 
-def test_a_closure_with_no_output_can_change_a_gradient():
-    x = sg.tensor(1.0)
-    h, tape = (x.trace() * 2).split_tape()
+def reversed_gradient(traced):
+    h, tape = traced.split_tape()
 
-    def reverse(grads):
+    def backward(grads):
         grads[h] = -grads[h]
 
-    assert (h.put_tape(tape.add_backward_op("reverse", reverse)) * 5).backward()[x].item() == -10
+    return h.put_tape(tape.add_backward_op("reverse", backward))
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda h: h * 3 + reversed_gradient(h) * 5, -2),
+        (lambda h: reversed_gradient(h) * 5 + h * 3, -2),
+        (lambda h: sg.where(reversed_gradient(h) > 0, h, 0), 1),
+    ],
+)
+def test_an_input_as_the_output_passes_on_the_gradient_of_that_use(function, expected):
+    x = sg.tensor(1.0)
+    assert function(x.trace() * 2).backward()[x].item() == 2 * expected
+
+
+def passing(out, traced):
+    """`out`, with the gradient of the identity, computed off the tape."""
+    x, tape = traced.split_tape()
+
+    def backward(grads):
+        grads.try_alloc_for(x).add(sg.tensor(grads[out].item()))
+
+    return out.put_tape(tape.add_backward_op("passing", backward))
+
+
+def test_one_tensor_can_be_the_output_of_two_operations():
+    a, b, shared = sg.tensor(1.0), sg.tensor(1.0), sg.tensor(0.0)
+    first, second = passing(shared, a.trace()), passing(shared, b.trace())
+    grads = (first * 3 + second * 5).backward()
+    assert (grads[a].item(), grads[b].item(), len(grads)) == (3, 5, 2)
+
+
+def test_a_constant_term_keeps_the_second_derivatives_around_it():
+    x = sg.tensor(0.0).trace()
+    slope = passing(sg.tensor(1.0), x.exp()).backward(create_graph=True).traced(x)
+    grads = (slope + x).backward()
+    assert (grads[x].item(), len(grads)) == (2, 1)
+
+
+def test_a_parameter_that_was_not_merged_is_checked_when_it_is_reached():
+    w, x = nn.Parameter(sg.tensor(3.0)), sg.tensor(2.0)
+    tape = x.trace().tape.add_backward_op("scale", lambda grads: grads.try_alloc_for(w).add(x))
+    loss = sg.tensor(6.0).put_tape(tape)
+    assert loss.backward(wrt=w, retain=True)[w].item() == 2
+    w.assign(x)
+    with pytest.raises(TapeError, match="scale was written"):
+        loss.backward()
 
 
 def test_splitting_and_putting_back_changes_nothing():

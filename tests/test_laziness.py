@@ -42,7 +42,7 @@ def kernels(monkeypatch):
 
 def test_the_forward_pass_allocates_no_gradient(device, memory, monkeypatch):
     slots, create = [], Slot.__init__
-    monkeypatch.setattr(Slot, "__init__", lambda *args: (slots.append(1), create(*args))[1])
+    monkeypatch.setattr(Slot, "__init__", lambda *a, **k: (slots.append(1), create(*a, **k))[1])
     layer, x = nn.Linear(512, 512, device=device), sg.ones(SHAPE, device=device)
 
     before = memory()[0]

@@ -1,5 +1,6 @@
 import copy
 import pickle
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -143,3 +144,29 @@ def test_sequential_does_not_assume_the_shape_of_a_subclass():
             return super().__call__(x).sum(axis=-1, keepdims=True)
 
     assert nn.Sequential(Pooled(2, 5), nn.Linear(1, 3))(sg.zeros((4, 2))).shape == (4, 3)
+
+
+def test_a_slice_of_a_sequential_is_one():
+    model = nn.Sequential(nn.Linear(2, 5), nn.ReLU(), nn.Linear(5, 1))
+    assert model[:2](sg.zeros((2,))).shape == (5,)
+
+
+def test_attributes_in_slots_are_found():
+    @dataclass(slots=True)
+    class Slotted(nn.Module):
+        inner: nn.Module
+
+    assert list(Slotted(nn.Linear(1, 1)).state_dict()) == ["inner.weight", "inner.bias"]
+
+
+def test_a_weight_cannot_drop_out_of_training_in_silence():
+    layer = nn.Linear(2, 2)
+    weight = layer.weight
+    with pytest.raises(TypeError, match=r"no in-place operators: write p\.assign"):
+        weight -= 0.1
+    with pytest.raises(TypeError, match=r"Linear\.weight: a plain tensor would replace"):
+        layer.weight = layer.weight * 0.5
+    with pytest.raises(sg.TapeError, match=r"Linear\.scale: .* never be trained"):
+        layer.scale = nn.Parameter(sg.ones((2,))) * 0.02
+    layer.tied = layer.weight.T * 2
+    assert layer.parameters()[0] is weight

@@ -87,6 +87,19 @@ def test_idle_workers_sleep():
     assert result.stdout.split() == ["2"]
 
 
+def test_a_daemon_thread_in_a_kernel_does_not_spoil_the_exit():
+    result = python("""
+        import threading, time, shapegrad as sg
+        x = sg.ones((256, 256))
+        def work():
+            while True:
+                x @ x
+        threading.Thread(target=work, daemon=True).start()
+        time.sleep(0.1)
+    """)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
 def test_ctrl_c_stops_training():
     source = """
         import shapegrad as sg

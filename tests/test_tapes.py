@@ -189,6 +189,12 @@ class TestExpressionsOfParameters:
         made = sg.where(w > 0, w, 0) * scale * frozen
         assert (t(1).trace() * made).sum().backward()[w].tolist() == [0, 15]
 
+    def test_one_that_is_traced_has_a_gradient_of_its_own(self, t):
+        w = nn.Parameter(t(1))
+        h = w * 2
+        grads = (h.trace() * 5).backward()
+        assert (grads[h].item(), grads[w].item()) == (5, 10)
+
     def test_one_serves_many_passes_until_its_parameter_is_written(self, t):
         w = nn.Parameter(t([[0]]))
         scale, view = w.exp(), w.T
@@ -245,12 +251,15 @@ class TestInference:
 
 class TestNoGrad:
     def test_results_are_constants_with_an_empty_tape(self, t, layer):
-        h = t([1, 2]).trace() * 2
+        h, penalty = t([1, 2]).trace() * 2, layer.bias.sum()
         with sg.no_grad():
             loss = (layer(h) + layer(t([1, 2]))).sum()
         assert (type(loss.tape), loss.tape.names(), loss.requires_grad) == (sg.OwnedTape, [], False)
-        with pytest.raises(TapeError, match="no_grad"):
-            loss.backward()
+        with sg.no_grad():
+            traced = penalty.trace()
+        for constant in (loss, traced):
+            with pytest.raises(TapeError, match="no_grad"):
+                constant.backward()
 
     def test_it_decorates_nests_and_survives_errors(self):
         @sg.no_grad()
@@ -263,6 +272,10 @@ class TestNoGrad:
             with pytest.raises(ValueError, match="False"):
                 failing()
             assert sg.is_grad_enabled()
+
+    def test_it_refuses_a_generator_whose_body_it_would_miss(self):
+        with pytest.raises(TypeError, match="yields or awaits"):
+            sg.no_grad()(lambda: (yield))
 
     def test_it_is_per_thread(self):
         seen = []
@@ -281,6 +294,7 @@ class TestNothingElseChanges:
         grads, weight = loss().backward(), layer.weight
         handed = [grads[weight], weight.detach(), weight.T.detach(), *layer.state_dict().values()]
         handed += [weight.numpy(), weight.reshape((4,)).numpy(), np.asarray(weight)]
+        handed += [weight.astype(sg.f32), weight.to(weight.device), weight.contiguous()]
         before = [x.tolist() for x in handed]
 
         loss().backward(into=grads)
@@ -304,6 +318,12 @@ class TestNothingElseChanges:
         assert [grads[v].item() for v in (a, b, x)] == pytest.approx([0.6, 0.8, 300])
         grads.clip_value(0.7)
         assert [grads[v].item() for v in (a, b, x)] == pytest.approx([0.6, 0.7, 300])
+
+    def test_clipping_a_gradient_whose_square_overflows(self, t):
+        w = nn.Parameter(t([0, 0]))
+        grads = (w * t([3e20, 4e20]).trace()).sum().backward()
+        assert grads.clip_norm(1).item() == pytest.approx(5e20)
+        assert grads[w].tolist() == pytest.approx([0.6, 0.8])
 
     def test_a_deep_copy_has_its_own_gradients(self, t, layer):
         twin, x = copy.deepcopy(layer), t([1, 2]).trace()

@@ -15,6 +15,11 @@ void each_row(Index rows, Index length, const Row& row) {
   });
 }
 
+// The range is tested again without the GIL, when another thread could have written the labels.
+bool counts(Index label, Index classes, Index ignored) {
+  return label != ignored && label >= 0 && label < classes;
+}
+
 // How many labels are not ignored. Empty if one is out of range: the reference kernel says which.
 std::optional<Index> count_labels(const Array& logits, const Array& labels, Index ignored) {
   require(logits.rank() >= 1 && labels.shape() == Dims(logits.shape().data(), logits.rank() - 1),
@@ -24,7 +29,7 @@ std::optional<Index> count_labels(const Array& logits, const Array& labels, Inde
   for (Index i = 0; i < labels.count(); ++i) {
     const std::int64_t label = labels.data<std::int64_t>()[i];
     if (label == ignored) continue;
-    if (label < 0 || label >= logits.size(-1)) return std::nullopt;
+    if (!counts(label, logits.size(-1), ignored)) return std::nullopt;
     ++count;
   }
   return count;
@@ -57,7 +62,8 @@ Result cross_entropy(const Array& logits, const Array& labels, Index ignored, do
     T* const losses = each.data<T>();
     each_row(rows, classes, [&](Index i) {
       const Index label = labels.data<std::int64_t>()[i];
-      losses[i] = label == ignored ? 0 : row(in.data<T>() + i * classes, classes, label, smoothing);
+      const T* const scores = in.data<T>() + i * classes;
+      losses[i] = counts(label, classes, ignored) ? row(scores, classes, label, smoothing) : 0;
     });
     if (reduction == "none") return each;
 
@@ -83,7 +89,7 @@ Result cross_entropy_backward(const Array& grad, const Array& logits, const Arra
     each_row(labels.count(), classes, [&](Index i) {
       const Index label = labels.data<std::int64_t>()[i];
       T* const to = out.data<T>() + i * classes;
-      if (label == ignored) return void(std::fill_n(to, classes, zero));
+      if (!counts(label, classes, ignored)) return void(std::fill_n(to, classes, zero));
       const T scale = scales.data<T>()[per_row ? i : 0] / divisor;
       row(in.data<T>() + i * classes, classes, label, smoothing, scale, to);
     });

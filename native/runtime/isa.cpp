@@ -34,7 +34,8 @@ std::vector<Isa> detect() {
   return found;
 }
 
-const std::vector<Isa> supported = detect();
+// Never destroyed: a daemon thread may be in a kernel while the process exits.
+const std::vector<Isa>& supported = *new std::vector<Isa>(detect());
 std::atomic<const Isa*> active{&supported.front()};
 
 }  // namespace

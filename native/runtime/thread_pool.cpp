@@ -1,7 +1,8 @@
 #include "runtime/thread_pool.h"
 
-#include <nanobind/nanobind.h>
+#include <Python.h>
 #include <pthread.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <chrono>
@@ -136,6 +137,24 @@ class Pool {
   std::atomic<bool> stopping_{false};
 };
 
+class WithoutGil {
+ public:
+  ~WithoutGil() {
+    try {
+      restore_(state_);
+    } catch (...) {
+      // At exit, Python ends a daemon thread here by unwinding it, which would abort the process
+      // or free arrays without the GIL. The thread waits for the end instead.
+      while (true) pause();
+    }
+  }
+
+ private:
+  // Through a pointer, so that no compiler takes the call for one that cannot unwind.
+  void (*volatile restore_)(PyThreadState*) = PyEval_RestoreThread;
+  PyThreadState* const state_ = PyEval_SaveThread();
+};
+
 // Both are guarded by the GIL. A pool is never destroyed: its workers may outlive `main`.
 int wanted_threads = 1;
 Pool* pool = nullptr;
@@ -158,7 +177,7 @@ void run_tasks(Index count, void (*task)(const void*, Index), const void* contex
   const int threads = wanted_threads;
   Job job(count, task, context);
   {
-    nanobind::gil_scoped_release release;
+    WithoutGil released;
     shared.run(job, threads);
   }
   job.rethrow();

@@ -28,7 +28,8 @@ struct Matrix {
   const T* data;
   Index row_stride, column_stride;
 
-  Matrix from(Index row, Index column) const {
+  // Always inlined, so that no copy compiled for one instruction set serves another.
+  __attribute__((always_inline)) Matrix from(Index row, Index column) const {
     return {data + row * row_stride + column * column_stride, row_stride, column_stride};
   }
 };

@@ -28,7 +28,10 @@ def backward(
     plan = _reached(useful, loss.id)
 
     grads = GradientStore(add, wrt, wanted)
-    grads.put(loss.ghost(), seed.alias(TAPED, loss.node) if create_graph else seed)
+    if create_graph:
+        grads.origin = loss.node or Node(())
+        seed = seed.alias(TAPED, grads.origin)
+    grads.put(loss.ghost(), seed)
     ran = 0
     before, mode.flags = mode.flags, TAPED if create_graph else NO_GRAD
     try:
@@ -39,8 +42,7 @@ def backward(
             node.backward(grads)
             ran += 1
             for output in node.outputs:
-                if wrt is None or output not in wrt:
-                    grads.free(output)
+                grads.free(output)
             if not (retain or create_graph) and (not node.reusable or node is loss.node):
                 node.release()
 
@@ -58,7 +60,7 @@ def _has_gradient(node: Node, grads: GradientStore) -> bool:
     for output in node.outputs:
         if grads.get(output) is not None:
             return True
-    return not node.outputs  # one with no output of its own watches the pass, so it always runs
+    return not node.outputs  # a closure that was given no output cannot be ruled out
 
 
 def _prune(tape: list[Node], wrt: set[int]) -> tuple[list[Node], set[int]]:

@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from shapegrad._autodiff.gradients import GradientStore
 from shapegrad._autodiff.mode import NO_GRAD, mode
-from shapegrad._autodiff.record import check_not_inference, versions_read
+from shapegrad._autodiff.record import cells_read, check_not_inference, onto_tape
 from shapegrad._autodiff.tape import Node, merge
-from shapegrad._autodiff.value import CONSTANT, INFERENCE, NEEDS_GRAD, PARAMETER, TAPED, Value
+from shapegrad._autodiff.value import (
+    CONSTANT,
+    INFERENCE,
+    NEEDS_GRAD,
+    PARAMETER,
+    TAPED,
+    Ghost,
+    Value,
+)
 from shapegrad._rules.dtypes import Float
 from shapegrad._rules.errors import TapeError
 
@@ -32,9 +41,6 @@ class Splice:
     output_flags: int | None = None  # set once an operation is appended, recorded or not
     was_extended: bool = False
 
-    def needing_gradients(self) -> frozenset[int]:
-        return frozenset(x.id for x in self.inputs if x.flags & NEEDS_GRAD)
-
     def merge(self, other: Splice) -> Splice:
         latest = other if self.output_flags is None else self
         merged = replace(
@@ -48,7 +54,7 @@ class Splice:
             check_not_inference("merge", merged._seen())
         return merged
 
-    def append(self, name: str, backward: Callable[[GradientStore], None]) -> Splice:
+    def append(self, name: str, backward: Callable[[GradientStore, Node], None]) -> Splice:
         self.was_extended = True
         seen = self._seen()
         if seen & NO_GRAD:
@@ -59,38 +65,71 @@ class Splice:
         node = Node(
             parents=[] if self.head is None else [self.head],
             name=name,
-            backward=backward,
-            inputs=list(self.needing_gradients()),
-            versions=versions_read(self.inputs),
+            inputs=[x.id for x in self.inputs if x.flags & NEEDS_GRAD],
+            cells=cells_read(self.inputs),
             reusable=not self.taped,
             is_custom=True,
         )
+        itself = weakref.proxy(node)  # a strong reference would make a cycle
+        node.backward = lambda grads: backward(grads, itself)
         return Splice(self.taped, node, self.inputs, node, NEEDS_GRAD)
 
     def put_on(self, x: Value) -> Value:
         if x.flags & TAPED and not self.taped:
             raise TapeError("put_tape: a NoneTape would drop the tensor's tape: detach() it first")
         taped = TAPED if self.taped else 0
-        is_new = not x.flags & PARAMETER and all(x.id != value.id for value in self.inputs)
+        is_input = bool(x.flags & PARAMETER) or any(x.id == value.id for value in self.inputs)
 
-        if is_new and self.output_flags is not None:
+        if self.output_flags is not None:
             is_float = issubclass(x.dtype, Float)
-            out = x.alias((self.output_flags if is_float else CONSTANT) | taped, self.head)
+            out = x.view(x.data)
+            out.flags, out.node = (self.output_flags if is_float else CONSTANT) | taped, self.head
             if self.operation is not None:
-                self.operation.outputs += (x.id,)
+                passes_on = is_input and bool(x.flags & NEEDS_GRAD)
+                _add_output(self.operation, out.id, x.ghost(), passes_on)
                 out.op = self.operation.name if is_float else None
             return out
-        if is_new and self.was_extended:
+        if self.was_extended and not is_input:
             raise TapeError(
                 "put_tape: this tape lacks the operation that was added to it. A tape never "
                 "changes: write tape = tape.add_backward_op(name, fn)"
             )
-        if self.taped:
-            check_not_inference("put_tape", x.flags | mode.flags)
-        return x.alias(x.flags | taped, merge([self.head, x.node]))
+        if not self.taped:
+            return x
+        x = onto_tape("put_tape", x, wants_grad=False)
+        return x.alias(x.flags, merge([self.head, x.node]))
 
     def _seen(self) -> int:
         seen = mode.flags
         for value in self.inputs:
             seen |= value.flags
         return seen
+
+
+def _add_output(node: Node, output: int, known_as: Ghost, passes_on: bool) -> None:
+    """The closure knows its output as the tensor that was put on the tape, which may have other
+    uses. So for the length of the call, that tensor's gradient is this output's alone.
+
+    If that tensor is also an input, what the closure leaves there is passed on to it.
+    """
+    closure = node.backward
+    if closure is None:
+        raise TapeError(f"put_tape: {node.name} was released by a backward pass: add it again")
+
+    def backward(grads: GradientStore) -> None:
+        grad = grads.get(output)
+        if grad is None:
+            return closure(grads)
+        others = grads.slots.pop(known_as.id, None)
+        grads.put(known_as, grad)
+        closure(grads)
+        left = grads.slots.pop(known_as.id).value
+        if others is not None:
+            grads.slots[known_as.id] = others
+        if passes_on and left is not None and (slot := grads.try_alloc_for(known_as)):
+            slot.add(left, is_own=False)
+
+    node.backward = backward
+    node.outputs += (output,)
+    if passes_on:
+        node.inputs = [*node.inputs, known_as.id]

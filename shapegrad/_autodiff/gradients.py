@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable, Container
 from dataclasses import dataclass
 
+from shapegrad._autodiff.tape import Node
 from shapegrad._autodiff.value import Ghost, Value
 from shapegrad._backends.backend import ADD_INTO, COPY
 
@@ -28,12 +29,13 @@ class Stats:
 class Slot:
     """One value's gradient. It has no memory until the first term arrives."""
 
-    __slots__ = ("_add", "ghost", "is_own", "is_parameter", "nbytes", "value")
+    __slots__ = ("_add", "ghost", "is_own", "is_parameter", "is_traced", "nbytes", "value")
 
-    def __init__(self, ghost: Ghost, add: Add, nbytes: int = 0) -> None:
+    def __init__(self, ghost: Ghost, add: Add, counted: bool) -> None:
         self.ghost = weakref.ref(ghost)
         self.is_parameter = ghost.is_parameter
-        self.nbytes = nbytes
+        self.is_traced = ghost.is_traced and counted
+        self.nbytes = ghost.nbytes if counted else 0
         self.value: Value | None = None
         self.is_own = False  # nobody else can see the memory, so it may be written
         self._add = add
@@ -59,12 +61,13 @@ class GradientStore:
         self.wanted = wanted  # those, and the ids that lead to them
         self.allocations = self.live_bytes = self.peak_bytes = 0
         self.stats = Stats()
+        self.origin: Node | None = None  # the loss's tape, in a pass that records itself
         self._add = add
 
     def try_alloc_for(self, ghost: Ghost) -> Slot | None:
         slot = self.slots.get(ghost.id)
         if slot is None and (self.wanted is None or ghost.id in self.wanted):
-            slot = self.slots[ghost.id] = Slot(ghost, self._add, ghost.nbytes)
+            slot = self.slots[ghost.id] = Slot(ghost, self._add, counted=True)
             self.allocations += 1
             self.live_bytes += ghost.nbytes
             if self.live_bytes > self.peak_bytes:
@@ -76,12 +79,14 @@ class GradientStore:
         return None if slot is None else slot.value
 
     def put(self, ghost: Ghost, value: Value) -> None:
-        slot = self.slots.setdefault(ghost.id, Slot(ghost, self._add))
+        slot = self.slots.setdefault(ghost.id, Slot(ghost, self._add, counted=False))
         slot.value, slot.is_own = value, False
 
     def free(self, id: int) -> None:
-        slot = self.slots.pop(id, None)
-        if slot is not None:
+        """Drops an intermediate's gradient once it is consumed, unless it was asked for."""
+        slot = self.slots.get(id)
+        if slot is not None and not (slot.is_traced if self.wrt is None else id in self.wrt):
+            del self.slots[id]
             self.live_bytes -= slot.nbytes
 
     def finish(self) -> None:

@@ -1,9 +1,12 @@
 """Whether this thread records operations."""
 
+import functools
+import inspect
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Final
+from collections.abc import Callable
+from typing import Any, Final, TypeVar, cast
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 NO_GRAD: Final = 1 << 8  # above the flags of a value
 
@@ -13,18 +16,42 @@ class _Mode(threading.local):
     # records itself.
     flags = 0
 
+    def __init__(self) -> None:
+        self.outer: list[int] = []  # the flags outside each open `no_grad`
+
 
 mode = _Mode()
 
 
-@contextmanager
-def no_grad() -> Iterator[None]:
-    """Records nothing in this thread: results are constants. Also a decorator."""
-    before, mode.flags = mode.flags, NO_GRAD
-    try:
-        yield
-    finally:
-        mode.flags = before
+class no_grad:
+    """Records nothing in this thread: results are constants. A context manager and a decorator."""
+
+    def __enter__(self) -> None:
+        mode.outer.append(mode.flags)
+        mode.flags = NO_GRAD
+
+    def __exit__(self, *exception: object) -> None:
+        mode.flags = mode.outer.pop()
+
+    def __call__(self, function: Function) -> Function:
+        # The body of these runs after the call returns, in turns with the caller's own code.
+        deferred = (
+            inspect.isgeneratorfunction,
+            inspect.iscoroutinefunction,
+            inspect.isasyncgenfunction,
+        )
+        if any(is_kind(function) for is_kind in deferred):
+            raise TypeError(
+                f"no_grad: cannot decorate {function.__name__}, which yields or awaits: "
+                "use `with sg.no_grad():` inside it, around the work between its pauses"
+            )
+
+        @functools.wraps(function)
+        def decorated(*args: object, **kwargs: object) -> object:
+            with self:
+                return function(*args, **kwargs)
+
+        return cast(Function, decorated)
 
 
 def is_grad_enabled() -> bool:

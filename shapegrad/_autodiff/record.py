@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from shapegrad._autodiff.gradients import GradientStore
 from shapegrad._autodiff.mode import NO_GRAD, mode
-from shapegrad._autodiff.tape import Cell, Node, merge
+from shapegrad._autodiff.tape import Cell, Node, merge, operations
 from shapegrad._autodiff.value import CONSTANT, INFERENCE, NEEDS_GRAD, TAPED, VIEW, Ghost, Value
 from shapegrad._backends.backend import Kernel
 from shapegrad._rules.dtypes import Float
@@ -49,9 +49,9 @@ def record(name: str, out: Value, *edges: Edge) -> Value:
         out.node = merge(parents) if seen & TAPED else None
         return out
 
-    versions = versions_read([value for value, _ in edges], out.cell)
+    cells = cells_read([value for value, _ in edges], out.cell)
     backward = _closure(out.id, rules)
-    out.node = Node(parents, name, backward, tuple(inputs), (out.id,), versions, not seen & TAPED)
+    out.node = Node(parents, name, backward, tuple(inputs), (out.id,), cells, not seen & TAPED)
     out.flags |= NEEDS_GRAD
     out.op = name
     return out
@@ -70,9 +70,9 @@ def _closure(output: int, rules: list[tuple[Ghost, Rule]]) -> Callable[[Gradient
     return backward
 
 
-def versions_read(inputs: Sequence[Value], viewed: Cell | None = None) -> list[tuple[Cell, int]]:
+def cells_read(inputs: Sequence[Value], viewed: Cell | None = None) -> list[Cell]:
     """What must not be written before the backward pass. A view follows writes, so may be."""
-    return [(x.cell, x.cell.version) for x in inputs if x.cell is not None and x.cell is not viewed]
+    return [x.cell for x in inputs if x.cell is not None and x.cell is not viewed]
 
 
 def fused(kernel: Kernel, grad: Value, *args: object) -> Value | None:
@@ -87,18 +87,30 @@ def onto_tape(op: str, x: Value, wants_grad: bool) -> Value:
     """`x` on an `OwnedTape`, with whatever it remembers of how it was made."""
     if x.flags & TAPED:
         return x
-    check_not_inference(op, x.flags | mode.flags)
-    flags = x.flags & ~INFERENCE | TAPED
-    if wants_grad and issubclass(x.dtype, Float):
-        flags |= NEEDS_GRAD
-    return x.alias(flags, x.node)
+    if mode.flags & NO_GRAD:
+        constant = x.view(x.data)
+        constant.flags |= TAPED
+        return constant
+    check_not_inference(op, x.flags)
+    if not wants_grad or not issubclass(x.dtype, Float):
+        return x.alias(x.flags | TAPED, x.node)
+    x.ghost().is_traced = True
+    return x.alias(x.flags | TAPED | NEEDS_GRAD, x.node)
+
+
+def has_orphan(x: Value) -> bool:
+    """Whether `x` is an expression of a trainable parameter that nothing refers to any more."""
+    if x.flags & (TAPED | NEEDS_GRAD) != NEEDS_GRAD:
+        return False
+    cells = [x.cell, *(cell for node in operations(x.node) for cell in node.cells)]
+    return any(cell is not None and cell.is_orphan for cell in cells)
 
 
 def check_not_inference(op: str, flags: int) -> None:
     if flags & INFERENCE and not flags & NO_GRAD:
         raise TapeError(
             f"{op}: this value was computed from a trainable parameter and an untraced tensor, "
-            "off the tape, so that parameter's gradient would be lost. Put the input of that "
-            "computation on the tape, as in layer(c.trace()) or layer(c.retaped(x)); "
+            "off the tape, so that parameter's gradient would be lost. Put the input c of that "
+            "computation on the tape, as in layer(c.trace()) or w * c.retaped(loss); "
             "or, if a constant was meant, detach() its result"
         )

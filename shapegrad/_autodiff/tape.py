@@ -14,17 +14,21 @@ from typing import Any
 
 from shapegrad._rules.errors import TapeError
 
+_tick = itertools.count().__next__  # orders operations, and writes among them
 
+
+@dataclass(slots=True, eq=False)
 class Cell:
-    """Counts the writes to a parameter or a buffer. Views of it share the cell."""
+    """The memory of a parameter or a buffer, which its views share."""
 
-    __slots__ = ("version",)
+    written: int = -1
+    is_orphan: bool = False  # its owner is gone, so nothing can train it
 
-    def __init__(self) -> None:
-        self.version = 0
+    def touch(self) -> None:
+        self.written = _tick()
 
 
-@dataclass(slots=True, eq=False, repr=False)
+@dataclass(slots=True, weakref_slot=True, eq=False, repr=False)
 class Node:
     """An operation, or with no name, just the meeting of two tapes."""
 
@@ -33,10 +37,10 @@ class Node:
     backward: Callable[[Any], None] | None = None  # takes the gradients; None once released
     inputs: Sequence[int] = ()  # the ids that it gives gradients to
     outputs: tuple[int, ...] = ()
-    versions: Sequence[tuple[Cell, int]] = ()  # of the mutable memory that it read
+    cells: Sequence[Cell] = ()  # the mutable memory that it read
     reusable: bool = False  # never released: it was made from parameters alone, off any tape
     is_custom: bool = False  # a user's closure, which may also reach leaves that are not `inputs`
-    sequence: int = field(default_factory=itertools.count().__next__)
+    sequence: int = field(default_factory=_tick)
 
     def check_runnable(self) -> None:
         if self.backward is None:
@@ -44,17 +48,19 @@ class Node:
                 f"backward: {self.name} was released by an earlier backward pass: pass "
                 "retain=True to that one, or detach() a value that is carried between steps"
             )
-        for cell, version in self.versions:
-            if cell.version != version:
-                raise TapeError(
-                    f"backward: a parameter or buffer of {self.name} was written after its "
-                    "forward pass: call backward before the step, or compute the value again"
-                )
+        for cell in self.cells:
+            self.check_unwritten(cell)
+
+    def check_unwritten(self, cell: Cell) -> None:
+        if cell.written > self.sequence:
+            raise TapeError(
+                f"backward: a parameter or buffer of {self.name} was written after its "
+                "forward pass: call backward before the step, or compute the value again"
+            )
 
     def release(self) -> None:
         """Drops the closure, and with it everything saved for the derivative."""
         self.backward = None
-        self.versions = ()
 
 
 def merge(tapes: Iterable[Node | None]) -> Node | None:

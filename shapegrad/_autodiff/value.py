@@ -32,6 +32,7 @@ class Ghost:
     backend: Backend
     nbytes: int
     is_parameter: bool
+    is_traced: bool = False  # its gradient is kept, even if it is the result of an operation
 
 
 class Value:

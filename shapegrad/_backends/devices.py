@@ -49,8 +49,8 @@ def device_of(backend: Backend) -> Device:
     return _DEVICES[backend.name.lower()]
 
 
-def backend_of(op: str, device: Device | None) -> Backend:
-    if device is None:
+def backend_of(op: str, device: Device | None, required: bool = False) -> Backend:
+    if device is None and not required:
         return CPU
     if not isinstance(device, Device) or type(device) is Device:
         raise DeviceError(

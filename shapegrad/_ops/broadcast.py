@@ -28,7 +28,8 @@ def broadcast_to(x: Value, shape: Shape) -> Value:
 def sum(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
     shape = x.shape
     axes = shapes.axis_indices("sum", shape, operands.axes("sum", axis))
-    out = Value(x.backend.run(SUM, x.data, axes, bool(keepdims)), x.backend)
+    keepdims = operands.flag("sum", "keepdims", keepdims)
+    out = Value(x.backend.run(SUM, x.data, axes, keepdims), x.backend)
     return record("sum", out, (x, lambda g: spread(g, shape, axes)))
 
 

@@ -4,21 +4,29 @@ import functools
 from collections.abc import Sequence
 
 from shapegrad._autodiff.value import Value
+from shapegrad._backends.backend import Array, Namespace, kernel
 from shapegrad._backends.cpu import CPU
 from shapegrad._ops.arithmetic import add, div, mul
-from shapegrad._ops.broadcast import sum
 from shapegrad._ops.create import full
 from shapegrad._ops.move import astype, to
 from shapegrad._ops.select import gt, maximum, minimum, where
-from shapegrad._ops.unary import sqrt, square
+from shapegrad._ops.unary import sqrt
 from shapegrad._rules.dtypes import f32
+
+
+@kernel("sum_of_squares")
+def _SUM_OF_SQUARES(xp: Namespace, x: Array) -> Array:
+    """In f64: the gradients that most need clipping have squares beyond f32."""
+    return xp.einsum("i,i->", x.ravel(), x.ravel(), dtype=xp.float64)
 
 
 def norm(values: Sequence[Value]) -> Value:
     """The Euclidean norm of all elements together, in the first value's dtype and device."""
     if not values:
         return full("norm", (), 0, f32, CPU)
-    return sqrt(functools.reduce(add, (_like(values[0], sum(square(x))) for x in values)))
+    squares = [Value(x.backend.run(_SUM_OF_SQUARES, x.data), x.backend) for x in values]
+    total = functools.reduce(add, (_like(squares[0], term) for term in squares))
+    return _like(values[0], sqrt(total))
 
 
 def to_norm(values: Sequence[Value], current: Value, limit: float) -> list[Value]:

@@ -84,7 +84,7 @@ def arange(
 
 def linspace(start: float, stop: float, num: int, dtype: type[DType], backend: Backend) -> Value:
     (num,) = checked_shape("linspace", (num,))
-    dtypes.floating("linspace", dtype)
+    dtypes.requested("linspace", dtype)
     return Value(backend.run(_LINSPACE, start, stop, num, ARRAY_DTYPES[dtype]), backend)
 
 

@@ -9,7 +9,7 @@ from shapegrad._ops.arithmetic import MUL, SUB, add, div, mul, neg, sub
 from shapegrad._ops.broadcast import SUM, sum
 from shapegrad._ops.create import arange
 from shapegrad._ops.move import astype, unsqueeze
-from shapegrad._ops.operands import check_alike, integer
+from shapegrad._ops.operands import check_alike, integer, number
 from shapegrad._ops.reduce import divided, mean
 from shapegrad._ops.select import eq, maximum, ne, where
 from shapegrad._ops.softmax import log_softmax, reference_log_softmax, softmax
@@ -46,13 +46,16 @@ def cross_entropy(
     dtypes.class_target(op, logits.dtype, target.dtype)
     probabilities = issubclass(target.dtype, Float)
     shapes.loss(op, shapes.cross_entropy(logits.shape, target.shape, probabilities), reduction)
+    smoothing = number(op, "label_smoothing", smoothing)
     if not 0 <= smoothing <= 1:
         raise ValueError(f"{op}: label_smoothing must be from 0 to 1, got {smoothing}")
 
     if not probabilities:
         labels = target if target.dtype is i64 else astype(target, i64)
         ignored = integer(op, ignore_index, "ignore_index")
-        return _labelled_cross_entropy(logits, labels, ignored, float(smoothing), reduction)
+        if abs(ignored) >= 2**63:
+            raise ValueError(f"{op}: ignore_index must fit in i64, got {ignored}")
+        return _labelled_cross_entropy(logits, labels, ignored, smoothing, reduction)
     each = neg(sum(mul(_smoothed(target, smoothing), log_softmax(logits, -1)), -1))
     return each if reduction == "none" else mean(each) if reduction == "mean" else sum(each)
 

@@ -8,7 +8,7 @@ from shapegrad._rules import shapes
 from shapegrad._rules.dtypes import DType
 from shapegrad._rules.shapes import Axes, Shape
 
-_RESHAPE = Kernel("reshape", lambda xp, x, shape: x.reshape(shape))
+RESHAPE = Kernel("reshape", lambda xp, x, shape: x.reshape(shape))
 _PERMUTE = Kernel("permute", lambda xp, x, order: x.transpose(order))
 _ASTYPE = Kernel("astype", lambda xp, x, dtype: x.astype(dtype, order="C"))
 
@@ -16,7 +16,7 @@ _ASTYPE = Kernel("astype", lambda xp, x, dtype: x.astype(dtype, order="C"))
 def reshaped(op: str, x: Value, target: Shape) -> Value:
     """`x` in a shape that is known to fit."""
     shape = x.shape
-    out = x.view(x.backend.run(_RESHAPE, x.data, target))
+    out = x.view(x.backend.run(RESHAPE, x.data, target))
     return record(op, out, (x, lambda g: reshaped("reshape", g, shape)))
 
 
@@ -63,14 +63,14 @@ def copy(x: Value) -> Value:
 
 
 def contiguous(x: Value) -> Value:
-    data = x.data if x.data.flags.c_contiguous else x.backend.run(COPY, x.data)
+    data = x.snapshot() if x.data.flags.c_contiguous else x.backend.run(COPY, x.data)
     return record("contiguous", x.view(data), (x, lambda g: g))
 
 
 def astype(x: Value, dtype: type[DType]) -> Value:
-    source, dtype = x.dtype, operands.checked_dtype("astype", dtype, x.dtype)
+    source, dtype = x.dtype, operands.checked_dtype("astype", dtype, default=None)
     if dtype is source:
-        out = x.view(x.data)
+        out = x.view(x.snapshot())
     else:
         out = Value(x.backend.run(_ASTYPE, x.data, ARRAY_DTYPES[dtype]), x.backend)
     return record("astype", out, (x, lambda g: astype(g, source)))
@@ -79,7 +79,7 @@ def astype(x: Value, dtype: type[DType]) -> Value:
 def to(x: Value, backend: Backend) -> Value:
     source = x.backend
     if backend is source:
-        out = x.view(x.data)
+        out = x.view(x.snapshot())
     else:
         out = Value(backend.run(COPY, backend.run(UPLOAD, source.to_host(x.data))), backend)
     return record("to", out, (x, lambda g: to(g, source)))

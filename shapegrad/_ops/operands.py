@@ -28,10 +28,7 @@ def scalar_dtype(op: str, number: object) -> type[DType]:
         return bool_
     if isinstance(number, int | np.integer):
         return i64
-    raise DTypeError(
-        f"{op}: expected a tensor or a number, got {type(number).__name__}: "
-        "make a tensor of it with sg.tensor()"
-    )
+    raise dtypes.not_an_operand(op, type(number).__name__)
 
 
 def scalar(op: str, number: Scalar, dtype: type[DType], backend: Backend) -> Value:
@@ -72,13 +69,29 @@ def check_alike(op: str, a: Value, b: Value) -> None:
         dtypes.same(op, a.dtype, b.dtype)
 
 
-def checked_dtype(op: str, dtype: type[DType] | None, default: type[DType] = f32) -> type[DType]:
-    if dtype is None:
+def checked_dtype(
+    op: str, dtype: type[DType] | None, default: type[DType] | None = f32
+) -> type[DType]:
+    if dtype is None and default is not None:
         return default
-    if not any(dtype is concrete for concrete in dtypes.CONCRETE):
+    if dtype is None or not any(dtype is concrete for concrete in dtypes.CONCRETE):
         names = ", ".join(f"sg.{concrete}" for concrete in dtypes.CONCRETE)
         raise DTypeError(f"{op}: {dtype!r} is not a dtype: use one of {names}")
     return dtype
+
+
+def number(op: str, what: str, value: object) -> float:
+    """A setting. A tensor would convert too, and lose its gradient."""
+    if not isinstance(value, SCALAR_TYPES):
+        raise DTypeError(f"{op}: {what} must be a number, got {type(value).__name__}")
+    return float(value)
+
+
+def flag(op: str, name: str, value: object) -> bool:
+    """Strict, to catch an argument in the wrong position, as in `sum(0, 1)`."""
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{op}: {name} must be True or False, got {value!r}")
+    return bool(value)
 
 
 def integer(op: str, value: Any, what: str = "an axis") -> int:

@@ -6,9 +6,10 @@ from shapegrad._autodiff.record import Edge, fused, record
 from shapegrad._autodiff.value import Value
 from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
 from shapegrad._ops.broadcast import sum_to
-from shapegrad._ops.move import reshaped, transpose
+from shapegrad._ops.move import RESHAPE, reshaped, transpose
 from shapegrad._ops.operands import check_alike
 from shapegrad._rules import dtypes, shapes
+from shapegrad._rules.shapes import Shape, Sizes
 
 _MATMUL = Kernel("matmul", lambda xp, a, b: xp.matmul(a, b))
 _LINEAR_INPUT_BACKWARD = Kernel("linear_input_backward")
@@ -22,31 +23,48 @@ def matmul(a: Value, b: Value) -> Value:
     a_shape, b_shape = a.shape, b.shape
     shape = shapes.matmul(a_shape, b_shape)
     if len(a_shape) == 1 or len(b_shape) == 1:
-        row = reshaped("unsqueeze", a, (1, *a_shape)) if len(a_shape) == 1 else a
-        column = reshaped("unsqueeze", b, (*b_shape, 1)) if len(b_shape) == 1 else b
-        return reshaped("squeeze", matmul(row, column), shape)
-
-    def b_rule(g: Value) -> Value:
-        if len(b_shape) == 2:  # one product over all rows, and not one for each in the batch
-            return _rows_product(a, g)
-        return sum_to(matmul(transpose(a, -2, -1), g), b_shape)
-
+        return _with_vector(a, b, shape)
     return record(
         "matmul",
         Value(a.backend.run(_MATMUL, a.data, b.data), a.backend),
-        (a, lambda g: sum_to(matmul(g, transpose(b, -2, -1)), a_shape)),
-        (b, b_rule),
+        (a, lambda g: _left_gradient(g, b, a_shape)),
+        (b, lambda g: _right_gradient(g, a, b_shape)),
     )
+
+
+def _left_gradient(g: Value, b: Value, a_shape: Sizes) -> Value:
+    return sum_to(matmul(g, transpose(b, -2, -1)), a_shape)
+
+
+def _right_gradient(g: Value, a: Value, b_shape: Sizes) -> Value:
+    if len(b_shape) == 2:  # one product over all rows, and not one for each in the batch
+        return _rows_product(a, g)
+    return sum_to(matmul(transpose(a, -2, -1), g), b_shape)
+
+
+def _with_vector(a: Value, b: Value, shape: Shape) -> Value:
+    """A vector is a row on the left, and a column on the right."""
+    a_shape, b_shape, run = a.shape, b.shape, a.backend.run
+    rows = (1, *a_shape) if len(a_shape) == 1 else a_shape
+    columns = (*b_shape, 1) if len(b_shape) == 1 else b_shape
+    product = run(_MATMUL, run(RESHAPE, a.data, rows), run(RESHAPE, b.data, columns))
+    full = product.shape
+    return record(
+        "matmul",
+        Value(run(RESHAPE, product, shape), a.backend),
+        (a, lambda g: _in(a_shape, _left_gradient(_in(full, g), _in(columns, b), rows))),
+        (b, lambda g: _in(b_shape, _right_gradient(_in(full, g), _in(rows, a), columns))),
+    )
+
+
+def _in(shape: Sizes, x: Value) -> Value:
+    return x if x.shape == shape else reshaped("reshape", x, shape)
 
 
 def _rows_product(a: Value, b: Value) -> Value:
     """`a.T @ b`, where all axes but the last count as rows."""
-
-    def rows(x: Value) -> Value:
-        flat = (math.prod(x.shape[:-1]), x.shape[-1])
-        return x if x.shape == flat else reshaped("reshape", x, flat)
-
-    return matmul(transpose(rows(a), 0, 1), rows(b))
+    count = math.prod(a.shape[:-1])
+    return matmul(transpose(_in((count, a.shape[-1]), a), 0, 1), _in((count, b.shape[-1]), b))
 
 
 @kernel("linear")

@@ -40,9 +40,9 @@ class _Default(threading.local):
 _default = _Default()
 
 
-def seed(seed: int) -> None:
+def seed(n: int) -> None:
     """Restarts this thread's random numbers, which also initialise layers."""
-    _default.rng = Rng(seed)
+    _default.rng = Rng(n)
 
 
 def _generator(op: str, rng: Rng | None) -> np.random.Generator:
@@ -52,13 +52,13 @@ def _generator(op: str, rng: Rng | None) -> np.random.Generator:
 
 
 def normal(shape: Shape, dtype: type[DType], backend: Backend, rng: Rng | None) -> Value:
-    sizes, kind = checked_shape("randn", shape), ARRAY_DTYPES[dtypes.floating("randn", dtype)]
+    sizes, kind = checked_shape("randn", shape), ARRAY_DTYPES[dtypes.requested("randn", dtype)]
     host = _generator("randn", rng).standard_normal(sizes, kind)
     return Value(backend.run(UPLOAD, host), backend)
 
 
 def uniform(shape: Shape, dtype: type[DType], backend: Backend, rng: Rng | None) -> Value:
-    sizes, kind = checked_shape("rand", shape), ARRAY_DTYPES[dtypes.floating("rand", dtype)]
+    sizes, kind = checked_shape("rand", shape), ARRAY_DTYPES[dtypes.requested("rand", dtype)]
     return Value(backend.run(UPLOAD, _generator("rand", rng).random(sizes, kind)), backend)
 
 
@@ -66,7 +66,7 @@ def integers(
     low: int, high: int, shape: Shape, dtype: type[DType], backend: Backend, rng: Rng | None
 ) -> Value:
     sizes = checked_shape("randint", shape)
-    dtypes.of_kind("randint", dtype, dtypes.Int, what="dtype")
+    dtypes.requested("randint", dtype, dtypes.Int)
     if low >= high:
         raise ValueError(f"randint: low must be below high, got {low} and {high}")
     for end in (low, high - 1):

@@ -19,8 +19,9 @@ def mean(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
     shape = x.shape
     dtypes.floating("mean", x.dtype)
     axes = shapes.axis_indices("mean", shape, operands.axes("mean", axis))
+    keepdims = operands.flag("mean", "keepdims", keepdims)
     count = math.prod(shape[axis] for axis in axes)
-    out = Value(divided(x, x.backend.run(SUM, x.data, axes, bool(keepdims)), count), x.backend)
+    out = Value(divided(x, x.backend.run(SUM, x.data, axes, keepdims), count), x.backend)
     return record("mean", out, (x, lambda g: spread(div(g, count), shape, axes)))
 
 
@@ -34,8 +35,9 @@ def _extreme(kernel: Kernel) -> Callable[[Value, Axes, bool], Value]:
 
     def operation(x: Value, axis: Axes, keepdims: bool) -> Value:
         axes = shapes.axis_indices(name, x.shape, operands.axes(name, axis))
+        keepdims = operands.flag(name, "keepdims", keepdims)
         shapes.selected(name, x.shape, axes, keepdims)
-        out = Value(x.backend.run(kernel, x.data, axes, bool(keepdims)), x.backend)
+        out = Value(x.backend.run(kernel, x.data, axes, keepdims), x.backend)
         best = out.saved()
 
         def rule(g: Value) -> Value:  # ties share the gradient
@@ -53,8 +55,9 @@ def _position(kernel: Kernel) -> Callable[[Value, int | None, bool], Value]:
 
     def operation(x: Value, axis: int | None, keepdims: bool) -> Value:
         axis = None if axis is None else operands.integer(name, axis)
+        keepdims = operands.flag(name, "keepdims", keepdims)
         shapes.selected(name, x.shape, axis, keepdims)
-        out = Value(x.backend.run(kernel, x.data, axis, bool(keepdims)), x.backend)
+        out = Value(x.backend.run(kernel, x.data, axis, keepdims), x.backend)
         return record(name, out, (x, None))
 
     return operation

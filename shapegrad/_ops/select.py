@@ -32,7 +32,7 @@ ne = _comparison(Kernel("ne", lambda xp, a, b: xp.not_equal(a, b)))
 
 
 def where(condition: Value, if_true: Operand, if_false: Operand) -> Value:
-    dtypes.of_kind("where", condition.dtype, dtypes.Bool, what="condition")
+    dtypes.condition("where", condition.dtype)
     if not isinstance(if_true, Value) and not isinstance(if_false, Value):
         dtype = dtypes.of_scalars(scalar_dtype("where", if_true), scalar_dtype("where", if_false))
         if_true = scalar("where", if_true, dtype, condition.backend)

@@ -66,14 +66,18 @@ def same(op: str, a: type[DType], b: type[DType]) -> type[DType]:
     raise DTypeError(f"{op}: dtypes differ, {a} and {b}: convert one with astype()")
 
 
-def of_kind(op: str, dtype: type[DType], *kinds: type[DType], what: str = "tensor") -> type[DType]:
+def of_kind(
+    op: str,
+    dtype: type[DType],
+    *kinds: type[DType],
+    what: str = "tensor",
+    fix: str = "convert it with astype()",
+) -> type[DType]:
     if issubclass(dtype, kinds) or not issubclass(dtype, KINDS):
         return dtype
     wanted = " or ".join(kind.__name__ for kind in kinds)
     article = "an" if kinds[0] is Int else "a"
-    raise DTypeError(
-        f"{op}: needs {article} {wanted} {what}, got {dtype}: convert it with astype()"
-    )
+    raise DTypeError(f"{op}: needs {article} {wanted} {what}, got {dtype}: {fix}")
 
 
 def floating(op: str, dtype: type[DType]) -> type[DType]:
@@ -103,9 +107,31 @@ def with_scalar(op: str, dtype: type[DType], scalar: type[DType]) -> type[DType]
     return dtype
 
 
+def not_an_operand(op: str, found: str) -> DTypeError:
+    return DTypeError(
+        f"{op}: expected a tensor or a number, got {found}: make a tensor of it with sg.tensor()"
+    )
+
+
+def requested(op: str, dtype: type[DType], kind: type[DType] = Float) -> type[DType]:
+    """A `dtype=` argument."""
+    if issubclass(dtype, KINDS) and not issubclass(dtype, kind):
+        choices = " or ".join(str(choice) for choice in CONCRETE if issubclass(choice, kind))
+        raise DTypeError(f"{op}: cannot make {dtype}: pass {choices} as the dtype")
+    return dtype
+
+
+def condition(op: str, dtype: type[DType]) -> type[DType]:
+    return of_kind(op, dtype, Bool, what="condition", fix="make one with a comparison")
+
+
+def differentiable(op: str, dtype: type[DType]) -> type[DType]:
+    return of_kind(op, dtype, Float, what="loss", fix="counts and comparisons have no gradient")
+
+
 def class_target(op: str, logits: type[DType], target: type[DType]) -> type[DType]:
     """A target is `Int` labels, or probabilities with the logits' dtype."""
-    floating(op, logits)
+    of_kind(op, logits, Float, what="tensor of logits", fix="the labels come second")
     of_kind(op, target, Int, Float, what="target")
     return same(op, logits, target) if issubclass(target, Float) else logits
 

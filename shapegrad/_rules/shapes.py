@@ -18,6 +18,7 @@ from shapegrad._rules.symbols import (
 )
 
 Shape: TypeAlias = tuple[Dim, ...]
+Sizes: TypeAlias = tuple[int, ...]  # a shape at run time
 Axes: TypeAlias = int | tuple[int, ...] | None
 
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**", "matmul": "@"}
@@ -281,9 +282,11 @@ def cross_entropy(logits: Shape, target: Shape, probabilities: bool) -> Shape:
     wanted = logits if probabilities else logits[:-1]
     if not _agree(target, wanted):
         what = "probabilities" if probabilities else "labels"
+        are_labels = probabilities and _agree(target, logits[:-1])
         raise ShapeError(
             f"cross_entropy: the {what} must have shape {show(wanted)}, with classes last: "
             f"logits {show(logits)} and {what} {show(target)}"
+            + (". If these are labels, convert them with astype(i64)" if are_labels else "")
         )
     return tuple(map(_better_known, logits[:-1], target))
 

@@ -1,7 +1,7 @@
 """The type variables and decorators that the signatures are written with."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVarTuple
+from typing import Any, TypeVarTuple
 
 from typing_extensions import TypeVar
 
@@ -9,11 +9,19 @@ from shapegrad._backends.devices import Cpu, Device
 from shapegrad._rules.dtypes import DType, Float, Int, f32, i64
 from shapegrad._tensor.tapes import NoneTape, Tape
 
-AnyShape: TypeAlias = tuple[Any, ...]
-Sizes: TypeAlias = tuple[int, ...]
+# A shape that annotations cannot compute. mypy solves no size variable from `tuple[Any, ...]`,
+# and pyright takes `Any` for a shape of rank two, so each gets what it handles. mypy takes this
+# constant as true, and pyright believes the last import.
+MYPY = False
+if MYPY:
+    from typing import Any as AnyShape
+else:
+    from shapegrad._tensor.dims import OpenShape as AnyShape
+
+__all__ = ["AnyShape"]
 
 # For classes and constructors, where a parameter that is left out takes its default.
-ShapeT = TypeVar("ShapeT", bound=AnyShape, default=AnyShape)
+ShapeT = TypeVar("ShapeT", bound=tuple[Any, ...], default=tuple[Any, ...])
 DTypeT = TypeVar("DTypeT", bound=DType, default=f32)
 DeviceT = TypeVar("DeviceT", bound=Device, default=Cpu)
 TapeT = TypeVar("TapeT", bound=Tape, default=NoneTape)
@@ -21,14 +29,14 @@ IntT = TypeVar("IntT", bound=Int, default=i64)
 OfData = TypeVar("OfData", bound=DType, default=Any)  # if left out, the data decides
 
 # For functions: shape, element, float element, device and tape, and then sizes.
-S = TypeVar("S", bound=AnyShape)
+S = TypeVar("S", bound=tuple[Any, ...])
 E = TypeVar("E", bound=DType)
 F = TypeVar("F", bound=Float)
 D = TypeVar("D", bound=Device)
 P = TypeVar("P", bound=Tape)
-K = TypeVar("K", bound=int)
-M = TypeVar("M", bound=int)
-N = TypeVar("N", bound=int)
+K = TypeVar("K", bound=int, default=Any)
+M = TypeVar("M", bound=int, default=Any)
+N = TypeVar("N", bound=int, default=Any)
 Batch = TypeVarTuple("Batch")
 Stack = TypeVarTuple("Stack")
 

@@ -8,7 +8,9 @@ from shapegrad._ops.operands import Scalar, checked_dtype
 from shapegrad._ops.random import Rng
 from shapegrad._rules import shapes
 from shapegrad._rules.dtypes import DType, i64
-from shapegrad._tensor.annotations import AnyShape, D, DeviceT, DTypeT, E, IntT, OfData, S, Sizes
+from shapegrad._rules.errors import TapeError
+from shapegrad._rules.shapes import Sizes
+from shapegrad._tensor.annotations import AnyShape, D, DeviceT, DTypeT, E, IntT, OfData, S
 from shapegrad._tensor.tensor import AnyTensor, Tensor, unwrap
 
 
@@ -26,6 +28,10 @@ def tensor(
     >>> sg.tensor([[1, 2, 3]], shape=(1, 3), dtype=sg.f32).tolist()
     [[1.0, 2.0, 3.0]]
     """
+    if isinstance(data, list | tuple) and any(
+        isinstance(x, Tensor) and x.requires_grad for x in data
+    ):
+        raise TapeError("tensor: a copy of these tensors would lose their gradients: detach() them")
     value = create.from_host("tensor", data, dtype, backend_of("tensor", device))
     if shape is not None:
         shapes.expected("tensor", value.shape, operands.integers("tensor", shape))
@@ -51,10 +57,14 @@ def ones(
 
 
 def full(
-    shape: Sizes, value: Scalar, dtype: type[OfData] | None = None, device: DeviceT | None = None
+    shape: Sizes,
+    fill_value: Scalar,
+    dtype: type[OfData] | None = None,
+    device: DeviceT | None = None,
 ) -> Tensor[AnyShape, OfData, DeviceT]:
-    """`value` everywhere. Without `dtype`, a float gives `f32` and an int `i64`."""
-    return _filled("full", shape, value, dtype or operands.scalar_dtype("full", value), device)
+    """One number everywhere. Without `dtype`, a float gives `f32` and an int `i64`."""
+    natural = operands.scalar_dtype("full", fill_value)
+    return _filled("full", shape, fill_value, dtype or natural, device)
 
 
 def _like(op: str, x: AnyTensor, value: Scalar) -> AnyTensor:
@@ -70,8 +80,8 @@ def ones_like(x: Tensor[S, E, D, Any], /) -> Tensor[S, E, D]:
     return _like("ones_like", x, 1)
 
 
-def full_like(x: Tensor[S, E, D, Any], /, value: Scalar) -> Tensor[S, E, D]:
-    return _like("full_like", x, value)
+def full_like(x: Tensor[S, E, D, Any], /, fill_value: Scalar) -> Tensor[S, E, D]:
+    return _like("full_like", x, fill_value)
 
 
 def arange(

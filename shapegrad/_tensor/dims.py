@@ -7,6 +7,9 @@ from typing_extensions import TypeVar
 Dyn: TypeAlias = Any
 """A size left to run time. It matches any size; the rank and the other axes stay checked."""
 
+# In a result alone, this is whatever shape is expected there, or else one of unknown rank.
+OpenShape = TypeVar("OpenShape", bound=tuple[Any, ...], default=tuple[Any, ...])
+
 A = TypeVar("A", bound=int)
 B = TypeVar("B", bound=int)
 C = TypeVar("C", bound=int)

@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeVar, overload
 from shapegrad._ops import select
 from shapegrad._ops.operands import Scalar
 from shapegrad._rules.dtypes import bool_, i64
-from shapegrad._rules.shapes import Axes
+from shapegrad._rules.shapes import Axes, Sizes
 from shapegrad._tensor.annotations import (
     AnyShape,
     Batch,
@@ -17,7 +17,6 @@ from shapegrad._tensor.annotations import (
     N,
     P,
     S,
-    Sizes,
     Stack,
     typed_like,
 )

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any, Protocol, TypeAlias
+from collections.abc import Iterable
+from typing import Any, Protocol
 
 from shapegrad._autodiff import backward as _backward
 from shapegrad._autodiff import gradients as _core
 from shapegrad._autodiff.gradients import GradientStore, Stats
-from shapegrad._autodiff.mode import is_grad_enabled
+from shapegrad._autodiff.tape import Node, merge
 from shapegrad._autodiff.value import NEEDS_GRAD, PARAMETER, TAPED, Ghost, Value
 from shapegrad._backends.backend import ARRAY_DTYPES, Kernel
-from shapegrad._ops import arithmetic, clip
+from shapegrad._ops import arithmetic, clip, move, operands
 from shapegrad._rules import devices, dtypes, shapes, tapes
 from shapegrad._rules.dtypes import Float
 from shapegrad._rules.errors import TapeError
@@ -26,25 +26,22 @@ class HasParameters(Protocol):
     def parameters(self) -> Iterable[tensor.AnyTensor]: ...
 
 
-Sources: TypeAlias = "tensor.AnyTensor | HasParameters | Iterable[tensor.AnyTensor | HasParameters]"
-
-
 class Gradients:
     """Gradients, looked up by tensor. It holds one only for what the backward pass reached.
 
     What `grads[x]` returned never changes: clipping and `into=` make new values.
     """
 
-    __slots__ = ("_inputs", "_store")
+    __slots__ = ("_running", "_store")
 
     def __init__(self) -> None:
         self._store = GradientStore(arithmetic.add)
-        self._inputs: frozenset[int] | None = None  # of the user's closure, while that runs
+        self._running: Node | None = None  # the user's closure that was handed this object
 
     @classmethod
-    def _of(cls, store: GradientStore, inputs: frozenset[int] | None = None) -> Gradients:
+    def _of(cls, store: GradientStore, running: Node | None = None) -> Gradients:
         grads = cls.__new__(cls)
-        grads._store, grads._inputs = store, inputs
+        grads._store, grads._running = store, running
         return grads
 
     @property
@@ -64,7 +61,7 @@ class Gradients:
         if slot is None or slot.value is None:
             return None
         slot.is_own = False
-        if self._inputs is not None and is_grad_enabled():  # a closure, under create_graph
+        if self._is_recording():  # so that the closure's own arithmetic is recorded too
             return tensor.Tensor(slot.value)
         return tensor.Tensor(slot.value.detach())
 
@@ -74,7 +71,8 @@ class Gradients:
         value = self._store.get(x._value.id)
         if value is None or value.node is None:
             raise TapeError(
-                "traced: the gradient is a constant: pass create_graph=True to backward"
+                "traced: the gradient is a constant: pass create_graph=True to backward, and "
+                "read it before clipping or into="
             )
         return tensor.Tensor(value)
 
@@ -84,8 +82,9 @@ class Gradients:
         op = "grads[x] = g"
         ghost, value = tensor.unwrap(op, x).ghost(), tensor.unwrap(op, grad)
         dtypes.floating(op, ghost.dtype)
-        tapes.untraced(op, bool(value.flags & TAPED))
-        self._store.put(ghost, _fitting(op, ghost, value).detach())
+        if self._running is None:
+            tapes.untraced(op, bool(value.flags & TAPED))
+        self._store.put(ghost, self._term(op, ghost, value))
 
     def __contains__(self, x: tensor.AnyTensor) -> bool:
         return self._store.get(tensor.unwrap("grads", x).id) is not None
@@ -101,9 +100,9 @@ class Gradients:
     def try_alloc_for(self, x: tensor.Tensor[S, E, D, Any]) -> Slot | None:
         """In a closure: the slot for the gradient of the input `x`, or `None` if it needs none."""
         value = tensor.unwrap("try_alloc_for", x)
-        if self._inputs is None:
+        if self._running is None:
             raise TapeError("try_alloc_for: only a closure may call this: use grads[x] = g")
-        if value.id not in self._inputs:
+        if value.id not in self._running.inputs:
             if not value.flags & NEEDS_GRAD:
                 return None
             if value.op is not None:
@@ -111,35 +110,46 @@ class Gradients:
                     f"try_alloc_for: the gradient would stop at this result of {value.op}, whose "
                     "tape is not the operation's: merge() the tape of every input first"
                 )
+            if value.cell is not None:
+                self._running.check_unwritten(value.cell)
         slot = self._store.try_alloc_for(value.ghost())
-        return None if slot is None else Slot(slot, value.ghost())
+        return None if slot is None else Slot(self, slot, value.ghost())
 
     def norm(self) -> tensor.Tensor[tuple[()], Any, Any, NoneTape]:
         """The Euclidean norm of the parameters' gradients, taken together."""
-        return tensor.Tensor(clip.norm(self._of_parameters()))
+        return tensor.Tensor(clip.norm([*self._of_parameters().values()]))
 
     def clip_norm(self, max: float) -> tensor.Tensor[tuple[()], Any, Any, NoneTape]:
         """Scales the parameters' gradients to a norm of at most `max`. Gives the norm before."""
-        _check_limit("clip_norm", max)
-        values = self._of_parameters()
-        before = clip.norm(values)
-        self._replace_parameters(clip.to_norm(values, before, max))
+        limit, grads = _limit("clip_norm", max), self._of_parameters()
+        before = clip.norm([*grads.values()])
+        for slot, value in zip(grads, clip.to_norm([*grads.values()], before, limit), strict=True):
+            slot.value = value
         return tensor.Tensor(before)
 
     def clip_value(self, max: float) -> None:
         """Limits each element of the parameters' gradients to `[-max, max]`."""
-        _check_limit("clip_value", max)
-        self._replace_parameters(clip.to_range(self._of_parameters(), max))
-
-    def _parameter_slots(self) -> list[_core.Slot]:
-        return [slot for slot in self._store.slots.values() if slot.is_parameter and slot.value]
-
-    def _of_parameters(self) -> list[Value]:
-        return [slot.value.detach() for slot in self._parameter_slots() if slot.value]
-
-    def _replace_parameters(self, values: Sequence[Value]) -> None:
-        for slot, value in zip(self._parameter_slots(), values, strict=True):
+        limit, grads = _limit("clip_value", max), self._of_parameters()
+        for slot, value in zip(grads, clip.to_range([*grads.values()], limit), strict=True):
             slot.value = value
+
+    def _of_parameters(self) -> dict[_core.Slot, Value]:
+        slots = self._store.slots.values()
+        return {slot: slot.value.detach() for slot in slots if slot.is_parameter and slot.value}
+
+    def _is_recording(self) -> bool:
+        return self._running is not None and self._store.origin is not None
+
+    def _term(self, op: str, ghost: Ghost, grad: Value) -> Value:
+        """A user's tensor, made fit to be a gradient of `ghost`."""
+        devices.same(op, ghost.backend.name, grad.backend.name)
+        dtypes.same(op, ghost.dtype, grad.dtype)
+        shapes.expected(op, grad.shape, ghost.shape)
+        if not self._is_recording():
+            return grad.detach()
+        term = move.copy(grad)
+        term.node = merge([term.node, self._store.origin])  # `Value.saved` relies on this
+        return term
 
     def _why_absent(self, x: Value) -> str:
         if not issubclass(x.dtype, Float):
@@ -158,24 +168,23 @@ class Gradients:
 class Slot:
     """Where a closure puts the gradient of one input."""
 
-    __slots__ = ("_ghost", "_slot")
+    __slots__ = ("_ghost", "_grads", "_slot")
 
-    def __init__(self, slot: _core.Slot, ghost: Ghost) -> None:
-        self._slot, self._ghost = slot, ghost
+    def __init__(self, grads: Gradients, slot: _core.Slot, ghost: Ghost) -> None:
+        self._grads, self._slot, self._ghost = grads, slot, ghost
 
     def add(self, grad: tensor.AnyTensor) -> None:
         """Adds a term, which has the input's shape, dtype and device."""
-        value = _fitting("slot.add", self._ghost, tensor.unwrap("slot.add", grad))
-        keeps_tape = is_grad_enabled() and value.flags & TAPED
-        self._slot.add(value if keeps_tape else value.detach(), is_own=False)
+        term = self._grads._term("slot.add", self._ghost, tensor.unwrap("slot.add", grad))
+        self._slot.add(term, is_own=False)
 
 
 def backward(
-    loss: Value, wrt: Sources | None, into: Gradients | None, retain: bool, create_graph: bool
+    loss: Value, wrt: object, into: Gradients | None, retain: bool, create_graph: bool
 ) -> Gradients:
     tapes.traced("backward", bool(loss.flags & TAPED))
     shapes.scalar("backward", loss.shape)
-    dtypes.floating("backward", loss.dtype)
+    dtypes.differentiable("backward", loss.dtype)
     if into is not None and not isinstance(into, Gradients):
         raise TypeError(f"backward: into must be a Gradients, got {type(into).__name__}")
     store = _backward.backward(
@@ -202,13 +211,8 @@ def _ids(wrt: object) -> set[int]:
     return {id for item in wrt for id in _ids(item)}
 
 
-def _fitting(op: str, ghost: Ghost, grad: Value) -> Value:
-    devices.same(op, ghost.backend.name, grad.backend.name)
-    dtypes.same(op, ghost.dtype, grad.dtype)
-    shapes.expected(op, grad.shape, ghost.shape)
-    return grad
-
-
-def _check_limit(op: str, limit: float) -> None:
+def _limit(op: str, given: float) -> float:
+    limit = operands.number(op, "the limit", given)
     if not limit > 0:
         raise ValueError(f"{op}: the limit must be positive, got {limit}")
+    return limit

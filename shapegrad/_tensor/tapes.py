@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self, overload
 
 from shapegrad._autodiff.custom import Splice
-from shapegrad._autodiff.gradients import GradientStore
 from shapegrad._autodiff.tape import operations
 from shapegrad._autodiff.value import TAPED, Value
 
@@ -49,12 +48,8 @@ class Tape:
 
         if not isinstance(name, str) or not callable(fn):
             raise TypeError("add_backward_op: expected a name and a function of the gradients")
-        inputs = self._splice.needing_gradients()
-
-        def backward(store: GradientStore) -> None:
-            fn(Gradients._of(store, inputs))
-
-        tape: Self = _wrap(self._splice.append(name, backward))
+        longer = self._splice.append(name, lambda store, node: fn(Gradients._of(store, node)))
+        tape: Self = _wrap(longer)
         return tape
 
     def __repr__(self) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Generic, Literal, TypeAlias, overload
 
 import numpy as np
@@ -29,7 +29,7 @@ from shapegrad._ops.operands import SCALAR_TYPES, Operand, Scalar
 from shapegrad._rules import shapes, tapes
 from shapegrad._rules.dtypes import bool_, i64
 from shapegrad._rules.errors import DTypeError, TapeError
-from shapegrad._rules.shapes import Axes
+from shapegrad._rules.shapes import Axes, Sizes
 from shapegrad._tensor import gradients
 from shapegrad._tensor.annotations import (
     AnyShape,
@@ -45,7 +45,6 @@ from shapegrad._tensor.annotations import (
     P,
     S,
     ShapeT,
-    Sizes,
     Stack,
     TapeT,
     checked_by_plugin,
@@ -141,9 +140,9 @@ class Tensor(Generic[ShapeT, DTypeT, DeviceT, TapeT]):
         """
         return Tensor(onto_tape("trace", self._value, requires_grad))
 
-    def retaped(self, other: Tensor[Any, Any, Any, P]) -> Tensor[ShapeT, DTypeT, DeviceT, P]:
-        """This tensor with the tape type of `other`, for code that is generic in the tape."""
-        if unwrap("retaped", other).flags & TAPED:
+    def retaped(self, y: Tensor[Any, Any, Any, P]) -> Tensor[ShapeT, DTypeT, DeviceT, P]:
+        """This tensor with the tape type of `y`, for code that is generic in the tape."""
+        if unwrap("retaped", y).flags & TAPED:
             return Tensor(onto_tape("retaped", self._value, wants_grad=False))
         tapes.untraced("retaped", bool(self._value.flags & TAPED))
         return Tensor(self._value)
@@ -164,7 +163,10 @@ class Tensor(Generic[ShapeT, DTypeT, DeviceT, TapeT]):
 
     def backward(
         self: Tensor[tuple[()], F, Any, OwnedTape],
-        wrt: gradients.Sources | None = None,
+        wrt: AnyTensor
+        | gradients.HasParameters
+        | Iterable[AnyTensor | gradients.HasParameters]
+        | None = None,
         *,
         into: gradients.Gradients | None = None,
         retain: bool = False,
@@ -404,7 +406,8 @@ class Tensor(Generic[ShapeT, DTypeT, DeviceT, TapeT]):
         return Tensor(activations.relu(self._value))
 
     def leaky_relu(self, negative_slope: float = 0.01) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
-        return Tensor(activations.leaky_relu(self._value, float(negative_slope)))
+        slope = operands.number("leaky_relu", "the slope", negative_slope)
+        return Tensor(activations.leaky_relu(self._value, slope))
 
     def sigmoid(self) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
         return Tensor(activations.sigmoid(self._value))
@@ -525,7 +528,7 @@ class Tensor(Generic[ShapeT, DTypeT, DeviceT, TapeT]):
         return Tensor(move.astype(self._value, dtype))
 
     def to(self, device: D) -> Tensor[ShapeT, DTypeT, D, TapeT]:
-        return Tensor(move.to(self._value, backend_of("to", device)))
+        return Tensor(move.to(self._value, backend_of("to", device, required=True)))
 
 
 AnyTensor: TypeAlias = Tensor[Any, Any, Any, Any]

@@ -16,7 +16,6 @@ from mypy.types import (
     Instance,
     TupleType,
     Type,
-    TypeAliasType,
     UnionType,
     UnpackType,
     get_proper_type,
@@ -24,7 +23,7 @@ from mypy.types import (
 
 from shapegrad._rules import dtypes
 from shapegrad.mypy import _names
-from shapegrad.mypy._codec import ANY, ARITHMETIC, Codec, read_dim
+from shapegrad.mypy._codec import ANY, ARITHMETIC, Codec, is_recursive, read_dim
 
 HOOKED = {_names.TENSOR, _names.PARAMETER, _names.BUFFER, _names.LINEAR, *ARITHMETIC}
 
@@ -42,7 +41,7 @@ def analyze(fullname: str, ctx: AnalyzeTypeContext, codec: Codec) -> Type:
 
 def normalised(typ: Type, codec: Codec, in_tensor: bool = False) -> Type:
     """`in_tensor` is true among the type arguments of a tensor or a module."""
-    if isinstance(typ, TypeAliasType) and typ.is_recursive:
+    if is_recursive(typ):
         return typ
 
     def each(types: Sequence[Type], inside: bool = in_tensor) -> list[Type]:

@@ -147,6 +147,10 @@ class Call:
         typ = None if expression is None else self.type_of(expression)
         return None if isinstance(typ, NoneType) else typ
 
+    def take_over(self, key: Key) -> None:
+        """Keeps mypy from checking this argument itself."""
+        self.checked.add(self._index(key))
+
     def operand(self, key: Key) -> Static | Number:
         typ = self.receiver if key == 0 and self.receiver else self._operand_type(self._index(key))
         operand = UNKNOWN_TENSOR if is_any(typ) else self.codec.read_tensor(typ) or number_of(typ)

@@ -14,6 +14,7 @@ from mypy.types import (
     LiteralType,
     TupleType,
     Type,
+    TypeAliasType,
     TypeOfAny,
     TypeVarTupleType,
     TypeVarType,
@@ -80,7 +81,13 @@ def label(typ: Type) -> str:
     return typ.name if isinstance(typ, TypeVarType) else "?"
 
 
+def is_recursive(typ: Type | None) -> bool:
+    return isinstance(typ, TypeAliasType) and typ.is_recursive
+
+
 def read_dim(typ: Type) -> Dim:
+    if is_recursive(typ):
+        return DYN
     typ = get_proper_type(typ)
     if isinstance(typ, Instance) and typ.last_known_value is not None:
         typ = typ.last_known_value
@@ -97,6 +104,8 @@ def read_dim(typ: Type) -> Dim:
 
 
 def read_shape(typ: Type) -> Pattern:
+    if is_recursive(typ):
+        return ANY_SHAPE
     typ = get_proper_type(typ)
     if isinstance(typ, TypeVarType | TypeVarTupleType):
         return Pattern((Run(f"*{typ.name}", typ),))

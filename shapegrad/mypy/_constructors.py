@@ -27,16 +27,16 @@ def _filled(op: str) -> Rule:
 
 
 def _random(op: str) -> Rule:
-    return lambda call: _created(op, call, call.sizes("shape"), dtypes.floating(op, call.dtype()))
+    return lambda call: _created(op, call, call.sizes("shape"), dtypes.requested(op, call.dtype()))
 
 
 def _randint(call: Call) -> Static:
-    dtype = dtypes.of_kind("randint", call.dtype(i64), Int, what="dtype")
+    dtype = dtypes.requested("randint", call.dtype(i64), Int)
     return _created("randint", call, call.sizes("shape"), dtype)
 
 
 def _full(call: Call) -> Static:
-    natural = _scalar_dtype(call.given("value"))
+    natural = _scalar_dtype(call.given("fill_value"))
     dtype = dtypes.with_scalar("full", call.dtype(natural), natural)
     return _created("full", call, call.sizes("shape"), dtype)
 
@@ -57,7 +57,7 @@ def _arange(call: Call) -> Static:
 
 def _linspace(call: Call) -> Static:
     count = 50 if call.expression("num") is None else call.size("num")
-    return _created("linspace", call, Pattern((count,)), dtypes.floating("linspace", call.dtype()))
+    return _created("linspace", call, Pattern((count,)), dtypes.requested("linspace", call.dtype()))
 
 
 def _eye(call: Call) -> Static:

@@ -7,7 +7,7 @@ from itertools import chain
 from mypy.errorcodes import ARG_TYPE
 from mypy.nodes import ARG_POS, CallExpr, Context, TempNode
 from mypy.plugin import CheckerPluginInterface, FunctionContext
-from mypy.types import Type, UnpackType
+from mypy.types import Type, UnionType, UnpackType, get_proper_type
 
 from shapegrad._rules import dtypes, shapes
 from shapegrad._rules.errors import ShapeError
@@ -30,7 +30,7 @@ def _arguments(call: Call, fullname: str) -> Sequence[Type]:
 def _new_linear(call: Call) -> Type:
     codec, sizes = call.codec, (call.size("in_features"), call.size("out_features"))
     shapes.created("Linear", sizes)
-    dtype = codec.write_dtype(dtypes.floating("Linear", call.dtype()))
+    dtype = codec.write_dtype(dtypes.requested("Linear", call.dtype()))
     return codec.instance(_names.LINEAR, *map(codec.write_dim, sizes), dtype, call.device())
 
 
@@ -69,7 +69,9 @@ def _pass_through(
     for index, layer in enumerate(layers):
         # Layers of unknown number keep the shape, so one of them stands for all.
         several = as_base(layer.type if isinstance(layer, UnpackType) else layer, "typing.Sequence")
-        callee = several.args[0] if several else ANY if isinstance(layer, UnpackType) else layer
+        callee = several.args[0] if several else layer
+        if isinstance(get_proper_type(callee), UnpackType | UnionType):  # in an unknown order
+            callee = ANY
         call = CallExpr(TempNode(callee), [TempNode(codec.write_tensor(x))], [ARG_POS], [None])
         for node in (call, call.callee, *call.args):
             node.set_line(context)

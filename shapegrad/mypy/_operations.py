@@ -12,7 +12,7 @@ from shapegrad._rules.shapes import Shape
 from shapegrad._rules.symbols import DYN
 from shapegrad.mypy import _names
 from shapegrad.mypy._call import Call, NotUnderstood, Number, Rule
-from shapegrad.mypy._codec import ANY, Static, is_any, is_instance, label
+from shapegrad.mypy._codec import ANY, Static, as_base, is_any, is_instance, label
 from shapegrad.mypy._patterns import ANY_SHAPE, OneOf, Pattern, Run, infer
 
 DTypeRule = Callable[[str, type[DType]], type[DType]]
@@ -50,6 +50,9 @@ def _pair(op: str, a: Static | Number, b: Static | Number) -> tuple[Static, Patt
 
 def _binary(op: str, allowed: DTypeRule = dtypes.numeric, compares: bool = False) -> Rule:
     def rule(call: Call) -> Static:
+        if as_base(call.given(1) or ANY, "numpy.ndarray"):  # else mypy asks the array, which agrees
+            call.take_over(1)
+            raise dtypes.not_an_operand(op, "ndarray")
         both, a, b = _pair(op, call.operand(0), call.operand(1))
         allowed(op, both.dtype)
         shape = infer(shapes.broadcast, op, a, b)
@@ -64,7 +67,7 @@ def _comparison(op: str) -> Rule:
 
 def _where(call: Call) -> Static:
     condition, a, b = call.tensor(0), call.operand(1), call.operand(2)
-    dtypes.of_kind("where", condition.dtype, Bool, what="condition")
+    dtypes.condition("where", condition.dtype)
     if isinstance(a, Number) and isinstance(b, Number):
         return replace(condition, dtype=dtypes.of_scalars(a.dtype, b.dtype))
     both, a_shape, b_shape = _pair("where", a, b)
@@ -174,7 +177,7 @@ def _backward(call: Call) -> None:
     loss = call.tensor(0)
     tapes.traced("backward", _is_traced("backward", loss, needed=True))
     infer(shapes.scalar, "backward", loss.shape)
-    dtypes.floating("backward", loss.dtype)
+    dtypes.differentiable("backward", loss.dtype)
 
 
 def _numpy(call: Call) -> None:

@@ -16,7 +16,14 @@ from mypy.plugin import (
 )
 from mypy.types import FunctionLike, Type
 
-from shapegrad.mypy import _annotations, _constructors, _layers, _names, _operations, _signatures
+from shapegrad.mypy import (
+    _annotations,
+    _constructors,
+    _layers,
+    _names,
+    _operations,
+    _signatures,
+)
 from shapegrad.mypy._call import SignatureContext, apply
 from shapegrad.mypy._codec import Codec
 

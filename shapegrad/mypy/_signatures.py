@@ -13,7 +13,6 @@ from mypy.types import (
     Instance,
     TupleType,
     Type,
-    TypeAliasType,
     TypeVarId,
     TypeVarLikeType,
     TypeVarTupleType,
@@ -35,16 +34,18 @@ from shapegrad.mypy._codec import (
     as_base,
     is_any,
     is_instance,
+    is_recursive,
     label,
     read_dim,
     read_shape,
 )
+from shapegrad.mypy._joins import widened
 from shapegrad.mypy._patterns import ANY_SHAPE, Pattern, Run, infer
 from shapegrad.mypy._report import report
 
 
 def mentions_tensors(typ: Type | None) -> bool:
-    if isinstance(typ, TypeAliasType) and typ.is_recursive:
+    if is_recursive(typ):
         return False
     match get_proper_type(typ):
         case Instance() as t:
@@ -68,7 +69,7 @@ def solve(ctx: SignatureContext, codec: Codec) -> CallableType:
         if len(given) == 1 and solver.pin(formal, given[0], call):
             relaxed[index] = codec.instance("builtins.int")
         elif given and (declared := _declared_tensor(formal)):
-            actuals = [call.type_of(expression) for expression in given]
+            actuals = [widened(call.type_of(expression)) for expression in given]
             if all(as_base(actual, declared.type.fullname) for actual in actuals):
                 relaxed[index] = codec.instance("builtins.object")
                 tensors += [(index, _tensor(declared), _tensor(actual)) for actual in actuals]
@@ -112,7 +113,7 @@ def _tensor(typ: Type) -> Instance:
 
 def _check(op: str, declared: Instance, actual: Instance, solver: "_Solver") -> None:
     wanted, got = (_tensor(normalised(x, solver.codec)).args for x in (declared, actual))
-    infer(shapes.expected, op, read_shape(got[0]), solver.opened(read_shape(wanted[0])))
+    infer(shapes.expected, op, read_shape(got[0]), read_shape(wanted[0]))
     for part, expected, found in zip(("dtype", "device", "tape"), wanted[1:], got[1:], strict=True):
         expected = get_proper_type(expected)
         if isinstance(expected, TypeVarType) and solver.is_variable(expected):
@@ -153,13 +154,10 @@ class _Solver:
     def match(self, declared: Instance, actual: Instance) -> None:
         actual = _tensor(normalised(actual, self.codec))
         self._match_shape(read_shape(declared.args[0]), read_shape(actual.args[0]))
+        for variable, unknown in _unknowns(declared.args[0], self._variables, self.codec).items():
+            self._fallbacks.setdefault(variable, unknown)  # as for one only seen inside a `Mul`
         for formal, given in zip(declared.args[1:], actual.args[1:], strict=True):
             self._bind(get_proper_type(formal), given)
-
-    def opened(self, shape: Pattern) -> Pattern:
-        """`shape` with its unsolved variables unknown: mypy solves those from other arguments."""
-        written = self.codec.write_shape(shape)
-        return read_shape(expand_type(written, _unknowns(written, self._variables, self.codec)))
 
     def _match_shape(self, declared: Pattern, actual: Pattern) -> None:
         formals, given = list(declared.items), list(actual.items)
@@ -170,22 +168,20 @@ class _Solver:
                     break
                 del formals[end], given[end]
                 self._bind(self.codec.write_dim(formal), self.codec.write_dim(size))
-        for formal in formals:
-            if not isinstance(formal, Run):
-                self._bind(self.codec.write_dim(formal), ANY)
-            elif isinstance(formal.key, TypeVarLikeType):
-                rest = Pattern(tuple(given)) if len(formals) == 1 else ANY_SHAPE
-                self._bind(formal.key, self.codec.write_shape(rest), is_known=rest != ANY_SHAPE)
+        rest = Pattern(tuple(given))
+        match formals:
+            case [Run(key=TypeVarLikeType() as variable)] if rest != ANY_SHAPE:
+                self._bind(variable, self.codec.write_shape(rest))
 
-    def _bind(self, variable: Type, value: Type, is_known: bool = True) -> None:
+    def _bind(self, variable: Type, value: Type) -> None:
         if not isinstance(variable, TypeVarLikeType) or not self.is_variable(variable):
             return
         if isinstance(variable, TypeVarTupleType):
             if isinstance(value, TypeVarType):  # a whole shape cannot be unpacked
-                value, is_known = self.codec.write_shape(ANY_SHAPE), False
+                return
         elif not _allows(variable, value):
             return
-        bindings = self._known if is_known and not is_any(value) else self._fallbacks
+        bindings = self._fallbacks if is_any(value) else self._known
         bindings.setdefault(variable.id, value)
 
 

@@ -39,8 +39,9 @@ class Linear(Module, Generic[In, Out, DTypeT, DeviceT]):
         device: DeviceT | None = None,
     ) -> None:
         inputs, outputs = checked_shape("Linear", (in_features, out_features))
-        dtypes.floating("Linear", operands.checked_dtype("Linear", dtype))
+        dtypes.requested("Linear", operands.checked_dtype("Linear", dtype))
         backend_of("Linear", device)
+        operands.flag("Linear", "bias", bias)
         bound = 1 / math.sqrt(inputs) if inputs else 0.0
 
         def uniform(*shape: int) -> Parameter[Any, DTypeT, DeviceT]:

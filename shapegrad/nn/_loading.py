@@ -16,6 +16,8 @@ def load(
     targets: Mapping[str, State[Any, Any, Any]], stored: Mapping[str, Any], strict: bool
 ) -> None:
     """`targets` has a tied tensor under each of its names. Any one of them will do."""
+    if not isinstance(stored, Mapping):
+        raise TypeError(f"load_state_dict: expected a state_dict(), got {type(stored).__name__}")
     problems: list[str] = []
     values: dict[State[Any, Any, Any], tuple[str, Value]] = {}
     for name, source in stored.items():

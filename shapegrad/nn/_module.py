@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
 
+from shapegrad._autodiff.record import has_orphan
+from shapegrad._rules.errors import TapeError
 from shapegrad._rules.shapes import Shape
-from shapegrad._tensor.tensor import AnyTensor
+from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad.nn import _loading
 from shapegrad.nn._state import Buffer, Parameter, State
 
@@ -23,6 +25,18 @@ class Module:
     """
 
     training: bool = True
+
+    if not TYPE_CHECKING:  # a checker would take these to allow any call and any attribute
+
+        def __call__(self, *args: object, **kwargs: object) -> NoReturn:
+            raise TypeError(
+                f"{type(self).__name__}: a module defines __call__, in place of forward"
+            )
+
+        def __setattr__(self, name: str, value: object) -> None:
+            if isinstance(value, Tensor) and not isinstance(value, State):
+                _check_plain_attribute(self, name, value)
+            super().__setattr__(name, value)
 
     def named_modules(self) -> list[tuple[str, Module]]:
         """This module, named `""`, and all those inside it."""
@@ -75,13 +89,13 @@ class Module:
         """Copies of the parameters and the persistent buffers, which later steps do not change."""
         return {name: state.detach() for name, state in self._stored(ties=False)}
 
-    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
+    def load_state_dict(self, d: Mapping[str, Any], strict: bool = True) -> None:
         """Writes tensors or NumPy arrays into the model, in the model's dtype and device.
 
         Everything is checked first, and nothing changes if that fails. `strict=False` allows
         missing and extra names.
         """
-        _loading.load(dict(self._stored(ties=True)), state, strict)
+        _loading.load(dict(self._stored(ties=True)), d, strict)
 
     def __repr__(self) -> str:
         return self._describe(())
@@ -102,7 +116,12 @@ class Module:
         return None
 
     def _attributes(self) -> Iterable[tuple[Any, object]]:
-        return vars(self).items()
+        if not getattr(self, "__slots__", None):
+            return vars(self).items()
+        slots = [
+            name for cls in type(self).__mro__[::-1] for name in vars(cls).get("__slots__", ())
+        ]
+        return [*((name, getattr(self, name, None)) for name in slots), *vars(self).items()]
 
     def _children(self) -> list[tuple[str, Module]]:
         return [(name, x) for name, x in self._find(nested=False) if isinstance(x, Module)]
@@ -120,6 +139,21 @@ class Module:
         seen = {id(self)}
         _search(self._attributes(), "", found, seen, nested, ties)
         return found
+
+
+def _check_plain_attribute(module: Module, name: str, value: AnyTensor) -> None:
+    """Refuses two ways to end up with a weight that is never trained."""
+    where, before = f"{type(module).__name__}.{name}", getattr(module, name, None)
+    if isinstance(before, State):
+        raise TypeError(
+            f"{where}: a plain tensor would replace this {type(before).__name__}: "
+            f"write {name}.assign(value), or wrap the tensor in nn.{type(before).__name__}"
+        )
+    if has_orphan(value._value):
+        raise TapeError(
+            f"{where}: this is made from a parameter that nothing holds, so it would never be "
+            "trained: write nn.Parameter(t * scale), not nn.Parameter(t) * scale"
+        )
 
 
 def _search(

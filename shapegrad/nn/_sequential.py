@@ -48,8 +48,8 @@ class Sequential(Module, Generic[*Layers]):
                 raise
         return x
 
-    def __getitem__(self, index: int) -> Any:
-        return self._layers[index]
+    def __getitem__(self, index: int | slice) -> Any:
+        return Sequential(*self._layers[index]) if isinstance(index, slice) else self._layers[index]
 
     def __len__(self) -> int:
         return len(self._layers)

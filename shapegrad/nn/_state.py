@@ -1,6 +1,6 @@
 """The only tensors that ever change: parameters and buffers."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from shapegrad._autodiff.tape import Cell
 from shapegrad._autodiff.value import NEEDS_GRAD, PARAMETER, Value
@@ -26,12 +26,22 @@ class State(Tensor[ShapeT, DTypeT, DeviceT, NoneTape]):
         own, new = self._value, unwrap("assign", value)
         check_alike("assign", own, new)
         shapes.expected("assign", new.shape, own.shape)
-        self._cell.version += 1
+        self._cell.touch()
         own.backend.run(ASSIGN, own.data, new.data)
+
+    def _refuse_in_place(self, other: object) -> NoReturn:
+        """Python would bind the name to a new tensor, and leave the parameter as it was."""
+        raise TypeError(
+            f"a {type(self).__name__} has no in-place operators: "
+            "write p.assign(p - change) to update it, or y = p - x for a new tensor"
+        )
+
+    if not TYPE_CHECKING:
+        __iadd__ = __isub__ = __imul__ = __itruediv__ = __ipow__ = __imatmul__ = _refuse_in_place
 
 
 class Parameter(State[ShapeT, DTypeT, DeviceT]):
-    """A copy of `tensor` that gets a gradient whenever a taped operation reads it.
+    """A copy of `t` that gets a gradient whenever a taped operation reads it.
 
     >>> w = nn.Parameter(sg.tensor([2.0]))
     >>> (sg.tensor([3.0]).trace() * w).sum().backward()[w].tolist()
@@ -40,10 +50,8 @@ class Parameter(State[ShapeT, DTypeT, DeviceT]):
 
     __slots__ = ()
 
-    def __init__(
-        self, tensor: Tensor[ShapeT, DTypeT, DeviceT, Any], requires_grad: bool = True
-    ) -> None:
-        source = unwrap("Parameter", tensor)
+    def __init__(self, t: Tensor[ShapeT, DTypeT, DeviceT, Any], requires_grad: bool = True) -> None:
+        source = unwrap("Parameter", t)
         dtypes.floating("Parameter", source.dtype)
         super().__init__(source, PARAMETER)
         self.requires_grad = requires_grad
@@ -60,16 +68,18 @@ class Parameter(State[ShapeT, DTypeT, DeviceT]):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.detach(), self.requires_grad)
 
+    def __del__(self) -> None:
+        if hasattr(self, "_cell"):
+            self._cell.is_orphan = True
+
 
 class Buffer(State[ShapeT, DTypeT, DeviceT]):
-    """A copy of `tensor` that is state, but not trained. `persistent` puts it in `state_dict`."""
+    """A copy of `t` that is state, but not trained. `persistent` puts it in `state_dict`."""
 
     __slots__ = ("persistent",)
 
-    def __init__(
-        self, tensor: Tensor[ShapeT, DTypeT, DeviceT, Any], persistent: bool = True
-    ) -> None:
-        super().__init__(unwrap("Buffer", tensor), flags=0)
+    def __init__(self, t: Tensor[ShapeT, DTypeT, DeviceT, Any], persistent: bool = True) -> None:
+        super().__init__(unwrap("Buffer", t), flags=0)
         self.persistent = persistent
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal, TypeAlias
 
 from shapegrad._backends.backend import Array, Backend, Kernel
+from shapegrad._ops import operands
 from shapegrad._rules.errors import TapeError
 from shapegrad._tensor.gradients import Gradients
 from shapegrad.nn._module import AnyParameter, Module
@@ -86,7 +87,7 @@ class Optimizer(ABC):
         states = [[self._state_of(p) for p in parameters] for parameters, _ in by_backend.values()]
         for (backend, (parameters, arrays)), own in zip(by_backend.items(), states, strict=True):
             for parameter, state in zip(parameters, own, strict=True):
-                parameter._cell.version += 1
+                parameter._cell.touch()
                 state.steps += 1
             backend.run(
                 self._kernel,
@@ -128,7 +129,8 @@ class Optimizer(ABC):
         return state
 
     def _checked(self, name: str, value: float, below: float = math.inf) -> float:
+        value = operands.number(self._name, name, value)
         if not 0 <= value < below:
             limit = "finite" if below == math.inf else f"below {below}"
             raise ValueError(f"{self._name}: {name} must be at least 0 and {limit}, got {value}")
-        return float(value)
+        return value

@@ -113,6 +113,22 @@ def models(x: Tensor[tuple[Batch, L[16]]], flag: bool) -> Tensor[tuple[Batch, L[
     x = nn.Linear(16, 2)(x)
     return x
 
+def half(x: Tensor[tuple[B, sg.Mul[L[2], C]], f32, Cpu, T]) -> Tensor[tuple[B, C], f32, Cpu, T]:
+    return x.reshape((x.shape[0], 2, -1)).max(axis=1)
+
+def mixtures(x: Tensor[tuple[Batch, L[4]]], flag: bool) -> None:
+    assert_type(half(x.trace() if flag else x), Tensor[tuple[Batch, Dyn], f32, Cpu, Any])
+    layers: list[nn.Linear] = [nn.Linear(4, 3), nn.Linear(3, 2)]
+    for layer in layers:
+        x = layer(x)
+    assert_type(layers[0](zeros((5, 4))), Tensor[tuple[L[5], Dyn]])
+    zeros((2,)) + x.numpy()  # error: add: expected a tensor or a number, got ndarray
+
+Endless: TypeAlias = "sg.Add[Endless, L[1]]"
+
+def odd(x: Tensor[tuple[Endless]]) -> None:
+    assert_type(x + x, Tensor[tuple[Dyn]])
+
 def one_mistake_is_one_error(x: Tensor[tuple[B, L[3]]]) -> Tensor[tuple[B, L[3]]]:
     nn.Sequential(
         nn.Linear(3, 4),
@@ -155,6 +171,17 @@ def f(
     print(x.sum().backward())  # wrong
     print(traced.backward())  # wrong
     print(traced.numpy())  # wrong
+
+def same(x: Tensor[tuple[B, C]]) -> Tensor[tuple[B, C]]:
+    return x
+
+def unknown_shapes(x: Tensor[S], open: Tensor) -> Tensor[S]:
+    product = zeros((4, 3)) @ zeros((3, 2))
+    kept = same(zeros((4, 3)).reshape((3, 4)))
+    deep: Tensor[tuple[L[2], L[2], L[5]]] = nn.Linear(3, 5)(zeros((2, 2, 3)))
+    square = open @ open
+    print(product + 1, kept, deep, square)
+    return zeros(x.shape)
 
 def tapes(x: Tensor[tuple[B, C], f32, Cpu, T], c: Tensor[tuple[B, C]]) -> None:
     assert_type(x + c, Tensor[tuple[B, C], f32, Cpu, T])

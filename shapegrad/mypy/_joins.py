@@ -1,0 +1,41 @@
+"""One tensor type for a union of them, as after `x.trace() if training else x`."""
+
+from collections.abc import Sequence
+from typing import TypeGuard
+
+from mypy.types import ProperType, TupleType, Type, UnionType, UnpackType, get_proper_type
+
+from shapegrad.mypy import _names
+from shapegrad.mypy._codec import ANY, as_base
+
+
+def widened(typ: ProperType) -> ProperType:
+    """Unknown wherever the tensors differ. Any other type is left as it is."""
+    options = typ.items if isinstance(typ, UnionType) else []
+    tensors = [tensor for option in options if (tensor := as_base(option, _names.TENSOR))]
+    if not tensors or len(tensors) != len(options):
+        return typ
+    return tensors[0].copy_modified(args=_agreed([tensor.args for tensor in tensors]))
+
+
+def _agreed(rows: Sequence[Sequence[Type]]) -> list[Type]:
+    return [_common(column) for column in zip(*rows, strict=True)]
+
+
+def _common(types: Sequence[Type]) -> Type:
+    first, *others = map(get_proper_type, types)
+    if all(other == first for other in others):
+        return first
+    if not isinstance(first, TupleType):
+        return ANY
+    shapes = [x.items for x in (first, *others) if _has_rank(x, first.length())]
+    return first.copy_modified(items=_agreed(shapes)) if len(shapes) == len(types) else ANY
+
+
+def _has_rank(shape: ProperType, rank: int) -> TypeGuard[TupleType]:
+    items = shape.items if isinstance(shape, TupleType) else None
+    return (
+        items is not None
+        and len(items) == rank
+        and not any(isinstance(x, UnpackType) for x in items)
+    )
