@@ -53,6 +53,7 @@ class Checkers:
 
 
 PRELUDE = """\
+from collections.abc import Callable
 from typing import Any, Final, Generic, NewType, TypeAlias, TypeVar, TypeVarTuple, assert_type
 from typing import Literal as L
 

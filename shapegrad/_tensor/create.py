@@ -10,7 +10,16 @@ from shapegrad._rules import shapes
 from shapegrad._rules.dtypes import DType, i64
 from shapegrad._rules.errors import TapeError
 from shapegrad._rules.shapes import Sizes
-from shapegrad._tensor.annotations import AnyShape, D, DeviceT, DTypeT, E, IntT, OfData, S
+from shapegrad._tensor.annotations import (
+    D,
+    DeviceT,
+    DTypeT,
+    E,
+    GivenShape,
+    IntT,
+    OfData,
+    S,
+)
 from shapegrad._tensor.tensor import AnyTensor, Tensor, unwrap
 
 
@@ -19,7 +28,7 @@ def tensor(
     shape: Sizes | None = None,
     dtype: type[OfData] | None = None,
     device: DeviceT | None = None,
-) -> Tensor[AnyShape, OfData, DeviceT]:
+) -> Tensor[GivenShape, OfData, DeviceT]:
     """A copy of `data`: an array, a number or nested lists.
 
     `shape` is checked against the data, and becomes the tensor's type. Without `dtype`, Python
@@ -46,13 +55,13 @@ def _filled(
 
 def zeros(
     shape: Sizes, dtype: type[DTypeT] | None = None, device: DeviceT | None = None
-) -> Tensor[AnyShape, DTypeT, DeviceT]:
+) -> Tensor[GivenShape, DTypeT, DeviceT]:
     return _filled("zeros", shape, 0, dtype, device)
 
 
 def ones(
     shape: Sizes, dtype: type[DTypeT] | None = None, device: DeviceT | None = None
-) -> Tensor[AnyShape, DTypeT, DeviceT]:
+) -> Tensor[GivenShape, DTypeT, DeviceT]:
     return _filled("ones", shape, 1, dtype, device)
 
 
@@ -61,7 +70,7 @@ def full(
     fill_value: Scalar,
     dtype: type[OfData] | None = None,
     device: DeviceT | None = None,
-) -> Tensor[AnyShape, OfData, DeviceT]:
+) -> Tensor[GivenShape, OfData, DeviceT]:
     """One number everywhere. Without `dtype`, a float gives `f32` and an int `i64`."""
     natural = operands.scalar_dtype("full", fill_value)
     return _filled("full", shape, fill_value, dtype or natural, device)
@@ -122,7 +131,7 @@ def randn(
     device: DeviceT | None = None,
     *,
     rng: Rng | None = None,
-) -> Tensor[AnyShape, DTypeT, DeviceT]:
+) -> Tensor[GivenShape, DTypeT, DeviceT]:
     """Draws from the standard normal distribution."""
     kind, backend = checked_dtype("randn", dtype), backend_of("randn", device)
     return Tensor(random.normal(shape, kind, backend, rng))
@@ -134,7 +143,7 @@ def rand(
     device: DeviceT | None = None,
     *,
     rng: Rng | None = None,
-) -> Tensor[AnyShape, DTypeT, DeviceT]:
+) -> Tensor[GivenShape, DTypeT, DeviceT]:
     """Draws uniformly from `[0, 1)`."""
     kind, backend = checked_dtype("rand", dtype), backend_of("rand", device)
     return Tensor(random.uniform(shape, kind, backend, rng))
@@ -148,7 +157,7 @@ def randint(
     device: DeviceT | None = None,
     *,
     rng: Rng | None = None,
-) -> Tensor[AnyShape, IntT, DeviceT]:
+) -> Tensor[GivenShape, IntT, DeviceT]:
     """Draws uniformly from the ints `low` to `high - 1`."""
     kind, backend = checked_dtype("randint", dtype, i64), backend_of("randint", device)
     return Tensor(random.integers(low, high, shape, kind, backend, rng))

@@ -7,8 +7,9 @@ from typing_extensions import TypeVar
 Dyn: TypeAlias = Any
 """A size left to run time. It matches any size; the rank and the other axes stay checked."""
 
-# In a result alone, this is whatever shape is expected there, or else one of unknown rank.
-OpenShape = TypeVar("OpenShape", bound=tuple[Any, ...], default=tuple[Any, ...])
+OpenShape: TypeAlias = tuple[Any, ...]
+# In a result alone, this is whatever shape is expected there, or else an open one.
+ExpectedShape = TypeVar("ExpectedShape", bound=OpenShape, default=OpenShape)
 
 A = TypeVar("A", bound=int)
 B = TypeVar("B", bound=int)

@@ -12,6 +12,7 @@ from shapegrad._tensor.annotations import (
     D,
     E,
     F,
+    GivenShape,
     K,
     M,
     N,
@@ -109,7 +110,7 @@ def to(x: Tensor[S, E, Any, P], /, device: D) -> Tensor[S, E, D, P]:
     return _checked("to", x).to(device)
 
 
-def reshape(x: Tensor[Any, E, D, P], /, shape: Sizes) -> Tensor[AnyShape, E, D, P]:
+def reshape(x: Tensor[Any, E, D, P], /, shape: Sizes) -> Tensor[GivenShape, E, D, P]:
     return _checked("reshape", x).reshape(shape)
 
 
@@ -135,7 +136,7 @@ def permute(x: Tensor[Any, E, D, P], /, axes: tuple[int, ...]) -> Tensor[AnyShap
     return _checked("permute", x).permute(axes)
 
 
-def broadcast_to(x: Tensor[Any, E, D, P], /, shape: Sizes) -> Tensor[AnyShape, E, D, P]:
+def broadcast_to(x: Tensor[Any, E, D, P], /, shape: Sizes) -> Tensor[GivenShape, E, D, P]:
     return _checked("broadcast_to", x).broadcast_to(shape)
 
 

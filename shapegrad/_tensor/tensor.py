@@ -39,6 +39,7 @@ from shapegrad._tensor.annotations import (
     DTypeT,
     E,
     F,
+    GivenShape,
     K,
     M,
     N,
@@ -126,7 +127,7 @@ class Tensor(Generic[ShapeT, DTypeT, DeviceT, TapeT]):
             f"device={value.backend.name}, tape={type(self.tape).__name__})"
         )
 
-    def realize(self, shape: Sizes) -> Tensor[AnyShape, DTypeT, DeviceT, TapeT]:
+    def realize(self, shape: Sizes) -> Tensor[GivenShape, DTypeT, DeviceT, TapeT]:
         """Checks the sizes now, and has that shape from here on: the way from `Dyn` to a name."""
         shapes.expected("realize", self._value.shape, operands.integers("realize", shape))
         return Tensor(self._value)
@@ -484,7 +485,7 @@ class Tensor(Generic[ShapeT, DTypeT, DeviceT, TapeT]):
 
     # Movement
 
-    def reshape(self, shape: Sizes) -> Tensor[AnyShape, DTypeT, DeviceT, TapeT]:
+    def reshape(self, shape: Sizes) -> Tensor[GivenShape, DTypeT, DeviceT, TapeT]:
         """The same elements in another shape, in which one size may be -1."""
         return Tensor(move.reshape(self._value, shape))
 
@@ -514,7 +515,7 @@ class Tensor(Generic[ShapeT, DTypeT, DeviceT, TapeT]):
     def permute(self, axes: tuple[int, ...]) -> Tensor[AnyShape, DTypeT, DeviceT, TapeT]:
         return Tensor(move.permute(self._value, axes))
 
-    def broadcast_to(self, shape: Sizes) -> Tensor[AnyShape, DTypeT, DeviceT, TapeT]:
+    def broadcast_to(self, shape: Sizes) -> Tensor[GivenShape, DTypeT, DeviceT, TapeT]:
         return Tensor(broadcast.broadcast_to(self._value, shape))
 
     def contiguous(self) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:

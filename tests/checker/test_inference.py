@@ -180,7 +180,8 @@ def unknown_shapes(x: Tensor[S], open: Tensor) -> Tensor[S]:
     kept = same(zeros((4, 3)).reshape((3, 4)))
     deep: Tensor[tuple[L[2], L[2], L[5]]] = nn.Linear(3, 5)(zeros((2, 2, 3)))
     square = open @ open
-    print(product + 1, kept, deep, square)
+    model: Callable[[Tensor[tuple[L[3]]]], Tensor[tuple[L[5]]]] = nn.Sequential(nn.Linear(3, 5))
+    print(product + 1, kept, deep, square, model)
     return zeros(x.shape)
 
 def tapes(x: Tensor[tuple[B, C], f32, Cpu, T], c: Tensor[tuple[B, C]]) -> None:
