@@ -17,7 +17,7 @@ namespace sg {
 namespace {
 
 // Long enough to bridge the Python between two kernels of one step.
-constexpr std::chrono::microseconds kSpinTime{300};
+constexpr std::chrono::microseconds kSpinTime{1000};
 
 // One turn of a waiting loop. Now and then it offers the core to a thread that has work.
 void relax(unsigned turn) {
