@@ -135,10 +135,12 @@ def test_merging_and_extending_leave_a_tape_as_it_was():
 
 def test_mistakes_are_loud():
     x = sg.tensor([1.0]).trace()
-    _, tape = x.split_tape()
-    tape.add_backward_op("dropped", print)
-    with pytest.raises(TapeError, match=r"tape = tape\.add_backward_op"):
-        sg.ones((1,)).put_tape(tape)
+    bare, tape = x.split_tape()
+    longer = tape.add_backward_op("dropped", print)
+    for out in (sg.ones((1,)), bare):
+        with pytest.raises(TapeError, match=r"tape = tape\.add_backward_op"):
+            out.put_tape(tape)
+    assert [bare.put_tape(t).tape.names() for t in (longer, tape)] == [["dropped"], []]
     with pytest.raises(TapeError, match="would drop"):
         x.put_tape(sg.NoneTape())
 

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,8 @@ import pytest
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parent.parent
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+EXAMPLES_NEED = PROJECT["optional-dependencies"]["examples"]
 
 
 def run(*command, cwd, status=0, **variables):
@@ -59,7 +62,7 @@ def test_a_wheel(scripts, tmp_path):
 
 
 def test_the_latest_commit_from_git(scripts, tmp_path):
-    run(scripts / "pip", "install", f"shapegrad[examples] @ git+{ROOT.as_uri()}", cwd=tmp_path)
+    run(scripts / "pip", "install", f"git+{ROOT.as_uri()}", *EXAMPLES_NEED, cwd=tmp_path)
     assert "back end: native" in train_and_check(scripts, tmp_path)[1]
 
 

@@ -39,7 +39,8 @@ class Splice:
     inputs: tuple[Value, ...] = ()  # the values whose tapes went into this one
     operation: Node | None = None  # the latest one recorded, which awaits its outputs
     output_flags: int | None = None  # set once an operation is appended, recorded or not
-    was_extended: bool = False
+    source: Splice | None = None  # the one that this extends
+    awaits_extension: bool = False  # it was extended, and no tensor has been put on the result
 
     def merge(self, other: Splice) -> Splice:
         latest = other if self.output_flags is None else self
@@ -48,14 +49,18 @@ class Splice:
             taped=self.taped or other.taped,
             head=merge([self.head, other.head]),
             inputs=self.inputs + other.inputs,
-            was_extended=False,
+            awaits_extension=False,
         )
         if merged.taped:
             check_not_inference("merge", merged._seen())
         return merged
 
     def append(self, name: str, backward: Callable[[GradientStore, Node], None]) -> Splice:
-        self.was_extended = True
+        longer = self._extended(name, backward)
+        longer.source, self.awaits_extension = self, True
+        return longer
+
+    def _extended(self, name: str, backward: Callable[[GradientStore, Node], None]) -> Splice:
         seen = self._seen()
         if seen & NO_GRAD:
             return Splice(self.taped, output_flags=CONSTANT)
@@ -77,23 +82,25 @@ class Splice:
     def put_on(self, x: Value) -> Value:
         if x.flags & TAPED and not self.taped:
             raise TapeError("put_tape: a NoneTape would drop the tensor's tape: detach() it first")
-        taped = TAPED if self.taped else 0
-        is_input = bool(x.flags & PARAMETER) or any(x.id == value.id for value in self.inputs)
-
-        if self.output_flags is not None:
-            is_float = issubclass(x.dtype, Float)
-            out = x.view(x.data)
-            out.flags, out.node = (self.output_flags if is_float else CONSTANT) | taped, self.head
-            if self.operation is not None:
-                passes_on = is_input and bool(x.flags & NEEDS_GRAD)
-                _add_output(self.operation, out.id, x.ghost(), passes_on)
-                out.op = self.operation.name if is_float else None
-            return out
-        if self.was_extended and not is_input:
+        if self.awaits_extension:
             raise TapeError(
                 "put_tape: this tape lacks the operation that was added to it. A tape never "
                 "changes: write tape = tape.add_backward_op(name, fn)"
             )
+        if self.source is not None:
+            self.source.awaits_extension = False
+
+        if self.output_flags is not None:
+            is_float = issubclass(x.dtype, Float)
+            taped = TAPED if self.taped else 0
+            out = x.view(x.data)
+            out.flags, out.node = (self.output_flags if is_float else CONSTANT) | taped, self.head
+            if self.operation is not None:
+                is_input = bool(x.flags & PARAMETER) or x.id in self.operation.inputs
+                passes_on = is_input and bool(x.flags & NEEDS_GRAD)
+                _add_output(self.operation, out.id, x.ghost(), passes_on)
+                out.op = self.operation.name if is_float else None
+            return out
         if not self.taped:
             return x
         x = onto_tape("put_tape", x, wants_grad=False)
