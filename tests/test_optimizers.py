@@ -40,6 +40,8 @@ def test_a_parameter_without_a_gradient_is_named_and_nothing_changes(device):
     before = values(model)
     with pytest.raises(sg.TapeError, match=r"reached unused\.weight, unused\.bias.*unused='skip'"):
         optim.AdamW(model).step(model.gradients())
+    with pytest.raises(sg.TapeError, match=r"reached parameter 1 of shape \(1,\), and nothing"):
+        optim.AdamW([model.used, model.unused.bias]).step(model.gradients())
     assert values(model) == before
 
 

@@ -4,10 +4,11 @@ from shapegrad._autodiff.record import record
 from shapegrad._autodiff.value import Value
 from shapegrad._backends.backend import Kernel
 from shapegrad._ops.broadcast import sum_to
-from shapegrad._ops.operands import DTypeRule, Operand, pair
+from shapegrad._ops.operands import Operand, pair
 from shapegrad._rules import dtypes, shapes
+from shapegrad._rules.dtypes import DTypeRule
 
-ADD = Kernel("add", lambda xp, a, b: xp.add(a, b))
+_ADD = Kernel("add", lambda xp, a, b: xp.add(a, b))
 SUB = Kernel("sub", lambda xp, a, b: xp.subtract(a, b))
 MUL = Kernel("mul", lambda xp, a, b: xp.multiply(a, b))
 DIV = Kernel("div", lambda xp, a, b: xp.divide(a, b))
@@ -29,7 +30,7 @@ def binary(
 
 
 def add(left: Operand, right: Operand) -> Value:
-    a, b, out = binary(ADD, left, right)
+    a, b, out = binary(_ADD, left, right)
     a_shape, b_shape = a.shape, b.shape
     return record("add", out, (a, lambda g: sum_to(g, a_shape)), (b, lambda g: sum_to(g, b_shape)))
 

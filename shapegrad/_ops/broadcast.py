@@ -4,7 +4,7 @@ from shapegrad._autodiff.record import record
 from shapegrad._autodiff.value import Value
 from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
 from shapegrad._ops import operands
-from shapegrad._ops.move import reshaped
+from shapegrad._ops.move import in_shape, reshaped
 from shapegrad._rules import shapes
 from shapegrad._rules.shapes import Axes, Shape
 
@@ -39,8 +39,7 @@ def sum_to(g: Value, shape: tuple[int, ...]) -> Value:
         return g
     gained = len(g.shape) - len(shape)
     stretched = [axis for axis, size in enumerate(shape, gained) if size != g.shape[axis]]
-    total = sum(g, (*range(gained), *stretched), keepdims=not gained)
-    return total if total.shape == shape else reshaped("reshape", total, shape)
+    return in_shape(shape, sum(g, (*range(gained), *stretched), keepdims=not gained))
 
 
 def spread(reduced: Value, shape: tuple[int, ...], axes: tuple[int, ...]) -> Value:

@@ -78,7 +78,7 @@ def arange(
         raise ValueError(f"arange: cannot count from {start} to {stop} in steps of {step}")
     if issubclass(dtype, Int) and (counted := range(int(start), int(stop), int(step))):
         for end in (counted[0], counted[-1]):
-            operands.scalar("arange", end, dtype, backend)
+            operands.check_fits("arange", end, dtype)
     return Value(backend.run(_ARANGE, start, stop, step, ARRAY_DTYPES[dtype]), backend)
 
 

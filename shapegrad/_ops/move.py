@@ -20,6 +20,11 @@ def reshaped(op: str, x: Value, target: Shape) -> Value:
     return record(op, out, (x, lambda g: reshaped("reshape", g, shape)))
 
 
+def in_shape(shape: Shape, x: Value) -> Value:
+    """For derivative rules: `x` itself if it has this shape already."""
+    return x if x.shape == shape else reshaped("reshape", x, shape)
+
+
 def reshape(x: Value, shape: Shape) -> Value:
     return reshaped("reshape", x, shapes.reshape(x.shape, operands.integers("reshape", shape)))
 

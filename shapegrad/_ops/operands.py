@@ -1,12 +1,11 @@
 """Checking arguments, and turning scalars into values."""
 
 import operator
-from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from shapegrad._autodiff.value import Value
+from shapegrad._autodiff.value import Ghost, Value
 from shapegrad._backends.backend import ARRAY_DTYPES, UPLOAD, Backend
 from shapegrad._rules import devices, dtypes
 from shapegrad._rules.dtypes import DType, Float, bool_, f32, i64
@@ -15,7 +14,6 @@ from shapegrad._rules.shapes import Axes
 
 Scalar: TypeAlias = float | np.integer[Any] | np.floating[Any] | np.bool_
 Operand: TypeAlias = Value | Scalar
-DTypeRule: TypeAlias = Callable[[str, type[DType]], type[DType]]
 
 SCALAR_TYPES = (float, int, np.integer, np.floating, np.bool_)
 
@@ -31,15 +29,17 @@ def scalar_dtype(op: str, number: object) -> type[DType]:
     raise dtypes.not_an_operand(op, type(number).__name__)
 
 
-def scalar(op: str, number: Scalar, dtype: type[DType], backend: Backend) -> Value:
+def check_fits(op: str, number: Scalar, dtype: type[DType]) -> None:
     dtypes.with_scalar(op, dtype, scalar_dtype(op, number))
-    if issubclass(dtype, Float):
-        with np.errstate(over="ignore"):
-            host = np.array(number, ARRAY_DTYPES[dtype])
-    else:
+    if not issubclass(dtype, Float):
         low, high = integer_range(dtype)
         if not low <= int(number) <= high:
             raise DTypeError(f"{op}: {number} does not fit in {dtype}: use a wider dtype")
+
+
+def scalar(op: str, number: Scalar, dtype: type[DType], backend: Backend) -> Value:
+    check_fits(op, number, dtype)
+    with np.errstate(over="ignore"):
         host = np.array(number, ARRAY_DTYPES[dtype])
     return Value(backend.run(UPLOAD, host), backend, flags=0)
 
@@ -63,7 +63,7 @@ def pair(op: str, a: Operand, b: Operand) -> tuple[Value, Value]:
     return a, b
 
 
-def check_alike(op: str, a: Value, b: Value) -> None:
+def check_alike(op: str, a: Value | Ghost, b: Value) -> None:
     if a.backend is not b.backend or a.dtype is not b.dtype:
         devices.same(op, a.backend.name, b.backend.name)
         dtypes.same(op, a.dtype, b.dtype)

@@ -6,7 +6,7 @@ from shapegrad._autodiff.record import Edge, fused, record
 from shapegrad._autodiff.value import Value
 from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
 from shapegrad._ops.broadcast import sum_to
-from shapegrad._ops.move import RESHAPE, reshaped, transpose
+from shapegrad._ops.move import RESHAPE, in_shape, transpose
 from shapegrad._ops.operands import check_alike
 from shapegrad._rules import dtypes, shapes
 from shapegrad._rules.shapes import Shape, Sizes
@@ -49,22 +49,23 @@ def _with_vector(a: Value, b: Value, shape: Shape) -> Value:
     columns = (*b_shape, 1) if len(b_shape) == 1 else b_shape
     product = run(_MATMUL, run(RESHAPE, a.data, rows), run(RESHAPE, b.data, columns))
     full = product.shape
+
+    def a_rule(g: Value) -> Value:
+        return in_shape(a_shape, _left_gradient(in_shape(full, g), in_shape(columns, b), rows))
+
+    def b_rule(g: Value) -> Value:
+        return in_shape(b_shape, _right_gradient(in_shape(full, g), in_shape(rows, a), columns))
+
     return record(
-        "matmul",
-        Value(run(RESHAPE, product, shape), a.backend),
-        (a, lambda g: _in(a_shape, _left_gradient(_in(full, g), _in(columns, b), rows))),
-        (b, lambda g: _in(b_shape, _right_gradient(_in(full, g), _in(rows, a), columns))),
+        "matmul", Value(run(RESHAPE, product, shape), a.backend), (a, a_rule), (b, b_rule)
     )
-
-
-def _in(shape: Sizes, x: Value) -> Value:
-    return x if x.shape == shape else reshaped("reshape", x, shape)
 
 
 def _rows_product(a: Value, b: Value) -> Value:
     """`a.T @ b`, where all axes but the last count as rows."""
     count = math.prod(a.shape[:-1])
-    return matmul(transpose(_in((count, a.shape[-1]), a), 0, 1), _in((count, b.shape[-1]), b))
+    a, b = in_shape((count, a.shape[-1]), a), in_shape((count, b.shape[-1]), b)
+    return matmul(transpose(a, 0, 1), b)
 
 
 @kernel("linear")

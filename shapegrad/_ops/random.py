@@ -70,6 +70,6 @@ def integers(
     if low >= high:
         raise ValueError(f"randint: low must be below high, got {low} and {high}")
     for end in (low, high - 1):
-        operands.scalar("randint", end, dtype, backend)
+        operands.check_fits("randint", end, dtype)
     host = _generator("randint", rng).integers(low, high, sizes, ARRAY_DTYPES[dtype])
     return Value(backend.run(UPLOAD, host), backend)

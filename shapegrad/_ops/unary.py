@@ -9,9 +9,9 @@ from shapegrad._autodiff.value import Value
 from shapegrad._backends import special
 from shapegrad._backends.backend import Array, Kernel
 from shapegrad._ops.arithmetic import add, div, mul, neg, sub
-from shapegrad._ops.operands import DTypeRule
 from shapegrad._ops.select import gt, lt, where
 from shapegrad._rules import dtypes
+from shapegrad._rules.dtypes import DTypeRule
 
 
 def unary(

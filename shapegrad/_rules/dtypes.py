@@ -4,6 +4,9 @@ A dtype is a class, so that one name serves as an argument and as a type. The ch
 a kind, or `DType` itself, for a dtype that it does not know; the rules let those through.
 """
 
+from collections.abc import Callable
+from typing import TypeAlias
+
 from shapegrad._rules.errors import DTypeError
 
 
@@ -51,6 +54,8 @@ class u8(Int):
 class bool_(Bool):
     """True or false."""
 
+
+DTypeRule: TypeAlias = Callable[[str, type[DType]], type[DType]]  # from an operand's to a result's
 
 KINDS = (Float, Int, Bool)
 CONCRETE = (f32, f64, i64, i32, u8, bool_)

@@ -12,7 +12,7 @@ from shapegrad._autodiff.tape import Node, merge
 from shapegrad._autodiff.value import NEEDS_GRAD, PARAMETER, TAPED, Ghost, Value
 from shapegrad._backends.backend import ARRAY_DTYPES, Kernel
 from shapegrad._ops import arithmetic, clip, move, operands
-from shapegrad._rules import devices, dtypes, shapes, tapes
+from shapegrad._rules import dtypes, shapes, tapes
 from shapegrad._rules.dtypes import Float
 from shapegrad._rules.errors import TapeError
 from shapegrad._tensor import tensor
@@ -142,8 +142,7 @@ class Gradients:
 
     def _term(self, op: str, ghost: Ghost, grad: Value) -> Value:
         """A user's tensor, made fit to be a gradient of `ghost`."""
-        devices.same(op, ghost.backend.name, grad.backend.name)
-        dtypes.same(op, ghost.dtype, grad.dtype)
+        operands.check_alike(op, ghost, grad)
         shapes.expected(op, grad.shape, ghost.shape)
         if not self._is_recording():
             return grad.detach()

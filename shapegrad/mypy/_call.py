@@ -188,8 +188,10 @@ class Call:
         if isinstance(expression, TupleExpr):
             items: list[Dim | Run] = []
             for item in expression.items:
-                is_star = isinstance(item, StarExpr)
-                items += self._unpacked(item) if is_star else [self.evaluate(item)]
+                if isinstance(item, StarExpr):
+                    items += read_shape(self.type_of(item.expr)).items
+                else:
+                    items.append(self.evaluate(item))
             if sum(isinstance(item, Run) for item in items) < 2:
                 return Pattern(tuple(items))
         return read_shape(self.given(key) or ANY)
@@ -240,10 +242,6 @@ class Call:
         if typ is None:
             return self.codec.instance(_names.CPU)
         return read_device(typ) if as_base(typ, _names.DEVICE) else ANY
-
-    def _unpacked(self, star: Expression) -> tuple[Dim | Run, ...]:
-        assert isinstance(star, StarExpr)
-        return read_shape(self.type_of(star.expr)).items
 
     def _index(self, key: Key) -> int:
         if isinstance(key, str):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from mypy.types import Type, TypeVarType, get_proper_type
 
 from shapegrad._rules import devices, dtypes, shapes, tapes
-from shapegrad._rules.dtypes import Bool, DType, Float, Int, bool_, i64
+from shapegrad._rules.dtypes import Bool, DTypeRule, Float, Int, bool_, i64
 from shapegrad._rules.errors import TapeError
 from shapegrad._rules.shapes import Shape
 from shapegrad._rules.symbols import DYN
@@ -14,8 +14,6 @@ from shapegrad.mypy import _names
 from shapegrad.mypy._call import Call, NotUnderstood, Number, Rule
 from shapegrad.mypy._codec import ANY, Static, as_base, is_any, is_instance, label
 from shapegrad.mypy._patterns import ANY_SHAPE, OneOf, Pattern, Run, infer
-
-DTypeRule = Callable[[str, type[DType]], type[DType]]
 
 
 def merged_tape(a: Type, b: Type) -> Type:

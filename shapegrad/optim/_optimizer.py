@@ -67,12 +67,13 @@ class Optimizer(ABC):
             raise TypeError(f"{self._name}.step: pass the gradients, as in step(loss.backward())")
         by_backend: dict[Backend, tuple[list[AnyParameter], list[Array]]] = {}
         missing = []
-        for parameter, name in self._parameters().items():
+        for parameter, place in self._parameters().items():
             if not parameter.requires_grad:
                 continue
             grad = grads._store.get(parameter._value.id)
             if grad is None:
-                missing.append(name)
+                listed = f"parameter {place} of shape {parameter.shape}"
+                missing.append(place if isinstance(place, str) else listed)
                 continue
             group = by_backend.get(grad.backend) or by_backend.setdefault(grad.backend, ([], []))
             group[0].append(parameter)
@@ -107,15 +108,15 @@ class Optimizer(ABC):
     def _state_count(self) -> int:
         """How many arrays are kept for each parameter."""
 
-    def _parameters(self) -> dict[AnyParameter, str]:
-        """Each once, with a name for messages. A module is searched anew, in case it changed."""
-        named: dict[AnyParameter, str] = {}
+    def _parameters(self) -> dict[AnyParameter, str | int]:
+        """Each once, with its name or position. A module is searched anew, in case it changed."""
+        named: dict[AnyParameter, str | int] = {}
         for index, source in enumerate(self._sources):
             if isinstance(source, Module):
                 for name, parameter in source.named_parameters():
                     named.setdefault(parameter, name)
             else:
-                named.setdefault(source, f"parameter {index} of shape {source.shape}")
+                named.setdefault(source, index)
         return named
 
     def _state_of(self, parameter: AnyParameter) -> _State:
