@@ -28,6 +28,7 @@ nanobind_add_module(_shapegrad_native NOMINSIZE
   native/runtime/buffer_cache.cpp
   native/runtime/isa.cpp
   native/runtime/thread_pool.cpp
+  native/kernels/convolution.cpp
   native/kernels/elementwise.cpp
   native/kernels/matmul.cpp
   native/kernels/optimizers.cpp

@@ -3,8 +3,7 @@
 The data is the 8x8 digits of Alpaydin and Kaynak (UCI), which ship with scikit-learn.
 """
 
-from typing import Literal as L
-from typing import NewType, TypeAlias, TypeVar
+from typing import Literal as L, NewType, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray

@@ -37,6 +37,10 @@ nb::object softmax_kernel(bool logarithm) {
       [logarithm](const Array& x, int axis) { return softmax(x, axis, logarithm); });
 }
 
+nb::object convolution_kernel(decltype(&conv) kernel) {
+  return nb::cpp_function(kernel, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg());
+}
+
 nb::dict kernels() {
   nb::dict all;
   const Elementwise<float>* functions = loops<float>().elementwise;
@@ -52,6 +56,9 @@ nb::dict kernels() {
   all["linear_input_backward"] = nb::cpp_function(&linear_input_backward);
   all["linear_weight_backward"] = nb::cpp_function(&linear_weight_backward);
   all["linear_bias_backward"] = nb::cpp_function(&linear_bias_backward);
+  all["conv"] = convolution_kernel(&conv);
+  all["conv_transpose"] = convolution_kernel(&conv_transpose);
+  all["conv_weight"] = nb::cpp_function(&conv_weight);
   all["softmax"] = softmax_kernel(false);
   all["log_softmax"] = softmax_kernel(true);
   all["cross_entropy"] = nb::cpp_function(&cross_entropy);

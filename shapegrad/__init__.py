@@ -14,8 +14,11 @@ if _typing.TYPE_CHECKING:
 else:
 
     def _load() -> dict[str, object]:
-        public = _importlib.import_module("shapegrad._public")
-        globals().update({name: getattr(public, name) for name in ["__all__", *public.__all__]})
+        for package in ("nn", "optim"):  # or `_public` would ask `__getattr__` for them
+            _importlib.import_module(f"shapegrad.{package}")
+        found = vars(_importlib.import_module("shapegrad._public"))
+        public = {name: value for name, value in found.items() if not name.startswith("_")}
+        globals().update(public, __all__=sorted(public))
         return globals()
 
     def __getattr__(name: str) -> object:

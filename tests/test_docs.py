@@ -71,6 +71,15 @@ def test_every_public_name_is_in_the_manual():
     assert {*sg.__all__, *nn.__all__, *optim.__all__} - words - ranks == set()
 
 
+def test_what_the_manual_quotes_is_current():
+    quoted = re.findall(r"```py\n(.*?)\n```", (ROOT / "docs" / "architecture.md").read_text(), re.S)
+    for line, path in zip(quoted, ("shapegrad/_ops/unary.py", "tests/cases.py"), strict=True):
+        assert line in (ROOT / path).read_text()
+    names = {}
+    exec(BLOCKS["debugging0"], names)
+    assert names["explanation"].to_svg() == (ROOT / "docs" / "tape.svg").read_text().strip()
+
+
 def test_the_demo():
     result = subprocess.run(
         [sys.executable, ROOT / "examples" / "demo.py"], capture_output=True, text=True
@@ -81,3 +90,11 @@ def test_the_demo():
     assert float(re.search(r"held-out images: (\S+)", result.stdout)[1]) >= 0.96
     assert re.search(r"decoder\.weight .* no gradient", result.stdout)
     assert "never allocated: 4,210,688 bytes" in result.stdout
+
+
+@pytest.mark.parametrize("name", ["03_physics", "04_custom_op"])
+def test_an_example_that_checks_its_own_result(name):
+    result = subprocess.run(
+        [sys.executable, ROOT / "examples" / f"{name}.py"], capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stdout + result.stderr

@@ -83,7 +83,8 @@ def test_the_kernels_under_sanitizers(scripts, tmp_path):
         run("g++", f"-print-file-name={name}", cwd=tmp_path).strip()
         for name in ("libasan.so", "libstdc++.so")
     ]
-    suites = [ROOT / "tests" / f"test_{name}.py" for name in ("kernels", "operations", "values")]
+    names = ("kernels", "operations", "values", "errors", "random_programs", "exchange")
+    suites = [ROOT / "tests" / f"test_{name}.py" for name in names]
     run(
         *(scripts / "pytest", "--capture=no", *suites),
         cwd=tmp_path,

@@ -4,13 +4,14 @@ import math
 
 import numpy as np
 import pytest
-from cases import evaluate
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from harness import evaluate
+from hypothesis import given, settings, strategies as st
 
 import shapegrad as sg
 from shapegrad import nn, optim
 from shapegrad._backends.cpu import CPU
+from shapegrad._ops import convolution
+from shapegrad._ops.window import Window
 
 pytestmark = pytest.mark.usefixtures("isa")
 both_dtypes = pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -86,6 +87,39 @@ def test_reductions_on_any_axes(dtype, shape, keepdims, rng):
         np.testing.assert_array_equal(KERNELS[name](x, axes, keepdims), expected, strict=True)
 
 
+@both_dtypes
+@settings(max_examples=80)
+@given(rank=st.integers(1, 2), groups=st.integers(1, 3), rng=seeds)
+def test_convolutions(dtype, rank, groups, rng):
+    def each(*choices):
+        return tuple(rng.choice(choices, rank).tolist())
+
+    batch, (inputs, outputs) = rng.choice([0, 1, 3, 9]), rng.choice([0, 1, 2, 7, 50], 2)
+    sizes = each(1, 5, 12, 27) if rank == 2 else each(1, 9, 700)
+    window = Window(
+        sizes,
+        each(1, 4, 13, sizes[0]),
+        each(1, 2, 3, 5),
+        each(1, 1, 2, 7),
+        each(0, 1, 6),
+        each(1, 1, 3),
+    )
+    x = strided(rng, (batch, groups * inputs, *window.inputs), dtype)
+    y = strided(rng, (batch, groups * outputs, *window.outputs), dtype)
+    weight = strided(rng, (groups * outputs, inputs, *window.kernel), dtype)
+    for kernel, arrays, terms in (
+        (convolution._CONV, (x, weight, strided(rng, y.shape[1:2], dtype)), weight[:1].size),
+        (
+            convolution._CONV_TRANSPOSE,
+            (y, weight, strided(rng, x.shape[1:2], dtype)),
+            weight[:, :1].size,
+        ),
+        (convolution._CONV_WEIGHT, (x, y), y[:, :1].size),
+    ):
+        expected = kernel.reference(np, *(x.astype(float) for x in arrays), window, groups)
+        assert_close(CPU.run(kernel, *arrays, window, groups), expected, 1 + terms)
+
+
 def _exact(function):
     return lambda x: np.vectorize(function)(x.astype(float))
 
@@ -94,6 +128,7 @@ FUNCTIONS = {
     "exp": np.exp,
     "log": np.log,
     "sqrt": np.sqrt,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
     "tanh": np.tanh,
     "erf": _exact(math.erf),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
@@ -175,11 +210,14 @@ def test_bad_arguments_are_exceptions_not_crashes():
         "add_into": (x, x.T),
         "matmul": (x, x),
         "linear": (x, x, x[0]),
+        "conv": (x[None], x[None], None, Window(*[(1,)] * 6), 1),
+        "conv_transpose": (x[None], x[None], None, Window(*[(3,)] * 6), 1),
+        "conv_weight": (x[None], x[None], Window(*[(0,)] * 6), 1),
         "sum": (x, (2,), False),
         "cross_entropy": (x, np.zeros(3, np.int64), -100, 0.0, "mean"),
         "adamw": ([x], [x], [[x]], [1], 0.1, 0.9, 0.9, 1e-8, 0.0),
     }.items():
-        with pytest.raises(ValueError, match=r"shapes|broadcast|axes|state"):
+        with pytest.raises(ValueError, match=r"shapes|broadcast|axes|state|window"):
             KERNELS[name](*arguments)
 
 

@@ -4,12 +4,12 @@ import re
 
 import numpy as np
 import pytest
-from cases import CASES, evaluate, is_float, tensors, weighted
+from cases import CASES
+from harness import evaluate, is_float, tensors, weighted
 
 import shapegrad as sg
 from shapegrad import nn
 from shapegrad._backends.cpu import CPU
-from shapegrad._tensor import functions
 
 every_case = pytest.mark.parametrize("case", CASES, ids=repr)
 DIFFERENTIABLE = [case for case in CASES if is_float(case(*tensors(case.arrays())))]
@@ -74,25 +74,94 @@ def test_cpu_matches_reference(case, dtype, isa):
     assert_all_close(native, reference, dtype)
 
 
-@every_case
-def test_strided_input_matches_contiguous(case, device):
-    def on_transposed(*inputs):
-        return case(*(x.T.copy().T for x in inputs))
+LAYOUTS = {
+    "transposed": lambda x: x.T.copy().T,
+    "stepped": lambda x: sg.stack([x, x], axis=-1)[..., 0],
+    "flipped": lambda x: x.flip().copy().flip(),
+    "broadcast": lambda x: x[:1].broadcast_to(x.shape) if x.ndim else x,
+}
 
-    inputs = tensors(case.arrays(), sg.f32, device)
-    assert_all_close(evaluate(on_transposed, inputs), evaluate(case, inputs), sg.f32)
+
+@every_case
+def test_any_layout_matches_contiguous(case, device):
+    for layout in LAYOUTS.values():
+        inputs = [layout(x) for x in tensors(case.arrays(), sg.f32, device)]
+        copies = [x.copy() for x in inputs]
+        assert_all_close(evaluate(case, inputs), evaluate(case, copies), sg.f32)
+
+
+@pytest.mark.parametrize("case", DIFFERENTIABLE, ids=repr)
+def test_other_dtypes_match_f64_or_are_refused(case, device):
+    """On small whole numbers, every dtype that an operation takes has the same answer."""
+    arrays = [np.minimum(np.ceil(abs(x)), 2) if x.dtype.kind == "f" else x for x in case.arrays()]
+    for dtype in (sg.i64, sg.i32, sg.u8, sg.bool_, sg.f16, sg.bf16):
+        inputs = tensors(arrays, dtype, device)
+        try:
+            out = case(*inputs)
+        except sg.DTypeError as error:
+            refusal = str(error)
+        else:
+            wide = [
+                x.astype(sg.f64) if a.dtype.kind == "f" else x
+                for x, a in zip(inputs, arrays, strict=True)
+            ]
+            expected = case(*wide).astype(sg.i64 if dtype is sg.u8 else sg.f64).astype(out.dtype)
+            assert out.tolist() == expected.tolist(), dtype
+            continue
+        assert str(dtype) in refusal
 
 
 def test_every_public_operation_has_a_row():
-    names = [
-        name
-        for name in sg.__all__
-        if getattr(getattr(sg, name), "__module__", "") == functions.__name__
-    ]
+    families = ("elementwise", "selection", "reductions", "movement", "indexing", "products")
+    modules = {f"shapegrad._tensor.{family}" for family in families}
+    names = [name for name in sg.__all__ if getattr(getattr(sg, name), "__module__", "") in modules]
+    assert len(names) > 80
+    assert {name for name in names if not hasattr(sg.Tensor, name)} == {"concat", "stack", "einsum"}
     names += [name for name in nn.__all__ if name.islower()]
     written = set(re.findall(r"(\w+)\(", " ".join(case.source for case in CASES)))
-    assert len(names) > 30
     assert set(names) - written == set()
+
+
+def test_every_operator_has_a_row(monkeypatch):
+    kinds = [
+        "add",
+        "sub",
+        "mul",
+        "truediv",
+        "floordiv",
+        "mod",
+        "pow",
+        "and",
+        "or",
+        "xor",
+        "lshift",
+        "rshift",
+    ]
+    others = [
+        "matmul",
+        "neg",
+        "pos",
+        "abs",
+        "invert",
+        "lt",
+        "le",
+        "gt",
+        "ge",
+        "eq",
+        "ne",
+        "getitem",
+        "iter",
+    ]
+    unused = {f"__{name}__" for name in [*kinds, *(f"r{kind}" for kind in kinds), *others]}
+
+    def watched(name, method):
+        return lambda *args: (unused.discard(name), method(*args))[1]
+
+    for name in list(unused):
+        monkeypatch.setattr(sg.Tensor, name, watched(name, getattr(sg.Tensor, name)))
+    for case in CASES:
+        case(*tensors(case.arrays()))
+    assert unused == set()
 
 
 def test_every_native_kernel_is_reached(monkeypatch):

@@ -286,6 +286,32 @@ class TestNoGrad:
         assert seen == [True]
 
 
+class TestBatchNorm:
+    @pytest.fixture
+    def statistics(self, t):
+        return nn.Buffer(t([1])), nn.Buffer(t([4]))
+
+    def test_evaluation_reads_the_running_statistics_and_passes_gradients(self, t, statistics):
+        x, weight = t([[3], [7]]), nn.Parameter(t([10]))
+        out = nn.batch_norm(x.trace(), *statistics, weight, eps=0)
+        grads = out.sum().backward()
+        assert (out.tolist(), [s.item() for s in statistics]) == ([[10], [30]], [1, 4])
+        assert (grads[x].tolist(), grads[weight].item()) == ([[5], [5]], 4)
+
+    def test_training_moves_them_and_leaves_earlier_passes_usable(self, t, statistics):
+        x = t([[3], [7]])
+        outs = [nn.batch_norm(x.trace(), *statistics, training=True, momentum=0.5) for _ in "12"]
+        assert [s.item() for s in statistics] == [4, 7]
+        assert x in (outs[0] * outs[1]).sum().backward()
+
+    def test_an_evaluation_is_stale_once_they_have_moved(self, t, statistics):
+        x = t([[3], [7]])
+        out = nn.batch_norm(x.trace(), *statistics)
+        nn.batch_norm(x, *statistics, training=True)
+        with pytest.raises(TapeError, match="batch_norm was written"):
+            out.sum().backward()
+
+
 class TestNothingElseChanges:
     def test_what_was_handed_out_stays(self, t, layer):
         def loss():

@@ -1,4 +1,4 @@
-"""Making tensors, getting values out, and the errors for bad arguments."""
+"""Making tensors, and getting values out."""
 
 import copy
 import pickle
@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import shapegrad as sg
-from shapegrad import DeviceError, DTypeError, ShapeError, TapeError, nn
+from shapegrad import nn
 
 
 @pytest.mark.parametrize(
@@ -29,6 +29,14 @@ from shapegrad import DeviceError, DTypeError, ShapeError, TapeError, nn
         (lambda **k: sg.arange(1, 0, -0.5, **k), sg.f32, [1, 0.5]),
         (lambda **k: sg.linspace(0, 1, 3, **k), sg.f32, [0, 0.5, 1]),
         (lambda **k: sg.eye(1, 2, **k), sg.f32, [[1, 0]]),
+        (lambda **k: sg.tri(2, **k), sg.f32, [[1, 0], [1, 1]]),
+        (lambda **k: sg.tri(1, 3, 1, sg.bool_, **k), sg.bool_, [[True, True, False]]),
+        (lambda **k: sg.one_hot(sg.tensor([1], **k), 2), sg.f32, [[0, 1]]),
+        (lambda **k: sg.tensor(np.ones(1, np.float16), **k), sg.f16, [1]),
+        (lambda **k: sg.full((1,), -2.5, sg.bf16, **k), sg.bf16, [-2.5]),
+        (lambda **k: sg.tensor(sg.tensor([3], dtype=sg.bf16).numpy(), **k), sg.bf16, [3]),
+        (lambda **k: sg.rand_like(sg.ones((1,), sg.f64, **k)).floor(), sg.f64, [0]),
+        (lambda **k: sg.randn_like(sg.ones((0,), sg.f64, **k)), sg.f64, []),
         (lambda **k: sg.full((2,), 200, sg.u8, **k).sum(), sg.i64, 400),
         (lambda **k: sg.where(sg.arange(2, **k) > 0, 1, 0.5), sg.f32, [0.5, 1]),
     ],
@@ -66,6 +74,43 @@ def test_random_distributions():
     assert set(sg.randint(-1, 2, (100,)).tolist()) == {-1, 0, 1}
 
 
+@pytest.mark.parametrize("replacement", [True, False])
+def test_multinomial_follows_its_probabilities(replacement, device):
+    weights = sg.tensor([0.0, 1, 3, 0, 4], device=device).broadcast_to((20_000, 5))
+    drawn = weights.multinomial(3, replacement).numpy()
+    shares = np.bincount(drawn[:, 0], minlength=5) / len(drawn)
+    np.testing.assert_allclose(shares, [0, 1 / 8, 3 / 8, 0, 1 / 2], atol=0.015)
+    assert set(drawn.flat) == {1, 2, 4}
+    assert (np.sort(drawn) == [1, 2, 4]).all() != replacement
+
+
+def test_dropout_keeps_the_mean_and_draws_anew():
+    first, second = (nn.dropout(sg.ones((100_000,)), 0.2).numpy() for _ in range(2))
+    assert set(first) == {0, 1.25}
+    assert (first.mean(), (first != second).mean()) == pytest.approx((1, 0.32), abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        "x[1]", "x[1, 2]", "x[::-1, None, 1:]", "x.narrow(1, 1, 2)", "x.split(2)[1]", "x.flip(1)",
+        "x.reshape((6,))", "x.flatten()", "x.unsqueeze(0).squeeze()", "x.T", "x.permute((1, 0))",
+        "x.broadcast_to((4, 2, 3))", "x.contiguous()", "x.astype(sg.f32)", "next(iter(x))",
+    ],
+)  # fmt: skip
+def test_a_view_copies_nothing(view, device):
+    x = sg.zeros((2, 3), device=device)
+    assert np.shares_memory(eval(view).numpy(), x.numpy())
+
+
+def test_indices_may_be_lists_arrays_and_scalar_tensors():
+    x, w = sg.arange(10, 14), nn.Parameter(sg.zeros((3,)))
+    for key in ([1, 3], np.array([1, -1], np.int8), range(1, 4, 2), [False, True, False, True]):
+        assert x[key].tolist() == [11, 13]
+    assert (x[[]].shape, x[: sg.tensor(2)].shape, "abcd"[x.argmax()]) == ((0,), (2,), "d")
+    assert (w[[0, 0]] * sg.ones((2,)).trace()).sum().backward()[w].tolist() == [2, 0, 0]
+
+
 def test_ways_out():
     x = sg.tensor([[2.5]])
     assert (x.item(), float(x.trace()), int(x), bool(x), f"{x:.2f}") == (2.5, 2.5, 2, True, "2.50")
@@ -96,73 +141,3 @@ def test_annotations_evaluate_and_sizes_compute():
     assert get_args(nn.Linear[Literal[3], Batch])[:2] == (Literal[3], Batch)
     sizes = (sg.Add(1, 2), sg.Sub(3, 2), sg.Mul(2, 2), sg.Div(7, 3))
     assert sg.zeros(sizes).realize(copy.deepcopy(sizes)).shape == (3, 1, 4, 2)
-
-
-x = sg.zeros((2, 3))
-ints = sg.arange(3)
-
-
-@pytest.mark.parametrize(
-    ("source", "error", "message"),
-    [
-        ("sg.tensor([[1], [2, 3]])", ShapeError, "tensor: the data is ragged"),
-        ("sg.tensor(['a'])", DTypeError, "must be real numbers"),
-        ("sg.tensor(np.ones(1, np.int16))", DTypeError, "no dtype for int16: pass dtype=sg.i64"),
-        ("sg.tensor([300], dtype=sg.u8)", DTypeError, "300 does not fit in u8"),
-        ("sg.tensor([np.nan], dtype=sg.i64)", DTypeError, "nan does not fit in i64"),
-        ("sg.tensor([1, 2], shape=(3,))", ShapeError, "tensor: expected shape (3,), got (2,)"),
-        ("sg.Tensor([1])", TypeError, "make one with sg.tensor"),
-        ("sg.zeros(3)", ShapeError, "zeros: a shape must be a tuple of ints"),
-        ("sg.zeros((2, -1))", ShapeError, "zeros: a size cannot be negative"),
-        ("sg.zeros((2,), np.float32)", DTypeError, "is not a dtype: use one of sg.f32"),
-        ("sg.zeros((2,), device='cpu')", DeviceError, "'cpu' is not a device"),
-        ("sg.device('tpu')", DeviceError, "choose from cpu, reference"),
-        ("sg.randn((2,), sg.i64)", DTypeError, "randn: cannot make i64: pass f32 or f64"),
-        ("sg.arange(0, 300, dtype=sg.u8)", DTypeError, "299 does not fit in u8"),
-        ("sg.arange(0, 1, 0)", ValueError, "in steps of 0"),
-        ("x + x.to(sg.Reference())", DeviceError, "add: devices differ, Cpu and Reference"),
-        ("x + np.ones(3)", DTypeError, "add: expected a tensor or a number, got ndarray"),
-        ("np.ones(3) * x", DTypeError, "mul: expected a tensor or a number, got ndarray"),
-        ("x == np.ones(3)", DTypeError, "eq: expected a tensor or a number"),
-        ("sg.relu(np.ones(3))", DTypeError, "relu: expected a tensor, got ndarray"),
-        ("ints * 0.5", DTypeError, "mul: a float scalar does not fit a tensor of i64"),
-        ("ints / ints", DTypeError, "div: needs a Float tensor, got i64"),
-        ("ints ** -1", DTypeError, "no negative powers"),
-        ("(x > 0) + (x > 0)", DTypeError, "add: needs a Float or Int tensor, got bool_"),
-        ("sg.where(x, 1, 0)", DTypeError, "where: needs a Bool condition, got f32"),
-        ("x.sum(axis=2)", ShapeError, "sum: axis 2 is out of range for (2, 3): use -2 to 1"),
-        ("x.sum(axis=(0, -2))", ShapeError, "sum: an axis is repeated"),
-        ("x.sum(axis=1.0)", ShapeError, "sum: an axis must be an int"),
-        ("sg.zeros((0, 2)).max()", ShapeError, "max: axis 0 is empty"),
-        ("x.reshape((4, -1))", ShapeError, "reshape: 6 elements do not divide by 4"),
-        ("x.reshape((-1, -1))", ShapeError, "reshape: one size may be -1"),
-        ("x.permute((0, 0))", ShapeError, "(0, 0) is not a permutation"),
-        ("x.squeeze(0)", ShapeError, "squeeze: axis 0 has size 2, not 1"),
-        ("x.broadcast_to((3,))", ShapeError, "broadcast_to: only new and size-1 axes"),
-        ("x.realize((3, 2))", ShapeError, "realize: expected shape (3, 2), got (2, 3)"),
-        ("x.sum(0, 1)", TypeError, "sum: keepdims must be True or False, got 1"),
-        ("x.to(None)", DeviceError, "to: None is not a device"),
-        ("x.astype(None)", DTypeError, "astype: None is not a dtype"),
-        ("x.leaky_relu(x.sum())", DTypeError, "the slope must be a number, got Tensor"),
-        ("sg.tensor([nn.Parameter(x)])", TapeError, "would lose their gradients"),
-        ("nn.Linear(2, 2, sg.f64)", TypeError, "Linear: bias must be True or False, got f64"),
-        ("nn.Module()(x)", TypeError, "a module defines __call__"),
-        ("nn.cross_entropy(ints, x)", DTypeError, "the labels come second"),
-        ("nn.cross_entropy(x, sg.zeros((2,)))", ShapeError, "convert them with astype(i64)"),
-        ("x.gelu('fast')", ValueError, "approximate must be"),
-        ("bool(x)", ShapeError, "bool: needs exactly one element, got (2, 3)"),
-        ("np.asarray(x.trace())", TapeError, "call detach() first"),
-        ("ints.trace().sum().backward()", DTypeError, "backward: needs a Float loss"),
-        ("x.trace().sum().backward(wrt=3)", TypeError, "wrt takes modules and tensors"),
-        ("nn.cross_entropy(x, ints)", ShapeError, "the labels must have shape (2,)"),
-        ("nn.mse_loss(x, x.T)", ShapeError, "shapes must be equal: (2, 3) and (3, 2)"),
-        ("nn.mse_loss(x, x, reduction='avg')", ValueError, "reduction must be"),
-        ("nn.Parameter(ints)", DTypeError, "Parameter: needs a Float tensor"),
-        ("nn.Sequential(nn.ReLU)", TypeError, "layer 0: expected a layer, such as nn.ReLU()"),
-        ("sg.set_num_threads(0)", ValueError, "the count must be 1 to"),
-    ],
-)
-def test_bad_arguments(source, error, message):
-    with pytest.raises(error) as raised:
-        eval(source)
-    assert message in str(raised.value)

@@ -4,7 +4,8 @@ import importlib
 
 import numpy as np
 import pytest
-from cases import CASES, evaluate, tensors, upstream
+from cases import CASES
+from harness import NAMES, evaluate, tensors, upstream
 
 import shapegrad as sg
 from shapegrad import nn, optim
@@ -17,11 +18,16 @@ def torch():
     return importlib.import_module("torch")
 
 
+@pytest.mark.filterwarnings("ignore:reduction. 'mean' divides the total loss")
 @pytest.mark.parametrize("case", CASES, ids=repr)
 def test_values_and_gradients(case, device, torch):
     inputs = [torch.tensor(x, requires_grad=x.dtype.kind == "f") for x in case.arrays()]
-    names = {"torch": torch, "F": torch.nn.functional, **dict(zip("abc", inputs, strict=False))}
-    out = eval(case.torch, names)
+
+    def kept(shape, p):
+        return torch.tensor(sg.rand(tuple(shape), rng=sg.Rng(0)).numpy() >= p)
+
+    names = {"torch": torch, "F": torch.nn.functional, "kept": kept}
+    out = eval(case.torch, names | dict(zip(NAMES, inputs, strict=False)))
     expected = [out.detach()]
     if out.is_floating_point():
         floats = [x for x in inputs if x.requires_grad]

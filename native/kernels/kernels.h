@@ -28,6 +28,17 @@ Result matmul(const Array& a, const Array& b);
 Result linear(const Array& x, const Array& weight, const std::optional<Array>& bias);
 Result linear_input_backward(const Array& grad, const Array& weight);
 Result linear_weight_backward(const Array& grad, const Array& x);
+// This thread's room for `Loops::product`.
+void* product_scratch();
+
+// convolution.cpp. A window is its inputs, outputs, kernel, stride, padding and dilation, each
+// with a number for each spatial axis.
+using Window = std::vector<std::vector<Index>>;
+Result conv(const Array& x, const Array& weight, const std::optional<Array>& bias,
+            const Window& window, Index groups);
+Result conv_transpose(const Array& y, const Array& weight, const std::optional<Array>& bias,
+                      const Window& window, Index groups);
+Result conv_weight(const Array& x, const Array& y, const Window& window, Index groups);
 
 // softmax.cpp
 Result softmax(const Array& x, int axis, bool logarithm);

@@ -8,14 +8,6 @@
 namespace sg {
 namespace {
 
-void* thread_scratch() {
-  struct alignas(64) Scratch {
-    char bytes[kProductScratchBytes];
-  };
-  thread_local const std::unique_ptr<Scratch> scratch(new Scratch);
-  return scratch->bytes;
-}
-
 // Runs `count` products of one size; locate(i) gives the operands of each.
 template <class T, class Locate>
 void multiply(Index count, Index m, Index n, Index k, const Locate& locate) {
@@ -42,7 +34,7 @@ void multiply(Index count, Index m, Index n, Index k, const Locate& locate) {
     p.b = p.b.from(0, left);
     if (p.bias) p.bias += left;
     p.c += top * p.c_stride + left;
-    table.product(p, static_cast<T*>(thread_scratch()));
+    table.product(p, static_cast<T*>(product_scratch()));
   });
 }
 
@@ -78,6 +70,14 @@ Array rows_times(const Array& x, Matrix<T> b, Index n, const T* bias) {
 }
 
 }  // namespace
+
+void* product_scratch() {
+  struct alignas(64) Scratch {
+    char bytes[kProductScratchBytes];
+  };
+  thread_local const std::unique_ptr<Scratch> scratch(new Scratch);
+  return scratch->bytes;
+}
 
 Result matmul(const Array& a, const Array& b) {
   require(a.rank() >= 2 && b.rank() >= 2 && a.size(-1) == b.size(-2), "matmul: bad shapes");

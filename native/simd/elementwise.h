@@ -11,6 +11,9 @@ struct Gelu {
   using M = Math<T>;
   using V = Vec<T>;
 
+  // Beyond 40 either slope is 0 or 1, and its terms would overflow.
+  static SG_INLINE V bounded(V x) { return M::at_least(M::at_most(x, 40), -40); }
+
   static SG_INLINE V cdf(V x) { return T(0.5) + T(0.5) * M::erf(x * T(0.70710678118654752)); }
   static SG_INLINE V slope(V x) {
     return cdf(x) + x * T(0.39894228040143268) * M::exp(T(-0.5) * x * x);
@@ -62,6 +65,8 @@ const Elementwise<T>* elementwise_loops() {
       SG_UNARY(abs, x, M::abs(x)),
       SG_UNARY(square, x, x * x),
       SG_UNARY(sqrt, x, M::sqrt(x)),
+      SG_UNARY(rsqrt, x, T(1) / M::sqrt(x)),
+      SG_UNARY(reciprocal, x, T(1) / x),
       SG_UNARY(exp, x, M::exp(x)),
       SG_UNARY(log, x, M::log(x)),
       SG_UNARY(erf, x, M::erf(x)),
@@ -79,9 +84,9 @@ const Elementwise<T>* elementwise_loops() {
       SG_UNARY(softplus, x, M::at_least(x, 0) + M::log1p(M::exp(-M::abs(x)))),
       SG_BINARY(softplus_backward, g, x, g * M::sigmoid(x)),
       SG_UNARY(gelu, x, x * Gelu<T>::cdf(x)),
-      SG_BINARY(gelu_backward, g, x, g * Gelu<T>::slope(x)),
+      SG_BINARY(gelu_backward, g, x, g * Gelu<T>::slope(Gelu<T>::bounded(x))),
       SG_UNARY(gelu_tanh, x, x * Gelu<T>::tanh_cdf(x)),
-      SG_BINARY(gelu_tanh_backward, g, x, g * Gelu<T>::tanh_slope(x)),
+      SG_BINARY(gelu_tanh_backward, g, x, g * Gelu<T>::tanh_slope(Gelu<T>::bounded(x))),
       {},
   };
   return loops;

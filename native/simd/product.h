@@ -34,8 +34,8 @@ struct Gemm {
                 transposed ? Matrix<T>{packed_a + row * depth, 1, kRows} : a.from(row, 0);
             T* const c = p.c + (i + row) * p.c_stride + j;
             // A tile starts from the slices before it, or else from the bias.
-            const Matrix<T> start = slice ? Matrix<T>{c, p.c_stride, 1}
-                                          : Matrix<T>{p.bias ? p.bias + j : nullptr, 0, 1};
+            const T* const bias = p.bias ? p.bias + (i + row) * p.bias_stride + j : nullptr;
+            const Matrix<T> start{slice ? c : bias, slice ? p.c_stride : p.bias_stride, 1};
             sweep<kRows>(height - row, rows, packed_b, depth, width, start, c, p.c_stride);
           }
         }

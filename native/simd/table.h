@@ -34,7 +34,8 @@ struct Matrix {
   }
 };
 
-// c = a @ b + bias, for a (m, k), b (k, n) and an optional bias (n,).
+// c = a @ b + bias, for a (m, k), b (k, n) and an optional bias: one row, or with a
+// `bias_stride`, a matrix, which may be `c` itself.
 template <class T>
 struct Product {
   Index m, n, k;
@@ -42,6 +43,7 @@ struct Product {
   const T* bias;
   T* c;
   Index c_stride;
+  Index bias_stride = 0;
 };
 
 // Room for the packed copies that a product makes of its operands.

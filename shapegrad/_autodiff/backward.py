@@ -1,7 +1,10 @@
 """The backward pass."""
 
+from collections.abc import Iterable
+
+from shapegrad._autodiff.anomaly import check_backward
 from shapegrad._autodiff.gradients import Add, GradientStore, Stats
-from shapegrad._autodiff.mode import NO_GRAD, mode
+from shapegrad._autodiff.mode import DETECT, NO_GRAD, mode
 from shapegrad._autodiff.tape import Node, operations
 from shapegrad._autodiff.value import NEEDS_GRAD, TAPED, Value
 from shapegrad._rules.errors import TapeError
@@ -24,28 +27,17 @@ def backward(
             "no_grad(), or only from constants, detached values and frozen parameters"
         )
     tape = operations(loss.node)
-    useful, wanted = (tape, None) if wrt is None else _prune(tape, wrt)
-    plan = _reached(useful, loss.id)
+    nodes, wanted = plan(tape, [loss.id], wrt)
 
     grads = GradientStore(add, wrt, wanted)
+    grads.is_watched = bool(mode.flags & DETECT)
     if create_graph:
         grads.origin = loss.node or Node(())
         seed = seed.alias(TAPED, grads.origin)
     grads.put(loss.ghost(), seed)
-    ran = 0
     before, mode.flags = mode.flags, TAPED if create_graph else NO_GRAD
     try:
-        for node in plan:
-            if not _has_gradient(node, grads):
-                continue
-            assert node.backward is not None
-            node.backward(grads)
-            ran += 1
-            for output in node.outputs:
-                grads.free(output)
-            if not (retain or create_graph) and (not node.reusable or node is loss.node):
-                node.release()
-
+        ran = run(nodes, grads, release=not (retain or create_graph))
         grads.finish()
         grads.stats = Stats(grads.allocations, grads.peak_bytes, ran, len(tape) - ran)
         if into is None:
@@ -56,29 +48,50 @@ def backward(
         mode.flags = before
 
 
+def plan(
+    tape: list[Node], outputs: Iterable[int], wrt: set[int] | None
+) -> tuple[list[Node], set[int] | None]:
+    """The operations that a gradient can reach from `outputs` and that lead to `wrt`, newest
+    first, and the ids whose gradients they need."""
+    wanted = None
+    if wrt is not None:
+        useful, wanted = [], set(wrt)
+        for node in tape:
+            if node.is_custom or not wanted.isdisjoint(node.inputs):
+                useful.append(node)
+                wanted.update(node.outputs)
+        tape = useful
+
+    reached, ids = [], set(outputs)
+    for node in reversed(tape):
+        if not node.outputs or not ids.isdisjoint(node.outputs):
+            reached.append(node)
+            ids.update(node.inputs)
+    return reached, wanted
+
+
+def run(nodes: list[Node], grads: GradientStore, release: bool) -> int:
+    """Gives how many closures ran. If one is released or stale, it raises before any has."""
+    for node in nodes:
+        node.check_runnable()
+    ran = 0
+    for node in nodes:
+        if not _has_gradient(node, grads):
+            continue
+        assert node.backward is not None
+        node.backward(grads)
+        ran += 1
+        if grads.is_watched:
+            check_backward(node, grads)
+        for output in node.outputs:
+            grads.free(output)
+        if release and (not node.reusable or node is nodes[0]):  # the loss's own, in any case
+            node.release()
+    return ran
+
+
 def _has_gradient(node: Node, grads: GradientStore) -> bool:
     for output in node.outputs:
         if grads.get(output) is not None:
             return True
     return not node.outputs  # a closure that was given no output cannot be ruled out
-
-
-def _prune(tape: list[Node], wrt: set[int]) -> tuple[list[Node], set[int]]:
-    """The operations that lead to `wrt`, and the ids whose gradients they need."""
-    useful, wanted = [], set(wrt)
-    for node in tape:
-        if node.is_custom or not wanted.isdisjoint(node.inputs):
-            useful.append(node)
-            wanted.update(node.outputs)
-    return useful, wanted
-
-
-def _reached(tape: list[Node], loss: int) -> list[Node]:
-    """The operations that a gradient can reach, newest first. Raises before any has run."""
-    plan, ids = [], {loss}
-    for node in reversed(tape):
-        if not node.outputs or not ids.isdisjoint(node.outputs):
-            node.check_runnable()
-            plan.append(node)
-            ids.update(node.inputs)
-    return plan

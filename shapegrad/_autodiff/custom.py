@@ -6,8 +6,9 @@ import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from shapegrad._autodiff.anomaly import check_forward
 from shapegrad._autodiff.gradients import GradientStore
-from shapegrad._autodiff.mode import NO_GRAD, mode
+from shapegrad._autodiff.mode import DETECT, NO_GRAD, mode
 from shapegrad._autodiff.record import cells_read, check_not_inference, onto_tape
 from shapegrad._autodiff.tape import Node, merge
 from shapegrad._autodiff.value import (
@@ -73,6 +74,7 @@ class Splice:
             inputs=[x.id for x in self.inputs if x.flags & NEEDS_GRAD],
             cells=cells_read(self.inputs),
             reusable=not self.taped,
+            operands=[x.outline() for x in self.inputs],
             is_custom=True,
         )
         itself = weakref.proxy(node)  # a strong reference would make a cycle
@@ -100,6 +102,9 @@ class Splice:
                 passes_on = is_input and bool(x.flags & NEEDS_GRAD)
                 _add_output(self.operation, out.id, x.ghost(), passes_on)
                 out.op = self.operation.name if is_float else None
+                self.operation.results = [*self.operation.results, out.outline()]
+                if mode.flags & DETECT:
+                    self.operation.site = check_forward(str(out.op), out, self.inputs)
             return out
         if not self.taped:
             return x

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from shapegrad._autodiff.tape import Node
@@ -54,7 +54,7 @@ class GradientStore:
     """Gradients by id. `add` is the addition of values, which this layer does not know."""
 
     def __init__(
-        self, add: Add, wrt: Container[int] | None = None, wanted: Container[int] | None = None
+        self, add: Add, wrt: set[int] | None = None, wanted: set[int] | None = None
     ) -> None:
         self.slots: dict[int, Slot] = {}
         self.wrt = wrt  # the ids to keep; None for every leaf
@@ -62,6 +62,7 @@ class GradientStore:
         self.allocations = self.live_bytes = self.peak_bytes = 0
         self.stats = Stats()
         self.origin: Node | None = None  # the loss's tape, in a pass that records itself
+        self.is_watched = False  # by `detect_anomaly`
         self._add = add
 
     def try_alloc_for(self, ghost: Ghost) -> Slot | None:

@@ -1,34 +1,52 @@
-"""Whether this thread records operations."""
+"""Whether this thread records operations, and whether it watches them."""
 
 import functools
 import inspect
 import threading
-from collections.abc import Callable
-from typing import Any, Final, TypeVar, cast
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar, Final, TypeVar, cast
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-NO_GRAD: Final = 1 << 8  # above the flags of a value
+# Above the flags of a value.
+NO_GRAD: Final = 1 << 8
+DETECT: Final = 1 << 9
 
 
 class _Mode(threading.local):
-    # Joined to the inputs' flags in every operation: NO_GRAD, or TAPED while a backward pass
+    # Joined to the inputs' flags in every operation: those above, or TAPED while a backward pass
     # records itself.
     flags = 0
+    is_replay = False  # a checkpoint is running its function for the second time
+    is_in_grad = False  # `sg.grad` is running its function
 
     def __init__(self) -> None:
-        self.outer: list[int] = []  # the flags outside each open `no_grad`
+        self.outer: list[int] = []  # the flags outside each open `_Scope`
 
 
 mode = _Mode()
 
 
-class no_grad:
-    """Records nothing in this thread: results are constants. A context manager and a decorator."""
+@contextmanager
+def changed(**settings: int) -> Iterator[None]:
+    """Sets attributes of `mode` for a while."""
+    before = {name: getattr(mode, name) for name in settings}
+    vars(mode).update(settings)
+    try:
+        yield
+    finally:
+        vars(mode).update(before)
+
+
+class _Scope:
+    """Sets a flag, as a context manager or as a decorator."""
+
+    _flag: ClassVar[int]
 
     def __enter__(self) -> None:
         mode.outer.append(mode.flags)
-        mode.flags = NO_GRAD
+        mode.flags = mode.flags & (NO_GRAD | DETECT) | self._flag
 
     def __exit__(self, *exception: object) -> None:
         mode.flags = mode.outer.pop()
@@ -41,9 +59,10 @@ class no_grad:
             inspect.isasyncgenfunction,
         )
         if any(is_kind(function) for is_kind in deferred):
+            name = type(self).__name__
             raise TypeError(
-                f"no_grad: cannot decorate {function.__name__}, which yields or awaits: "
-                "use `with sg.no_grad():` inside it, around the work between its pauses"
+                f"{name}: cannot decorate {function.__name__}, which yields or awaits: "
+                f"use `with sg.{name}():` inside it, around the work between its pauses"
             )
 
         @functools.wraps(function)
@@ -52,6 +71,19 @@ class no_grad:
                 return function(*args, **kwargs)
 
         return cast(Function, decorated)
+
+
+class no_grad(_Scope):
+    """Records nothing in this thread: results are constants. A context manager and a decorator."""
+
+    _flag = NO_GRAD
+
+
+class detect_anomaly(_Scope):
+    """Raises `AnomalyError` at the first operation in this thread, forward or backward, that
+    gives a NaN. A context manager and a decorator. It reads every result, so it is slow."""
+
+    _flag = DETECT
 
 
 def is_grad_enabled() -> bool:

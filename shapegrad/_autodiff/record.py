@@ -1,34 +1,51 @@
 """Putting values and operations on a tape."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias, TypeVar, overload
 
+from shapegrad._autodiff.anomaly import check_forward
 from shapegrad._autodiff.gradients import GradientStore
-from shapegrad._autodiff.mode import NO_GRAD, mode
+from shapegrad._autodiff.mode import DETECT, NO_GRAD, mode
 from shapegrad._autodiff.tape import Cell, Node, merge, operations
 from shapegrad._autodiff.value import CONSTANT, INFERENCE, NEEDS_GRAD, TAPED, VIEW, Ghost, Value
-from shapegrad._backends.backend import Kernel
-from shapegrad._rules.dtypes import Float
+from shapegrad._backends.backend import ASSIGN, Kernel
+from shapegrad._rules.dtypes import FRACTIONAL, Float
 from shapegrad._rules.errors import TapeError
 
 Rule: TypeAlias = Callable[[Value], Value]  # from the output's gradient to one input's
 Edge: TypeAlias = tuple[Value, Rule | None]  # an input, and its rule if it has one
 
 
-def record(name: str, out: Value, *edges: Edge) -> Value:
+_Shared = TypeVar("_Shared")
+
+
+@overload
+def record(name: str, out: Value, *edges: Edge) -> Value: ...
+@overload
+def record(
+    name: str,
+    out: Value,
+    *edges: tuple[Value, Callable[[_Shared], Value | None] | None],
+    share: Callable[[Value], _Shared],
+) -> Value: ...
+def record(
+    name: str, out: Value, *edges: Any, share: Callable[[Value], Any] | None = None
+) -> Value:
     """Gives the new value `out` its tape: its inputs' tapes, merged, and then this operation.
 
     Only the rules of inputs that need a gradient are kept, so a closure holds just what those
-    rules read.
+    rules read. Rules that have work in common take `share(gradient)` in place of the gradient.
+    A rule gives new memory, its argument, or a view.
     """
     seen = mode.flags
+    site = check_forward(name, out, [value for value, _ in edges]) if seen & DETECT else ""
     for value, _ in edges:
         seen |= value.flags
     if seen & NO_GRAD:
         out.flags |= seen & TAPED
         return out
 
-    is_float = issubclass(out.dtype, Float)
+    is_float = issubclass(out.dtype, FRACTIONAL)
     if seen & TAPED:
         check_not_inference(name, seen)
     elif seen & (CONSTANT | INFERENCE):
@@ -38,8 +55,9 @@ def record(name: str, out: Value, *edges: Edge) -> Value:
     # From here `out` is on a tape, or is made of parameters alone and may meet one later.
     out.flags = out.flags & VIEW | seen & TAPED
 
-    parents, rules, inputs = [], [], []
+    parents, rules, inputs, operands = [], [], [], []
     for value, rule in edges:
+        operands.append(value.outline())
         if value.node is not None:
             parents.append(value.node)
         if value.flags & NEEDS_GRAD and is_float and rule is not None:
@@ -50,21 +68,29 @@ def record(name: str, out: Value, *edges: Edge) -> Value:
         return out
 
     cells = cells_read([value for value, _ in edges], out.cell)
-    backward = _closure(out.id, rules)
-    out.node = Node(parents, name, backward, tuple(inputs), (out.id,), cells, not seen & TAPED)
+    backward = _closure(out.id, rules, share)
     out.flags |= NEEDS_GRAD
     out.op = name
+    # Tuples of plain values drop out of the garbage collector's sight, and a tape may be long.
+    out.node = node = Node(
+        (*parents,), name, backward, (*inputs,), (out.id,), cells, not seen & TAPED
+    )
+    node.operands, node.results, node.site = (*operands,), (out.outline(),), site
     return out
 
 
-def _closure(output: int, rules: list[tuple[Ghost, Rule]]) -> Callable[[GradientStore], None]:
+def _closure(
+    output: int,
+    rules: list[tuple[Ghost, Callable[[Any], Value | None]]],
+    share: Callable[[Value], Any] | None,
+) -> Callable[[GradientStore], None]:
     def backward(grads: GradientStore) -> None:
         grad_out = grads.get(output)
         assert grad_out is not None  # an operation that nothing reached is skipped
+        shared = grad_out if share is None else share(grad_out)
         for ghost, rule in rules:
             slot = grads.try_alloc_for(ghost)
-            if slot is not None:
-                grad = rule(grad_out)
+            if slot is not None and (grad := rule(shared)) is not None:
                 slot.add(grad, is_own=grad is not grad_out and not grad.flags & VIEW)
 
     return backward
@@ -81,6 +107,24 @@ def fused(kernel: Kernel, grad: Value, *args: object) -> Value | None:
         return None
     data = grad.backend.run(kernel, grad.data, *args)
     return None if data is None else Value(data, grad.backend)
+
+
+def unrecorded(compute: Callable[..., Value], *args: object) -> Value:
+    """The result of several operations, as a new value that is yet to be recorded as one."""
+    before, mode.flags = mode.flags, NO_GRAD
+    try:
+        result = compute(*args)
+    finally:
+        mode.flags = before
+    return result.view(result.data)
+
+
+def write(target: Value, source: Value) -> None:
+    """Changes a parameter or a buffer, unless a checkpoint is repeating what already did."""
+    assert target.cell is not None
+    if not mode.is_replay:
+        target.cell.touch()
+        target.backend.run(ASSIGN, target.data, source.data)
 
 
 def onto_tape(op: str, x: Value, wants_grad: bool) -> Value:

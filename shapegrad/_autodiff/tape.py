@@ -10,11 +10,14 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeAlias
 
 from shapegrad._rules.errors import TapeError
 
-_tick = itertools.count().__next__  # orders operations, and writes among them
+tick = itertools.count().__next__  # orders operations, and writes among them
+
+# A value's id, shape, bytes and flags: enough to describe it, and nothing that keeps it alive.
+Outline: TypeAlias = tuple[int, tuple[int, ...], int, int]
 
 
 @dataclass(slots=True, eq=False)
@@ -25,7 +28,7 @@ class Cell:
     is_orphan: bool = False  # its owner is gone, so nothing can train it
 
     def touch(self) -> None:
-        self.written = _tick()
+        self.written = tick()
 
 
 @dataclass(slots=True, weakref_slot=True, eq=False, repr=False)
@@ -39,8 +42,11 @@ class Node:
     outputs: tuple[int, ...] = ()
     cells: Sequence[Cell] = ()  # the mutable memory that it read
     reusable: bool = False  # never released: it was made from parameters alone, off any tape
+    operands: Sequence[Outline] = ()  # every input, for `explain`
+    results: Sequence[Outline] = ()
     is_custom: bool = False  # a user's closure, which may also reach leaves that are not `inputs`
-    sequence: int = field(default_factory=_tick)
+    site: str = ""  # the user's line, under `detect_anomaly`
+    sequence: int = field(default_factory=tick)
 
     def check_runnable(self) -> None:
         if self.backward is None:
@@ -70,14 +76,14 @@ def merge(tapes: Iterable[Node | None]) -> Node | None:
     return heads[0] if heads else None
 
 
-def operations(head: Node | None) -> list[Node]:
-    """The operations on a tape, oldest first."""
-    if head is None:
+def operations(head: Node | None, since: int = -1) -> list[Node]:
+    """The operations on a tape, oldest first: all, or those after the tick `since`."""
+    if head is None or head.sequence < since:
         return []
     seen, pending = {head}, [head]
     while pending:
         for parent in pending.pop().parents:
-            if parent not in seen:
+            if parent not in seen and parent.sequence > since:
                 seen.add(parent)
                 pending.append(parent)
     return sorted([node for node in seen if node.name is not None], key=attrgetter("sequence"))

@@ -6,7 +6,7 @@ import itertools
 from dataclasses import dataclass
 from typing import Final
 
-from shapegrad._autodiff.tape import Cell, Node
+from shapegrad._autodiff.tape import Cell, Node, Outline
 from shapegrad._backends.backend import COPY, DTYPES, Array, Backend
 from shapegrad._rules.dtypes import DType
 
@@ -58,6 +58,9 @@ class Value:
                 self.id, self.shape, self.dtype, self.backend, self.data.nbytes, is_parameter
             )
         return self._ghost
+
+    def outline(self) -> Outline:
+        return self.id, self.shape, self.data.nbytes, self.flags
 
     def alias(self, flags: int, node: Node | None) -> Value:
         """The same value, with the same gradient, in another standing."""

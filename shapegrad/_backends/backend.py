@@ -2,26 +2,48 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from shapegrad._rules.dtypes import DType, bool_, f32, f64, i32, i64, u8
+from shapegrad._rules.dtypes import DType, bf16, bool_, f16, f32, f64, i32, i64, u8
 
 Array: TypeAlias = Any  # an array of some back end's namespace
 Namespace: TypeAlias = Any  # `numpy`, or a module with the same functions
 
-ARRAY_DTYPES: dict[type[DType], np.dtype[Any]] = {
-    f32: np.dtype(np.float32),
-    f64: np.dtype(np.float64),
-    i64: np.dtype(np.int64),
-    i32: np.dtype(np.int32),
-    u8: np.dtype(np.uint8),
-    bool_: np.dtype(np.bool_),
-}
-DTYPES = {array_dtype: dtype for dtype, array_dtype in ARRAY_DTYPES.items()}
+
+# `bf16` joins these two tables on first use: importing `ml_dtypes` takes longer than NumPy does.
+class _ArrayDTypes(dict[type[DType], np.dtype[Any]]):
+    def __missing__(self, dtype: type[DType]) -> np.dtype[Any]:
+        if dtype is not bf16:
+            raise KeyError(dtype)
+        import ml_dtypes
+
+        return self.setdefault(bf16, np.dtype(ml_dtypes.bfloat16))
+
+
+class _DTypes(dict[np.dtype[Any], type[DType]]):
+    def __missing__(self, array_dtype: np.dtype[Any]) -> type[DType]:
+        if array_dtype.name != "bfloat16" or not array_dtype.isnative:
+            raise KeyError(array_dtype)
+        return self.setdefault(array_dtype, bf16)
+
+
+ARRAY_DTYPES = _ArrayDTypes(
+    {
+        f32: np.dtype(np.float32),
+        f64: np.dtype(np.float64),
+        i64: np.dtype(np.int64),
+        i32: np.dtype(np.int32),
+        u8: np.dtype(np.uint8),
+        bool_: np.dtype(np.bool_),
+        f16: np.dtype(np.float16),
+    }
+)
+DTYPES = _DTypes({array_dtype: dtype for dtype, array_dtype in ARRAY_DTYPES.items()})
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,16 +73,29 @@ class Backend:
 
     def run(self, kernel: Kernel, *args: object) -> Array:
         """The kernel's result, or `None` for a fused kernel that this back end cannot run."""
-        tuned = self.tuned.get(kernel.name)
-        if tuned is not None:
-            result = tuned(*args)
-            if result is not None:
-                return result
-        if kernel.reference is None:
-            return None
-        with np.errstate(all="ignore"):  # infinities and NaN are values like any other
-            result = kernel.reference(self.xp, *args)
+        try:
+            tuned = self.tuned.get(kernel.name)
+            if tuned is not None:
+                result = tuned(*args)
+                if result is not None:
+                    return result
+            if kernel.reference is None:
+                return None
+            with np.errstate(all="ignore"):  # infinities and NaN are values like any other
+                result = kernel.reference(self.xp, *args)
+        except (MemoryError, ValueError) as error:
+            if isinstance(error, MemoryError) or _TOO_LARGE.search(str(error)):
+                raise out_of_memory(kernel.name) from error
+            raise
         return self.xp.asarray(result) if isinstance(result, np.generic) else result
+
+
+# How NumPy words a size that it cannot even count.
+_TOO_LARGE = re.compile("array is too big|too large|Maximum allowed (size|dimension) exceeded")
+
+
+def out_of_memory(op: str) -> MemoryError:
+    return MemoryError(f"{op}: the result does not fit in memory: check the sizes, or use fewer")
 
 
 UPLOAD = Kernel("upload", lambda xp, host: xp.asarray(host))

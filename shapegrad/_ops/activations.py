@@ -2,19 +2,20 @@
 
 import math
 
+from shapegrad._autodiff.record import record, unrecorded
 from shapegrad._autodiff.value import Value
 from shapegrad._backends import special
 from shapegrad._ops.arithmetic import add, mul, sub
-from shapegrad._ops.select import gt, le, where
+from shapegrad._ops.broadcast import sum_to
+from shapegrad._ops.logic import gt, le
+from shapegrad._ops.move import in_shape
+from shapegrad._ops.operands import check_alike
+from shapegrad._ops.select import clip, where
 from shapegrad._ops.unary import erf, exp, square, unary
-from shapegrad._rules import dtypes
+from shapegrad._rules import dtypes, layers
 
 relu = unary(
-    "relu",
-    lambda xp, x: xp.maximum(x, 0),
-    lambda g, y: where(le(y, 0), 0, g),
-    reads="output",
-    allowed=dtypes.numeric,
+    "relu", lambda xp, x: xp.maximum(x, 0), lambda g, y: where(le(y, 0), 0, g), reads="output"
 )
 leaky_relu = unary(
     "leaky_relu",
@@ -27,6 +28,21 @@ softplus = unary(
     lambda xp, x: xp.maximum(x, 0) + xp.log1p(xp.exp(-xp.abs(x))),
     lambda g, x: mul(g, sigmoid(x)),
 )
+
+
+def prelu(x: Value, weight: Value) -> Value:
+    check_alike("prelu", x, weight)
+    dtypes.floating("prelu", x.dtype)
+    shape = layers.prelu_slopes(x.shape, weight.shape)
+
+    def leaked(y: Value) -> Value:
+        return where(gt(x, 0), y, mul(y, in_shape(shape, weight)))
+
+    def weight_rule(g: Value) -> Value:
+        terms = where(gt(x, 0), 0, mul(g, x))
+        return in_shape(weight.shape, sum_to(terms, in_shape(shape, weight).shape))
+
+    return record("prelu", unrecorded(leaked, x), (x, leaked), (weight, weight_rule))
 
 
 def _gated_slope(gate: Value, x_times_logit_slope: Value) -> Value:
@@ -44,15 +60,19 @@ _ROOT_HALF = math.sqrt(0.5)
 # GELU's tanh form is x * sigmoid(_LINEAR * x + _CUBIC * x**3).
 _LINEAR = 2 * math.sqrt(2 / math.pi)
 _CUBIC = 0.044715 * _LINEAR
+_FLAT = 40  # beyond it the slope of either form is 0 or 1, and their terms would overflow
 
 
 def _gelu_derivative(g: Value, x: Value) -> Value:
+    x = clip(x, -_FLAT, _FLAT)
     cdf = mul(add(1, erf(mul(x, _ROOT_HALF))), 0.5)
     density = mul(exp(mul(square(x), -0.5)), 1 / math.sqrt(2 * math.pi))
     return mul(g, add(cdf, mul(x, density)))
 
 
 def _gelu_tanh_derivative(g: Value, x: Value) -> Value:
+    x = clip(x, -_FLAT, _FLAT)
+
     def cubic(coefficient: float) -> Value:
         return mul(x, add(_LINEAR, mul(square(x), coefficient)))
 

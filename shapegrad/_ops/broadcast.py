@@ -4,8 +4,8 @@ from shapegrad._autodiff.record import record
 from shapegrad._autodiff.value import Value
 from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
 from shapegrad._ops import operands
-from shapegrad._ops.move import in_shape, reshaped
-from shapegrad._rules import shapes
+from shapegrad._ops.move import in_shape
+from shapegrad._rules import dtypes, shapes
 from shapegrad._rules.shapes import Axes, Shape
 
 _BROADCAST = Kernel("broadcast_to", lambda xp, x, shape: xp.broadcast_to(x, shape))
@@ -25,10 +25,16 @@ def broadcast_to(x: Value, shape: Shape) -> Value:
     return record("broadcast_to", out, (x, lambda g: sum_to(g, source)))
 
 
+def reduction(op: str, x: Value, axis: Axes, keepdims: bool) -> tuple[tuple[int, ...], bool]:
+    """A reduction's arguments, checked: its axes, counted from the front, and `keepdims`."""
+    axes = shapes.axis_indices(op, x.shape, operands.axes(op, axis))
+    return axes, operands.flag(op, "keepdims", keepdims)
+
+
 def sum(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
     shape = x.shape
-    axes = shapes.axis_indices("sum", shape, operands.axes("sum", axis))
-    keepdims = operands.flag("sum", "keepdims", keepdims)
+    dtypes.computable("sum", x.dtype)
+    axes, keepdims = reduction("sum", x, axis, keepdims)
     out = Value(x.backend.run(SUM, x.data, axes, keepdims), x.backend)
     return record("sum", out, (x, lambda g: spread(g, shape, axes)))
 
@@ -44,5 +50,9 @@ def sum_to(g: Value, shape: tuple[int, ...]) -> Value:
 
 def spread(reduced: Value, shape: tuple[int, ...], axes: tuple[int, ...]) -> Value:
     """Undoes a reduction of `shape` over `axes`, by repeating its result."""
-    kept = shapes.reduced("sum", shape, axes, keepdims=True)
-    return broadcast_to(reshaped("reshape", reduced, kept), shape)
+    return broadcast_to(with_axes(reduced, shape, axes), shape)
+
+
+def with_axes(reduced: Value, shape: tuple[int, ...], axes: tuple[int, ...]) -> Value:
+    """The result of a reduction of `shape`, as `keepdims=True` would have given it."""
+    return in_shape(shapes.reduced("sum", shape, axes, keepdims=True), reduced)

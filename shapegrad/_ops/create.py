@@ -6,30 +6,33 @@ from typing import Any
 import numpy as np
 
 from shapegrad._autodiff.value import Value
-from shapegrad._backends.backend import ARRAY_DTYPES, DTYPES, UPLOAD, Backend, Kernel
+from shapegrad._backends.backend import ARRAY_DTYPES, DTYPES, UPLOAD, Backend, Kernel, out_of_memory
 from shapegrad._ops import operands
 from shapegrad._ops.operands import Scalar
 from shapegrad._rules import dtypes, shapes
-from shapegrad._rules.dtypes import DType, Int, f32
+from shapegrad._rules.dtypes import DType, Int, f32, i64
 from shapegrad._rules.errors import DTypeError, ShapeError
 from shapegrad._rules.shapes import Shape
 
 _FULL = Kernel("full", lambda xp, shape, value: xp.full(shape, value, value.dtype))
 _ARANGE = Kernel("arange", lambda xp, start, stop, step, t: xp.arange(start, stop, step).astype(t))
 _LINSPACE = Kernel("linspace", lambda xp, start, stop, n, t: xp.linspace(start, stop, n, dtype=t))
+_TRI = Kernel("tri", lambda xp, rows, columns, k, dtype: xp.tri(rows, columns, k, dtype))
 _EYE = Kernel("eye", lambda xp, rows, columns, dtype: xp.eye(rows, columns, dtype=dtype))
 
 
 def checked_shape(op: str, shape: Shape) -> tuple[int, ...]:
     sizes = operands.integers(op, shape)
     shapes.created(op, sizes)
+    if math.prod(filter(None, sizes)) >= 2**60:  # more bytes than can be counted
+        raise out_of_memory(op)
     return sizes
 
 
 def from_host(op: str, data: Any, dtype: type[DType] | None, backend: Backend) -> Value:
     """A copy of `data`, in C order and this machine's byte order."""
     source = data if type(data) is np.ndarray else _as_array(op, data)
-    if source.dtype.kind not in "fiub":
+    if source.dtype.kind not in "fiub" and source.dtype.name != "bfloat16":
         raise DTypeError(f"{op}: the data must be real numbers or booleans, got {source.dtype}")
     if dtype is None:
         dtype = _natural_dtype(op, data, source)
@@ -42,7 +45,7 @@ def from_host(op: str, data: Any, dtype: type[DType] | None, backend: Backend) -
         for extreme in (source.min().item(), source.max().item()):
             if not low - 1 < extreme < high + 1:
                 raise DTypeError(f"{op}: {extreme} does not fit in {dtype}: choose another dtype")
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):
         return Value(backend.run(UPLOAD, source.astype(target, order="C")), backend)
 
 
@@ -56,11 +59,12 @@ def _as_array(op: str, data: Any) -> np.ndarray[Any, Any]:
 def _natural_dtype(op: str, data: Any, source: np.ndarray[Any, Any]) -> type[DType]:
     if source.dtype.kind == "f" and not hasattr(data, "dtype"):
         return f32
-    dtype = DTYPES.get(source.dtype.newbyteorder("="))
-    if dtype is None:
+    try:
+        return DTYPES[source.dtype.newbyteorder("=")]
+    except KeyError:
         wider = "f32" if source.dtype.kind == "f" else "i64"
-        raise DTypeError(f"{op}: there is no dtype for {source.dtype}: pass dtype=sg.{wider}")
-    return dtype
+        message = f"{op}: there is no dtype for {source.dtype}: pass dtype=sg.{wider}"
+        raise DTypeError(message) from None
 
 
 def full(op: str, shape: Shape, number: Scalar, dtype: type[DType], backend: Backend) -> Value:
@@ -91,3 +95,15 @@ def linspace(start: float, stop: float, num: int, dtype: type[DType], backend: B
 def eye(rows: int, columns: int, dtype: type[DType], backend: Backend) -> Value:
     rows, columns = checked_shape("eye", (rows, columns))
     return Value(backend.run(_EYE, rows, columns, ARRAY_DTYPES[dtype]), backend)
+
+
+def tri(rows: int, columns: int, k: int, dtype: type[DType], backend: Backend) -> Value:
+    rows, columns = checked_shape("tri", (rows, columns))
+    k = max(-rows, min(operands.integer("tri", k, "k"), columns))
+    return Value(backend.run(_TRI, rows, columns, k, ARRAY_DTYPES[dtype]), backend)
+
+
+def positions(size: int, backend: Backend, trailing: int = 0) -> Value:
+    """`0, 1, ...` along an axis with `trailing` others after it. Like a scalar, it is not data."""
+    counted = backend.run(_ARANGE, 0, size, 1, ARRAY_DTYPES[i64])
+    return Value(counted.reshape((size,) + (1,) * trailing), backend, flags=0)

@@ -1,113 +1,177 @@
-"""Losses."""
+"""Losses that compare two tensors element by element."""
 
 import math
+from collections.abc import Callable
+from typing import TypeAlias
 
-from shapegrad._autodiff.record import fused, record
+from shapegrad._autodiff.record import Edge, record, unrecorded
 from shapegrad._autodiff.value import Value
-from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
-from shapegrad._ops.arithmetic import MUL, SUB, add, div, mul, neg, sub
-from shapegrad._ops.broadcast import SUM, sum
-from shapegrad._ops.create import arange
-from shapegrad._ops.move import astype, unsqueeze
-from shapegrad._ops.operands import check_alike, integer, number
-from shapegrad._ops.reduce import divided, mean
-from shapegrad._ops.select import eq, maximum, ne, where
-from shapegrad._ops.softmax import log_softmax, reference_log_softmax, softmax
-from shapegrad._rules import devices, dtypes, shapes
-from shapegrad._rules.dtypes import Float, i64
+from shapegrad._ops import operands, unary
+from shapegrad._ops.activations import sigmoid, softplus
+from shapegrad._ops.arithmetic import add, div, mul, neg, sub
+from shapegrad._ops.broadcast import sum, sum_to
+from shapegrad._ops.logic import and_, eq, isinf
+from shapegrad._ops.move import unsqueeze
+from shapegrad._ops.reduce import mean
+from shapegrad._ops.select import clip, divided_or_zero, where
+from shapegrad._rules import dtypes, layers, shapes
 
-_CROSS_ENTROPY_BACKWARD = Kernel("cross_entropy_backward")
+Terms: TypeAlias = Callable[[], Value]  # worked out when needed, so that none is saved
+
+
+def reduced(
+    op: str, each: Terms, reduction: str, *slopes: tuple[Value, Terms], summed_last: bool = False
+) -> Value:
+    """Records the reduced losses `each`, given their derivative by each input.
+
+    With `summed_last`, one loss stands for a whole last axis of the inputs.
+    """
+    losses = unrecorded(each)
+    shape = losses.shape
+    count = {"mean": math.prod(shape), "batchmean": math.prod(shape[:1])}.get(reduction, 1)
+
+    def edge(x: Value, slope: Terms) -> Edge:
+        x_shape = x.shape
+
+        def rule(g: Value) -> Value:
+            scale = div(g, count) if reduction != "none" else unsqueeze(g, -1) if summed_last else g
+            return sum_to(mul(slope(), scale), x_shape)
+
+        return x, rule
+
+    out = losses if reduction == "none" else unrecorded(lambda: div(sum(losses), count))
+    return record(op, out, *(edge(x, slope) for x, slope in slopes))
+
+
+def _check(op: str, prediction: Value, target: Value, reduction: str) -> None:
+    operands.check_alike(op, prediction, target)
+    dtypes.floating(op, prediction.dtype)
+    layers.loss(op, shapes.equal(op, prediction.shape, target.shape), reduction)
+
+
+def _of_error(
+    op: str,
+    prediction: Value,
+    target: Value,
+    reduction: str,
+    loss: Callable[[Value], Value],
+    slope: Callable[[Value], Value],
+) -> Value:
+    """An even function of `prediction - target`."""
+    _check(op, prediction, target, reduction)
+    return reduced(
+        op,
+        lambda: loss(sub(prediction, target)),
+        reduction,
+        (prediction, lambda: slope(sub(prediction, target))),
+        (target, lambda: slope(sub(target, prediction))),
+    )
 
 
 def mse_loss(prediction: Value, target: Value, reduction: str) -> Value:
-    check_alike("mse_loss", prediction, target)
-    dtypes.floating("mse_loss", prediction.dtype)
-    shape = shapes.equal("mse_loss", prediction.shape, target.shape)
-    shapes.loss("mse_loss", shape, reduction)
-    run, count = prediction.backend.run, math.prod(target.shape) if reduction == "mean" else 1
+    return _of_error("mse_loss", prediction, target, reduction, unary.square, lambda e: add(e, e))
 
-    error = run(SUB, prediction.data, target.data)
-    data = run(MUL, error, error)
-    if reduction != "none":
-        data = divided(target, run(SUM, data, tuple(range(len(shape))), False), count)
-    return record(
-        "mse_loss",
-        Value(data, prediction.backend),
-        (prediction, lambda g: mul(sub(prediction, target), div(g, count / 2))),
-        (target, lambda g: mul(sub(target, prediction), div(g, count / 2))),
+
+def l1_loss(prediction: Value, target: Value, reduction: str, op: str = "l1_loss") -> Value:
+    return _of_error(op, prediction, target, reduction, unary.abs, unary.sign)
+
+
+def _huber(
+    op: str, prediction: Value, target: Value, reduction: str, width: float, divisor: float
+) -> Value:
+    def loss(error: Value) -> Value:
+        inner = clip(error, -width, width)
+        return mul(div(inner, divisor), sub(error, mul(inner, 0.5)))
+
+    return _of_error(
+        op, prediction, target, reduction, loss, lambda e: div(clip(e, -width, width), divisor)
     )
 
 
-def cross_entropy(
-    logits: Value, target: Value, ignore_index: int, smoothing: float, reduction: str
-) -> Value:
-    op = "cross_entropy"
-    devices.same(op, logits.backend.name, target.backend.name)
-    dtypes.class_target(op, logits.dtype, target.dtype)
-    probabilities = issubclass(target.dtype, Float)
-    shapes.loss(op, shapes.cross_entropy(logits.shape, target.shape, probabilities), reduction)
-    smoothing = number(op, "label_smoothing", smoothing)
-    if not 0 <= smoothing <= 1:
-        raise ValueError(f"{op}: label_smoothing must be from 0 to 1, got {smoothing}")
-
-    if not probabilities:
-        labels = target if target.dtype is i64 else astype(target, i64)
-        ignored = integer(op, ignore_index, "ignore_index")
-        if abs(ignored) >= 2**63:
-            raise ValueError(f"{op}: ignore_index must fit in i64, got {ignored}")
-        return _labelled_cross_entropy(logits, labels, ignored, smoothing, reduction)
-    each = neg(sum(mul(_smoothed(target, smoothing), log_softmax(logits, -1)), -1))
-    return each if reduction == "none" else mean(each) if reduction == "mean" else sum(each)
+def huber_loss(prediction: Value, target: Value, reduction: str, delta: float) -> Value:
+    if not operands.number("huber_loss", "delta", delta) > 0:
+        raise ValueError(f"huber_loss: delta must be positive, got {delta}")
+    return _huber("huber_loss", prediction, target, reduction, delta, 1)
 
 
-def _smoothed(probabilities: Value, smoothing: float) -> Value:
-    if not smoothing:
-        return probabilities
-    return add(mul(probabilities, 1 - smoothing), smoothing / max(probabilities.shape[-1], 1))
+def smooth_l1_loss(prediction: Value, target: Value, reduction: str, beta: float) -> Value:
+    op = "smooth_l1_loss"
+    if operands.bounded(op, "beta", beta) == 0:
+        return l1_loss(prediction, target, reduction, op)
+    return _huber(op, prediction, target, reduction, beta, beta)
 
 
-@kernel("cross_entropy")
-def _CROSS_ENTROPY(
-    xp: Namespace, logits: Array, labels: Array, ignored: int, smoothing: float, reduction: str
-) -> Array:
-    classes, counted = logits.shape[-1], labels != ignored
-    outside = counted & ((labels < 0) | (labels >= classes))
-    if xp.any(outside):
-        raise IndexError(
-            f"cross_entropy: label {int(labels[outside][0])} is out of range for {classes} "
-            f"classes: use 0 to {classes - 1}, or the ignore_index, {ignored}"
+def rmse_loss(prediction: Value, target: Value) -> Value:
+    _check("rmse_loss", prediction, target, "mean")
+    out = unrecorded(lambda: unary.sqrt(mean(unary.square(sub(prediction, target)))))
+    root, count = out.saved(), math.prod(target.shape)
+
+    def scale(g: Value) -> Value:
+        return divided_or_zero(div(g, count), root)
+
+    return record(
+        "rmse_loss",
+        out,
+        (prediction, lambda g: mul(sub(prediction, target), scale(g))),
+        (target, lambda g: mul(sub(target, prediction), scale(g))),
+    )
+
+
+def kl_div(logs: Value, target: Value, reduction: str, log_target: bool) -> Value:
+    _check("kl_div", logs, target, reduction)
+    log_target = operands.flag("kl_div", "log_target", log_target)
+
+    def chances() -> Value:
+        return unary.exp(target) if log_target else target
+
+    def gap() -> Value:  # what is impossible in the target costs nothing
+        impossible = eq(chances(), 0)
+        wanted = target if log_target else unary.log(where(impossible, 1, target))
+        return where(impossible, 0, sub(wanted, logs))
+
+    def target_slope() -> Value:
+        return (
+            mul(chances(), add(gap(), 1)) if log_target else where(eq(target, 0), 0, add(gap(), 1))
         )
-    surprise = -reference_log_softmax(xp, logits, -1)
-    each = xp.sum(xp.where(labels[..., None] == xp.arange(classes), surprise, 0), -1)
-    if smoothing:
-        each = (1 - smoothing) * each + smoothing * xp.sum(surprise, -1) / classes
-    each = xp.where(counted, each, 0)
-    if reduction == "none":
-        return each
-    total = xp.sum(each, dtype=xp.float64)
-    return (total / xp.sum(counted) if reduction == "mean" else total).astype(logits.dtype)
+
+    slopes = (logs, lambda: neg(chances())), (target, target_slope)
+    return reduced("kl_div", lambda: mul(chances(), gap()), reduction, *slopes)
 
 
-def _labelled_cross_entropy(
-    logits: Value, labels: Value, ignored: int, smoothing: float, reduction: str
+def bce_with_logits(
+    logits: Value, target: Value, weight: Value | None, pos_weight: Value | None, reduction: str
 ) -> Value:
-    arguments = (logits.data, labels.data, ignored, smoothing, reduction)
+    op = "bce_with_logits"
+    _check(op, logits, target, reduction)
+    operands.check_all_alike(op, logits, weight, pos_weight)
+    for name, part in (("weight", weight), ("pos_weight", pos_weight)):
+        if part is not None:
+            shapes.covered(op, logits.shape, name, part.shape, whose="the logits")
 
-    def rule(g: Value) -> Value:
-        label = unsqueeze(labels, -1)
-        counted = ne(label, ignored)
-        classes = arange(0, logits.shape[-1], 1, i64, logits.backend)
-        for _ in labels.shape:
-            classes = unsqueeze(classes, 0)
-        wanted = _smoothed(astype(eq(label, classes), logits.dtype), smoothing)
-        if reduction == "mean":
-            g = div(g, maximum(astype(sum(counted), logits.dtype), 1))
-        scale = unsqueeze(g, -1) if reduction == "none" else g
-        return where(counted, mul(sub(softmax(logits, -1), wanted), scale), 0)
+    def times(x: Value, factor: Value | None) -> Value:
+        return x if factor is None else mul(x, factor)
 
-    return record(
-        "cross_entropy",
-        Value(logits.backend.run(_CROSS_ENTROPY, *arguments), logits.backend),
-        (logits, lambda g: fused(_CROSS_ENTROPY_BACKWARD, g, *arguments) or rule(g)),
-        (labels, None),
-    )
+    def mixed(if_true: Value, if_false: Value) -> Value:
+        """A side that the target gives no chance counts for nothing, even if it is infinite."""
+        yes, no = times(target, pos_weight), sub(1, target)
+        return add(mul(yes, _tamed(if_true, yes)), mul(no, _tamed(if_false, no)))
+
+    def unweighted() -> Value:
+        return mixed(softplus(neg(logits)), softplus(logits))
+
+    def logits_slope() -> Value:
+        return times(mixed(neg(sigmoid(neg(logits))), sigmoid(logits)), weight)
+
+    def target_slope() -> Value:
+        return times(sub(times(softplus(neg(logits)), pos_weight), softplus(logits)), weight)
+
+    slopes = [(logits, logits_slope), (target, target_slope)]
+    if weight is not None:
+        slopes.append((weight, unweighted))
+    if pos_weight is not None:
+        slopes.append((pos_weight, lambda: times(mul(target, softplus(neg(logits))), weight)))
+    return reduced(op, lambda: times(unweighted(), weight), reduction, *slopes)
+
+
+def _tamed(x: Value, factor: Value) -> Value:
+    return where(and_(eq(factor, 0), isinf(x)), 0, x)

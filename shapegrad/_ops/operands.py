@@ -1,5 +1,6 @@
 """Checking arguments, and turning scalars into values."""
 
+import math
 import operator
 from typing import Any, TypeAlias
 
@@ -8,7 +9,7 @@ import numpy as np
 from shapegrad._autodiff.value import Ghost, Value
 from shapegrad._backends.backend import ARRAY_DTYPES, UPLOAD, Backend
 from shapegrad._rules import devices, dtypes
-from shapegrad._rules.dtypes import DType, Float, bool_, f32, i64
+from shapegrad._rules.dtypes import DType, bool_, f32, i64
 from shapegrad._rules.errors import DTypeError, ShapeError
 from shapegrad._rules.shapes import Axes
 
@@ -31,7 +32,7 @@ def scalar_dtype(op: str, number: object) -> type[DType]:
 
 def check_fits(op: str, number: Scalar, dtype: type[DType]) -> None:
     dtypes.with_scalar(op, dtype, scalar_dtype(op, number))
-    if not issubclass(dtype, Float):
+    if not issubclass(dtype, dtypes.FRACTIONAL):
         low, high = integer_range(dtype)
         if not low <= int(number) <= high:
             raise DTypeError(f"{op}: {number} does not fit in {dtype}: use a wider dtype")
@@ -67,6 +68,21 @@ def check_alike(op: str, a: Value | Ghost, b: Value) -> None:
     if a.backend is not b.backend or a.dtype is not b.dtype:
         devices.same(op, a.backend.name, b.backend.name)
         dtypes.same(op, a.dtype, b.dtype)
+
+
+def check_all_alike(op: str, first: Value, *others: Value | None) -> None:
+    for other in others:
+        if other is not None:
+            check_alike(op, first, other)
+
+
+def check_beside(op: str, a: Value, b: Value) -> None:
+    """For an index or a mask, which has a dtype of its own."""
+    devices.same(op, a.backend.name, b.backend.name)
+
+
+def shape_of(x: Value | None) -> tuple[int, ...] | None:
+    return None if x is None else x.shape
 
 
 def checked_dtype(
@@ -108,6 +124,21 @@ def integers(op: str, values: Any, what: str = "a shape") -> tuple[int, ...]:
         raise ShapeError(
             f"{op}: {what} must be a tuple of ints, such as (2, 3) or (4,), got {values!r}"
         ) from None
+
+
+def per_axis(op: str, what: str, value: Any) -> int | tuple[int, ...]:
+    """One int, or several."""
+    is_several = isinstance(value, tuple | list)
+    return integers(op, value, what) if is_several else integer(op, value, what)
+
+
+def bounded(op: str, what: str, value: object, most: float = math.inf) -> float:
+    """A setting from zero to `most`."""
+    setting = number(op, what, value)
+    if not 0 <= setting <= most:
+        limits = "at least 0" if most == math.inf else f"from 0 to {most:g}"
+        raise ValueError(f"{op}: {what} must be {limits}, got {setting}")
+    return setting
 
 
 def axes(op: str, axis: Axes) -> Axes:

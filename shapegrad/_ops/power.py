@@ -5,8 +5,9 @@ from shapegrad._autodiff.value import Value
 from shapegrad._backends.backend import Array, Namespace, kernel
 from shapegrad._ops.arithmetic import binary, mul, sub
 from shapegrad._ops.broadcast import sum_to
+from shapegrad._ops.logic import eq
 from shapegrad._ops.operands import Operand
-from shapegrad._ops.select import eq, where
+from shapegrad._ops.select import where
 from shapegrad._ops.unary import log
 from shapegrad._rules.errors import DTypeError
 

@@ -31,6 +31,10 @@ class Bool(DType):
     """The kind of `bool_`."""
 
 
+class Storage(DType):
+    """The dtypes that hold numbers, to be moved and converted, but not computed with."""
+
+
 class f32(Float):
     """32-bit floating point: the default."""
 
@@ -55,10 +59,19 @@ class bool_(Bool):
     """True or false."""
 
 
+class f16(Storage):
+    """16-bit floating point, for storage."""
+
+
+class bf16(Storage):
+    """16-bit floating point with the range of `f32`, for storage."""
+
+
 DTypeRule: TypeAlias = Callable[[str, type[DType]], type[DType]]  # from an operand's to a result's
 
-KINDS = (Float, Int, Bool)
-CONCRETE = (f32, f64, i64, i32, u8, bool_)
+KINDS = (Float, Int, Bool, Storage)
+CONCRETE = (f32, f64, i64, i32, u8, bool_, f16, bf16)
+FRACTIONAL = (Float, Storage)  # a gradient passes through a stored value, as `f32`
 UNKNOWN = (DType, *KINDS)
 
 
@@ -80,6 +93,8 @@ def of_kind(
 ) -> type[DType]:
     if issubclass(dtype, kinds) or not issubclass(dtype, KINDS):
         return dtype
+    if issubclass(dtype, Storage) and Float in kinds:
+        raise DTypeError(f"{op}: {dtype} is only for storage: convert it with astype(f32)")
     wanted = " or ".join(kind.__name__ for kind in kinds)
     article = "an" if kinds[0] is Int else "a"
     raise DTypeError(f"{op}: needs {article} {wanted} {what}, got {dtype}: {fix}")
@@ -93,12 +108,24 @@ def numeric(op: str, dtype: type[DType]) -> type[DType]:
     return of_kind(op, dtype, Float, Int)
 
 
+def computable(op: str, dtype: type[DType]) -> type[DType]:
+    return of_kind(op, dtype, Float, Int, Bool)
+
+
+def bits(op: str, dtype: type[DType]) -> type[DType]:
+    return of_kind(op, dtype, Int, Bool)
+
+
+def integral(op: str, dtype: type[DType]) -> type[DType]:
+    return of_kind(op, dtype, Int)
+
+
 def unrestricted(op: str, dtype: type[DType]) -> type[DType]:
     return dtype
 
 
 def summed(op: str, dtype: type[DType]) -> type[DType]:
-    if issubclass(dtype, Int | Bool):
+    if issubclass(computable(op, dtype), Int | Bool):
         return i64
     return dtype if issubclass(dtype, Float) else DType
 
@@ -130,8 +157,23 @@ def condition(op: str, dtype: type[DType]) -> type[DType]:
     return of_kind(op, dtype, Bool, what="condition", fix="make one with a comparison")
 
 
-def differentiable(op: str, dtype: type[DType]) -> type[DType]:
-    return of_kind(op, dtype, Float, what="loss", fix="counts and comparisons have no gradient")
+def mask(op: str, dtype: type[DType]) -> type[DType]:
+    return of_kind(op, dtype, Bool, what="mask", fix="make one with a comparison")
+
+
+def indices(op: str, dtype: type[DType], *, or_mask: bool = False) -> type[DType]:
+    kinds = (Int, Bool) if or_mask else (Int,)
+    return of_kind(op, dtype, *kinds, what="index", fix="convert it with astype(i64)")
+
+
+def attention_mask(op: str, scores: type[DType], mask: type[DType]) -> type[DType]:
+    """A mask says where to attend, or is added to the scores."""
+    of_kind(op, mask, Bool, Float, what="mask", fix="make one with a comparison")
+    return same(op, scores, mask) if issubclass(mask, Float) else scores
+
+
+def differentiable(op: str, dtype: type[DType], what: str = "loss") -> type[DType]:
+    return of_kind(op, dtype, Float, what=what, fix="counts and comparisons have no gradient")
 
 
 def class_target(op: str, logits: type[DType], target: type[DType]) -> type[DType]:
@@ -144,3 +186,10 @@ def class_target(op: str, logits: type[DType], target: type[DType]) -> type[DTyp
 def of_scalars(*scalars: type[DType]) -> type[DType]:
     """The dtype of several numbers together, given the one that each would have alone."""
     return next(dtype for dtype in (DType, f32, i64, bool_) if dtype in scalars)
+
+
+def of_elementwise(op: str) -> DTypeRule:
+    """What an elementwise function of one tensor takes: `Float`, unless it is named here."""
+    if op in ("neg", "abs", "square", "relu", "sign", "floor", "ceil", "round", "trunc"):
+        return numeric
+    return bits if op == "invert" else floating

@@ -9,6 +9,10 @@ class ShapeError(ShapegradError, ValueError):
     """Shapes or axes that an operation cannot take."""
 
 
+class OutOfRangeError(ShapeError, IndexError):
+    """An index that its axis does not have."""
+
+
 class DTypeError(ShapegradError, TypeError):
     """A dtype that an operation cannot take, or two that differ."""
 
@@ -19,6 +23,14 @@ class DeviceError(ShapegradError):
 
 class TapeError(ShapegradError):
     """A gradient that would be lost, stale or impossible to compute."""
+
+
+class AnomalyError(ShapegradError, FloatingPointError):
+    """A NaN, found by `detect_anomaly`."""
+
+
+class GradcheckError(ShapegradError, AssertionError):
+    """A derivative that disagrees with finite differences."""
 
 
 class CheckpointError(ShapegradError):

@@ -13,6 +13,7 @@ from shapegrad._rules.symbols import (
     Unknown,
     differ,
     divide_exactly,
+    is_below,
     is_rounded,
     product,
 )
@@ -22,6 +23,8 @@ Sizes: TypeAlias = tuple[int, ...]  # a shape at run time
 Axes: TypeAlias = int | tuple[int, ...] | None
 
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**", "matmul": "@"}
+_SYMBOLS |= {"mod": "%", "floordiv": "//", "lshift": "<<", "rshift": ">>"}
+_SYMBOLS |= {"and": "&", "or": "|", "xor": "^"}
 _SYMBOLS |= {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 
 
@@ -38,11 +41,11 @@ def _show_pair(op: str, a: Shape, b: Shape) -> str:
     return f"{show(a)} {_SYMBOLS.get(op, 'and')} {show(b)}"
 
 
-def _better_known(a: Dim, b: Dim) -> Dim:
+def better_known(a: Dim, b: Dim) -> Dim:
     return b if isinstance(a, Unknown) else a
 
 
-def _agree(a: Shape, b: Shape) -> bool:
+def agree(a: Shape, b: Shape) -> bool:
     return len(a) == len(b) and not any(map(differ, a, b))
 
 
@@ -54,15 +57,15 @@ def created(op: str, shape: Shape) -> Shape:
 
 
 def expected(op: str, actual: Shape, wanted: Shape) -> Shape:
-    if actual != wanted and not _agree(actual, wanted):
+    if actual != wanted and not agree(actual, wanted):
         raise ShapeError(f"{op}: expected shape {show(wanted)}, got {show(actual)}")
     return wanted
 
 
 def equal(op: str, a: Shape, b: Shape) -> Shape:
-    if not _agree(a, b):
+    if not agree(a, b):
         raise ShapeError(f"{op}: shapes must be equal: {show(a)} and {show(b)}")
-    return tuple(map(_better_known, a, b))
+    return tuple(map(better_known, a, b))
 
 
 def scalar(op: str, shape: Shape) -> Shape:
@@ -79,8 +82,8 @@ def single(op: str, shape: Shape) -> Shape:
     return shape
 
 
-def broadcast(op: str, a: Shape, b: Shape, kept: int = 0) -> Shape:
-    """NumPy's broadcasting of all but the last `kept` axes, with one exception.
+def broadcast(op: str, a: Shape, b: Shape, kept: int = 0, *, strict: bool = True) -> Shape:
+    """NumPy's broadcasting of all but the last `kept` axes, with one exception if `strict`.
 
     An operand may not gain axes while a size-1 axis of the other is stretched. That is how
     `(N, 1) - (N,)` becomes a square, and it is almost never meant.
@@ -101,8 +104,8 @@ def broadcast(op: str, a: Shape, b: Shape, kept: int = 0) -> Shape:
                 f"{_show_pair(op, a, b)}"
             )
         stretched |= other == 1 and not isinstance(size, Unknown)
-        result[axis] = size if other == 1 else _better_known(other, size)
-    if stretched and gained:
+        result[axis] = size if other == 1 else better_known(other, size)
+    if stretched and gained and strict:
         raise _ambiguous_broadcast(op, a, b, tuple(result))
     return tuple(result)
 
@@ -114,7 +117,7 @@ def _ambiguous_broadcast(op: str, a: Shape, b: Shape, result: Shape) -> ShapeErr
     def rewritten(shape: Shape) -> str:
         return _show_pair(op, a, shape) if longer is a else _show_pair(op, shape, b)
 
-    paired = longer if _agree(shorter + ones, longer) else None
+    paired = longer if agree(shorter + ones, longer) else None
     pairing = f"reshape to {rewritten(paired)}" if paired else "reshape both to one rank"
     return ShapeError(
         f"{op}: one operand would gain axes while the other is stretched, giving {show(result)}: "
@@ -127,10 +130,23 @@ def where(condition: Shape, a: Shape, b: Shape) -> Shape:
     return broadcast("where", condition, broadcast("where", a, b))
 
 
+def _grows_to(shape: Shape, target: Shape) -> bool:
+    pairs = zip(reversed(shape), reversed(target), strict=False)
+    return len(shape) <= len(target) and not any(n != 1 and differ(n, to) for n, to in pairs)
+
+
+def covered(op: str, shape: Shape, what: str, other: Shape, whose: str = "the tensor") -> Shape:
+    """`shape`, over which `other` broadcasts without changing it."""
+    if not _grows_to(other, shape):
+        raise ShapeError(
+            f"{op}: {what} must broadcast to the shape of {whose}: {show(other)} to {show(shape)}"
+        )
+    return shape
+
+
 def broadcast_to(shape: Shape, target: Shape) -> Shape:
     created("broadcast_to", target)
-    pairs = zip(reversed(shape), reversed(target), strict=False)
-    if len(shape) > len(target) or any(size != 1 and differ(size, to) for size, to in pairs):
+    if not _grows_to(shape, target):
         raise ShapeError(
             f"broadcast_to: only new and size-1 axes can grow: {show(shape)} to {show(target)}"
         )
@@ -157,9 +173,14 @@ def linear(op: str, x: Shape, weight: Shape, bias: Shape | None = None) -> Shape
             f"{op}: expected {inputs} input features, got {x[-1] if x else 'a scalar'}: "
             f"{show(x)} into Linear({inputs}, {outputs})"
         )
-    if bias is not None and (len(bias) != 1 or differ(bias[0], outputs)):
-        raise ShapeError(f"{op}: the bias must be {show((outputs,))}, got {show(bias)}")
+    check_part(op, "the bias", bias, (outputs,))
     return (*x[:-1], outputs)
+
+
+def check_part(op: str, what: str, shape: Shape | None, wanted: Shape) -> None:
+    """An optional weight, bias or statistic."""
+    if shape is not None and shape != wanted and not agree(shape, wanted):
+        raise ShapeError(f"{op}: {what} must be {show(wanted)}, got {show(shape)}")
 
 
 def axis_index(op: str, shape: Shape, axis: int, added: int = 0) -> int:
@@ -198,8 +219,44 @@ def selected(op: str, shape: Shape, axes: Axes, keepdims: bool) -> Shape:
     return reduced(op, shape, axes, keepdims)
 
 
-def along(op: str, shape: Shape, axis: int) -> Shape:
-    axis_index(op, shape, axis)
+def along(op: str, shape: Shape, axes: Axes) -> Shape:
+    axis_indices(op, shape, axes)
+    return shape
+
+
+def resized(shape: Shape, axis: int, *sizes: Dim) -> Shape:
+    """`shape` with `sizes` in place of one axis, which is counted from the front."""
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
+
+
+def cumsum(shape: Shape, axis: int | None) -> Shape:
+    return (product(shape),) if axis is None else along("cumsum", shape, axis)
+
+
+def topk(op: str, shape: Shape, k: Dim, axis: int) -> Shape:
+    index = axis_index(op, shape, axis)
+    if is_below(k, 0) or is_below(shape[index], k):
+        raise ShapeError(
+            f"{op}: cannot take {k} of the {shape[index]} along axis {axis} of {show(shape)}"
+        )
+    return resized(shape, index, k)
+
+
+def multinomial(probabilities: Shape, n: Dim, replacement: bool) -> Shape:
+    if replacement:
+        along("multinomial", probabilities, -1)
+        return created("multinomial", (*probabilities[:-1], n))
+    if probabilities and is_below(probabilities[-1], n):
+        raise ShapeError(
+            f"multinomial: cannot draw {n} different classes from {show(probabilities)}: "
+            "pass replacement=True"
+        )
+    return topk("multinomial", probabilities, n, -1)
+
+
+def matrices(op: str, shape: Shape) -> Shape:
+    if len(shape) < 2:
+        raise ShapeError(f"{op}: needs a matrix, or a batch of them, got {show(shape)}")
     return shape
 
 
@@ -267,30 +324,3 @@ def swap(shape: Shape, a: int, b: int) -> tuple[int, ...]:
 
 def permute(shape: Shape, axes: tuple[int, ...]) -> Shape:
     return tuple(shape[axis] for axis in permutation(shape, axes))
-
-
-def loss(op: str, each: Shape, reduction: str) -> Shape:
-    if reduction not in ("mean", "sum", "none"):
-        raise ValueError(f"{op}: reduction must be 'mean', 'sum' or 'none', got {reduction!r}")
-    return each if reduction == "none" else ()
-
-
-def cross_entropy(logits: Shape, target: Shape, probabilities: bool) -> Shape:
-    """The shape of the losses before they are reduced."""
-    if not logits:
-        raise ShapeError("cross_entropy: the logits need a last axis of classes, got ()")
-    wanted = logits if probabilities else logits[:-1]
-    if not _agree(target, wanted):
-        what = "probabilities" if probabilities else "labels"
-        are_labels = probabilities and _agree(target, logits[:-1])
-        raise ShapeError(
-            f"cross_entropy: the {what} must have shape {show(wanted)}, with classes last: "
-            f"logits {show(logits)} and {what} {show(target)}"
-            + (". If these are labels, convert them with astype(i64)" if are_labels else "")
-        )
-    return tuple(map(_better_known, logits[:-1], target))
-
-
-def in_sequence(index: int, message: object) -> str:
-    """An error of one layer, as its `Sequential` reports it."""
-    return f"Sequential: layer {index}: {message}"

@@ -76,6 +76,17 @@ def differ(a: Dim, b: Dim) -> bool:
     return a != b and not isinstance(a, Unknown) and not isinstance(b, Unknown)
 
 
+def is_below(a: Dim, b: Dim) -> bool:
+    """Whether `a < b` is certain."""
+    gap = subtract(a, b)
+    return isinstance(gap, int) and gap < 0
+
+
+def is_negative(size: Dim) -> bool:
+    """Whether it is written as a negative number, as in `x[-n:]`."""
+    return not isinstance(size, Unknown) and all(scale < 0 for scale, _ in _terms(size))
+
+
 def is_rounded(size: Dim) -> bool:
     """Whether a floor division went into the size, so that products of it are inexact."""
     return isinstance(size, Polynomial) and any(
@@ -84,6 +95,8 @@ def is_rounded(size: Dim) -> bool:
 
 
 def add(a: Dim, b: Dim) -> Dim:
+    if isinstance(a, int) and isinstance(b, int):
+        return a + b
     if isinstance(a, Unknown) or isinstance(b, Unknown):
         return DYN
     return _normal(_terms(a) + _terms(b))
@@ -94,6 +107,8 @@ def subtract(a: Dim, b: Dim) -> Dim:
 
 
 def multiply(a: Dim, b: Dim) -> Dim:
+    if isinstance(a, int) and isinstance(b, int):
+        return a * b
     if isinstance(a, Unknown) or isinstance(b, Unknown):
         return DYN
     return _normal((c * d, f + g) for c, f in _terms(a) for d, g in _terms(b))
@@ -114,7 +129,22 @@ def floor_divide(a: Dim, b: Dim) -> Dim:
     if isinstance(a, int) and isinstance(b, int):
         return a // b
     exact = divide_exactly(a, b)
-    return Polynomial(((1, (Quotient(a, b),)),)) if exact is None else exact
+    if exact is not None:
+        return exact
+    if not isinstance(b, int) or b < 0:
+        return Polynomial(((1, (Quotient(a, b),)),))
+
+    # Whole multiples come out, so that `(n - 2) // 2 + 1` is `n // 2`.
+    whole = _normal((scale // b, by) for scale, by in _terms(a) if not by or scale % b == 0)
+    rest = subtract(a, multiply(whole, b))
+    if isinstance(rest, Polynomial):
+        match rest.terms:  # and `n // 2 // 2` is `n // 4`
+            case ((1, (Quotient(dividend, int(divisor)),)), *offset) if divisor > 0:
+                if not any(by for _, by in offset):
+                    inner = add(dividend, multiply(_normal(offset), divisor))
+                    return add(whole, floor_divide(inner, divisor * b))
+        return add(whole, Polynomial(((1, (Quotient(rest, b),)),)))
+    return whole
 
 
 def divide_exactly(a: int | Polynomial, b: int | Polynomial) -> Dim | None:

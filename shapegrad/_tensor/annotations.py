@@ -14,11 +14,9 @@ from shapegrad._tensor.tapes import NoneTape, Tape
 # gets what it handles. mypy takes this constant as true, and pyright believes the last import.
 MYPY = False
 if MYPY:
-    from typing import Any as AnyShape
-    from typing import Any as GivenShape
+    from typing import Any as AnyShape, Any as GivenShape
 else:
-    from shapegrad._tensor.dims import ExpectedShape as GivenShape
-    from shapegrad._tensor.dims import OpenShape as AnyShape
+    from shapegrad._tensor.dims import ExpectedShape as GivenShape, OpenShape as AnyShape
 
 __all__ = ["AnyShape", "GivenShape"]
 

@@ -1,12 +1,12 @@
-"""Making tensors. Each is a constant on `NoneTape`."""
+"""Making tensors that are constants."""
 
 from typing import Any
 
 from shapegrad._backends.devices import Device, backend_of
-from shapegrad._ops import create, operands, random
+from shapegrad._ops import create, exchange, operands, random
 from shapegrad._ops.operands import Scalar, checked_dtype
 from shapegrad._ops.random import Rng
-from shapegrad._rules import shapes
+from shapegrad._rules import dtypes, shapes
 from shapegrad._rules.dtypes import DType, i64
 from shapegrad._rules.errors import TapeError
 from shapegrad._rules.shapes import Sizes
@@ -40,10 +40,32 @@ def tensor(
     if isinstance(data, list | tuple) and any(
         isinstance(x, Tensor) and x.requires_grad for x in data
     ):
-        raise TapeError("tensor: a copy of these tensors would lose their gradients: detach() them")
+        raise TapeError(
+            "tensor: a copy of these tensors would lose their gradients: "
+            "stack() them, or detach() them"
+        )
     value = create.from_host("tensor", data, dtype, backend_of("tensor", device))
     if shape is not None:
         shapes.expected("tensor", value.shape, operands.integers("tensor", shape))
+    return Tensor(value)
+
+
+def from_dlpack(
+    x: object,
+    /,
+    shape: Sizes | None = None,
+    dtype: type[OfData] | None = None,
+    device: DeviceT | None = None,
+) -> Tensor[GivenShape, OfData, DeviceT]:
+    """A constant that shares the memory of `x`, such as a PyTorch tensor, and shows what is
+    written there. `shape` and `dtype` are checked, and become its type."""
+    op = "from_dlpack"
+    value = exchange.from_dlpack(x, backend_of(op, device))
+    if isinstance(x, Tensor):
+        value.cell = x._value.cell
+    if shape is not None:
+        shapes.expected(op, value.shape, operands.integers(op, shape))
+    dtypes.same(op, value.dtype, checked_dtype(op, dtype, value.dtype))
     return Tensor(value)
 
 
@@ -125,6 +147,18 @@ def eye(
     return Tensor(create.eye(n, columns, checked_dtype("eye", dtype), backend_of("eye", device)))
 
 
+def tri(
+    n: int,
+    m: int | None = None,
+    k: int = 0,
+    dtype: type[DTypeT] | None = None,
+    device: DeviceT | None = None,
+) -> Tensor[tuple[Any, Any], DTypeT, DeviceT]:
+    """Ones on and below the `k`-th diagonal. With `dtype=sg.bool_`, a causal mask."""
+    kind, backend = checked_dtype("tri", dtype), backend_of("tri", device)
+    return Tensor(create.tri(n, n if m is None else m, k, kind, backend))
+
+
 def randn(
     shape: Sizes,
     dtype: type[DTypeT] | None = None,
@@ -147,6 +181,16 @@ def rand(
     """Draws uniformly from `[0, 1)`."""
     kind, backend = checked_dtype("rand", dtype), backend_of("rand", device)
     return Tensor(random.uniform(shape, kind, backend, rng))
+
+
+def randn_like(x: Tensor[S, E, D, Any], /, *, rng: Rng | None = None) -> Tensor[S, E, D]:
+    like = unwrap("randn_like", x)
+    return Tensor(random.normal(like.shape, like.dtype, like.backend, rng))
+
+
+def rand_like(x: Tensor[S, E, D, Any], /, *, rng: Rng | None = None) -> Tensor[S, E, D]:
+    like = unwrap("rand_like", x)
+    return Tensor(random.uniform(like.shape, like.dtype, like.backend, rng))
 
 
 def randint(

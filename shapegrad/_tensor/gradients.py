@@ -5,17 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, Protocol
 
-from shapegrad._autodiff import backward as _backward
-from shapegrad._autodiff import gradients as _core
+from shapegrad._autodiff import backward as _backward, gradients as _core
 from shapegrad._autodiff.gradients import GradientStore, Stats
 from shapegrad._autodiff.tape import Node, merge
 from shapegrad._autodiff.value import NEEDS_GRAD, PARAMETER, TAPED, Ghost, Value
 from shapegrad._backends.backend import ARRAY_DTYPES, Kernel
-from shapegrad._ops import arithmetic, clip, move, operands
+from shapegrad._ops import arithmetic, clipping, move, operands
 from shapegrad._rules import dtypes, shapes, tapes
 from shapegrad._rules.dtypes import Float
 from shapegrad._rules.errors import TapeError
-from shapegrad._tensor import tensor
+from shapegrad._tensor import tensor as t
 from shapegrad._tensor.annotations import D, E, S
 from shapegrad._tensor.tapes import NoneTape, OwnedTape
 
@@ -23,7 +22,7 @@ _SEED = Kernel("seed", lambda xp, dtype: xp.asarray(1, dtype))
 
 
 class HasParameters(Protocol):
-    def parameters(self) -> Iterable[tensor.AnyTensor]: ...
+    def parameters(self) -> Iterable[t.AnyTensor]: ...
 
 
 class Gradients:
@@ -49,23 +48,23 @@ class Gradients:
         """What the latest backward pass allocated, ran and skipped."""
         return self._store.stats
 
-    def __getitem__(self, x: tensor.Tensor[S, E, D, Any]) -> tensor.Tensor[S, E, D, NoneTape]:
+    def __getitem__(self, x: t.Tensor[S, E, D, Any]) -> t.Tensor[S, E, D, NoneTape]:
         grad = self.get(x)
         if grad is None:
             raise KeyError(f"no gradient for this tensor: {self._why_absent(x._value)}")
         return grad
 
-    def get(self, x: tensor.Tensor[S, E, D, Any]) -> tensor.Tensor[S, E, D, NoneTape] | None:
+    def get(self, x: t.Tensor[S, E, D, Any]) -> t.Tensor[S, E, D, NoneTape] | None:
         """The gradient of `x`, or `None` if it was not reached."""
-        slot = self._store.slots.get(tensor.unwrap("grads", x).id)
+        slot = self._store.slots.get(t.unwrap("grads", x).id)
         if slot is None or slot.value is None:
             return None
         slot.is_own = False
         if self._is_recording():  # so that the closure's own arithmetic is recorded too
-            return tensor.Tensor(slot.value)
-        return tensor.Tensor(slot.value.detach())
+            return t.Tensor(slot.value)
+        return t.Tensor(slot.value.detach())
 
-    def traced(self, x: tensor.Tensor[S, E, D, Any]) -> tensor.Tensor[S, E, D, OwnedTape]:
+    def traced(self, x: t.Tensor[S, E, D, Any]) -> t.Tensor[S, E, D, OwnedTape]:
         """The gradient of `x` on its tape, to differentiate again. Needs `create_graph=True`."""
         self[x]
         value = self._store.get(x._value.id)
@@ -74,20 +73,18 @@ class Gradients:
                 "traced: the gradient is a constant: pass create_graph=True to backward, and "
                 "read it before clipping or into="
             )
-        return tensor.Tensor(value)
+        return t.Tensor(value)
 
-    def __setitem__(
-        self, x: tensor.Tensor[S, E, D, Any], grad: tensor.Tensor[S, E, D, NoneTape]
-    ) -> None:
+    def __setitem__(self, x: t.Tensor[S, E, D, Any], grad: t.Tensor[S, E, D, NoneTape]) -> None:
         op = "grads[x] = g"
-        ghost, value = tensor.unwrap(op, x).ghost(), tensor.unwrap(op, grad)
+        ghost, value = t.unwrap(op, x).ghost(), t.unwrap(op, grad)
         dtypes.floating(op, ghost.dtype)
         if self._running is None:
             tapes.untraced(op, bool(value.flags & TAPED))
         self._store.put(ghost, self._term(op, ghost, value))
 
-    def __contains__(self, x: tensor.AnyTensor) -> bool:
-        return self._store.get(tensor.unwrap("grads", x).id) is not None
+    def __contains__(self, x: t.AnyTensor) -> bool:
+        return self._store.get(t.unwrap("grads", x).id) is not None
 
     def __len__(self) -> int:
         return len(self._store.slots)
@@ -97,9 +94,9 @@ class Gradients:
 
     __iter__ = None  # it keeps no tensors alive, so it has none to list
 
-    def try_alloc_for(self, x: tensor.Tensor[S, E, D, Any]) -> Slot | None:
+    def try_alloc_for(self, x: t.Tensor[S, E, D, Any]) -> Slot | None:
         """In a closure: the slot for the gradient of the input `x`, or `None` if it needs none."""
-        value = tensor.unwrap("try_alloc_for", x)
+        value = t.unwrap("try_alloc_for", x)
         if self._running is None:
             raise TapeError("try_alloc_for: only a closure may call this: use grads[x] = g")
         if value.id not in self._running.inputs:
@@ -115,22 +112,24 @@ class Gradients:
         slot = self._store.try_alloc_for(value.ghost())
         return None if slot is None else Slot(self, slot, value.ghost())
 
-    def norm(self) -> tensor.Tensor[tuple[()], Any, Any, NoneTape]:
+    def norm(self) -> t.Tensor[tuple[()], Any, Any, NoneTape]:
         """The Euclidean norm of the parameters' gradients, taken together."""
-        return tensor.Tensor(clip.norm([*self._of_parameters().values()]))
+        return t.Tensor(clipping.norm([*self._of_parameters().values()]))
 
-    def clip_norm(self, max: float) -> tensor.Tensor[tuple[()], Any, Any, NoneTape]:
+    def clip_norm(self, max: float) -> t.Tensor[tuple[()], Any, Any, NoneTape]:
         """Scales the parameters' gradients to a norm of at most `max`. Gives the norm before."""
         limit, grads = _limit("clip_norm", max), self._of_parameters()
-        before = clip.norm([*grads.values()])
-        for slot, value in zip(grads, clip.to_norm([*grads.values()], before, limit), strict=True):
+        before = clipping.norm([*grads.values()])
+        for slot, value in zip(
+            grads, clipping.to_norm([*grads.values()], before, limit), strict=True
+        ):
             slot.value = value
-        return tensor.Tensor(before)
+        return t.Tensor(before)
 
     def clip_value(self, max: float) -> None:
         """Limits each element of the parameters' gradients to `[-max, max]`."""
         limit, grads = _limit("clip_value", max), self._of_parameters()
-        for slot, value in zip(grads, clip.to_range([*grads.values()], limit), strict=True):
+        for slot, value in zip(grads, clipping.to_range([*grads.values()], limit), strict=True):
             slot.value = value
 
     def _of_parameters(self) -> dict[_core.Slot, Value]:
@@ -172,9 +171,9 @@ class Slot:
     def __init__(self, grads: Gradients, slot: _core.Slot, ghost: Ghost) -> None:
         self._grads, self._slot, self._ghost = grads, slot, ghost
 
-    def add(self, grad: tensor.AnyTensor) -> None:
+    def add(self, grad: t.AnyTensor) -> None:
         """Adds a term, which has the input's shape, dtype and device."""
-        term = self._grads._term("slot.add", self._ghost, tensor.unwrap("slot.add", grad))
+        term = self._grads._term("slot.add", self._ghost, t.unwrap("slot.add", grad))
         self._slot.add(term, is_own=False)
 
 
@@ -190,7 +189,7 @@ def backward(
         loss,
         Value(loss.backend.run(_SEED, ARRAY_DTYPES[loss.dtype]), loss.backend),
         arithmetic.add,
-        wrt=None if wrt is None else _ids(wrt),
+        wrt=None if wrt is None else ids_of(wrt),
         into=None if into is None else into._store,
         retain=retain,
         create_graph=create_graph,
@@ -198,8 +197,8 @@ def backward(
     return Gradients._of(store) if into is None else into
 
 
-def _ids(wrt: object) -> set[int]:
-    if isinstance(wrt, tensor.Tensor):
+def ids_of(wrt: object) -> set[int]:
+    if isinstance(wrt, t.Tensor):
         return {wrt._value.id}
     if hasattr(wrt, "parameters"):
         return {parameter._value.id for parameter in wrt.parameters()}
@@ -207,7 +206,7 @@ def _ids(wrt: object) -> set[int]:
         raise TypeError(
             f"backward: wrt takes modules and tensors, or lists of them, got {type(wrt).__name__}"
         )
-    return {id for item in wrt for id in _ids(item)}
+    return {id for item in wrt for id in ids_of(item)}
 
 
 def _limit(op: str, given: float) -> float:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self, overload
 
+from shapegrad import _tensor
 from shapegrad._autodiff.custom import Splice
 from shapegrad._autodiff.tape import operations
 from shapegrad._autodiff.value import TAPED, Value
 
-if TYPE_CHECKING:
-    from shapegrad._tensor.gradients import Gradients
+if TYPE_CHECKING:  # that module is built on this one, so it is named in full
+    import shapegrad._tensor.gradients  # noqa: F401
 
 
 class Tape:
@@ -38,17 +39,16 @@ class Tape:
             raise TypeError(f"merge: expected a tape, got {type(other).__name__}: use split_tape()")
         return _wrap(self._splice.merge(other._splice))
 
-    def add_backward_op(self, name: str, fn: Callable[[Gradients], None]) -> Self:
+    def add_backward_op(self, name: str, fn: Callable[[_tensor.gradients.Gradients], None]) -> Self:
         """This tape with `fn` appended. `put_tape` makes a tensor that operation's output.
 
         If the backward pass reaches the output it calls `fn(grads)`, which reads `grads[output]`
         and adds to `grads.try_alloc_for(input)`.
         """
-        from shapegrad._tensor.gradients import Gradients  # that module is built on this one
-
         if not isinstance(name, str) or not callable(fn):
             raise TypeError("add_backward_op: expected a name and a function of the gradients")
-        longer = self._splice.append(name, lambda store, node: fn(Gradients._of(store, node)))
+        public = _tensor.gradients.Gradients._of
+        longer = self._splice.append(name, lambda store, node: fn(public(store, node)))
         tape: Self = _wrap(longer)
         return tape
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from typing import Any, Generic, Literal, TypeAlias, overload
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeAlias, overload
 
 import numpy as np
 
@@ -12,25 +12,23 @@ from shapegrad._autodiff.record import onto_tape
 from shapegrad._autodiff.value import NEEDS_GRAD, TAPED, Value
 from shapegrad._backends.devices import Device, backend_of, device_of
 from shapegrad._ops import (
-    activations,
     arithmetic,
-    broadcast,
     create,
+    exchange,
+    logic,
     move,
     operands,
     power,
     products,
-    reduce,
     select,
-    softmax,
     unary,
 )
 from shapegrad._ops.operands import SCALAR_TYPES, Operand, Scalar
-from shapegrad._rules import shapes, tapes
-from shapegrad._rules.dtypes import bool_, i64
+from shapegrad._rules import dtypes, shapes, tapes
+from shapegrad._rules.dtypes import bool_
 from shapegrad._rules.errors import DTypeError, TapeError
-from shapegrad._rules.shapes import Axes, Sizes
-from shapegrad._tensor import gradients
+from shapegrad._rules.shapes import Sizes
+from shapegrad._tensor import elementwise, gradients, indexing, movement, reductions, selection
 from shapegrad._tensor.annotations import (
     AnyShape,
     Batch,
@@ -193,7 +191,29 @@ class Tensor(Generic[ShapeT, DTypeT, DeviceT, TapeT]):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         untraced: AnyTensor = self
+        if copy is False and self._value.cell is not None:
+            raise ValueError(
+                "asarray: a parameter or a buffer changes, so its array must be a copy: "
+                "drop copy=False, or share its memory with np.from_dlpack()"
+            )
         return np.array(untraced.numpy(), dtype, copy=copy)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """Shares the memory. What the other library writes there, this tensor shows."""
+        tapes.untraced("__dlpack__", bool(self._value.flags & TAPED))
+        return exchange.to_dlpack(
+            self._value, copy, stream=stream, max_version=max_version, dl_device=dl_device
+        )
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return exchange.CPU_DEVICE
 
     def item(self) -> Any:
         """The only element, as a Python number."""
@@ -207,6 +227,14 @@ class Tensor(Generic[ShapeT, DTypeT, DeviceT, TapeT]):
 
     def __int__(self) -> int:
         return int(self._only("int"))
+
+    def __index__(self) -> int:
+        if self._value.shape or not issubclass(self._value.dtype, dtypes.Int):
+            raise DTypeError(
+                f"index: only an Int scalar is an int, got {self._value.dtype} of shape "
+                f"{shapes.show(self._value.shape)}: use item() or tolist()"
+            )
+        return int(self._value.data)
 
     def __bool__(self) -> bool:
         return bool(self._only("bool"))
@@ -269,6 +297,34 @@ class Tensor(Generic[ShapeT, DTypeT, DeviceT, TapeT]):
         return Tensor(power.pow(self._value, operand(other)))
 
     @typed_like(__add__)
+    def __floordiv__(self, other: AnyTensor | Scalar) -> AnyTensor:
+        return Tensor(arithmetic.floordiv(self._value, operand(other)))
+
+    @typed_like(__add__)
+    def __mod__(self, other: AnyTensor | Scalar) -> AnyTensor:
+        return Tensor(arithmetic.mod(self._value, operand(other)))
+
+    @typed_like(__add__)
+    def __and__(self, other: AnyTensor | Scalar) -> AnyTensor:
+        return Tensor(logic.and_(self._value, operand(other)))
+
+    @typed_like(__add__)
+    def __or__(self, other: AnyTensor | Scalar) -> AnyTensor:
+        return Tensor(logic.or_(self._value, operand(other)))
+
+    @typed_like(__add__)
+    def __xor__(self, other: AnyTensor | Scalar) -> AnyTensor:
+        return Tensor(logic.xor(self._value, operand(other)))
+
+    @typed_like(__add__)
+    def __lshift__(self, other: AnyTensor | Scalar) -> AnyTensor:
+        return Tensor(logic.lshift(self._value, operand(other)))
+
+    @typed_like(__add__)
+    def __rshift__(self, other: AnyTensor | Scalar) -> AnyTensor:
+        return Tensor(logic.rshift(self._value, operand(other)))
+
+    @typed_like(__add__)
     def maximum(self, other: AnyTensor | Scalar) -> AnyTensor:
         """The larger of each pair. A tie splits the gradient."""
         return Tensor(select.maximum(self._value, operand(other)))
@@ -293,6 +349,36 @@ class Tensor(Generic[ShapeT, DTypeT, DeviceT, TapeT]):
     def __rpow__(self, other: Scalar) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
         return Tensor(power.pow(other, self._value))
 
+    def __rfloordiv__(self, other: Scalar) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
+        return Tensor(arithmetic.floordiv(other, self._value))
+
+    def __rmod__(self, other: Scalar) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
+        return Tensor(arithmetic.mod(other, self._value))
+
+    def __rand__(self, other: Scalar) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
+        return Tensor(logic.and_(other, self._value))
+
+    def __ror__(self, other: Scalar) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
+        return Tensor(logic.or_(other, self._value))
+
+    def __rxor__(self, other: Scalar) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
+        return Tensor(logic.xor(other, self._value))
+
+    def __rlshift__(self, other: Scalar) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
+        return Tensor(logic.lshift(other, self._value))
+
+    def __rrshift__(self, other: Scalar) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
+        return Tensor(logic.rshift(other, self._value))
+
+    def __invert__(self) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
+        return Tensor(logic.invert(self._value))
+
+    def __abs__(self) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
+        return Tensor(unary.abs(self._value))
+
+    def __pos__(self) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
+        return Tensor(self._value)
+
     def __neg__(self) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
         return Tensor(arithmetic.neg(self._value))
 
@@ -309,34 +395,34 @@ class Tensor(Generic[ShapeT, DTypeT, DeviceT, TapeT]):
     ) -> Tensor[AnyShape, bool_, DeviceT, Any]: ...
     def eq(self, other: AnyTensor | Scalar) -> AnyTensor:
         """Elementwise `==`."""
-        return Tensor(select.eq(self._value, operand(other)))
+        return Tensor(logic.eq(self._value, operand(other)))
 
     @typed_like(eq)
     def ne(self, other: AnyTensor | Scalar) -> AnyTensor:
         """Elementwise `!=`."""
-        return Tensor(select.ne(self._value, operand(other)))
+        return Tensor(logic.ne(self._value, operand(other)))
 
     @typed_like(eq)
     def __lt__(self, other: AnyTensor | Scalar) -> AnyTensor:
-        return Tensor(select.lt(self._value, operand(other)))
+        return Tensor(logic.lt(self._value, operand(other)))
 
     @typed_like(eq)
     def __le__(self, other: AnyTensor | Scalar) -> AnyTensor:
-        return Tensor(select.le(self._value, operand(other)))
+        return Tensor(logic.le(self._value, operand(other)))
 
     @typed_like(eq)
     def __gt__(self, other: AnyTensor | Scalar) -> AnyTensor:
-        return Tensor(select.gt(self._value, operand(other)))
+        return Tensor(logic.gt(self._value, operand(other)))
 
     @typed_like(eq)
     def __ge__(self, other: AnyTensor | Scalar) -> AnyTensor:
-        return Tensor(select.ge(self._value, operand(other)))
+        return Tensor(logic.ge(self._value, operand(other)))
 
     def __eq__(self, other: object) -> Tensor[AnyShape, bool_, DeviceT, Any]:  # type: ignore[override]
-        return self._equality(select.eq, other)  # type: ignore[no-any-return]
+        return self._equality(logic.eq, other)  # type: ignore[no-any-return]
 
     def __ne__(self, other: object) -> Tensor[AnyShape, bool_, DeviceT, Any]:  # type: ignore[override]
-        return self._equality(select.ne, other)  # type: ignore[no-any-return]
+        return self._equality(logic.ne, other)  # type: ignore[no-any-return]
 
     def _equality(self, compare: Callable[[Value, Operand], Value], other: Any) -> Any:
         # An array must raise, not compare unequal in silence; None and the like just differ.
@@ -377,159 +463,111 @@ class Tensor(Generic[ShapeT, DTypeT, DeviceT, TapeT]):
         """`self @ other`: of vectors, matrices, or batches of matrices that broadcast."""
         return Tensor(products.matmul(self._value, unwrap("matmul", other)))
 
-    # Elementwise functions
+    # Indexing
 
-    def abs(self) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
-        return Tensor(unary.abs(self._value))
+    def __getitem__(self, key: indexing.Item) -> Tensor[AnyShape, DTypeT, DeviceT, Any]:
+        """NumPy's indexing. Ints, slices, `None` and `...` give a view."""
+        return Tensor(indexing.subscript(self._value, key))
 
-    def __abs__(self) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
-        return Tensor(unary.abs(self._value))
+    def __iter__(self) -> Iterator[Tensor[AnyShape, DTypeT, DeviceT, TapeT]]:
+        return map(self.__getitem__, range(len(self)))
 
-    def square(self) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
-        return Tensor(unary.square(self._value))
+    if not TYPE_CHECKING:
 
-    def sqrt(self) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
-        return Tensor(unary.sqrt(self._value))
-
-    def exp(self) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
-        return Tensor(unary.exp(self._value))
-
-    def log(self) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
-        return Tensor(unary.log(self._value))
-
-    def erf(self) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
-        return Tensor(unary.erf(self._value))
-
-    def tanh(self) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
-        return Tensor(unary.tanh(self._value))
-
-    def relu(self) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
-        return Tensor(activations.relu(self._value))
-
-    def leaky_relu(self, negative_slope: float = 0.01) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
-        slope = operands.number("leaky_relu", "the slope", negative_slope)
-        return Tensor(activations.leaky_relu(self._value, slope))
-
-    def sigmoid(self) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
-        return Tensor(activations.sigmoid(self._value))
-
-    def silu(self) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
-        """`x * sigmoid(x)`."""
-        return Tensor(activations.silu(self._value))
-
-    def softplus(self) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
-        """`log(1 + exp(x))`, without overflow."""
-        return Tensor(activations.softplus(self._value))
-
-    def gelu(
-        self, approximate: Literal["none", "tanh"] = "none"
-    ) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
-        return Tensor(activations.gelu(self._value, approximate))
-
-    def softmax(self, axis: int = -1) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
-        return Tensor(softmax.softmax(self._value, axis))
-
-    def log_softmax(self, axis: int = -1) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
-        return Tensor(softmax.log_softmax(self._value, axis))
-
-    # Reductions
-
-    @overload
-    def sum(
-        self: Tensor[Any, F, D, P], axis: None = None, keepdims: Literal[False] = False
-    ) -> Tensor[tuple[()], F, D, P]: ...
-    @overload
-    def sum(
-        self: Tensor[Any, F, D, P], axis: Axes = None, keepdims: bool = False
-    ) -> Tensor[AnyShape, F, D, P]: ...
-    @overload
-    def sum(
-        self: Tensor[Any, Any, D, P], axis: Axes = None, keepdims: bool = False
-    ) -> Tensor[AnyShape, Any, D, P]: ...
-    def sum(self, axis: Axes = None, keepdims: bool = False) -> AnyTensor:
-        """The sum over `axis`, or of everything. That of `Int` or `Bool` elements is `i64`."""
-        return Tensor(broadcast.sum(self._value, axis, keepdims))
-
-    @overload
-    def mean(
-        self: Tensor[Any, E, D, P], axis: None = None, keepdims: Literal[False] = False
-    ) -> Tensor[tuple[()], E, D, P]: ...
-    @overload
-    def mean(
-        self: Tensor[Any, E, D, P], axis: Axes = None, keepdims: bool = False
-    ) -> Tensor[AnyShape, E, D, P]: ...
-    def mean(self, axis: Axes = None, keepdims: bool = False) -> AnyTensor:
-        return Tensor(reduce.mean(self._value, axis, keepdims))
-
-    @typed_like(mean)
-    def max(self, axis: Axes = None, keepdims: bool = False) -> AnyTensor:
-        """The largest element. Ties share the gradient, and a NaN wins."""
-        return Tensor(reduce.max(self._value, axis, keepdims))
-
-    @typed_like(mean)
-    def min(self, axis: Axes = None, keepdims: bool = False) -> AnyTensor:
-        """The smallest element. Ties share the gradient, and a NaN wins."""
-        return Tensor(reduce.min(self._value, axis, keepdims))
-
-    def argmax(
-        self, axis: int | None = None, keepdims: bool = False
-    ) -> Tensor[AnyShape, i64, DeviceT, TapeT]:
-        """The index of the first largest element."""
-        return Tensor(reduce.argmax(self._value, axis, keepdims))
-
-    def argmin(
-        self, axis: int | None = None, keepdims: bool = False
-    ) -> Tensor[AnyShape, i64, DeviceT, TapeT]:
-        """The index of the first smallest element."""
-        return Tensor(reduce.argmin(self._value, axis, keepdims))
-
-    # Movement
-
-    def reshape(self, shape: Sizes) -> Tensor[GivenShape, DTypeT, DeviceT, TapeT]:
-        """The same elements in another shape, in which one size may be -1."""
-        return Tensor(move.reshape(self._value, shape))
-
-    def flatten(
-        self, start_axis: int = 0, end_axis: int = -1
-    ) -> Tensor[AnyShape, DTypeT, DeviceT, TapeT]:
-        """Joins the axes from `start_axis` to `end_axis`, both included."""
-        return Tensor(move.flatten(self._value, start_axis, end_axis))
-
-    def squeeze(self, axis: Axes = None) -> Tensor[AnyShape, DTypeT, DeviceT, TapeT]:
-        """Drops these axes of size 1, or all of them."""
-        return Tensor(move.squeeze(self._value, axis))
-
-    def unsqueeze(self, axis: int) -> Tensor[AnyShape, DTypeT, DeviceT, TapeT]:
-        """Inserts an axis of size 1."""
-        return Tensor(move.unsqueeze(self._value, axis))
-
-    def transpose(self, a: int, b: int) -> Tensor[AnyShape, DTypeT, DeviceT, TapeT]:
-        """Exchanges two axes."""
-        return Tensor(move.transpose(self._value, a, b))
+        def __setitem__(self, key: object, value: object) -> NoReturn:
+            raise TypeError(
+                "x[key] = value: a tensor never changes: make a new one with where(), "
+                "masked_fill(), index_add() or concat(), or assign() a parameter"
+            )
 
     @property
     def T(self) -> Tensor[AnyShape, DTypeT, DeviceT, TapeT]:
         """The axes in reverse order."""
         return Tensor(move.reverse_axes(self._value))
 
-    def permute(self, axes: tuple[int, ...]) -> Tensor[AnyShape, DTypeT, DeviceT, TapeT]:
-        return Tensor(move.permute(self._value, axes))
+    # The functions of `sg` that start with a tensor
 
-    def broadcast_to(self, shape: Sizes) -> Tensor[GivenShape, DTypeT, DeviceT, TapeT]:
-        return Tensor(broadcast.broadcast_to(self._value, shape))
+    abs = elementwise.abs
+    square = elementwise.square
+    sqrt = elementwise.sqrt
+    rsqrt = elementwise.rsqrt
+    reciprocal = elementwise.reciprocal
+    exp = elementwise.exp
+    exp2 = elementwise.exp2
+    expm1 = elementwise.expm1
+    log = elementwise.log
+    log2 = elementwise.log2
+    log1p = elementwise.log1p
+    sin = elementwise.sin
+    cos = elementwise.cos
+    tanh = elementwise.tanh
+    erf = elementwise.erf
+    sign = elementwise.sign
+    floor = elementwise.floor
+    ceil = elementwise.ceil
+    round = elementwise.round
+    trunc = elementwise.trunc
+    relu = elementwise.relu
+    sigmoid = elementwise.sigmoid
+    silu = elementwise.silu
+    softplus = elementwise.softplus
+    gelu = elementwise.gelu
+    leaky_relu = elementwise.leaky_relu
+    affine = elementwise.affine
+    nan_to_num = elementwise.nan_to_num
 
-    def contiguous(self) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
-        return Tensor(move.contiguous(self._value))
+    isnan = selection.isnan
+    isinf = selection.isinf
+    isfinite = selection.isfinite
+    where = selection.where
+    masked_fill = selection.masked_fill
+    clip = selection.clip
+    prelu = selection.prelu
 
-    def copy(self) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
-        """The same values in new memory, still on the tape."""
-        return Tensor(move.copy(self._value))
+    sum = reductions.sum
+    prod = reductions.prod
+    mean = reductions.mean
+    max = reductions.max
+    min = reductions.min
+    logsumexp = reductions.logsumexp
+    var = reductions.var
+    std = reductions.std
+    norm = reductions.norm
+    any = reductions.any
+    all = reductions.all
+    argmax = reductions.argmax
+    argmin = reductions.argmin
+    softmax = reductions.softmax
+    log_softmax = reductions.log_softmax
+    cumsum = reductions.cumsum
+    sort = reductions.sort
+    topk = reductions.topk
 
-    def astype(self, dtype: type[E]) -> Tensor[ShapeT, E, DeviceT, TapeT]:
-        return Tensor(move.astype(self._value, dtype))
+    reshape = movement.reshape
+    flatten = movement.flatten
+    squeeze = movement.squeeze
+    unsqueeze = movement.unsqueeze
+    transpose = movement.transpose
+    permute = movement.permute
+    broadcast_to = movement.broadcast_to
+    flip = movement.flip
+    roll = movement.roll
+    tril = movement.tril
+    triu = movement.triu
+    pad = movement.pad
+    split = movement.split
+    contiguous = movement.contiguous
+    copy = movement.copy
+    astype = movement.astype
+    to = movement.to
 
-    def to(self, device: D) -> Tensor[ShapeT, DTypeT, D, TapeT]:
-        return Tensor(move.to(self._value, backend_of("to", device, required=True)))
+    narrow = indexing.narrow
+    index_select = indexing.index_select
+    gather = indexing.gather
+    index_add = indexing.index_add
+    scatter_add = indexing.scatter_add
+    one_hot = indexing.one_hot
+    multinomial = indexing.multinomial
 
 
 AnyTensor: TypeAlias = Tensor[Any, Any, Any, Any]
@@ -542,6 +580,10 @@ def unwrap(op: str, x: object) -> Value:
             f"{op}: expected a tensor, got {type(x).__name__}: make one with sg.tensor()"
         )
     return x._value
+
+
+def optional(op: str, x: object) -> Value | None:
+    return None if x is None else unwrap(op, x)
 
 
 def operand(x: AnyTensor | Scalar) -> Operand:

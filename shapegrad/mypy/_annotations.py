@@ -80,6 +80,8 @@ def set_overloads_aside(ctx: ClassDefContext, ruled: set[str]) -> bool:
     for name, symbol in list(info.names.items()):
         if f"{info.fullname}.{name}" not in ruled or symbol.plugin_generated:
             continue
+        if isinstance(symbol.node, Var):  # a function, whose last overload takes any tensor
+            continue
         node = symbol.node.impl if isinstance(symbol.node, OverloadedFuncDef) else symbol.node
         function = node.func if isinstance(node, Decorator) else node
         assert isinstance(function, FuncDef)

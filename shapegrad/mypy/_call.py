@@ -8,8 +8,18 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from mypy.expandtype import expand_type
-from mypy.nodes import CallExpr, Expression, OpExpr, StarExpr, TupleExpr, UnaryExpr
+from mypy.nodes import (
+    CallExpr,
+    Expression,
+    ListExpr,
+    OpExpr,
+    StarExpr,
+    TempNode,
+    TupleExpr,
+    UnaryExpr,
+)
 from mypy.plugin import FunctionSigContext, MethodSigContext
+from mypy.subtypes import is_subtype
 from mypy.typeops import make_simplified_union
 from mypy.types import (
     CallableType,
@@ -22,12 +32,14 @@ from mypy.types import (
     TypeType,
     TypeVarType,
     UnionType,
+    find_unpack_in_list,
     get_proper_type,
 )
 
 from shapegrad._rules import symbols
-from shapegrad._rules.dtypes import DType, bool_, f32, i64
+from shapegrad._rules.dtypes import DType, bool_, f32, i64, of_scalars
 from shapegrad._rules.errors import ShapegradError
+from shapegrad._rules.shapes import Shape
 from shapegrad._rules.symbols import DYN, Dim
 from shapegrad.mypy import _names
 from shapegrad.mypy._codec import (
@@ -37,11 +49,13 @@ from shapegrad.mypy._codec import (
     Static,
     as_base,
     is_any,
+    is_instance,
     read_device,
     read_dim,
     read_shape,
 )
-from shapegrad.mypy._patterns import ANYTHING, MOST_AXES, OneOf, Pattern, Run
+from shapegrad.mypy._joins import widened
+from shapegrad.mypy._patterns import ANY_SHAPE, ANYTHING, MOST_AXES, OneOf, Pattern, Run
 from shapegrad.mypy._report import report
 
 SignatureContext: TypeAlias = FunctionSigContext | MethodSigContext
@@ -80,11 +94,12 @@ def apply(rule: Rule, ctx: SignatureContext, codec: Codec) -> CallableType:
     while call.next_case():
         try:
             result = rule(call)
+            is_declared = result is None
         except NotUnderstood:
             return signature
         except ShapegradError as error:
             report(ctx.api, str(error), ctx.context)
-            result = UNKNOWN_TENSOR if as_base(signature.ret_type, _names.TENSOR) else None
+            result, is_declared = forgotten(signature.ret_type, codec), True
         declared = signature.ret_type if result is None else result
         results.append(codec.write_tensor(declared) if isinstance(declared, Static) else declared)
 
@@ -95,9 +110,21 @@ def apply(rule: Rule, ctx: SignatureContext, codec: Codec) -> CallableType:
             anything if index in call.checked else expand_type(formal, bounds)
             for index, formal in enumerate(signature.arg_types)
         ],
-        ret_type=expand_type(make_simplified_union(results), bounds if result is None else {}),
+        ret_type=expand_type(make_simplified_union(results), bounds if is_declared else {}),
         variables=[],
     )
+
+
+def forgotten(declared: Type, codec: Codec) -> Type:
+    """A result after a mistake: nothing is known of its tensors, so they cause no more errors."""
+    typ = get_proper_type(declared)
+    if as_base(typ, _names.TENSOR):
+        return codec.write_tensor(UNKNOWN_TENSOR)
+    if isinstance(typ, TupleType):
+        return typ.copy_modified(items=[forgotten(item, codec) for item in typ.items])
+    if isinstance(typ, Instance) and typ.args:
+        return typ.copy_modified(args=[forgotten(item, codec) for item in typ.args])
+    return typ
 
 
 def is_plain(ctx: SignatureContext) -> bool:
@@ -164,15 +191,110 @@ class Call:
             raise NotUnderstood
         return operand
 
-    def optional_tensor(self, key: Key) -> Static | None:
+    def optional_operand(self, key: Key) -> Static | Number | None:
         if self.given(key) is None:
             return None
         is_none = isinstance(get_proper_type(self._operand_type(self._index(key))), NoneType)
-        return None if is_none else self.tensor(key)
+        return None if is_none else self.operand(key)
+
+    def optional_tensor(self, key: Key) -> Static | None:
+        return None if self.optional_operand(key) is None else self.tensor(key)
+
+    def tensors(self, key: Key) -> list[Static]:
+        """The arguments of a starred parameter."""
+        self.take_over(key)
+        return [self._as_tensor(self.type_of(x)) for x in self.ctx.args[self._index(key)]]
+
+    def collection(self, key: Key) -> tuple[list[Static], bool]:
+        """The tensors in a list or a tuple, and whether those are all, or stand for any number."""
+        self.take_over(key)
+        expression = self.expression(key)
+        assert expression is not None
+        written = (
+            expression.items
+            if isinstance(expression, ListExpr | TupleExpr)
+            else [StarExpr(expression)]
+        )
+        tensors, is_counted = [], True
+        for item in written:
+            typ = self.type_of(item.expr if isinstance(item, StarExpr) else item)
+            if not isinstance(item, StarExpr):
+                tensors.append(self._as_tensor(typ))
+            elif isinstance(typ, TupleType) and find_unpack_in_list(typ.items) is None:
+                tensors += map(self._as_tensor, typ.items)
+            else:
+                tensors.append(self._element(typ))
+                is_counted = False
+        return tensors, is_counted
+
+    def _element(self, typ: ProperType) -> Static:
+        if is_any(typ) or isinstance(typ, UnionType | TupleType):
+            return UNKNOWN_TENSOR
+        sequence = as_base(typ, "typing.Sequence")
+        if sequence is None:
+            raise NotUnderstood
+        # mypy's type for a list of tensors of different shapes is `list[object]`.
+        is_mixed = is_instance(sequence.args[0], "builtins.object")
+        return UNKNOWN_TENSOR if is_mixed else self._as_tensor(sequence.args[0])
+
+    def _as_tensor(self, typ: Type) -> Static:
+        typ = widened(get_proper_type(typ))
+        tensor = UNKNOWN_TENSOR if is_any(typ) else self.codec.read_tensor(typ)
+        if tensor is None:
+            raise NotUnderstood
+        return tensor
+
+    def may_be_none(self, key: Key) -> bool:
+        typ = self.given(key)
+        return typ is None or is_subtype(NoneType(), typ)
+
+    def text(self, key: Key) -> str | None:
+        value = _literal(self.given(key))
+        return value if isinstance(value, str) else None
 
     def size(self, key: Key) -> Dim:
         expression = self.expression(key)
         return DYN if expression is None else self.evaluate(expression)
+
+    def per_axis(self, key: Key, default: int | None = None) -> Dim | Shape | str | None:
+        """A setting such as a stride: one size, one for each axis, or a name."""
+        typ = self.given(key)
+        if typ is None:
+            return default
+        if not isinstance(typ, TupleType):
+            return self.text(key) or self.size(key)
+        sizes = [item for item in self.sizes(key).items if not isinstance(item, Run)]
+        return tuple(sizes) if len(sizes) == len(self.sizes(key).items) else DYN
+
+    def nested_sizes(self, key: Key) -> object:
+        """A size, or tuples of sizes to any depth. What cannot be read is one unknown size."""
+
+        def read(expression: Expression) -> object:
+            typ = self.type_of(expression)
+            if isinstance(expression, ListExpr | TupleExpr):
+                items = expression.items
+            elif isinstance(typ, TupleType) and find_unpack_in_list(typ.items) is None:
+                items = [TempNode(item) for item in typ.items]
+            else:
+                return self.evaluate(expression) if number_of(typ) else None
+            sizes = tuple(None if isinstance(item, StarExpr) else read(item) for item in items)
+            return None if None in sizes else sizes
+
+        expression = self.expression(key)
+        sizes = None if expression is None else read(expression)
+        return DYN if sizes is None else sizes
+
+    def written_out(self, data: Expression) -> tuple[Pattern, type[DType]]:
+        """The shape and dtype of nested lists, as far as the source shows them."""
+        if not isinstance(data, ListExpr | TupleExpr) or any(
+            isinstance(x, StarExpr) for x in data.items
+        ):
+            return _of_lists(self.type_of(data))
+        if not data.items:
+            return Pattern((0,)), f32
+        rows, kinds = zip(*map(self.written_out, data.items), strict=True)
+        row = rows[0] if len(set(rows)) == 1 else ANY_SHAPE
+        return Pattern((len(data.items), *row.items)), of_scalars(*kinds)
 
     def evaluate(self, expression: Expression) -> Dim:
         """mypy types `4 * c` as `int`, so arithmetic is read from the expression."""
@@ -196,11 +318,20 @@ class Call:
                 return Pattern(tuple(items))
         return read_shape(self.given(key) or ANY)
 
-    def axes(self, key: Key, default: int | None = None) -> object:
-        """An axis, a tuple of them, or `None`."""
+    def axis(self, key: Key, default: int | None) -> object:
+        return self.axes(key, default, only=int)
+
+    def axes(self, key: Key, default: int | None = None, only: type = object) -> object:
+        """An axis, a tuple of them, or `None`. `only` rules out `int` or `tuple`."""
         typ = self.given(key)
-        if typ is None:
+        if typ is None and only is not tuple:
             return default
+        if (
+            typ is None
+            or (number_of(typ) and only is tuple)
+            or (isinstance(typ, TupleType) and only is int)
+        ):
+            raise NotUnderstood
         if number_of(typ):
             return OneOf(_axis_values(self.size(key)))
         if isinstance(typ, TupleType):
@@ -214,12 +345,10 @@ class Call:
     def choice(self, key: Key, default: object, *others: object) -> OneOf:
         """A flag or an option: its literal value, or else all that it could be."""
         typ = self.given(key)
-        if isinstance(typ, Instance):
-            typ = typ.last_known_value or typ
-        if isinstance(typ, LiteralType):
-            if typ.value not in (default, *others):
+        if (value := _literal(typ)) is not None:
+            if value not in (default, *others):
                 raise NotUnderstood
-            return OneOf([typ.value])
+            return OneOf([value])
         return OneOf([default] if typ is None else [default, *others])
 
     def dtype(self, default: type[DType] = f32) -> type[DType]:
@@ -258,6 +387,22 @@ class Call:
             self._pending += [{**self._case, index: other} for other in others]
             self._case[index] = first
         return self._case[index]
+
+
+def _literal(typ: ProperType | None) -> object:
+    if isinstance(typ, Instance):
+        typ = typ.last_known_value
+    return typ.value if isinstance(typ, LiteralType) else None
+
+
+def _of_lists(typ: Type, depth: int = 0) -> tuple[Pattern, type[DType]]:
+    sequence = as_base(typ, "builtins.list")
+    if sequence is not None and depth < MOST_AXES:  # the limit ends a recursive type
+        return _of_lists(sequence.args[0], depth + 1)
+    # A NumPy scalar or array keeps its dtype, which NumPy's stubs do not always know.
+    is_python = any(as_base(typ, f"builtins.{name}") for name in ("int", "float"))
+    number = number_of(typ) if is_python and not as_base(typ, "numpy.generic") else None
+    return (ANY_SHAPE, DType) if number is None else (Pattern((DYN,) * depth), number.dtype)
 
 
 def _axis_values(axis: Dim | Run) -> Sequence[int]:

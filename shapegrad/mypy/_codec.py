@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from mypy.maptype import map_instance_to_supertype
@@ -199,6 +199,9 @@ class Codec:
         if dtype in dtypes.CONCRETE:
             return self.instance(f"{_names.DTYPES}.{dtype.__name__}")
         return next((typ for typ, own in self._generic_dtypes.items() if own is dtype), ANY)
+
+    def write_tuple(self, tensors: Sequence[Static]) -> TupleType:
+        return TupleType([*map(self.write_tensor, tensors)], self.instance("builtins.tuple", ANY))
 
     def write_tensor(self, x: Static) -> Instance:
         shape, dtype = self.write_shape(x.shape), self.write_dtype(x.dtype)

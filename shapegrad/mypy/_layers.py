@@ -11,11 +11,12 @@ from mypy.types import Type, UnionType, UnpackType, get_proper_type
 
 from shapegrad._rules import dtypes, shapes
 from shapegrad._rules.errors import ShapeError
+from shapegrad._rules.layers import in_sequence
 from shapegrad.mypy import _names
 from shapegrad.mypy._call import Call, NotUnderstood, Rule
 from shapegrad.mypy._codec import ANY, UNKNOWN_TENSOR, Codec, Static, as_base, read_device, read_dim
-from shapegrad.mypy._operations import alike
-from shapegrad.mypy._patterns import Pattern, infer
+from shapegrad.mypy._operations import functional
+from shapegrad.mypy._patterns import Pattern
 from shapegrad.mypy._report import collected, report
 
 
@@ -34,13 +35,6 @@ def _new_linear(call: Call) -> Type:
     return codec.instance(_names.LINEAR, *map(codec.write_dim, sizes), dtype, call.device())
 
 
-def _linear(op: str, x: Static, weight: Static, bias: Static | None) -> Static:
-    result = alike(op, x, weight)
-    dtypes.floating(op, result.dtype)
-    shape = infer(shapes.linear, op, x.shape, weight.shape, bias and bias.shape)
-    return replace(result if bias is None else alike(op, result, bias), shape=shape)
-
-
 def _call_linear(call: Call) -> Static:
     inputs, outputs, dtype, device = _arguments(call, _names.LINEAR)
     weight = Static(
@@ -49,16 +43,12 @@ def _call_linear(call: Call) -> Static:
         read_device(device),
         call.codec.instance(_names.NONE_TAPE),
     )
-    return _linear("Linear", call.tensor(1), weight, None)
-
-
-def _linear_function(call: Call) -> Static:
-    return _linear("linear", call.tensor(0), call.tensor(1), call.optional_tensor("bias"))
+    return functional.linear("Linear", call.tensor(1), weight, None)
 
 
 class _Misfit(ShapeError):
     def __init__(self, index: int, message: str) -> None:
-        super().__init__(shapes.in_sequence(index, message))
+        super().__init__(in_sequence(index, message))
         self.index = index
 
 
@@ -116,7 +106,6 @@ def _layer_at(call: Call) -> Type:
 RULES: dict[str, Rule] = {
     _names.LINEAR: _new_linear,
     f"{_names.LINEAR}.__call__": _call_linear,
-    _names.LINEAR_FUNCTION: _linear_function,
     f"{_names.SEQUENTIAL}.__call__": _call_sequential,
     f"{_names.SEQUENTIAL}.__getitem__": _layer_at,
 }

@@ -1,8 +1,8 @@
 """Where the plugin's subjects are defined. A test checks that each name still exists."""
 
 TENSOR = "shapegrad._tensor.tensor.Tensor"
-FUNCTIONS = "shapegrad._tensor.functions"
-CREATE = "shapegrad._tensor.create"
+SURFACE = "shapegrad._tensor"
+ELEMENTWISE = "shapegrad._tensor.elementwise"
 DIMS = "shapegrad._tensor.dims"
 MARKER = "shapegrad._tensor.annotations.checked_by_plugin"
 
@@ -12,10 +12,9 @@ CPU = "shapegrad._backends.devices.Cpu"
 NONE_TAPE = "shapegrad._tensor.tapes.NoneTape"
 OWNED_TAPE = "shapegrad._tensor.tapes.OwnedTape"
 
+NN = "shapegrad.nn"
 MODULE = "shapegrad.nn._module.Module"
 PARAMETER = "shapegrad.nn._state.Parameter"
 BUFFER = "shapegrad.nn._state.Buffer"
 LINEAR = "shapegrad.nn._linear.Linear"
-LINEAR_FUNCTION = "shapegrad.nn._linear.linear"
 SEQUENTIAL = "shapegrad.nn._sequential.Sequential"
-LOSSES = "shapegrad.nn._losses"

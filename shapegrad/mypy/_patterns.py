@@ -56,7 +56,10 @@ ANY_SHAPE = Pattern((Run(),))
 ANYTHING = OneOf(())
 
 
-def infer(rule: Callable[..., Shape], *arguments: object) -> Pattern:
+def infer(
+    rule: Callable[..., Shape], *arguments: object, runs_of: Sequence[Pattern] = ()
+) -> Pattern:
+    """`runs_of` are shapes whose cases are inside other arguments."""
     options = [
         x.cases() if isinstance(x, Pattern) else x.values if isinstance(x, OneOf) else [x]
         for x in arguments
@@ -72,7 +75,7 @@ def infer(rule: Callable[..., Shape], *arguments: object) -> Pattern:
     if failure is not None and not results:
         raise failure
 
-    items = (item for x in arguments if isinstance(x, Pattern) for item in x.items)
+    items = (item for x in (*arguments, *runs_of) if isinstance(x, Pattern) for item in x.items)
     runs = [item for item in items if isinstance(item, Run) and item.key is not None]
     return _with_runs(_agreement(results), runs)
 

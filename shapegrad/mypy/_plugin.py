@@ -18,24 +18,24 @@ from mypy.types import FunctionLike, Type
 
 from shapegrad.mypy import (
     _annotations,
-    _constructors,
     _layers,
     _names,
     _operations,
     _signatures,
 )
-from shapegrad.mypy._call import SignatureContext, apply
+from shapegrad.mypy._call import Rule, SignatureContext, apply
 from shapegrad.mypy._codec import Codec
+from shapegrad.mypy._operations import elementwise, movement
 
-RULES = _operations.RULES | _constructors.RULES | _layers.RULES
+RULES = _operations.RULES | _layers.RULES
 
 SignatureHook = Callable[[SignatureContext], FunctionLike]
 
 
 class ShapegradPlugin(Plugin):
     def get_function_signature_hook(self, fullname: str) -> SignatureHook | None:
-        if fullname in RULES:
-            return self._ruled(fullname)
+        if rule := self._rule(fullname):
+            return lambda ctx: apply(rule, ctx, self._codec())
         # A local function has a bare name, and cannot be looked up.
         is_local = "." not in fullname
         return self._solved if is_local or _has_tensors(self._node(fullname)) else None
@@ -48,8 +48,8 @@ class ShapegradPlugin(Plugin):
         owner = cls.get_containing_type_info(name)
         if owner is None:
             return None
-        if f"{owner.fullname}.{name}" in RULES:
-            return self._ruled(f"{owner.fullname}.{name}")
+        if rule := self._rule(f"{owner.fullname}.{name}"):
+            return lambda ctx: apply(rule, ctx, self._codec())
         return self._solved if _has_tensors(owner.names[name].node) else None
 
     def get_function_hook(self, fullname: str) -> Callable[[FunctionContext], Type] | None:
@@ -74,8 +74,12 @@ class ShapegradPlugin(Plugin):
         """mypy's cache is valid only for the rules that filled it."""
         return _fingerprint()
 
-    def _ruled(self, fullname: str) -> SignatureHook:
-        return lambda ctx: apply(RULES[fullname], ctx, self._codec())
+    def _rule(self, fullname: str) -> Rule | None:
+        owner, _, name = fullname.rpartition(".")
+        if owner in (_names.TENSOR, _names.ELEMENTWISE) and fullname not in RULES:
+            is_elementwise = isinstance(self._node(f"{_names.ELEMENTWISE}.{name}"), FuncDef)
+            return elementwise.unary(name) if is_elementwise else None
+        return RULES.get(fullname)
 
     def _solved(self, ctx: SignatureContext) -> FunctionLike:
         return _signatures.solve(ctx, self._codec())
@@ -83,9 +87,7 @@ class ShapegradPlugin(Plugin):
     def _transposed(self, ctx: AttributeContext) -> Type:
         codec = self._codec()
         x = codec.read_tensor(ctx.type)
-        return (
-            ctx.default_attr_type if x is None else codec.write_tensor(_operations.reversed_axes(x))
-        )
+        return ctx.default_attr_type if x is None else codec.write_tensor(movement.reversed_axes(x))
 
     def _codec(self) -> Codec:
         return Codec(self.lookup_fully_qualified)
@@ -107,6 +109,6 @@ def _has_tensors(node: SymbolNode | None) -> bool:
 def _fingerprint() -> str:
     package = Path(__file__).parent.parent
     sources = sorted(
-        path for folder in ("mypy", "_rules") for path in package.glob(f"{folder}/*.py")
+        path for folder in ("mypy", "_rules") for path in package.glob(f"{folder}/**/*.py")
     )
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()

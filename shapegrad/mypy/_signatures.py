@@ -26,10 +26,9 @@ from shapegrad._rules.errors import ShapegradError
 from shapegrad._rules.symbols import differ
 from shapegrad.mypy import _names
 from shapegrad.mypy._annotations import is_tensor_or_module, normalised
-from shapegrad.mypy._call import Call, SignatureContext, is_plain
+from shapegrad.mypy._call import Call, SignatureContext, forgotten, is_plain
 from shapegrad.mypy._codec import (
     ANY,
-    UNKNOWN_TENSOR,
     Codec,
     as_base,
     is_any,
@@ -87,8 +86,7 @@ def solve(ctx: SignatureContext, codec: Codec) -> CallableType:
             _check(op, _tensor(expand_type(declared, solution)), actual, solver)
         except ShapegradError as error:
             report(ctx.api, str(error), ctx.context)
-            if as_base(result, _names.TENSOR):
-                result = codec.write_tensor(UNKNOWN_TENSOR)
+            result = forgotten(result, codec)
             break
     return solved.copy_modified(
         arg_types=[relaxed.get(index, typ) for index, typ in enumerate(solved.arg_types)],

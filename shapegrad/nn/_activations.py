@@ -3,7 +3,7 @@
 from typing import Literal
 
 from shapegrad._rules.shapes import Shape
-from shapegrad._tensor import functions
+from shapegrad._tensor import elementwise, reductions
 from shapegrad._tensor.annotations import D, E, P, S
 from shapegrad._tensor.tensor import Tensor
 from shapegrad.nn._module import Module
@@ -24,22 +24,22 @@ class Identity(_KeepsShape):
 
 class ReLU(_KeepsShape):
     def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
-        return functions.relu(x)
+        return elementwise.relu(x)
 
 
 class Tanh(_KeepsShape):
     def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
-        return functions.tanh(x)
+        return elementwise.tanh(x)
 
 
 class Sigmoid(_KeepsShape):
     def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
-        return functions.sigmoid(x)
+        return elementwise.sigmoid(x)
 
 
 class SiLU(_KeepsShape):
     def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
-        return functions.silu(x)
+        return elementwise.silu(x)
 
 
 class GELU(_KeepsShape):
@@ -47,7 +47,7 @@ class GELU(_KeepsShape):
         self.approximate: Literal["none", "tanh"] = approximate
 
     def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
-        return functions.gelu(x, self.approximate)
+        return elementwise.gelu(x, self.approximate)
 
 
 class LeakyReLU(_KeepsShape):
@@ -55,7 +55,7 @@ class LeakyReLU(_KeepsShape):
         self.negative_slope = negative_slope
 
     def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
-        return functions.leaky_relu(x, self.negative_slope)
+        return elementwise.leaky_relu(x, self.negative_slope)
 
 
 class Softmax(_KeepsShape):
@@ -63,4 +63,4 @@ class Softmax(_KeepsShape):
         self.axis = axis
 
     def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
-        return functions.softmax(x, self.axis)
+        return reductions.softmax(x, self.axis)

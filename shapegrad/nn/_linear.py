@@ -12,7 +12,7 @@ from shapegrad._rules import dtypes, shapes
 from shapegrad._rules.shapes import Shape
 from shapegrad._tensor.annotations import AnyShape, Batch, D, DeviceT, DTypeT, E, K, P
 from shapegrad._tensor.create import rand
-from shapegrad._tensor.tensor import Tensor, unwrap
+from shapegrad._tensor.tensor import Tensor, optional, unwrap
 from shapegrad.nn._module import Module
 from shapegrad.nn._state import Parameter
 
@@ -78,5 +78,5 @@ def linear(
     bias: Tensor[tuple[Any], E, D, Any] | None = None,
 ) -> Tensor[AnyShape, E, D, Any]:
     """`x @ weight.T + bias`, as one operation."""
-    offset = None if bias is None else unwrap("linear", bias)
-    return Tensor(products.linear(unwrap("linear", x), unwrap("linear", weight), offset))
+    op = "linear"
+    return Tensor(products.linear(unwrap(op, x), unwrap(op, weight), optional(op, bias)))

@@ -6,7 +6,7 @@ from typing import Any
 from shapegrad._autodiff.value import Value
 from shapegrad._ops import create
 from shapegrad._rules import shapes
-from shapegrad._rules.dtypes import Float
+from shapegrad._rules.dtypes import FRACTIONAL
 from shapegrad._rules.errors import CheckpointError, DTypeError, ShapegradError
 from shapegrad._tensor.tensor import Tensor
 from shapegrad.nn._state import State
@@ -51,9 +51,8 @@ def load(
 def _converted(name: str, source: Any, target: Value) -> Value:
     if isinstance(source, Tensor):
         source = source._value.backend.to_host(source._value.data)
-    if getattr(getattr(source, "dtype", None), "kind", "") == "f" and not issubclass(
-        target.dtype, Float
-    ):
+    has_fractions = "float" in str(getattr(source, "dtype", ""))
+    if has_fractions and not issubclass(target.dtype, FRACTIONAL):
         raise DTypeError(f"{name}: expected {target.dtype}, got {source.dtype}")
     value = create.from_host(name, source, target.dtype, target.backend)
     shapes.expected(name, value.shape, target.shape)

@@ -5,8 +5,8 @@ from typing import Any, Generic, Unpack
 
 from typing_extensions import TypeVarTuple
 
-from shapegrad._rules import shapes
 from shapegrad._rules.errors import DeviceError, DTypeError, ShapeError
+from shapegrad._rules.layers import in_sequence
 from shapegrad._rules.shapes import Shape
 from shapegrad._rules.symbols import ELIDED
 from shapegrad._tensor.annotations import AnyShape, P
@@ -35,7 +35,7 @@ class Sequential(Module, Generic[*Layers]):
         for index, layer in enumerate(given):
             if not callable(layer) or isinstance(layer, type):
                 problem = f"expected a layer, such as nn.ReLU(), got {layer!r}"
-                raise TypeError(shapes.in_sequence(index, problem))
+                raise TypeError(in_sequence(index, problem))
         self._layers = given
         self._output_shape(_ANY_SHAPE)
 
@@ -44,7 +44,7 @@ class Sequential(Module, Generic[*Layers]):
             try:
                 x = layer(x)
             except (ShapeError, DTypeError, DeviceError) as error:
-                error.args = (shapes.in_sequence(index, error),)
+                error.args = (in_sequence(index, error),)
                 raise
         return x
 
@@ -65,7 +65,7 @@ class Sequential(Module, Generic[*Layers]):
             try:
                 result = layer._output_shape(shape) if _has_known_rule(layer) else None
             except ShapeError as error:
-                raise ShapeError(shapes.in_sequence(index, error)) from None
+                raise ShapeError(in_sequence(index, error)) from None
             shape = _ANY_SHAPE if result is None else result
         return shape
 

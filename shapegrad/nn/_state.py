@@ -2,9 +2,10 @@
 
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from shapegrad._autodiff.record import write
 from shapegrad._autodiff.tape import Cell
 from shapegrad._autodiff.value import NEEDS_GRAD, PARAMETER, Value
-from shapegrad._backends.backend import ASSIGN, COPY
+from shapegrad._backends.backend import COPY
 from shapegrad._ops.operands import check_alike
 from shapegrad._rules import dtypes, shapes
 from shapegrad._tensor.annotations import DeviceT, DTypeT, ShapeT
@@ -26,8 +27,7 @@ class State(Tensor[ShapeT, DTypeT, DeviceT, NoneTape]):
         own, new = self._value, unwrap("assign", value)
         check_alike("assign", own, new)
         shapes.expected("assign", new.shape, own.shape)
-        self._cell.touch()
-        own.backend.run(ASSIGN, own.data, new.data)
+        write(own, new)
 
     def _refuse_in_place(self, other: object) -> NoReturn:
         """Python would bind the name to a new tensor, and leave the parameter as it was."""
@@ -38,6 +38,8 @@ class State(Tensor[ShapeT, DTypeT, DeviceT, NoneTape]):
 
     if not TYPE_CHECKING:
         __iadd__ = __isub__ = __imul__ = __itruediv__ = __ipow__ = __imatmul__ = _refuse_in_place
+        __imod__ = __ifloordiv__ = __ilshift__ = __irshift__ = _refuse_in_place
+        __iand__ = __ior__ = __ixor__ = _refuse_in_place
 
 
 class Parameter(State[ShapeT, DTypeT, DeviceT]):

@@ -10,6 +10,7 @@ from shapegrad._backends.backend import Array, Backend, Kernel
 from shapegrad._ops import operands
 from shapegrad._rules.errors import TapeError
 from shapegrad._tensor.gradients import Gradients
+from shapegrad._tensor.tensor import Tensor
 from shapegrad.nn._module import AnyParameter, Module
 from shapegrad.nn._state import Parameter
 
@@ -39,7 +40,7 @@ class Optimizer(ABC):
         self._unused = unused
         self._sources = (
             list(params)
-            if isinstance(params, Iterable) and not isinstance(params, Module)
+            if isinstance(params, Iterable) and not isinstance(params, Module | Tensor)
             else [params]
         )
         for source in self._sources:

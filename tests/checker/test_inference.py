@@ -1,17 +1,19 @@
 """The types that the plugin infers, and the programs that every checker must accept."""
 
-import importlib
 import re
+from types import ModuleType
 
 import pytest
-from cases import CASES, tensors
+from cases import CASES
 from checkers import PRELUDE
+from harness import NAMES, tensors
 
+import shapegrad
 from shapegrad.mypy import _annotations, _names, _plugin
 
 
-def annotation(x):
-    shape = ", ".join(f"L[{size}]" for size in x.shape) or "()"
+def annotation(x, shape=None):
+    shape = shape or ", ".join(f"L[{size}]" for size in x.shape) or "()"
     device, tape = type(x.device).__name__, type(x.tape).__name__
     return f"Tensor[tuple[{shape}], sg.{x.dtype}, sg.{device}, {tape}]"
 
@@ -22,8 +24,8 @@ def table_program(statement):
     for index, case in enumerate(CASES):
         *constants, last = tensors(case.arrays())
         inputs = [*constants, last.trace()]
-        parameters = ", ".join(f"{n}: {annotation(x)}" for n, x in zip("abc", inputs, strict=False))
-        result = annotation(case(*inputs))
+        parameters = ", ".join(f"{n}: {annotation(x)}" for n, x in zip(NAMES, inputs, strict=False))
+        result = annotation(case(*inputs), case.static)
         source += f"def row{index}({parameters}) -> {result}:\n"
         source += f"    return {statement.format(case.source, result)}\n"
     return source
@@ -208,8 +210,10 @@ def test_what_annotations_alone_catch(checker, checkers):
 )
 def test_each_hooked_name_is_defined_there(fullname):
     """mypy never calls the hook of a name that has moved, so the check would end in silence."""
-    module, *path = re.fullmatch(r"(shapegrad\.\w+\.\w+)\.?(\w*)\.?(\w*)", fullname).groups()
-    found = importlib.import_module(module)
-    for name in filter(None, path):
+    found, module = shapegrad, "shapegrad"
+    for name in fullname.split(".")[1:]:
         found = vars(found)[name]
-    assert getattr(found, "__module__", module) == module
+        if isinstance(found, ModuleType):
+            module = found.__name__
+        elif module.endswith(fullname.removesuffix(f".{name}")):
+            assert found.__module__ == module

@@ -8,8 +8,9 @@ from shapegrad._backends.backend import Array, Namespace, kernel
 from shapegrad._backends.cpu import CPU
 from shapegrad._ops.arithmetic import add, div, mul
 from shapegrad._ops.create import full
+from shapegrad._ops.logic import gt
 from shapegrad._ops.move import astype, to
-from shapegrad._ops.select import gt, maximum, minimum, where
+from shapegrad._ops.select import clip, where
 from shapegrad._ops.unary import sqrt
 from shapegrad._rules.dtypes import f32
 
@@ -35,7 +36,7 @@ def to_norm(values: Sequence[Value], current: Value, limit: float) -> list[Value
 
 
 def to_range(values: Sequence[Value], limit: float) -> list[Value]:
-    return [minimum(maximum(x, -limit), limit) for x in values]
+    return [clip(x, -limit, limit) for x in values]
 
 
 def _like(model: Value, x: Value) -> Value:

@@ -1,6 +1,7 @@
 """Rules for the calls that make a tensor or a size, where numbers become types."""
 
-from mypy.nodes import Expression, ListExpr, StarExpr, TupleExpr
+from dataclasses import replace
+
 from mypy.types import Type
 
 from shapegrad._rules import dtypes, shapes, symbols
@@ -8,8 +9,8 @@ from shapegrad._rules.dtypes import DType, Int, i64
 from shapegrad._rules.symbols import DYN, Dim
 from shapegrad.mypy import _names
 from shapegrad.mypy._call import Call, Rule, number_of
-from shapegrad.mypy._codec import ANY, ARITHMETIC, Static, as_base
-from shapegrad.mypy._patterns import ANY_SHAPE, Pattern, Run, infer
+from shapegrad.mypy._codec import ANY, ARITHMETIC, Static
+from shapegrad.mypy._patterns import ANY_SHAPE, Pattern, infer
 
 
 def _created(op: str, call: Call, shape: Pattern, dtype: type[DType]) -> Static:
@@ -60,15 +61,18 @@ def _linspace(call: Call) -> Static:
     return _created("linspace", call, Pattern((count,)), dtypes.requested("linspace", call.dtype()))
 
 
-def _eye(call: Call) -> Static:
-    columns = call.size("n" if call.given("m") is None else "m")
-    return _created("eye", call, Pattern((call.size("n"), columns)), call.dtype())
+def _matrix(op: str) -> Rule:
+    def rule(call: Call) -> Static:
+        columns = call.size("n" if call.given("m") is None else "m")
+        return _created(op, call, Pattern((call.size("n"), columns)), call.dtype())
+
+    return rule
 
 
 def _tensor(call: Call) -> Static:
     data = call.expression("data")
     assert data is not None
-    shape, natural = _written_out(call, data)
+    shape, natural = call.written_out(data)
     if call.given("shape") is not None:
         wanted = call.sizes("shape")
         if all(isinstance(size, int) for size in wanted.items):
@@ -77,48 +81,39 @@ def _tensor(call: Call) -> Static:
     return _created("tensor", call, shape, call.dtype(natural))
 
 
-def _written_out(call: Call, data: Expression) -> tuple[Pattern, type[DType]]:
-    """The shape and dtype of nested lists, as far as the source shows them."""
-    if not isinstance(data, ListExpr | TupleExpr) or any(
-        isinstance(x, StarExpr) for x in data.items
-    ):
-        return _of_lists(call.type_of(data))
-    if not data.items:
-        return Pattern((0,)), dtypes.f32
-    rows, kinds = zip(*(_written_out(call, item) for item in data.items), strict=True)
-    row = rows[0] if len(set(rows)) == 1 else ANY_SHAPE
-    return Pattern((len(data.items), *row.items)), dtypes.of_scalars(*kinds)
+def _from_dlpack(call: Call) -> Static:
+    shape = ANY_SHAPE if call.given("shape") is None else call.sizes("shape")
+    return _created("from_dlpack", call, shape, call.dtype(DType))
 
 
-def _of_lists(typ: Type, depth: int = 0) -> tuple[Pattern, type[DType]]:
-    sequence = as_base(typ, "builtins.list")
-    if sequence is not None and depth < 8:  # the limit ends a recursive type
-        return _of_lists(sequence.args[0], depth + 1)
-    # A NumPy scalar or array keeps its dtype, which NumPy's stubs do not always know.
-    is_python = any(as_base(typ, f"builtins.{name}") for name in ("int", "float"))
-    is_python &= as_base(typ, "numpy.generic") is None
-    outer: tuple[Dim | Run, ...] = (DYN,) * depth
-    return (Pattern(outer), _scalar_dtype(typ)) if is_python else (ANY_SHAPE, DType)
+def _random_like(op: str) -> Rule:
+    def rule(call: Call) -> Static:
+        x = call.tensor(0)
+        dtypes.requested(op, x.dtype)
+        return replace(x, tape=call.codec.instance(_names.NONE_TAPE))
+
+    return rule
 
 
 def _size(fullname: str) -> Rule:
     return lambda call: call.codec.write_dim(ARITHMETIC[fullname](call.size(0), call.size(1)))
 
 
-_TENSORS: dict[str, Rule] = {
+RULES: dict[str, Rule] = {
     "tensor": _tensor,
     "zeros": _filled("zeros"),
     "ones": _filled("ones"),
     "full": _full,
     "arange": _arange,
     "linspace": _linspace,
-    "eye": _eye,
+    "eye": _matrix("eye"),
+    "tri": _matrix("tri"),
+    "from_dlpack": _from_dlpack,
+    "randn_like": _random_like("randn"),
+    "rand_like": _random_like("rand"),
     "randn": _random("randn"),
     "rand": _random("rand"),
     "randint": _randint,
 }
 
-RULES: dict[str, Rule] = {
-    **{f"{_names.CREATE}.{name}": rule for name, rule in _TENSORS.items()},
-    **{fullname: _size(fullname) for fullname in ARITHMETIC},
-}
+SIZES = {fullname: _size(fullname) for fullname in ARITHMETIC}

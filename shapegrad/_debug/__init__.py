@@ -1,0 +1,1 @@
+"""Looking at a tape, and checking a derivative."""

@@ -1,0 +1,189 @@
+"""`gradcheck`."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from shapegrad._autodiff.mode import changed
+from shapegrad._autodiff.tape import Cell
+from shapegrad._autodiff.value import Value
+from shapegrad._ops import create, operands
+from shapegrad._ops.random import Journal, Rng
+from shapegrad._rules.dtypes import Float, f64
+from shapegrad._rules.errors import DTypeError, GradcheckError
+from shapegrad._tensor.create import randn_like
+from shapegrad._tensor.derivatives import gradient
+from shapegrad._tensor.tensor import AnyTensor, Tensor, unwrap
+from shapegrad.nn._module import AnyState, Module
+from shapegrad.nn._state import State
+
+Host = np.ndarray[Any, np.dtype[np.float64]]
+
+
+@dataclass
+class _Variable:
+    """A `Float` argument, a parameter or a buffer, and its `f64` values."""
+
+    name: str
+    tensor: AnyTensor
+    host: Host
+    is_checked: bool
+
+    def value(self) -> Value:
+        return create.from_host("gradcheck", self.host, f64, self.tensor._value.backend)
+
+
+def gradcheck(
+    f: Callable[..., Any],
+    *inputs: object,
+    wrt: Module | AnyTensor | Iterable[Module | AnyTensor] | None = None,
+    order: int = 1,
+    eps: float = 1e-6,
+    rtol: float = 1e-4,
+    atol: float = 1e-6,
+) -> bool:
+    """Compares the derivatives of `f(*inputs)`, up to `order`, with finite differences in `f64`.
+
+    It gives `True`, or raises `GradcheckError` at the worst element. It checks the `Float` inputs,
+    or those of them in `wrt`, and the trainable parameters in `wrt` and in `f` itself. All are
+    `f64` for the length of the check, and are left as they were. Dropout repeats its draw.
+
+    >>> sg.gradcheck(nn.Linear(3, 2), sg.randn((4, 3)), order=2)
+    True
+    """
+    if (
+        operands.integer("gradcheck", order, "order") < 1
+        or not operands.number("gradcheck", "eps", eps) > 0
+    ):
+        raise ValueError(f"gradcheck: order and eps must be positive, got {order} and {eps}")
+    variables = _variables(f, inputs, wrt)
+    checked = [variable for variable in variables if variable.is_checked]
+    if not checked:
+        raise ValueError("gradcheck: there is nothing to check: pass a Float input, or wrt=model")
+    journal = Journal()
+
+    @contextmanager
+    def summed(depth: int) -> Iterator[tuple[AnyTensor, list[AnyTensor]]]:
+        """A random sum of the derivatives of order `depth`, and what it is checked for."""
+        rng = Rng(0)
+        with _standing_in(variables) as tensors:
+            sources = [tensors[variable.tensor] for variable in checked]
+            with journal.from_the_start():
+                result = f(*(tensors.get(x, x) if isinstance(x, Tensor) else x for x in inputs))
+            total = _weighted(result if isinstance(result, tuple | list) else [result], rng)
+            for _ in range(depth):
+                total = _weighted(gradient(total, sources, create_graph=True), rng)
+            yield total, sources
+
+    def scalar(depth: int) -> float:
+        with summed(depth) as (total, _):
+            return float(total)
+
+    try:
+        for depth in range(order):
+            with summed(depth) as (total, sources):
+                analytic = gradient(total, sources)
+            for variable, grad in zip(checked, analytic, strict=True):
+                numeric = _differences(functools.partial(scalar, depth), variable.host, eps)
+                _compare(variable.name, depth + 1, grad.numpy(), numeric, rtol, atol)
+    except DTypeError as error:
+        error.add_note(
+            "gradcheck works in f64: make f's tensors inputs, and name its modules in wrt"
+        )
+        raise
+    return True
+
+
+def _variables(f: object, inputs: Sequence[object], wrt: Any) -> list[_Variable]:
+    named = [] if wrt is None else [wrt] if isinstance(wrt, Module | Tensor) else list(wrt)
+    given = {x: i for i, x in enumerate(inputs) if isinstance(x, Tensor)}
+    chosen = {x for x in named if isinstance(x, Tensor) and x in given}
+    found = {x: (f"input {i}", not chosen or x in chosen) for x, i in given.items()}
+    for source in [getattr(f, "__self__", f), *inputs, *named]:
+        if isinstance(source, Module):
+            for name, x in source._find():
+                if isinstance(x, State):
+                    found.setdefault(x, (name, True))
+    for position, x in enumerate(named):
+        if isinstance(x, State):
+            found.setdefault(x, (f"wrt[{position}]", True))
+        elif not isinstance(x, Module) and x not in chosen:
+            raise TypeError(
+                "gradcheck: wrt takes modules, parameters and inputs: pass that tensor as an input"
+            )
+    return [
+        _Variable(
+            name,
+            x,
+            np.array(x.detach(), np.float64),
+            wanted and (x.requires_grad or not isinstance(x, State)),
+        )
+        for x, (name, wanted) in found.items()
+        if issubclass(x.dtype, Float)
+    ]
+
+
+@contextmanager
+def _standing_in(variables: list[_Variable]) -> Iterator[dict[AnyTensor, AnyTensor]]:
+    """Each variable's present values as a tensor. State is swapped, since `f` finds it itself."""
+    originals: dict[AnyState, tuple[Value, Cell]] = {}
+    tensors: dict[AnyTensor, AnyTensor] = {}
+    try:
+        with changed(flags=0):
+            for variable in variables:
+                x, value = variable.tensor, variable.value()
+                if isinstance(x, State):
+                    originals[x] = x._value, x._cell
+                    value.flags, value.cell = x._value.flags, Cell()
+                    x._value, x._cell = value, value.cell
+                tensors[x] = x if isinstance(x, State) else Tensor(value).trace()
+            yield tensors
+    finally:
+        for x, original in originals.items():
+            x._value, x._cell = original
+
+
+def _weighted(outputs: Sequence[AnyTensor], rng: Rng) -> AnyTensor:
+    """Random weights, since with equal ones a transposed derivative would pass."""
+    floats = [
+        x for x in outputs if issubclass(unwrap("gradcheck: the result of f", x).dtype, Float)
+    ]
+    if not floats:
+        raise ValueError("gradcheck: f gives no Float tensor, so it has no derivative")
+    first, *rest = [
+        (x.trace(False).astype(f64) * randn_like(x.astype(f64), rng=rng)).sum() for x in floats
+    ]
+    return sum(rest, first)
+
+
+def _differences(scalar: Callable[[], float], host: Host, eps: float) -> Host:
+    slopes = np.empty(host.shape)
+    for index in np.ndindex(host.shape):
+        middle = host[index]
+        host[index] = above = middle + eps
+        rise = scalar()
+        host[index] = below = middle - eps
+        with np.errstate(all="ignore"):
+            slopes[index] = (rise - scalar()) / (above - below)
+        host[index] = middle
+    return slopes
+
+
+def _compare(
+    name: str, order: int, analytic: Host, numeric: Host, rtol: float, atol: float
+) -> None:
+    with np.errstate(all="ignore"):
+        excess = np.abs(analytic - numeric) - (atol + rtol * np.abs(numeric))
+    wrong = np.count_nonzero(~(excess <= 0))
+    if wrong:
+        worst = tuple(map(int, np.unravel_index(np.argmax(excess), excess.shape)))
+        raise GradcheckError(
+            f"gradcheck: the derivative of order {order} for {name} is wrong at {wrong} of "
+            f"{excess.size} elements: at {list(worst)} it is {analytic[worst]:.8g}, and finite "
+            f"differences give {numeric[worst]:.8g}. Check the backward function, a detach(), "
+            "or whether the point lies on a kink"
+        )

@@ -1,0 +1,114 @@
+"""DLPack: sharing memory with other libraries.
+
+NumPy does the work, but has no `bf16`. That passes through it as 16-bit words, and the type code
+in the capsule is changed on the way.
+"""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+
+from shapegrad._autodiff.value import CONSTANT, VIEW, Value
+from shapegrad._backends.backend import ARRAY_DTYPES, DTYPES, Backend
+from shapegrad._rules.dtypes import bf16
+from shapegrad._rules.errors import DeviceError, DTypeError
+
+CPU_DEVICE = (1, 0)
+_UNSIGNED, _BFLOAT = 1, 4  # DLPack's type codes
+
+
+class _Tensor(ctypes.Structure):
+    """The start of a `DLTensor`."""
+
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device", ctypes.c_int32 * 2),
+        ("rank", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+    )
+
+
+class _Versioned(ctypes.Structure):
+    """The start of a `DLManagedTensorVersioned`, at major version 1."""
+
+    _fields_ = (
+        ("version", ctypes.c_uint32 * 2),
+        ("context", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
+        ("flags", ctypes.c_uint64),
+        ("tensor", _Tensor),
+    )
+
+
+def _described_by(capsule: object) -> _Tensor | None:
+    api = ctypes.pythonapi
+    holds = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_IsValid", api)
+    )
+    address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", api)
+    )
+    if holds(capsule, b"dltensor"):
+        return _Tensor.from_address(address(capsule, b"dltensor"))
+    if holds(capsule, b"dltensor_versioned"):
+        managed = _Versioned.from_address(address(capsule, b"dltensor_versioned"))
+        return managed.tensor if managed.version[0] == 1 else None
+    return None
+
+
+class _AsWords:
+    """Stands between a producer and NumPy."""
+
+    def __init__(self, producer: Any) -> None:
+        self.producer, self.is_bf16 = producer, False
+
+    def __dlpack__(self, **options: Any) -> Any:
+        capsule = self.producer.__dlpack__(**options)
+        described = _described_by(capsule)
+        if described is not None and (described.code, described.bits) == (_BFLOAT, 16):
+            described.code, self.is_bf16 = _UNSIGNED, True
+        return capsule
+
+
+def from_dlpack(producer: Any, backend: Backend) -> Value:
+    if not hasattr(producer, "__dlpack__"):
+        raise DTypeError(
+            f"from_dlpack: {type(producer).__name__} has no __dlpack__: pass the array itself, "
+            "or copy the data with sg.tensor()"
+        )
+    source: Any = _AsWords(producer)
+    try:
+        array = np.from_dlpack(source)
+    except (BufferError, RuntimeError) as error:
+        kind = DeviceError if "device" in str(error).lower() else BufferError
+        raise kind(
+            f"from_dlpack: the memory cannot be shared ({error}): it must be on the CPU, of a "
+            "dtype that shapegrad has, and detached"
+        ) from error
+    array = array.view(ARRAY_DTYPES[bf16]) if source.is_bf16 else array
+    if not source.is_bf16 and array.dtype not in DTYPES:
+        raise DTypeError(
+            f"from_dlpack: there is no dtype for {array.dtype}: convert it first, "
+            "or copy it with sg.tensor(data, dtype=...)"
+        )
+    return Value(array, backend, CONSTANT | VIEW)
+
+
+def to_dlpack(x: Value, copy: bool | None, **options: Any) -> Any:
+    array = x.backend.to_host(x.data)
+    # PyTorch aborts on a negative stride, and only DLPack 1.0 can say that memory is read-only.
+    is_old = (options.get("max_version") or (0, 0)) < (1, 0)
+    must_copy = any(step < 0 for step in array.strides) or (is_old and not array.flags.writeable)
+    if must_copy and copy is False:
+        raise BufferError("__dlpack__: a flipped or broadcast view needs a copy: call copy() first")
+    if must_copy or copy:
+        array = np.array(array, order="C")
+    given = {name: option for name, option in options.items() if option is not None}
+    capsule = (array.view(np.uint16) if x.dtype is bf16 else array).__dlpack__(**given)
+    if x.dtype is bf16:
+        described = _described_by(capsule)
+        assert described is not None
+        described.code = _BFLOAT
+    return capsule

@@ -1,0 +1,209 @@
+"""Taking elements by position, and adding them back: each is the other's derivative."""
+
+import math
+from types import EllipsisType
+from typing import Any, TypeAlias
+
+from shapegrad._autodiff.record import Edge, record, unrecorded
+from shapegrad._autodiff.value import Value
+from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
+from shapegrad._ops import operands
+from shapegrad._ops.arithmetic import add
+from shapegrad._ops.create import checked_shape, positions
+from shapegrad._ops.logic import eq
+from shapegrad._ops.move import astype, unsqueeze
+from shapegrad._ops.select import where
+from shapegrad._rules import dtypes, indexing, shapes
+from shapegrad._rules.dtypes import DType, bool_
+from shapegrad._rules.errors import OutOfRangeError
+from shapegrad._rules.shapes import Sizes
+
+Item: TypeAlias = int | slice | EllipsisType | Value | None
+Key: TypeAlias = tuple[Item, ...]
+
+_TAKE = Kernel("take", lambda xp, x, key: x[key])
+_COUNT = Kernel("count", lambda xp, mask: xp.asarray(xp.count_nonzero(mask)))
+
+
+@kernel("put")
+def _PUT(xp: Namespace, values: Array, shape: Sizes, key: tuple[Any, ...]) -> Array:
+    out = xp.zeros(shape, values.dtype)
+    if not any(isinstance(item, xp.ndarray) and item.dtype.kind != "b" for item in key):
+        out[key] = values  # no position can repeat
+        return out
+    # `add.at` is many times quicker with flat positions than with the key itself.
+    flat = 0
+    for axis, size in enumerate(shape):
+        after = shape[axis + 1 :]
+        offsets = (xp.arange(size) * math.prod(after)).reshape((size,) + (1,) * len(after))
+        flat = flat + xp.broadcast_to(offsets, shape)[key]
+    xp.add.at(out.reshape(-1), xp.ravel(flat), values.ravel())
+    return out
+
+
+@kernel("first_outside")
+def _FIRST_OUTSIDE(xp: Namespace, index: Array, low: int, end: int) -> Array:
+    return index[(index < low) | (index >= end)][:1]
+
+
+def take(op: str, x: Value, key: Key) -> Value:
+    """`x[key]`, for a key that is known to fit. Without tensors in it, a view."""
+    shape, tensors = x.shape, _tensors(key)
+    data = x.backend.run(_TAKE, x.data, _arrays(key))
+    out = Value(data, x.backend) if tensors else x.view(data)
+    return record(op, out, (x, lambda g: put("put", g, shape, key)), *tensors)
+
+
+def put(op: str, values: Value, shape: Sizes, key: Key) -> Value:
+    """Zeros of `shape`, with `values` added at `key`."""
+    out = Value(values.backend.run(_PUT, values.data, shape, _arrays(key)), values.backend)
+    return record(op, out, (values, lambda g: take("index", g, key)), *_tensors(key))
+
+
+def _tensors(key: Key) -> list[Edge]:
+    return [(item, None) for item in key if isinstance(item, Value)]
+
+
+def _arrays(key: Key) -> tuple[Any, ...]:
+    items = tuple(item.data if isinstance(item, Value) else item for item in key)
+    return items if ... in key else (*items, ...)  # so that one element is a view too
+
+
+def at_axis(axis: int, item: Item) -> Key:
+    return (slice(None),) * axis + (item,)
+
+
+def along_axis(axis: int, index: Value) -> Key:
+    """The key that follows `index` along one axis, and keeps its place along the others."""
+    last = len(index.shape) - 1
+    return tuple(
+        index if other == axis else positions(size, index.backend, last - other)
+        for other, size in enumerate(index.shape)
+    )
+
+
+def _first_outside(index: Value, low: int, end: int) -> int | None:
+    found = index.backend.run(_FIRST_OUTSIDE, index.data, low, end)
+    return int(found[0]) if found.size else None
+
+
+def _check_range(op: str, x: Value, axis: int, index: Value) -> None:
+    outside = _first_outside(index, -x.shape[axis], x.shape[axis])
+    if outside is not None:
+        raise indexing.out_of_range(op, outside, x.shape, axis)
+
+
+def _check_names(op: str, index: Value, count: int, what: str) -> None:
+    """For an index that names something, and so cannot count from the end."""
+    outside = _first_outside(index, 0, count)
+    if outside is not None:
+        raise OutOfRangeError(
+            f"{op}: index {outside} is out of range for {count} {what}: use 0 to {count - 1}"
+        )
+
+
+def index(x: Value, key: Key) -> Value:
+    described = [_described(x, item) if isinstance(item, Value) else item for item in key]
+    indexing.index(x.shape, described)
+    if _tensors(key):
+        for item, axis in zip(key, indexing.first_axes(x.shape, described), strict=False):
+            if isinstance(item, Value) and item.dtype is not bool_:
+                _check_range("index", x, axis, item)
+    return take("index", x, key)
+
+
+def _described(x: Value, item: Value) -> indexing.Item:
+    operands.check_beside("index", x, item)
+    if dtypes.indices("index", item.dtype, or_mask=True) is bool_:
+        return indexing.Mask(item.shape, int(item.backend.run(_COUNT, item.data)))
+    return indexing.Indices(item.shape)
+
+
+def narrow(x: Value, axis: int, start: int, length: int) -> Value:
+    axis = operands.integer("narrow", axis)
+    start = operands.integer("narrow", start, "the start")
+    length = operands.integer("narrow", length, "the length")
+    indexing.narrow(x.shape, axis, start, length)
+    first = start + x.shape[axis] if start < 0 else start
+    return take("narrow", x, at_axis(axis % len(x.shape), slice(first, first + length)))
+
+
+def _checked_axis(op: str, x: Value, axis: int, index: Value) -> int:
+    operands.check_beside(op, x, index)
+    dtypes.indices(op, index.dtype)
+    return shapes.axis_index(op, x.shape, operands.integer(op, axis))
+
+
+def index_select(x: Value, axis: int, index: Value) -> Value:
+    position = _checked_axis("index_select", x, axis, index)
+    _check_range("index_select", x, position, index)
+    return take("index_select", x, at_axis(position, index))
+
+
+def gather(x: Value, axis: int, index: Value) -> Value:
+    position = _checked_axis("gather", x, axis, index)
+    indexing.gather("gather", x.shape, axis, index.shape)
+    _check_range("gather", x, position, index)
+    return take("gather", x, along_axis(position, index))
+
+
+def index_add(x: Value, axis: int, index: Value, source: Value) -> Value:
+    position = _checked_axis("index_add", x, axis, index)
+    indexing.index_add(x.shape, axis, index.shape, source.shape)
+    _check_range("index_add", x, position, index)
+    return _added("index_add", x, at_axis(position, index), source)
+
+
+def scatter_add(x: Value, axis: int, index: Value, source: Value) -> Value:
+    position = _checked_axis("scatter_add", x, axis, index)
+    indexing.scatter_add(x.shape, axis, index.shape, source.shape)
+    _check_range("scatter_add", x, position, index)
+    return _added("scatter_add", x, along_axis(position, index), source)
+
+
+def _added(op: str, x: Value, key: Key, source: Value) -> Value:
+    operands.check_alike(op, x, source)
+    dtypes.numeric(op, x.dtype)
+    out = unrecorded(lambda: add(x, put(op, source, x.shape, key)))
+    return record(
+        op, out, (x, lambda g: g), (source, lambda g: take("index", g, key)), *_tensors(key)
+    )
+
+
+def embedding(index: Value, weight: Value, padding_idx: int | None, op: str = "embedding") -> Value:
+    operands.check_beside(op, index, weight)
+    dtypes.indices(op, index.dtype)
+    indexing.embedding(op, index.shape, weight.shape)
+    shape = weight.shape
+    _check_names(op, index, shape[0], "entries")
+    if padding_idx is not None:
+        padding_idx = operands.integer(op, padding_idx, "padding_idx")
+        if not -shape[0] <= padding_idx < shape[0]:
+            raise indexing.out_of_range(f"{op}: padding_idx", padding_idx, shape, 0)
+
+    def rule(g: Value) -> Value:
+        if padding_idx is not None:
+            is_padding = eq(astype(index, dtypes.i64), padding_idx % shape[0])
+            g = where(unsqueeze(is_padding, -1), 0, g)
+        return put("put", g, shape, (index,))
+
+    return record(op, unrecorded(take, op, weight, (index,)), (weight, rule), (index, None))
+
+
+@kernel("one_hot")
+def _ONE_HOT(xp: Namespace, index: Array, classes: int) -> Array:
+    return index[..., None] == xp.arange(classes)
+
+
+def is_class(index: Value, classes: int) -> Value:
+    """A last axis, true at each index. One that is out of range matches nothing."""
+    out = Value(index.backend.run(_ONE_HOT, index.data, classes), index.backend)
+    return record("one_hot", out, (index, None))
+
+
+def one_hot(index: Value, classes: int, dtype: type[DType]) -> Value:
+    dtypes.indices("one_hot", index.dtype)
+    classes = operands.integer("one_hot", classes, "num_classes")
+    checked_shape("one_hot", (*index.shape, classes))
+    _check_names("one_hot", index, classes, "classes")
+    return astype(is_class(index, classes), dtype)

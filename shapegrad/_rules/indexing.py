@@ -1,0 +1,182 @@
+"""The shape rules of indexing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from types import EllipsisType
+from typing import TypeAlias
+
+from shapegrad._rules.errors import OutOfRangeError, ShapeError
+from shapegrad._rules.shapes import (
+    Shape,
+    agree,
+    axis_index,
+    better_known,
+    broadcast,
+    check_part,
+    created,
+    resized,
+    show,
+)
+from shapegrad._rules.symbols import (
+    DYN,
+    Dim,
+    Polynomial,
+    Unknown,
+    add,
+    floor_divide,
+    is_below,
+    is_negative,
+    subtract,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Indices:
+    """An `Int` tensor between the brackets."""
+
+    shape: Shape
+
+
+@dataclass(frozen=True, slots=True)
+class Mask:
+    """A `Bool` tensor between the brackets."""
+
+    shape: Shape
+    count: Dim = DYN  # of its true elements
+
+
+Item: TypeAlias = Dim | slice | EllipsisType | Indices | Mask | None
+
+
+def out_of_range(op: str, index: Dim, shape: Shape, axis: int) -> OutOfRangeError:
+    size = shape[axis]
+    advice = f"use {subtract(0, size)} to {subtract(size, 1)}" if size else "it is empty"
+    return OutOfRangeError(
+        f"{op}: {index} is out of range for axis {axis} of {show(shape)}: {advice}"
+    )
+
+
+def first_axes(shape: Shape, key: Sequence[Item]) -> list[int]:
+    """The axis at which each item starts, and last of all, where the key ends."""
+    widths = [
+        0 if item is None or item is ... else len(item.shape) if isinstance(item, Mask) else 1
+        for item in key
+    ]
+    spare = len(shape) - sum(widths)
+    if spare < 0:
+        raise OutOfRangeError(
+            f"index: more indices than axes, {sum(widths)} and {len(shape)}: {show(shape)}"
+        )
+    if key.count(...) > 1:
+        raise OutOfRangeError("index: ... can stand only once: write : for the other axes")
+    starts = [0]
+    for item, width in zip(key, widths, strict=True):
+        starts.append(starts[-1] + (spare if item is ... else width))
+    return starts
+
+
+def index(shape: Shape, key: Sequence[Item]) -> Shape:
+    """NumPy's rule: the axes of index tensors broadcast, and stand in their place if they are
+    neighbours, or else in front."""
+    starts = first_axes(shape, key)
+    kept: list[Dim] = []
+    picked: Shape = ()
+    places: list[tuple[int, int]] = []  # of ints and tensors: in the key, and in `kept`
+    for position, (item, axis) in enumerate(zip(key, starts, strict=False)):
+        if item is None:
+            kept.append(1)
+        elif item is ...:
+            kept += shape[axis : starts[position + 1]]
+        elif isinstance(item, slice):
+            kept.append(_sliced(shape[axis], item))
+        else:
+            picked = broadcast("index", picked, _picked(shape, axis, item), strict=False)
+            places.append((position, len(kept)))
+    kept += shape[starts[-1] :]
+    are_neighbours = places and places[-1][0] - places[0][0] == len(places) - 1
+    place = places[0][1] if are_neighbours else 0
+    return (*kept[:place], *picked, *kept[place:])
+
+
+def _picked(shape: Shape, axis: int, item: Dim | Indices | Mask) -> Shape:
+    if isinstance(item, Indices):
+        return item.shape
+    if isinstance(item, Mask):
+        masked = shape[axis : axis + len(item.shape)]
+        if not agree(item.shape, masked):
+            raise OutOfRangeError(
+                f"index: the mask must be {show(masked)}, from axis {axis} of {show(shape)}, "
+                f"got {show(item.shape)}"
+            )
+        return (item.count,)
+    size = shape[axis]
+    if is_below(size, add(item, 1)) or is_below(add(size, item), 0):
+        raise out_of_range("index", item, shape, axis)
+    return ()
+
+
+def _sliced(size: Dim, part: slice) -> Dim:
+    """Where a name is involved, the bounds are taken to lie within the axis."""
+    start, stop, step = part.start, part.stop, 1 if part.step is None else part.step
+    if step == 0:
+        raise ShapeError("index: the step of a slice cannot be 0")
+    given = (size, start, stop)
+    if not isinstance(step, int) or any(isinstance(x, Unknown) for x in given):
+        return DYN
+    if isinstance(size, int) and not any(isinstance(x, Polynomial) for x in given):
+        return len(range(*part.indices(size)))
+
+    def place(bound: Dim | None, default: Dim) -> Dim:
+        return default if bound is None else add(size, bound) if is_negative(bound) else bound
+
+    if step > 0:
+        span = subtract(place(stop, size), place(start, 0))
+    else:
+        span = subtract(place(start, subtract(size, 1)), place(stop, -1))
+    return 0 if is_below(span, 0) else floor_divide(add(span, abs(step) - 1), abs(step))
+
+
+def narrow(shape: Shape, axis: int, start: Dim, length: Dim) -> Shape:
+    position = axis_index("narrow", shape, axis)
+    size = shape[position]
+    first = add(size, start) if is_negative(start) else start
+    if is_below(first, 0) or is_below(length, 0) or is_below(size, add(first, length)):
+        raise OutOfRangeError(
+            f"narrow: {length} elements from {start} do not fit in axis {axis} of {show(shape)}"
+        )
+    return resized(shape, position, length)
+
+
+def index_select(op: str, shape: Shape, axis: int, index: Shape) -> Shape:
+    return resized(shape, axis_index(op, shape, axis), *index)
+
+
+def gather(op: str, shape: Shape, axis: int, index: Shape) -> Shape:
+    position = axis_index(op, shape, axis)
+    wanted = resized(shape, position, index[position] if len(index) == len(shape) else DYN)
+    if not agree(index, wanted):
+        raise ShapeError(
+            f"{op}: the index must have the tensor's shape, but for axis {axis}: "
+            f"index {show(index)} into {show(shape)}"
+        )
+    return tuple(map(better_known, index, wanted))
+
+
+def index_add(shape: Shape, axis: int, index: Shape, source: Shape) -> Shape:
+    check_part("index_add", "src", source, index_select("index_add", shape, axis, index))
+    return shape
+
+
+def scatter_add(shape: Shape, axis: int, index: Shape, source: Shape) -> Shape:
+    check_part("scatter_add", "src", source, gather("scatter_add", shape, axis, index))
+    return shape
+
+
+def embedding(op: str, index: Shape, weight: Shape) -> Shape:
+    if len(weight) != 2:
+        raise ShapeError(f"{op}: the weight must be (entries, width), got {show(weight)}")
+    return (*index, weight[1])
+
+
+def one_hot(index: Shape, classes: Dim) -> Shape:
+    return created("one_hot", (*index, classes))

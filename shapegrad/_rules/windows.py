@@ -1,0 +1,194 @@
+"""The shape rules of convolution, pooling and upscaling.
+
+A tensor is `(batch, channels, *sizes)`, or the same without the batch.
+"""
+
+from typing import TypeAlias
+
+from shapegrad._rules.errors import ShapeError
+from shapegrad._rules.shapes import Shape, check_part, show
+from shapegrad._rules.symbols import (
+    DYN,
+    Dim,
+    add,
+    differ,
+    floor_divide,
+    is_below,
+    multiply,
+    subtract,
+)
+
+PerAxis: TypeAlias = Dim | Shape  # one number for all spatial axes, or one for each
+
+_LARGEST = 2**31 - 1  # so that the kernels' arithmetic on positions cannot overflow
+_LAYOUTS = {1: "(batch, channels, length)", 2: "(batch, channels, height, width)"}
+
+
+def per_axis(op: str, name: str, given: PerAxis, rank: int, least: int = 1) -> Shape:
+    values = given if isinstance(given, tuple) else (given,) * rank
+    if len(values) != rank or any(is_below(x, least) or is_below(_LARGEST, x) for x in values):
+        shown = show(given) if isinstance(given, tuple) else given
+        raise ShapeError(
+            f"{op}: {name} must be an int from {least} to 2**31 - 1, or a tuple of {rank}, "
+            f"got {shown}"
+        )
+    return values
+
+
+def _check_layout(op: str, x: Shape, rank: int) -> None:
+    if len(x) - rank not in (1, 2):
+        raise ShapeError(f"{op}: expected {_LAYOUTS[rank]}, with or without batch, got {show(x)}")
+    if 0 in x[-rank:]:
+        raise ShapeError(f"{op}: only the batch and the channels can be empty, got {show(x)}")
+
+
+def _spans(op: str, kernel: PerAxis, dilation: PerAxis, rank: int) -> Shape:
+    sizes, gaps = per_axis(op, "the kernel", kernel, rank), per_axis(op, "dilation", dilation, rank)
+    return tuple(add(multiply(subtract(k, 1), gap), 1) for k, gap in zip(sizes, gaps, strict=True))
+
+
+def _slid(op: str, x: Shape, spans: Shape, stride: PerAxis, padding: Shape) -> Shape:
+    """How many windows fit along each axis. `padding` counts both ends together."""
+    padded = tuple(map(add, x[-len(spans) :], padding))
+    if any(map(is_below, padded, spans)):
+        raise ShapeError(
+            f"{op}: the kernel is larger than the padded input, {show(spans)} and {show(padded)}: "
+            f"{show(x)} needs more padding or a smaller kernel"
+        )
+    rooms, steps = map(subtract, padded, spans), per_axis(op, "stride", stride, len(spans))
+    return tuple(add(floor_divide(room, step), 1) for room, step in zip(rooms, steps, strict=True))
+
+
+def total_padding(op: str, kernel: Shape, padding: PerAxis | str, dilation: PerAxis) -> Shape:
+    """A convolution's padding at both ends together. If it is odd, the far end has more."""
+    if padding == "same":
+        return tuple(subtract(span, 1) for span in _spans(op, kernel, dilation, len(kernel)))
+    if isinstance(padding, str):
+        if padding != "valid":
+            raise ShapeError(f"{op}: padding must be ints, 'same' or 'valid', got {padding!r}")
+        padding = 0
+    return tuple(multiply(2, x) for x in per_axis(op, "padding", padding, len(kernel), least=0))
+
+
+def _check_weight(op: str, rank: int, x: Shape, weight: Shape, groups: Dim, layout: str) -> None:
+    _check_layout(op, x, rank)
+    if len(weight) != rank + 2:
+        kernel = "width" if rank == 1 else "height, width"
+        raise ShapeError(f"{op}: the weight must be ({layout}, {kernel}), got {show(weight)}")
+    first = weight[0]
+    if is_below(groups, 1) or (
+        isinstance(first, int) and isinstance(groups, int) and first % groups
+    ):
+        raise ShapeError(
+            f"{op}: {first} channels do not divide into {groups} groups: weight {show(weight)}"
+        )
+
+
+def _check_channels(op: str, rank: int, x: Shape, weight: Shape, channels: Dim) -> None:
+    if differ(x[-rank - 1], channels):
+        raise ShapeError(
+            f"{op}: expected {channels} input channels, got {x[-rank - 1]}: "
+            f"{show(x)} with weight {show(weight)}"
+        )
+
+
+def conv(
+    op: str,
+    rank: int,
+    x: Shape,
+    weight: Shape,
+    bias: Shape | None,
+    stride: PerAxis,
+    padding: PerAxis | str,
+    dilation: PerAxis,
+    groups: Dim,
+) -> Shape:
+    _check_weight(op, rank, x, weight, groups, "outputs, inputs / groups")
+    _check_channels(op, rank, x, weight, multiply(weight[1], groups))
+    check_part(op, "the bias", bias, weight[:1])
+    if padding == "same" and any(is_below(1, n) for n in per_axis(op, "stride", stride, rank)):
+        raise ShapeError(f"{op}: padding='same' needs a stride of 1: give the padding as an int")
+    spans = _spans(op, weight[2:], dilation, rank)
+    sizes = _slid(op, x, spans, stride, total_padding(op, weight[2:], padding, dilation))
+    return (*x[: -rank - 1], weight[0], *sizes)
+
+
+def conv_transpose(
+    op: str,
+    x: Shape,
+    weight: Shape,
+    bias: Shape | None,
+    stride: PerAxis,
+    padding: PerAxis,
+    output_padding: PerAxis,
+    groups: Dim,
+    dilation: PerAxis,
+) -> Shape:
+    _check_weight(op, 2, x, weight, groups, "inputs, outputs / groups")
+    _check_channels(op, 2, x, weight, weight[0])
+    channels = multiply(weight[1], groups)
+    check_part(op, "the bias", bias, (channels,))
+    sizes = []
+    for size, span, step, gap, cut, extra in zip(
+        x[-2:],
+        _spans(op, weight[2:], dilation, 2),
+        per_axis(op, "stride", stride, 2),
+        per_axis(op, "dilation", dilation, 2),
+        per_axis(op, "padding", padding, 2, least=0),
+        per_axis(op, "output_padding", output_padding, 2, least=0),
+        strict=True,
+    ):
+        if is_below(step, add(extra, 1)) and is_below(gap, add(extra, 1)):
+            raise ShapeError(
+                f"{op}: output_padding must be below the stride or the dilation, got {extra}"
+            )
+        full = add(add(multiply(subtract(size, 1), step), span), extra)
+        sizes.append(subtract(full, multiply(2, cut)))
+        if is_below(sizes[-1], 1):
+            raise ShapeError(f"{op}: a padding of {cut} leaves nothing of size {full}: {show(x)}")
+    return (*x[:-3], channels, *sizes)
+
+
+def pool(
+    op: str,
+    x: Shape,
+    kernel: PerAxis,
+    stride: PerAxis | None,
+    padding: PerAxis,
+    dilation: PerAxis,
+    ceil_mode: bool,
+) -> Shape:
+    _check_layout(op, x, 2)
+    spans = _spans(op, kernel, dilation, 2)
+    steps = per_axis(op, "stride", kernel if stride is None else stride, 2)
+    totals = []
+    for size, taps, gap, span, step, before in zip(
+        x[-2:],
+        per_axis(op, "the kernel", kernel, 2),
+        per_axis(op, "dilation", dilation, 2),
+        spans,
+        steps,
+        per_axis(op, "padding", padding, 2, least=0),
+        strict=True,
+    ):
+        if is_below(taps, multiply(2, before)) or (is_below(0, before) and is_below(size, gap)):
+            raise ShapeError(
+                f"{op}: a window could hold only padding: keep the padding, {before}, within half "
+                f"the kernel, {taps}, and the dilation, {gap}, within {show(x)}"
+            )
+        after = before
+        if ceil_mode:  # a last window may hang over the end, if it starts inside the input
+            most, wanted = subtract(span, 1), add(before, subtract(step, 1))
+            is_known = isinstance(subtract(most, wanted), int)
+            after = DYN if not is_known else most if is_below(most, wanted) else wanted
+        totals.append(add(before, after))
+    return (*x[:-2], *_slid(op, x, spans, steps, tuple(totals)))
+
+
+def upscale(op: str, x: Shape, factor: PerAxis | None, size: PerAxis | None) -> Shape:
+    _check_layout(op, x, 2)
+    if factor is not None and size is None:
+        return (*x[:-2], *map(multiply, x[-2:], per_axis(op, "scale_factor", factor, 2)))
+    if size is not None and factor is None:
+        return (*x[:-2], *per_axis(op, "size", size, 2))
+    raise ShapeError(f"{op}: give either scale_factor or size, as in {op}(x, 2)")

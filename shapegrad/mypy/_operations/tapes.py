@@ -1,0 +1,113 @@
+"""Rules for the calls that read or change what a tensor's type says."""
+
+from dataclasses import replace
+
+from mypy.types import (
+    TupleType,
+    Type,
+    TypeVarType,
+    UnionType,
+    get_proper_type,
+)
+
+from shapegrad._rules import dtypes, shapes, tapes
+from shapegrad._rules.dtypes import Bool, Float, Int
+from shapegrad._rules.errors import TapeError
+from shapegrad._rules.shapes import Shape
+from shapegrad._rules.symbols import DYN
+from shapegrad.mypy import _names
+from shapegrad.mypy._call import Call, Rule
+from shapegrad.mypy._codec import ANY, UNKNOWN_TENSOR, Static, as_base, is_any, is_instance
+from shapegrad.mypy._joins import widened
+from shapegrad.mypy._patterns import Pattern, Run, infer
+
+
+def _realize(call: Call) -> Static:
+    x, wanted = call.tensor(0), call.sizes("shape")
+
+    def known(shape: Shape) -> Shape:  # only the run time can tell whether a name fits
+        return tuple(size if isinstance(size, int) else DYN for size in shape)
+
+    infer(
+        lambda a, b: shapes.expected("realize", known(a), known(b)), _open(x.shape), _open(wanted)
+    )
+    return replace(x, shape=wanted)
+
+
+def _open(shape: Pattern) -> Pattern:
+    return Pattern(tuple(Run() if isinstance(item, Run) else item for item in shape.items))
+
+
+def _is_traced(op: str, x: Static, needed: bool) -> bool:
+    """Whether `x` is on a tape. One that is unknown is taken to be what is needed."""
+    tape = get_proper_type(x.tape)
+    if isinstance(tape, TypeVarType):
+        wanted, fix = (_names.OWNED_TAPE, "trace") if needed else (_names.NONE_TAPE, "detach")
+        if not is_instance(tape.upper_bound, wanted):
+            raise TapeError(f"{op}: the tape {tape.name} may be either kind: call {fix}() first")
+        return needed
+    return needed if is_any(tape) else is_instance(tape, _names.OWNED_TAPE)
+
+
+def _backward(call: Call) -> None:
+    loss = call.tensor(0)
+    tapes.traced("backward", _is_traced("backward", loss, needed=True))
+    infer(shapes.scalar, "backward", loss.shape)
+    dtypes.differentiable("backward", loss.dtype)
+
+
+def _numpy(call: Call) -> None:
+    tapes.untraced("numpy", _is_traced("numpy", call.tensor(0), needed=False))
+
+
+def _item(call: Call) -> Type:
+    x = call.tensor(0)
+    infer(shapes.single, "item", x.shape)
+    for kind, name in ((Float, "float"), (Int, "int"), (Bool, "bool")):
+        if issubclass(x.dtype, kind):
+            return call.codec.instance(f"builtins.{name}")
+    return ANY
+
+
+def _retaped(call: Call) -> Static:
+    x, other = call.tensor(0), call.tensor(1)
+    if is_instance(other.tape, _names.NONE_TAPE):
+        tapes.untraced("retaped", is_instance(x.tape, _names.OWNED_TAPE))
+    return replace(x, tape=other.tape)
+
+
+def _gradient(call: Call) -> Static | Type:
+    op, target, codec = "gradient", call.tensor(0), call.codec
+    tapes.traced(op, _is_traced(op, target, needed=True))
+    dtypes.differentiable(op, target.dtype, "target")
+    kinds = [
+        _names.OWNED_TAPE if x else _names.NONE_TAPE
+        for x in call.choice("create_graph", False, True).values
+    ]
+    tape = codec.instance(kinds[0]) if len(kinds) == 1 else ANY
+
+    def of(source: Static) -> Static:
+        dtypes.differentiable(op, source.dtype, "source")
+        return replace(source, tape=tape)
+
+    given = call.given(1) or ANY
+    if as_base(given, _names.TENSOR) or is_any(given):
+        return ANY if is_any(given) else of(call.tensor(1))
+    sources, is_counted = call.collection(1)
+    grads = list(map(of, sources))
+    if isinstance(given, TupleType) and is_counted:
+        return codec.write_tuple(grads)
+    element = widened(UnionType([codec.write_tensor(x) for x in grads or [UNKNOWN_TENSOR]]))
+    return codec.instance(
+        "builtins.tuple" if as_base(given, "builtins.tuple") else "builtins.list", element
+    )
+
+
+METHODS: dict[str, Rule] = {
+    "realize": _realize,
+    "retaped": _retaped,
+    "backward": _backward,
+    "numpy": _numpy,
+    "item": _item,
+}
+RULES: dict[str, Rule] = {"gradient": _gradient}

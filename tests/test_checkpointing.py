@@ -1,0 +1,122 @@
+"""`checkpoint` gives the gradients of the plain function, from less memory."""
+
+import gc
+import tracemalloc
+from collections import namedtuple
+
+import numpy as np
+import pytest
+
+import shapegrad as sg
+from shapegrad import TapeError, nn
+
+Pair = namedtuple("Pair", "first second")
+
+
+class Block(nn.Module):
+    def __init__(self, device):
+        self.layer, self.rng = nn.Linear(4, 4, device=device), sg.Rng(1)
+        self.mean, self.variance = (nn.Buffer(sg.ones((4,), device=device)) for _ in range(2))
+
+    def __call__(self, x):
+        h = nn.batch_norm(self.layer(x), self.mean, self.variance, training=self.training)
+        return x + nn.dropout(nn.dropout(h @ self.layer.weight.T).tanh(), rng=self.rng)
+
+
+def outcome(program, wrap, device):
+    sg.seed(0)
+    block, x = Block(device), sg.randn((6, 4), device=device)
+    grads = program(wrap, block, x).square().sum().backward()
+    found = [grads.get(v) for v in (x, *block.parameters())]
+    state = [block.mean, block.variance, sg.rand((2,)), sg.rand((2,), rng=block.rng)]
+    return [len(grads), *(np.nan if v is None else v.numpy() for v in found + state)]
+
+
+def structured(wrap, block, x):
+    def f(items, *, scale):
+        h = block(items[0])
+        return {"pair": Pair(h, (h * scale).exp()), "again": h, "same": items[0], "n": h.argmax()}
+
+    items = [x.trace()]
+    out = wrap(f)(items, scale=0.1)
+    items.clear()
+    return out["pair"].second + out["again"] * out["same"]
+
+
+def closing_over_a_traced_value(wrap, block, x):
+    h = x.trace().sin()
+    return wrap(lambda: block(h) * h)() + h
+
+
+def second_order(wrap, block, x):
+    traced = x.trace()
+    return sg.gradient(wrap(block)(traced).sin(), traced, create_graph=True)
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda wrap, block, x: wrap(block)(wrap(block)(x.trace())),
+        lambda wrap, block, x: wrap(block)(x.trace(requires_grad=False)),
+        lambda wrap, block, x: wrap(lambda h: wrap(block)(block(h)) * 2)(x.trace()),
+        lambda wrap, block, x: wrap(lambda h: (h.exp(), block(h)))(x.trace())[0],
+        structured,
+        closing_over_a_traced_value,
+        second_order,
+    ],
+)
+def test_gradients_buffers_and_random_streams_are_as_without_it(program, device):
+    plain, recomputed = (outcome(program, wrap, device) for wrap in (lambda f: f, sg.checkpoint))
+    for actual, expected in zip(recomputed, plain, strict=True):
+        np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-5)
+
+
+def test_it_saves_only_its_arguments():
+    def chain(x):
+        for _ in range(10):
+            x = x.sin()
+        return x
+
+    def retained(f):
+        x = sg.ones((512, 512)).trace()
+        before = tracemalloc.get_traced_memory()[0]
+        loss = f(x).sum()
+        return round((tracemalloc.get_traced_memory()[0] - before) / 2**20), loss.backward()[
+            x
+        ].max().item()
+
+    gc.disable()
+    tracemalloc.start()
+    try:
+        (plain, grad), (lean, same) = retained(chain), retained(sg.checkpoint(chain))
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert (plain, lean, same) == (9, 0, grad)
+
+
+def test_it_runs_again_only_if_reached_and_needed():
+    calls, w = [], nn.Parameter(sg.ones((2,)))
+    f = sg.checkpoint(lambda x: (calls.append(1), x.exp())[1])
+    f(sg.ones((2,)))
+    loss = (f(sg.ones((2,)).trace()) * w).sum()
+    assert (len(loss.backward(wrt=w, retain=True)), len(calls)) == (1, 2)
+    assert (len(loss.backward()), len(calls)) == (2, 3)
+    with pytest.raises(TapeError, match="retain=True"):
+        loss.backward()
+
+
+def test_a_function_that_changed_is_refused():
+    x = sg.ones((2,)).trace()
+    for scale in (2, 3):
+        x = sg.checkpoint(lambda h: h * scale)(x)  # noqa: B023
+    with pytest.raises(TapeError, match="gave another result"):
+        x.sum().backward()
+
+
+def test_a_written_parameter_is_refused():
+    layer = nn.Linear(2, 2)
+    loss = sg.checkpoint(layer)(sg.ones((2,)).trace()).sum()
+    layer.bias.assign(sg.zeros((2,)))
+    with pytest.raises(TapeError, match="checkpoint was written"):
+        loss.backward()
