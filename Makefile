@@ -20,6 +20,7 @@ test-slow: .venv/dev.stamp
 
 bench: .venv/bench.stamp
 	$(BIN)/python benchmarks/run.py $(ARGS)
+	$(BIN)/python benchmarks/checking.py
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

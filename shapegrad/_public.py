@@ -43,7 +43,6 @@ from shapegrad._rules.errors import (
     ShapegradError as ShapegradError,
     TapeError as TapeError,
 )
-from shapegrad._tensor.checkpoint import checkpoint as checkpoint
 from shapegrad._tensor.create import (
     arange as arange,
     eye as eye,
@@ -133,11 +132,13 @@ from shapegrad._tensor.movement import (
     flip as flip,
     pad as pad,
     permute as permute,
+    repeat as repeat,
     reshape as reshape,
     roll as roll,
     split as split,
     squeeze as squeeze,
     stack as stack,
+    tile as tile,
     to as to,
     transpose as transpose,
     tril as tril,
@@ -180,3 +181,4 @@ from shapegrad._tensor.selection import (
 )
 from shapegrad._tensor.tapes import NoneTape as NoneTape, OwnedTape as OwnedTape, Tape as Tape
 from shapegrad._tensor.tensor import AnyTensor as AnyTensor, Tensor as Tensor
+from shapegrad.nn._checkpoint import checkpoint as checkpoint

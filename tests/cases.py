@@ -152,6 +152,11 @@ MOVEMENT = [
     Case("sg.stack([a, b])", (), ()),
     Case("sg.split(a, 3, axis=-1)[1]", (2, 6), torch="a.chunk(3, -1)[1]"),
     Case("sg.concat(a.split(2)[::-1])", (4, 3), torch="torch.cat(a.chunk(2)[::-1])"),
+    *(
+        Case(f"sg.repeat(a, {x})", CUBE, torch=f"a.repeat_interleave({_torch_axes(x)})")
+        for x in ("2", "3, axis=-2", "0, axis=0")
+    ),
+    *(Case(f"sg.tile(a, {reps})", (2, 3)) for reps in ((2,), (2, 1, 3))),
     Case("sg.pad(a, (1, 2))", (2, 3), torch="F.pad(a, (1, 2, 1, 2))"),
     Case("a.pad(1, constant_values=1)", (2, 0), torch="F.pad(a, (1, 1, 1, 1), value=1)"),
     *(
@@ -347,11 +352,12 @@ WINDOWS = [
     ),
     *(
         Case(
-            f"nn.upscale2d(a, 1.7, '{mode}')",
+            f"nn.upscale2d(a, {factor}, '{mode}')",
             (1, 2, 3, 4),
-            torch=f"F.interpolate(a, None, 1.7, '{mode}')",
+            torch=f"F.interpolate(a, None, {factor}, '{mode}')",
             static="L[1], L[2], Dyn, Dyn",
         )
+        for factor in (1.7, 1.1, 2.2)
         for mode in ("nearest", "bilinear")
     ),
     Case(

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from collections import defaultdict
+from pathlib import Path
 
 
 class Checkers:
@@ -33,7 +34,9 @@ class Checkers:
 
     def _mypy(self, programs, *command):
         cache = self._caches / command[0]
-        output = self._run(programs, *command, "--strict", f"--cache-dir={cache}")
+        output = self._run(
+            programs, *command, "--strict", "--show-traceback", f"--cache-dir={cache}"
+        )
         assert re.search(rf"(checked|found in) {len(programs)} source file", output), output
         errors = defaultdict(list)
         for name, line, message in re.findall(r"^(.*?)\.py:(\d+): error: (.*)$", output, re.M):
@@ -48,12 +51,12 @@ class Checkers:
         result = subprocess.run(
             [sys.executable, "-m", *command, "."], cwd=folder, capture_output=True, text=True
         )
-        assert result.returncode in (0, 1), result.stdout + result.stderr
+        assert result.returncode in (0, 1), (result.stdout + result.stderr)[-3000:]
         return result.stdout
 
 
 PRELUDE = """\
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Final, Generic, NewType, TypeAlias, TypeVar, TypeVarTuple, assert_type
 from typing import Literal as L
 
@@ -69,3 +72,9 @@ E = TypeVar("E", bound=sg.Float)
 T = TypeVar("T", bound=sg.Tape)
 Bs = TypeVarTuple("Bs")
 """
+
+# Code for the checker alone, much of it wrong on purpose.
+SNIPPETS = {
+    path.stem: PRELUDE + path.read_text()
+    for path in sorted((Path(__file__).parent / "checker" / "snippets").glob("*.txt"))
+}

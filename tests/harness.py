@@ -88,3 +88,9 @@ def evaluate(function, inputs):
     grads = weighted(out).backward()
     found = [grads[x] if x in grads else sg.zeros_like(x) for x in inputs if is_float(x)]
     return [x.numpy() for x in (out.detach(), *found)]
+
+
+def annotation(x, shape=None):
+    shape = shape or ", ".join(f"L[{size}]" for size in x.shape) or "()"
+    device, tape = type(x.device).__name__, type(x.tape).__name__
+    return f"Tensor[tuple[{shape}], sg.{x.dtype}, sg.{device}, {tape}]"

@@ -55,7 +55,8 @@ class Program:
 
     def new(self, shape, kind="real", classes=0):
         if self.random.random() < self.slips / 3:
-            kind, classes = self.random.choice(["real", "labels", "mask"]), 1
+            # An index never becomes a mask, since only the run time knows how much one keeps.
+            kind, classes = "real" if kind == "labels" else self.pick("real", "labels", "mask"), 1
         name, spec = f"v{len(self.values)}", Input(tuple(shape), kind, classes)
         self.inputs[name], self.arrays[name] = spec, np.asarray(spec.draw(self._numbers))
         self.values[name] = sg.tensor(self.arrays[name])

@@ -1,5 +1,6 @@
 """`checkpoint` gives the gradients of the plain function, from less memory."""
 
+import copy
 import gc
 import tracemalloc
 from collections import namedtuple
@@ -112,6 +113,34 @@ def test_a_function_that_changed_is_refused():
         x = sg.checkpoint(lambda h: h * scale)(x)  # noqa: B023
     with pytest.raises(TapeError, match="gave another result"):
         x.sum().backward()
+
+
+def test_other_parameters_are_refused_even_if_the_result_is_the_same():
+    x = sg.ones((2,)).trace()
+    for w in [nn.Parameter(sg.zeros((2,))) for _ in range(2)]:
+        x = sg.checkpoint(lambda h: h + w)(x)  # noqa: B023
+    with pytest.raises(TapeError, match="read other tensors"):
+        x.sum().backward()
+
+
+def test_a_gradient_from_inside_is_refused():
+    h, y = sg.checkpoint(lambda x: (h := x * 2, h * h))(sg.ones((2,)).trace())
+    with pytest.raises(TapeError, match="used inside a checkpoint"):
+        sg.gradient(y, h)
+
+
+def test_a_stored_one_is_still_part_of_its_model():
+    layer = nn.Linear(2, 2)
+    model = nn.Sequential(sg.checkpoint(layer)).eval()
+    twin = copy.deepcopy(model)
+    grads = twin(sg.ones((2,)).trace()).sum().backward()
+    assert (list(model.state_dict()), layer.training) == (["0.weight", "0.bias"], False)
+    assert [x in grads for x in (*twin.parameters(), *model.parameters())] == [
+        True,
+        True,
+        False,
+        False,
+    ]
 
 
 def test_a_written_parameter_is_refused():

@@ -153,3 +153,18 @@ def test_mistakes_are_loud():
     with pytest.raises(sg.ShapeError, match=r"expected shape \(1,\), got \(2,\)"):
         run(lambda grads: grads.try_alloc_for(x).add(sg.ones((2,))))
     assert sg.is_grad_enabled()
+
+
+def test_a_pass_that_does_not_need_a_closure_leaves_it_usable():
+    x, y = sg.ones(()).trace(), sg.ones(()).trace()
+    inner, tape = x.split_tape()
+    out = inner.detach()
+    h = (
+        out.put_tape(
+            tape.add_backward_op(
+                "door", lambda grads: (slot := grads.try_alloc_for(inner)) and slot.add(grads[out])
+            )
+        )
+        * 3
+    )
+    assert (h * y).backward(wrt=y)[y].item() == h.backward()[x].item() == 3

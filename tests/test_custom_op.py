@@ -58,7 +58,12 @@ class TestCustomOp:
     def test_a_hidden_parameter_is_refused(self):
         w, x = nn.Parameter(sg.ones((2,))), sg.ones((2,)).trace()
         op = sg.custom_op(lambda a, b=w: a * b, lambda g, a: g, name="scale")
-        for call in (lambda: op(x), lambda: op(x, b=x)):
+        through_numpy = sg.custom_op(
+            lambda a, b: a * sg.tensor(b[0].numpy()), lambda g, *_: g, name="scale"
+        )
+        with sg.no_grad():
+            assert op(x).tolist() == [1, 1]
+        for call in (lambda: op(x), lambda: op(x, b=x), lambda: through_numpy(x, [w])):
             with pytest.raises(TapeError, match="scale: forward read a parameter or a traced"):
                 call()
 
@@ -128,6 +133,11 @@ class TestGradcheck:
         assert sg.gradcheck(f, a, b, labels, 2.0, wrt=a)
         with pytest.raises(GradcheckError, match="input 1"):
             sg.gradcheck(f, a, b, labels, 2.0)
+
+    def test_a_tensor_passed_twice_is_two_arguments(self):
+        x = sg.randn((2,))
+        with pytest.raises(GradcheckError):
+            sg.gradcheck(sg.custom_op(lambda a, b: a - b, lambda g, *_: (-g, g)), x, x)
 
     def test_it_never_passes_without_checking(self):
         with pytest.raises(ValueError, match="nothing to check"):

@@ -96,10 +96,28 @@ class TestGrad:
         assert sg.grad(lambda x: x * sg.grad(lambda y: x + y)(t(1)))(t(5)).item() == 1
         assert sg.grad(lambda x: x * sg.grad(lambda y: x * y)(t(1)))(t(5)).item() == 10
 
+    def test_a_traced_value_that_the_function_reads_keeps_its_gradient(self, t):
+        def cube(a):
+            return a * sg.grad(lambda y: y * a * a)(t(1))
+
+        x = t(2).trace()
+        for f in (cube, sg.checkpoint(cube), lambda a: sg.value_and_grad(cube)(a)[0]):
+            assert sg.gradient(f(x), x).item() == 12
+        assert sg.gradient(x + sg.value_and_grad(lambda c: x * c * c)(t(2))[0], x).item() == 5
+        assert sg.grad(lambda a: a * (sg.grad(sg.square)(t(3)) * t(2)))(t(1)).item() == 12
+
+    def test_off_the_tape_the_value_is_inference_and_the_gradient_a_constant(self, t):
+        w = nn.Parameter(t(3))
+        value, grad = sg.value_and_grad(lambda c: c * w)(t(2))
+        assert grad.trace().item() == 3
+        with pytest.raises(TapeError, match="gradient would be lost"):
+            value.trace()
+
     def test_a_gradient_penalty_reaches_the_parameters(self, t):
         w = nn.Parameter(t([3, 4]))
         slope = sg.grad(lambda x: (x * w).sum())
-        assert slope(t([0, 0]).trace(False)).square().sum().backward()[w].tolist() == [6, 8]
+        grads = slope(t([0, 0]).trace(False)).square().sum().backward()
+        assert (grads[w].tolist(), len(grads)) == ([6, 8], 1)
         assert not slope(t([0, 0])).requires_grad
 
     def test_bad_functions(self, t):

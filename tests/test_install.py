@@ -91,3 +91,10 @@ def test_the_kernels_under_sanitizers(scripts, tmp_path):
         LD_PRELOAD=" ".join(runtimes),
         ASAN_OPTIONS="detect_leaks=0:allocator_may_return_null=1",
     )
+
+
+def test_the_plugin_on_the_oldest_mypy(scripts, tmp_path):
+    """`make test` has the newest."""
+    (oldest,) = (x.replace(">=", "==") for x in PROJECT["dependencies"] if x.startswith("mypy"))
+    run(scripts / "pip", "install", ROOT, oldest, "pytest", "hypothesis", cwd=tmp_path)
+    run(scripts / "pytest", "-k", "not pyright", ROOT / "tests" / "checker", cwd=tmp_path)

@@ -33,6 +33,17 @@ def like(x, data, dtype=sg.f32):
         (lambda x: nn.cross_entropy(x, sg.tensor(0, device=x.device)), [0, -inf], [0, 0]),
         (lambda x: nn.cross_entropy(x, sg.tensor(-100, device=x.device)), [1, 2], [0, 0]),
         (lambda x: nn.cross_entropy(x, like(x, [1, 0])), [0, -inf], [0, 0]),
+        (lambda x: x.max(), [nan, 1], [1, 0]),
+        (
+            lambda x: nn.cross_entropy(x, like(x, [-100], sg.i64), weight=like(x, [1, 2])),
+            [[nan, -inf]],
+            [[0, 0]],
+        ),
+        (
+            lambda x: nn.cross_entropy(x, like(x, 0, sg.i64), weight=nn.Parameter(like(x, [3, 1]))),
+            [0, 0],
+            [-0.5, 0.5],
+        ),
         (lambda x: x.gelu("tanh"), [-1e20, 1e20], [0, 1]),
         (lambda x: x.clip(0, 2), [-1, 0, 1, 2, 3], [0, 1, 1, 1, 0]),
         (lambda x: x.prelu(like(x, [0.25])), [-5, 0, 10], [0.25, 0.25, 1]),

@@ -8,7 +8,7 @@
 namespace sg {
 namespace {
 
-constexpr Index kPatchBytes = 192 << 10;
+constexpr Index kPatchBytes = 192 << 10, kMostKeptBytes = 4 << 20;
 constexpr Index kBlockRows = 192;  // of patches, where the channels can be cut into blocks
 constexpr Index kMostPartialSums = 8;
 
@@ -85,14 +85,16 @@ struct Plan {
     return std::min(positions, std::max<Index>(fitting / 64, 1) * 64);
   }
 
-  T* patches(Index channels) const {
-    thread_local std::vector<T> buffer;
-    buffer.resize(std::max<std::size_t>(buffer.size(), channels * taps * columns(channels)));
+  // Room for one matrix of patches. A thread keeps its own, unless that would be large.
+  T* patches(Index channels, std::vector<T>& temporary) const {
+    thread_local std::vector<T> kept;
+    const std::size_t count = channels * taps * columns(channels);
+    std::vector<T>& buffer = count * sizeof(T) <= kMostKeptBytes ? kept : temporary;
+    buffer.resize(std::max(buffer.size(), count));
     return buffer.data();
   }
 
-  T* gather(const T* planes, Index channels, Index begin, Index end) const {
-    T* const out = patches(channels);
+  T* gather(const T* planes, Index channels, Index begin, Index end, T* out) const {
     const Index stride = geometry.x.stride;
     std::fill_n(out, channels * taps * (end - begin), T(0));
     geometry.each_run(channels, begin, end, [=](Index to, Index from, Index count) {
@@ -157,12 +159,14 @@ Result conv(const Array& x, const Array& weight, const std::optional<Array>& bia
       const Index image = task / strips, group = image % groups;
       const Index begin = task % strips * width, count = std::min(width, plan.positions - begin);
       const T* const planes = images.data<T>() + image * inputs * plan.input_area;
+      std::vector<T> temporary;
+      T* const patches = plan.patches(inputs, temporary);
       T* const c = out.data<T>() + image * outputs * plan.positions + begin;
       multiply<T>({outputs,
                    count,
                    depth,
                    {filters.data<T>() + group * outputs * depth, depth, 1},
-                   {plan.gather(planes, inputs, begin, begin + count), count, 1},
+                   {plan.gather(planes, inputs, begin, begin + count, patches), count, 1},
                    nullptr,
                    c,
                    plan.positions});
@@ -207,9 +211,10 @@ Result conv_transpose(const Array& y, const Array& weight, const std::optional<A
       }
       const Matrix<T> a{filters.data<T>() + group * outputs * depth + first * plan.taps, 1, depth};
       const Matrix<T> b{images.data<T>() + image * outputs * plan.positions, plan.positions, 1};
+      std::vector<T> temporary;
+      T* const patches = plan.patches(block, temporary);
       for (Index begin = 0; outputs && begin < plan.positions; begin += width) {
         const Index count = std::min(width, plan.positions - begin);
-        T* const patches = plan.patches(block);
         multiply<T>(
             {block * plan.taps, count, outputs, a, b.from(0, begin), nullptr, patches, count});
         plan.scatter(patches, planes, block, begin, begin + count);
@@ -246,6 +251,8 @@ Result conv_weight(const Array& x, const Array& y, const Window& window, Index g
       const Index block = std::min(plan.block_channels, inputs - first),
                   width = plan.columns(block);
       T* const c = sums.data<T>() + (part * groups + group) * outputs * depth + first * plan.taps;
+      std::vector<T> temporary;
+      T* const patches = plan.patches(block, temporary);
       const T* so_far = nullptr;
       for (Index n = plan.batch * part / parts; n < plan.batch * (part + 1) / parts; ++n) {
         const Index image = n * groups + group;
@@ -253,7 +260,7 @@ Result conv_weight(const Array& x, const Array& y, const Window& window, Index g
         const Matrix<T> a{grads.data<T>() + image * outputs * plan.positions, plan.positions, 1};
         for (Index begin = 0; begin < plan.positions; begin += width, so_far = c) {
           const Index count = std::min(width, plan.positions - begin);
-          const Matrix<T> b{plan.gather(planes, block, begin, begin + count), 1, count};
+          const Matrix<T> b{plan.gather(planes, block, begin, begin + count, patches), 1, count};
           multiply<T>(
               {outputs, block * plan.taps, count, a.from(0, begin), b, so_far, c, depth, depth});
         }

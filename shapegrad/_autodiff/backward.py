@@ -1,6 +1,6 @@
 """The backward pass."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from shapegrad._autodiff.anomaly import check_backward
 from shapegrad._autodiff.gradients import Add, GradientStore, Stats
@@ -37,7 +37,7 @@ def backward(
     grads.put(loss.ghost(), seed)
     before, mode.flags = mode.flags, TAPED if create_graph else NO_GRAD
     try:
-        ran = run(nodes, grads, release=not (retain or create_graph))
+        ran = run(nodes, grads, () if retain or create_graph else _spent(nodes, wrt))
         grads.finish()
         grads.stats = Stats(grads.allocations, grads.peak_bytes, ran, len(tape) - ran)
         if into is None:
@@ -57,6 +57,11 @@ def plan(
     if wrt is not None:
         useful, wanted = [], set(wrt)
         for node in tape:
+            if node.hidden and not wrt.isdisjoint(node.hidden):
+                raise TapeError(
+                    "backward: a gradient is asked for a value that is used inside a checkpoint, "
+                    "which keeps none for it: compute that value outside, and pass it in"
+                )
             if node.is_custom or not wanted.isdisjoint(node.inputs):
                 useful.append(node)
                 wanted.update(node.outputs)
@@ -70,7 +75,21 @@ def plan(
     return reached, wanted
 
 
-def run(nodes: list[Node], grads: GradientStore, release: bool) -> int:
+def _spent(nodes: list[Node], wrt: set[int] | None) -> set[Node]:
+    """What a pass releases. Expressions of parameters serve again, unless one is the loss; and so
+    does whatever runs only because a user's closure cannot be ruled out."""
+    spent = {node for node in nodes if not node.reusable or node is nodes[0]}
+    if wrt is not None and any(node.is_custom for node in nodes):
+        leading = set(wrt)
+        for node in reversed(nodes):
+            if leading.isdisjoint(node.inputs):
+                spent.discard(node)
+            else:
+                leading.update(node.outputs)
+    return spent
+
+
+def run(nodes: list[Node], grads: GradientStore, release: Container[Node]) -> int:
     """Gives how many closures ran. If one is released or stale, it raises before any has."""
     for node in nodes:
         node.check_runnable()
@@ -85,7 +104,7 @@ def run(nodes: list[Node], grads: GradientStore, release: bool) -> int:
             check_backward(node, grads)
         for output in node.outputs:
             grads.free(output)
-        if release and (not node.reusable or node is nodes[0]):  # the loss's own, in any case
+        if node in release:
             node.release()
     return ran
 

@@ -6,8 +6,8 @@ import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from shapegrad._autodiff.tape import Node
-from shapegrad._autodiff.value import Ghost, Value
+from shapegrad._autodiff.tape import Node, merge
+from shapegrad._autodiff.value import TAPED, Ghost, Value
 from shapegrad._backends.backend import ADD_INTO, COPY
 
 Add = Callable[[Value, Value], Value]
@@ -78,6 +78,13 @@ class GradientStore:
     def get(self, id: int) -> Value | None:
         slot = self.slots.get(id)
         return None if slot is None else slot.value
+
+    def joined(self, term: Value) -> Value:
+        """A term that no built-in rule made, fit to be added. In a pass that records itself, each
+        gradient's tape must hold the whole tape of the loss: `Value.saved` relies on that."""
+        if self.origin is None:
+            return term
+        return term.alias(term.flags | TAPED, merge([term.node, self.origin]))
 
     def put(self, ghost: Ghost, value: Value) -> None:
         slot = self.slots.setdefault(ghost.id, Slot(ghost, self._add, counted=False))

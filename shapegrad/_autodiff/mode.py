@@ -19,7 +19,6 @@ class _Mode(threading.local):
     # records itself.
     flags = 0
     is_replay = False  # a checkpoint is running its function for the second time
-    is_in_grad = False  # `sg.grad` is running its function
 
     def __init__(self) -> None:
         self.outer: list[int] = []  # the flags outside each open `_Scope`

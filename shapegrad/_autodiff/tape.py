@@ -45,6 +45,7 @@ class Node:
     operands: Sequence[Outline] = ()  # every input, for `explain`
     results: Sequence[Outline] = ()
     is_custom: bool = False  # a user's closure, which may also reach leaves that are not `inputs`
+    hidden: frozenset[int] = frozenset()  # values used inside it, whose gradients it cannot give
     site: str = ""  # the user's line, under `detect_anomaly`
     sequence: int = field(default_factory=tick)
 
@@ -76,8 +77,8 @@ def merge(tapes: Iterable[Node | None]) -> Node | None:
     return heads[0] if heads else None
 
 
-def operations(head: Node | None, since: int = -1) -> list[Node]:
-    """The operations on a tape, oldest first: all, or those after the tick `since`."""
+def ancestors(head: Node | None, since: int = -1) -> list[Node]:
+    """The nodes of a tape, oldest first: all, or those after the tick `since`."""
     if head is None or head.sequence < since:
         return []
     seen, pending = {head}, [head]
@@ -86,4 +87,8 @@ def operations(head: Node | None, since: int = -1) -> list[Node]:
             if parent not in seen and parent.sequence > since:
                 seen.add(parent)
                 pending.append(parent)
-    return sorted([node for node in seen if node.name is not None], key=attrgetter("sequence"))
+    return sorted(seen, key=attrgetter("sequence"))
+
+
+def operations(head: Node | None, since: int = -1) -> list[Node]:
+    return [node for node in ancestors(head, since) if node.name is not None]

@@ -19,7 +19,7 @@ INFERENCE: Final = 8  # made off the tape from a trainable parameter and data
 PARAMETER: Final = 16
 VIEW: Final = 32  # it may share its memory with another value
 
-_ids = itertools.count()
+new_id = itertools.count().__next__
 
 
 @dataclass(slots=True, weakref_slot=True, eq=False)
@@ -44,7 +44,7 @@ class Value:
         self.dtype = DTYPES[data.dtype]
         self.backend = backend
         self.flags = flags
-        self.id = next(_ids)
+        self.id = new_id()
         self.op: str | None = None  # the recorded operation that made it
         self.node: Node | None = None  # the head of its tape
         self.cell: Cell | None = None  # set if its memory is a parameter's or a buffer's

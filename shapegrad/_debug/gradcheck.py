@@ -60,10 +60,14 @@ def gradcheck(
         or not operands.number("gradcheck", "eps", eps) > 0
     ):
         raise ValueError(f"gradcheck: order and eps must be positive, got {order} and {eps}")
-    variables = _variables(f, inputs, wrt)
+    named = [] if wrt is None else [wrt] if isinstance(wrt, Module | Tensor) else list(wrt)
+    inputs, named = _apart(inputs, named)
+    variables = _variables(f, inputs, named)
     checked = [variable for variable in variables if variable.is_checked]
     if not checked:
-        raise ValueError("gradcheck: there is nothing to check: pass a Float input, or wrt=model")
+        raise ValueError(
+            "gradcheck: there is nothing to check: call gradcheck(f, a, b), or pass wrt=model"
+        )
     journal = Journal()
 
     @contextmanager
@@ -72,8 +76,11 @@ def gradcheck(
         rng = Rng(0)
         with _standing_in(variables) as tensors:
             sources = [tensors[variable.tensor] for variable in checked]
-            with journal.from_the_start():
+            journal.start()
+            try:
                 result = f(*(tensors.get(x, x) if isinstance(x, Tensor) else x for x in inputs))
+            finally:
+                journal.stop()
             total = _weighted(result if isinstance(result, tuple | list) else [result], rng)
             for _ in range(depth):
                 total = _weighted(gradient(total, sources, create_graph=True), rng)
@@ -91,15 +98,23 @@ def gradcheck(
                 numeric = _differences(functools.partial(scalar, depth), variable.host, eps)
                 _compare(variable.name, depth + 1, grad.numpy(), numeric, rtol, atol)
     except DTypeError as error:
-        error.add_note(
-            "gradcheck works in f64: make f's tensors inputs, and name its modules in wrt"
-        )
-        raise
+        advice = "gradcheck works in f64: make f's tensors inputs, and name its modules in wrt"
+        raise DTypeError(f"{error}. {advice}") from error
     return True
 
 
-def _variables(f: object, inputs: Sequence[object], wrt: Any) -> list[_Variable]:
-    named = [] if wrt is None else [wrt] if isinstance(wrt, Module | Tensor) else list(wrt)
+def _apart(inputs: tuple[object, ...], named: list[Any]) -> tuple[tuple[object, ...], list[Any]]:
+    """A tensor that is passed twice becomes two, since each argument has its own derivative."""
+    own = [
+        x.detach() if type(x) is Tensor and any(x is y for y in inputs[:i]) else x
+        for i, x in enumerate(inputs)
+    ]
+    return tuple(own), named + [
+        new for old, new in zip(inputs, own, strict=True) if any(old is x for x in named)
+    ]
+
+
+def _variables(f: object, inputs: Sequence[object], named: list[Any]) -> list[_Variable]:
     given = {x: i for i, x in enumerate(inputs) if isinstance(x, Tensor)}
     chosen = {x for x in named if isinstance(x, Tensor) and x in given}
     found = {x: (f"input {i}", not chosen or x in chosen) for x, i in given.items()}

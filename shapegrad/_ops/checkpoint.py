@@ -1,113 +1,128 @@
-"""Recomputing a function's operations in the backward pass, in place of saving what they read."""
+"""Recomputing a function's operations in the backward pass, in place of saving what they read.
+
+The function is recorded as usual and then forgotten, which finds all that it reads, however it
+came by it.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
 from shapegrad._autodiff.backward import plan, run
 from shapegrad._autodiff.gradients import GradientStore
 from shapegrad._autodiff.mode import DETECT, changed
-from shapegrad._autodiff.tape import Node, merge, operations, tick
-from shapegrad._autodiff.value import NEEDS_GRAD, TAPED, VIEW, Value
+from shapegrad._autodiff.tape import Node, ancestors, merge, operations, tick
+from shapegrad._autodiff.value import NEEDS_GRAD, TAPED, VIEW, Value, new_id
 from shapegrad._backends.backend import Array, Namespace, kernel
 from shapegrad._ops.random import Journal
 from shapegrad._rules.errors import TapeError
+
+
+class Recording:
+    """One run of the function, as a context manager."""
+
+    def __init__(self, journal: Journal | None = None) -> None:
+        self._journal = journal or Journal()
+        self._start, self._first_id = tick(), new_id()
+
+    def __enter__(self) -> Recording:
+        self._journal.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._journal.stop()
+
+    def forget(
+        self, results: list[Value], again: Callable[[], list[Value]], name: str
+    ) -> list[Value]:
+        """`results`, with one operation on their tape in place of all that this run made."""
+        places = [i for i, x in enumerate(results) if self._made(x)]
+        if not places:
+            return results
+        node = self._summary([results[i] for i in places])
+        outputs = {results[i].id: _moved(results[i], node) for i in places}  # one may come twice
+        node.outputs = tuple(x.id for x in outputs.values())
+        node.results = [x.outline() for x in outputs.values()]
+        node.hidden |= {outputs[id].id for id in node.hidden & outputs.keys()}
+
+        first = {outputs[results[i].id].id: i for i in reversed(places)}
+        expected = _fingerprints([results[i] for i in first.values()])
+        older, inputs, cells = self._older(node), set(node.inputs), set(node.cells)
+
+        def backward(grads: GradientStore) -> None:
+            flags = DETECT if grads.is_watched else 0
+            with changed(flags=flags, is_replay=True), Recording(self._journal) as second:
+                everything = again()
+            repeated = [x for i in first.values() for x in everything[i : i + 1] if second._made(x)]
+            if _fingerprints(repeated) != expected:
+                raise _unrepeatable(name, "gave another result")
+            summary = second._summary(repeated)
+            if not older <= second._older(summary) <= inputs or set(summary.cells) != cells:
+                raise _unrepeatable(name, "read other tensors")
+            second._run_backward(dict(zip(first, repeated, strict=True)), grads)
+
+        node.backward = backward
+        return [outputs.get(x.id, x) if self._made(x) else x for x in results]
+
+    def _made(self, x: Value) -> bool:
+        return bool(x.flags & TAPED) and x.node is not None and x.node.sequence > self._start
+
+    def _older(self, summary: Node) -> set[int]:
+        """Its inputs that were there before this run."""
+        return {id for id in summary.inputs if id < self._first_id}
+
+    def _summary(self, results: Sequence[Value]) -> Node:
+        """A node with the outward links of all that this run made on the way to `results`."""
+        inner = ancestors(merge(x.node for x in results), since=self._start)
+        made = {id for node in inner for id in node.outputs}
+        read = dict.fromkeys(id for node in inner for id in node.inputs)
+        inputs = [id for id in read if id not in made]
+        outlines = {x[0]: x for node in inner for x in node.operands}
+        return Node(
+            list({x: None for node in inner for x in node.parents if x.sequence < self._start}),
+            "checkpoint",
+            inputs=inputs,
+            cells=list(dict.fromkeys(cell for node in inner for cell in node.cells)),
+            operands=[outlines[id] for id in inputs if id in outlines],
+            is_custom=any(node.is_custom for node in inner),
+            hidden=frozenset(made & read.keys()).union(*(node.hidden for node in inner)),
+        )
+
+    def _run_backward(self, repeated: dict[int, Value], grads: GradientStore) -> None:
+        """Runs this run's closures, from the gradients of the outputs that it repeats."""
+        head = merge(x.node for x in repeated.values())
+        tape = operations(head, since=self._start)
+        nodes, grads.wanted = plan(tape, [x.id for x in repeated.values()], grads.wanted)
+        if grads.origin is not None:
+            grads.origin = merge([grads.origin, head])
+        for output, x in repeated.items():
+            grad = grads.get(output)
+            if grad is not None and (slot := grads.try_alloc_for(x.ghost())):
+                slot.add(grads.joined(grad), is_own=False)
+        run(nodes, grads, release=set(nodes) if grads.origin is None else ())
+
+
+def _moved(x: Value, node: Node) -> Value:
+    new = x.view(x.data)
+    new.flags, new.node, new.op = x.flags | VIEW, node, node.name if x.flags & NEEDS_GRAD else None
+    return new
 
 
 @kernel("fingerprint")
 def _FINGERPRINT(xp: Namespace, x: Array) -> Array:
     """A sum of the bits, weighted by place. Kernels repeat exactly, so equal runs agree."""
     words = xp.ravel(x).view(f"u{x.itemsize}").astype(xp.uint64)
-    return xp.sum(words * xp.arange(1, 2 * x.size, 2, dtype=xp.uint64))
+    mixed = words ^ (words >> 32)  # or pairs of changes to the top bit would cancel
+    return xp.sum(mixed * xp.arange(1, 2 * x.size, 2, dtype=xp.uint64))
 
 
 def _fingerprints(values: Sequence[Value]) -> list[object]:
     return [(x.shape, x.dtype, int(x.backend.run(_FINGERPRINT, x.data))) for x in values]
 
 
-def checkpoint(name: str, compute: Callable[[], Sequence[Value]]) -> list[Value]:
-    """The results of `compute`, with one operation on their tape in place of all that it made.
-
-    It is recorded as usual and then forgotten, which finds all that it reads, however it got it.
-    """
-    journal, start = Journal(), tick()
-    with journal.from_the_start():
-        results = list(compute())
-    made = [
-        i for i, x in enumerate(results) if x.flags & TAPED and x.node and x.node.sequence > start
-    ]
-    head = merge(results[i].node for i in made)
-    inner = operations(head, since=start)
-    if head is None or not inner:
-        return results
-
-    node = _standing_for(inner, head, start)
-    replaced: dict[int, Value] = {}  # by id, since one value may be returned twice
-    for i in made:
-        old = results[i]
-        new = replaced.get(old.id) or replaced.setdefault(old.id, old.view(old.data))
-        new.flags, new.node, new.op = old.flags | VIEW, node, old.op and node.name
-        results[i] = new
-    first = {results[i].id: i for i in reversed(made) if results[i].flags & NEEDS_GRAD}
-    node.results = [x.outline() for x in replaced.values()]
-    node.outputs = tuple(x.id for x in replaced.values())
-    expected = _fingerprints([results[i] for i in first.values()])
-
-    def backward(grads: GradientStore) -> None:
-        again = tick()
-        with (
-            changed(flags=DETECT if grads.is_watched else 0, is_replay=True),
-            journal.from_the_start(),
-        ):
-            everything = compute()
-        repeated = [everything[i] for i in first.values() if i < len(everything)]
-        if _fingerprints(repeated) != expected or not all(x.flags & TAPED for x in repeated):
-            raise TapeError(
-                f"checkpoint: {name} gave another result when backward ran it again: it must not "
-                "depend on what changed in between, such as a loop variable, train() and eval(), "
-                "or random numbers that are not shapegrad's"
-            )
-        _continue_through(dict(zip(first, repeated, strict=True)), again, grads)
-
-    node.backward = backward
-    return results
-
-
-def _standing_for(inner: list[Node], head: Node, start: int) -> Node:
-    """A node with the outward links of all those in `inner`."""
-    parents: list[Node] = []
-    pending, seen = [head], {head}
-    while pending:
-        for parent in pending.pop().parents:
-            if parent not in seen:
-                seen.add(parent)
-                (pending if parent.sequence > start else parents).append(parent)
-    own = {id for node in inner for id in node.outputs}
-    inputs = dict.fromkeys(id for node in inner for id in node.inputs if id not in own)
-    return Node(
-        parents,
-        "checkpoint",
-        inputs=list(inputs),
-        cells=list(dict.fromkeys(cell for node in inner for cell in node.cells)),
-        operands=list(
-            {x[0]: x for node in inner for x in node.operands if x[0] in inputs}.values()
-        ),
-        is_custom=any(node.is_custom for node in inner),
+def _unrepeatable(name: str, what: str) -> TapeError:
+    return TapeError(
+        f"checkpoint: {name} {what} when backward ran it again: it must not depend on what changed "
+        "in between, such as a loop variable, a cache, train() and eval(), freezing, or random "
+        "numbers that are not shapegrad's"
     )
-
-
-def _continue_through(repeated: dict[int, Value], start: int, grads: GradientStore) -> None:
-    """Runs the closures recorded since `start`, from the gradients of the outputs they repeat."""
-    head = merge(x.node for x in repeated.values())
-    nodes, wanted = plan(
-        operations(head, since=start), [x.id for x in repeated.values()], grads.wanted
-    )
-    grads.wanted = wanted
-    if grads.origin is not None:  # `Value.saved` relies on each gradient's tape holding its own
-        grads.origin = merge([grads.origin, head])
-    for output, x in repeated.items():
-        grad = grads.get(output)
-        if grad is not None and (slot := grads.try_alloc_for(x.ghost())):
-            on_tape = (
-                grad if grads.origin is None else grad.alias(grad.flags, merge([grad.node, head]))
-            )
-            slot.add(on_tape, is_own=False)
-    run(nodes, grads, release=grads.origin is None)

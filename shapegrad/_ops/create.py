@@ -31,7 +31,7 @@ def checked_shape(op: str, shape: Shape) -> tuple[int, ...]:
 
 def from_host(op: str, data: Any, dtype: type[DType] | None, backend: Backend) -> Value:
     """A copy of `data`, in C order and this machine's byte order."""
-    source = data if type(data) is np.ndarray else _as_array(op, data)
+    source = data if type(data) is np.ndarray else as_array(op, data)
     if source.dtype.kind not in "fiub" and source.dtype.name != "bfloat16":
         raise DTypeError(f"{op}: the data must be real numbers or booleans, got {source.dtype}")
     if dtype is None:
@@ -49,7 +49,7 @@ def from_host(op: str, data: Any, dtype: type[DType] | None, backend: Backend) -
         return Value(backend.run(UPLOAD, source.astype(target, order="C")), backend)
 
 
-def _as_array(op: str, data: Any) -> np.ndarray[Any, Any]:
+def as_array(op: str, data: Any) -> np.ndarray[Any, Any]:
     try:
         return np.asarray(data)
     except ValueError as error:
@@ -75,6 +75,8 @@ def full(op: str, shape: Shape, number: Scalar, dtype: type[DType], backend: Bac
 def arange(
     start: float, stop: float, step: float, dtype: type[DType] | None, backend: Backend
 ) -> Value:
+    for given in (start, stop, step):
+        operands.number("arange", "an end or a step", given)
     natural = dtypes.of_scalars(*(operands.scalar_dtype("arange", x) for x in (start, stop, step)))
     dtype = dtypes.numeric("arange", operands.checked_dtype("arange", dtype, natural))
     dtypes.with_scalar("arange", dtype, natural)
@@ -89,6 +91,7 @@ def arange(
 def linspace(start: float, stop: float, num: int, dtype: type[DType], backend: Backend) -> Value:
     (num,) = checked_shape("linspace", (num,))
     dtypes.requested("linspace", dtype)
+    start, stop = (operands.number("linspace", "an end", end) for end in (start, stop))
     return Value(backend.run(_LINSPACE, start, stop, num, ARRAY_DTYPES[dtype]), backend)
 
 

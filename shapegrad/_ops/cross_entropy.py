@@ -1,7 +1,7 @@
 """Cross-entropy, against labels or probabilities."""
 
-from shapegrad._autodiff.record import fused, record
-from shapegrad._autodiff.value import Value
+from shapegrad._autodiff.record import fused, onto_tape, record
+from shapegrad._autodiff.value import TAPED, Value
 from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
 from shapegrad._ops import operands
 from shapegrad._ops.arithmetic import add, div, mul, neg, sub
@@ -36,6 +36,8 @@ def cross_entropy(
     )
     layers.loss(_OP, each, reduction)
     smoothing = operands.bounded(_OP, "label_smoothing", smoothing, 1)
+    if weight is not None and logits.flags & TAPED:  # it meets the target before the logits
+        weight = onto_tape(_OP, weight, wants_grad=False)
     if probabilities:
         wanted = _smoothed(target, smoothing)
         return _against(logits, wanted if weight is None else mul(wanted, weight), reduction)
@@ -49,6 +51,7 @@ def cross_entropy(
 
     logits.backend.run(_CHECK_LABELS, labels.data, logits.shape[-1], ignored)
     counted, chosen = _chosen(logits, labels, ignored)
+    logits = where(counted, logits, 0)  # an ignored row may hold anything
     wanted = where(counted, mul(_smoothed(chosen, smoothing), weight), 0)
     if reduction != "mean":
         return _against(logits, wanted, reduction)

@@ -1,4 +1,4 @@
-"""Joining, cutting and padding."""
+"""Joining, cutting, repeating and padding."""
 
 import itertools
 from collections.abc import Iterable, Sequence
@@ -8,11 +8,14 @@ from shapegrad._autodiff.record import Edge, record, unrecorded
 from shapegrad._autodiff.value import Value
 from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
 from shapegrad._ops import operands
+from shapegrad._ops.broadcast import broadcast_to, sum_to
+from shapegrad._ops.create import checked_shape
 from shapegrad._ops.index import Item, Key, at_axis, put, take
+from shapegrad._ops.move import copy, in_shape
 from shapegrad._ops.operands import Scalar
 from shapegrad._rules import joining
 from shapegrad._rules.errors import ShapeError
-from shapegrad._rules.shapes import Sizes, show
+from shapegrad._rules.shapes import Shape, Sizes, show
 
 _CONCAT = Kernel("concat", lambda xp, parts, axis: xp.concatenate(parts, axis))
 _STACK = Kernel("stack", lambda xp, parts, axis: xp.stack(parts, axis))
@@ -57,6 +60,32 @@ def split(x: Value, n: int, axis: int) -> list[Value]:
     return [take("split", x, at_axis(axis, slice(i * size, (i + 1) * size))) for i in range(n)]
 
 
+def repeat(x: Value, repeats: int, axis: int | None) -> Value:
+    repeats = operands.integer("repeat", repeats, "repeats")
+    axis = None if axis is None else operands.integer("repeat", axis)
+    shape = joining.repeat(x.shape, repeats, axis)
+    cut = len(x.shape) if axis is None else axis % len(x.shape) + 1
+    before, after = x.shape[:cut], x.shape[cut:]
+    return _stretched("repeat", x, (*before, 1, *after), (*before, repeats, *after), shape)
+
+
+def tile(x: Value, reps: Sizes) -> Value:
+    reps = operands.integers("tile", reps, "reps")
+    shape = joining.tile(x.shape, reps)
+    sizes, reps = (((1,) * len(shape) + given)[len(given) :] for given in (x.shape, reps))
+    narrow = tuple(itertools.chain(*((1, size) for size in sizes)))
+    return _stretched(
+        "tile", x, narrow, tuple(itertools.chain(*zip(reps, sizes, strict=True))), shape
+    )
+
+
+def _stretched(op: str, x: Value, narrow: Sizes, wide: Sizes, shape: Shape) -> Value:
+    """A copy of `x`, broadcast from one shape to another, and then in a third."""
+    source, shape = x.shape, checked_shape(op, shape)
+    out = unrecorded(lambda: in_shape(shape, copy(broadcast_to(in_shape(narrow, x), wide))))
+    return record(op, out, (x, lambda g: in_shape(source, sum_to(in_shape(wide, g), narrow))))
+
+
 @kernel("pad")
 def _PAD(xp: Namespace, x: Array, shape: Sizes, inside: Key, fill: Array) -> Array:
     out = xp.full(shape, fill, x.dtype)
@@ -68,7 +97,7 @@ def pad(x: Value, widths: Any, mode: str, fill: Scalar) -> Value:
     if mode not in _PAD_MODES:
         raise ValueError(f"pad: mode must be one of {_PAD_MODES}, got {mode!r}")
     pairs: list[Any] = joining.pad_widths(x.shape, _nested_ints(widths))
-    shape = tuple(size + sum(pair) for size, pair in zip(x.shape, pairs, strict=True))
+    shape = checked_shape("pad", joining.pad(x.shape, tuple(pairs)))
     if mode != "constant":
         return _padded_with_itself(x, pairs, mode)
     inside = tuple(

@@ -19,6 +19,14 @@ Operand: TypeAlias = Value | Scalar
 SCALAR_TYPES = (float, int, np.integer, np.floating, np.bool_)
 
 
+def type_name(x: object) -> str:
+    """For a message. Other libraries have a `Tensor` too."""
+    name, library = type(x).__name__, type(x).__module__.partition(".")[0]
+    return (
+        f"{library}.{name}" if name in ("Tensor", "Parameter") and library != "shapegrad" else name
+    )
+
+
 def scalar_dtype(op: str, number: object) -> type[DType]:
     """The dtype that a number has when no tensor gives it one."""
     if isinstance(number, float | np.floating):
@@ -27,7 +35,7 @@ def scalar_dtype(op: str, number: object) -> type[DType]:
         return bool_
     if isinstance(number, int | np.integer):
         return i64
-    raise dtypes.not_an_operand(op, type(number).__name__)
+    raise dtypes.not_an_operand(op, type_name(number))
 
 
 def check_fits(op: str, number: Scalar, dtype: type[DType]) -> None:
@@ -40,8 +48,11 @@ def check_fits(op: str, number: Scalar, dtype: type[DType]) -> None:
 
 def scalar(op: str, number: Scalar, dtype: type[DType], backend: Backend) -> Value:
     check_fits(op, number, dtype)
-    with np.errstate(over="ignore"):
-        host = np.array(number, ARRAY_DTYPES[dtype])
+    try:
+        with np.errstate(over="ignore"):
+            host = np.array(number, ARRAY_DTYPES[dtype])
+    except OverflowError:
+        raise DTypeError(f"{op}: the int is beyond the range of {dtype}: pass math.inf") from None
     return Value(backend.run(UPLOAD, host), backend, flags=0)
 
 
@@ -99,7 +110,7 @@ def checked_dtype(
 def number(op: str, what: str, value: object) -> float:
     """A setting. A tensor would convert too, and lose its gradient."""
     if not isinstance(value, SCALAR_TYPES):
-        raise DTypeError(f"{op}: {what} must be a number, got {type(value).__name__}")
+        raise DTypeError(f"{op}: {what} must be a number, got {type_name(value)}")
     return float(value)
 
 

@@ -9,7 +9,7 @@ from shapegrad._rules import dtypes, shapes
 
 
 @kernel("argsort")
-def ARGSORT(xp: Namespace, x: Array, axis: int, descending: bool, count: int) -> Array:
+def _ARGSORT(xp: Namespace, x: Array, axis: int, descending: bool, count: int) -> Array:
     """The first `count` in order. Equal elements keep theirs, and NaN is the largest."""
     if descending:
         order = x.shape[axis] - 1 - xp.flip(xp.argsort(xp.flip(x, axis), axis, kind="stable"), axis)
@@ -19,7 +19,7 @@ def ARGSORT(xp: Namespace, x: Array, axis: int, descending: bool, count: int) ->
 
 
 def _ordered(op: str, x: Value, axis: int, descending: bool, count: int) -> tuple[Value, Value]:
-    order = Value(x.backend.run(ARGSORT, x.data, axis, descending, count), x.backend)
+    order = Value(x.backend.run(_ARGSORT, x.data, axis, descending, count), x.backend)
     order = record(op, order, (x, None))
     return take(op, x, along_axis(axis, order)), order
 

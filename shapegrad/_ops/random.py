@@ -7,8 +7,7 @@ import itertools
 import operator
 import os
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
@@ -45,7 +44,7 @@ class Rng:
 class _Default(threading.local):
     def __init__(self) -> None:
         self.rng = Rng(int.from_bytes(os.urandom(16)))
-        self.source: Callable[[Rng], Draw] = Rng._next
+        self.sources: list[Callable[[Rng], Draw]] = [Rng._next]  # and each open `Journal`
 
 
 _default = _Default()
@@ -62,9 +61,8 @@ class Journal:
     def __init__(self) -> None:
         self._draws: list[Draw] = []
 
-    @contextmanager
-    def from_the_start(self) -> Iterator[None]:
-        outer, places = _default.source, itertools.count()
+    def start(self) -> None:
+        outer, places = _default.sources[-1], itertools.count()
 
         def source(rng: Rng) -> Draw:
             place = next(places)
@@ -72,17 +70,16 @@ class Journal:
                 self._draws.append(outer(rng))
             return self._draws[place]
 
-        _default.source = source
-        try:
-            yield
-        finally:
-            _default.source = outer
+        _default.sources.append(source)
+
+    def stop(self) -> None:
+        _default.sources.pop()
 
 
 def _generator(op: str, rng: Rng | None) -> np.random.Generator:
     if rng is not None and not isinstance(rng, Rng):
         raise TypeError(f"{op}: rng must be an sg.Rng(seed), got {type(rng).__name__}")
-    key, place = _default.source(rng or _default.rng)
+    key, place = _default.sources[-1](rng or _default.rng)
     return np.random.Generator(np.random.Philox(key=key, counter=place << 128))
 
 
@@ -92,9 +89,11 @@ def normal(shape: Shape, dtype: type[DType], backend: Backend, rng: Rng | None) 
     return Value(backend.run(UPLOAD, host), backend)
 
 
-def uniform(shape: Shape, dtype: type[DType], backend: Backend, rng: Rng | None) -> Value:
-    sizes, kind = checked_shape("rand", shape), ARRAY_DTYPES[dtypes.requested("rand", dtype)]
-    return Value(backend.run(UPLOAD, _generator("rand", rng).random(sizes, kind)), backend)
+def uniform(
+    shape: Shape, dtype: type[DType], backend: Backend, rng: Rng | None, op: str = "rand"
+) -> Value:
+    sizes, kind = checked_shape(op, shape), ARRAY_DTYPES[dtypes.requested("rand", dtype)]
+    return Value(backend.run(UPLOAD, _generator(op, rng).random(sizes, kind)), backend)
 
 
 def integers(
@@ -139,7 +138,7 @@ def multinomial(weights: Value, n: int, replacement: bool, rng: Rng | None) -> V
     dtypes.floating(op, weights.dtype)
     n, replacement = operands.integer(op, n, "n"), operands.flag(op, "replacement", replacement)
     shape = shapes.multinomial(weights.shape, n, replacement)
-    chances = uniform(shape if replacement else weights.shape, f64, backend, rng)
+    chances = uniform(shape if replacement else weights.shape, f64, backend, rng, op)
     out = Value(backend.run(_MULTINOMIAL, weights.data, chances.data, n, replacement), backend)
     return record(op, out, (weights, None))
 
@@ -148,7 +147,7 @@ def dropping(shape: Shape, p: float, backend: Backend, rng: Rng | None) -> Calla
     """One draw of dropout. It is linear and elementwise, so it is its own derivative."""
     if p == 0:
         return lambda x: x
-    kept = unrecorded(ge, uniform(shape, f32, backend, rng), p)
+    kept = unrecorded(ge, uniform(shape, f32, backend, rng, "dropout"), p)
     return lambda x: where(kept, mul(x, 1 / (1 - p) if p < 1 else 0), 0)
 
 

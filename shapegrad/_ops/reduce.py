@@ -11,7 +11,7 @@ from shapegrad._ops.arithmetic import DIV, div, mul
 from shapegrad._ops.broadcast import SUM, reduction, spread, sum
 from shapegrad._ops.index import take
 from shapegrad._ops.join import pad, stack
-from shapegrad._ops.logic import eq
+from shapegrad._ops.logic import eq, isnan, or_
 from shapegrad._ops.move import astype, flip, in_shape, permuted
 from shapegrad._ops.select import where
 from shapegrad._rules import dtypes, shapes
@@ -23,13 +23,10 @@ def mean(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
     dtypes.floating("mean", x.dtype)
     axes, keepdims = reduction("mean", x, axis, keepdims)
     count = math.prod(shape[axis] for axis in axes)
-    out = Value(divided(x, x.backend.run(SUM, x.data, axes, keepdims), count), x.backend)
+    total = x.backend.run(SUM, x.data, axes, keepdims)
+    divisor = operands.scalar("mean", count, x.dtype, x.backend)
+    out = Value(x.backend.run(DIV, total, divisor.data), x.backend)
     return record("mean", out, (x, lambda g: spread(div(g, count), shape, axes)))
-
-
-def divided(like: Value, total: Array, count: int) -> Array:
-    divisor = operands.scalar("mean", count, like.dtype, like.backend)
-    return like.backend.run(DIV, total, divisor.data)
 
 
 def _extreme(kernel: Kernel) -> Callable[[Value, Axes, bool], Value]:
@@ -43,7 +40,7 @@ def _extreme(kernel: Kernel) -> Callable[[Value, Axes, bool], Value]:
         best = out.saved()
 
         def rule(g: Value) -> Value:  # ties share the gradient
-            is_best = eq(x, spread(best, x.shape, axes))
+            is_best = or_(eq(x, spread(best, x.shape, axes)), isnan(x))
             ties = astype(sum(is_best, axes, keepdims), x.dtype)
             return where(is_best, spread(div(g, ties), x.shape, axes), 0)
 

@@ -51,6 +51,8 @@ def upscale(op: str, x: Value, factor: Any, mode: str, size: Any, align_corners:
     shape, backend, rank = x.shape, x.backend, len(x.shape)
 
     def sources(axis: int, outputs: int, factor: float | None) -> list[_Source]:
+        if outputs == shape[axis] or (mode == "nearest" and outputs == 2 * shape[axis]):
+            factor = None  # as in PyTorch, a fraction that changes no size moves nothing
         if mode == "nearest":
             found = backend.run(_NEAREST, shape[axis], outputs, factor)
             return [_Source(at_axis(axis, Value(found, backend)), None)]

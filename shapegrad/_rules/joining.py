@@ -4,8 +4,26 @@ import functools
 from typing import Any, TypeAlias
 
 from shapegrad._rules.errors import ShapeError
-from shapegrad._rules.shapes import Shape, agree, axis_index, better_known, equal, resized, show
-from shapegrad._rules.symbols import DYN, Dim, add, floor_divide, is_below
+from shapegrad._rules.shapes import (
+    Shape,
+    agree,
+    axis_index,
+    better_known,
+    created,
+    equal,
+    resized,
+    show,
+)
+from shapegrad._rules.symbols import (
+    DYN,
+    Dim,
+    add,
+    cancelled,
+    floor_divide,
+    is_below,
+    multiply,
+    product,
+)
 
 # NumPy's: one width, one (before, after), or one of those for each axis.
 Widths: TypeAlias = Dim | tuple[Dim, ...] | tuple[tuple[Dim, ...], ...]
@@ -27,7 +45,7 @@ def concat(axis: int, *parts: Shape) -> Shape:
             )
         others = resized(tuple(map(better_known, others, part)), position, DYN)
         total = add(total, part[position])
-    return resized(others, position, total)
+    return resized(others, position, cancelled(total))  # so that it undoes a `split`
 
 
 def stack(axis: int, *parts: Shape) -> Shape:
@@ -47,6 +65,19 @@ def split(shape: Shape, n: Dim, axis: int) -> Shape:
             f"{show(shape)}. For parts of other sizes, use narrow()"
         )
     return resized(shape, position, floor_divide(size, n))
+
+
+def repeat(shape: Shape, repeats: Dim, axis: int | None) -> Shape:
+    created("repeat", (repeats,))
+    if axis is None:
+        return (multiply(product(shape), repeats),)
+    position = axis_index("repeat", shape, axis)
+    return resized(shape, position, cancelled(multiply(shape[position], repeats)))
+
+
+def tile(shape: Shape, reps: Shape) -> Shape:
+    rank = max(len(shape), len(created("tile", reps)))
+    return tuple(map(multiply, *(((1,) * rank + sizes)[len(sizes) :] for sizes in (shape, reps))))
 
 
 def pad_widths(shape: Shape, widths: Widths) -> list[tuple[Dim, Dim]]:

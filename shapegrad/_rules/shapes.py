@@ -8,13 +8,14 @@ from typing import TypeAlias
 
 from shapegrad._rules.errors import ShapeError
 from shapegrad._rules.symbols import (
-    DYN,
     Dim,
     Unknown,
+    cancelled,
     differ,
     divide_exactly,
+    exact_ratio,
+    floor_divide,
     is_below,
-    is_rounded,
     product,
 )
 
@@ -267,21 +268,27 @@ def reshape(shape: Shape, target: Shape) -> Shape:
             f"reshape: one size may be -1, and none below it: {show(shape)} to {show(target)}"
         )
     have, want = product(shape), product(given)
+    top, bottom = exact_ratio(have, want)  # a symbolic division is taken as exact
     if len(given) == len(target):
-        if differ(have, want) and not is_rounded(have) and not is_rounded(want):
+        if differ(top, bottom):
             raise ShapeError(
                 f"reshape: element counts differ, {have} and {want}: "
                 f"{show(shape)} to {show(target)}"
             )
         return target
 
-    missing = None
-    if not isinstance(have, Unknown) and not isinstance(want, Unknown):
-        missing = divide_exactly(have, want)
-    if missing is None and isinstance(have, int) and isinstance(want, int):
+    if want == 0 or (isinstance(have, int) and isinstance(want, int) and have % want):
         cause = f"{have} elements do not divide by {want}" if want else "-1 is ambiguous beside 0"
         raise ShapeError(f"reshape: {cause}: {show(shape)} to {show(target)}")
-    return tuple((DYN if missing is None else missing) if size == -1 else size for size in target)
+    missing = _quotient(have, want) or floor_divide(top, bottom)
+    return tuple(missing if size == -1 else size for size in target)
+
+
+def _quotient(have: Dim, want: Dim) -> Dim | None:
+    if isinstance(have, Unknown) or isinstance(want, Unknown):
+        return None
+    quotient = divide_exactly(have, want)
+    return None if quotient is None else cancelled(quotient)
 
 
 def flatten(shape: Shape, start: int, end: int) -> Shape:
@@ -289,7 +296,7 @@ def flatten(shape: Shape, start: int, end: int) -> Shape:
     first, last = axis_index("flatten", shape, start), axis_index("flatten", shape, end)
     if first > last:
         raise ShapeError(f"flatten: axis {start} comes after axis {end}: {show(shape)}")
-    return (*shape[:first], product(shape[first : last + 1]), *shape[last + 1 :])
+    return (*shape[:first], cancelled(product(shape[first : last + 1])), *shape[last + 1 :])
 
 
 def squeeze(shape: Shape, axes: Axes) -> Shape:

@@ -6,7 +6,9 @@ A symbolic size is a polynomial in named sizes, kept in one normal form, so that
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
@@ -40,11 +42,11 @@ class Name:
 class Quotient:
     """A floor division that does not simplify."""
 
-    dividend: Dim
-    divisor: Dim
+    dividend: Known
+    divisor: Known
 
     def __str__(self) -> str:
-        return f"({_grouped(self.dividend)} // {_grouped(self.divisor)})"
+        return f"{_grouped(self.dividend)} // {_grouped(self.divisor)}"
 
 
 Factor: TypeAlias = Name | Quotient
@@ -60,11 +62,13 @@ class Polynomial:
         for coefficient, factors in self.terms:
             number = [] if abs(coefficient) == 1 and factors else [abs(coefficient)]
             text += " - " if coefficient < 0 else " + "
-            text += " * ".join(map(str, [*number, *factors]))
+            parts = [*number, *factors]
+            text += str(parts[0]) if len(parts) == 1 else " * ".join(map(_grouped, parts))
         return text[3:] if text.startswith(" + ") else "-" + text[3:]
 
 
-Dim: TypeAlias = int | Unknown | Polynomial
+Known: TypeAlias = int | Polynomial
+Dim: TypeAlias = Known | Unknown
 
 
 def named(label: str, key: Hashable) -> Dim:
@@ -85,13 +89,6 @@ def is_below(a: Dim, b: Dim) -> bool:
 def is_negative(size: Dim) -> bool:
     """Whether it is written as a negative number, as in `x[-n:]`."""
     return not isinstance(size, Unknown) and all(scale < 0 for scale, _ in _terms(size))
-
-
-def is_rounded(size: Dim) -> bool:
-    """Whether a floor division went into the size, so that products of it are inexact."""
-    return isinstance(size, Polynomial) and any(
-        isinstance(factor, Quotient) for _, factors in size.terms for factor in factors
-    )
 
 
 def add(a: Dim, b: Dim) -> Dim:
@@ -128,26 +125,92 @@ def floor_divide(a: Dim, b: Dim) -> Dim:
         return DYN
     if isinstance(a, int) and isinstance(b, int):
         return a // b
-    exact = divide_exactly(a, b)
-    if exact is not None:
-        return exact
-    if not isinstance(b, int) or b < 0:
-        return Polynomial(((1, (Quotient(a, b),)),))
+    if (quotient := divide_exactly(a, b)) is not None:
+        return quotient
+    a, b = _in_lowest_terms(a, b)
 
     # Whole multiples come out, so that `(n - 2) // 2 + 1` is `n // 2`.
-    whole = _normal((scale // b, by) for scale, by in _terms(a) if not by or scale % b == 0)
-    rest = subtract(a, multiply(whole, b))
-    if isinstance(rest, Polynomial):
-        match rest.terms:  # and `n // 2 // 2` is `n // 4`
-            case ((1, (Quotient(dividend, int(divisor)),)), *offset) if divisor > 0:
-                if not any(by for _, by in offset):
-                    inner = add(dividend, multiply(_normal(offset), divisor))
-                    return add(whole, floor_divide(inner, divisor * b))
-        return add(whole, Polynomial(((1, (Quotient(rest, b),)),)))
-    return whole
+    whole: Known = 0
+    if isinstance(b, int) and b > 0:
+        parts = [(scale // b, by) for scale, by in _terms(a) if not by or scale % b == 0]
+        whole, a = _normal(parts), _normal([*_terms(a), *((-scale * b, by) for scale, by in parts)])
+    match _terms(a):  # and `n // 2 // 2` is `n // 4`
+        case ((1, (Quotient(dividend, divisor),)), *offset) if not any(by for _, by in offset):
+            if not is_negative(divisor) and not is_negative(b):
+                inner = add(dividend, multiply(_normal(offset), divisor))
+                return add(whole, floor_divide(inner, multiply(divisor, b)))
+    return add(whole, Polynomial(((1, (Quotient(a, b),)),)))
 
 
-def divide_exactly(a: int | Polynomial, b: int | Polynomial) -> Dim | None:
+def _in_lowest_terms(a: Known, b: Known) -> tuple[Known, Known]:
+    terms = _terms(a) + _terms(b)
+    scale = math.gcd(*(scale for scale, _ in terms))
+    shared = functools.reduce(operator.and_, (Counter(by) for _, by in terms))
+
+    def reduced(size: Known) -> Known:
+        return _normal(
+            (c // scale, tuple((Counter(by) - shared).elements())) for c, by in _terms(size)
+        )
+
+    return reduced(a), reduced(b)
+
+
+def exact_ratio(a: Dim, b: Dim) -> tuple[Dim, Dim]:
+    """`a / b` as a numerator and a denominator, if every division in them leaves no remainder."""
+    (a, under_a), (b, under_b) = _fraction(a), _fraction(b)
+    return multiply(a, under_b), multiply(b, under_a)
+
+
+def _fraction(size: Dim) -> tuple[Dim, Dim]:
+    if not isinstance(size, Polynomial):
+        return size, 1
+    total: tuple[Dim, Dim] = 0, 1
+    for scale, factors in size.terms:
+        ratios = [
+            exact_ratio(x.dividend, x.divisor)
+            if isinstance(x, Quotient)
+            else (_normal([(1, (x,))]), 1)
+            for x in factors
+        ]
+        top, bottom = product([scale, *(x for x, _ in ratios)]), product(x for _, x in ratios)
+        total = add(multiply(total[0], bottom), multiply(top, total[1])), multiply(total[1], bottom)
+    return total
+
+
+def cancelled(size: Dim) -> Dim:
+    """The size with each `h * (c // h)` taken as `c`."""
+    for scale, factors in size.terms if isinstance(size, Polynomial) else ():
+        for place, factor in enumerate(factors):
+            others = _normal([(scale, factors[:place] + factors[place + 1 :])])
+            if isinstance(factor, Quotient) and (times := divide_exactly(others, factor.divisor)):
+                rest = subtract(size, _normal([(scale, factors)]))
+                return cancelled(add(rest, multiply(times, factor.dividend)))
+    return size
+
+
+def names(size: Dim) -> set[Name]:
+    factors = (x for _, by in _terms(size) for x in by) if isinstance(size, Polynomial) else ()
+    return {
+        name
+        for x in factors
+        for name in ({x} if isinstance(x, Name) else names(x.dividend) | names(x.divisor))
+    }
+
+
+def solve(size: Dim, name: Name, value: Dim) -> Dim | None:
+    """What `name` must be for `size` to equal `value`, where `size` is linear in it."""
+    if not isinstance(size, Polynomial) or isinstance(value, Unknown):
+        return None
+    slope = _normal(
+        (c, tuple(x for x in by if x != name)) for c, by in size.terms if by.count(name) == 1
+    )
+    offset = subtract(size, multiply(slope, _normal([(1, (name,))])))
+    if name in names(slope) | names(offset):
+        return None
+    return floor_divide(subtract(value, offset), slope)
+
+
+def divide_exactly(a: Known, b: Known) -> Dim | None:
     """`a / b` if that is whole for every value of the names, or else `None`."""
     if isinstance(a, int) and isinstance(b, int):
         return a // b if b and a % b == 0 else None
@@ -160,11 +223,11 @@ def divide_exactly(a: int | Polynomial, b: int | Polynomial) -> Dim | None:
     return quotient if multiply(quotient, b) == a else None
 
 
-def _terms(size: int | Polynomial) -> tuple[Term, ...]:
+def _terms(size: Known) -> tuple[Term, ...]:
     return ((size, ()),) if isinstance(size, int) else size.terms
 
 
-def _normal(terms: Iterable[Term]) -> int | Polynomial:
+def _normal(terms: Iterable[Term]) -> Known:
     coefficients: Counter[tuple[Factor, ...]] = Counter()
     for coefficient, factors in terms:
         coefficients[tuple(sorted(factors, key=str))] += coefficient
@@ -175,5 +238,5 @@ def _normal(terms: Iterable[Term]) -> int | Polynomial:
     return Polynomial(tuple(kept))
 
 
-def _grouped(size: Dim) -> str:
+def _grouped(size: object) -> str:
     return f"({size})" if " " in str(size) else str(size)

@@ -62,7 +62,8 @@ def _slid(op: str, x: Shape, spans: Shape, stride: PerAxis, padding: Shape) -> S
 def total_padding(op: str, kernel: Shape, padding: PerAxis | str, dilation: PerAxis) -> Shape:
     """A convolution's padding at both ends together. If it is odd, the far end has more."""
     if padding == "same":
-        return tuple(subtract(span, 1) for span in _spans(op, kernel, dilation, len(kernel)))
+        total = tuple(subtract(span, 1) for span in _spans(op, kernel, dilation, len(kernel)))
+        return per_axis(op, "the padding for 'same'", total, len(kernel), least=0)
     if isinstance(padding, str):
         if padding != "valid":
             raise ShapeError(f"{op}: padding must be ints, 'same' or 'valid', got {padding!r}")

@@ -9,16 +9,16 @@ from shapegrad._backends.devices import Cpu, Device
 from shapegrad._rules.dtypes import DType, Float, Int, f32, i64
 from shapegrad._tensor.tapes import NoneTape, Tape
 
-# The shapes that annotations cannot compute: any, and that of a `shape` argument. mypy solves no
-# size variable from `tuple[Any, ...]`, and pyright takes `Any` for a shape of rank two, so each
-# gets what it handles. mypy takes this constant as true, and pyright believes the last import.
+# A shape that annotations cannot compute. mypy solves no size variable from `tuple[Any, ...]`, and
+# pyright takes `Any` for a shape of rank two, so each gets what it handles. mypy takes this
+# constant as true, and pyright believes the last import.
 MYPY = False
 if MYPY:
-    from typing import Any as AnyShape, Any as GivenShape
+    from typing import Any as AnyShape, Any as OpenShape
 else:
-    from shapegrad._tensor.dims import ExpectedShape as GivenShape, OpenShape as AnyShape
+    from shapegrad._tensor.dims import ExpectedShape as AnyShape, OpenShape
 
-__all__ = ["AnyShape", "GivenShape"]
+__all__ = ["AnyShape", "OpenShape"]
 
 # For classes and constructors, where a parameter that is left out takes its default.
 ShapeT = TypeVar("ShapeT", bound=tuple[Any, ...], default=tuple[Any, ...])

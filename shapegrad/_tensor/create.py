@@ -11,11 +11,11 @@ from shapegrad._rules.dtypes import DType, i64
 from shapegrad._rules.errors import TapeError
 from shapegrad._rules.shapes import Sizes
 from shapegrad._tensor.annotations import (
+    AnyShape,
     D,
     DeviceT,
     DTypeT,
     E,
-    GivenShape,
     IntT,
     OfData,
     S,
@@ -28,7 +28,7 @@ def tensor(
     shape: Sizes | None = None,
     dtype: type[OfData] | None = None,
     device: DeviceT | None = None,
-) -> Tensor[GivenShape, OfData, DeviceT]:
+) -> Tensor[AnyShape, OfData, DeviceT]:
     """A copy of `data`: an array, a number or nested lists.
 
     `shape` is checked against the data, and becomes the tensor's type. Without `dtype`, Python
@@ -56,7 +56,7 @@ def from_dlpack(
     shape: Sizes | None = None,
     dtype: type[OfData] | None = None,
     device: DeviceT | None = None,
-) -> Tensor[GivenShape, OfData, DeviceT]:
+) -> Tensor[AnyShape, OfData, DeviceT]:
     """A constant that shares the memory of `x`, such as a PyTorch tensor, and shows what is
     written there. `shape` and `dtype` are checked, and become its type."""
     op = "from_dlpack"
@@ -77,13 +77,13 @@ def _filled(
 
 def zeros(
     shape: Sizes, dtype: type[DTypeT] | None = None, device: DeviceT | None = None
-) -> Tensor[GivenShape, DTypeT, DeviceT]:
+) -> Tensor[AnyShape, DTypeT, DeviceT]:
     return _filled("zeros", shape, 0, dtype, device)
 
 
 def ones(
     shape: Sizes, dtype: type[DTypeT] | None = None, device: DeviceT | None = None
-) -> Tensor[GivenShape, DTypeT, DeviceT]:
+) -> Tensor[AnyShape, DTypeT, DeviceT]:
     return _filled("ones", shape, 1, dtype, device)
 
 
@@ -92,7 +92,7 @@ def full(
     fill_value: Scalar,
     dtype: type[OfData] | None = None,
     device: DeviceT | None = None,
-) -> Tensor[GivenShape, OfData, DeviceT]:
+) -> Tensor[AnyShape, OfData, DeviceT]:
     """One number everywhere. Without `dtype`, a float gives `f32` and an int `i64`."""
     natural = operands.scalar_dtype("full", fill_value)
     return _filled("full", shape, fill_value, dtype or natural, device)
@@ -165,7 +165,7 @@ def randn(
     device: DeviceT | None = None,
     *,
     rng: Rng | None = None,
-) -> Tensor[GivenShape, DTypeT, DeviceT]:
+) -> Tensor[AnyShape, DTypeT, DeviceT]:
     """Draws from the standard normal distribution."""
     kind, backend = checked_dtype("randn", dtype), backend_of("randn", device)
     return Tensor(random.normal(shape, kind, backend, rng))
@@ -177,7 +177,7 @@ def rand(
     device: DeviceT | None = None,
     *,
     rng: Rng | None = None,
-) -> Tensor[GivenShape, DTypeT, DeviceT]:
+) -> Tensor[AnyShape, DTypeT, DeviceT]:
     """Draws uniformly from `[0, 1)`."""
     kind, backend = checked_dtype("rand", dtype), backend_of("rand", device)
     return Tensor(random.uniform(shape, kind, backend, rng))
@@ -201,7 +201,7 @@ def randint(
     device: DeviceT | None = None,
     *,
     rng: Rng | None = None,
-) -> Tensor[GivenShape, IntT, DeviceT]:
+) -> Tensor[AnyShape, IntT, DeviceT]:
     """Draws uniformly from the ints `low` to `high - 1`."""
     kind, backend = checked_dtype("randint", dtype, i64), backend_of("randint", device)
     return Tensor(random.integers(low, high, shape, kind, backend, rng))

@@ -11,6 +11,7 @@ from shapegrad._ops import operands
 from shapegrad._rules import shapes
 from shapegrad._rules.errors import TapeError
 from shapegrad._tensor.tensor import AnyTensor, Tensor, unwrap
+from shapegrad._tensor.trees import mapped, tensors_in
 
 Forward = TypeVar("Forward", bound=Callable[..., AnyTensor])
 
@@ -43,11 +44,17 @@ def custom_op(
     @functools.wraps(forward, updated=())
     def operation(*args: object, **kwargs: object) -> AnyTensor:
         inputs = [x._value for x in args if isinstance(x, Tensor)]
-        with changed(flags=0):
-            result = unwrap(
-                f"{op}: the result of forward", forward(*map(_constant, args), **kwargs)
-            )
-        if result.flags & (TAPED | NEEDS_GRAD | INFERENCE):
+        others = [
+            x._value for x in tensors_in([kwargs, *(x for x in args if not isinstance(x, Tensor))])
+        ]
+        kwargs = mapped(_constant, kwargs)
+        with changed(flags=mode.flags & NO_GRAD):
+            given = forward(*mapped(_constant, args), **kwargs)
+        result = unwrap(f"{op}: the result of forward", given)
+        is_lost = result.flags & (TAPED | NEEDS_GRAD | INFERENCE) or any(
+            x.flags & NEEDS_GRAD for x in others
+        )
+        if is_lost and not mode.flags & NO_GRAD:
             raise TapeError(
                 f"{op}: forward read a parameter or a traced tensor that is not one of its "
                 "positional arguments, so its gradient would be lost: pass it, or detach() it"
@@ -59,7 +66,7 @@ def custom_op(
 
         def share(g: Value) -> Sequence[object]:
             prepare = _constant if mode.flags & NO_GRAD else _on_tape
-            grads = backward(*map(prepare, (Tensor(g), *saved)), **kwargs)
+            grads = backward(*mapped(prepare, [Tensor(g), *saved]), **kwargs)
             grads = grads if isinstance(grads, tuple | list) else [grads]
             if len(grads) != len(ghosts):
                 raise TapeError(
@@ -80,17 +87,17 @@ def custom_op(
             return record(op, grad.view(grad.snapshot()), (grad, lambda h: h), (g, None))
 
         edges = [(x, functools.partial(rule, position)) for position, x in enumerate(inputs)]
-        return Tensor(record(op, out, *edges, share=share))
+        return Tensor(record(op, out, *edges, *((x, None) for x in others), share=share))
 
     return cast(Forward, operation)
 
 
-def _constant(x: object) -> object:
-    return Tensor(x._value.view(x._value.data)) if isinstance(x, Tensor) else x
+def _constant(x: AnyTensor) -> AnyTensor:
+    return Tensor(x._value.view(x._value.data))
 
 
-def _on_tape(x: object) -> object:
-    return x.trace(requires_grad=False) if isinstance(x, Tensor) else x
+def _on_tape(x: AnyTensor) -> AnyTensor:
+    return x.trace(requires_grad=False)
 
 
 def name_of(f: Callable[..., object]) -> str:

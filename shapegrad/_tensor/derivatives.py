@@ -8,8 +8,9 @@ from shapegrad._autodiff.backward import backward
 from shapegrad._autodiff.custom import without_tape
 from shapegrad._autodiff.gradients import GradientStore
 from shapegrad._autodiff.mode import DETECT, NO_GRAD, changed, mode
-from shapegrad._autodiff.record import onto_tape, record
-from shapegrad._autodiff.value import CONSTANT, NEEDS_GRAD, PARAMETER, TAPED, Value
+from shapegrad._autodiff.record import record
+from shapegrad._autodiff.tape import Node, operations
+from shapegrad._autodiff.value import CONSTANT, INFERENCE, NEEDS_GRAD, PARAMETER, TAPED, VIEW, Value
 from shapegrad._ops import arithmetic, create
 from shapegrad._rules import dtypes, shapes, tapes
 from shapegrad._rules.errors import TapeError
@@ -76,6 +77,11 @@ def gradient(
     """
     op, is_several = "gradient", isinstance(sources, tuple | list)
     out = unwrap(op, target)
+    if hasattr(sources, "parameters") or isinstance(sources, dict):
+        raise TypeError(
+            f"gradient: the sources are a tensor, a tuple or a list, got {type(sources).__name__}: "
+            "for a module, pass model.parameters()"
+        )
     values = [unwrap(op, x) for x in (sources if isinstance(sources, tuple | list) else [sources])]
     tapes.traced(op, bool(out.flags & TAPED))
     dtypes.differentiable(op, out.dtype, "target")
@@ -158,29 +164,40 @@ def _differentiated(
     def function(x: AnyTensor, /, *args: object, **kwargs: object) -> object:
         given = unwrap(op, x)
         dtypes.differentiable(op, given.dtype, "first argument")
-        is_taped = bool(given.flags & TAPED)
-        # Inside another `grad`, `f` may read that one's argument, even if `x` is a constant.
-        is_recorded = (is_taped or mode.is_in_grad) and not mode.flags & NO_GRAD
-        with changed(flags=mode.flags & DETECT, is_in_grad=True):
-            own = _fresh(op, given if is_recorded else given.detach())
+        is_taped, is_enabled = bool(given.flags & TAPED), not mode.flags & NO_GRAD
+        with changed(flags=mode.flags & DETECT):
+            own = _fresh(op, given if is_enabled else given.detach())
             out = unwrap(f"{op}: the function's result", f(Tensor(own), *args, **kwargs))
             tapes.traced(op, bool(out.flags & TAPED))
             shapes.scalar(op, out.shape)
             dtypes.differentiable(op, out.dtype, "result")
+            outer = _flags_before(own, out) if is_enabled and not is_taped else set()
+            # `f` may have read a traced value, such as the argument of an outer `grad`.
+            is_recorded = is_enabled and (is_taped or any(flags & TAPED for flags in outer))
             (slope,) = _gradients(out, [own], retain=False, create_graph=is_recorded)
 
-        def typed(value: Value) -> AnyTensor:
-            if is_recorded:
-                return Tensor(value if is_taped else without_tape(value))
-            return Tensor(onto_tape(op, value.detach(), False) if is_taped else value.detach())
-
-        return answer(typed(out), typed(slope))
+        if is_recorded:
+            value, slope = (x if is_taped else without_tape(x) for x in (out, slope))
+        else:
+            value, slope = out.detach(), slope.detach()
+            value.flags |= given.flags & TAPED | (INFERENCE if outer else 0)
+            slope.flags |= given.flags & TAPED
+        return answer(Tensor(value), Tensor(slope))
 
     return function
 
 
 def _fresh(op: str, x: Value) -> Value:
     """`x` on the tape under a new id, so that its other uses do not count as this argument."""
-    own = record(op, x.view(x.data), (onto_tape(op, x, wants_grad=False), lambda g: g))
-    own.flags |= NEEDS_GRAD
+    own = record(op, x.view(x.data), (x, lambda g: g))
+    if not own.flags & NEEDS_GRAD:  # as an operation's result, no later pass keeps its gradient
+        own.node = Node([x.node] if x.node else [], op, lambda _: None, outputs=(own.id,))
+        own.node.results = (own.outline(),)
+    own.flags = TAPED | NEEDS_GRAD | VIEW
     return own
+
+
+def _flags_before(own: Value, out: Value) -> set[int]:
+    """Those of the values that need a gradient, are older than `own`, and went into `out`."""
+    outlines = [out.outline(), *(x for node in operations(out.node) for x in node.operands)]
+    return {flags for id, _, _, flags in outlines if id < own.id and flags & NEEDS_GRAD}

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from shapegrad._autodiff import backward as _backward, gradients as _core
 from shapegrad._autodiff.gradients import GradientStore, Stats
-from shapegrad._autodiff.tape import Node, merge
+from shapegrad._autodiff.tape import Node
 from shapegrad._autodiff.value import NEEDS_GRAD, PARAMETER, TAPED, Ghost, Value
 from shapegrad._backends.backend import ARRAY_DTYPES, Kernel
 from shapegrad._ops import arithmetic, clipping, move, operands
@@ -143,11 +143,7 @@ class Gradients:
         """A user's tensor, made fit to be a gradient of `ghost`."""
         operands.check_alike(op, ghost, grad)
         shapes.expected(op, grad.shape, ghost.shape)
-        if not self._is_recording():
-            return grad.detach()
-        term = move.copy(grad)
-        term.node = merge([term.node, self._store.origin])  # `Value.saved` relies on this
-        return term
+        return self._store.joined(move.copy(grad)) if self._is_recording() else grad.detach()
 
     def _why_absent(self, x: Value) -> str:
         if not issubclass(x.dtype, Float):

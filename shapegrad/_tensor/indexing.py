@@ -11,7 +11,7 @@ import numpy as np
 
 from shapegrad._autodiff.value import Value
 from shapegrad._ops import create, index as ops, random
-from shapegrad._ops.operands import checked_dtype
+from shapegrad._ops.operands import checked_dtype, type_name
 from shapegrad._ops.random import Rng
 from shapegrad._rules.dtypes import bool_, i64
 from shapegrad._rules.errors import DTypeError
@@ -48,14 +48,14 @@ def _integer(item: Any) -> int:
     except TypeError:
         pass
     raise DTypeError(
-        f"index: cannot index with {type(item).__name__}: use ints, slices of ints, None, ..., "
+        f"index: cannot index with {type_name(item)}: use ints, slices of ints, None, ..., "
         "or Int and Bool tensors"
     )
 
 
 def _written_out(x: Value, item: Any) -> Value:
     """A list or an array. Like an int it is not data, so `w[[0, 2]]` is still made of `w` alone."""
-    array = np.asarray(item)
+    array = create.as_array("index", item)
     if array.size and array.dtype.kind not in "iub":
         raise DTypeError(f"index: needs ints or booleans, got {array.dtype}: convert them to ints")
     value = create.from_host("index", array, bool_ if array.dtype == bool else i64, x.backend)

@@ -12,12 +12,12 @@ from shapegrad._ops.operands import Scalar
 from shapegrad._rules.errors import DTypeError
 from shapegrad._rules.shapes import Axes, Sizes
 from shapegrad._tensor import tensor as t
-from shapegrad._tensor.annotations import AnyShape, D, E, GivenShape, P, S
+from shapegrad._tensor.annotations import AnyShape, D, E, P, S
 
 PadMode: TypeAlias = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
 
 
-def reshape(x: t.Tensor[Any, E, D, P], /, shape: Sizes) -> t.Tensor[GivenShape, E, D, P]:
+def reshape(x: t.Tensor[Any, E, D, P], /, shape: Sizes) -> t.Tensor[AnyShape, E, D, P]:
     """The same elements in another shape, in which one size may be -1."""
     return t.Tensor(move.reshape(t.unwrap("reshape", x), shape))
 
@@ -48,7 +48,7 @@ def permute(x: t.Tensor[Any, E, D, P], /, axes: tuple[int, ...]) -> t.Tensor[Any
     return t.Tensor(move.permute(t.unwrap("permute", x), axes))
 
 
-def broadcast_to(x: t.Tensor[Any, E, D, P], /, shape: Sizes) -> t.Tensor[GivenShape, E, D, P]:
+def broadcast_to(x: t.Tensor[Any, E, D, P], /, shape: Sizes) -> t.Tensor[AnyShape, E, D, P]:
     return t.Tensor(broadcast.broadcast_to(t.unwrap("broadcast_to", x), shape))
 
 
@@ -74,6 +74,18 @@ def triu(x: t.Tensor[S, E, D, P], /, k: int = 0) -> t.Tensor[S, E, D, P]:
     return t.Tensor(move.triu(t.unwrap("triu", x), k))
 
 
+def repeat(
+    x: t.Tensor[Any, E, D, P], /, repeats: int, *, axis: int | None = None
+) -> t.Tensor[AnyShape, E, D, P]:
+    """Each element `repeats` times over, as in NumPy: PyTorch's `repeat_interleave`."""
+    return t.Tensor(join.repeat(t.unwrap("repeat", x), repeats, axis))
+
+
+def tile(x: t.Tensor[Any, E, D, P], /, reps: Sizes) -> t.Tensor[AnyShape, E, D, P]:
+    """The whole tensor, `reps` times along its last axes."""
+    return t.Tensor(join.tile(t.unwrap("tile", x), reps))
+
+
 def pad(
     x: t.Tensor[Any, E, D, P],
     /,
@@ -90,16 +102,12 @@ def pad(
     return t.Tensor(join.pad(t.unwrap("pad", x), pad_width, mode, constant_values))
 
 
-def concat(
-    tensors: Sequence[t.Tensor[Any, E, D, Any]], /, axis: int = 0
-) -> t.Tensor[AnyShape, E, D, Any]:
+def concat(tensors: Sequence[t.AnyTensor], /, axis: int = 0) -> t.Tensor[AnyShape, Any, Any, Any]:
     """Joins tensors along an axis that they have."""
     return t.Tensor(join.concat(_several("concat", tensors), axis))
 
 
-def stack(
-    tensors: Sequence[t.Tensor[Any, E, D, Any]], /, axis: int = 0
-) -> t.Tensor[AnyShape, E, D, Any]:
+def stack(tensors: Sequence[t.AnyTensor], /, axis: int = 0) -> t.Tensor[AnyShape, Any, Any, Any]:
     """Joins tensors of one shape along a new axis."""
     return t.Tensor(join.stack(_several("stack", tensors), axis))
 

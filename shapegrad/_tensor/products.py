@@ -46,4 +46,6 @@ def einsum(
     >>> sg.einsum("bij,bjk->bik", sg.ones((5, 2, 3)), sg.ones((5, 3, 4))).shape
     (5, 2, 4)
     """
+    if len(operands) == 1 and isinstance(operands[0], list | tuple):
+        raise TypeError("einsum: the tensors are separate arguments, as in einsum('ij,j', a, b)")
     return t.Tensor(contraction.einsum(subscripts, [t.unwrap("einsum", x) for x in operands]))

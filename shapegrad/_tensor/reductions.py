@@ -1,4 +1,8 @@
-"""Operations along axes. `axis=None` means all of them."""
+"""Operations along axes. `axis=None` means all of them.
+
+With `keepdims=True` the shape is declared `Any`, so that to pyright too, `x - x.mean(...)` has the
+shape of `x`.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +15,10 @@ from shapegrad._tensor import tensor as t
 from shapegrad._tensor.annotations import AnyShape, D, E, F, P, S
 
 
+@overload
+def sum(
+    x: t.Tensor[Any, F, D, P], /, axis: Axes = None, *, keepdims: Literal[True]
+) -> t.Tensor[Any, F, D, P]: ...
 @overload
 def sum(
     x: t.Tensor[Any, F, D, P], /, axis: None = None, keepdims: Literal[False] = False
@@ -47,6 +55,10 @@ def prod(x: t.AnyTensor, /, axis: Axes = None, keepdims: bool = False) -> t.AnyT
 
 @overload
 def mean(
+    x: t.Tensor[Any, E, D, P], /, axis: Axes = None, *, keepdims: Literal[True]
+) -> t.Tensor[Any, E, D, P]: ...
+@overload
+def mean(
     x: t.Tensor[Any, E, D, P], /, axis: None = None, keepdims: Literal[False] = False
 ) -> t.Tensor[tuple[()], E, D, P]: ...
 @overload
@@ -57,6 +69,10 @@ def mean(x: t.AnyTensor, /, axis: Axes = None, keepdims: bool = False) -> t.AnyT
     return t.Tensor(reduce.mean(t.unwrap("mean", x), axis, keepdims))
 
 
+@overload
+def max(
+    x: t.Tensor[Any, E, D, P], /, axis: Axes = None, *, keepdims: Literal[True]
+) -> t.Tensor[Any, E, D, P]: ...
 @overload
 def max(
     x: t.Tensor[Any, E, D, P], /, axis: None = None, keepdims: Literal[False] = False
@@ -72,6 +88,10 @@ def max(x: t.AnyTensor, /, axis: Axes = None, keepdims: bool = False) -> t.AnyTe
 
 @overload
 def min(
+    x: t.Tensor[Any, E, D, P], /, axis: Axes = None, *, keepdims: Literal[True]
+) -> t.Tensor[Any, E, D, P]: ...
+@overload
+def min(
     x: t.Tensor[Any, E, D, P], /, axis: None = None, keepdims: Literal[False] = False
 ) -> t.Tensor[tuple[()], E, D, P]: ...
 @overload
@@ -85,6 +105,10 @@ def min(x: t.AnyTensor, /, axis: Axes = None, keepdims: bool = False) -> t.AnyTe
 
 @overload
 def logsumexp(
+    x: t.Tensor[Any, E, D, P], /, axis: Axes = None, *, keepdims: Literal[True]
+) -> t.Tensor[Any, E, D, P]: ...
+@overload
+def logsumexp(
     x: t.Tensor[Any, E, D, P], /, axis: None = None, keepdims: Literal[False] = False
 ) -> t.Tensor[tuple[()], E, D, P]: ...
 @overload
@@ -96,6 +120,10 @@ def logsumexp(x: t.AnyTensor, /, axis: Axes = None, keepdims: bool = False) -> t
     return t.Tensor(exponential.logsumexp(t.unwrap("logsumexp", x), axis, keepdims))
 
 
+@overload
+def var(
+    x: t.Tensor[Any, E, D, P], /, axis: Axes = None, *, keepdims: Literal[True], ddof: float = 0
+) -> t.Tensor[Any, E, D, P]: ...
 @overload
 def var(
     x: t.Tensor[Any, E, D, P],
@@ -118,6 +146,10 @@ def var(
 
 @overload
 def std(
+    x: t.Tensor[Any, E, D, P], /, axis: Axes = None, *, keepdims: Literal[True], ddof: float = 0
+) -> t.Tensor[Any, E, D, P]: ...
+@overload
+def std(
     x: t.Tensor[Any, E, D, P],
     /,
     axis: None = None,
@@ -136,6 +168,10 @@ def std(
     return t.Tensor(statistics.std(t.unwrap("std", x), axis, keepdims, ddof))
 
 
+@overload
+def norm(
+    x: t.Tensor[Any, E, D, P], /, axis: Axes = None, *, keepdims: Literal[True], ord: float = 2
+) -> t.Tensor[Any, E, D, P]: ...
 @overload
 def norm(
     x: t.Tensor[Any, E, D, P],

@@ -37,7 +37,6 @@ from shapegrad._tensor.annotations import (
     DTypeT,
     E,
     F,
-    GivenShape,
     K,
     M,
     N,
@@ -125,7 +124,7 @@ class Tensor(Generic[ShapeT, DTypeT, DeviceT, TapeT]):
             f"device={value.backend.name}, tape={type(self.tape).__name__})"
         )
 
-    def realize(self, shape: Sizes) -> Tensor[GivenShape, DTypeT, DeviceT, TapeT]:
+    def realize(self, shape: Sizes) -> Tensor[AnyShape, DTypeT, DeviceT, TapeT]:
         """Checks the sizes now, and has that shape from here on: the way from `Dyn` to a name."""
         shapes.expected("realize", self._value.shape, operands.integers("realize", shape))
         return Tensor(self._value)
@@ -554,6 +553,8 @@ class Tensor(Generic[ShapeT, DTypeT, DeviceT, TapeT]):
     roll = movement.roll
     tril = movement.tril
     triu = movement.triu
+    repeat = movement.repeat
+    tile = movement.tile
     pad = movement.pad
     split = movement.split
     contiguous = movement.contiguous
@@ -577,7 +578,7 @@ AnyTensor: TypeAlias = Tensor[Any, Any, Any, Any]
 def unwrap(op: str, x: object) -> Value:
     if not isinstance(x, Tensor):
         raise DTypeError(
-            f"{op}: expected a tensor, got {type(x).__name__}: make one with sg.tensor()"
+            f"{op}: expected a tensor, got {operands.type_name(x)}: make one with sg.tensor()"
         )
     return x._value
 

@@ -1,12 +1,12 @@
 """Written types, put in the form that the rules' results have, so that equal types compare equal.
 
-`int` becomes `Dyn`, arithmetic takes its normal form, and a dtype or a device that is known only
-as its base class is left to run time.
+`int` becomes `Dyn`, arithmetic takes its normal form, and a dtype, device or tape that is known
+only as its base class is left to run time.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from mypy.nodes import Argument, Decorator, FuncDef, OverloadedFuncDef, TypeInfo, Var
+from mypy.nodes import COVARIANT, Argument, Decorator, FuncDef, OverloadedFuncDef, TypeInfo, Var
 from mypy.plugin import AnalyzeTypeContext, ClassDefContext
 from mypy.plugins.common import add_method_to_class
 from mypy.semanal_shared import has_placeholder
@@ -16,6 +16,7 @@ from mypy.types import (
     Instance,
     TupleType,
     Type,
+    TypeVarType,
     UnionType,
     UnpackType,
     get_proper_type,
@@ -23,11 +24,17 @@ from mypy.types import (
 
 from shapegrad._rules import dtypes
 from shapegrad.mypy import _names
-from shapegrad.mypy._codec import ANY, ARITHMETIC, Codec, is_recursive, read_dim
+from shapegrad.mypy._codec import ANY, ARITHMETIC, Codec, as_base, is_recursive, read_dim
 
 HOOKED = {_names.TENSOR, _names.PARAMETER, _names.BUFFER, _names.LINEAR, *ARITHMETIC}
 
-_VAGUE = {"builtins.int", _names.DEVICE, *(f"{_names.DTYPES}.{d.__name__}" for d in dtypes.UNKNOWN)}
+_VAGUE = {
+    "builtins.int",
+    _names.DEVICE,
+    _names.TAPE,
+    *(f"{_names.DTYPES}.{d.__name__}" for d in dtypes.UNKNOWN),
+}
+_JOINED = ("builtins.int", "builtins.tuple", f"{_names.DTYPES}.DType", _names.DEVICE, _names.TAPE)
 
 
 def analyze(fullname: str, ctx: AnalyzeTypeContext, codec: Codec) -> Type:
@@ -71,11 +78,45 @@ def is_tensor_or_module(typ: Instance) -> bool:
     return typ.type.has_base(_names.TENSOR) or typ.type.has_base(_names.MODULE)
 
 
+def has_arithmetic(typ: Type | None) -> bool:
+    return mentions(typ, lambda instance: instance.type.fullname in ARITHMETIC)
+
+
+def mentions(typ: Type | None, is_wanted: Callable[[Instance], bool]) -> bool:
+    if is_recursive(typ):
+        return False
+    inside: Sequence[Type]
+    match get_proper_type(typ):
+        case Instance() as t if is_wanted(t):
+            return True
+        case Instance(args=inside) | TupleType(items=inside) | UnionType(items=inside):
+            pass
+        case CallableType() as t:
+            inside = [t.ret_type, *t.arg_types]
+        case _:
+            return False
+    return any(mentions(item, is_wanted) for item in inside)
+
+
+def let_sizes_join(ctx: ClassDefContext) -> None:
+    """Makes the class covariant in its sizes, dtype, device and tape.
+
+    mypy then types a list of unlike tensors or layers by what they share, and not as `object`.
+    No size is a subtype of another, so nothing else changes; plain checkers keep it invariant.
+    """
+    variables = ctx.cls.type_vars
+    for position, variable in enumerate(variables):
+        if isinstance(variable, TypeVarType) and any(as_base(variable, name) for name in _JOINED):
+            variables[position] = covariant = variable.copy_modified()
+            covariant.variance = COVARIANT
+
+
 def set_overloads_aside(ctx: ClassDefContext, ruled: set[str]) -> bool:
     """Gives each method that has a rule one signature, which takes any tensor as `self`.
 
     mypy matches `self` before it asks the plugin, and would report a mistake in its own words.
     """
+    let_sizes_join(ctx)
     info = ctx.cls.info
     for name, symbol in list(info.names.items()):
         if f"{info.fullname}.{name}" not in ruled or symbol.plugin_generated:

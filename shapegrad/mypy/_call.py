@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
 
-from mypy.expandtype import expand_type
+from mypy.checker import TypeChecker
 from mypy.nodes import (
     CallExpr,
+    ComparisonExpr,
     Expression,
+    IndexExpr,
     ListExpr,
+    MemberExpr,
+    OperatorAssignmentStmt,
     OpExpr,
     StarExpr,
-    TempNode,
     TupleExpr,
     UnaryExpr,
 )
 from mypy.plugin import FunctionSigContext, MethodSigContext
 from mypy.subtypes import is_subtype
-from mypy.typeops import make_simplified_union
 from mypy.types import (
     CallableType,
     Instance,
@@ -36,9 +37,7 @@ from mypy.types import (
     get_proper_type,
 )
 
-from shapegrad._rules import symbols
-from shapegrad._rules.dtypes import DType, bool_, f32, i64, of_scalars
-from shapegrad._rules.errors import ShapegradError
+from shapegrad._rules.dtypes import DType, f32
 from shapegrad._rules.shapes import Shape
 from shapegrad._rules.symbols import DYN, Dim
 from shapegrad.mypy import _names
@@ -46,108 +45,32 @@ from shapegrad.mypy._codec import (
     ANY,
     UNKNOWN_TENSOR,
     Codec,
+    Number,
     Static,
     as_base,
     is_any,
     is_instance,
+    number_of,
     read_device,
-    read_dim,
-    read_shape,
 )
-from shapegrad.mypy._joins import widened
+from shapegrad.mypy._joins import cases, widened
 from shapegrad.mypy._patterns import ANY_SHAPE, ANYTHING, MOST_AXES, OneOf, Pattern, Run
-from shapegrad.mypy._report import report
+from shapegrad.mypy._sizes import Reader
 
 SignatureContext: TypeAlias = FunctionSigContext | MethodSigContext
 Key: TypeAlias = int | str  # a position, in which `self` counts, or a parameter's name
 Rule: TypeAlias = Callable[["Call"], Static | Type | None]  # None keeps the declared result
-
-_OPERATORS = {"+": symbols.add, "-": symbols.subtract, "*": symbols.multiply}
-_OPERATORS["//"] = symbols.floor_divide
-_SCALARS: dict[str, type[DType]] = {
-    "builtins.bool": bool_,
-    "numpy.bool": bool_,
-    "builtins.int": i64,
-    "numpy.integer": i64,
-    "builtins.float": f32,
-    "numpy.floating": f32,
-}
 
 
 class NotUnderstood(Exception):
     """An argument is not of a type that the rule takes. mypy will say so itself."""
 
 
-@dataclass(frozen=True)
-class Number:
-    dtype: type[DType]  # the one it would have alone
-
-
-def apply(rule: Rule, ctx: SignatureContext, codec: Codec) -> CallableType:
-    """The signature of this one call: its result is the rule's, and comes from the arguments
-    alone. The rule has checked the tensors, so mypy is left to check the other arguments."""
-    signature = ctx.default_signature
-    if not is_plain(ctx):
-        return signature
-    call = Call(ctx, codec)
-    results: list[Type] = []
-    while call.next_case():
-        try:
-            result = rule(call)
-            is_declared = result is None
-        except NotUnderstood:
-            return signature
-        except ShapegradError as error:
-            report(ctx.api, str(error), ctx.context)
-            result, is_declared = forgotten(signature.ret_type, codec), True
-        declared = signature.ret_type if result is None else result
-        results.append(codec.write_tensor(declared) if isinstance(declared, Static) else declared)
-
-    bounds = {v.id: v.upper_bound for v in signature.variables}
-    anything = codec.instance("builtins.object")
-    return signature.copy_modified(
-        arg_types=[
-            anything if index in call.checked else expand_type(formal, bounds)
-            for index, formal in enumerate(signature.arg_types)
-        ],
-        ret_type=expand_type(make_simplified_union(results), bounds if is_declared else {}),
-        variables=[],
-    )
-
-
-def forgotten(declared: Type, codec: Codec) -> Type:
-    """A result after a mistake: nothing is known of its tensors, so they cause no more errors."""
-    typ = get_proper_type(declared)
-    if as_base(typ, _names.TENSOR):
-        return codec.write_tensor(UNKNOWN_TENSOR)
-    if isinstance(typ, TupleType):
-        return typ.copy_modified(items=[forgotten(item, codec) for item in typ.items])
-    if isinstance(typ, Instance) and typ.args:
-        return typ.copy_modified(args=[forgotten(item, codec) for item in typ.args])
-    return typ
-
-
-def is_plain(ctx: SignatureContext) -> bool:
-    """Whether each parameter's argument is evident: none is missing, and none is unpacked."""
-    if isinstance(ctx.context, CallExpr) and any(k.is_star() for k in ctx.context.arg_kinds):
-        return False
-    kinds = ctx.default_signature.arg_kinds
-    return all(given or not kind.is_required() for given, kind in zip(ctx.args, kinds, strict=True))
-
-
-def number_of(typ: Type) -> Number | None:
-    typ = get_proper_type(typ)
-    if isinstance(typ, LiteralType):
-        typ = typ.fallback
-    if isinstance(typ, UnionType):
-        numbers = {number_of(item) for item in typ.items}
-        return None if None in numbers else numbers.pop() if len(numbers) == 1 else Number(DType)
-    return next((Number(d) for name, d in _SCALARS.items() if as_base(typ, name)), None)
-
-
 class Call:
     def __init__(self, ctx: SignatureContext, codec: Codec) -> None:
-        self.ctx, self.codec = ctx, codec
+        assert isinstance(ctx.api, TypeChecker)
+        self.ctx, self.codec, self.read = ctx, codec, Reader(ctx.api)
+        self.is_in_loop = bool(ctx.api.binder.break_frames)
         self.receiver = ctx.type if isinstance(ctx, MethodSigContext) else None
         self.checked: set[int] = set()  # the parameters that the rule has taken upon itself
         self._pending: list[dict[int, Type]] = [{}]
@@ -160,10 +83,6 @@ class Call:
         self._case = self._pending.pop(0)
         return True
 
-    def type_of(self, expression: Expression) -> ProperType:
-        with self.ctx.api.msg.filter_errors():  # mypy checks it again, and reports then
-            return get_proper_type(self.ctx.api.get_expression_type(expression))
-
     def expression(self, key: Key) -> Expression | None:
         given = self.ctx.args[self._index(key)]
         return given[0] if given else None
@@ -171,7 +90,7 @@ class Call:
     def given(self, key: Key) -> ProperType | None:
         """The argument's type, unless it was left out or is `None`."""
         expression = self.expression(key)
-        typ = None if expression is None else self.type_of(expression)
+        typ = None if expression is None else self.read.type_of(expression)
         return None if isinstance(typ, NoneType) else typ
 
     def take_over(self, key: Key) -> None:
@@ -179,7 +98,7 @@ class Call:
         self.checked.add(self._index(key))
 
     def operand(self, key: Key) -> Static | Number:
-        typ = self.receiver if key == 0 and self.receiver else self._operand_type(self._index(key))
+        typ = self._operand_type(self._index(key))
         operand = UNKNOWN_TENSOR if is_any(typ) else self.codec.read_tensor(typ) or number_of(typ)
         if operand is None:
             raise NotUnderstood
@@ -203,7 +122,7 @@ class Call:
     def tensors(self, key: Key) -> list[Static]:
         """The arguments of a starred parameter."""
         self.take_over(key)
-        return [self._as_tensor(self.type_of(x)) for x in self.ctx.args[self._index(key)]]
+        return [self._as_tensor(self.read.type_of(x)) for x in self.ctx.args[self._index(key)]]
 
     def collection(self, key: Key) -> tuple[list[Static], bool]:
         """The tensors in a list or a tuple, and whether those are all, or stand for any number."""
@@ -217,7 +136,7 @@ class Call:
         )
         tensors, is_counted = [], True
         for item in written:
-            typ = self.type_of(item.expr if isinstance(item, StarExpr) else item)
+            typ = self.read.type_of(item.expr if isinstance(item, StarExpr) else item)
             if not isinstance(item, StarExpr):
                 tensors.append(self._as_tensor(typ))
             elif isinstance(typ, TupleType) and find_unpack_in_list(typ.items) is None:
@@ -254,69 +173,29 @@ class Call:
 
     def size(self, key: Key) -> Dim:
         expression = self.expression(key)
-        return DYN if expression is None else self.evaluate(expression)
+        return DYN if expression is None else self.read.size(expression)
 
-    def per_axis(self, key: Key, default: int | None = None) -> Dim | Shape | str | None:
+    def per_axis(
+        self, key: Key, default: int | None = None, may_be_named: bool = False
+    ) -> Dim | Shape | str | None:
         """A setting such as a stride: one size, one for each axis, or a name."""
         typ = self.given(key)
         if typ is None:
             return default
         if not isinstance(typ, TupleType):
-            return self.text(key) or self.size(key)
+            return (self.text(key) if may_be_named else None) or self.size(key)
         sizes = [item for item in self.sizes(key).items if not isinstance(item, Run)]
         return tuple(sizes) if len(sizes) == len(self.sizes(key).items) else DYN
 
-    def nested_sizes(self, key: Key) -> object:
-        """A size, or tuples of sizes to any depth. What cannot be read is one unknown size."""
-
-        def read(expression: Expression) -> object:
-            typ = self.type_of(expression)
-            if isinstance(expression, ListExpr | TupleExpr):
-                items = expression.items
-            elif isinstance(typ, TupleType) and find_unpack_in_list(typ.items) is None:
-                items = [TempNode(item) for item in typ.items]
-            else:
-                return self.evaluate(expression) if number_of(typ) else None
-            sizes = tuple(None if isinstance(item, StarExpr) else read(item) for item in items)
-            return None if None in sizes else sizes
-
-        expression = self.expression(key)
-        sizes = None if expression is None else read(expression)
-        return DYN if sizes is None else sizes
-
-    def written_out(self, data: Expression) -> tuple[Pattern, type[DType]]:
-        """The shape and dtype of nested lists, as far as the source shows them."""
-        if not isinstance(data, ListExpr | TupleExpr) or any(
-            isinstance(x, StarExpr) for x in data.items
-        ):
-            return _of_lists(self.type_of(data))
-        if not data.items:
-            return Pattern((0,)), f32
-        rows, kinds = zip(*map(self.written_out, data.items), strict=True)
-        row = rows[0] if len(set(rows)) == 1 else ANY_SHAPE
-        return Pattern((len(data.items), *row.items)), of_scalars(*kinds)
-
-    def evaluate(self, expression: Expression) -> Dim:
-        """mypy types `4 * c` as `int`, so arithmetic is read from the expression."""
-        if isinstance(expression, OpExpr) and expression.op in _OPERATORS:
-            left, right = self.evaluate(expression.left), self.evaluate(expression.right)
-            return _OPERATORS[expression.op](left, right)
-        if isinstance(expression, UnaryExpr) and expression.op == "-":
-            return symbols.subtract(0, self.evaluate(expression.expr))
-        return read_dim(self.type_of(expression))
-
     def sizes(self, key: Key) -> Pattern:
         expression = self.expression(key)
-        if isinstance(expression, TupleExpr):
-            items: list[Dim | Run] = []
-            for item in expression.items:
-                if isinstance(item, StarExpr):
-                    items += read_shape(self.type_of(item.expr)).items
-                else:
-                    items.append(self.evaluate(item))
-            if sum(isinstance(item, Run) for item in items) < 2:
-                return Pattern(tuple(items))
-        return read_shape(self.given(key) or ANY)
+        return ANY_SHAPE if expression is None else self.read.shape(expression)
+
+    def nested_sizes(self, key: Key) -> object:
+        """A size, or tuples of sizes. What cannot be read is one unknown size."""
+        expression = self.expression(key)
+        sizes = None if expression is None else self.read.nested(expression)
+        return DYN if sizes is None else sizes
 
     def axis(self, key: Key, default: int | None) -> object:
         return self.axes(key, default, only=int)
@@ -377,13 +256,42 @@ class Call:
             return self.ctx.default_signature.arg_names.index(key)
         return key - 1 if self.receiver else key
 
+    def whole_receiver(self) -> ProperType | None:
+        """mypy calls a method on each member of a union in turn. This is the union."""
+        match self.ctx.context:
+            case CallExpr(callee=callee):
+                written = [callee, callee.expr] if isinstance(callee, MemberExpr) else [callee]
+            case OpExpr(left=left, right=right):
+                written = [left, right]
+            case ComparisonExpr(operands=written):
+                pass
+            case IndexExpr(base=one) | UnaryExpr(expr=one) | OperatorAssignmentStmt(lvalue=one):
+                written = [one]
+            case _:
+                return None
+        types = (get_proper_type(self.read.checker.lookup_type_or_none(x)) for x in written)
+        return next(
+            (x for x in types if isinstance(x, UnionType) and self.receiver in x.items), None
+        )
+
+    def may_not_happen(self) -> bool:
+        """In a loop over unlike layers, mypy pairs each with the others' inputs too."""
+        is_layer = self.receiver is not None and not as_base(self.receiver, _names.TENSOR)
+        return is_layer and self.is_in_loop and self.whole_receiver() is not None
+
+    def _receiver_type(self) -> Type:
+        assert self.receiver is not None
+        options = cases(self.whole_receiver() or get_proper_type(self.receiver), self.is_in_loop)
+        return self.receiver if self.receiver in options else options[0]
+
     def _operand_type(self, index: int) -> Type:
+        if index < 0:
+            return self._receiver_type()
         self.checked.add(index)
         if index not in self._case:
             if not self.ctx.args[index]:
                 raise NotUnderstood
-            typ = self.type_of(self.ctx.args[index][0])
-            first, *others = typ.items if isinstance(typ, UnionType) else [typ]
+            first, *others = cases(self.read.type_of(self.ctx.args[index][0]), self.is_in_loop)
             self._pending += [{**self._case, index: other} for other in others]
             self._case[index] = first
         return self._case[index]
@@ -393,16 +301,6 @@ def _literal(typ: ProperType | None) -> object:
     if isinstance(typ, Instance):
         typ = typ.last_known_value
     return typ.value if isinstance(typ, LiteralType) else None
-
-
-def _of_lists(typ: Type, depth: int = 0) -> tuple[Pattern, type[DType]]:
-    sequence = as_base(typ, "builtins.list")
-    if sequence is not None and depth < MOST_AXES:  # the limit ends a recursive type
-        return _of_lists(sequence.args[0], depth + 1)
-    # A NumPy scalar or array keeps its dtype, which NumPy's stubs do not always know.
-    is_python = any(as_base(typ, f"builtins.{name}") for name in ("int", "float"))
-    number = number_of(typ) if is_python and not as_base(typ, "numpy.generic") else None
-    return (ANY_SHAPE, DType) if number is None else (Pattern((DYN,) * depth), number.dtype)
 
 
 def _axis_values(axis: Dim | Run) -> Sequence[int]:

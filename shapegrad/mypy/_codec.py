@@ -18,12 +18,13 @@ from mypy.types import (
     TypeOfAny,
     TypeVarTupleType,
     TypeVarType,
+    UnionType,
     UnpackType,
     get_proper_type,
 )
 
 from shapegrad._rules import dtypes, symbols
-from shapegrad._rules.dtypes import DType
+from shapegrad._rules.dtypes import DType, bool_, f32, i64
 from shapegrad._rules.symbols import DYN, Dim, Factor, Name, Unknown
 from shapegrad.mypy import _names
 from shapegrad.mypy._patterns import ANY_SHAPE, Pattern, Run
@@ -37,6 +38,19 @@ ARITHMETIC: dict[str, Callable[[Dim, Dim], Dim]] = {
     f"{_names.DIMS}.Div": symbols.floor_divide,
 }
 _DTYPES = {f"{_names.DTYPES}.{d.__name__}": d for d in (*dtypes.CONCRETE, *dtypes.UNKNOWN)}
+_SCALARS: dict[str, type[DType]] = {
+    "builtins.bool": bool_,
+    "numpy.bool": bool_,
+    "builtins.int": i64,
+    "numpy.integer": i64,
+    "builtins.float": f32,
+    "numpy.floating": f32,
+}
+
+
+@dataclass(frozen=True)
+class Number:
+    dtype: type[DType]  # the one it would have alone
 
 
 @dataclass(frozen=True)
@@ -83,6 +97,16 @@ def label(typ: Type) -> str:
 
 def is_recursive(typ: Type | None) -> bool:
     return isinstance(typ, TypeAliasType) and typ.is_recursive
+
+
+def number_of(typ: Type) -> Number | None:
+    typ = get_proper_type(typ)
+    if isinstance(typ, LiteralType):
+        typ = typ.fallback
+    if isinstance(typ, UnionType):
+        numbers = {number_of(item) for item in typ.items}
+        return None if None in numbers else numbers.pop() if len(numbers) == 1 else Number(DType)
+    return next((Number(d) for name, d in _SCALARS.items() if as_base(typ, name)), None)
 
 
 def read_dim(typ: Type) -> Dim:

@@ -6,7 +6,7 @@ from typing import TypeGuard
 from mypy.types import ProperType, TupleType, Type, UnionType, UnpackType, get_proper_type
 
 from shapegrad.mypy import _names
-from shapegrad.mypy._codec import ANY, as_base
+from shapegrad.mypy._codec import ANY, as_base, read_shape
 
 
 def widened(typ: ProperType) -> ProperType:
@@ -16,6 +16,25 @@ def widened(typ: ProperType) -> ProperType:
     if not tensors or len(tensors) != len(options):
         return typ
     return tensors[0].copy_modified(args=_agreed([tensor.args for tensor in tensors]))
+
+
+def cases(typ: ProperType, is_in_loop: bool) -> list[Type]:
+    """What an operand may be. Each member of a union is checked, unless a loop made the union:
+    mypy follows only a few turns of one, so a size that changes there is not known."""
+    if not isinstance(typ, UnionType):
+        return [typ]
+    wide, tensors = (
+        as_base(widened(typ), _names.TENSOR),
+        [as_base(x, _names.TENSOR) for x in typ.items],
+    )
+    shapes = [read_shape(x.args[0]) for x in tensors if x is not None]
+    if (
+        wide is None
+        or len(set(shapes)) == 1
+        or not (is_in_loop or read_shape(wide.args[0]) in shapes)
+    ):
+        return typ.items
+    return [wide]
 
 
 def _agreed(rows: Sequence[Sequence[Type]]) -> list[Type]:

@@ -9,6 +9,7 @@ MARKER = "shapegrad._tensor.annotations.checked_by_plugin"
 DTYPES = "shapegrad._rules.dtypes"
 DEVICE = "shapegrad._backends.devices.Device"
 CPU = "shapegrad._backends.devices.Cpu"
+TAPE = "shapegrad._tensor.tapes.Tape"
 NONE_TAPE = "shapegrad._tensor.tapes.NoneTape"
 OWNED_TAPE = "shapegrad._tensor.tapes.OwnedTape"
 

@@ -42,7 +42,7 @@ class Pattern:
         return [sum(parts, ()) for parts in itertools.product(*choices)]
 
     def __str__(self) -> str:
-        return shapes.show(self.cases()[-1])
+        return shapes.show(self.cases()[-1]).replace("...,)", "...)")
 
 
 @dataclass(frozen=True)

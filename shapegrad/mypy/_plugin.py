@@ -5,7 +5,9 @@ import hashlib
 from collections.abc import Callable
 from pathlib import Path
 
-from mypy.nodes import Decorator, FuncDef, SymbolNode, TypeInfo, Var
+from mypy.errors import Errors
+from mypy.nodes import FuncDef, PlaceholderNode, SymbolNode, TypeAlias, TypeInfo
+from mypy.options import Options
 from mypy.plugin import (
     AnalyzeTypeContext,
     AttributeContext,
@@ -14,6 +16,8 @@ from mypy.plugin import (
     Plugin,
     ReportConfigContext,
 )
+from mypy.semanal import SemanticAnalyzer
+from mypy.typeanal import TypeAnalyser
 from mypy.types import FunctionLike, Type
 
 from shapegrad.mypy import (
@@ -21,11 +25,14 @@ from shapegrad.mypy import (
     _layers,
     _names,
     _operations,
+    _rewording,
     _signatures,
 )
-from shapegrad.mypy._call import Rule, SignatureContext, apply
+from shapegrad.mypy._apply import apply
+from shapegrad.mypy._call import Rule, SignatureContext
 from shapegrad.mypy._codec import Codec
 from shapegrad.mypy._operations import elementwise, movement
+from shapegrad.mypy._relevance import may_concern_tensors
 
 RULES = _operations.RULES | _layers.RULES
 
@@ -33,12 +40,17 @@ SignatureHook = Callable[[SignatureContext], FunctionLike]
 
 
 class ShapegradPlugin(Plugin):
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        self._errors: Errors | None = None  # known from the first annotation of a tensor
+        self._unrelated: set[str] = set()
+
     def get_function_signature_hook(self, fullname: str) -> SignatureHook | None:
         if rule := self._rule(fullname):
-            return lambda ctx: apply(rule, ctx, self._codec())
+            return functools.partial(self._ruled, rule)
         # A local function has a bare name, and cannot be looked up.
         is_local = "." not in fullname
-        return self._solved if is_local or _has_tensors(self._node(fullname)) else None
+        return self._solved if is_local or may_concern_tensors(self._node(fullname)) else None
 
     def get_method_signature_hook(self, fullname: str) -> SignatureHook | None:
         class_name, _, name = fullname.rpartition(".")
@@ -49,8 +61,8 @@ class ShapegradPlugin(Plugin):
         if owner is None:
             return None
         if rule := self._rule(f"{owner.fullname}.{name}"):
-            return lambda ctx: apply(rule, ctx, self._codec())
-        return self._solved if _has_tensors(owner.names[name].node) else None
+            return functools.partial(self._ruled, rule)
+        return self._solved if may_concern_tensors(owner.names[name].node) else None
 
     def get_function_hook(self, fullname: str) -> Callable[[FunctionContext], Type] | None:
         if fullname == _names.SEQUENTIAL:
@@ -58,12 +70,35 @@ class ShapegradPlugin(Plugin):
         return None
 
     def get_attribute_hook(self, fullname: str) -> Callable[[AttributeContext], Type] | None:
-        return self._transposed if fullname == f"{_names.TENSOR}.T" else None
+        if fullname == f"{_names.TENSOR}.T":
+            return self._transposed
+        class_name, _, name = fullname.rpartition(".")
+        cls = self._node(class_name)
+        symbol = cls.get(name) if isinstance(cls, TypeInfo) and cls.defn.type_vars else None
+        if symbol is not None and _annotations.has_arithmetic(symbol.type):
+            return lambda ctx: _annotations.normalised(ctx.default_attr_type, self._codec())
+        return None
 
     def get_type_analyze_hook(self, fullname: str) -> Callable[[AnalyzeTypeContext], Type] | None:
         if fullname in _annotations.HOOKED:
-            return lambda ctx: _annotations.analyze(fullname, ctx, self._codec())
+            return functools.partial(self._annotated, fullname)
+        if fullname in self._unrelated:  # mypy asks about every name in every annotation
+            return None
+        node = self._node(fullname)
+        if isinstance(node, TypeAlias) and may_concern_tensors(node):
+            if self._errors is None:
+                return functools.partial(self._annotated, None)
+            _rewording.watch(self._errors)  # the daemon drops the watchers at each run
+        elif not isinstance(node, PlaceholderNode):
+            self._unrelated.add(fullname)
         return None
+
+    def get_base_class_hook(self, fullname: str) -> Callable[[ClassDefContext], None] | None:
+        base = self._node(fullname)
+        is_ours = isinstance(base, TypeInfo) and any(
+            map(base.has_base, (_names.MODULE, _names.TENSOR))
+        )
+        return _annotations.let_sizes_join if is_ours else None
 
     def get_class_decorator_hook_2(self, fullname: str) -> Callable[[ClassDefContext], bool] | None:
         if fullname == _names.MARKER:
@@ -81,7 +116,21 @@ class ShapegradPlugin(Plugin):
             return elementwise.unary(name) if is_elementwise else None
         return RULES.get(fullname)
 
+    def _annotated(self, fullname: str | None, ctx: AnalyzeTypeContext) -> Type:
+        assert isinstance(ctx.api, TypeAnalyser)
+        assert isinstance(ctx.api.api, SemanticAnalyzer)
+        self._errors = ctx.api.api.errors
+        _rewording.watch(self._errors)
+        if fullname is None:  # an alias, of which only that was wanted
+            return ctx.api.visit_unbound_type(ctx.type)
+        return _annotations.analyze(fullname, ctx, self._codec())
+
+    def _ruled(self, rule: Rule, ctx: SignatureContext) -> FunctionLike:
+        _rewording.watch(ctx.api.msg.errors)
+        return apply(rule, ctx, self._codec())
+
     def _solved(self, ctx: SignatureContext) -> FunctionLike:
+        _rewording.watch(ctx.api.msg.errors)
         return _signatures.solve(ctx, self._codec())
 
     def _transposed(self, ctx: AttributeContext) -> Type:
@@ -95,14 +144,6 @@ class ShapegradPlugin(Plugin):
     def _node(self, fullname: str) -> SymbolNode | None:
         symbol = self.lookup_fully_qualified(fullname)
         return None if symbol is None else symbol.node
-
-
-def _has_tensors(node: SymbolNode | None) -> bool:
-    """Only the first plugin to claim a name is asked, so other code must be left alone."""
-    if isinstance(node, TypeInfo):
-        initialiser = node.get("__init__")
-        return node.has_base(_names.MODULE) or bool(initialiser and _has_tensors(initialiser.node))
-    return isinstance(node, FuncDef | Decorator | Var) and _signatures.mentions_tensors(node.type)
 
 
 @functools.cache

@@ -141,6 +141,14 @@ class Module:
         return found
 
 
+class Wrapper(Module):
+    """Changes how a module is called. Inside another module it stands for that one, so the names
+    of the state are the same with it and without."""
+
+    def __init__(self, module: Module) -> None:
+        self.module = module
+
+
 def _check_plain_attribute(module: Module, name: str, value: AnyTensor) -> None:
     """Refuses two ways to end up with a weight that is never trained."""
     where, before = f"{type(module).__name__}.{name}", getattr(module, name, None)
@@ -165,7 +173,11 @@ def _search(
     ties: bool,
 ) -> None:
     for key, item in items:
-        if not isinstance(item, _SEARCHED) or id(item) in seen:
+        if not isinstance(item, _SEARCHED):
+            continue
+        while isinstance(item, Wrapper):
+            item = item.module
+        if id(item) in seen:
             continue
         seen.add(id(item))
         name = f"{prefix}{key}"

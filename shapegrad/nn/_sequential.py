@@ -9,7 +9,7 @@ from shapegrad._rules.errors import DeviceError, DTypeError, ShapeError
 from shapegrad._rules.layers import in_sequence
 from shapegrad._rules.shapes import Shape
 from shapegrad._rules.symbols import ELIDED
-from shapegrad._tensor.annotations import AnyShape, P
+from shapegrad._tensor.annotations import OpenShape, P
 from shapegrad._tensor.tensor import Tensor
 from shapegrad.nn._module import Module
 
@@ -39,7 +39,7 @@ class Sequential(Module, Generic[*Layers]):
         self._layers = given
         self._output_shape(_ANY_SHAPE)
 
-    def __call__(self, x: Tensor[Any, Any, Any, P]) -> Tensor[AnyShape, Any, Any, P]:
+    def __call__(self, x: Tensor[Any, Any, Any, P]) -> Tensor[OpenShape, Any, Any, P]:
         for index, layer in enumerate(self._layers):
             try:
                 x = layer(x)

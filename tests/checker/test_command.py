@@ -49,3 +49,36 @@ def test_plain_mypy_loads_the_plugin(run, tmp_path):
         "[mypy]\nplugins = shapegrad.mypy\nallow_redefinition = true"
     )
     assert run("mypy", "model.py")[1][0] == ERROR
+
+
+LISTED = """\
+import shapegrad as sg
+
+class Holder:
+    def __init__(self, n: int) -> None:
+        self.w = sg.nn.Parameter(sg.zeros((n, 4), sg.f64))
+
+x, count = sg.zeros((2, 6)), 3
+x = x.T.trace()
+a, b = x.split(2)
+for row in a:
+    x += row
+wrong = x @ x
+"""
+
+
+def test_it_lists_shapes_by_line_also_from_the_cache(run, tmp_path):
+    (tmp_path / "listed.py").write_text(LISTED)
+    for _ in range(2):
+        status, (error, *shapes, _) = run("shapegrad", "check", "--shapes", "listed.py")
+        assert (status, error.split(": ")[:3]) == (1, ["listed.py:12", "error", "matmul"])
+        assert [line.removeprefix("listed.py:") for line in shapes] == [
+            "5: self.w: (?, 4) f64 Cpu NoneTape",
+            "7: x: (2, 6) f32 Cpu NoneTape",
+            "8: x: (6, 2) f32 Cpu OwnedTape",
+            "9: a: (3, 2) f32 Cpu OwnedTape",
+            "9: b: (3, 2) f32 Cpu OwnedTape",
+            "10: row: (2,) f32 Cpu OwnedTape",
+            "11: x: (6, 2) f32 Cpu OwnedTape",
+            "12: wrong: (...) ? ? ?",
+        ]

@@ -8,8 +8,8 @@ from shapegrad._rules import dtypes, shapes, symbols
 from shapegrad._rules.dtypes import DType, Int, i64
 from shapegrad._rules.symbols import DYN, Dim
 from shapegrad.mypy import _names
-from shapegrad.mypy._call import Call, Rule, number_of
-from shapegrad.mypy._codec import ANY, ARITHMETIC, Static
+from shapegrad.mypy._call import Call, Rule
+from shapegrad.mypy._codec import ANY, ARITHMETIC, Static, number_of
 from shapegrad.mypy._patterns import ANY_SHAPE, Pattern, infer
 
 
@@ -72,7 +72,7 @@ def _matrix(op: str) -> Rule:
 def _tensor(call: Call) -> Static:
     data = call.expression("data")
     assert data is not None
-    shape, natural = call.written_out(data)
+    shape, natural = call.read.written_out(data)
     if call.given("shape") is not None:
         wanted = call.sizes("shape")
         if all(isinstance(size, int) for size in wanted.items):

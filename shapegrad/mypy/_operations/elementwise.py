@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from shapegrad._rules import dtypes, shapes
 from shapegrad._rules.dtypes import DTypeRule, bool_
-from shapegrad.mypy._call import Call, Rule, number_of
-from shapegrad.mypy._codec import ANY, Static, as_base
+from shapegrad.mypy._call import Call, Rule
+from shapegrad.mypy._codec import ANY, Static, as_base, number_of
 from shapegrad.mypy._operations.operands import pair
 from shapegrad.mypy._patterns import infer
 

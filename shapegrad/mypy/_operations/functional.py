@@ -7,8 +7,8 @@ from dataclasses import replace
 from shapegrad._rules import dtypes, indexing, layers, shapes, windows
 from shapegrad._rules.shapes import Shape
 from shapegrad._rules.symbols import DYN
-from shapegrad.mypy._call import Call, Rule, number_of
-from shapegrad.mypy._codec import ANY, Static
+from shapegrad.mypy._call import Call, Rule
+from shapegrad.mypy._codec import ANY, Static, number_of
 from shapegrad.mypy._operations.operands import beside, shape_of, with_parts
 from shapegrad.mypy._patterns import OneOf, Pattern, infer
 
@@ -29,7 +29,10 @@ def _convolution(op: str, shape_rule: Callable[..., Shape], **defaults: int) -> 
     def rule(call: Call) -> Static:
         x, weight, bias = call.tensor(0), call.tensor(1), call.optional_tensor("bias")
         together = _floats(op, x, weight, bias)
-        settings = [call.per_axis(name, default) for name, default in defaults.items()]
+        settings = [
+            call.per_axis(name, default, name == "padding" and "transpose" not in op)
+            for name, default in defaults.items()
+        ]
         return replace(
             together, shape=infer(shape_rule, x.shape, weight.shape, shape_of(bias), *settings)
         )
@@ -52,7 +55,7 @@ def _pool(op: str, averages: bool = False) -> Rule:
         x = call.tensor(0)
         (dtypes.floating if averages else dtypes.numeric)(op, x.dtype)
         settings = (
-            call.per_axis("kernel_size"),
+            call.per_axis("kernel_size", 1),
             call.per_axis("stride"),
             call.per_axis("padding", 0),
         )

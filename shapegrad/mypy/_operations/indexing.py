@@ -11,8 +11,8 @@ from shapegrad._rules.dtypes import Bool, Int, bool_, i64
 from shapegrad._rules.shapes import Shape
 from shapegrad._rules.symbols import DYN
 from shapegrad.mypy import _names
-from shapegrad.mypy._call import Call, NotUnderstood, Rule, number_of
-from shapegrad.mypy._codec import ANY, Static, is_instance
+from shapegrad.mypy._call import Call, NotUnderstood, Rule
+from shapegrad.mypy._codec import ANY, Static, is_instance, number_of
 from shapegrad.mypy._joins import widened
 from shapegrad.mypy._operations.operands import alike, beside
 from shapegrad.mypy._patterns import ANYTHING, OneOf, Pattern, infer
@@ -22,7 +22,7 @@ def _subscript(call: Call) -> Static:
     x, key = call.tensor(0), call.expression(1)
     assert key is not None
     written = key.items if isinstance(key, TupleExpr) else [key]
-    if not isinstance(key, TupleExpr) and isinstance(typ := call.type_of(key), TupleType):
+    if not isinstance(key, TupleExpr) and isinstance(typ := call.read.type_of(key), TupleType):
         written = [TempNode(item) for item in typ.items]
     items = [_item(call, item) for item in written]
 
@@ -46,13 +46,15 @@ def _item(call: Call, item: Expression) -> object:
         bounds = (item.begin_index, item.end_index, item.stride)
         return slice(
             *(
-                None if x is None or isinstance(call.type_of(x), NoneType) else call.evaluate(x)
+                None
+                if x is None or isinstance(call.read.type_of(x), NoneType)
+                else call.read.size(x)
                 for x in bounds
             )
         )
     if isinstance(item, StarExpr):
         return ANYTHING
-    typ = call.type_of(item)
+    typ = call.read.type_of(item)
     if isinstance(typ, NoneType):
         return None
     if is_instance(typ, "types.EllipsisType") or is_instance(typ, "builtins.ellipsis"):
@@ -64,8 +66,8 @@ def _item(call: Call, item: Expression) -> object:
     if number := number_of(typ):
         if number.dtype is not i64:
             raise NotUnderstood
-        return call.evaluate(item)
-    shape, dtype = call.written_out(item)
+        return call.read.size(item)
+    shape, dtype = call.read.written_out(item)
     if dtype in (i64, bool_) and not isinstance(typ, UnionType):
         return Static(shape, dtype, ANY, call.codec.instance(_names.NONE_TAPE))
     return ANYTHING

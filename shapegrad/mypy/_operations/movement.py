@@ -10,8 +10,8 @@ from mypy.types import (
 from shapegrad._rules import dtypes, joining, shapes
 from shapegrad._rules.shapes import Shape
 from shapegrad._rules.symbols import DYN
-from shapegrad.mypy._call import Call, Rule, number_of
-from shapegrad.mypy._codec import ANY, Static
+from shapegrad.mypy._call import Call, Rule
+from shapegrad.mypy._codec import ANY, Static, number_of
 from shapegrad.mypy._operations.operands import with_parts
 from shapegrad.mypy._patterns import ANY_SHAPE, Pattern, infer
 
@@ -102,6 +102,8 @@ RULES: dict[str, Rule] = {
     "permute": _moving(shapes.permute, lambda call: [call.axes("axes", only=tuple)]),
     **{op: _along(op) for op in ("flip", "roll")},
     **{op: _triangle(op) for op in ("tril", "triu")},
+    "repeat": _moving(joining.repeat, lambda call: [call.size("repeats"), call.axis("axis", None)]),
+    "tile": _moving(joining.tile, lambda call: [call.sizes("reps")]),
     "pad": _pad,
     "concat": _joining("concat", joining.concat),
     "stack": _joining("stack", joining.stack),

@@ -9,8 +9,8 @@ from mypy.types import (
 
 from shapegrad._rules import devices, dtypes
 from shapegrad.mypy import _names
-from shapegrad.mypy._call import NotUnderstood, Number
-from shapegrad.mypy._codec import ANY, Static, is_any, is_instance, label
+from shapegrad.mypy._call import NotUnderstood
+from shapegrad.mypy._codec import ANY, Number, Static, is_any, is_instance, label
 from shapegrad.mypy._patterns import Pattern
 
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from shapegrad._rules import dtypes, layers, shapes
 from shapegrad._rules.dtypes import bool_
-from shapegrad.mypy._call import Call, Number, Rule
-from shapegrad.mypy._codec import Static
+from shapegrad.mypy._call import Call, Rule
+from shapegrad.mypy._codec import Number, Static
 from shapegrad.mypy._operations.elementwise import binary, comparison
 from shapegrad.mypy._operations.operands import alike, beside, pair
 from shapegrad.mypy._patterns import infer

@@ -2,9 +2,12 @@
 
 from dataclasses import replace
 
+from mypy.typeops import get_all_type_vars
 from mypy.types import (
+    CallableType,
     TupleType,
     Type,
+    TypeVarId,
     TypeVarType,
     UnionType,
     get_proper_type,
@@ -16,10 +19,10 @@ from shapegrad._rules.errors import TapeError
 from shapegrad._rules.shapes import Shape
 from shapegrad._rules.symbols import DYN
 from shapegrad.mypy import _names
-from shapegrad.mypy._call import Call, Rule
+from shapegrad.mypy._call import Call, NotUnderstood, Rule
 from shapegrad.mypy._codec import ANY, UNKNOWN_TENSOR, Static, as_base, is_any, is_instance
 from shapegrad.mypy._joins import widened
-from shapegrad.mypy._patterns import Pattern, Run, infer
+from shapegrad.mypy._patterns import ANY_SHAPE, Pattern, Run, infer
 
 
 def _realize(call: Call) -> Static:
@@ -91,7 +94,7 @@ def _gradient(call: Call) -> Static | Type:
         return replace(source, tape=tape)
 
     given = call.given(1) or ANY
-    if as_base(given, _names.TENSOR) or is_any(given):
+    if as_base(widened(given), _names.TENSOR) or is_any(given):
         return ANY if is_any(given) else of(call.tensor(1))
     sources, is_counted = call.collection(1)
     grads = list(map(of, sources))
@@ -103,6 +106,35 @@ def _gradient(call: Call) -> Static | Type:
     )
 
 
+def _derivative(op: str) -> Rule:
+    """The function that `grad` gives takes what `f` does, on any tape."""
+
+    def rule(call: Call) -> Type:
+        f, made = call.given(0), call.ctx.default_signature.ret_type
+        if not isinstance(f, CallableType) or not f.arg_types or f.arg_kinds[0].is_star():
+            raise NotUnderstood
+        x, codec = call.codec.read_tensor(f.arg_types[0]), call.codec
+        if x is None or x.shape == ANY_SHAPE:
+            raise NotUnderstood
+        call.take_over(0)
+        if result := codec.read_tensor(f.ret_type):
+            infer(shapes.scalar, op, _open(result.shape))
+        tape = next(v for v in get_all_type_vars(made) if v.name == "P").copy_modified(
+            id=TypeVarId.new(0)
+        )
+        x = replace(x, tape=tape)
+        value = replace(x, shape=Pattern(()))
+        return f.copy_modified(
+            arg_types=[codec.write_tensor(x), *f.arg_types[1:]],
+            ret_type=codec.write_tuple([value, x])
+            if op == "value_and_grad"
+            else codec.write_tensor(x),
+            variables=[*f.variables, tape],
+        )
+
+    return rule
+
+
 METHODS: dict[str, Rule] = {
     "realize": _realize,
     "retaped": _retaped,
@@ -110,4 +142,8 @@ METHODS: dict[str, Rule] = {
     "numpy": _numpy,
     "item": _item,
 }
-RULES: dict[str, Rule] = {"gradient": _gradient}
+RULES: dict[str, Rule] = {
+    "gradient": _gradient,
+    "grad": _derivative("grad"),
+    "value_and_grad": _derivative("value_and_grad"),
+}

@@ -1,0 +1,66 @@
+"""Running a rule on a call, and giving mypy its answer."""
+
+from mypy.expandtype import expand_type
+from mypy.nodes import CallExpr
+from mypy.typeops import make_simplified_union
+from mypy.types import CallableType, Instance, TupleType, Type, get_proper_type
+
+from shapegrad._rules.errors import ShapegradError
+from shapegrad.mypy import _names
+from shapegrad.mypy._call import Call, NotUnderstood, Rule, SignatureContext
+from shapegrad.mypy._codec import UNKNOWN_TENSOR, Codec, Static, as_base
+from shapegrad.mypy._report import report
+
+
+def apply(rule: Rule, ctx: SignatureContext, codec: Codec) -> CallableType:
+    """The signature of this one call: its result is the rule's, and comes from the arguments
+    alone. The rule has checked the tensors, so mypy is left to check the other arguments."""
+    signature = ctx.default_signature
+    if not is_plain(ctx):
+        return signature
+    call = Call(ctx, codec)
+    results: list[Type] = []
+    while call.next_case():
+        try:
+            result = rule(call)
+            is_declared = result is None
+        except NotUnderstood:
+            return signature
+        except ShapegradError as error:
+            if not call.may_not_happen():
+                report(ctx.api, str(error), ctx.context)
+            call.checked.update(range(len(signature.arg_types)))  # one mistake, one error
+            result, is_declared = forgotten(signature.ret_type, codec), True
+        declared = signature.ret_type if result is None else result
+        results.append(codec.write_tensor(declared) if isinstance(declared, Static) else declared)
+
+    bounds = {v.id: v.upper_bound for v in signature.variables}
+    anything = codec.instance("builtins.object")
+    return signature.copy_modified(
+        arg_types=[
+            anything if index in call.checked else expand_type(formal, bounds)
+            for index, formal in enumerate(signature.arg_types)
+        ],
+        ret_type=expand_type(make_simplified_union(results), bounds if is_declared else {}),
+        variables=[],
+    )
+
+
+def forgotten(declared: Type, codec: Codec) -> Type:
+    """A result after a mistake: nothing is known of its tensors, so they cause no more errors."""
+    typ = get_proper_type(declared)
+    if as_base(typ, _names.TENSOR):
+        return codec.write_tensor(UNKNOWN_TENSOR)
+    if isinstance(typ, TupleType):
+        return typ.copy_modified(items=[forgotten(item, codec) for item in typ.items])
+    if isinstance(typ, Instance) and typ.args:
+        return typ.copy_modified(args=[forgotten(item, codec) for item in typ.args])
+    return typ
+
+
+def is_plain(ctx: SignatureContext) -> bool:
+    """Whether each parameter's argument is evident: none is missing, and none is unpacked."""
+    if isinstance(ctx.context, CallExpr) and any(k.is_star() for k in ctx.context.arg_kinds):
+        return False
+    kinds = ctx.default_signature.arg_kinds
+    return all(given or not kind.is_required() for given, kind in zip(ctx.args, kinds, strict=True))

@@ -1,0 +1,90 @@
+"""Which code has to do with tensors. The plugin leaves the rest exactly as mypy has it."""
+
+from mypy.checker import TypeChecker
+from mypy.nodes import (
+    Decorator,
+    FuncDef,
+    SymbolNode,
+    TypeAlias,
+    TypeInfo,
+    Var,
+)
+from mypy.types import (
+    CallableType,
+    FunctionLike,
+    Type,
+    TypeVarType,
+    get_proper_type,
+)
+
+from shapegrad.mypy import _names
+from shapegrad.mypy._annotations import is_tensor_or_module, mentions
+from shapegrad.mypy._codec import is_instance
+
+
+def is_size_variable(typ: Type) -> bool:
+    return isinstance(typ, TypeVarType) and is_instance(typ.upper_bound, "builtins.int")
+
+
+def has_sizes(info: TypeInfo) -> bool:
+    """Whether a class is a module, or is generic in a size as a configuration is."""
+    return info.has_base(_names.MODULE) or any(map(is_size_variable, info.defn.type_vars))
+
+
+def mentions_tensors(typ: Type | None) -> bool:
+    return mentions(typ, is_tensor_or_module)
+
+
+def concerns_sizes(formal: Type) -> bool:
+    """Whether a parameter takes a tensor or what has sizes. A function is left to mypy."""
+    is_function = isinstance(get_proper_type(formal), FunctionLike)
+    return not is_function and mentions(
+        formal, lambda x: is_tensor_or_module(x) or has_sizes(x.type)
+    )
+
+
+def may_concern_tensors(node: SymbolNode | None) -> bool:
+    """For a name that mypy asks about. Only the first plugin to claim one is heard."""
+    if isinstance(node, TypeInfo):
+        return has_sizes(node) or _has_tensors(node)
+    return _has_tensors(node)
+
+
+def _has_tensors(node: SymbolNode | None) -> bool:
+    match node:
+        case TypeInfo():
+            initialiser = node.get("__init__")
+            return node.has_base(_names.MODULE) or bool(
+                initialiser and _has_tensors(initialiser.node)
+            )
+        case FuncDef() | Decorator() | Var():
+            return mentions_tensors(node.type)
+        case TypeAlias():
+            return mentions_tensors(node.target)
+    return False
+
+
+def concerns_tensors(signature: CallableType, checker: TypeChecker) -> bool:
+    """For a call. A class that has only sizes counts as a configuration if it is made or defined
+    beside tensors, and is either a record or is taken by what has tensors."""
+    if mentions_tensors(signature):
+        return True
+    if not signature.is_type_obj():
+        return False
+    info = signature.type_object()
+    is_record = "dataclass" in info.metadata or info.is_named_tuple
+    for module in filter(None, (checker.tree, checker.modules.get(info.module_name))):
+        for symbol in module.names.values():
+            node = symbol.node
+            if is_record and (symbol.fullname or "").partition(".")[0] == "shapegrad":
+                return True
+            if _has_tensors(node) and (is_record or _takes(node, info)):
+                return True
+    return False
+
+
+def _takes(node: SymbolNode | None, info: TypeInfo) -> bool:
+    function = node.get_method("__init__") if isinstance(node, TypeInfo) else node
+    return isinstance(function, FuncDef | Decorator) and mentions(
+        function.type, lambda x: x.type is info
+    )

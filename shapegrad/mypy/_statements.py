@@ -1,0 +1,106 @@
+"""Walking statements. mypy's own visitors are compiled, and cannot be subclassed."""
+
+from collections.abc import Iterator, Sequence
+
+from mypy.nodes import (
+    AssignmentStmt,
+    Block,
+    ClassDef,
+    Decorator,
+    Expression,
+    ForStmt,
+    FuncDef,
+    IfStmt,
+    ListExpr,
+    MatchStmt,
+    NameExpr,
+    OperatorAssignmentStmt,
+    OverloadedFuncDef,
+    StarExpr,
+    Statement,
+    TryStmt,
+    TupleExpr,
+    Var,
+    WhileStmt,
+    WithStmt,
+)
+
+
+def walk(statements: Sequence[Statement | None]) -> Iterator[Statement]:
+    """In the order of the source, into every block, class and function."""
+    for statement in statements:
+        if statement is not None:
+            yield statement
+            yield from walk(_inside(statement))
+
+
+def _inside(statement: Statement) -> Sequence[Statement | None]:
+    match statement:
+        case Block():
+            return statement.body
+        case IfStmt():
+            return [*statement.body, statement.else_body]
+        case ForStmt() | WhileStmt():
+            return [statement.body, statement.else_body]
+        case WithStmt() | FuncDef():
+            return [statement.body]
+        case TryStmt():
+            return [
+                statement.body,
+                *statement.handlers,
+                statement.else_body,
+                statement.finally_body,
+            ]
+        case MatchStmt():
+            return statement.bodies
+        case ClassDef():
+            return [statement.defs]
+        case Decorator():
+            return [statement.func]
+        case OverloadedFuncDef():
+            return [*statement.items, statement.impl]
+    return []
+
+
+def assigned(statement: Statement) -> Iterator[tuple[Expression, Expression | None]]:
+    """Each name or attribute that a statement binds, and its value where that is written out."""
+    match statement:
+        case AssignmentStmt():
+            for target in statement.lvalues:
+                yield from _paired(
+                    target, statement.rvalue if statement.unanalyzed_type is None else None
+                )
+        case OperatorAssignmentStmt():
+            yield statement.lvalue, None
+        case ForStmt():
+            yield from _paired(statement.index, None)
+        case WithStmt():
+            for target in filter(None, statement.target):
+                yield from _paired(target, None)
+
+
+def _paired(
+    target: Expression, value: Expression | None
+) -> Iterator[tuple[Expression, Expression | None]]:
+    if isinstance(target, StarExpr):
+        yield target.expr, None
+    elif not isinstance(target, TupleExpr | ListExpr):
+        yield target, value
+    else:
+        values = value.items if isinstance(value, TupleExpr) else []
+        is_plain = not any(isinstance(x, StarExpr) for x in (*target.items, *values))
+        for position, item in enumerate(target.items):
+            is_paired = is_plain and len(values) == len(target.items)
+            yield from _paired(item, values[position] if is_paired else None)
+
+
+def only_value(variable: Var, scope: Sequence[Statement]) -> Expression | None:
+    """The expression that a variable is given, if that is all it ever is."""
+    values: list[Expression | None] = [None] if variable.is_argument else []
+    for statement in walk(scope):
+        values += [
+            x
+            for name, x in assigned(statement)
+            if isinstance(name, NameExpr) and name.node is variable
+        ]
+    return values[0] if len(values) == 1 else None

@@ -1,0 +1,83 @@
+"""Tests that a wrong use of your model is rejected, and a right one accepted, before either runs.
+
+Both functions run `shapegrad check` on a piece of source. It may import whatever the test can.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+__all__ = ["CheckError", "assert_checks", "check"]
+
+
+@dataclass(frozen=True)
+class CheckError:
+    """One error of the checker. `code` is `"shape"` for the plugin's own."""
+
+    line: int
+    message: str
+    code: str
+
+
+def check(source: str, *flags: str) -> list[CheckError]:
+    """The errors in `source`, which may be indented as a whole. `flags` are mypy's."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "checked_source.py")
+        path.write_text(textwrap.dedent(source), encoding="utf-8")
+        command = ["check", "--output=json", "--check-untyped-defs", *flags, str(path)]
+        result = subprocess.run(
+            [sys.executable, "-m", "shapegrad", *command],
+            env=os.environ | {"MYPYPATH": _search_path()},
+            capture_output=True,
+            encoding="utf-8",
+        )
+    if result.returncode not in (0, 1) or (result.returncode and not result.stdout.startswith("{")):
+        raise RuntimeError(
+            f"check: the source could not be checked:\n{result.stdout}{result.stderr}"
+        )
+    reported = [json.loads(line) for line in result.stdout.splitlines() if line.startswith("{")]
+    return [
+        CheckError(found["line"], found["message"], found["code"])
+        for found in reported
+        if found["severity"] == "error" and Path(found["file"]).name == path.name
+    ]
+
+
+def assert_checks(source: str, *flags: str) -> None:
+    """Asserts that `source` has just the errors that it marks.
+
+    A line that ends in `# error: text` must have one error, which contains that text.
+    """
+    __tracebackhide__ = True
+    lines, errors = textwrap.dedent(source).split("\n"), check(source, *flags)
+    problems = []
+    for number, line in enumerate(lines, 1):
+        marker = re.search(r"# error\b:?(.*)", line)
+        found = [error.message for error in errors if error.line == number]
+        if [marker is not None and marker[1].strip() in text for text in found] != [True] * bool(
+            marker
+        ):
+            problems.append(
+                f"line {number}: {line.strip()}\n  got: {'; '.join(found) or 'no error'}"
+            )
+    if problems:
+        raise AssertionError("the checker disagrees with the source:\n" + "\n".join(problems))
+
+
+def _search_path() -> str:
+    """The folders of this process's own code. mypy finds installed packages by itself."""
+    standard = sysconfig.get_path("stdlib")
+    own = [
+        os.path.abspath(folder)
+        for folder in sys.path
+        if not folder.endswith(("site-packages", "dist-packages", ".zip"))
+        and not folder.startswith(standard)
+    ]
+    return os.pathsep.join(filter(None, [os.environ.get("MYPYPATH"), *own]))

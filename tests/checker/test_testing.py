@@ -1,0 +1,48 @@
+"""`shapegrad.testing`."""
+
+import pytest
+
+from shapegrad.testing import CheckError, assert_checks, check
+
+SOURCE = """
+    import shapegrad as sg
+    from my_layers import head
+
+    def untyped():
+        head(sg.zeros((2, 3)))
+        head(sg.zeros((2, 4))){}
+"""
+
+
+@pytest.fixture(autouse=True)
+def _project(tmp_path_factory, monkeypatch):
+    """A module that only `sys.path` leads to, with an error of its own."""
+    folder = tmp_path_factory.getbasetemp() / "project"
+    (folder / "src").mkdir(parents=True, exist_ok=True)
+    (folder / "src" / "my_layers.py").write_text(
+        "from shapegrad import nn\nhead = nn.Linear(3, 1)\nn: int = ''"
+    )
+    monkeypatch.syspath_prepend(folder / "src")
+    monkeypatch.chdir(folder)
+
+
+def test_check_gives_the_errors_of_the_source_alone():
+    message = "Linear: expected 3 input features, got 4: (2, 4) into Linear(3, 1)"
+    assert check(SOURCE.format("")) == [CheckError(7, message, "shape")]
+    assert check(SOURCE.format(""), "--disable-error-code=shape") == []
+
+
+def test_assert_checks_passes_on_exactly_the_marked_errors():
+    assert_checks(SOURCE.format("  # error: expected 3 input features"))
+    for source, complaint in {
+        SOURCE.format(""): r"line 7: .*\n  got: Linear: expected 3",
+        SOURCE.format("  # error: dtypes differ"): "got: Linear: expected 3",
+        "x = 1  # error: anything": "line 1: .*\n  got: no error",
+    }.items():
+        with pytest.raises(AssertionError, match=complaint):
+            assert_checks(source)
+
+
+def test_source_that_cannot_be_checked_never_passes():
+    with pytest.raises(RuntimeError, match="could not be checked"):
+        assert_checks("def (  # error")
