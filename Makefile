@@ -15,7 +15,7 @@ test: .venv/dev.stamp
 test-torch: .venv/dev.stamp .venv/bench.stamp
 	$(BIN)/python -m pytest -m torch
 
-test-slow: .venv/dev.stamp
+test-slow: .venv/dev.stamp .venv/bench.stamp
 	$(BIN)/python -m pytest -m slow
 
 bench: .venv/bench.stamp

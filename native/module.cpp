@@ -64,7 +64,7 @@ nb::dict kernels() {
   all["cross_entropy"] = nb::cpp_function(&cross_entropy);
   all["cross_entropy_backward"] = nb::cpp_function(&cross_entropy_backward);
   all["sgd"] = nb::cpp_function(&sgd);
-  all["adamw"] = nb::cpp_function(&adamw);
+  all["adam"] = nb::cpp_function(&adam);
   return all;
 }
 

@@ -14,7 +14,7 @@ if _typing.TYPE_CHECKING:
 else:
 
     def _load() -> dict[str, object]:
-        for package in ("nn", "optim"):  # or `_public` would ask `__getattr__` for them
+        for package in ("data", "nn", "optim"):  # or `_public` would ask `__getattr__` for them
             _importlib.import_module(f"shapegrad.{package}")
         found = vars(_importlib.import_module("shapegrad._public"))
         public = {name: value for name, value in found.items() if not name.startswith("_")}

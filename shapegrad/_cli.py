@@ -52,6 +52,7 @@ def _check(arguments: list[str], may_exit: bool) -> int:
 
     if lists_shapes:
         options.export_types = options.preserve_asts = True
+        options.incremental &= all(source.path or source.text for source in sources)
         for source in sources:  # given its text, mypy checks a file even if the cache has it
             if source.text is None and source.path and files.isfile(source.path):
                 source.text = util.decode_python_encoding(files.read(source.path))

@@ -1,6 +1,6 @@
 """The public names of `shapegrad`: all of these, and no others."""
 
-from shapegrad import nn as nn, optim as optim
+from shapegrad import data as data, nn as nn, optim as optim
 from shapegrad._autodiff.mode import (
     detect_anomaly as detect_anomaly,
     is_grad_enabled as is_grad_enabled,
@@ -18,6 +18,12 @@ from shapegrad._backends.devices import (
 )
 from shapegrad._debug.explain import explain as explain
 from shapegrad._debug.gradcheck import gradcheck as gradcheck
+from shapegrad._io.checkpoints import (
+    load as load,
+    load_tensors as load_tensors,
+    save as save,
+    save_tensors as save_tensors,
+)
 from shapegrad._ops.random import Rng as Rng, seed as seed
 from shapegrad._rules.dtypes import (
     Bool as Bool,

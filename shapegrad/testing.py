@@ -27,7 +27,10 @@ class CheckError:
 
 
 def check(source: str, *flags: str) -> list[CheckError]:
-    """The errors in `source`, which may be indented as a whole. `flags` are mypy's."""
+    """The errors in `source` itself, and not in what it imports.
+
+    It may be indented as a whole. `flags` are mypy's.
+    """
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "checked_source.py")
         path.write_text(textwrap.dedent(source), encoding="utf-8")
@@ -59,7 +62,7 @@ def assert_checks(source: str, *flags: str) -> None:
     lines, errors = textwrap.dedent(source).split("\n"), check(source, *flags)
     problems = []
     for number, line in enumerate(lines, 1):
-        marker = re.search(r"# error\b:?(.*)", line)
+        marker = re.search(r"# error:(.*)", line)
         found = [error.message for error in errors if error.line == number]
         if [marker is not None and marker[1].strip() in text for text in found] != [True] * bool(
             marker

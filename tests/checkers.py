@@ -57,6 +57,7 @@ class Checkers:
 
 PRELUDE = """\
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, Final, Generic, NewType, TypeAlias, TypeVar, TypeVarTuple, assert_type
 from typing import Literal as L
 

@@ -87,6 +87,7 @@ def _made(spec):
 
 
 TRACED = "f32, Cpu, OwnedTape"
+TRUNK = "nn.Conv2d(1, 8, 3), nn.MaxPool2d(2), nn.Flatten()"
 CONVERT = "convert one with astype()"
 
 KINDS = {
@@ -238,5 +239,25 @@ MISTAKES = [
     Mistake(30, ["2, 3, N"], "nn.layer_norm(a, m)",
             "layer_norm: expected a shape that ends in (M,), got (2, 3, N)",
             "nn.layer_norm(a, n)", "2, 3, N"),
+    Mistake(7, ["2, N, 9, 9"], "nn.Conv2d(m, 16, 3)(a)",
+            "Conv2d: expected M input channels, got N: (2, N, 9, 9) with weight (16, M, 3, 3)",
+            "nn.Conv2d(n, 16, 3)(a)", "2, 16, 7, 7"),
+    Mistake(8, ["N, 1, 28, 28"], f"nn.Sequential({TRUNK}, nn.Linear(8 * 14 * 14, m))(a)",
+            "Sequential: layer 3: Linear: expected 1568 input features, got 1352: "
+            "(N, 1352) into Linear(1568, M)",
+            f"nn.Sequential({TRUNK}, nn.Linear(8 * 13 * 13, m))(a)", "N, M"),
+    Mistake(9, ["N, 1, 3, 3"], "nn.Conv2d(1, m, 5)(a)",
+            "Conv2d: the kernel is larger than the padded input, (5, 5) and (3, 3): "
+            "(N, 1, 3, 3) needs more padding or a smaller kernel",
+            "nn.Conv2d(1, m, 5, padding='same')(a)", "N, M, 3, 3"),
+    Mistake(20, ["2, N, 8", "M, M; bool_", "N, N; bool_"], "nn.MultiheadAttention(8, 4)(a, mask=b)",
+            "MultiheadAttention: the mask must broadcast to the shape of the scores: "
+            "(M, M) to (2, 4, N, N)", "nn.MultiheadAttention(8, 4)(a, mask=c)", "2, N, 8"),
+    Mistake(22, ["N"], "nn.Embedding(m, 8)(a)",
+            "Embedding: needs an Int index, got f32: convert it with astype(i64)",
+            "nn.Embedding(m, 8)(a.astype(i64))", "N, 8", sg.DTypeError),
+    Mistake(30, ["2, 3, N"], "nn.LayerNorm(m)(a)",
+            "LayerNorm: expected a shape that ends in (M,), got (2, 3, N)",
+            "nn.LayerNorm(n)(a)", "2, 3, N"),
 ]
 # fmt: on

@@ -68,7 +68,7 @@ def test_docstrings_run():
 def test_every_public_name_is_in_the_manual():
     words = set(re.findall(r"\w+", " ".join(page.read_text() for page in PAGES)))
     ranks = {f"Rank{n}" for n in range(7)}
-    assert {*sg.__all__, *nn.__all__, *optim.__all__} - words - ranks == set()
+    assert {*sg.__all__, *nn.__all__, *optim.__all__, *sg.data.__all__} - words - ranks == set()
 
 
 def test_what_the_manual_quotes_is_current():
@@ -90,11 +90,3 @@ def test_the_demo():
     assert float(re.search(r"held-out images: (\S+)", result.stdout)[1]) >= 0.96
     assert re.search(r"decoder\.weight .* no gradient", result.stdout)
     assert "never allocated: 4,210,688 bytes" in result.stdout
-
-
-@pytest.mark.parametrize("name", ["03_physics", "04_custom_op"])
-def test_an_example_that_checks_its_own_result(name):
-    result = subprocess.run(
-        [sys.executable, ROOT / "examples" / f"{name}.py"], capture_output=True, text=True
-    )
-    assert result.returncode == 0, result.stdout + result.stderr

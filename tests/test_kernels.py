@@ -183,6 +183,7 @@ def test_a_threaded_model_matches_reference(dtype):
         (optim.SGD, {"momentum": 0.9, "dampening": 0.2, "weight_decay": 0.1}),
         (optim.SGD, {"momentum": 0.9, "nesterov": True}),
         (optim.AdamW, {}),
+        (optim.Adam, {"weight_decay": 0.1}),
     ],
 )
 def test_optimizers_match_reference(optimizer, options, dtype):
@@ -215,7 +216,7 @@ def test_bad_arguments_are_exceptions_not_crashes():
         "conv_weight": (x[None], x[None], Window(*[(0,)] * 6), 1),
         "sum": (x, (2,), False),
         "cross_entropy": (x, np.zeros(3, np.int64), -100, 0.0, "mean"),
-        "adamw": ([x], [x], [[x]], [1], 0.1, 0.9, 0.9, 1e-8, 0.0),
+        "adam": ([x], [x], [[x]], [1], 0.1, 0.0, 0.9, 0.9, 1e-8, True),
     }.items():
         with pytest.raises(ValueError, match=r"shapes|broadcast|axes|state|window"):
             KERNELS[name](*arguments)

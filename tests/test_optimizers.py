@@ -104,3 +104,33 @@ def test_parameters_of_several_dtypes_and_devices():
 def test_bad_arguments(make, error, message):
     with pytest.raises(error, match=message):
         make(Heads())
+
+
+def test_schedules():
+    def rates(schedule):
+        return pytest.approx([schedule(step) for step in range(7)])
+
+    assert rates(optim.linear(4, 6, warmup=2, final=2)) == [2, 4, 4, 3.5, 3, 2.5, 2]
+    assert rates(optim.cosine(4, 3)) == [4, 3, 1, 0, 0, 0, 0]
+    assert rates(optim.step_decay(4, 2, 0.5, warmup=1)) == [4, 4, 4, 2, 2, 1, 1]
+    with pytest.raises(ValueError, match="a warm-up must end before"):
+        optim.cosine(1, 5, warmup=5)
+
+
+def test_groups_and_schedules_set_the_rates():
+    a, b, c = (nn.Parameter(sg.ones(())) for _ in range(3))
+    opt = optim.SGD(
+        [a, b, optim.Group(b, lr=0.5), optim.Group([c], weight_decay=1)], lr=lambda n: n + 1
+    )
+    opt.step((a + b + c).trace().backward())
+    assert ([x.item() for x in (a, b, c)], opt.lr, opt.steps) == ([0, 0.5, -1], 2, 1)
+    with pytest.raises(ValueError, match="in two groups"):
+        optim.SGD([optim.Group(a), optim.Group([b, a])])
+
+
+def test_a_bad_rate_from_a_schedule_changes_nothing():
+    a, b = (nn.Parameter(sg.ones(())) for _ in range(2))
+    opt = optim.Adam([a, optim.Group(b, lr=lambda n: -1)])
+    with pytest.raises(ValueError, match="lr must be at least 0"):
+        opt.step((a + b).trace().backward())
+    assert (a.item(), opt.steps) == (1, 0)

@@ -5,7 +5,8 @@ import importlib
 import numpy as np
 import pytest
 from cases import CASES
-from harness import NAMES, evaluate, tensors, upstream
+from harness import NAMES, evaluate, is_float, tensors, upstream, weighted
+from layer_cases import LAYER_CASES
 
 import shapegrad as sg
 from shapegrad import nn, optim
@@ -46,11 +47,20 @@ def test_values_and_gradients(case, device, torch):
         ("SGD", {"lr": 0.1, "weight_decay": 0.01}),
         ("SGD", {"lr": 0.05, "momentum": 0.9, "dampening": 0.3}),
         ("SGD", {"lr": 0.05, "momentum": 0.9, "nesterov": True, "weight_decay": 0.01}),
+        ("Adam", {}),
+        ("Adam", {"lr": 0.01, "betas": (0.8, 0.9), "eps": 1e-5, "weight_decay": 0.1}),
+        ("Adam", {"lr": 0.01, "betas": (0.9, 0.5), "amsgrad": True}),
+        ("RMSprop", {}),
+        ("RMSprop", {"lr": 1e-3, "alpha": 0.9, "eps": 1e-4, "weight_decay": 0.1, "momentum": 0.5}),
+        ("RMSprop", {"lr": 1e-3, "centered": True}),
+        ("RMSprop", {"lr": 1e-3, "centered": True, "momentum": 0.9}),
+        ("AdamW", {"betas": (0.9, 0.5), "amsgrad": True}),
         ("AdamW", {}),
         ("AdamW", {"lr": 0.01, "betas": (0.8, 0.95), "eps": 1e-5, "weight_decay": 0.2}),
     ],
 )
-def test_training_follows_pytorch_for_100_steps(name, options, device, torch):
+@pytest.mark.parametrize("is_grouped", [False, True], ids=["plain", "grouped and scheduled"])
+def test_training_follows_pytorch_for_100_steps(name, options, is_grouped, device, torch):
     torch.manual_seed(0)
     twin = torch.nn.Sequential(
         torch.nn.Linear(5, 9), torch.nn.Tanh(), torch.nn.Linear(9, 3)
@@ -58,8 +68,13 @@ def test_training_follows_pytorch_for_100_steps(name, options, device, torch):
     where = {"dtype": sg.f64, "device": device}
     model = nn.Sequential(nn.Linear(5, 9, **where), nn.Tanh(), nn.Linear(9, 3, **where))
     model.load_state_dict({key: x.numpy() for key, x in twin.state_dict().items()})
-    theirs = getattr(torch.optim, name)(twin.parameters(), **options)
-    ours = getattr(optim, name)(model, **options)
+    own = {"lr": 0.003, "weight_decay": 0.05} if is_grouped else {}
+    groups = [{"params": twin[0].parameters(), **own}, {"params": twin[2].parameters()}]
+    theirs = getattr(torch.optim, name)(groups, **options)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(theirs, 100)
+    group = optim.Group(model[0], optim.cosine(0.003, 100), 0.05)
+    ours = getattr(optim, name)([model, group] if is_grouped else model, **options)
+    ours.lr = optim.cosine(ours.lr, 100) if is_grouped else ours.lr
 
     rng = np.random.default_rng(0)
     for _ in range(100):
@@ -67,8 +82,88 @@ def test_training_follows_pytorch_for_100_steps(name, options, device, torch):
         theirs.zero_grad()
         torch.nn.functional.cross_entropy(twin(torch.tensor(x)), torch.tensor(y)).backward()
         theirs.step()
+        if is_grouped:
+            schedule.step()
         logits = model(sg.tensor(x, device=device).trace())
         ours.step(nn.cross_entropy(logits, sg.tensor(y, device=device)).backward(wrt=model))
 
     for key, value in model.state_dict().items():
         np.testing.assert_allclose(value.numpy(), twin.state_dict()[key], rtol=1e-9, atol=1e-11)
+
+
+@pytest.mark.filterwarnings("ignore:enable_nested_tensor", "ignore:Using padding='same'")
+@pytest.mark.parametrize("training", [True, False], ids=["train", "eval"])
+@pytest.mark.parametrize("case", LAYER_CASES, ids=repr)
+def test_a_layer_loads_and_matches_its_twin(case, training, device, torch):
+    torch.manual_seed(0)
+    names = {"torch": torch, "nn": torch.nn}
+    twin, layer = (
+        eval(case.twin, names).double().train(training),
+        case.made(sg.f64, device).train(training),
+    )
+    with torch.no_grad():
+        for value in twin.state_dict().values():  # or a swap of two ones or zeros would pass
+            value += torch.rand_like(value) / 4 if value.is_floating_point() else 2
+    assert list(layer.state_dict()) == list(twin.state_dict())
+    layer.load_state_dict({key: x.numpy() for key, x in twin.state_dict().items()})
+
+    inputs = [torch.tensor(x, requires_grad=x.dtype.kind == "f") for x in case.arrays()]
+    out = eval(case.torch, names | {"m": twin} | dict(zip(NAMES, inputs, strict=False)))
+    sources = [*(x for x in inputs if x.requires_grad), *twin.parameters()]
+    grads = torch.autograd.grad(
+        out, sources, torch.tensor(upstream(tuple(out.shape))), materialize_grads=True
+    )
+
+    ours = [x.trace() for x in tensors(case.arrays(), device=device)]
+    result = case.applied(layer, *ours)
+    found = sg.gradient(weighted(result), [*filter(is_float, ours), *layer.parameters()])
+    actual = [result.detach(), *found, *layer.state_dict().values()]
+    for a, b in zip(actual, [out.detach(), *grads, *twin.state_dict().values()], strict=True):
+        np.testing.assert_allclose(a.numpy(), b.numpy(), rtol=1e-9, atol=1e-10, strict=True)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "nn.Linear(300, 200)",
+        "nn.Conv2d(40, 200, 3, groups=2)",
+        "nn.ConvTranspose2d(40, 200, 3)",
+        "nn.Embedding(300, 200)",
+        "nn.BatchNorm2d(3)",
+        "nn.PReLU(3)",
+        "nn.GRU(100, 200, batch_first=True)",
+        "nn.TransformerEncoderLayer(200, 2, 300, batch_first=True)",
+        "nn.Transformer(200, 2, 1, 1, 300, batch_first=True)",
+    ],
+)
+def test_a_layer_starts_as_its_twin_does(source, torch):
+    torch.manual_seed(0)
+    ours, theirs = eval(source).state_dict(), eval(source, {"nn": torch.nn}).state_dict()
+    for name, value in ours.items():
+        quantiles = [
+            np.quantile(x.numpy().astype(float), [0.05, 0.95]) for x in (value, theirs[name])
+        ]
+        np.testing.assert_allclose(
+            *quantiles, rtol=0.03 if value.size > 5000 else 0.25, err_msg=name
+        )
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+def test_files_pass_to_and_from_pytorch(dtype, torch, tmp_path):
+    files, path = importlib.import_module("safetensors.torch"), tmp_path / "model.safetensors"
+
+    def made(nn):
+        model = nn.Sequential(nn.Embedding(5, 3), nn.BatchNorm1d(3), nn.Linear(3, 5))
+        model[2].weight = model[0].weight
+        return model
+
+    twin, model, back = made(torch.nn).to(getattr(torch, dtype)), made(nn), made(torch.nn)
+    files.save_model(twin, path)
+    sg.load(path, model)
+    assert model[2].weight.tolist() == twin[2].weight.float().tolist()
+    sg.save(path, model)
+    files.load_model(back, path)
+    assert back[2].weight.tolist() == model[0].weight.tolist()
+    torch.save(twin.state_dict(), path)
+    with pytest.raises(sg.CheckpointError, match="it is a pickle"):
+        sg.load(path, model)

@@ -50,10 +50,11 @@ Result cross_entropy_backward(const Array& grad, const Array& logits, const Arra
 // optimizers.cpp. `steps` counts each parameter's steps, this one included.
 std::optional<bool> sgd(const Arrays& weights, const Arrays& grads,
                         const std::vector<Arrays>& states, const std::vector<Index>& steps,
-                        double lr, double momentum, double dampening, double weight_decay,
+                        double lr, double weight_decay, double momentum, double dampening,
                         bool nesterov);
-std::optional<bool> adamw(const Arrays& weights, const Arrays& grads,
-                          const std::vector<Arrays>& states, const std::vector<Index>& steps,
-                          double lr, double beta1, double beta2, double eps, double weight_decay);
+std::optional<bool> adam(const Arrays& weights, const Arrays& grads,
+                         const std::vector<Arrays>& states, const std::vector<Index>& steps,
+                         double lr, double weight_decay, double beta1, double beta2, double eps,
+                         bool decoupled);
 
 }  // namespace sg

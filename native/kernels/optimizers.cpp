@@ -50,7 +50,7 @@ std::optional<bool> step_all(const Arrays& weights, const Arrays& grads,
 
 std::optional<bool> sgd(const Arrays& weights, const Arrays& grads,
                         const std::vector<Arrays>& states, const std::vector<Index>& steps,
-                        double lr, double momentum, double dampening, double weight_decay,
+                        double lr, double weight_decay, double momentum, double dampening,
                         bool nesterov) {
   const auto update = [&](auto zero, std::size_t i, Index at, Index length) {
     using T = decltype(zero);
@@ -62,16 +62,18 @@ std::optional<bool> sgd(const Arrays& weights, const Arrays& grads,
   return step_all(weights, grads, states, momentum != 0, steps.size(), update);
 }
 
-std::optional<bool> adamw(const Arrays& weights, const Arrays& grads,
-                          const std::vector<Arrays>& states, const std::vector<Index>& steps,
-                          double lr, double beta1, double beta2, double eps, double weight_decay) {
+std::optional<bool> adam(const Arrays& weights, const Arrays& grads,
+                         const std::vector<Arrays>& states, const std::vector<Index>& steps,
+                         double lr, double weight_decay, double beta1, double beta2, double eps,
+                         bool decoupled) {
+  if (!states.empty() && states[0].size() == 3) return std::nullopt;  // AMSGrad
   const auto update = [&](auto zero, std::size_t i, Index at, Index length) {
     using T = decltype(zero);
-    const AdamWStep step{
-        lr, beta1, beta2, eps, weight_decay, 1 - std::pow(beta1, steps[i]),
+    const AdamStep step{
+        lr, beta1, beta2, eps, weight_decay, decoupled, 1 - std::pow(beta1, steps[i]),
         1 - std::pow(beta2, steps[i])};
-    loops<T>().adamw(weights[i].data<T>() + at, grads[i].data<T>() + at,
-                     states[i][0].data<T>() + at, states[i][1].data<T>() + at, length, step);
+    loops<T>().adam(weights[i].data<T>() + at, grads[i].data<T>() + at,
+                    states[i][0].data<T>() + at, states[i][1].data<T>() + at, length, step);
   };
   return step_all(weights, grads, states, 2, steps.size(), update);
 }

@@ -25,18 +25,21 @@ void sgd(T* weight, const T* grad, T* velocity, Index count, const SgdStep& step
 }
 
 template <class T>
-void adamw(T* weight, const T* grad, T* first, T* second, Index count, const AdamWStep& step) {
-  const T keep = 1 - step.lr * step.weight_decay, rate = step.lr / step.first_correction;
+void adam(T* weight, const T* grad, T* first, T* second, Index count, const AdamStep& step) {
+  const T keep = step.decoupled ? 1 - step.lr * step.weight_decay : 1;
+  const T decay = step.decoupled ? 0 : step.weight_decay, rate = step.lr / step.first_correction;
   const T beta1 = step.beta1, share1 = 1 - step.beta1, beta2 = step.beta2, share2 = 1 - step.beta2;
   const T unbias = 1 / ::sqrt(step.second_correction), eps = step.eps;
   each_vector<T>(count, [=](Index i, Index lanes) {
-    const Vec<T> g = load(grad + i, lanes);
+    const Vec<T> w = load(weight + i, lanes);
+    Vec<T> g = load(grad + i, lanes);
+    if (decay != 0) g += decay * w;
     const Vec<T> m = beta1 * load(first + i, lanes) + share1 * g;
     const Vec<T> v = beta2 * load(second + i, lanes) + share2 * g * g;
     const Vec<T> change = rate * m / (Math<T>::sqrt(v) * unbias + eps);
     store<T>(first + i, m, lanes);
     store<T>(second + i, v, lanes);
-    store<T>(weight + i, keep * load(weight + i, lanes) - change, lanes);
+    store<T>(weight + i, keep * w - change, lanes);
   });
 }
 

@@ -22,7 +22,7 @@ Loops<T> make_loops() {
       Softmax<T>::cross_entropy,
       Softmax<T>::cross_entropy_backward,
       sgd<T>,
-      adamw<T>,
+      adam<T>,
   };
 }
 

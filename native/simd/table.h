@@ -54,8 +54,9 @@ struct SgdStep {
   bool nesterov;
 };
 
-struct AdamWStep {
+struct AdamStep {
   double lr, beta1, beta2, eps, weight_decay;
+  bool decoupled;  // the decay shrinks the weight, and is not added to the gradient
   double first_correction, second_correction;  // 1 - beta ** step
 };
 
@@ -74,7 +75,7 @@ struct Loops {
                                  T* out);
 
   void (*sgd)(T* weight, const T* grad, T* velocity, Index count, const SgdStep&);
-  void (*adamw)(T* weight, const T* grad, T* first, T* second, Index count, const AdamWStep&);
+  void (*adam)(T* weight, const T* grad, T* first, T* second, Index count, const AdamStep&);
 };
 
 struct Table {

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from shapegrad._autodiff.tape import Node, merge
 from shapegrad._autodiff.value import TAPED, Ghost, Value
-from shapegrad._backends.backend import ADD_INTO, COPY
+from shapegrad._backends.backend import ADD_INTO, COPY, TAKE
 
 Add = Callable[[Value, Value], Value]
 
@@ -26,6 +26,15 @@ class Stats:
     """Operations on the loss's tape that nothing reached, or that `wrt` pruned."""
 
 
+@dataclass(frozen=True, slots=True)
+class Patch:
+    """A term that is zero but for one region. Many can be added without making each one whole."""
+
+    key: object
+    values: Value
+    whole: Callable[[], Value]
+
+
 class Slot:
     """One value's gradient. It has no memory until the first term arrives."""
 
@@ -39,6 +48,15 @@ class Slot:
         self.value: Value | None = None
         self.is_own = False  # nobody else can see the memory, so it may be written
         self._add = add
+
+    def patch(self, term: Patch) -> None:
+        total = self.value
+        if total is not None and self.is_own and total.node is None:
+            total.backend.run(
+                ADD_INTO, total.backend.run(TAKE, total.data, term.key), term.values.data
+            )
+        else:
+            self.add(term.whole(), is_own=True)
 
     def add(self, term: Value, is_own: bool) -> None:
         total = self.value

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar, overload
 
 from shapegrad._autodiff.anomaly import check_forward
-from shapegrad._autodiff.gradients import GradientStore
+from shapegrad._autodiff.gradients import GradientStore, Patch
 from shapegrad._autodiff.mode import DETECT, NO_GRAD, mode
 from shapegrad._autodiff.tape import Cell, Node, merge, operations
 from shapegrad._autodiff.value import CONSTANT, INFERENCE, NEEDS_GRAD, TAPED, VIEW, Ghost, Value
@@ -12,7 +12,7 @@ from shapegrad._backends.backend import ASSIGN, Kernel
 from shapegrad._rules.dtypes import FRACTIONAL, Float
 from shapegrad._rules.errors import TapeError
 
-Rule: TypeAlias = Callable[[Value], Value]  # from the output's gradient to one input's
+Rule: TypeAlias = Callable[[Value], Value | Patch]  # from the output's gradient to one input's
 Edge: TypeAlias = tuple[Value, Rule | None]  # an input, and its rule if it has one
 
 
@@ -81,7 +81,7 @@ def record(
 
 def _closure(
     output: int,
-    rules: list[tuple[Ghost, Callable[[Any], Value | None]]],
+    rules: list[tuple[Ghost, Callable[[Any], Value | Patch | None]]],
     share: Callable[[Value], Any] | None,
 ) -> Callable[[GradientStore], None]:
     def backward(grads: GradientStore) -> None:
@@ -90,7 +90,11 @@ def _closure(
         shared = grad_out if share is None else share(grad_out)
         for ghost, rule in rules:
             slot = grads.try_alloc_for(ghost)
-            if slot is not None and (grad := rule(shared)) is not None:
+            if slot is None or (grad := rule(shared)) is None:
+                continue
+            if isinstance(grad, Patch):
+                slot.patch(grad)
+            else:
                 slot.add(grad, is_own=grad is not grad_out and not grad.flags & VIEW)
 
     return backward

@@ -99,6 +99,7 @@ def out_of_memory(op: str) -> MemoryError:
 
 
 UPLOAD = Kernel("upload", lambda xp, host: xp.asarray(host))
+TAKE = Kernel("take", lambda xp, x, key: x[key])
 COPY = Kernel("copy", lambda xp, x: xp.array(x, order="C"))
 ADD_INTO = Kernel("add_into", lambda xp, total, term: xp.add(total, term, out=total))
 ASSIGN = Kernel("assign", lambda xp, target, source: xp.copyto(target, source))

@@ -76,11 +76,8 @@ def gradcheck(
         rng = Rng(0)
         with _standing_in(variables) as tensors:
             sources = [tensors[variable.tensor] for variable in checked]
-            journal.start()
-            try:
+            with journal:
                 result = f(*(tensors.get(x, x) if isinstance(x, Tensor) else x for x in inputs))
-            finally:
-                journal.stop()
             total = _weighted(result if isinstance(result, tuple | list) else [result], rng)
             for _ in range(depth):
                 total = _weighted(gradient(total, sources, create_graph=True), rng)

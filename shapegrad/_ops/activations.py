@@ -12,7 +12,7 @@ from shapegrad._ops.move import in_shape
 from shapegrad._ops.operands import check_alike
 from shapegrad._ops.select import clip, where
 from shapegrad._ops.unary import erf, exp, square, unary
-from shapegrad._rules import dtypes, layers
+from shapegrad._rules import dtypes, functional
 
 relu = unary(
     "relu", lambda xp, x: xp.maximum(x, 0), lambda g, y: where(le(y, 0), 0, g), reads="output"
@@ -33,7 +33,7 @@ softplus = unary(
 def prelu(x: Value, weight: Value) -> Value:
     check_alike("prelu", x, weight)
     dtypes.floating("prelu", x.dtype)
-    shape = layers.prelu_slopes(x.shape, weight.shape)
+    shape = functional.prelu_slopes(x.shape, weight.shape)
 
     def leaked(y: Value) -> Value:
         return where(gt(x, 0), y, mul(y, in_shape(shape, weight)))

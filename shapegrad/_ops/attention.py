@@ -15,7 +15,7 @@ from shapegrad._ops.products import matmul
 from shapegrad._ops.random import Rng, dropping
 from shapegrad._ops.select import where
 from shapegrad._ops.softmax import softmax
-from shapegrad._rules import dtypes, layers, shapes
+from shapegrad._rules import dtypes, functional, shapes
 from shapegrad._rules.dtypes import bool_
 
 
@@ -41,7 +41,7 @@ def attention(
     if mask is not None:
         operands.check_beside(op, q, mask)
         dtypes.attention_mask(op, q.dtype, mask.dtype)
-    rank = len(layers.attention(op, q.shape, k.shape, v.shape, operands.shape_of(mask)))
+    rank = len(functional.attention(op, q.shape, k.shape, v.shape, operands.shape_of(mask)))
     causal, dropout = (
         operands.flag(op, "causal", causal),
         operands.bounded(op, "dropout", dropout, 1),

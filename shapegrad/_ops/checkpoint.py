@@ -26,11 +26,11 @@ class Recording:
         self._start, self._first_id = tick(), new_id()
 
     def __enter__(self) -> Recording:
-        self._journal.start()
+        self._journal.__enter__()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._journal.stop()
+        self._journal.__exit__()
 
     def forget(
         self, results: list[Value], again: Callable[[], list[Value]], name: str

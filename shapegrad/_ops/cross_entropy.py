@@ -12,7 +12,7 @@ from shapegrad._ops.losses import reduced
 from shapegrad._ops.move import astype, unsqueeze
 from shapegrad._ops.select import maximum, where
 from shapegrad._ops.softmax import log_softmax, reference_log_softmax, softmax
-from shapegrad._rules import dtypes, layers
+from shapegrad._rules import dtypes, functional
 from shapegrad._rules.dtypes import Float, i64
 
 _OP = "cross_entropy"
@@ -31,10 +31,10 @@ def cross_entropy(
     dtypes.class_target(_OP, logits.dtype, target.dtype)
     operands.check_all_alike(_OP, logits, weight)
     probabilities = issubclass(target.dtype, Float)
-    each = layers.cross_entropy(
+    each = functional.cross_entropy(
         logits.shape, target.shape, probabilities, operands.shape_of(weight)
     )
-    layers.loss(_OP, each, reduction)
+    functional.loss(_OP, each, reduction)
     smoothing = operands.bounded(_OP, "label_smoothing", smoothing, 1)
     if weight is not None and logits.flags & TAPED:  # it meets the target before the logits
         weight = onto_tape(_OP, weight, wants_grad=False)

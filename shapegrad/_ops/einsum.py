@@ -37,9 +37,10 @@ def einsum(subscripts: str, inputs: Sequence[Value]) -> Value:
     if not isinstance(subscripts, str):
         raise TypeError("einsum: the subscripts come first, as in sg.einsum('ij,jk->ik', a, b)")
     shapes = tuple(x.shape for x in inputs)
+    if inputs:
+        operands.check_all_alike("einsum", *inputs)
+        dtypes.numeric("einsum", inputs[0].dtype)
     terms, output = rules.equation(subscripts, shapes)
-    operands.check_all_alike("einsum", *inputs)
-    dtypes.numeric("einsum", inputs[0].dtype)
     rules.einsum(subscripts, *shapes)
 
     # An axis that is broadcast under `...` gets a label of its own, and so is summed away.

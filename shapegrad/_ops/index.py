@@ -1,12 +1,15 @@
 """Taking elements by position, and adding them back: each is the other's derivative."""
 
+import functools
 import math
 from types import EllipsisType
 from typing import Any, TypeAlias
 
+from shapegrad._autodiff.gradients import Patch
+from shapegrad._autodiff.mode import is_grad_enabled
 from shapegrad._autodiff.record import Edge, record, unrecorded
 from shapegrad._autodiff.value import Value
-from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
+from shapegrad._backends.backend import TAKE, Array, Kernel, Namespace, kernel
 from shapegrad._ops import operands
 from shapegrad._ops.arithmetic import add
 from shapegrad._ops.create import checked_shape, positions
@@ -21,7 +24,6 @@ from shapegrad._rules.shapes import Sizes
 Item: TypeAlias = int | slice | EllipsisType | Value | None
 Key: TypeAlias = tuple[Item, ...]
 
-_TAKE = Kernel("take", lambda xp, x, key: x[key])
 _COUNT = Kernel("count", lambda xp, mask: xp.asarray(xp.count_nonzero(mask)))
 
 
@@ -49,9 +51,14 @@ def _FIRST_OUTSIDE(xp: Namespace, index: Array, low: int, end: int) -> Array:
 def take(op: str, x: Value, key: Key) -> Value:
     """`x[key]`, for a key that is known to fit. Without tensors in it, a view."""
     shape, tensors = x.shape, _tensors(key)
-    data = x.backend.run(_TAKE, x.data, _arrays(key))
+    data = x.backend.run(TAKE, x.data, _arrays(key))
     out = Value(data, x.backend) if tensors else x.view(data)
-    return record(op, out, (x, lambda g: put("put", g, shape, key)), *tensors)
+
+    def rule(g: Value) -> Value | Patch:
+        whole = functools.partial(put, "put", g, shape, key)
+        return whole() if tensors or is_grad_enabled() else Patch(_arrays(key), g, whole)
+
+    return record(op, out, (x, rule), *tensors)
 
 
 def put(op: str, values: Value, shape: Sizes, key: Key) -> Value:

@@ -14,7 +14,7 @@ from shapegrad._ops.logic import and_, eq, isinf
 from shapegrad._ops.move import unsqueeze
 from shapegrad._ops.reduce import mean
 from shapegrad._ops.select import clip, divided_or_zero, where
-from shapegrad._rules import dtypes, layers, shapes
+from shapegrad._rules import dtypes, functional, shapes
 
 Terms: TypeAlias = Callable[[], Value]  # worked out when needed, so that none is saved
 
@@ -46,7 +46,7 @@ def reduced(
 def _check(op: str, prediction: Value, target: Value, reduction: str) -> None:
     operands.check_alike(op, prediction, target)
     dtypes.floating(op, prediction.dtype)
-    layers.loss(op, shapes.equal(op, prediction.shape, target.shape), reduction)
+    functional.loss(op, shapes.equal(op, prediction.shape, target.shape), reduction)
 
 
 def _of_error(

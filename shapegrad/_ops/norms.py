@@ -11,11 +11,11 @@ from shapegrad._backends.backend import ARRAY_DTYPES
 from shapegrad._ops import operands
 from shapegrad._ops.arithmetic import add, mul, sub
 from shapegrad._ops.broadcast import sum_to
-from shapegrad._ops.move import in_shape
+from shapegrad._ops.move import in_shape, reshaped
 from shapegrad._ops.reduce import mean
 from shapegrad._ops.statistics import centred
 from shapegrad._ops.unary import rsqrt, square
-from shapegrad._rules import dtypes, layers
+from shapegrad._rules import dtypes, functional
 from shapegrad._rules.errors import TapeError
 from shapegrad._rules.shapes import Sizes
 
@@ -80,10 +80,20 @@ def layer_norm(
     dtypes.floating(op, x.dtype)
     sizes = operands.per_axis(op, "normalized_shape", normalized)
     sizes = sizes if isinstance(sizes, tuple) else (sizes,)
-    layers.layer_norm(op, x.shape, sizes, operands.shape_of(weight), operands.shape_of(bias))
+    functional.layer_norm(op, x.shape, sizes, operands.shape_of(weight), operands.shape_of(bias))
     eps = float(np.finfo(ARRAY_DTYPES[x.dtype]).eps) if eps is None else eps
     axes = tuple(range(len(x.shape) - len(sizes), len(x.shape)))
     return _normalised(op, x, weight, bias, axes, sizes, operands.bounded(op, "eps", eps), centres)
+
+
+def group_norm(
+    op: str, x: Value, groups: int, weight: Value | None, bias: Value | None, eps: float
+) -> Value:
+    """For an input that is known to fit."""
+    batch, channels, *rest = x.shape
+    grouped = reshaped("reshape", x, (batch, groups, channels // groups, math.prod(rest)))
+    out = _normalised(op, grouped, weight, bias, (2, 3), (1, groups, channels // groups, 1), eps)
+    return reshaped("reshape", out, x.shape)
 
 
 def batch_norm(
@@ -101,7 +111,7 @@ def batch_norm(
     operands.check_all_alike(op, x, *parts)
     dtypes.floating(op, x.dtype)
     training = operands.flag(op, "training", training)
-    layers.batch_norm(op, x.shape, training, *map(operands.shape_of, parts))
+    functional.batch_norm(op, x.shape, training, *map(operands.shape_of, parts))
     momentum, eps = operands.bounded(op, "momentum", momentum, 1), operands.bounded(op, "eps", eps)
     axes, channels = (0, *range(2, len(x.shape))), (1, x.shape[1]) + (1,) * (len(x.shape) - 2)
 

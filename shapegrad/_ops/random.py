@@ -8,7 +8,7 @@ import operator
 import os
 import threading
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -55,24 +55,42 @@ def seed(n: int) -> None:
     _default.rng = Rng(n)
 
 
-class Journal:
-    """Makes a function draw the same numbers each time that it runs, whatever their streams."""
+def stream() -> Draw:
+    """Where this thread's random numbers stand."""
+    return _default.rng._key, _default.rng._draws
 
-    def __init__(self) -> None:
+
+def resume(place: Draw) -> None:
+    _default.rng = Rng(place[0])
+    _default.rng._draws = place[1]
+
+
+def permutation(count: int, rng: Rng | None) -> np.ndarray[Any, Any]:
+    return _generator("batches", rng).permutation(count)
+
+
+class Journal:
+    """Makes a function draw the same numbers each time that it runs, whatever their streams.
+
+    Each `with` block is one run. New numbers come from those streams, or else from `instead`.
+    """
+
+    def __init__(self, instead: Rng | None = None) -> None:
+        self._instead = instead
         self._draws: list[Draw] = []
 
-    def start(self) -> None:
+    def __enter__(self) -> None:
         outer, places = _default.sources[-1], itertools.count()
 
         def source(rng: Rng) -> Draw:
             place = next(places)
             if place == len(self._draws):
-                self._draws.append(outer(rng))
+                self._draws.append(self._instead._next() if self._instead else outer(rng))
             return self._draws[place]
 
         _default.sources.append(source)
 
-    def stop(self) -> None:
+    def __exit__(self, *exception: object) -> None:
         _default.sources.pop()
 
 

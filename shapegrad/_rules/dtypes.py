@@ -172,6 +172,11 @@ def attention_mask(op: str, scores: type[DType], mask: type[DType]) -> type[DTyp
     return same(op, scores, mask) if issubclass(mask, Float) else scores
 
 
+def layer_mask(op: str, name: str, scores: type[DType], given: type[DType]) -> type[DType]:
+    """A mask of keys only says which to attend to."""
+    return mask(op, given) if name.endswith("key_mask") else attention_mask(op, scores, given)
+
+
 def differentiable(op: str, dtype: type[DType], what: str = "loss") -> type[DType]:
     return of_kind(op, dtype, Float, what=what, fix="counts and comparisons have no gradient")
 

@@ -9,6 +9,15 @@ class ShapeError(ShapegradError, ValueError):
     """Shapes or axes that an operation cannot take."""
 
 
+class RankError(ShapeError):
+    """The wrong number of axes."""
+
+
+def most_telling(errors: list[ShapeError]) -> ShapeError:
+    """Of the errors for each possible rank, one for a rank that the operation takes."""
+    return next((x for x in reversed(errors) if not isinstance(x, RankError)), errors[-1])
+
+
 class OutOfRangeError(ShapeError, IndexError):
     """An index that its axis does not have."""
 

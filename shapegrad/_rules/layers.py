@@ -1,94 +1,292 @@
-"""The shape rules of the norms, attention and the losses."""
+"""The layers' shape rules, in one table that both `nn` and the plugin read."""
 
-from shapegrad._rules.errors import ShapeError
-from shapegrad._rules.shapes import Shape, agree, better_known, broadcast, check_part, covered, show
-from shapegrad._rules.symbols import differ, product
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from shapegrad._rules import dtypes, functional, indexing, shapes, windows
+from shapegrad._rules.dtypes import DTypeRule
+from shapegrad._rules.errors import RankError, ShapeError
+from shapegrad._rules.shapes import Shape, check_part, created, show
+from shapegrad._rules.symbols import DYN, Dim, differ, floor_divide, is_below, multiply
+from shapegrad._rules.windows import PerAxis
 
 
-def layer_norm(
-    op: str, x: Shape, normalized: Shape, weight: Shape | None, bias: Shape | None
+@dataclass(frozen=True)
+class LayerRule:
+    """`shape(name, x, *arguments, *inputs)` is the shape of the layer's result."""
+
+    shape: Callable[..., Shape]
+    # The constructor's arguments that decide shapes, and so the class's type parameters, each
+    # with its default. They are attributes too.
+    arguments: dict[str, object] = field(default_factory=dict)
+    inputs: tuple[str, ...] = ()  # of the call, after the first; each may be left out
+    takes: DTypeRule = dtypes.floating
+    has_state: bool = True  # and so has a dtype and a device
+
+
+def in_sequence(index: int, message: object, container: str = "Sequential") -> str:
+    """An error of one layer, as its container reports it."""
+    return f"{container}: layer {index}: {message}"
+
+
+def check_input_count(count: int | None, layers: int) -> None:
+    if count != layers or not layers:
+        given = "no tuple" if count is None else count
+        raise ShapeError(
+            f"AddInto: expected a tuple of inputs, one for each of {layers} layers, got {given}"
+        )
+
+
+def _check_divides(op: str, size: Dim, what: str, count: Dim, parts: str) -> None:
+    created(op, (size,))
+    if is_below(count, 1) or (isinstance(size, int) and isinstance(count, int) and size % count):
+        raise ShapeError(f"{op}: {size} {what} do not divide into {count} {parts}")
+
+
+def conv_weight(op: str, rank: int, first: Dim, second: Dim, kernel: PerAxis, groups: Dim) -> Shape:
+    for channels in (first, second):
+        _check_divides(op, channels, "channels", groups, "groups")
+    return (first, floor_divide(second, groups), *windows.per_axis(op, "the kernel", kernel, rank))
+
+
+def _countable(groups: Dim, *channels: Dim) -> Dim:
+    """Groups decide no size of the result, so among symbolic sizes they are left out."""
+    return groups if all(isinstance(size, int) for size in (groups, *channels)) else 1
+
+
+def _conv(
+    rank: int,
+    op: str,
+    x: Shape,
+    inputs: Dim,
+    outputs: Dim,
+    kernel: PerAxis,
+    stride: PerAxis,
+    padding: PerAxis | str,
+    dilation: PerAxis,
+    groups: Dim,
 ) -> Shape:
-    if not normalized:
-        raise ShapeError(f"{op}: normalized_shape is empty: give the last sizes of {show(x)}")
-    if not agree(x[-len(normalized) :], normalized):
-        raise ShapeError(f"{op}: expected a shape that ends in {show(normalized)}, got {show(x)}")
-    check_part(op, "the weight", weight, normalized)
-    check_part(op, "the bias", bias, normalized)
+    groups = _countable(groups, inputs, outputs)
+    weight = conv_weight(op, rank, outputs, inputs, kernel, groups)
+    return windows.conv(op, rank, x, weight, None, stride, padding, dilation, groups)
+
+
+def _conv_transpose(
+    op: str,
+    x: Shape,
+    inputs: Dim,
+    outputs: Dim,
+    kernel: PerAxis,
+    stride: PerAxis,
+    padding: PerAxis,
+    extra: PerAxis,
+    groups: Dim,
+    dilation: PerAxis,
+) -> Shape:
+    groups = _countable(groups, inputs, outputs)
+    weight = conv_weight(op, 2, inputs, outputs, kernel, groups)
+    return windows.conv_transpose(op, x, weight, None, stride, padding, extra, groups, dilation)
+
+
+def _avg_pool(
+    op: str, x: Shape, kernel: PerAxis, stride: PerAxis | None, padding: PerAxis, ceil_mode: bool
+) -> Shape:
+    return windows.pool(op, x, kernel, stride, padding, 1, ceil_mode)
+
+
+def _global_pool(op: str, x: Shape) -> Shape:
+    return windows.pool(op, x, 1, 1, 0, 1, False)[:-2]
+
+
+def _per_channel(op: str, x: Shape, channels: Dim, ranks: range, layout: str) -> Shape:
+    created(op, (channels,))
+    if len(x) not in ranks:
+        raise RankError(f"{op}: expected (batch, channels, {layout}), got {show(x)}")
+    if differ(x[1], channels):
+        raise ShapeError(f"{op}: expected {channels} channels, got {x[1]}: axis 1 of {show(x)}")
     return x
 
 
-def batch_norm(op: str, x: Shape, training: bool, *parts: Shape | None) -> Shape:
-    """`parts` are the running mean and variance, the weight and the bias."""
+def _group_norm(op: str, x: Shape, groups: Dim, channels: Dim) -> Shape:
+    _check_divides(op, channels, "channels", groups, "groups")
+    return _per_channel(op, x, channels, range(2, 64), "...")
+
+
+def _layer_norm(op: str, x: Shape, sizes: PerAxis) -> Shape:
+    if sizes == DYN:
+        return x
+    normalized = created(op, sizes if isinstance(sizes, tuple) else (sizes,))
+    return functional.layer_norm(op, x, normalized, None, None)
+
+
+def _prelu(op: str, x: Shape, count: Dim) -> Shape:
+    if count != DYN:
+        functional.prelu_slopes(x, created(op, (count,)))
+    return x
+
+
+def _sequences(op: str, x: Shape, width: Dim, what: str = "input") -> None:
     if len(x) < 2:
-        raise ShapeError(f"{op}: expected (batch, channels, ...), got {show(x)}")
-    for name, part in zip(("running_mean", "running_var", "weight", "bias"), parts, strict=True):
-        if part is not None and not agree(part, x[1:2]):
+        raise RankError(f"{op}: the {what} must be (batch, length, {width}), got {show(x)}")
+    if differ(x[-1], width):
+        raise ShapeError(f"{op}: expected {width} {what} features, got {x[-1]}: {show(x)}")
+
+
+def _attention(
+    op: str,
+    x: Shape,
+    width: Dim,
+    heads: Dim,
+    key: Shape | None,
+    value: Shape | None,
+    mask: Shape | None,
+    key_mask: Shape | None,
+    source: str = "key",
+) -> Shape:
+    _check_divides(op, width, "features", heads, "heads")
+    _sequences(op, x, width)
+    key = x if key is None else key
+    _sequences(op, key, width, source)
+    check_part(op, f"the {source}", key, (*x[:-2], *key[-2:]))
+    check_part(op, "the value", value, key)
+    check_part(op, f"the {source} mask", key_mask, key[:-1])
+    if mask is not None:
+        scores = (*x[:-2], heads, x[-2], key[-2])
+        if 2 < len(mask) < len(scores):
             raise ShapeError(
-                f"{op}: {name} must have one element for each of {x[1]} channels: "
-                f"{show(part)} for {show(x)}"
+                f"{op}: the mask must be (queries, keys), or have every axis of the scores: "
+                f"{show(mask)} for {show(scores)}. For one mask an example, unsqueeze(1) it"
             )
-    if training and product((x[0], *x[2:])) == 1:
-        raise ShapeError(
-            f"{op}: one value has no variance, so training needs a larger batch than {show(x)}"
-        )
+        shapes.covered(op, scores, "the mask", mask, whose="the scores")
     return x
 
 
-def prelu_slopes(x: Shape, weight: Shape) -> Shape:
-    """The weight's shape as it broadcasts. As in PyTorch, a vector runs along axis 1."""
-    if len(weight) == 1 and len(x) != 1:
-        if weight[0] == 1:
-            return ()
-        if not x or differ(weight[0], x[1]):
-            raise ShapeError(
-                f"prelu: a vector of slopes has one for each channel, along axis 1: "
-                f"{show(weight)} for {show(x)}"
-            )
-        return weight + (1,) * (len(x) - 2)
-    covered("prelu", x, "the weight", weight)
-    return weight
+def _encoder(op: str, x: Shape, width: Dim, heads: Dim, *masks: Shape | None) -> Shape:
+    return _attention(op, x, width, heads, None, None, masks[0], masks[1])
 
 
-def attention(op: str, q: Shape, k: Shape, v: Shape, mask: Shape | None) -> Shape:
-    def misfit(cause: str) -> ShapeError:
-        return ShapeError(f"{op}: {cause}: q {show(q)}, k {show(k)} and v {show(v)}")
-
-    if min(len(q), len(k), len(v)) < 2:
-        raise misfit("each must be (..., length, width)")
-    if differ(q[-1], k[-1]):
-        raise misfit(f"queries and keys differ in width, {q[-1]} and {k[-1]}")
-    if differ(k[-2], v[-2]):
-        raise misfit(f"keys and values differ in length, {k[-2]} and {v[-2]}")
-    scores = (*broadcast(op, q, k, kept=2), q[-2], better_known(k[-2], v[-2]))
-    if mask is not None:
-        covered(op, scores, "the mask", mask, whose="the scores")
-    return (*broadcast(op, scores, v, kept=2), q[-2], v[-1])
+def _decoder(
+    op: str, x: Shape, width: Dim, heads: Dim, memory: Shape | None, *masks: Shape | None
+) -> Shape:
+    _encoder(op, x, width, heads, masks[0], masks[2])
+    return _attention(op, x, width, heads, memory, None, masks[1], masks[3], "memory")
 
 
-def loss(op: str, each: Shape, reduction: str) -> Shape:
-    allowed = ("mean", "sum", "none", "batchmean") if op == "kl_div" else ("mean", "sum", "none")
-    if reduction not in allowed:
-        raise ValueError(f"{op}: reduction must be one of {allowed}, got {reduction!r}")
-    return each if reduction == "none" else ()
+def _transformer(
+    op: str, source: Shape, width: Dim, heads: Dim, target: Shape | None, *masks: Shape | None
+) -> Shape:
+    _encoder(op, source, width, heads, masks[0], masks[3])
+    target = source if target is None else target
+    return _decoder(op, target, width, heads, source, masks[1], masks[2], masks[4], masks[3])
 
 
-def cross_entropy(logits: Shape, target: Shape, probabilities: bool, weight: Shape | None) -> Shape:
-    """The shape of the losses before they are reduced."""
-    if not logits:
-        raise ShapeError("cross_entropy: the logits need a last axis of classes, got ()")
-    wanted = logits if probabilities else logits[:-1]
-    if not agree(target, wanted):
-        what = "probabilities" if probabilities else "labels"
-        are_labels = probabilities and agree(target, logits[:-1])
+def recurrent_state(x: Shape, hidden: Dim, layers: Dim, bidirectional: bool) -> Shape:
+    return multiply(layers, 2 if bidirectional else 1), x[0], hidden
+
+
+def _recurrent(
+    op: str,
+    x: Shape,
+    inputs: Dim,
+    hidden: Dim,
+    layers: Dim,
+    bidirectional: bool,
+    state: Shape | None,
+) -> Shape:
+    if any(is_below(size, 1) for size in (inputs, hidden, layers)):
         raise ShapeError(
-            f"cross_entropy: the {what} must have shape {show(wanted)}, with classes last: "
-            f"logits {show(logits)} and {what} {show(target)}"
-            + (". If these are labels, convert them with astype(i64)" if are_labels else "")
+            f"{op}: sizes and num_layers must be positive, got {show((inputs, hidden, layers))}"
         )
-    check_part("cross_entropy", "the weight", weight, logits[-1:])
-    return tuple(map(better_known, logits[:-1], target))
+    if len(x) != 3:
+        raise RankError(f"{op}: expected (batch, length, {inputs}), got {show(x)}")
+    _sequences(op, x, inputs)
+    check_part(op, "the state", state, recurrent_state(x, hidden, layers, bidirectional))
+    return (*x[:2], multiply(hidden, 2 if bidirectional else 1))
 
 
-def in_sequence(index: int, message: object) -> str:
-    """An error of one layer, as its `Sequential` reports it."""
-    return f"Sequential: layer {index}: {message}"
+def _named(*required: str, **defaults: object) -> dict[str, object]:
+    return dict.fromkeys(required, DYN) | defaults
+
+
+# The arguments that may be a tuple, with a number for each axis.
+PER_AXIS = (
+    "kernel_size",
+    "stride",
+    "padding",
+    "output_padding",
+    "dilation",
+    "normalized_shape",
+    "scale_factor",
+    "size",
+)
+
+_CHANNELS = ("in_channels", "out_channels", "kernel_size")
+_CONV = _named(*_CHANNELS, stride=1, padding=0, dilation=1, groups=1)
+_POOL = _named("kernel_size", stride=None, padding=0, dilation=1, ceil_mode=False)
+_RECURRENT = _named("input_size", "hidden_size", num_layers=1, bidirectional=False)
+_MODEL = _named("d_model", "nhead")
+
+LAYERS = {
+    "Linear": LayerRule(
+        lambda op, x, inputs, outputs: shapes.linear(op, x, created(op, (inputs, outputs))[::-1]),
+        _named("in_features", "out_features"),
+    ),
+    "Embedding": LayerRule(
+        lambda op, x, *sizes: indexing.embedding(op, x, created(op, sizes)),
+        _named("num_embeddings", "embedding_dim"),
+        takes=dtypes.indices,
+    ),
+    "Conv1d": LayerRule(functools.partial(_conv, 1), _CONV),
+    "Conv2d": LayerRule(functools.partial(_conv, 2), _CONV),
+    "ConvTranspose2d": LayerRule(
+        _conv_transpose,
+        _named(*_CHANNELS, stride=1, padding=0, output_padding=0, groups=1, dilation=1),
+    ),
+    "BatchNorm1d": LayerRule(
+        lambda op, x, channels: _per_channel(op, x, channels, range(2, 4), "[length]"),
+        _named("num_features"),
+    ),
+    "BatchNorm2d": LayerRule(
+        lambda op, x, channels: _per_channel(op, x, channels, range(4, 5), "height, width"),
+        _named("num_features"),
+    ),
+    "GroupNorm": LayerRule(_group_norm, _named("num_groups", "num_channels")),
+    "LayerNorm": LayerRule(_layer_norm, _named("normalized_shape")),
+    "RMSNorm": LayerRule(_layer_norm, _named("normalized_shape")),
+    "PReLU": LayerRule(_prelu, _named(num_parameters=1)),
+    "MaxPool2d": LayerRule(windows.pool, _POOL, takes=dtypes.numeric, has_state=False),
+    "MinPool2d": LayerRule(windows.pool, _POOL, takes=dtypes.numeric, has_state=False),
+    "AvgPool2d": LayerRule(
+        _avg_pool, _named("kernel_size", stride=None, padding=0, ceil_mode=False), has_state=False
+    ),
+    "GlobalMaxPool2d": LayerRule(_global_pool, takes=dtypes.numeric, has_state=False),
+    "GlobalMinPool2d": LayerRule(_global_pool, takes=dtypes.numeric, has_state=False),
+    "GlobalAvgPool2d": LayerRule(_global_pool, has_state=False),
+    "Upscale2d": LayerRule(
+        windows.upscale,
+        _named(scale_factor=None, size=None),
+        takes=dtypes.unrestricted,
+        has_state=False,
+    ),
+    "Flatten": LayerRule(
+        lambda op, x, start, end: shapes.flatten(x, start, end),
+        _named(start_axis=1, end_axis=-1),
+        takes=dtypes.unrestricted,
+        has_state=False,
+    ),
+    "MultiheadAttention": LayerRule(
+        _attention, _named("embed_dim", "num_heads"), ("key", "value", "mask", "key_mask")
+    ),
+    "TransformerEncoderLayer": LayerRule(_encoder, _MODEL, ("mask", "key_mask")),
+    "TransformerDecoderLayer": LayerRule(
+        _decoder, _MODEL, ("memory", "mask", "memory_mask", "key_mask", "memory_key_mask")
+    ),
+    "Transformer": LayerRule(
+        _transformer,
+        _named(d_model=512, nhead=8),
+        ("tgt", "src_mask", "tgt_mask", "memory_mask", "src_key_mask", "tgt_key_mask"),
+    ),
+    "LSTM": LayerRule(_recurrent, _RECURRENT, ("state",)),
+    "GRU": LayerRule(_recurrent, _RECURRENT, ("state",)),
+}

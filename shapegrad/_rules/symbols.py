@@ -134,6 +134,8 @@ def floor_divide(a: Dim, b: Dim) -> Dim:
     if isinstance(b, int) and b > 0:
         parts = [(scale // b, by) for scale, by in _terms(a) if not by or scale % b == 0]
         whole, a = _normal(parts), _normal([*_terms(a), *((-scale * b, by) for scale, by in parts)])
+    if isinstance(a, int) and isinstance(b, int):
+        return add(whole, a // b)
     match _terms(a):  # and `n // 2 // 2` is `n // 4`
         case ((1, (Quotient(dividend, divisor),)), *offset) if not any(by for _, by in offset):
             if not is_negative(divisor) and not is_negative(b):

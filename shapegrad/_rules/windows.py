@@ -5,7 +5,7 @@ A tensor is `(batch, channels, *sizes)`, or the same without the batch.
 
 from typing import TypeAlias
 
-from shapegrad._rules.errors import ShapeError
+from shapegrad._rules.errors import RankError, ShapeError
 from shapegrad._rules.shapes import Shape, check_part, show
 from shapegrad._rules.symbols import (
     DYN,
@@ -37,7 +37,7 @@ def per_axis(op: str, name: str, given: PerAxis, rank: int, least: int = 1) -> S
 
 def _check_layout(op: str, x: Shape, rank: int) -> None:
     if len(x) - rank not in (1, 2):
-        raise ShapeError(f"{op}: expected {_LAYOUTS[rank]}, with or without batch, got {show(x)}")
+        raise RankError(f"{op}: expected {_LAYOUTS[rank]}, with or without batch, got {show(x)}")
     if 0 in x[-rank:]:
         raise ShapeError(f"{op}: only the batch and the channels can be empty, got {show(x)}")
 

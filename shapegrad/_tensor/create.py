@@ -9,7 +9,6 @@ from shapegrad._ops.random import Rng
 from shapegrad._rules import dtypes, shapes
 from shapegrad._rules.dtypes import DType, i64
 from shapegrad._rules.errors import TapeError
-from shapegrad._rules.shapes import Sizes
 from shapegrad._tensor.annotations import (
     AnyShape,
     D,
@@ -20,12 +19,13 @@ from shapegrad._tensor.annotations import (
     OfData,
     S,
 )
+from shapegrad._tensor.dims import OpenShape
 from shapegrad._tensor.tensor import AnyTensor, Tensor, unwrap
 
 
 def tensor(
     data: object,
-    shape: Sizes | None = None,
+    shape: OpenShape | None = None,
     dtype: type[OfData] | None = None,
     device: DeviceT | None = None,
 ) -> Tensor[AnyShape, OfData, DeviceT]:
@@ -53,7 +53,7 @@ def tensor(
 def from_dlpack(
     x: object,
     /,
-    shape: Sizes | None = None,
+    shape: OpenShape | None = None,
     dtype: type[OfData] | None = None,
     device: DeviceT | None = None,
 ) -> Tensor[AnyShape, OfData, DeviceT]:
@@ -70,25 +70,25 @@ def from_dlpack(
 
 
 def _filled(
-    op: str, shape: Sizes, value: Scalar, dtype: type[DType] | None, device: Device | None
+    op: str, shape: OpenShape, value: Scalar, dtype: type[DType] | None, device: Device | None
 ) -> AnyTensor:
     return Tensor(create.full(op, shape, value, checked_dtype(op, dtype), backend_of(op, device)))
 
 
 def zeros(
-    shape: Sizes, dtype: type[DTypeT] | None = None, device: DeviceT | None = None
+    shape: OpenShape, dtype: type[DTypeT] | None = None, device: DeviceT | None = None
 ) -> Tensor[AnyShape, DTypeT, DeviceT]:
     return _filled("zeros", shape, 0, dtype, device)
 
 
 def ones(
-    shape: Sizes, dtype: type[DTypeT] | None = None, device: DeviceT | None = None
+    shape: OpenShape, dtype: type[DTypeT] | None = None, device: DeviceT | None = None
 ) -> Tensor[AnyShape, DTypeT, DeviceT]:
     return _filled("ones", shape, 1, dtype, device)
 
 
 def full(
-    shape: Sizes,
+    shape: OpenShape,
     fill_value: Scalar,
     dtype: type[OfData] | None = None,
     device: DeviceT | None = None,
@@ -160,7 +160,7 @@ def tri(
 
 
 def randn(
-    shape: Sizes,
+    shape: OpenShape,
     dtype: type[DTypeT] | None = None,
     device: DeviceT | None = None,
     *,
@@ -172,7 +172,7 @@ def randn(
 
 
 def rand(
-    shape: Sizes,
+    shape: OpenShape,
     dtype: type[DTypeT] | None = None,
     device: DeviceT | None = None,
     *,
@@ -196,7 +196,7 @@ def rand_like(x: Tensor[S, E, D, Any], /, *, rng: Rng | None = None) -> Tensor[S
 def randint(
     low: int,
     high: int,
-    shape: Sizes,
+    shape: OpenShape,
     dtype: type[IntT] | None = None,
     device: DeviceT | None = None,
     *,

@@ -7,7 +7,7 @@ from typing_extensions import TypeVar
 Dyn: TypeAlias = Any
 """A size left to run time. It matches any size; the rank and the other axes stay checked."""
 
-OpenShape: TypeAlias = tuple[Any, ...]
+OpenShape: TypeAlias = tuple[Any, ...]  # `tuple[int, ...]` would refuse a `tuple[*Batch, C]`
 # In a result alone, this is whatever shape is expected there, or else an open one.
 ExpectedShape = TypeVar("ExpectedShape", bound=OpenShape, default=OpenShape)
 

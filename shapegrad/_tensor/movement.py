@@ -13,11 +13,12 @@ from shapegrad._rules.errors import DTypeError
 from shapegrad._rules.shapes import Axes, Sizes
 from shapegrad._tensor import tensor as t
 from shapegrad._tensor.annotations import AnyShape, D, E, P, S
+from shapegrad._tensor.dims import OpenShape
 
 PadMode: TypeAlias = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
 
 
-def reshape(x: t.Tensor[Any, E, D, P], /, shape: Sizes) -> t.Tensor[AnyShape, E, D, P]:
+def reshape(x: t.Tensor[Any, E, D, P], /, shape: OpenShape) -> t.Tensor[AnyShape, E, D, P]:
     """The same elements in another shape, in which one size may be -1."""
     return t.Tensor(move.reshape(t.unwrap("reshape", x), shape))
 
@@ -48,7 +49,7 @@ def permute(x: t.Tensor[Any, E, D, P], /, axes: tuple[int, ...]) -> t.Tensor[Any
     return t.Tensor(move.permute(t.unwrap("permute", x), axes))
 
 
-def broadcast_to(x: t.Tensor[Any, E, D, P], /, shape: Sizes) -> t.Tensor[AnyShape, E, D, P]:
+def broadcast_to(x: t.Tensor[Any, E, D, P], /, shape: OpenShape) -> t.Tensor[AnyShape, E, D, P]:
     return t.Tensor(broadcast.broadcast_to(t.unwrap("broadcast_to", x), shape))
 
 

@@ -27,7 +27,6 @@ from shapegrad._ops.operands import SCALAR_TYPES, Operand, Scalar
 from shapegrad._rules import dtypes, shapes, tapes
 from shapegrad._rules.dtypes import bool_
 from shapegrad._rules.errors import DTypeError, TapeError
-from shapegrad._rules.shapes import Sizes
 from shapegrad._tensor import elementwise, gradients, indexing, movement, reductions, selection
 from shapegrad._tensor.annotations import (
     AnyShape,
@@ -48,6 +47,7 @@ from shapegrad._tensor.annotations import (
     checked_by_plugin,
     typed_like,
 )
+from shapegrad._tensor.dims import OpenShape
 from shapegrad._tensor.tapes import NoneTape, OwnedTape, Tape, tape_of
 
 
@@ -124,7 +124,7 @@ class Tensor(Generic[ShapeT, DTypeT, DeviceT, TapeT]):
             f"device={value.backend.name}, tape={type(self.tape).__name__})"
         )
 
-    def realize(self, shape: Sizes) -> Tensor[AnyShape, DTypeT, DeviceT, TapeT]:
+    def realize(self, shape: OpenShape) -> Tensor[AnyShape, DTypeT, DeviceT, TapeT]:
         """Checks the sizes now, and has that shape from here on: the way from `Dyn` to a name."""
         shapes.expected("realize", self._value.shape, operands.integers("realize", shape))
         return Tensor(self._value)

@@ -24,9 +24,9 @@ from mypy.types import (
 
 from shapegrad._rules import dtypes
 from shapegrad.mypy import _names
-from shapegrad.mypy._codec import ANY, ARITHMETIC, Codec, as_base, is_recursive, read_dim
+from shapegrad.mypy._codec import ANY, ARITHMETIC, Codec, is_recursive, read_dim
 
-HOOKED = {_names.TENSOR, _names.PARAMETER, _names.BUFFER, _names.LINEAR, *ARITHMETIC}
+HOOKED = {_names.TENSOR, _names.PARAMETER, _names.BUFFER, *_names.LAYERS, *ARITHMETIC}
 
 _VAGUE = {
     "builtins.int",
@@ -106,7 +106,9 @@ def let_sizes_join(ctx: ClassDefContext) -> None:
     """
     variables = ctx.cls.type_vars
     for position, variable in enumerate(variables):
-        if isinstance(variable, TypeVarType) and any(as_base(variable, name) for name in _JOINED):
+        if isinstance(variable, TypeVarType) and mentions(
+            variable.upper_bound, lambda bound: any(map(bound.type.has_base, _JOINED))
+        ):
             variables[position] = covariant = variable.copy_modified()
             covariant.variance = COVARIANT
 

@@ -8,7 +8,7 @@ from mypy.types import CallableType, Instance, TupleType, Type, get_proper_type
 from shapegrad._rules.errors import ShapegradError
 from shapegrad.mypy import _names
 from shapegrad.mypy._call import Call, NotUnderstood, Rule, SignatureContext
-from shapegrad.mypy._codec import UNKNOWN_TENSOR, Codec, Static, as_base
+from shapegrad.mypy._codec import ANY, Codec, Static, as_base
 from shapegrad.mypy._report import report
 
 
@@ -19,29 +19,35 @@ def apply(rule: Rule, ctx: SignatureContext, codec: Codec) -> CallableType:
     if not is_plain(ctx):
         return signature
     call = Call(ctx, codec)
+    bounds = {v.id: v.upper_bound for v in signature.variables}
+    declared, others = expand_type(signature.ret_type, bounds), 0
     results: list[Type] = []
+    mistakes: list[ShapegradError] = []
     while call.next_case():
         try:
             result = rule(call)
-            is_declared = result is None
         except NotUnderstood:
             return signature
         except ShapegradError as error:
-            if not call.may_not_happen():
-                report(ctx.api, str(error), ctx.context)
+            mistakes.append(error)
             call.checked.update(range(len(signature.arg_types)))  # one mistake, one error
-            result, is_declared = forgotten(signature.ret_type, codec), True
-        declared = signature.ret_type if result is None else result
-        results.append(codec.write_tensor(declared) if isinstance(declared, Static) else declared)
+            continue
+        if call.is_own_case():
+            result = declared if result is None else result
+            results.append(codec.write_tensor(result) if isinstance(result, Static) else result)
+        else:
+            others += 1
+    if mistakes and call.is_mistake(mistakes, successes=len(results) + others):
+        report(ctx.api, str(mistakes[0]), ctx.context)
+        results = []
 
-    bounds = {v.id: v.upper_bound for v in signature.variables}
     anything = codec.instance("builtins.object")
     return signature.copy_modified(
         arg_types=[
             anything if index in call.checked else expand_type(formal, bounds)
             for index, formal in enumerate(signature.arg_types)
         ],
-        ret_type=expand_type(make_simplified_union(results), bounds if is_declared else {}),
+        ret_type=make_simplified_union(results) if results else forgotten(declared, codec),
         variables=[],
     )
 
@@ -50,7 +56,7 @@ def forgotten(declared: Type, codec: Codec) -> Type:
     """A result after a mistake: nothing is known of its tensors, so they cause no more errors."""
     typ = get_proper_type(declared)
     if as_base(typ, _names.TENSOR):
-        return codec.write_tensor(UNKNOWN_TENSOR)
+        return codec.instance(_names.TENSOR, ANY, ANY, ANY, ANY)
     if isinstance(typ, TupleType):
         return typ.copy_modified(items=[forgotten(item, codec) for item in typ.items])
     if isinstance(typ, Instance) and typ.args:

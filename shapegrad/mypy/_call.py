@@ -38,6 +38,7 @@ from mypy.types import (
 )
 
 from shapegrad._rules.dtypes import DType, f32
+from shapegrad._rules.errors import ShapeError, ShapegradError, TapeError
 from shapegrad._rules.shapes import Shape
 from shapegrad._rules.symbols import DYN, Dim
 from shapegrad.mypy import _names
@@ -70,11 +71,12 @@ class Call:
     def __init__(self, ctx: SignatureContext, codec: Codec) -> None:
         assert isinstance(ctx.api, TypeChecker)
         self.ctx, self.codec, self.read = ctx, codec, Reader(ctx.api)
-        self.is_in_loop = bool(ctx.api.binder.break_frames)
         self.receiver = ctx.type if isinstance(ctx, MethodSigContext) else None
         self.checked: set[int] = set()  # the parameters that the rule has taken upon itself
         self._pending: list[dict[int, Type]] = [{}]
         self._case: dict[int, Type] = {}
+        self._unions: set[int] = set()
+        self._receivers: list[Type] = []
 
     def next_case(self) -> bool:
         """A rule runs once for each choice among the operands whose types are unions."""
@@ -189,6 +191,13 @@ class Call:
 
     def sizes(self, key: Key) -> Pattern:
         expression = self.expression(key)
+        if isinstance(expression, TupleExpr) and key == "shape":
+            for item in expression.items:
+                if not isinstance(item, StarExpr) and as_base(
+                    self.read.type_of(item), "builtins.float"
+                ):
+                    op = getattr(getattr(self.ctx.context, "callee", None), "name", "call")
+                    raise ShapeError(f"{op}: a shape must be a tuple of ints: divide with //")
         return ANY_SHAPE if expression is None else self.read.shape(expression)
 
     def nested_sizes(self, key: Key) -> object:
@@ -256,8 +265,8 @@ class Call:
             return self.ctx.default_signature.arg_names.index(key)
         return key - 1 if self.receiver else key
 
-    def whole_receiver(self) -> ProperType | None:
-        """mypy calls a method on each member of a union in turn. This is the union."""
+    def _written_receiver(self) -> Expression | None:
+        """mypy calls a method on each member of a union in turn. This has the whole union."""
         match self.ctx.context:
             case CallExpr(callee=callee):
                 written = [callee, callee.expr] if isinstance(callee, MemberExpr) else [callee]
@@ -269,31 +278,50 @@ class Call:
                 written = [one]
             case _:
                 return None
-        types = (get_proper_type(self.read.checker.lookup_type_or_none(x)) for x in written)
-        return next(
-            (x for x in types if isinstance(x, UnionType) and self.receiver in x.items), None
-        )
+        for expression in written:
+            typ = get_proper_type(self.read.checker.lookup_type_or_none(expression))
+            if isinstance(typ, UnionType) and self.receiver in typ.items:
+                return expression
+        return None
 
     def may_not_happen(self) -> bool:
         """In a loop over unlike layers, mypy pairs each with the others' inputs too."""
         is_layer = self.receiver is not None and not as_base(self.receiver, _names.TENSOR)
-        return is_layer and self.is_in_loop and self.whole_receiver() is not None
+        written = self._written_receiver() if is_layer else None
+        return written is not None and self.read.changes_in_loop(written)
 
-    def _receiver_type(self) -> Type:
-        assert self.receiver is not None
-        options = cases(self.whole_receiver() or get_proper_type(self.receiver), self.is_in_loop)
-        return self.receiver if self.receiver in options else options[0]
+    def is_mistake(self, errors: list[ShapegradError], successes: int) -> bool:
+        """A wrong member of a union is a mistake, unless the code may well never take that path:
+        where two unions can go together, or a tape is there only in training."""
+        is_doubtful = len(self._unions) > 1 or all(isinstance(error, TapeError) for error in errors)
+        return not (successes and is_doubtful) and not self.may_not_happen()
+
+    def is_own_case(self) -> bool:
+        """Whether the result belongs to this call, and not to another member of its receiver."""
+        return (
+            self._case.get(-1, self.receiver) == self.receiver
+            or self.receiver not in self._receivers
+        )
+
+    def options(self, expression: Expression) -> list[Type]:
+        typ = self.read.type_of(expression)
+        return cases(typ, isinstance(typ, UnionType) and self.read.changes_in_loop(expression))
 
     def _operand_type(self, index: int) -> Type:
-        if index < 0:
-            return self._receiver_type()
-        self.checked.add(index)
+        """The receiver is at -1."""
         if index not in self._case:
-            if not self.ctx.args[index]:
+            if index < 0:
+                assert self.receiver is not None
+                written = self._written_receiver()
+                options = self._receivers = self.options(written) if written else [self.receiver]
+            elif self.ctx.args[index]:
+                self.checked.add(index)
+                options = self.options(self.ctx.args[index][0])
+            else:
                 raise NotUnderstood
-            first, *others = cases(self.read.type_of(self.ctx.args[index][0]), self.is_in_loop)
+            self._case[index], *others = options
             self._pending += [{**self._case, index: other} for other in others]
-            self._case[index] = first
+            self._unions |= {index} if others else set()
         return self._case[index]
 
 

@@ -18,7 +18,7 @@ def widened(typ: ProperType) -> ProperType:
     return tensors[0].copy_modified(args=_agreed([tensor.args for tensor in tensors]))
 
 
-def cases(typ: ProperType, is_in_loop: bool) -> list[Type]:
+def cases(typ: ProperType, is_from_loop: bool) -> list[Type]:
     """What an operand may be. Each member of a union is checked, unless a loop made the union:
     mypy follows only a few turns of one, so a size that changes there is not known."""
     if not isinstance(typ, UnionType):
@@ -31,7 +31,7 @@ def cases(typ: ProperType, is_in_loop: bool) -> list[Type]:
     if (
         wide is None
         or len(set(shapes)) == 1
-        or not (is_in_loop or read_shape(wide.args[0]) in shapes)
+        or not (is_from_loop or read_shape(wide.args[0]) in shapes)
     ):
         return typ.items
     return [wide]

@@ -1,111 +1,145 @@
-"""Rules for the layers."""
+"""Rules for the layers in the table of `_rules/layers.py`.
 
-from collections.abc import Sequence
+A constructor writes its arguments into the layer's type, and a call reads them back.
+"""
+
 from dataclasses import replace
-from itertools import chain
 
-from mypy.errorcodes import ARG_TYPE
-from mypy.nodes import ARG_POS, CallExpr, Context, TempNode
-from mypy.plugin import CheckerPluginInterface, FunctionContext
-from mypy.types import Type, UnionType, UnpackType, get_proper_type
+from mypy.types import LiteralType, NoneType, TupleType, Type, UnionType, get_proper_type
 
-from shapegrad._rules import dtypes, shapes
-from shapegrad._rules.errors import ShapeError
-from shapegrad._rules.layers import in_sequence
+from shapegrad._rules import dtypes
+from shapegrad._rules.layers import LAYERS, PER_AXIS, recurrent_state
+from shapegrad._rules.symbols import DYN, Polynomial, Unknown
 from shapegrad.mypy import _names
 from shapegrad.mypy._call import Call, NotUnderstood, Rule
-from shapegrad.mypy._codec import ANY, UNKNOWN_TENSOR, Codec, Static, as_base, read_device, read_dim
-from shapegrad.mypy._operations import functional
-from shapegrad.mypy._patterns import Pattern
-from shapegrad.mypy._report import collected, report
+from shapegrad.mypy._codec import (
+    ANY,
+    UNKNOWN_TENSOR,
+    Codec,
+    Static,
+    as_base,
+    read_device,
+    read_dim,
+)
+from shapegrad.mypy._joins import widened
+from shapegrad.mypy._operations.operands import alike, beside, shape_of
+from shapegrad.mypy._patterns import ANY_SHAPE, MOST_AXES, OneOf, infer
 
 
-def _arguments(call: Call, fullname: str) -> Sequence[Type]:
-    """The type arguments of the layer that is being called."""
-    layer = as_base(call.receiver or ANY, fullname)
-    if layer is None:
-        raise NotUnderstood
-    return layer.args
+def _given(call: Call, name: str, default: object) -> object:
+    if isinstance(default, bool):
+        flags = call.choice(name, default, not default).values
+        return flags[0] if len(flags) == 1 else DYN
+    if call.given(name) is None:
+        return default
+    return call.per_axis(name, may_be_named=name == "padding")
 
 
-def _new_linear(call: Call) -> Type:
-    codec, sizes = call.codec, (call.size("in_features"), call.size("out_features"))
-    shapes.created("Linear", sizes)
-    dtype = codec.write_dtype(dtypes.requested("Linear", call.dtype()))
-    return codec.instance(_names.LINEAR, *map(codec.write_dim, sizes), dtype, call.device())
+def _written(value: object, codec: Codec) -> Type:
+    match value:
+        case bool() | str():
+            return LiteralType(value, codec.instance(f"builtins.{type(value).__name__}"))
+        case tuple():
+            return TupleType(
+                [_written(x, codec) for x in value], codec.instance("builtins.tuple", ANY)
+            )
+        case int() | Polynomial() | Unknown():
+            return codec.write_dim(value)
+    return NoneType()
 
 
-def _call_linear(call: Call) -> Static:
-    inputs, outputs, dtype, device = _arguments(call, _names.LINEAR)
-    weight = Static(
-        Pattern((read_dim(outputs), read_dim(inputs))),
-        call.codec.read_dtype(dtype),
-        read_device(device),
-        call.codec.instance(_names.NONE_TAPE),
+def _read(typ: Type, op: str, name: str) -> object:
+    """An argument as the rule takes it. One that is not known is each thing that it could be."""
+    typ, default = get_proper_type(typ), LAYERS[op].arguments[name]
+    if isinstance(default, bool):
+        return typ.value if isinstance(typ, LiteralType) else OneOf([False, True])
+    if isinstance(typ, NoneType) and default is None:
+        return None
+    if isinstance(typ, LiteralType) and isinstance(typ.value, str) and op in ("Conv1d", "Conv2d"):
+        return typ.value if name == "padding" else DYN
+    if isinstance(typ, TupleType) and name in PER_AXIS:
+        return tuple(map(read_dim, typ.items))
+    size = read_dim(typ)
+    if name.endswith("_axis") and not isinstance(size, int):
+        return OneOf(range(MOST_AXES))
+    return OneOf([None, DYN]) if size == DYN and default is None else size
+
+
+def _new(fullname: str, op: str) -> Rule:
+    layer = LAYERS[op]
+
+    def rule(call: Call) -> Type:
+        types = [_written(_given(call, *item), call.codec) for item in layer.arguments.items()]
+        arguments = [_read(typ, op, name) for typ, name in zip(types, layer.arguments, strict=True)]
+        infer(layer.shape, op, ANY_SHAPE, *arguments, *[None] * len(layer.inputs))
+        if layer.has_state:
+            types += [call.codec.write_dtype(dtypes.requested(op, call.dtype())), call.device()]
+        return call.codec.instance(fullname, *types)
+
+    return rule
+
+
+def _state(call: Call) -> Static | None:
+    """An LSTM's is a pair, of which the first stands for both."""
+    given = call.given("state")
+    options = [
+        get_proper_type(x) for x in (given.items if isinstance(given, UnionType) else [given])
+    ]
+    pairs = [x.items[0] for x in options if isinstance(x, TupleType) and len(x.items) == 2]
+    if not pairs:
+        return None if given is None else UNKNOWN_TENSOR
+    return (
+        call.codec.read_tensor(widened(get_proper_type(UnionType.make_union(pairs))))
+        or UNKNOWN_TENSOR
     )
-    return functional.linear("Linear", call.tensor(1), weight, None)
 
 
-class _Misfit(ShapeError):
-    def __init__(self, index: int, message: str) -> None:
-        super().__init__(in_sequence(index, message))
-        self.index = index
+def _called(fullname: str, op: str) -> Rule:
+    layer = LAYERS[op]
 
+    def rule(call: Call) -> Static | Type:
+        codec, instance = call.codec, as_base(call.receiver or ANY, fullname)
+        if instance is None:
+            raise NotUnderstood
+        x = together = call.tensor(1)
+        if layer.has_state:
+            dtype, device = codec.read_dtype(instance.args[-2]), read_device(instance.args[-1])
+            own = Static(ANY_SHAPE, dtype, device, codec.instance(_names.NONE_TAPE))
+            is_indexed = layer.takes is dtypes.indices
+            together = replace(beside(op, x, own), dtype=dtype) if is_indexed else alike(op, x, own)
+        layer.takes(op, x.dtype)
 
-def _pass_through(
-    layers: Sequence[Type], x: Static, api: CheckerPluginInterface, codec: Codec, context: Context
-) -> Static:
-    """Checks a call of each layer in turn, as if the user had written them out."""
-    for index, layer in enumerate(layers):
-        # Layers of unknown number keep the shape, so one of them stands for all.
-        several = as_base(layer.type if isinstance(layer, UnpackType) else layer, "typing.Sequence")
-        callee = several.args[0] if several else layer
-        if isinstance(get_proper_type(callee), UnpackType | UnionType):  # in an unknown order
-            callee = ANY
-        call = CallExpr(TempNode(callee), [TempNode(codec.write_tensor(x))], [ARG_POS], [None])
-        for node in (call, call.callee, *call.args):
-            node.set_line(context)
-        with collected() as mistakes, api.msg.filter_errors(save_filtered_errors=True) as others:
-            result = api.get_expression_type(call)
-        if not several:
-            mistakes += [x.message for x in others.filtered_errors() if x.code == ARG_TYPE]
-        if mistakes:
-            raise _Misfit(index, mistakes[0])
-        x = codec.read_tensor(result) or replace(UNKNOWN_TENSOR, tape=x.tape)
-    return x
+        inputs = [_state(call)] if op == "LSTM" else list(map(call.optional_tensor, layer.inputs))
+        for name, other in zip(layer.inputs, inputs, strict=True):
+            if other is not None and name.endswith("mask"):
+                together = beside(op, together, other)
+                dtypes.layer_mask(op, name, together.dtype, other.dtype)
+            elif other is not None:
+                together = alike(op, together, other)
 
+        arguments = [
+            _read(typ, op, name) for typ, name in zip(instance.args, layer.arguments, strict=False)
+        ]
+        out = replace(
+            together, shape=infer(layer.shape, op, x.shape, *arguments, *map(shape_of, inputs))
+        )
+        if "state" not in layer.inputs:
+            return out
+        state = codec.write_tensor(
+            replace(out, shape=infer(recurrent_state, out.shape, *arguments[1:]))
+        )
+        pair = TupleType([state, state], codec.instance(_names.LSTM_STATE, *state.args))
+        results: list[Type] = [codec.write_tensor(out), pair if op == "LSTM" else state]
+        return TupleType(results, codec.instance("builtins.tuple", ANY))
 
-def new_sequential(ctx: FunctionContext, codec: Codec) -> Type:
-    """Neighbours that disagree are a mistake on any input, so it is reported where they meet."""
-    if any(kind != ARG_POS for kind in chain(*ctx.arg_kinds)):
-        return ctx.default_return_type
-    layers, expressions = list(chain(*ctx.arg_types)), list(chain(*ctx.args))
-    try:
-        _pass_through(layers, UNKNOWN_TENSOR, ctx.api, codec, ctx.context)
-    except _Misfit as misfit:
-        report(ctx.api, str(misfit), Context(expressions[misfit.index].line))
-        return codec.instance(_names.SEQUENTIAL, UnpackType(codec.instance("builtins.tuple", ANY)))
-    return codec.instance(_names.SEQUENTIAL, *layers)
-
-
-def _call_sequential(call: Call) -> Static:
-    layers = _arguments(call, _names.SEQUENTIAL)
-    return _pass_through(layers, call.tensor(1), call.ctx.api, call.codec, call.ctx.context)
-
-
-def _layer_at(call: Call) -> Type:
-    layers, index = _arguments(call, _names.SEQUENTIAL), call.size(1)
-    is_spelled_out = not any(
-        isinstance(layer, UnpackType) or as_base(layer, "typing.Sequence") for layer in layers
-    )
-    if is_spelled_out and isinstance(index, int) and -len(layers) <= index < len(layers):
-        return layers[index]
-    return ANY
+    return rule
 
 
 RULES: dict[str, Rule] = {
-    _names.LINEAR: _new_linear,
-    f"{_names.LINEAR}.__call__": _call_linear,
-    f"{_names.SEQUENTIAL}.__call__": _call_sequential,
-    f"{_names.SEQUENTIAL}.__getitem__": _layer_at,
+    **{
+        fullname: _new(fullname, op)
+        for fullname, op in _names.LAYERS.items()
+        if LAYERS[op].arguments
+    },
+    **{f"{fullname}.__call__": _called(fullname, op) for fullname, op in _names.LAYERS.items()},
 }

@@ -28,7 +28,7 @@ def listing(built: BuildResult, source: BuildSource) -> Iterator[str]:
     codec = Codec(lambda name: lookup_fully_qualified(name, built.files))
     for statement in walk(built.files[source.module].defs):
         for target, typ in _typed_targets(statement, built.types):
-            options = cases(get_proper_type(normalised(typ, codec)), is_in_loop=False)
+            options = cases(get_proper_type(normalised(typ, codec)), is_from_loop=False)
             described = dict.fromkeys(filter(None, map(_described, options)))
             if described and (name := _written(target)):
                 yield f"{source.path or '<string>'}:{target.line}: {name}: {' | '.join(described)}"

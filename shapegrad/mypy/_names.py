@@ -17,5 +17,23 @@ NN = "shapegrad.nn"
 MODULE = "shapegrad.nn._module.Module"
 PARAMETER = "shapegrad.nn._state.Parameter"
 BUFFER = "shapegrad.nn._state.Buffer"
-LINEAR = "shapegrad.nn._linear.Linear"
-SEQUENTIAL = "shapegrad.nn._sequential.Sequential"
+CONTAINERS = "shapegrad.nn._containers"
+LSTM_STATE = "shapegrad.nn._recurrent.LSTMState"
+
+# The layers of the table of rules, by the file that defines them.
+LAYERS = {
+    f"{NN}.{file}.{name}": name
+    for file, names in {
+        "_activations": "PReLU",
+        "_attention": "MultiheadAttention",
+        "_conv_layers": "Conv1d Conv2d ConvTranspose2d",
+        "_embedding": "Embedding",
+        "_linear": "Linear",
+        "_norm_layers": "BatchNorm1d BatchNorm2d GroupNorm LayerNorm RMSNorm",
+        "_pool_layers": "AvgPool2d Flatten GlobalAvgPool2d GlobalMaxPool2d GlobalMinPool2d "
+        "MaxPool2d MinPool2d Upscale2d",
+        "_recurrent": "GRU LSTM",
+        "_transformer": "Transformer TransformerDecoderLayer TransformerEncoderLayer",
+    }.items()
+    for name in names.split()
+}

@@ -13,7 +13,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 from shapegrad._rules import shapes, symbols
-from shapegrad._rules.errors import ShapeError
+from shapegrad._rules.errors import ShapeError, most_telling
 from shapegrad._rules.shapes import Shape
 from shapegrad._rules.symbols import DYN, ELIDED, Dim, Unknown
 
@@ -37,8 +37,8 @@ class Run:
 class Pattern:
     items: tuple[Dim | Run, ...]
 
-    def cases(self) -> list[Shape]:
-        choices = [_spellings(item) for item in self.items]
+    def cases(self, longest: int = MOST_AXES) -> list[Shape]:
+        choices = [_spellings(item, longest) for item in self.items]
         return [sum(parts, ()) for parts in itertools.product(*choices)]
 
     def __str__(self) -> str:
@@ -60,32 +60,32 @@ def infer(
     rule: Callable[..., Shape], *arguments: object, runs_of: Sequence[Pattern] = ()
 ) -> Pattern:
     """`runs_of` are shapes whose cases are inside other arguments."""
+    items = (item for x in (*arguments, *runs_of) if isinstance(x, Pattern) for item in x.items)
+    runs = [item for item in items if isinstance(item, Run) and item.key is not None]
+    longest = 2 * MOST_AXES if runs else MOST_AXES  # an unknown shape may hold the stand-ins
     options = [
-        x.cases() if isinstance(x, Pattern) else x.values if isinstance(x, OneOf) else [x]
+        x.cases(longest) if isinstance(x, Pattern) else x.values if isinstance(x, OneOf) else [x]
         for x in arguments
     ]
     if not 0 < math.prod(map(len, options)) <= _MOST_CASES:
         return ANY_SHAPE
-    results, failure = [], None
+    results, failures = [], []
     for case in itertools.product(*options):
         try:
             results.append(rule(*case))
         except ShapeError as error:
-            failure = error
-    if failure is not None and not results:
-        raise failure
-
-    items = (item for x in (*arguments, *runs_of) if isinstance(x, Pattern) for item in x.items)
-    runs = [item for item in items if isinstance(item, Run) and item.key is not None]
+            failures.append(error)
+    if not results:
+        raise most_telling(failures)
     return _with_runs(_agreement(results), runs)
 
 
-def _spellings(item: Dim | Run) -> list[Shape]:
+def _spellings(item: Dim | Run, longest: int) -> list[Shape]:
     if not isinstance(item, Run):
         return [(item,)]
     if item.key is not None:
         return [item.stand_ins()]
-    return [(ELIDED,) * count for count in range(MOST_AXES + 1)]
+    return [(ELIDED,) * count for count in range(longest + 1)]
 
 
 def _agreement(results: list[Shape]) -> tuple[Dim | Run, ...]:

@@ -5,7 +5,6 @@ import hashlib
 from collections.abc import Callable
 from pathlib import Path
 
-from mypy.errors import Errors
 from mypy.nodes import FuncDef, PlaceholderNode, SymbolNode, TypeAlias, TypeInfo
 from mypy.options import Options
 from mypy.plugin import (
@@ -17,11 +16,13 @@ from mypy.plugin import (
     ReportConfigContext,
 )
 from mypy.semanal import SemanticAnalyzer
+from mypy.semanal_shared import has_placeholder
 from mypy.typeanal import TypeAnalyser
-from mypy.types import FunctionLike, Type
+from mypy.types import FunctionLike, Type, get_proper_type
 
 from shapegrad.mypy import (
     _annotations,
+    _containers,
     _layers,
     _names,
     _operations,
@@ -34,7 +35,7 @@ from shapegrad.mypy._codec import Codec
 from shapegrad.mypy._operations import elementwise, movement
 from shapegrad.mypy._relevance import may_concern_tensors
 
-RULES = _operations.RULES | _layers.RULES
+RULES = _operations.RULES | _layers.RULES | _containers.RULES
 
 SignatureHook = Callable[[SignatureContext], FunctionLike]
 
@@ -42,7 +43,7 @@ SignatureHook = Callable[[SignatureContext], FunctionLike]
 class ShapegradPlugin(Plugin):
     def __init__(self, options: Options) -> None:
         super().__init__(options)
-        self._errors: Errors | None = None  # known from the first annotation of a tensor
+        self._is_expanding = False  # an alias, for which mypy is about to ask for a hook again
         self._unrelated: set[str] = set()
 
     def get_function_signature_hook(self, fullname: str) -> SignatureHook | None:
@@ -60,13 +61,15 @@ class ShapegradPlugin(Plugin):
         owner = cls.get_containing_type_info(name)
         if owner is None:
             return None
-        if rule := self._rule(f"{owner.fullname}.{name}"):
-            return functools.partial(self._ruled, rule)
+        # A layer's rule is under its own name, even if a base that it shares has the method.
+        for base in cls.mro[: cls.mro.index(owner) + 1]:
+            if rule := self._rule(f"{base.fullname}.{name}"):
+                return functools.partial(self._ruled, rule)
         return self._solved if may_concern_tensors(owner.names[name].node) else None
 
     def get_function_hook(self, fullname: str) -> Callable[[FunctionContext], Type] | None:
-        if fullname == _names.SEQUENTIAL:
-            return lambda ctx: _layers.new_sequential(ctx, self._codec())
+        if fullname in _containers.VARIADIC:
+            return lambda ctx: _containers.new_container(fullname, ctx, self._codec())
         return None
 
     def get_attribute_hook(self, fullname: str) -> Callable[[AttributeContext], Type] | None:
@@ -86,10 +89,9 @@ class ShapegradPlugin(Plugin):
             return None
         node = self._node(fullname)
         if isinstance(node, TypeAlias) and may_concern_tensors(node):
-            if self._errors is None:
-                return functools.partial(self._annotated, None)
-            _rewording.watch(self._errors)  # the daemon drops the watchers at each run
-        elif not isinstance(node, PlaceholderNode):
+            is_own_question, self._is_expanding = self._is_expanding, False
+            return None if is_own_question else functools.partial(self._annotated, None)
+        if not isinstance(node, PlaceholderNode):
             self._unrelated.add(fullname)
         return None
 
@@ -119,10 +121,14 @@ class ShapegradPlugin(Plugin):
     def _annotated(self, fullname: str | None, ctx: AnalyzeTypeContext) -> Type:
         assert isinstance(ctx.api, TypeAnalyser)
         assert isinstance(ctx.api.api, SemanticAnalyzer)
-        self._errors = ctx.api.api.errors
-        _rewording.watch(self._errors)
-        if fullname is None:  # an alias, of which only that was wanted
-            return ctx.api.visit_unbound_type(ctx.type)
+        _rewording.watch(ctx.api.api.errors)
+        if fullname is None:  # an alias, whose arguments may complete some arithmetic
+            self._is_expanding = True
+            typ = ctx.api.visit_unbound_type(ctx.type)
+            is_final = (
+                not ctx.type.args or has_placeholder(typ) or has_placeholder(get_proper_type(typ))
+            )
+            return typ if is_final else _annotations.normalised(typ, self._codec())
         return _annotations.analyze(fullname, ctx, self._codec())
 
     def _ruled(self, rule: Rule, ctx: SignatureContext) -> FunctionLike:

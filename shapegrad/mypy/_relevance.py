@@ -4,6 +4,8 @@ from mypy.checker import TypeChecker
 from mypy.nodes import (
     Decorator,
     FuncDef,
+    MemberExpr,
+    NameExpr,
     SymbolNode,
     TypeAlias,
     TypeInfo,
@@ -20,6 +22,7 @@ from mypy.types import (
 from shapegrad.mypy import _names
 from shapegrad.mypy._annotations import is_tensor_or_module, mentions
 from shapegrad.mypy._codec import is_instance
+from shapegrad.mypy._statements import assigned, walk
 
 
 def is_size_variable(typ: Type) -> bool:
@@ -73,6 +76,12 @@ def concerns_tensors(signature: CallableType, checker: TypeChecker) -> bool:
         return False
     info = signature.type_object()
     is_record = "dataclass" in info.metadata or info.is_named_tuple
+    for statement in walk(checker.tree.defs):
+        for target, _ in assigned(statement):
+            match target:  # a field that is given another value cannot be a size
+                case MemberExpr(name=field, expr=NameExpr(name=owner)) if owner != "self":
+                    if field in info.names:
+                        return False
     for module in filter(None, (checker.tree, checker.modules.get(info.module_name))):
         for symbol in module.names.values():
             node = symbol.node

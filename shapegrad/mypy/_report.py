@@ -25,6 +25,9 @@ def report(api: CheckerPluginInterface, message: str, context: Context) -> None:
     # fail it gives `Any`, which causes more errors. A broken rule is a mistake whichever is
     # chosen, so it goes straight past the watchers, and the attempt succeeds.
     errors = api.msg.errors
+    place = context.line, context.column, SHAPE
+    if any((x.line, x.column, x.code) == place for x in errors.error_info_map.get(errors.file, ())):
+        return  # for another member of a union, or another turn of a loop
     watchers, errors._watchers = errors._watchers, []
     try:
         api.fail(message, context, code=SHAPE)

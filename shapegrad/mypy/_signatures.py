@@ -58,7 +58,10 @@ def solve(ctx: SignatureContext, codec: Codec) -> CallableType:
             solver.match(formal, actual)
         declared = _declared_tensor(formal)
         if declared and all(as_base(x, declared.type.fullname) for x in actuals):
-            taken += [(index, _tensor(x)) for x in actuals]
+            members = [
+                as_base(x, _names.TENSOR) for argument in given for x in call.options(argument)
+            ]
+            taken += [(index, x) for x in members if x is not None]
 
     solution = solver.solution()
     solved = get_proper_type(normalised(expand_type(signature, solution), codec))
@@ -85,7 +88,7 @@ def solve(ctx: SignatureContext, codec: Codec) -> CallableType:
 
 
 def _one_tensor(actual: ProperType, formal: Type) -> Type:
-    """A union of tensors is checked by what its members share."""
+    """A union of tensors binds what its members share."""
     if isinstance(actual, UnionType) and is_subtype(NoneType(), formal):
         actual = get_proper_type(
             UnionType.make_union(

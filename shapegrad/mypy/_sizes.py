@@ -8,8 +8,10 @@ from mypy.nodes import (
     Expression,
     FloatExpr,
     FuncItem,
+    IndexExpr,
     IntExpr,
     ListExpr,
+    MemberExpr,
     NameExpr,
     OpExpr,
     RefExpr,
@@ -26,7 +28,7 @@ from shapegrad._rules.dtypes import DType
 from shapegrad._rules.symbols import DYN, Dim
 from shapegrad.mypy._codec import as_base, number_of, read_dim, read_shape
 from shapegrad.mypy._patterns import ANY_SHAPE, MOST_AXES, Pattern, Run
-from shapegrad.mypy._statements import only_value
+from shapegrad.mypy._statements import Binding, bindings
 
 _OPERATORS = {
     "+": symbols.add,
@@ -34,6 +36,7 @@ _OPERATORS = {
     "*": symbols.multiply,
     "//": symbols.floor_divide,
 }
+_MOST_BITS = 40
 _MOST_DEFINITIONS = 16  # followed from one use, which also ends `n = n + 1`
 
 
@@ -44,6 +47,8 @@ class Reader:
         self.checker = checker
         self._depth = depth  # above zero, the expressions are those of an earlier assignment
         self._types: dict[Expression, ProperType] = {}
+        self._sizes: dict[Expression, Dim] = {}
+        self._earlier: Reader | None = None
 
     def type_of(self, expression: Expression) -> ProperType:
         if expression not in self._types:
@@ -56,6 +61,11 @@ class Reader:
         return self._types[expression]
 
     def size(self, expression: Expression) -> Dim:
+        if expression not in self._sizes:
+            self._sizes[expression] = self._size(expression)
+        return self._sizes[expression]
+
+    def _size(self, expression: Expression) -> Dim:
         match expression:
             case IntExpr():
                 return expression.value
@@ -63,8 +73,10 @@ class Reader:
                 return int(value)
             case OpExpr(op=op, left=left, right=right) if op in _OPERATORS:
                 return _OPERATORS[op](self.size(left), self.size(right))
-            case OpExpr(op="**", left=base, right=IntExpr(value=power)) if power <= MOST_AXES:
+            case OpExpr(op="**", left=base, right=IntExpr(value=power)) if power <= _MOST_BITS:
                 return symbols.product([self.size(base)] * power)
+            case OpExpr(op="<<", left=base, right=IntExpr(value=power)) if power <= _MOST_BITS:
+                return symbols.multiply(self.size(base), 2**power)
             case UnaryExpr(op="-"):
                 return symbols.subtract(0, self.size(expression.expr))
         size = read_dim(self.type_of(expression))
@@ -116,18 +128,29 @@ class Reader:
         row = rows[0] if len(set(rows)) == 1 else ANY_SHAPE
         return Pattern((len(data.items), *row.items)), dtypes.of_scalars(*kinds)
 
+    def changes_in_loop(self, expression: Expression) -> bool:
+        """Whether it is, or is part of, a variable that a loop assigns."""
+        while isinstance(expression, MemberExpr | IndexExpr):
+            expression = expression.expr if isinstance(expression, MemberExpr) else expression.base
+        return any(binding.is_in_loop for binding in self._bindings(expression))
+
+    def _bindings(self, name: Expression) -> list[Binding]:
+        if not isinstance(name, NameExpr) or not isinstance(name.node, Var):
+            return []
+        functions = [x for x in self.checker.scope.stack if isinstance(x, FuncItem)]
+        scope = [functions[0].body] if functions and name.kind != GDEF else self.checker.tree.defs
+        return [x for x in bindings(tuple(scope)).get(name.name, ()) if x.target.node is name.node]
+
     def _defined(self, expression: Expression) -> tuple[Reader, Expression]:
         """For a variable that is assigned once, to arithmetic or a tuple, that expression."""
-        if not isinstance(expression, NameExpr) or not isinstance(expression.node, Var):
-            return self, expression
-        functions = [x for x in self.checker.scope.stack if isinstance(x, FuncItem)]
-        is_global = expression.kind == GDEF or not functions
-        value = only_value(
-            expression.node, self.checker.tree.defs if is_global else [functions[0].body]
-        )
-        if not isinstance(value, OpExpr | TupleExpr) or self._depth >= _MOST_DEFINITIONS:
-            return self, expression
-        return Reader(self.checker, self._depth + 1), value
+        match expression, self._bindings(expression):
+            case NameExpr(node=Var(is_argument=False)), [
+                Binding(value=OpExpr() | TupleExpr() as value)
+            ]:
+                if self._depth < _MOST_DEFINITIONS:
+                    self._earlier = self._earlier or Reader(self.checker, self._depth + 1)
+                    return self._earlier, value
+        return self, expression
 
 
 def _of_lists(typ: Type, depth: int = 0) -> tuple[Pattern, type[DType]]:

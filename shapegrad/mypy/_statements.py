@@ -1,8 +1,11 @@
 """Walking statements. mypy's own visitors are compiled, and cannot be subclassed."""
 
+import functools
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from mypy.nodes import (
+    AssignmentExpr,
     AssignmentStmt,
     Block,
     ClassDef,
@@ -20,10 +23,10 @@ from mypy.nodes import (
     Statement,
     TryStmt,
     TupleExpr,
-    Var,
     WhileStmt,
     WithStmt,
 )
+from mypy.server.subexpr import get_subexpressions
 
 
 def walk(statements: Sequence[Statement | None]) -> Iterator[Statement]:
@@ -94,13 +97,23 @@ def _paired(
             yield from _paired(item, values[position] if is_paired else None)
 
 
-def only_value(variable: Var, scope: Sequence[Statement]) -> Expression | None:
-    """The expression that a variable is given, if that is all it ever is."""
-    values: list[Expression | None] = [None] if variable.is_argument else []
-    for statement in walk(scope):
-        values += [
-            x
-            for name, x in assigned(statement)
-            if isinstance(name, NameExpr) and name.node is variable
-        ]
-    return values[0] if len(values) == 1 else None
+@dataclass
+class Binding:
+    target: NameExpr
+    value: Expression | None
+    is_in_loop: bool
+
+
+@functools.lru_cache(maxsize=16)
+def bindings(scope: tuple[Statement, ...]) -> dict[str, list[Binding]]:
+    """Every assignment to each name."""
+    statements = list(walk(scope))
+    looped = set(walk([x for x in statements if isinstance(x, ForStmt | WhileStmt)]))
+    pairs = [(*pair, x in looped) for x in statements for pair in assigned(x)]
+    inside = (x for statement in scope for x in get_subexpressions(statement))
+    pairs += [(x.target, None, False) for x in inside if isinstance(x, AssignmentExpr)]
+    found: dict[str, list[Binding]] = {}
+    for target, value, is_in_loop in pairs:
+        if isinstance(target, NameExpr):
+            found.setdefault(target.name, []).append(Binding(target, value, is_in_loop))
+    return found

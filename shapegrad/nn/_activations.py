@@ -1,12 +1,15 @@
 """Activations as layers, for use in a `Sequential`."""
 
-from typing import Literal
+from typing import Generic, Literal
 
+from shapegrad._ops import activations
 from shapegrad._rules.shapes import Shape
 from shapegrad._tensor import elementwise, reductions
-from shapegrad._tensor.annotations import D, E, P, S
+from shapegrad._tensor.annotations import D, DeviceT, DTypeT, E, P, S
 from shapegrad._tensor.tensor import Tensor
+from shapegrad.nn._layer import Builtin, Count, Maker
 from shapegrad.nn._module import Module
+from shapegrad.nn._state import Parameter
 
 
 class _KeepsShape(Module):
@@ -64,3 +67,27 @@ class Softmax(_KeepsShape):
 
     def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
         return reductions.softmax(x, self.axis)
+
+
+class PReLU(Builtin, Generic[Count, DTypeT, DeviceT]):
+    """`leaky_relu` with a learnt slope: one in all, or one for each channel along axis 1."""
+
+    num_parameters: Count
+
+    def __init__(
+        self,
+        num_parameters: int = 1,
+        init: float = 0.25,
+        *,
+        dtype: type[DTypeT] | None = None,
+        device: DeviceT | None = None,
+    ) -> None:
+        self._take(num_parameters)
+        make = Maker(self._op, dtype, device)
+        self.weight: Parameter[tuple[Count], DTypeT, DeviceT] = make.filled(
+            (self.num_parameters,), init
+        )
+
+    def __call__(self, x: Tensor[S, DTypeT, DeviceT, P]) -> Tensor[S, DTypeT, DeviceT, P]:
+        self._check(x)
+        return Tensor(activations.prelu(x._value, self.weight._value))

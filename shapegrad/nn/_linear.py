@@ -1,26 +1,15 @@
 """`Linear`."""
 
-import math
 from typing import Any, Generic
 
-from typing_extensions import TypeVar
-
-from shapegrad._backends.devices import backend_of
-from shapegrad._ops import operands, products
-from shapegrad._ops.create import checked_shape
-from shapegrad._rules import dtypes, shapes
-from shapegrad._rules.shapes import Shape
+from shapegrad._ops import products
 from shapegrad._tensor.annotations import AnyShape, Batch, D, DeviceT, DTypeT, E, K, P
-from shapegrad._tensor.create import rand
 from shapegrad._tensor.tensor import Tensor, optional, unwrap
-from shapegrad.nn._module import Module
+from shapegrad.nn._layer import Builtin, In, Maker, Out
 from shapegrad.nn._state import Parameter
 
-In = TypeVar("In", bound=int, default=Any)
-Out = TypeVar("Out", bound=int, default=Any)
 
-
-class Linear(Module, Generic[In, Out, DTypeT, DeviceT]):
+class Linear(Builtin, Generic[In, Out, DTypeT, DeviceT]):
     """`x @ weight.T + bias`, from `(..., In)` to `(..., Out)`.
 
     The weight is `(Out, In)`. Weight and bias start uniform within `1 / sqrt(In)` of zero.
@@ -28,6 +17,9 @@ class Linear(Module, Generic[In, Out, DTypeT, DeviceT]):
     >>> nn.Linear(64, 10)(sg.zeros((32, 64))).shape
     (32, 10)
     """
+
+    in_features: In
+    out_features: Out
 
     def __init__(
         self,
@@ -38,38 +30,20 @@ class Linear(Module, Generic[In, Out, DTypeT, DeviceT]):
         dtype: type[DTypeT] | None = None,
         device: DeviceT | None = None,
     ) -> None:
-        inputs, outputs = checked_shape("Linear", (in_features, out_features))
-        dtypes.requested("Linear", operands.checked_dtype("Linear", dtype))
-        backend_of("Linear", device)
-        operands.flag("Linear", "bias", bias)
-        bound = 1 / math.sqrt(inputs) if inputs else 0.0
-
-        def uniform(*shape: int) -> Parameter[Any, DTypeT, DeviceT]:
-            return Parameter(rand(shape, dtype, device) * (2 * bound) - bound)
-
-        self.weight: Parameter[tuple[Out, In], DTypeT, DeviceT] = uniform(outputs, inputs)
-        self.bias: Parameter[tuple[Out], DTypeT, DeviceT] | Any = uniform(outputs) if bias else None
-
-    @property
-    def in_features(self) -> In:
-        return self.weight.shape[1]
-
-    @property
-    def out_features(self) -> Out:
-        return self.weight.shape[0]
+        self._take(in_features, out_features)
+        make, inputs, outputs = Maker(self._op, dtype, device), self.in_features, self.out_features
+        self.weight: Parameter[tuple[Out, In], DTypeT, DeviceT] = make.uniform(
+            (outputs, inputs), inputs
+        )
+        self.bias: Parameter[tuple[Out], DTypeT, DeviceT] | Any = make.uniform(
+            (outputs,), inputs, bias
+        )
 
     def __call__(
         self, x: Tensor[tuple[*Batch, In], DTypeT, DeviceT, P]
     ) -> Tensor[tuple[*Batch, Out], DTypeT, DeviceT, P]:
         bias = None if self.bias is None else self.bias._value
         return Tensor(products.linear(unwrap("Linear", x), self.weight._value, bias, "Linear"))
-
-    def _output_shape(self, shape: Shape) -> Shape:
-        return shapes.linear("Linear", shape, self.weight.shape)
-
-    def _settings(self) -> str:
-        bias = ", bias=False" if self.bias is None else ""
-        return f"{self.in_features}, {self.out_features}{bias}"
 
 
 def linear(

@@ -1,7 +1,7 @@
 """Writing stored values into a model: all of them, or none."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 from shapegrad._autodiff.value import Value
 from shapegrad._ops import create
@@ -11,22 +11,27 @@ from shapegrad._rules.errors import CheckpointError, DTypeError, ShapegradError
 from shapegrad._tensor.tensor import Tensor
 from shapegrad.nn._state import State
 
+Writes: TypeAlias = dict[State[Any, Any, Any], tuple[str, Value]]
 
-def load(
+
+def checked(
     targets: Mapping[str, State[Any, Any, Any]], stored: Mapping[str, Any], strict: bool
-) -> None:
-    """`targets` has a tied tensor under each of its names. Any one of them will do."""
+) -> tuple[Writes, list[str]]:
+    """What to write, and what is wrong.
+
+    `targets` has a tied tensor under each of its names. Any one of them will do.
+    """
     if not isinstance(stored, Mapping):
         raise TypeError(f"load_state_dict: expected a state_dict(), got {type(stored).__name__}")
     problems: list[str] = []
-    values: dict[State[Any, Any, Any], tuple[str, Value]] = {}
+    values: Writes = {}
     for name, source in stored.items():
         if name not in targets:
             if strict:
                 problems.append(f"{name}: the model has no such name")
             continue
         try:
-            value = _converted(name, source, targets[name]._value)
+            value = converted(name, source, targets[name]._value)
         except ShapegradError as error:
             problems.append(str(error))
             continue
@@ -36,19 +41,24 @@ def load(
 
     covered = {targets[name] for name in stored if name in targets}
     for name, target in targets.items():
-        if strict and target not in covered:
+        # PyTorch too lets a file lack this count, which only some settings read.
+        if strict and target not in covered and not name.endswith("num_batches_tracked"):
             covered.add(target)
             problems.append(f"{name}: missing")
+    return values, problems
+
+
+def commit(op: str, values: Writes, problems: list[str]) -> None:
     if problems:
         raise CheckpointError(
-            "load_state_dict: the state does not fit, and the model is unchanged "
+            f"{op}: the state does not fit, and the model is unchanged "
             "(strict=False allows missing and extra names):\n  " + "\n  ".join(problems)
         )
     for target, (_, value) in values.items():
         target.assign(Tensor(value))
 
 
-def _converted(name: str, source: Any, target: Value) -> Value:
+def converted(name: str, source: Any, target: Value) -> Value:
     if isinstance(source, Tensor):
         source = source._value.backend.to_host(source._value.data)
     has_fractions = "float" in str(getattr(source, "dtype", ""))

@@ -7,14 +7,17 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
 
 from shapegrad._autodiff.record import has_orphan
-from shapegrad._rules.errors import TapeError
+from shapegrad._rules.errors import ShapeError, TapeError, most_telling
 from shapegrad._rules.shapes import Shape
+from shapegrad._rules.symbols import ELIDED
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad.nn import _loading
 from shapegrad.nn._state import Buffer, Parameter, State
 
 AnyParameter: TypeAlias = Parameter[Any, Any, Any]
 AnyState: TypeAlias = State[Any, Any, Any]
+
+ANY_RANK: list[Shape] = [(ELIDED,) * rank for rank in range(1, 7)]
 
 
 class Module:
@@ -95,7 +98,8 @@ class Module:
         Everything is checked first, and nothing changes if that fails. `strict=False` allows
         missing and extra names.
         """
-        _loading.load(dict(self._stored(ties=True)), d, strict)
+        targets = dict(self._stored(ties=True))
+        _loading.commit("load_state_dict", *_loading.checked(targets, d, strict))
 
     def __repr__(self) -> str:
         return self._describe(())
@@ -114,6 +118,20 @@ class Module:
     def _output_shape(self, shape: Shape) -> Shape | None:
         """A layer's shape rule, with which a `Sequential` checks itself. `None` if unknown."""
         return None
+
+    def _possible_outputs(self, shapes: list[Shape]) -> list[Shape]:
+        """What it may give for any of these inputs. It raises if it takes none of them."""
+        results, errors = [], []
+        for shape in shapes:
+            try:
+                result = self._output_shape(shape)
+            except ShapeError as error:
+                errors.append(error)
+            else:
+                results += ANY_RANK if result is None else [result]
+        if not results:
+            raise most_telling(errors)
+        return list(dict.fromkeys(results))
 
     def _attributes(self) -> Iterable[tuple[Any, object]]:
         if not getattr(self, "__slots__", None):

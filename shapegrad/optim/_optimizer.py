@@ -1,10 +1,9 @@
 """What the optimizers share: finding parameters, checking gradients, and keeping state."""
 
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import ClassVar, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 from shapegrad._backends.backend import Array, Backend, Kernel
 from shapegrad._ops import operands
@@ -14,61 +13,92 @@ from shapegrad._tensor.tensor import Tensor
 from shapegrad.nn._module import AnyParameter, Module
 from shapegrad.nn._state import Parameter
 
-Trainable: TypeAlias = Module | AnyParameter | Iterable[Module | AnyParameter]
+Rate: TypeAlias = float | Callable[[int], float]  # or a schedule: a function of the steps taken
 Unused: TypeAlias = Literal["error", "skip"]
 
 _ZEROS_LIKE = Kernel("zeros_like", lambda xp, x: xp.zeros_like(x))
 
 
+class Group:
+    """Parameters with a learning rate or a weight decay of their own.
+
+    They may also be inside a module that the optimizer is given, as in
+    `AdamW([model, Group(biases, weight_decay=0)])`. `lr` can be set.
+    """
+
+    def __init__(
+        self,
+        params: Module | AnyParameter | Iterable[Module | AnyParameter],
+        lr: Rate | None = None,
+        weight_decay: float | None = None,
+    ) -> None:
+        self._sources = _listed("Group", params)
+        self.lr = lr if lr is None or callable(lr) else _checked("Group", "lr", lr)
+        self.weight_decay = (
+            weight_decay
+            if weight_decay is None
+            else _checked("Group", "weight_decay", weight_decay)
+        )
+
+
+Trainable: TypeAlias = Module | AnyParameter | Group | Iterable[Module | AnyParameter | Group]
+
+
 @dataclass(slots=True)
-class _State:
+class State:
     arrays: list[Array]
     steps: int = 0
 
 
-class Optimizer(ABC):
-    """The base of the optimizers, for annotations."""
+class Optimizer:
+    """The base of the optimizers, for annotations.
 
-    # kernel(weights, grads, states, steps, lr, *settings) updates all parameters in place.
+    A trainable parameter that has no gradient is an error. With `unused="skip"` it is left alone,
+    and no state is kept for it.
+    """
+
+    # kernel(weights, grads, states, steps, lr, weight_decay, *settings) updates them in place.
     _kernel: ClassVar[Kernel]
+    _settings: tuple[float | bool, ...]
+    _state_names: list[str]  # of the arrays that are kept for each parameter, as PyTorch has them
 
-    def __init__(self, params: Trainable, lr: float, unused: Unused) -> None:
+    def __init__(self, params: Trainable, lr: Rate, weight_decay: float, unused: Unused) -> None:
         self._name = type(self).__name__
         if unused not in ("error", "skip"):
             raise ValueError(f"{self._name}: unused must be 'error' or 'skip', got {unused!r}")
+        self._steps = 0
+        self._states: dict[AnyParameter, State] = {}
+        self._unused, self._weight_decay = unused, self._checked("weight_decay", weight_decay)
         self.lr = lr
-        self._unused = unused
-        self._sources = (
-            list(params)
-            if isinstance(params, Iterable) and not isinstance(params, Module | Tensor)
-            else [params]
-        )
-        for source in self._sources:
-            if not isinstance(source, Module | Parameter):
-                raise TypeError(
-                    f"{self._name}: expected modules or parameters, got {type(source).__name__}: "
-                    "wrap a tensor in nn.Parameter"
-                )
+        given = _listed(self._name, params, Group)
+        self._groups = [x for x in given if isinstance(x, Group)]
+        self._sources = [x for x in given if not isinstance(x, Group)]
         if not self._parameters():
             raise ValueError(f"{self._name}: there are no parameters: wrap tensors in nn.Parameter")
-        self._states: dict[AnyParameter, _State] = {}
 
     @property
     def lr(self) -> float:
-        """The learning rate. It can be set between steps."""
-        return self._lr
+        """The learning rate of the next step. It can be set, to a number or a schedule; a group
+        that has its own keeps that."""
+        return self._now(self._lr)
 
     @lr.setter
-    def lr(self, value: float) -> None:
-        self._lr = self._checked("lr", value)
+    def lr(self, value: Rate) -> None:
+        self._now(value)
+        self._lr = value if callable(value) else float(value)
+
+    @property
+    def steps(self) -> int:
+        """How many have been taken. A checkpoint keeps the count."""
+        return self._steps
 
     def step(self, grads: Gradients) -> None:
         """Updates every parameter that is trainable now. If one has no gradient, none changes."""
         if not isinstance(grads, Gradients):
             raise TypeError(f"{self._name}.step: pass the gradients, as in step(loss.backward())")
-        by_backend: dict[Backend, tuple[list[AnyParameter], list[Array]]] = {}
+        batches: dict[tuple[Backend, Group | None], tuple[list[AnyParameter], list[Array]]] = {}
         missing = []
-        for parameter, place in self._parameters().items():
+        for parameter, (place, group) in self._parameters().items():
             if not parameter.requires_grad:
                 continue
             grad = grads._store.get(parameter._value.id)
@@ -76,63 +106,94 @@ class Optimizer(ABC):
                 listed = f"parameter {place} of shape {parameter.shape}"
                 missing.append(place if isinstance(place, str) else listed)
                 continue
-            group = by_backend.get(grad.backend) or by_backend.setdefault(grad.backend, ([], []))
-            group[0].append(parameter)
-            group[1].append(grad.data)
+            key = grad.backend, group
+            parameters, arrays = batches.get(key) or batches.setdefault(key, ([], []))
+            parameters.append(parameter)
+            arrays.append(grad.data)
         if missing and self._unused == "error":
             raise TapeError(
                 f"{self._name}.step: no gradient reached {', '.join(missing)}, and nothing was "
                 "changed. If that is meant, freeze them or pass unused='skip' to the optimizer"
             )
 
-        # All state is allocated before the first write, in case memory runs out.
-        states = [[self._state_of(p) for p in parameters] for parameters, _ in by_backend.values()]
-        for (backend, (parameters, arrays)), own in zip(by_backend.items(), states, strict=True):
-            for parameter, state in zip(parameters, own, strict=True):
+        # Whatever can fail comes before the first write: a schedule, or running out of memory.
+        ready = [
+            (backend, self._rates(group), parameters, arrays, [*map(self._state_of, parameters)])
+            for (backend, group), (parameters, arrays) in batches.items()
+        ]
+        for backend, rates, parameters, arrays, states in ready:
+            for parameter, state in zip(parameters, states, strict=True):
                 parameter._cell.touch()
                 state.steps += 1
             backend.run(
                 self._kernel,
                 [parameter._value.data for parameter in parameters],
                 arrays,
-                [state.arrays for state in own],
-                [state.steps for state in own],
-                self._lr,
-                *self._settings(),
+                [state.arrays for state in states],
+                [state.steps for state in states],
+                *rates,
+                *self._settings,
             )
+        self._steps += 1
 
-    @abstractmethod
-    def _settings(self) -> tuple[float | bool, ...]:
-        """The kernel's arguments after the learning rate."""
+    def _rates(self, group: Group | None) -> tuple[float, float]:
+        """The learning rate and the weight decay."""
+        lr = self._lr if group is None or group.lr is None else group.lr
+        if group is None or group.weight_decay is None:
+            return self._now(lr), self._weight_decay
+        return self._now(lr), self._checked("weight_decay", group.weight_decay)
 
-    @abstractmethod
-    def _state_count(self) -> int:
-        """How many arrays are kept for each parameter."""
+    def _now(self, lr: Rate) -> float:
+        return self._checked("lr", lr(self._steps) if callable(lr) else lr)
 
-    def _parameters(self) -> dict[AnyParameter, str | int]:
+    def _parameters(self) -> dict[AnyParameter, tuple[str | int, Group | None]]:
         """Each once, with its name or position. A module is searched anew, in case it changed."""
-        named: dict[AnyParameter, str | int] = {}
-        for index, source in enumerate(self._sources):
-            if isinstance(source, Module):
-                for name, parameter in source.named_parameters():
-                    named.setdefault(parameter, name)
-            else:
-                named.setdefault(source, index)
-        return named
+        found: dict[AnyParameter, tuple[str | int, Group | None]] = {}
+        for group in (None, *self._groups):
+            for index, source in enumerate(self._sources if group is None else group._sources):
+                named = (
+                    source.named_parameters() if isinstance(source, Module) else [(index, source)]
+                )
+                for name, parameter in named:
+                    place, earlier = found.get(parameter, (name, None))
+                    if earlier is not None and earlier is not group:
+                        raise ValueError(
+                            f"{self._name}: parameter {place} is in two groups: keep one"
+                        )
+                    found[parameter] = place, group
+        return found
 
-    def _state_of(self, parameter: AnyParameter) -> _State:
+    def _state_of(self, parameter: AnyParameter) -> State:
         state = self._states.get(parameter)
         if state is None:
             value = parameter._value
-            arrays = [
-                value.backend.run(_ZEROS_LIKE, value.data) for _ in range(self._state_count())
-            ]
-            state = self._states[parameter] = _State(arrays)
+            arrays = [value.backend.run(_ZEROS_LIKE, value.data) for _ in self._state_names]
+            state = self._states[parameter] = State(arrays)
         return state
 
     def _checked(self, name: str, value: float, below: float = math.inf) -> float:
-        value = operands.number(self._name, name, value)
-        if not 0 <= value < below:
-            limit = "finite" if below == math.inf else f"below {below}"
-            raise ValueError(f"{self._name}: {name} must be at least 0 and {limit}, got {value}")
-        return value
+        return _checked(self._name, name, value, below)
+
+
+def _checked(op: str, name: str, value: float, below: float = math.inf) -> float:
+    value = operands.number(op, name, value)
+    if not 0 <= value < below:
+        limit = "finite" if below == math.inf else f"below {below}"
+        raise ValueError(f"{op}: {name} must be at least 0 and {limit}, got {value}")
+    return value
+
+
+def _listed(op: str, params: object, *others: type) -> list[Any]:
+    is_several = isinstance(params, Iterable) and not isinstance(params, Module | Tensor)
+    sources = list(params) if is_several and isinstance(params, Iterable) else [params]
+    for source in sources:
+        if not isinstance(source, (Module, Parameter, *others)):
+            fix = (
+                "write optim.Group(params, lr=...)"
+                if isinstance(source, dict)
+                else "wrap a tensor in nn.Parameter"
+            )
+            raise TypeError(
+                f"{op}: expected modules or parameters, got {type(source).__name__}: {fix}"
+            )
+    return sources

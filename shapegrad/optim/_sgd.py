@@ -1,7 +1,7 @@
 """`SGD`."""
 
 from shapegrad._backends.backend import Array, Namespace, kernel
-from shapegrad.optim._optimizer import Optimizer, Trainable, Unused
+from shapegrad.optim._optimizer import Optimizer, Rate, Trainable, Unused
 
 
 @kernel("sgd")
@@ -12,9 +12,9 @@ def _SGD(
     states: list[list[Array]],
     steps: list[int],
     lr: float,
+    weight_decay: float,
     momentum: float,
     dampening: float,
-    weight_decay: float,
     nesterov: bool,
 ) -> None:
     for weight, grad, state, step in zip(weights, grads, states, steps, strict=True):
@@ -31,9 +31,6 @@ def _SGD(
 class SGD(Optimizer):
     """Stochastic gradient descent, with PyTorch's momentum and defaults.
 
-    `unused="skip"` leaves alone a trainable parameter that has no gradient, where the default
-    is to raise.
-
     >>> w = nn.Parameter(sg.tensor([1.0]))
     >>> optim.SGD([w], lr=0.25).step((w * w).sum().trace().backward())
     >>> w.tolist()
@@ -45,7 +42,7 @@ class SGD(Optimizer):
     def __init__(
         self,
         params: Trainable,
-        lr: float = 1e-3,
+        lr: Rate = 1e-3,
         momentum: float = 0.0,
         dampening: float = 0.0,
         weight_decay: float = 0.0,
@@ -53,16 +50,12 @@ class SGD(Optimizer):
         *,
         unused: Unused = "error",
     ) -> None:
-        super().__init__(params, lr, unused)
-        self._momentum = self._checked("momentum", momentum)
-        self._dampening = self._checked("dampening", dampening)
-        self._weight_decay = self._checked("weight_decay", weight_decay)
-        self._nesterov = bool(nesterov)
+        super().__init__(params, lr, weight_decay, unused)
+        momentum, dampening = (
+            self._checked("momentum", momentum),
+            self._checked("dampening", dampening),
+        )
         if nesterov and (not momentum or dampening):
             raise ValueError("SGD: nesterov needs a momentum, and no dampening")
-
-    def _settings(self) -> tuple[float | bool, ...]:
-        return self._momentum, self._dampening, self._weight_decay, self._nesterov
-
-    def _state_count(self) -> int:
-        return 1 if self._momentum else 0
+        self._settings = momentum, dampening, bool(nesterov)
+        self._state_names = ["momentum_buffer"] * bool(momentum)

@@ -1,26 +1,29 @@
 """The types that the plugin infers, and the programs that every checker must accept."""
 
 import re
-from types import ModuleType
+from types import FunctionType, ModuleType
 
 import pytest
 from cases import CASES
 from checkers import PRELUDE, SNIPPETS
 from harness import NAMES, annotation, tensors
+from layer_cases import LAYER_CASES, LayerCase
 
 import shapegrad
+import shapegrad as sg
 from shapegrad.mypy import _annotations, _names, _plugin
 
 
 def table_program(statement):
     """A function for each row of the table of operations, typed by what the run time gave."""
     source = PRELUDE
-    for index, case in enumerate(CASES):
-        *constants, last = tensors(case.arrays())
+    for index, case in enumerate(CASES + LAYER_CASES):
+        *constants, last = tensors(case.arrays(), sg.f32 if isinstance(case, LayerCase) else sg.f64)
         inputs = [*constants, last.trace()]
         parameters = ", ".join(f"{n}: {annotation(x)}" for n, x in zip(NAMES, inputs, strict=False))
         result = annotation(case(*inputs), case.static)
         source += f"def row{index}({parameters}) -> {result}:\n"
+        source += f"    m = {case.layer}\n" if isinstance(case, LayerCase) else ""
         source += f"    return {statement.format(case.source, result)}\n"
     return source
 
@@ -102,15 +105,21 @@ def test_what_annotations_alone_catch(checker, checkers):
 @pytest.mark.parametrize(
     "fullname",
     sorted(
-        {*_plugin.RULES, *_annotations.HOOKED, *(v for k, v in vars(_names).items() if k.isupper())}
+        {
+            *_plugin.RULES,
+            *_annotations.HOOKED,
+            *(v for k, v in vars(_names).items() if k.isupper() and isinstance(v, str)),
+        }
     ),
 )
 def test_each_hooked_name_is_defined_there(fullname):
     """mypy never calls the hook of a name that has moved, so the check would end in silence."""
     found, module = shapegrad, "shapegrad"
     for name in fullname.split(".")[1:]:
-        found = vars(found)[name]
+        found = getattr(found, name)
         if isinstance(found, ModuleType):
             module = found.__name__
-        elif module.endswith(fullname.removesuffix(f".{name}")):
+        elif isinstance(found, type | FunctionType) and module.endswith(
+            fullname.removesuffix(f".{name}")
+        ):
             assert found.__module__ == module

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from dataclasses import replace
 
-from shapegrad._rules import dtypes, indexing, layers, shapes, windows
+from shapegrad._rules import dtypes, functional, indexing, shapes, windows
 from shapegrad._rules.shapes import Shape
 from shapegrad._rules.symbols import DYN
 from shapegrad.mypy._call import Call, Rule
@@ -83,7 +83,7 @@ def _layer_norm(op: str, has_bias: bool) -> Rule:
         bias = call.optional_tensor("bias") if has_bias else None
         together, key = _floats(op, x, weight, bias), "normalized_shape"
         sizes = Pattern((call.size(key),)) if number_of(call.given(key) or ANY) else call.sizes(key)
-        infer(layers.layer_norm, op, x.shape, sizes, shape_of(weight), shape_of(bias))
+        infer(functional.layer_norm, op, x.shape, sizes, shape_of(weight), shape_of(bias))
         return together
 
     return rule
@@ -93,7 +93,7 @@ def _batch_norm(call: Call) -> Static:
     op, x = "batch_norm", call.tensor(0)
     parts = list(map(call.optional_tensor, ("running_mean", "running_var", "weight", "bias")))
     together, training = _floats(op, x, *parts), call.choice("training", False, True)
-    infer(layers.batch_norm, op, x.shape, training, *map(shape_of, parts))
+    infer(functional.batch_norm, op, x.shape, training, *map(shape_of, parts))
     return together
 
 
@@ -114,7 +114,7 @@ def _attention(call: Call) -> Static:
         together = beside(op, together, mask)
         dtypes.attention_mask(op, together.dtype, mask.dtype)
     return replace(
-        together, shape=infer(layers.attention, op, q.shape, k.shape, v.shape, shape_of(mask))
+        together, shape=infer(functional.attention, op, q.shape, k.shape, v.shape, shape_of(mask))
     )
 
 

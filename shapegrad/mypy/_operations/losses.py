@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from shapegrad._rules import dtypes, layers, shapes
+from shapegrad._rules import dtypes, functional, shapes
 from shapegrad._rules.dtypes import Float, Int
 from shapegrad.mypy._call import Call, Rule
 from shapegrad.mypy._codec import Static
@@ -13,7 +13,7 @@ from shapegrad.mypy._patterns import OneOf, Pattern, infer
 def _reduced(op: str, call: Call, both: Static, each: Pattern) -> Static:
     others = ("sum", "none", "batchmean") if op == "kl_div" else ("sum", "none")
     reduction = "mean" if op == "rmse_loss" else call.choice("reduction", "mean", *others)
-    return replace(both, shape=infer(layers.loss, op, each, reduction))
+    return replace(both, shape=infer(functional.loss, op, each, reduction))
 
 
 def _cross_entropy(call: Call) -> Static:
@@ -25,7 +25,9 @@ def _cross_entropy(call: Call) -> Static:
     both = with_parts(op, both, weight)
     is_known = issubclass(target.dtype, Float | Int)
     probabilities = issubclass(target.dtype, Float) if is_known else OneOf([True, False])
-    each = infer(layers.cross_entropy, logits.shape, target.shape, probabilities, shape_of(weight))
+    each = infer(
+        functional.cross_entropy, logits.shape, target.shape, probabilities, shape_of(weight)
+    )
     return _reduced(op, call, both, each)
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from shapegrad._rules import dtypes, layers, shapes
+from shapegrad._rules import dtypes, functional, shapes
 from shapegrad._rules.dtypes import bool_
 from shapegrad.mypy._call import Call, Rule
 from shapegrad.mypy._codec import Number, Static
@@ -54,7 +54,7 @@ def _prelu(call: Call) -> Static:
     x, weight = call.tensor(0), call.tensor("weight")
     both = alike("prelu", x, weight)
     dtypes.floating("prelu", both.dtype)
-    infer(layers.prelu_slopes, x.shape, weight.shape)
+    infer(functional.prelu_slopes, x.shape, weight.shape)
     return both
 
 

@@ -1,0 +1,200 @@
+"""`save` and `load`. The format is described in docs/checkpoints.md."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from shapegrad._backends.devices import Device, backend_of
+from shapegrad._io import files
+from shapegrad._io.files import PathLike
+from shapegrad._io.npz import Arrays
+from shapegrad._ops import create, random
+from shapegrad._rules.dtypes import i32, i64
+from shapegrad._rules.errors import CheckpointError, ShapegradError
+from shapegrad._tensor.tensor import AnyTensor, Tensor
+from shapegrad.nn import _loading
+from shapegrad.nn._module import AnyParameter, Module
+from shapegrad.optim._optimizer import Optimizer, State
+
+FORMAT = 1
+_FORMAT_KEY, _TRAINING_KEY = "shapegrad.format", "shapegrad.training"
+_OPTIMIZER = "optimizer/"  # starts the name of each of its arrays
+
+
+@dataclass
+class _Training:
+    """What resuming needs, beside the arrays."""
+
+    optimizer: str
+    steps: int
+    rates: list[float | None]  # the optimizer's and then each group's, unless it is a schedule
+    parameter_steps: dict[str, int]
+    random: list[int]
+
+    def __post_init__(self) -> None:
+        counts = [self.steps, *self.parameter_steps.values(), *self.random[1:]]
+        is_sound = (
+            all(type(count) is int and 0 <= count < 2**62 for count in counts)
+            and all(rate is None or 0 <= rate < math.inf for rate in self.rates)
+            and [type(x) for x in self.random] == [int, int]
+        )
+        if not is_sound:
+            raise ValueError("a count or a rate is out of range")
+
+
+def save(path: PathLike, model: Module, optimizer: Optimizer | None = None) -> None:
+    """Writes the model's state, and with an optimizer all that resuming needs.
+
+    The format is `.npz` by that suffix, and otherwise safetensors. An earlier file stays whole
+    until the new one is.
+    """
+    _check_arguments("save", model, optimizer)
+    arrays = {
+        name: x._value.backend.to_host(x._value.data) for name, x in model._stored(ties=False)
+    }
+    metadata = {_FORMAT_KEY: str(FORMAT)}
+    if optimizer is not None:
+        steps = {}
+        for name, parameter in _trained("save", model, optimizer).items():
+            if state := optimizer._states.get(parameter):
+                steps[name] = state.steps
+                for part, array in zip(optimizer._state_names, state.arrays, strict=True):
+                    arrays[f"{_OPTIMIZER}{name}/{part}"] = parameter._value.backend.to_host(array)
+        rates = [optimizer._lr, *(group.lr for group in optimizer._groups)]
+        numbers = [None if rate is None or callable(rate) else float(rate) for rate in rates]
+        training = _Training(optimizer._name, optimizer.steps, numbers, steps, [*random.stream()])
+        metadata[_TRAINING_KEY] = json.dumps(asdict(training))
+    files.write("save", path, arrays, metadata)
+
+
+def load(
+    path: PathLike, model: Module, optimizer: Optimizer | None = None, strict: bool = True
+) -> None:
+    """Reads a checkpoint, or any file of weights, into the model's dtype and device.
+
+    With an optimizer it resumes: that one's state, step count and learning rate, and this
+    thread's random numbers, continue from the save. Everything is checked first, and nothing
+    changes if that fails. `strict=False` allows missing and extra names.
+    """
+    _check_arguments("load", model, optimizer)
+    arrays, metadata = files.read("load", path)
+    if metadata.get(_FORMAT_KEY, "1") != str(FORMAT):
+        raise CheckpointError(
+            f"load: {path} has format {metadata[_FORMAT_KEY]}, and this version reads {FORMAT}: "
+            "upgrade shapegrad"
+        )
+    weights = {name: x for name, x in arrays.items() if not name.startswith(_OPTIMIZER)}
+    writes, problems = _loading.checked(dict(model._stored(ties=True)), weights, strict)
+    if optimizer is None:
+        return _loading.commit(f"load: {path}", writes, problems)
+
+    training = _training(path, metadata)
+    states = _states(model, optimizer, training, arrays, strict, problems)
+    _loading.commit(f"load: {path}", writes, problems)
+    optimizer._states, optimizer._steps = states, training.steps
+    own, *groups = training.rates
+    if own is not None and not callable(optimizer._lr):
+        optimizer.lr = own
+    for group, rate in zip(optimizer._groups, groups, strict=True):
+        group.lr = group.lr if rate is None or callable(group.lr) else rate
+    random.resume((training.random[0], training.random[1]))
+
+
+def _check_arguments(op: str, model: object, optimizer: object) -> None:
+    if not isinstance(model, Module) or not isinstance(optimizer, Optimizer | None):
+        raise TypeError(
+            f"{op}: expected {op}(path, model, optimizer), got {type(model).__name__} and "
+            f"{type(optimizer).__name__}: for a dict of tensors, use {op}_tensors"
+        )
+
+
+def _trained(op: str, model: Module, optimizer: Optimizer) -> dict[str, AnyParameter]:
+    """The optimizer's parameters, by their names in the model."""
+    own = optimizer._parameters()
+    named = {name: x for name, x in model.named_parameters() if x in own}
+    if len(named) < len(own):
+        raise CheckpointError(
+            f"{op}: {len(own) - len(named)} of the optimizer's parameters are not in the model: "
+            "pass a module that holds them all"
+        )
+    return named
+
+
+def _training(path: PathLike, metadata: dict[str, str]) -> _Training:
+    if _TRAINING_KEY not in metadata:
+        raise CheckpointError(f"load: {path} has no optimizer's state: load it without one")
+    try:
+        return _Training(**json.loads(metadata[_TRAINING_KEY]))
+    except (ValueError, TypeError, AttributeError, KeyError, RecursionError) as error:
+        raise CheckpointError(f"load: the metadata of {path} is damaged ({error})") from error
+
+
+def _states(
+    model: Module,
+    optimizer: Optimizer,
+    training: _Training,
+    arrays: Arrays,
+    strict: bool,
+    problems: list[str],
+) -> dict[AnyParameter, State]:
+    parameters, states = _trained("load", model, optimizer), {}
+    if (training.optimizer, len(training.rates) - 1) != (optimizer._name, len(optimizer._groups)):
+        problems.append(
+            f"the optimizer: expected {optimizer._name} with {len(optimizer._groups)} groups, "
+            f"got {training.optimizer} with {len(training.rates) - 1}"
+        )
+        return {}
+    unread = {name for name in arrays if name.startswith(_OPTIMIZER)}
+    for name, steps in training.parameter_steps.items():
+        if name not in parameters:
+            continue
+        state = states[parameters[name]] = State([], steps)
+        for key in (f"{_OPTIMIZER}{name}/{part}" for part in optimizer._state_names):
+            unread.discard(key)
+            try:
+                if key not in arrays:
+                    raise CheckpointError(f"{key}: missing: use the options that it was saved with")
+                state.arrays.append(
+                    _loading.converted(key, arrays[key], parameters[name]._value).data
+                )
+            except ShapegradError as error:
+                problems.append(str(error))
+    problems += [f"{key}: the optimizer has no such state" for key in sorted(unread) if strict]
+    return states
+
+
+def load_tensors(path: PathLike, device: Device | None = None) -> dict[str, AnyTensor]:
+    """Every tensor in a file, in its stored dtype. Integers of other widths are widened."""
+    backend, (arrays, _) = backend_of("load_tensors", device), files.read("load_tensors", path)
+    tensors: dict[str, AnyTensor] = {}
+    for name in list(arrays):
+        array = arrays.pop(name)  # so that the file's copy is freed as this goes
+        is_odd = array.dtype.kind in "iu" and array.dtype.name not in ("uint8", "int32", "int64")
+        dtype = None if not is_odd else i32 if array.itemsize < 4 else i64
+        try:
+            tensors[name] = Tensor(create.from_host(name, array, dtype, backend))
+        except ShapegradError as error:
+            raise CheckpointError(f"load_tensors: cannot read {path}: {error}") from None
+    return tensors
+
+
+def save_tensors(path: PathLike, d: Mapping[str, AnyTensor | np.ndarray[Any, Any]]) -> None:
+    """Writes tensors or NumPy arrays by name, as `save` does."""
+    if not isinstance(d, Mapping) or not all(isinstance(name, str) for name in d):
+        raise TypeError(
+            "save_tensors: expected save_tensors(path, d), with a dict from names to tensors"
+        )
+    cpu = backend_of("save_tensors", None)
+    values = {
+        name: x._value
+        if isinstance(x, Tensor)
+        else create.from_host(f"save_tensors: {name}", x, None, cpu)
+        for name, x in d.items()
+    }
+    files.write(
+        "save_tensors", path, {name: x.backend.to_host(x.data) for name, x in values.items()}, {}
+    )

@@ -1,0 +1,147 @@
+"""Reading and writing named arrays: safetensors, a sharded index of those, or `.npz`."""
+
+import contextlib
+import json
+import os
+import uuid
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from shapegrad._backends.backend import ARRAY_DTYPES
+from shapegrad._io import npz
+from shapegrad._io.npz import METADATA, Arrays, Contents
+from shapegrad._rules.dtypes import bf16
+from shapegrad._rules.errors import CheckpointError
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+_IN_A_FOLDER = ("model.safetensors", "model.safetensors.index.json")
+_LARGEST_INDEX = 100 << 20  # the limit that safetensors has for a header
+_READABLE = "F64 F32 F16 BF16 I64 I32 I16 I8 U64 U32 U16 U8 BOOL".split()  # noqa: SIM905
+
+
+class _Missing(CheckpointError, FileNotFoundError):
+    pass
+
+
+class _Unwritable(CheckpointError, OSError):
+    pass
+
+
+def read(op: str, given: PathLike) -> Contents:
+    path = Path(given)
+    if path.is_dir():
+        path = next((path / x for x in _IN_A_FOLDER if (path / x).exists()), path / _IN_A_FOLDER[0])
+    return _read(
+        op,
+        path,
+        {".npz": npz.read, ".json": lambda x: _read_shards(op, x)}.get(path.suffix.lower()),
+    )
+
+
+def _read(op: str, path: Path, reader: Callable[[Path], Contents] | None = None) -> Contents:
+    if not path.is_file():
+        raise _Missing(f"{op}: there is no file {path}: check the path")
+    try:
+        return (reader or _read_safetensors)(path)
+    except CheckpointError:
+        raise
+    except (safetensors.SafetensorError, ValueError, OSError, RecursionError) as error:
+        raise CheckpointError(f"{op}: cannot read {path}: {_diagnosis(path, error)}") from error
+
+
+def _read_safetensors(path: Path) -> Contents:
+    with safetensors.safe_open(path, framework="np") as file:
+        names = list(file.keys())
+        for name in names:
+            code = file.get_slice(name).get_dtype()
+            if code not in _READABLE:
+                raise ValueError(f"{name} is {code}, which shapegrad does not have: convert it")
+            if code == "BF16":
+                ARRAY_DTYPES[bf16]  # NumPy knows the type once this has been looked up
+        return {name: file.get_tensor(name) for name in names}, file.metadata() or {}
+
+
+def _read_shards(op: str, path: Path) -> Contents:
+    if path.stat().st_size > _LARGEST_INDEX:
+        raise ValueError("it is too large for an index of shards")
+    index = json.loads(path.read_bytes())
+    places = index.get("weight_map") if isinstance(index, dict) else None
+    if not isinstance(places, dict) or not all(isinstance(x, str) for x in places.values()):
+        raise ValueError("it has no weight_map of names to files: pass the .index.json")
+    arrays: Arrays = {}
+    for shard in dict.fromkeys(places.values()):
+        if Path(shard).name != shard:
+            raise ValueError(f"the shard {shard!r} is not in the index's own folder")
+        found, _ = _read(op, path.with_name(shard))
+        arrays |= {name: array for name, array in found.items() if places.get(name) == shard}
+    for name in places.keys() - arrays.keys():
+        raise ValueError(f"{name} is not in its shard, {places[name]}: download that again")
+    return arrays, {}
+
+
+def _diagnosis(path: Path, error: Exception) -> str:
+    """Most files that cannot be read are something else altogether."""
+    try:
+        with path.open("rb") as file:
+            start, size = file.read(512), path.stat().st_size
+    except OSError:
+        return str(error)
+    claimed = int.from_bytes(start[:8], "little")
+    is_safetensors = start[8:9] == b"{"
+    if not start:
+        return "it is empty: the save or the download did not finish"
+    if start.startswith(b"version https://git-lfs"):
+        return "it is a Git LFS pointer, and not the data: run git lfs pull"
+    if not is_safetensors and (start.startswith(b"\x80") or b"data.pkl" in start):
+        return (
+            "it is a pickle, as torch.save writes, and loading one can run any code: "
+            "convert it in PyTorch, with safetensors.torch.save_file"
+        )
+    if start.lstrip().lower().startswith((b"<!doctype", b"<html")):
+        return "it is a web page, and not the data: download it again"
+    if is_safetensors and claimed > size - 8:
+        return f"it is truncated or damaged: its header claims {claimed:,} bytes of {size:,}"
+    if is_safetensors != (path.suffix.lower() not in (".npz", ".json")):
+        return f"it is not in the format that its suffix names, safetensors or .npz ({error})"
+    is_own = type(error) is ValueError  # ours already name the cause
+    return str(error) if is_own else f"it is truncated or damaged ({error})"
+
+
+def write(
+    op: str, given: PathLike, arrays: Mapping[str, np.ndarray[Any, Any]], metadata: dict[str, str]
+) -> None:
+    """Replaces the file whole, or not at all."""
+    path = Path(os.path.realpath(given))
+    if path.suffix.lower() == ".json" or METADATA in arrays:
+        raise CheckpointError(
+            f"{op}: the suffix .json and the name {METADATA} are reserved: use another"
+        )
+    # safetensors writes an array's memory as it lies, whatever the strides.
+    plain = {name: np.require(array, requirements="C") for name, array in arrays.items()}
+    draft = path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex[:8]}.tmp")
+    try:
+        draft.touch(exist_ok=False)
+        mode = (path if path.exists() else draft).stat().st_mode
+        if Path(given).suffix.lower() == ".npz":
+            npz.write(draft, plain, metadata)
+        else:
+            safetensors.numpy.save_file(plain, draft, metadata)
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())
+        draft.chmod(mode)
+        draft.replace(path)
+    except (OSError, safetensors.SafetensorError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise _Unwritable(
+            f"{op}: cannot write {given}, which is left as it was: {cause}. "
+            "Check that its folder exists and has room"
+        ) from error
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()

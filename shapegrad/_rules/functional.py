@@ -1,0 +1,89 @@
+"""The shape rules of the norms, attention and the losses."""
+
+from shapegrad._rules.errors import ShapeError
+from shapegrad._rules.shapes import Shape, agree, better_known, broadcast, check_part, covered, show
+from shapegrad._rules.symbols import differ, product
+
+
+def layer_norm(
+    op: str, x: Shape, normalized: Shape, weight: Shape | None, bias: Shape | None
+) -> Shape:
+    if not normalized:
+        raise ShapeError(f"{op}: normalized_shape is empty: give the last sizes of {show(x)}")
+    if not agree(x[-len(normalized) :], normalized):
+        raise ShapeError(f"{op}: expected a shape that ends in {show(normalized)}, got {show(x)}")
+    check_part(op, "the weight", weight, normalized)
+    check_part(op, "the bias", bias, normalized)
+    return x
+
+
+def batch_norm(op: str, x: Shape, training: bool, *parts: Shape | None) -> Shape:
+    """`parts` are the running mean and variance, the weight and the bias."""
+    if len(x) < 2:
+        raise ShapeError(f"{op}: expected (batch, channels, ...), got {show(x)}")
+    for name, part in zip(("running_mean", "running_var", "weight", "bias"), parts, strict=True):
+        if part is not None and not agree(part, x[1:2]):
+            raise ShapeError(
+                f"{op}: {name} must have one element for each of {x[1]} channels: "
+                f"{show(part)} for {show(x)}"
+            )
+    if training and product((x[0], *x[2:])) == 1:
+        raise ShapeError(
+            f"{op}: one value has no variance, so training needs a larger batch than {show(x)}"
+        )
+    return x
+
+
+def prelu_slopes(x: Shape, weight: Shape) -> Shape:
+    """The weight's shape as it broadcasts. As in PyTorch, a vector runs along axis 1."""
+    if len(weight) == 1 and len(x) != 1:
+        if weight[0] == 1:
+            return ()
+        if not x or differ(weight[0], x[1]):
+            raise ShapeError(
+                f"prelu: a vector of slopes has one for each channel, along axis 1: "
+                f"{show(weight)} for {show(x)}"
+            )
+        return weight + (1,) * (len(x) - 2)
+    covered("prelu", x, "the weight", weight)
+    return weight
+
+
+def attention(op: str, q: Shape, k: Shape, v: Shape, mask: Shape | None) -> Shape:
+    def misfit(cause: str) -> ShapeError:
+        return ShapeError(f"{op}: {cause}: q {show(q)}, k {show(k)} and v {show(v)}")
+
+    if min(len(q), len(k), len(v)) < 2:
+        raise misfit("each must be (..., length, width)")
+    if differ(q[-1], k[-1]):
+        raise misfit(f"queries and keys differ in width, {q[-1]} and {k[-1]}")
+    if differ(k[-2], v[-2]):
+        raise misfit(f"keys and values differ in length, {k[-2]} and {v[-2]}")
+    scores = (*broadcast(op, q, k, kept=2), q[-2], better_known(k[-2], v[-2]))
+    if mask is not None:
+        covered(op, scores, "the mask", mask, whose="the scores")
+    return (*broadcast(op, scores, v, kept=2), q[-2], v[-1])
+
+
+def loss(op: str, each: Shape, reduction: str) -> Shape:
+    allowed = ("mean", "sum", "none", "batchmean") if op == "kl_div" else ("mean", "sum", "none")
+    if reduction not in allowed:
+        raise ValueError(f"{op}: reduction must be one of {allowed}, got {reduction!r}")
+    return each if reduction == "none" else ()
+
+
+def cross_entropy(logits: Shape, target: Shape, probabilities: bool, weight: Shape | None) -> Shape:
+    """The shape of the losses before they are reduced."""
+    if not logits:
+        raise ShapeError("cross_entropy: the logits need a last axis of classes, got ()")
+    wanted = logits if probabilities else logits[:-1]
+    if not agree(target, wanted):
+        what = "probabilities" if probabilities else "labels"
+        are_labels = probabilities and agree(target, logits[:-1])
+        raise ShapeError(
+            f"cross_entropy: the {what} must have shape {show(wanted)}, with classes last: "
+            f"logits {show(logits)} and {what} {show(target)}"
+            + (". If these are labels, convert them with astype(i64)" if are_labels else "")
+        )
+    check_part("cross_entropy", "the weight", weight, logits[-1:])
+    return tuple(map(better_known, logits[:-1], target))

@@ -1,0 +1,55 @@
+"""`batches`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from shapegrad._ops import operands, random
+from shapegrad._ops.random import Rng
+from shapegrad._rules.errors import ShapeError
+from shapegrad._tensor.tensor import AnyTensor, Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Batches:
+    """Each pass over it is an epoch."""
+
+    _arrays: tuple[Any, ...]
+    _starts: range
+    _shuffle: bool
+    _rng: Rng | None
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def __iter__(self) -> Iterator[tuple[Any, ...]]:
+        order = random.permutation(len(self._arrays[0]), self._rng) if self._shuffle else None
+        for start in self._starts:
+            rows = slice(start, start + self._starts.step)
+            yield tuple(array[rows if order is None else order[rows]] for array in self._arrays)
+
+
+def batches(
+    *arrays: np.ndarray[Any, Any] | AnyTensor,
+    batch_size: int,
+    shuffle: bool = False,
+    drop_last: bool = False,
+    rng: Rng | None = None,
+) -> Batches:
+    """Tuples of matching rows of the arrays or tensors. Each pass shuffles anew.
+
+    >>> [rows.tolist() for (rows,) in sg.data.batches(sg.arange(5), batch_size=2)]
+    [[0, 1], [2, 3], [4]]
+    """
+    op, size = "batches", operands.integer("batches", batch_size, "batch_size")
+    given = tuple(x if isinstance(x, Tensor) else np.asarray(x) for x in arrays)
+    if len({x.shape[:1] for x in given}) != 1 or not given[0].shape:
+        shapes = " and ".join(str(x.shape) for x in given) or "none"
+        raise ShapeError(f"{op}: expected arrays with the same number of rows, got {shapes}")
+    if size < 1:
+        raise ValueError(f"{op}: batch_size must be positive, got {size}")
+    count = len(given[0])
+    end = count - count % size if operands.flag(op, "drop_last", drop_last) else count
+    return Batches(given, range(0, end, size), operands.flag(op, "shuffle", shuffle), rng)

@@ -1,0 +1,179 @@
+"""Rules for the containers. Each checks its layers' calls, as if the user had written them."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+
+from mypy.errorcodes import ARG_TYPE
+from mypy.nodes import ARG_POS, CallExpr, Context, TempNode
+from mypy.plugin import CheckerPluginInterface, FunctionContext
+from mypy.types import TupleType, Type, UnionType, UnpackType, find_unpack_in_list, get_proper_type
+
+from shapegrad._rules import shapes
+from shapegrad._rules.errors import ShapeError
+from shapegrad._rules.layers import check_input_count, in_sequence
+from shapegrad.mypy import _names
+from shapegrad.mypy._call import Call, NotUnderstood, Rule
+from shapegrad.mypy._codec import ANY, UNKNOWN_TENSOR, Codec, Static, as_base, is_any
+from shapegrad.mypy._operations.operands import alike
+from shapegrad.mypy._patterns import infer
+from shapegrad.mypy._report import collected, report
+
+SEQUENTIAL = f"{_names.CONTAINERS}.Sequential"
+
+
+class _Misfit(ShapeError):
+    def __init__(self, index: int, message: str) -> None:
+        super().__init__(message)
+        self.index = index
+
+
+@dataclass
+class _Caller:
+    container: str
+    api: CheckerPluginInterface
+    codec: Codec
+    context: Context
+
+    def call(self, index: int, layer: Type, x: Type) -> Type:
+        # Layers of unknown number keep the shape, so one of them stands for all.
+        several = _several(layer)
+        callee = layer if several is None else several
+        if isinstance(get_proper_type(callee), UnpackType | UnionType):  # in an unknown order
+            callee = ANY
+        call = CallExpr(TempNode(callee), [TempNode(x)], [ARG_POS], [None])
+        for node in (call, call.callee, *call.args):
+            node.set_line(self.context)
+        with (
+            collected() as mistakes,
+            self.api.msg.filter_errors(save_filtered_errors=True) as others,
+        ):
+            result = get_proper_type(self.api.get_expression_type(call))
+        if several is None:
+            mistakes += [x.message for x in others.filtered_errors() if x.code == ARG_TYPE]
+        if mistakes:
+            is_numbered = self.container != "Residual"
+            raise _Misfit(
+                index,
+                in_sequence(index, mistakes[0], self.container) if is_numbered else mistakes[0],
+            )
+        if isinstance(result, TupleType | UnionType) or as_base(result, _names.TENSOR):
+            return result
+        given = self.codec.read_tensor(x) or UNKNOWN_TENSOR
+        return self.codec.write_tensor(replace(UNKNOWN_TENSOR, tape=given.tape))
+
+    def in_turn(self, layers: Sequence[Type], x: Type) -> Type:
+        for index, layer in enumerate(layers):
+            for _ in range(1 if _several(layer) is None else 2):  # each must take what it gives
+                x = self.call(index, layer, x)
+        return x
+
+    def added(self, results: Sequence[Type]) -> Static:
+        def add(a: Static, b: Static) -> Static:
+            both = alike(self.container, a, b)
+            return replace(both, shape=infer(shapes.equal, self.container, a.shape, b.shape))
+
+        return functools.reduce(add, (self.codec.read_tensor(x) or UNKNOWN_TENSOR for x in results))
+
+
+def _is_unknown(x: Static | None) -> bool:
+    return x == UNKNOWN_TENSOR
+
+
+def _several(layer: Type) -> Type | None:
+    inside = layer.type if isinstance(layer, UnpackType) else layer
+    sequence = as_base(inside, "typing.Sequence")
+    return sequence.args[0] if sequence else layer if isinstance(layer, UnpackType) else None
+
+
+def new_container(fullname: str, ctx: FunctionContext, codec: Codec) -> Type:
+    """Neighbours that disagree are a mistake on any input, so it is reported where they meet."""
+    if any(kind != ARG_POS for kind in chain(*ctx.arg_kinds)):
+        return ctx.default_return_type
+    layers, expressions = list(chain(*ctx.arg_types)), list(chain(*ctx.args))
+    try:
+        if fullname == SEQUENTIAL:
+            _Caller("Sequential", ctx.api, codec, ctx.context).in_turn(
+                layers, codec.write_tensor(UNKNOWN_TENSOR)
+            )
+    except _Misfit as misfit:
+        report(ctx.api, str(misfit), Context(expressions[misfit.index].line))
+        return codec.instance(fullname, UnpackType(codec.instance("builtins.tuple", ANY)))
+    return codec.instance(fullname, *layers)
+
+
+def _opened(call: Call, container: str) -> tuple[_Caller, Sequence[Type]]:
+    instance = as_base(call.receiver or ANY, f"{_names.CONTAINERS}.{container}")
+    if instance is None:
+        raise NotUnderstood
+    return _Caller(container, call.ctx.api, call.codec, call.ctx.context), instance.args
+
+
+def _is_spelled_out(layers: Sequence[Type]) -> bool:
+    return all(_several(layer) is None for layer in layers)
+
+
+def _sequential(call: Call) -> Type:
+    caller, layers = _opened(call, "Sequential")
+    if isinstance(given := call.given(1), TupleType):
+        call.take_over(1)
+        return caller.in_turn(layers, given)
+    return caller.in_turn(layers, call.codec.write_tensor(call.tensor(1)))
+
+
+def _residual(call: Call) -> Static:
+    (caller, (layer,)), x = _opened(call, "Residual"), call.codec.write_tensor(call.tensor(1))
+    return caller.added([x, caller.call(0, layer, x)])
+
+
+def _split(call: Call) -> Type:
+    (caller, layers), x = _opened(call, "SplitInto"), call.codec.write_tensor(call.tensor(1))
+    results = [caller.call(index, layer, x) for index, layer in enumerate(layers)]
+    if _is_spelled_out(layers):
+        return TupleType(results, call.codec.instance("builtins.tuple", ANY))
+    return call.codec.instance("builtins.tuple", UnionType.make_union(results))
+
+
+def _add(call: Call) -> Static:
+    (caller, layers), given = _opened(call, "AddInto"), call.given(1) or ANY
+    if is_any(given) or _is_unknown(call.codec.read_tensor(given)):
+        call.take_over(1)
+        return UNKNOWN_TENSOR
+    if (
+        not _is_spelled_out(layers)
+        or not isinstance(given, TupleType)
+        or find_unpack_in_list(given.items) is not None
+    ):
+        raise NotUnderstood
+    check_input_count(len(given.items), len(layers))
+    return caller.added(
+        [caller.call(i, *pair) for i, pair in enumerate(zip(layers, given.items, strict=True))]
+    )
+
+
+def _layer_at(container: str) -> Rule:
+    def rule(call: Call) -> Type:
+        (_, layers), index = _opened(call, container), call.size(1)
+        is_known = (
+            _is_spelled_out(layers)
+            and isinstance(index, int)
+            and -len(layers) <= index < len(layers)
+        )
+        return layers[index] if is_known and isinstance(index, int) else ANY
+
+    return rule
+
+
+_CALLS: dict[str, Rule] = {
+    "Sequential": _sequential,
+    "SplitInto": _split,
+    "AddInto": _add,
+    "Residual": _residual,
+}
+VARIADIC = {f"{_names.CONTAINERS}.{name}": name for name in ("Sequential", "SplitInto", "AddInto")}
+
+RULES: dict[str, Rule] = {
+    **{f"{_names.CONTAINERS}.{name}.__call__": rule for name, rule in _CALLS.items()},
+    **{f"{fullname}.__getitem__": _layer_at(name) for fullname, name in VARIADIC.items()},
+}

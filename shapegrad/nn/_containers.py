@@ -1,0 +1,135 @@
+"""Layers made of other layers, or of functions."""
+
+import functools
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any, Generic, Unpack
+
+from typing_extensions import TypeVar, TypeVarTuple
+
+from shapegrad._ops import operands
+from shapegrad._rules import shapes
+from shapegrad._rules.errors import DeviceError, DTypeError, ShapeError
+from shapegrad._rules.layers import check_input_count, in_sequence
+from shapegrad._rules.shapes import Shape
+from shapegrad._tensor.annotations import D, E, OpenShape, P, S
+from shapegrad._tensor.tensor import AnyTensor, Tensor, unwrap
+from shapegrad.nn._layer import on_one_tape
+from shapegrad.nn._module import ANY_RANK, Module
+
+Layers = TypeVarTuple("Layers", default=Unpack[tuple[Any, ...]])
+Inner = TypeVar("Inner", default=Any)
+
+
+class _Container(Module, Generic[*Layers]):
+    def __init__(self, *layers: *Layers) -> None:
+        given: tuple[Any, ...] = layers
+        if len(given) == 1 and isinstance(given[0], list | tuple):
+            given = tuple(given[0])
+        for index, layer in enumerate(given):
+            if not callable(layer) or isinstance(layer, type):
+                raise TypeError(
+                    self._at(index, f"expected a layer, such as nn.ReLU(), got {layer!r}")
+                )
+        self._layers = given
+        self._possible_outputs(ANY_RANK)
+
+    def __len__(self) -> int:
+        return len(self._layers)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._layers)
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return (
+            self._builtin()(*self._layers[index])
+            if isinstance(index, slice)
+            else self._layers[index]
+        )
+
+    def _builtin(self) -> Any:
+        return next(cls for cls in type(self).__mro__ if cls.__module__ == __name__)
+
+    def _at(self, index: int, message: object) -> str:
+        return in_sequence(index, message, self._builtin().__name__)
+
+    def _call(self, index: int, x: Any) -> Any:
+        try:
+            return self._layers[index](x)
+        except (ShapeError, DTypeError, DeviceError) as error:
+            error.args = (self._at(index, error),)
+            raise
+
+    def _attributes(self) -> Iterable[tuple[Any, object]]:
+        return [*enumerate(self._layers), *(x for x in vars(self).items() if x[0] != "_layers")]
+
+
+class Sequential(_Container[*Layers]):
+    """Applies layers, or functions of one tensor, in turn. Neighbours are checked when it is made.
+
+    It also takes one list, of layers that each keep the shape.
+
+    >>> mlp = nn.Sequential(nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 10))
+    >>> mlp(sg.zeros((5, 64))).shape
+    (5, 10)
+    """
+
+    def __call__(
+        self, x: Tensor[Any, Any, Any, P] | tuple[Tensor[Any, Any, Any, P], ...]
+    ) -> Tensor[OpenShape, Any, Any, P]:
+        out: Any = x
+        for index in range(len(self._layers)):
+            out = self._call(index, out)
+        result: AnyTensor = out
+        return result
+
+    def _possible_outputs(self, shapes: list[Shape]) -> list[Shape]:
+        for index, layer in enumerate(self._layers):
+            try:
+                # A user's subclass of a layer may not follow its base's rule.
+                is_ours = type(layer).__module__.startswith("shapegrad.nn.")
+                shapes = layer._possible_outputs(shapes) if is_ours else ANY_RANK
+            except ShapeError as error:
+                raise ShapeError(self._at(index, error)) from None
+        return shapes
+
+
+class SplitInto(_Container[*Layers]):
+    """Gives one input to each layer, and a tuple of their results: the heads of a model."""
+
+    def __call__(self, x: Tensor[Any, Any, Any, P]) -> tuple[Tensor[OpenShape, Any, Any, P], ...]:
+        return tuple(self._call(index, x) for index in range(len(self._layers)))
+
+
+class AddInto(_Container[*Layers]):
+    """Gives each layer its own input from a tuple, and adds their results, which have one shape."""
+
+    def __call__(self, inputs: tuple[AnyTensor, ...]) -> Tensor[OpenShape, Any, Any, Any]:
+        count = len(inputs) if isinstance(inputs, tuple | list) else None
+        check_input_count(count, len(self._layers))
+        for x in inputs:
+            unwrap("AddInto", x)
+        total, *others = itertools.starmap(self._call, enumerate(on_one_tape(inputs)))
+        return functools.reduce(functools.partial(_added, "AddInto"), others, total)
+
+
+class Residual(Module, Generic[Inner]):
+    """`x + layer(x)`, for a layer that keeps the shape."""
+
+    def __init__(self, layer: Inner) -> None:
+        if not callable(layer) or isinstance(layer, type):
+            raise TypeError(f"Residual: expected a layer, such as nn.ReLU(), got {layer!r}")
+        self.layer = layer
+
+    def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
+        layer: Any = self.layer
+        return _added("Residual", x, layer(x))
+
+    def _output_shape(self, shape: Shape) -> Shape:
+        return shape
+
+
+def _added(op: str, a: AnyTensor, b: AnyTensor) -> AnyTensor:
+    operands.check_alike(op, unwrap(op, a), unwrap(op, b))
+    shapes.equal(op, a.shape, b.shape)
+    return a + b

@@ -1,0 +1,214 @@
+"""The transformer and its layers, over `(batch, length, d_model)`. `True` in a mask attends."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, Generic, Literal, TypeAlias
+
+from shapegrad._ops import operands
+from shapegrad._ops.create import checked_shape
+from shapegrad._tensor import elementwise
+from shapegrad._tensor.annotations import (
+    DeviceT,
+    DTypeT,
+    P,
+    S,
+)
+from shapegrad._tensor.tensor import AnyTensor, Tensor
+from shapegrad.nn._attention import MultiheadAttention
+from shapegrad.nn._dropout import Dropout
+from shapegrad.nn._layer import Builtin, Count, Maker, Width, check_batch_first, on_one_tape
+from shapegrad.nn._linear import Linear
+from shapegrad.nn._module import Module
+from shapegrad.nn._norm_layers import LayerNorm
+
+Activation: TypeAlias = Literal["relu", "gelu"] | Callable[[AnyTensor], AnyTensor]
+Attention: TypeAlias = MultiheadAttention[Any, Any, Any, Any]
+Norm: TypeAlias = LayerNorm[Any, Any, Any]
+
+
+class _TransformerLayer(Builtin, Generic[Width, Count, DTypeT, DeviceT]):
+    _has_memory: ClassVar[bool]
+    d_model: Width
+    nhead: Count
+
+    def __init__(
+        self,
+        d_model: int,
+        nhead: int,
+        dim_feedforward: int = 2048,
+        dropout: float = 0.1,
+        activation: Activation = "relu",
+        layer_norm_eps: float = 1e-5,
+        batch_first: Literal[True] = True,
+        norm_first: bool = False,
+        bias: bool = True,
+        *,
+        dtype: type[DTypeT] | None = None,
+        device: DeviceT | None = None,
+    ) -> None:
+        self._take(d_model, nhead)
+        check_batch_first(self._op, batch_first)
+        if not callable(activation) and activation not in ("relu", "gelu"):
+            raise ValueError(
+                f"{self._op}: activation must be 'relu', 'gelu' or a function, got {activation!r}"
+            )
+        where: dict[str, Any] = {"dtype": dtype, "device": device}
+        self.self_attn: Attention = MultiheadAttention(d_model, nhead, dropout, bias, **where)
+        if self._has_memory:
+            self.multihead_attn: Attention = MultiheadAttention(
+                d_model, nhead, dropout, bias, **where
+            )
+        self.linear1: Linear[Any, Any, Any, Any] = Linear(d_model, dim_feedforward, bias, **where)
+        self.linear2: Linear[Any, Any, Any, Any] = Linear(dim_feedforward, d_model, bias, **where)
+        self.norm1: Norm = LayerNorm(d_model, layer_norm_eps, bias=bias, **where)
+        self.norm2: Norm = LayerNorm(d_model, layer_norm_eps, bias=bias, **where)
+        if self._has_memory:
+            self.norm3: Norm = LayerNorm(d_model, layer_norm_eps, bias=bias, **where)
+        self.dropout, self.norm_first = (
+            Dropout(dropout),
+            operands.flag(self._op, "norm_first", norm_first),
+        )
+        self.activation = activation if callable(activation) else getattr(elementwise, activation)
+
+    def _added(
+        self, x: AnyTensor, norm: Norm, branch: Callable[[AnyTensor], AnyTensor]
+    ) -> AnyTensor:
+        return (
+            x + self.dropout(branch(norm(x)))
+            if self.norm_first
+            else norm(x + self.dropout(branch(x)))
+        )
+
+    def _feed_forward(self, x: AnyTensor) -> AnyTensor:
+        return self.linear2(self.dropout(self.activation(self.linear1(x))))
+
+
+class TransformerEncoderLayer(_TransformerLayer[Width, Count, DTypeT, DeviceT]):
+    """Self-attention and then a two-layer network, each with a residual and a norm."""
+
+    _has_memory = False
+
+    def __call__(
+        self,
+        x: Tensor[S, DTypeT, DeviceT, P],
+        mask: Tensor[Any, Any, DeviceT, Any] | None = None,
+        key_mask: Tensor[Any, Any, DeviceT, Any] | None = None,
+        causal: bool = False,
+    ) -> Tensor[S, DTypeT, DeviceT, P]:
+        self._check(x, mask, key_mask)
+        (h,) = on_one_tape([x], mask, key_mask)
+        h = self._added(
+            h, self.norm1, lambda y: self.self_attn(y, mask=mask, key_mask=key_mask, causal=causal)
+        )
+        return self._added(h, self.norm2, self._feed_forward)
+
+
+class TransformerDecoderLayer(_TransformerLayer[Width, Count, DTypeT, DeviceT]):
+    """An encoder layer that also attends to `memory`. `causal` is for its self-attention."""
+
+    _has_memory = True
+
+    def __call__(
+        self,
+        x: Tensor[S, DTypeT, DeviceT, P],
+        memory: Tensor[Any, DTypeT, DeviceT, Any],
+        mask: Tensor[Any, Any, DeviceT, Any] | None = None,
+        memory_mask: Tensor[Any, Any, DeviceT, Any] | None = None,
+        key_mask: Tensor[Any, Any, DeviceT, Any] | None = None,
+        memory_key_mask: Tensor[Any, Any, DeviceT, Any] | None = None,
+        causal: bool = False,
+    ) -> Tensor[S, DTypeT, DeviceT, P]:
+        masks = mask, memory_mask, key_mask, memory_key_mask
+        self._check(x, memory, *masks)
+        (h,) = on_one_tape([x], memory, *masks)
+        h = self._added(
+            h, self.norm1, lambda y: self.self_attn(y, mask=mask, key_mask=key_mask, causal=causal)
+        )
+        h = self._added(
+            h,
+            self.norm2,
+            lambda y: self.multihead_attn(y, memory, mask=memory_mask, key_mask=memory_key_mask),
+        )
+        return self._added(h, self.norm3, self._feed_forward)
+
+
+class _Stack(Module):
+    """Layers in turn, each with the same further arguments, and then a norm."""
+
+    def __init__(self, layers: list[Callable[..., AnyTensor]], norm: Norm) -> None:
+        self.layers, self.norm = layers, norm
+
+    def __call__(self, x: AnyTensor, *args: object, **kwargs: object) -> AnyTensor:
+        for layer in self.layers:
+            x = layer(x, *args, **kwargs)
+        return self.norm(x)
+
+
+class Transformer(Builtin, Generic[Width, Count, DTypeT, DeviceT]):
+    """An `encoder` and a `decoder`, each of which can be called alone, as its layers are."""
+
+    d_model: Width
+    nhead: Count
+
+    def __init__(
+        self,
+        d_model: int = 512,
+        nhead: int = 8,
+        num_encoder_layers: int = 6,
+        num_decoder_layers: int = 6,
+        dim_feedforward: int = 2048,
+        dropout: float = 0.1,
+        activation: Activation = "relu",
+        *,
+        layer_norm_eps: float = 1e-5,
+        batch_first: Literal[True] = True,
+        norm_first: bool = False,
+        bias: bool = True,
+        dtype: type[DTypeT] | None = None,
+        device: DeviceT | None = None,
+    ) -> None:
+        self._take(d_model, nhead)
+        make, where = Maker(self._op, dtype, device), {"dtype": dtype, "device": device}
+        settings = (
+            d_model,
+            nhead,
+            dim_feedforward,
+            dropout,
+            activation,
+            layer_norm_eps,
+            batch_first,
+            norm_first,
+            bias,
+        )
+
+        def stack(kind: Any, count: int) -> _Stack:
+            (count,) = checked_shape(self._op, (count,))
+            norm = LayerNorm(
+                d_model, layer_norm_eps, bias=bias, dtype=make.dtype, device=make.device
+            )
+            return _Stack([kind(*settings, **where) for _ in range(count)], norm)
+
+        self.encoder = stack(TransformerEncoderLayer, num_encoder_layers)
+        self.decoder = stack(TransformerDecoderLayer, num_decoder_layers)
+        for parameter in self.parameters():
+            if parameter.ndim > 1:
+                parameter.assign(make.xavier(parameter.shape))
+
+    def __call__(
+        self,
+        src: Tensor[Any, DTypeT, DeviceT, Any],
+        tgt: Tensor[S, DTypeT, DeviceT, Any],
+        src_mask: Tensor[Any, Any, DeviceT, Any] | None = None,
+        tgt_mask: Tensor[Any, Any, DeviceT, Any] | None = None,
+        memory_mask: Tensor[Any, Any, DeviceT, Any] | None = None,
+        src_key_mask: Tensor[Any, Any, DeviceT, Any] | None = None,
+        tgt_key_mask: Tensor[Any, Any, DeviceT, Any] | None = None,
+        causal: bool = False,
+    ) -> Tensor[S, DTypeT, DeviceT, Any]:
+        """`src_key_mask` also hides those positions from the decoder. `causal` is for `tgt`."""
+        masks = src_mask, tgt_mask, memory_mask, src_key_mask, tgt_key_mask
+        self._check(src, tgt, *masks)
+        source, target = on_one_tape([src, tgt], *masks)
+        memory = self.encoder(source, src_mask, src_key_mask)
+        return self.decoder(
+            target, memory, tgt_mask, memory_mask, tgt_key_mask, src_key_mask, causal
+        )

@@ -1,0 +1,68 @@
+"""`RMSprop`."""
+
+from shapegrad._backends.backend import Array, Namespace, kernel
+from shapegrad._ops import operands
+from shapegrad.optim._optimizer import Optimizer, Rate, Trainable, Unused
+
+
+@kernel("rmsprop")
+def _RMSPROP(
+    xp: Namespace,
+    weights: list[Array],
+    grads: list[Array],
+    states: list[list[Array]],
+    steps: list[int],
+    lr: float,
+    weight_decay: float,
+    alpha: float,
+    eps: float,
+    momentum: float,
+    centered: bool,
+) -> None:
+    for weight, grad, state in zip(weights, grads, states, strict=True):
+        if weight_decay:
+            grad = grad + weight_decay * weight
+        variance = state[0]
+        variance *= alpha
+        variance += (1 - alpha) * grad * grad
+        if centered:
+            state[1] += (1 - alpha) * (grad - state[1])
+            variance = variance - state[1] * state[1]
+        change = grad / (xp.sqrt(variance) + eps)
+        if momentum:
+            state[-1] *= momentum
+            change = xp.add(state[-1], change, out=state[-1])
+        weight -= lr * change
+
+
+class RMSprop(Optimizer):
+    """RMSprop, with PyTorch's defaults."""
+
+    _kernel = _RMSPROP
+
+    def __init__(
+        self,
+        params: Trainable,
+        lr: Rate = 1e-2,
+        alpha: float = 0.99,
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+        momentum: float = 0.0,
+        centered: bool = False,
+        *,
+        unused: Unused = "error",
+    ) -> None:
+        super().__init__(params, lr, weight_decay, unused)
+        momentum, centered = (
+            self._checked("momentum", momentum),
+            operands.flag(self._name, "centered", centered),
+        )
+        self._settings = (
+            self._checked("alpha", alpha, below=1),
+            self._checked("eps", eps),
+            momentum,
+            centered,
+        )
+        self._state_names = (
+            ["square_avg"] + ["grad_avg"] * centered + ["momentum_buffer"] * bool(momentum)
+        )
