@@ -10,7 +10,7 @@ demo: .venv/examples.stamp
 	@$(BIN)/python examples/demo.py
 
 test: .venv/dev.stamp
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 test-torch: .venv/dev.stamp .venv/bench.stamp
 	$(BIN)/python -m pytest -m torch

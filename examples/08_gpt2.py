@@ -104,8 +104,8 @@ def main() -> None:
     parser.add_argument("--temperature", type=float, default=0.0, help="0 takes the likeliest")
     options = parser.parse_args()
 
-    tokenizer = Tokenizer.from_file(str(fetched(options.model, "tokenizer.json")))
-    ids: list[int] = tokenizer.encode(options.prompt).ids
+    tokenizer = Tokenizer.from_file(str(fetched(options.model, "tokenizer.json"))).compile()
+    ids = tokenizer.encode(options.prompt).ids
     if not ids:
         parser.error("the prompt is empty")
     gpt = pretrained(options.model)

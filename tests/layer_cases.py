@@ -48,12 +48,12 @@ def _hidden(name):
 
 def _recurrent(options):
     lstm, gru = (f"{kind}(4, 3, batch_first=True{options})" for kind in ("LSTM", "GRU"))
-    state = (4 if options else 1, 2, 3)
+    state, inputs = ((4, 2, 3), (2, 2, 4)) if options else ((1, 2, 3), OTHERS)
     return [
-        LayerCase(lstm, OTHERS, call="m(a)[0]"),
-        *(LayerCase(lstm, OTHERS, state, state, call=f"m(a, (b, c))[1][{i}]") for i in (0, 1)),
-        LayerCase(gru, OTHERS, call="m(a)[0]"),
-        LayerCase(gru, OTHERS, state, call="m(a, b)[1]"),
+        LayerCase(lstm, inputs, call="m(a)[0]"),
+        *(LayerCase(lstm, inputs, state, state, call=f"m(a, (b, c))[1][{i}]") for i in (0, 1)),
+        LayerCase(gru, inputs, call="m(a)[0]"),
+        LayerCase(gru, inputs, state, call="m(a, b)[1]"),
     ]
 
 

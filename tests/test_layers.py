@@ -23,7 +23,8 @@ def test_every_public_layer_has_a_row():
     assert layers - {case.layer[3:].partition("(")[0] for case in LAYER_CASES} == {"Module"}
 
 
-@every_layer
+# A padding row is read, and yet by definition gets no gradient. PyTorch is the measure of that.
+@pytest.mark.parametrize("case", [x for x in LAYER_CASES if "padding_idx" not in x.layer], ids=repr)
 def test_gradients_match_finite_differences(case):
     layer = case.made()
     assert sg.gradcheck(lambda *x: case.applied(layer, *x), *tensors(case.arrays()), wrt=layer)

@@ -117,7 +117,7 @@ def test_every_public_operation_has_a_row():
     names = [name for name in sg.__all__ if getattr(getattr(sg, name), "__module__", "") in modules]
     assert len(names) > 80
     assert {name for name in names if not hasattr(sg.Tensor, name)} == {"concat", "stack", "einsum"}
-    names += [name for name in nn.__all__ if name.islower()]
+    names += [name for name in nn.__all__ if name.islower() and name != "summary"]
     written = set(re.findall(r"(\w+)\(", " ".join(case.source for case in CASES)))
     assert set(names) - written == set()
 

@@ -76,7 +76,7 @@ def test_gpt2_matches_pytorch(torch):
         return norm(x, "ln_f") @ w["wte.weight"].T
 
     example, name = imported("08_gpt2"), "openai-community/gpt2"
-    tokenizer = example.Tokenizer.from_file(str(example.fetched(name, "tokenizer.json")))
+    tokenizer = example.Tokenizer.from_file(str(example.fetched(name, "tokenizer.json"))).compile()
     prompt = "Alan Turing theorized that computers would"
     ids = tokenizer.encode(prompt).ids
     for _ in range(20):

@@ -77,7 +77,7 @@ def gradcheck(
         with _standing_in(variables) as tensors:
             sources = [tensors[variable.tensor] for variable in checked]
             with journal:
-                result = f(*(tensors.get(x, x) if isinstance(x, Tensor) else x for x in inputs))
+                result = f(*(_traced(x, tensors) for x in inputs))
             total = _weighted(result if isinstance(result, tuple | list) else [result], rng)
             for _ in range(depth):
                 total = _weighted(gradient(total, sources, create_graph=True), rng)
@@ -157,6 +157,13 @@ def _standing_in(variables: list[_Variable]) -> Iterator[dict[AnyTensor, AnyTens
     finally:
         for x, original in originals.items():
             x._value, x._cell = original
+
+
+def _traced(x: object, variables: dict[AnyTensor, AnyTensor]) -> object:
+    """Indices go on the tape too: they may be all that an embedding meets."""
+    if not isinstance(x, Tensor):
+        return x
+    return variables[x] if x in variables else x.trace()
 
 
 def _weighted(outputs: Sequence[AnyTensor], rng: Rng) -> AnyTensor:

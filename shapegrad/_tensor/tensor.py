@@ -40,7 +40,6 @@ from shapegrad._tensor.annotations import (
     M,
     N,
     P,
-    S,
     ShapeT,
     Stack,
     TapeT,
@@ -266,8 +265,8 @@ class Tensor(Generic[ShapeT, DTypeT, DeviceT, TapeT]):
     ) -> Tensor[ShapeT, DTypeT, DeviceT, OwnedTape]: ...
     @overload
     def __add__(
-        self: Tensor[S, E, D, NoneTape], other: Tensor[S, E, D, P]
-    ) -> Tensor[S, E, D, P]: ...
+        self: Tensor[Any, Any, Any, NoneTape], other: Tensor[ShapeT, DTypeT, DeviceT, P]
+    ) -> Tensor[ShapeT, DTypeT, DeviceT, P]: ...
     @overload
     def __add__(
         self, other: Tensor[Any, DTypeT, DeviceT] | Tensor[Any, DTypeT, DeviceT, TapeT]

@@ -206,7 +206,7 @@ class Codec:
     def write_shape(self, shape: Pattern) -> Type:
         any_tuple = self.instance("builtins.tuple", ANY)
         if shape == ANY_SHAPE:
-            return any_tuple
+            return ANY  # `tuple[Any, ...]` would not pass for a shape that is a type variable
         items: list[Type] = []
         for item in shape.items:
             if not isinstance(item, Run):

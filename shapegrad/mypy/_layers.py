@@ -80,18 +80,20 @@ def _new(fullname: str, op: str) -> Rule:
 
 
 def _state(call: Call) -> Static | None:
-    """An LSTM's is a pair, of which the first stands for both."""
+    """An LSTM's is a pair, which is checked to be alike and then stands as one."""
     given = call.given("state")
     options = [
         get_proper_type(x) for x in (given.items if isinstance(given, UnionType) else [given])
     ]
-    pairs = [x.items[0] for x in options if isinstance(x, TupleType) and len(x.items) == 2]
+    pairs = [x.items for x in options if isinstance(x, TupleType) and len(x.items) == 2]
     if not pairs:
         return None if given is None else UNKNOWN_TENSOR
-    return (
-        call.codec.read_tensor(widened(get_proper_type(UnionType.make_union(pairs))))
+    h, c = (
+        call.codec.read_tensor(widened(get_proper_type(UnionType.make_union(parts))))
         or UNKNOWN_TENSOR
+        for parts in zip(*pairs, strict=True)
     )
+    return replace(alike("LSTM", h, c), shape=h.shape)
 
 
 def _called(fullname: str, op: str) -> Rule:

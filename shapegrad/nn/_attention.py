@@ -13,7 +13,6 @@ from shapegrad._tensor.annotations import (
     DeviceT,
     DTypeT,
     E,
-    P,
     S,
 )
 from shapegrad._tensor.tensor import AnyTensor, Tensor, optional, unwrap
@@ -94,14 +93,14 @@ class MultiheadAttention(Builtin, Generic[Width, Count, DTypeT, DeviceT]):
 
     def __call__(
         self,
-        query: Tensor[S, DTypeT, DeviceT, P],
+        query: Tensor[S, DTypeT, DeviceT, Any],
         key: Tensor[Any, DTypeT, DeviceT, Any] | None = None,
         value: Tensor[Any, DTypeT, DeviceT, Any] | None = None,
         *,
         mask: Tensor[Any, Any, DeviceT, Any] | None = None,
         key_mask: Tensor[Any, Any, DeviceT, Any] | None = None,
         causal: bool = False,
-    ) -> Tensor[S, DTypeT, DeviceT, P]:
+    ) -> Tensor[S, DTypeT, DeviceT, Any]:
         """The key defaults to the query, and the value to the key. `mask` is `(queries, keys)` or
         broadcasts to `(batch, heads, queries, keys)`; `key_mask` is `(batch, keys)`. In both,
         `True` means attend."""

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeAlias
 from shapegrad._ops import operands
 from shapegrad._rules import layers
 from shapegrad._tensor import create, movement
-from shapegrad._tensor.annotations import DeviceT, DTypeT, K, M, P, ShapeT, TapeT
+from shapegrad._tensor.annotations import DeviceT, DTypeT, K, M, ShapeT, TapeT
 from shapegrad._tensor.tapes import NoneTape
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad.nn._dropout import dropout
@@ -123,11 +123,11 @@ class LSTM(_Recurrent[In, Width, Count, Flag, DTypeT, DeviceT]):
 
     def __call__(
         self,
-        x: Tensor[tuple[K, M, In], DTypeT, DeviceT, P],
+        x: Tensor[tuple[K, M, In], DTypeT, DeviceT, Any],
         state: tuple[AnyTensor, AnyTensor] | None = None,
     ) -> tuple[
-        Tensor[tuple[K, M, Any], DTypeT, DeviceT, P],
-        LSTMState[tuple[Any, K, Width], DTypeT, DeviceT, P],
+        Tensor[tuple[K, M, Any], DTypeT, DeviceT, Any],
+        LSTMState[tuple[Any, K, Width], DTypeT, DeviceT, Any],
     ]:
         if state is not None and not (isinstance(state, tuple) and len(state) == 2):
             raise TypeError(f"LSTM: the state is a pair (h, c), got {type(state).__name__}")
@@ -146,10 +146,10 @@ class GRU(_Recurrent[In, Width, Count, Flag, DTypeT, DeviceT]):
     _gates = 3
 
     def __call__(
-        self, x: Tensor[tuple[K, M, In], DTypeT, DeviceT, P], state: AnyTensor | None = None
+        self, x: Tensor[tuple[K, M, In], DTypeT, DeviceT, Any], state: AnyTensor | None = None
     ) -> tuple[
-        Tensor[tuple[K, M, Any], DTypeT, DeviceT, P],
-        Tensor[tuple[Any, K, Width], DTypeT, DeviceT, P],
+        Tensor[tuple[K, M, Any], DTypeT, DeviceT, Any],
+        Tensor[tuple[Any, K, Width], DTypeT, DeviceT, Any],
     ]:
         out, (h,) = self._run(x, [state])
         return out, h

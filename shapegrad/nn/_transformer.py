@@ -9,7 +9,6 @@ from shapegrad._tensor import elementwise
 from shapegrad._tensor.annotations import (
     DeviceT,
     DTypeT,
-    P,
     S,
 )
 from shapegrad._tensor.tensor import AnyTensor, Tensor
@@ -89,11 +88,11 @@ class TransformerEncoderLayer(_TransformerLayer[Width, Count, DTypeT, DeviceT]):
 
     def __call__(
         self,
-        x: Tensor[S, DTypeT, DeviceT, P],
+        x: Tensor[S, DTypeT, DeviceT, Any],
         mask: Tensor[Any, Any, DeviceT, Any] | None = None,
         key_mask: Tensor[Any, Any, DeviceT, Any] | None = None,
         causal: bool = False,
-    ) -> Tensor[S, DTypeT, DeviceT, P]:
+    ) -> Tensor[S, DTypeT, DeviceT, Any]:
         self._check(x, mask, key_mask)
         (h,) = on_one_tape([x], mask, key_mask)
         h = self._added(
@@ -109,14 +108,14 @@ class TransformerDecoderLayer(_TransformerLayer[Width, Count, DTypeT, DeviceT]):
 
     def __call__(
         self,
-        x: Tensor[S, DTypeT, DeviceT, P],
+        x: Tensor[S, DTypeT, DeviceT, Any],
         memory: Tensor[Any, DTypeT, DeviceT, Any],
         mask: Tensor[Any, Any, DeviceT, Any] | None = None,
         memory_mask: Tensor[Any, Any, DeviceT, Any] | None = None,
         key_mask: Tensor[Any, Any, DeviceT, Any] | None = None,
         memory_key_mask: Tensor[Any, Any, DeviceT, Any] | None = None,
         causal: bool = False,
-    ) -> Tensor[S, DTypeT, DeviceT, P]:
+    ) -> Tensor[S, DTypeT, DeviceT, Any]:
         masks = mask, memory_mask, key_mask, memory_key_mask
         self._check(x, memory, *masks)
         (h,) = on_one_tape([x], memory, *masks)
