@@ -19,21 +19,11 @@ if(MSVC OR NOT Python_FOUND)
 endif()
 find_package(nanobind CONFIG REQUIRED)
 find_package(Threads REQUIRED)
-set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 
-nanobind_add_module(_shapegrad_native NOMINSIZE
-  native/module.cpp
-  native/runtime/array.cpp
-  native/runtime/buffer_cache.cpp
-  native/runtime/isa.cpp
-  native/runtime/thread_pool.cpp
-  native/kernels/convolution.cpp
-  native/kernels/elementwise.cpp
-  native/kernels/matmul.cpp
-  native/kernels/optimizers.cpp
-  native/kernels/reduce.cpp
-  native/kernels/softmax.cpp)
+file(GLOB sources CONFIGURE_DEPENDS native/kernels/*.cpp native/python/*.cpp native/runtime/*.cpp)
+nanobind_add_module(_shapegrad_native NOMINSIZE ${sources})
 target_include_directories(_shapegrad_native PRIVATE native)
 target_compile_options(_shapegrad_native PRIVATE -Wall)
 target_link_libraries(_shapegrad_native PRIVATE Python::NumPy Threads::Threads)

@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet
-BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard native/*.cpp native/*/*)
+BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard native/*/*)
 
 .PHONY: demo test test-torch test-slow bench lint clean
 
@@ -18,9 +18,8 @@ test-torch: .venv/dev.stamp .venv/bench.stamp
 test-slow: .venv/dev.stamp .venv/bench.stamp
 	$(BIN)/python -m pytest -m slow
 
-bench: .venv/bench.stamp
+bench: .venv/examples.stamp .venv/bench.stamp
 	$(BIN)/python benchmarks/run.py $(ARGS)
-	$(BIN)/python benchmarks/checking.py
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

@@ -1,93 +1,155 @@
 """A training step in each library, written as its manual would have it.
 
-Each imports its library only when it is built, since each gets a process to itself.
+Each imports its library only when it is built, since each gets a process to itself. A step gives
+the outputs of unread heads too, so that no compiler leaves them out.
 """
 
+import functools
 import importlib
 import itertools
+import re
 from collections.abc import Callable
 from typing import Any, SupportsFloat, TypeAlias
 
-from workloads import Workload
+import numpy as np
+from models import Library, build
+from workloads import Array, Model, Workload
 
 Step: TypeAlias = Callable[[], SupportsFloat]
 
 
-def _stack(nn: Any, workload: Workload) -> Any:
-    activation = getattr(nn, workload.activation)
-    layers = [layer for sizes in workload.layers for layer in (nn.Linear(*sizes), activation())]
-    return nn.Sequential(*layers[:-1])
+def shapegrad_model(model: Model) -> Any:
+    import shapegrad as sg
+
+    def attention(q: Any, k: Any, v: Any) -> Any:
+        return sg.nn.attention(q, k, v, causal=True)
+
+    sg.seed(0)
+    return build(
+        Library(
+            sg.nn,
+            list,
+            lambda ids: sg.arange(ids.shape[1]).retaped(ids),
+            lambda x: x.split(3, -1),
+            attention,
+        ),
+        model,
+    )
 
 
-class Shapegrad:
-    def __init__(self, threads: int) -> None:
+def initial_state(model: Model) -> dict[str, Array]:
+    return {name: np.array(x.numpy()) for name, x in shapegrad_model(model).state_dict().items()}
+
+
+def _listed(outputs: Any) -> list[Any]:
+    return outputs if isinstance(outputs, list) else [outputs]
+
+
+class Contender:
+    def __init__(self, threads: int, state: dict[str, Array], model: Model) -> None:
+        self.tensor: Callable[[Array], Any]
+        self.step: Callable[[Any, Any], tuple[SupportsFloat, list[Any]]]
+
+    def on(self, workload: Workload) -> Step:
+        batches = itertools.cycle([(*map(self.tensor, pair),) for pair in workload.batches()])
+        return lambda: self.step(*next(batches))[0]
+
+
+class Shapegrad(Contender):
+    def __init__(self, threads: int, state: dict[str, Array], model: Model) -> None:
         import shapegrad as sg
 
         sg.set_num_threads(threads)
+        module = shapegrad_model(model)
+        module.load_state_dict(state)
+        opt = sg.optim.AdamW(module, lr=1e-3, unused="skip")
 
-    def training(self, workload: Workload) -> Step:
-        import shapegrad as sg
-        from shapegrad import nn, optim
+        def step(x: sg.AnyTensor, y: sg.AnyTensor) -> tuple[SupportsFloat, list[Any]]:
+            logits, *others = _listed(module(x.trace()))
+            loss: sg.AnyTensor = sg.nn.cross_entropy(logits, y)
+            opt.step(loss.backward(wrt=module))
+            return loss, others
 
-        model = _stack(nn, workload)
-        model.load_state_dict(workload.weights())
-        opt = optim.AdamW(model, lr=1e-3)
-        batches = itertools.cycle([(sg.tensor(x), sg.tensor(y)) for x, y in workload.batches()])
+        self.tensor, self.step = sg.tensor, step
 
-        def step() -> SupportsFloat:
-            x, y = next(batches)
-            loss: sg.AnyTensor = nn.cross_entropy(model(x.trace()), y)
-            opt.step(loss.backward(wrt=model))
-            return loss
 
-        return step
-
-    def product(self, size: int) -> Callable[[], object]:
+class ShapegradCompiled(Shapegrad):
+    def __init__(self, threads: int, state: dict[str, Array], model: Model) -> None:
         import shapegrad as sg
 
-        a, b = sg.randn((size, size)), sg.randn((size, size))
-        return lambda: a @ b
+        super().__init__(threads, state, model)
+        self.step = sg.compile(self.step)
 
 
-class TorchEager:
-    def __init__(self, threads: int) -> None:
-        self.torch = importlib.import_module("torch")
-        self.torch.set_num_threads(threads)
+class TorchEager(Contender):
+    def __init__(self, threads: int, state: dict[str, Array], model: Model) -> None:
+        self.torch = torch = importlib.import_module("torch")
+        torch.set_num_threads(threads)
+        functional = torch.nn.functional
+        attention = functools.partial(functional.scaled_dot_product_attention, is_causal=True)
+        module = build(
+            Library(
+                torch.nn,
+                torch.nn.ModuleList,
+                lambda ids: torch.arange(ids.shape[1]),
+                lambda x: x.chunk(3, -1),
+                attention,
+            ),
+            model,
+        )
+        module.load_state_dict({name: torch.tensor(array) for name, array in state.items()})
+        opt = torch.optim.AdamW(module.parameters(), lr=1e-3, fused=True)
 
-    def prepare(self, loss_of: Callable[[Any, Any], Any]) -> Any:
-        return loss_of
+        def loss_of(x: Any, y: Any) -> tuple[Any, list[Any]]:
+            logits, *others = _listed(module(x))
+            loss = functional.cross_entropy(logits.flatten(0, -2), y.flatten())
+            return loss, [other.detach() for other in others]
 
-    def training(self, workload: Workload) -> Step:
-        torch = self.torch
-        model = _stack(torch.nn, workload)
-        model.load_state_dict({k: torch.tensor(v) for k, v in workload.weights().items()})
-        opt = torch.optim.AdamW(model.parameters(), lr=1e-3, fused=True)
-        data = [(torch.tensor(x), torch.tensor(y)) for x, y in workload.batches()]
-        batches = itertools.cycle(data)
-        loss_of = self.prepare(lambda x, y: torch.nn.functional.cross_entropy(model(x), y))
+        prepared = self.prepare(loss_of)
 
-        def step() -> Any:
+        def step(x: Any, y: Any) -> tuple[SupportsFloat, list[Any]]:
             opt.zero_grad()
-            loss = loss_of(*next(batches))
+            loss, others = prepared(x, y)
             loss.backward()
             opt.step()
-            return loss.data
+            return loss.data, others
 
-        return step
+        self.tensor, self.step = torch.tensor, step
 
-    def product(self, size: int) -> Callable[[], object]:
-        a, b = self.torch.randn(size, size), self.torch.randn(size, size)
-        return lambda: a @ b
+    def prepare(self, loss_of: Any) -> Any:
+        return loss_of
 
 
 class TorchCompiled(TorchEager):
-    def prepare(self, loss_of: Callable[[Any, Any], Any]) -> Any:
+    def prepare(self, loss_of: Any) -> Any:
         self.torch.compiler.reset()
         return self.torch.compile(loss_of, dynamic=False)
 
 
-CONTENDERS: dict[str, type[Shapegrad | TorchEager]] = {
+class Jax(Contender):
+    """It takes every core, and keeps no running statistics."""
+
+    def __init__(self, threads: int, state: dict[str, Array], model: Model) -> None:
+        import jax_models
+        from jax_models import jax, jnp
+
+        weights = {k: jnp.array(x) for k, x in state.items() if k.endswith(("weight", "bias"))}
+        unread = {k: weights.pop(k) for k in list(weights) if re.match(r"heads\.[1-9]", k)}
+        moments = (jax.tree.map(jnp.zeros_like, weights) for _ in range(2))
+        self.state = weights, *moments, jnp.zeros((), jnp.float32)
+        jitted = jax.jit(functools.partial(jax_models.step, model), donate_argnums=0)
+
+        def step(x: Any, y: Any) -> tuple[SupportsFloat, list[Any]]:
+            self.state, loss, others = jitted(self.state, unread, x, y)
+            return loss.block_until_ready(), others
+
+        self.tensor, self.step = jnp.array, step
+
+
+CONTENDERS: dict[str, type[Contender]] = {
     "shapegrad": Shapegrad,
-    "PyTorch eager": TorchEager,
+    "sg.compile": ShapegradCompiled,
+    "PyTorch": TorchEager,
     "torch.compile": TorchCompiled,
+    "jax.jit": Jax,
 }

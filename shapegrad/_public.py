@@ -16,8 +16,10 @@ from shapegrad._backends.devices import (
     Reference as Reference,
     device as device,
 )
+from shapegrad._compile.function import compile as compile
 from shapegrad._debug.explain import explain as explain
 from shapegrad._debug.gradcheck import gradcheck as gradcheck
+from shapegrad._debug.profile import profile as profile
 from shapegrad._io.checkpoints import (
     load as load,
     load_tensors as load_tensors,
@@ -42,6 +44,7 @@ from shapegrad._rules.dtypes import (
 from shapegrad._rules.errors import (
     AnomalyError as AnomalyError,
     CheckpointError as CheckpointError,
+    CompileError as CompileError,
     DeviceError as DeviceError,
     DTypeError as DTypeError,
     GradcheckError as GradcheckError,

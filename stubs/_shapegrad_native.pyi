@@ -3,6 +3,9 @@ from collections.abc import Callable
 from typing import Any
 
 kernels: Callable[[], dict[str, Callable[..., Any]]]
+chainable: Callable[[], dict[str, int]]
+Program: Any
+buffer_count: Callable[[], int]
 supported_isas: Callable[[], list[str]]
 active_isa: Callable[[], str]
 use_isa: Callable[[str], None]

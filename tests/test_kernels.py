@@ -53,7 +53,6 @@ def test_products(dtype, m, n, k, rng):
     expected, scale = a.astype(float) @ b.astype(float), 1 + k
     assert_close(KERNELS["matmul"](a, b), expected, scale)
     assert_close(KERNELS["linear"](a, b.T, bias), expected + bias, scale)
-    assert_close(KERNELS["linear_input_backward"](a, b), expected, scale)
     assert_close(KERNELS["linear_weight_backward"](a.T, b), expected, scale)
 
 
@@ -216,7 +215,7 @@ def test_bad_arguments_are_exceptions_not_crashes():
         "conv_weight": (x[None], x[None], Window(*[(0,)] * 6), 1),
         "sum": (x, (2,), False),
         "cross_entropy": (x, np.zeros(3, np.int64), -100, 0.0, "mean"),
-        "adam": ([x], [x], [[x]], [1], 0.1, 0.0, 0.9, 0.9, 1e-8, True),
+        "adam": ([x], [x], [[x]], np.ones(3), 0.9, 0.9, 1e-8, True),
     }.items():
         with pytest.raises(ValueError, match=r"shapes|broadcast|axes|state|window"):
             KERNELS[name](*arguments)

@@ -89,11 +89,10 @@ def test_an_unreached_closure_runs_no_kernel(kernels):
 
 def test_wrt_prunes_the_work_that_does_not_lead_there(kernels):
     first, second, x = nn.Linear(3, 3), nn.Linear(3, 3), sg.ones((2, 3))
-    grads = second(first(x.trace()).tanh()).sum().backward(wrt=second)
-    assert [name for name in kernels if name.endswith("_backward")] == [
-        "linear_weight_backward",
-        "linear_bias_backward",
-    ]
+    loss = second(first(x.trace()).tanh()).sum()
+    kernels.clear()
+    grads = loss.backward(wrt=second)
+    assert [name for name in kernels if name != "reshape"] == ["linear_weight_backward", "sum"]
     assert (len(grads), grads.stats.ops_run, grads.stats.ops_skipped) == (2, 2, 2)
 
 

@@ -75,8 +75,8 @@ def test_idle_workers_sleep():
     result = python("""
         import os, pathlib, time, shapegrad as sg
         sg.set_num_threads(3)
-        x = sg.ones((400, 400))
         before = set(os.listdir("/proc/self/task"))
+        x = sg.ones((400, 400))
         x @ x
         workers = set(os.listdir("/proc/self/task")) - before
         files = [pathlib.Path(f"/proc/self/task/{worker}/stat") for worker in workers]

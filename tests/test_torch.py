@@ -25,7 +25,7 @@ def test_values_and_gradients(case, device, torch):
     inputs = [torch.tensor(x, requires_grad=x.dtype.kind == "f") for x in case.arrays()]
 
     def kept(shape, p):
-        return torch.tensor(sg.rand(tuple(shape), rng=sg.Rng(0)).numpy() >= p)
+        return torch.tensor(nn.dropout(sg.ones(tuple(shape)), p, rng=sg.Rng(0)).numpy() > 0)
 
     names = {"torch": torch, "F": torch.nn.functional, "kept": kept}
     out = eval(case.torch, names | dict(zip(NAMES, inputs, strict=False)))

@@ -1,124 +1,165 @@
-// Convolutions as matrix products. The inputs under a few output positions are copied into a
-// matrix of patches, small enough to stay in the cache: a row for each channel and tap, and a
-// column for each position.
-#include "kernels/kernels.h"
-#include "runtime/isa.h"
-#include "runtime/thread_pool.h"
+// Convolutions as matrix products whose left operand is never put together: it is read in place
+// from `Planes`, through tables of offsets, and the vectors run along the output channels. Where a
+// group has too few of those to fill a vector, the vectors run along the positions.
+#include "kernels/planes.h"
 
 namespace sg {
 namespace {
 
-constexpr Index kPatchBytes = 192 << 10, kMostKeptBytes = 4 << 20;
-constexpr Index kBlockRows = 192;  // of patches, where the channels can be cut into blocks
+constexpr Index kTileArea = 448, kTileBytes = 256 << 10;
+constexpr Index kBlockRows = 288, kBlockOutputs = 128;  // of one task's part of a weight's gradient
 constexpr Index kMostPartialSums = 8;
 
-// Output o reads input o * stride - padding + tap * dilation.
-struct Axis {
-  Index inputs = 1, outputs = 1, taps = 1, stride = 1, padding = 0, dilation = 1;
+// The size of equal parts of `count`, none above `most`.
+Index even_share(Index count, Index most) { return ceil_div(count, ceil_div(count, most)); }
 
-  Index offset(Index tap) const { return tap * dilation - padding; }
-  // The first output at which `tap` reads input `position` or a later one.
-  Index reaching(Index tap, Index position) const {
-    return ceil_div(std::max<Index>(position - offset(tap), 0), stride);
-  }
-};
-
-// A convolution along one axis is one of height 1.
-struct Geometry {
-  Axis y, x;
-  int rank;
-
-  explicit Geometry(const Window& window) : rank(window.empty() ? 0 : int(window[0].size())) {
-    require(window.size() == 6 && (rank == 1 || rank == 2), "conv: bad window");
-    for (const std::vector<Index>& field : window) {
-      require(int(field.size()) == rank, "conv: bad window");
-      for (Index n : field)
-        require(n >= (&field != &window[4]) && n < 1ll << 31, "conv: bad window");
-    }
-    const auto axis = [&](int i) {
-      return Axis{window[0][i], window[1][i], window[2][i],
-                  window[3][i], window[4][i], window[5][i]};
-    };
-    x = axis(rank - 1);
-    if (rank == 2) y = axis(0);
-  }
-
-  Index size(Index Axis::* field) const { return y.*field * x.*field; }
-  Dims shape(Index first, Index second, Index Axis::* field) const {
-    return rank == 1 ? Dims{first, second, x.*field} : Dims{first, second, y.*field, x.*field};
-  }
-
-  // Calls visit(patch offset, input offset, count) for each run of a row of patches that reads
-  // real inputs, in `channels` planes and at the output positions from `begin` to `end`.
-  template <class Visit>
-  void each_run(Index channels, Index begin, Index end, const Visit& visit) const {
-    for (Index row = 0; row < channels * y.taps * x.taps; ++row) {
-      const Index tap_x = row % x.taps, tap_y = row / x.taps % y.taps;
-      const Index plane = row / x.taps / y.taps * y.inputs * x.inputs;
-      const Index left = x.reaching(tap_x, 0),
-                  right = std::min(x.reaching(tap_x, x.inputs), x.outputs);
-      for (Index line = begin / x.outputs; line * x.outputs < end; ++line) {
-        const Index source = line * y.stride + y.offset(tap_y), start = line * x.outputs;
-        const Index first = std::max(left, begin - start), last = std::min(right, end - start);
-        if (source < 0 || source >= y.inputs || first >= last) continue;
-        visit(row * (end - begin) + start + first - begin,
-              plane + source * x.inputs + first * x.stride + x.offset(tap_x), last - first);
-      }
-    }
-  }
-};
-
-// The sizes of one convolution, with `inputs` and `outputs` channels in each group.
+// The sizes of one convolution, with `inputs` and `outputs` channels in each group, and its tiles.
+// A task copies `held` of the channels at a time.
 template <class T>
 struct Plan {
   const Geometry& geometry;
-  Index batch, groups, inputs, outputs;
-  Index taps = geometry.size(&Axis::taps);
-  Index input_area = geometry.size(&Axis::inputs), positions = geometry.size(&Axis::outputs);
-  Index block_channels = std::max<Index>(1, kBlockRows / taps);
-  Index blocks = ceil_div(inputs, block_channels);
-  double work = double(batch) * groups * inputs * taps * positions * (1 + outputs / 12.0);
+  Index batch, groups, inputs, outputs, held;
+  const Loops<T>& table = loops<T>();
+  bool is_narrow = 2 * outputs <= table.lanes;
+  Index depth = inputs * geometry.taps();
+  Index area = std::clamp<Index>(
+      kTileBytes / Index(sizeof(T)) / held / geometry.y.stride / geometry.x.stride, 64,
+      is_narrow ? 8 * kTileArea : kTileArea);
+  Index columns = even_share(geometry.x.outputs, area),
+        across = ceil_div(geometry.x.outputs, columns);
+  Index rows = across > 1 ? 1 : even_share(geometry.y.outputs, area / columns);
+  Index tiles = ceil_div(geometry.y.outputs, rows) * across;
+  Planes<T> planes{geometry, held, rows, columns};
+  double work = double(batch) * groups * depth * geometry.output_area() * (0.2 + outputs / 12.0);
 
-  // How many positions go into one matrix of patches.
-  Index columns(Index channels) const {
-    const Index fitting = kPatchBytes / Index(sizeof(T)) / std::max<Index>(channels * taps, 1);
-    return std::min(positions, std::max<Index>(fitting / 64, 1) * 64);
+  Tile tile(Index index) const {
+    const Index top = index / across * rows, left = index % across * columns;
+    return {top, left, std::min(rows, geometry.y.outputs - top),
+            std::min(columns, geometry.x.outputs - left)};
   }
 
-  // Room for one matrix of patches. A thread keeps its own, unless that would be large.
-  T* patches(Index channels, std::vector<T>& temporary) const {
-    thread_local std::vector<T> kept;
-    const std::size_t count = channels * taps * columns(channels);
-    std::vector<T>& buffer = count * sizeof(T) <= kMostKeptBytes ? kept : temporary;
-    buffer.resize(std::max(buffer.size(), count));
-    return buffer.data();
-  }
-
-  T* gather(const T* planes, Index channels, Index begin, Index end, T* out) const {
-    const Index stride = geometry.x.stride;
-    std::fill_n(out, channels * taps * (end - begin), T(0));
-    geometry.each_run(channels, begin, end, [=](Index to, Index from, Index count) {
-      if (stride == 1) std::copy_n(planes + from, count, out + to);
-      else
-        for (Index i = 0; i < count; ++i) out[to + i] = planes[from + i * stride];
-    });
-    return out;
-  }
-
-  void scatter(const T* patches, T* planes, Index channels, Index begin, Index end) const {
-    const Index stride = geometry.x.stride;
-    geometry.each_run(channels, begin, end, [=](Index from, Index to, Index count) {
-      for (Index i = 0; i < count; ++i) planes[to + i * stride] += patches[from + i];
-    });
+  // Where in the planes each output of a tile is.
+  void place(const Tile& tile, Index* positions) const {
+    for (Index i = 0; i < tile.rows; ++i) {
+      for (Index j = 0; j < tile.columns; ++j) *positions++ = i * planes.pitch() + j;
+    }
   }
 };
 
+// Weight (group, output, k) is data[group * group_stride + output * output_stride + offsets[k]].
+// With no offsets, k is its own.
 template <class T>
-void multiply(const Product<T>& product) {
-  loops<T>().product(product, static_cast<T*>(product_scratch()));
+struct Filters {
+  const T* data;
+  Index group_stride, output_stride;
+  Sizes offsets;
+
+  // Packs one panel, as `Loops::pack` would, or for a `pitch` of 1 a single filter.
+  void pack(Index group, Index first, Index width, Index depth, Index pitch, T* out) const {
+    const T* const from = data + group * group_stride + first * output_stride;
+    if (offsets.empty() && pitch > 1)
+      return loops<T>().pack({from, 1, output_stride}, depth, width, out);
+    for (Index k = 0; k < depth; ++k, out += pitch) {
+      const T* const column = from + (offsets.empty() ? k : offsets[k]);
+      for (Index n = 0; n < pitch; ++n) out[n] = n < width ? column[n * output_stride] : 0;
+    }
+  }
+};
+
+// Writes the contiguous `out`, of the plan's outputs.
+template <class T>
+void slide(const Plan<T>& plan, const T* images, const Filters<T>& filters, const T* bias, T* out) {
+  const Geometry& geometry = plan.geometry;
+  const Index depth = plan.depth, area = geometry.output_area(), width = geometry.x.outputs;
+  const Index pitch = plan.is_narrow ? 1 : plan.table.tile_columns;
+  const Index panels = ceil_div(plan.outputs, pitch);
+  const Buffer buffer(plan.groups * panels * pitch * depth * sizeof(T));
+  T* const packed = static_cast<T*>(buffer.data());
+  parallel_ranges(plan.groups * panels, pitch * depth, [&](Index begin, Index end) {
+    for (Index i = begin; i < end; ++i) {
+      const Index first = i % panels * pitch;
+      filters.pack(i / panels, first, std::min(pitch, plan.outputs - first), depth, pitch,
+                   packed + i * pitch * depth);
+    }
+  });
+
+  // With few tiles, the output channels are shared out too.
+  const Index count = plan.batch * plan.groups * plan.tiles;
+  const Index parts = std::min(panels, ceil_div(2 * thread_count(), count));
+  parallel_ranges(count * parts, Index(plan.work / (count * parts)), [&](Index begin, Index end) {
+    Scratch scratch;
+    T* const planes = scratch.take<T>(plan.planes.size(plan.inputs));
+    T* const sums = scratch.take<T>(plan.rows * plan.planes.pitch() * pitch + Planes<T>::kSlack);
+    Index* const positions = scratch.take<Index>(plan.rows * plan.columns);
+    for (Index task = begin; task < end; ++task) {
+      const Index part = task / count, image = task % count / plan.tiles,
+                  group = image % plan.groups;
+      const Tile tile = plan.tile(task % plan.tiles);
+      plan.planes.fill(images + image * plan.inputs * geometry.input_area(), plan.inputs, tile, 0,
+                       planes);
+      if (!plan.is_narrow) plan.place(tile, positions);
+
+      for (Index panel = panels * part / parts; panel < panels * (part + 1) / parts; ++panel) {
+        const Index first = panel * pitch, channels = std::min(pitch, plan.outputs - first);
+        const T* const weights = packed + (group * panels + panel) * pitch * depth;
+        const T* const start = bias ? bias + group * plan.outputs + first : nullptr;
+        T* const to = out + (image * plan.outputs + first) * area + tile.top * width + tile.left;
+        if (plan.is_narrow) {
+          plan.table.correlate(planes, plan.planes.offsets(), weights, depth, start ? *start : 0,
+                               sums, (tile.rows - 1) * plan.planes.pitch() + tile.columns);
+          plan.table.copy({sums, plan.planes.pitch(), 1}, tile.rows, tile.columns, {to, width});
+          continue;
+        }
+        // A tile has whole rows or a part of one, so its outputs are contiguous.
+        const Index length = tile.rows * tile.columns;
+        plan.table.gathered_product({planes, positions, plan.planes.offsets(), length, depth},
+                                    weights, channels, {start, 0, 1}, {sums, pitch});
+        plan.table.copy({sums, 1, pitch}, channels, length, {to, area});
+      }
+    }
+  });
 }
 
-bool has_shape(const Array& x, const Dims& shape) { return x.shape() == shape; }
+// Adds to `sums` (taps of the block's channels, outputs) what one tile gives to a weight's
+// gradient.
+template <class T>
+void add_tile(const Plan<T>& plan, const Tile& tile, const T* planes, Index taps, const T* grad,
+              Index outputs, Rows<T> sums) {
+  const Index area = plan.geometry.output_area(), length = tile.rows * tile.columns;
+  grad += tile.top * plan.geometry.x.outputs + tile.left;
+  const Index* const offsets = plan.planes.offsets();
+  if (plan.is_narrow) {
+    for (Index i = 0; i < taps * outputs; ++i) {
+      const Matrix<T> x{planes + offsets[i / outputs], plan.planes.pitch(), 1};
+      *sums.from(i / outputs, i % outputs).data +=
+          plan.table.plane_dot(x, grad + i % outputs * area, tile.rows, tile.columns);
+    }
+    return;
+  }
+  Scratch scratch;
+  const Index pitch = plan.table.tile_columns;
+  T* const panel = scratch.take<T>(length * pitch);
+  Index* const positions = scratch.take<Index>(length);
+  plan.place(tile, positions);
+  for (Index first = 0; first < outputs; first += pitch) {
+    const Index width = std::min(pitch, outputs - first);
+    const Rows<T> c = sums.from(0, first);
+    plan.table.pack({grad + first * area, 1, area}, length, width, panel);
+    plan.table.gathered_product({planes, offsets, positions, taps, length}, panel, width,
+                                {c.data, c.stride, 1}, c);
+  }
+}
+
+// The inputs at `phase` within a stride are a convolution of the outputs with some of the taps.
+Sweep reversed(const Sweep& forward, Index phase, Sizes& taps) {
+  Sweep sweep{forward.outputs, ceil_div(forward.inputs - phase, forward.stride), 1, {}};
+  for (Index n = 0; n < forward.taps(); ++n) {
+    if ((phase - forward.offsets[n]) % forward.stride) continue;
+    sweep.offsets.push_back((phase - forward.offsets[n]) / forward.stride);
+    taps.push_back(n);
+  }
+  return sweep;
+}
 
 // The channels in each of `groups`, of an array with a batch or a weight with two such axes.
 Index per_group(const Array& x, int axis, const Geometry& geometry, Index groups) {
@@ -127,99 +168,75 @@ Index per_group(const Array& x, int axis, const Geometry& geometry, Index groups
   return x.size(axis) / groups;
 }
 
-Result contiguous_bias(const std::optional<Array>& bias, Index channels) {
-  require(!bias || has_shape(*bias, {channels}), "conv: bad shapes");
-  return bias ? Result(contiguous(*bias)) : std::nullopt;
-}
-
 }  // namespace
 
-Result conv(const Array& x, const Array& weight, const std::optional<Array>& bias,
-            const Window& window, Index groups) {
+Result conv(const Array& x, const Array& weight, const Optional& bias, const Window& window,
+            Index groups) {
   const Geometry geometry(window);
   const Index inputs = per_group(x, 1, geometry, groups);
   const Index outputs = per_group(weight, 0, geometry, groups);
-  require(has_shape(x, geometry.shape(x.size(0), x.size(1), &Axis::inputs)) &&
-              has_shape(weight, geometry.shape(weight.size(0), inputs, &Axis::taps)),
+  require(x.shape() == geometry.inputs(x.size(0), x.size(1)) &&
+              weight.shape() == geometry.kernel(weight.size(0), inputs) &&
+              (!bias || bias->shape() == Dims{weight.size(0)}),
           "conv: bad shapes");
-  if (bias && bias->dtype() != x.dtype()) return std::nullopt;
+  if (x.count() == 0 || weight.count() == 0 || !geometry.is_compact()) return std::nullopt;
 
-  return with_float_type(common_dtype(x, weight), [&](auto zero) {
+  return with_float_type(common_dtype(x, weight, bias), [&](auto zero) {
     using T = decltype(zero);
-    const Array out =
-        Array::empty(geometry.shape(x.size(0), weight.size(0), &Axis::outputs), x.dtype());
+    const Array out = Array::result(geometry.outputs(x.size(0), weight.size(0)), x.dtype());
     const Array images = contiguous(x), filters = contiguous(weight);
-    const Result offsets = contiguous_bias(bias, weight.size(0));
-    if (out.count() == 0) return out;
-    const Plan<T> plan{geometry, x.size(0), groups, inputs, outputs};
-    const Index depth = inputs * plan.taps, width = plan.columns(inputs);
-    const Index strips = ceil_div(plan.positions, width);
-
-    parallel_for(plan.batch * groups * strips, plan.work, [&](Index task) {
-      const Index image = task / strips, group = image % groups;
-      const Index begin = task % strips * width, count = std::min(width, plan.positions - begin);
-      const T* const planes = images.data<T>() + image * inputs * plan.input_area;
-      std::vector<T> temporary;
-      T* const patches = plan.patches(inputs, temporary);
-      T* const c = out.data<T>() + image * outputs * plan.positions + begin;
-      multiply<T>({outputs,
-                   count,
-                   depth,
-                   {filters.data<T>() + group * outputs * depth, depth, 1},
-                   {plan.gather(planes, inputs, begin, begin + count, patches), count, 1},
-                   nullptr,
-                   c,
-                   plan.positions});
-      for (Index row = 0; offsets && row < outputs; ++row) {
-        const T offset = offsets->data<T>()[group * outputs + row];
-        for (Index i = 0; i < count; ++i) c[row * plan.positions + i] += offset;
-      }
-    });
+    const Optional offsets = contiguous(bias);
+    const Plan<T> plan{geometry, x.size(0), groups, inputs, outputs, inputs};
+    slide<T>(plan, images.data<T>(), {filters.data<T>(), outputs * plan.depth, plan.depth, {}},
+             offsets ? offsets->data<T>() : nullptr, out.data<T>());
     return out;
   });
 }
 
-Result conv_transpose(const Array& y, const Array& weight, const std::optional<Array>& bias,
+Result conv_transpose(const Array& y, const Array& weight, const Optional& bias,
                       const Window& window, Index groups) {
   const Geometry geometry(window);
   const Index outputs = per_group(weight, 0, geometry, groups), inputs = weight.size(1);
-  require(y.rank() > 0 && has_shape(y, geometry.shape(y.size(0), weight.size(0), &Axis::outputs)) &&
-              has_shape(weight, geometry.shape(weight.size(0), inputs, &Axis::taps)),
-          "conv: bad shapes");
-  if (bias && bias->dtype() != y.dtype()) return std::nullopt;
   Index channels;
   if (__builtin_mul_overflow(inputs, groups, &channels)) throw std::bad_alloc();
+  require(y.rank() > 0 && y.shape() == geometry.outputs(y.size(0), weight.size(0)) &&
+              weight.shape() == geometry.kernel(weight.size(0), inputs) &&
+              (!bias || bias->shape() == Dims{channels}),
+          "conv: bad shapes");
+  if (y.count() == 0 || weight.count() == 0 || !geometry.is_compact()) return std::nullopt;
 
-  return with_float_type(common_dtype(y, weight), [&](auto zero) {
+  return with_float_type(common_dtype(y, weight, bias), [&](auto zero) {
     using T = decltype(zero);
-    const Array out = Array::empty(geometry.shape(y.size(0), channels, &Axis::inputs), y.dtype());
-    const Array images = contiguous(y), filters = contiguous(weight);
-    const Result offsets = contiguous_bias(bias, channels);
-    if (out.count() == 0) return out;
-    const Plan<T> plan{geometry, y.size(0), groups, inputs, outputs};
-    const Index depth = inputs * plan.taps;
+    const Sweep &down = geometry.y, &across = geometry.x;
+    const Array out = Array::result(geometry.inputs(y.size(0), channels), y.dtype());
+    const Array images = contiguous(y), weights = contiguous(weight);
+    const Array offsets = bias ? contiguous(*bias) : zeroed(Array::empty({channels}, y.dtype()));
+    const Index taps = geometry.taps(), phases = std::min(across.stride, across.inputs);
 
-    parallel_for(plan.batch * groups * plan.blocks, plan.work, [&](Index task) {
-      const Index image = task / plan.blocks, group = image % groups;
-      const Index first = task % plan.blocks * plan.block_channels;
-      const Index block = std::min(plan.block_channels, inputs - first),
-                  width = plan.columns(block);
-      T* const planes = out.data<T>() + (image * inputs + first) * plan.input_area;
-      for (Index channel = 0; channel < block; ++channel) {
-        const T offset = offsets ? offsets->data<T>()[group * inputs + first + channel] : 0;
-        std::fill_n(planes + channel * plan.input_area, plan.input_area, offset);
+    for (Index phase = 0; phase < std::min(down.stride, down.inputs) * phases; ++phase) {
+      Sizes rows, columns;
+      const Geometry part(reversed(down, phase / phases, rows),
+                          reversed(across, phase % phases, columns));
+      const Array target = out.reshaped({y.size(0), channels, down.inputs, across.inputs})
+                               .sliced(2, phase / phases, part.y.outputs, down.stride)
+                               .sliced(3, phase % phases, part.x.outputs, across.stride);
+      if (part.taps() == 0) {
+        copy_into(target, offsets.reshaped({channels, 1, 1}));
+        continue;
       }
-      const Matrix<T> a{filters.data<T>() + group * outputs * depth + first * plan.taps, 1, depth};
-      const Matrix<T> b{images.data<T>() + image * outputs * plan.positions, plan.positions, 1};
-      std::vector<T> temporary;
-      T* const patches = plan.patches(block, temporary);
-      for (Index begin = 0; outputs && begin < plan.positions; begin += width) {
-        const Index count = std::min(width, plan.positions - begin);
-        multiply<T>(
-            {block * plan.taps, count, outputs, a, b.from(0, begin), nullptr, patches, count});
-        plan.scatter(patches, planes, block, begin, begin + count);
+      Filters<T> filters{weights.data<T>(), outputs * inputs * taps, taps, {}};
+      for (Index channel = 0; channel < outputs; ++channel) {
+        for (Index row : rows) {
+          for (Index column : columns) {
+            filters.offsets.push_back(channel * inputs * taps + row * across.taps() + column);
+          }
+        }
       }
-    });
+      const Array sums = target.contiguous() ? target : target.empty_like();
+      slide<T>({part, y.size(0), groups, outputs, inputs, outputs}, images.data<T>(), filters,
+               bias ? offsets.data<T>() : nullptr, sums.data<T>());
+      if (!target.contiguous()) copy_into(target, sums);
+    }
     return out;
   });
 }
@@ -228,45 +245,48 @@ Result conv_weight(const Array& x, const Array& y, const Window& window, Index g
   const Geometry geometry(window);
   const Index inputs = per_group(x, 1, geometry, groups),
               outputs = per_group(y, 1, geometry, groups);
-  require(has_shape(x, geometry.shape(x.size(0), x.size(1), &Axis::inputs)) &&
-              has_shape(y, geometry.shape(x.size(0), y.size(1), &Axis::outputs)),
+  require(x.shape() == geometry.inputs(x.size(0), x.size(1)) &&
+              y.shape() == geometry.outputs(x.size(0), y.size(1)),
           "conv: bad shapes");
-  if (x.count() == 0 || y.count() == 0) return std::nullopt;
+  if (x.count() == 0 || y.count() == 0 || !geometry.is_compact()) return std::nullopt;
 
   return with_float_type(common_dtype(x, y), [&](auto zero) {
     using T = decltype(zero);
     const Array images = contiguous(x), grads = contiguous(y);
-    const Plan<T> plan{geometry, x.size(0), groups, inputs, outputs};
+    const Array out = Array::result(geometry.kernel(y.size(1), inputs), x.dtype());
+    const Index taps = geometry.taps();
+    const Index held = even_share(inputs, std::max<Index>(1, kBlockRows / taps));
+    const Plan<T> plan{geometry, x.size(0), groups, inputs, outputs, held};
+    const Index down = ceil_div(inputs, held), across = ceil_div(outputs, kBlockOutputs);
     // A small weight has too few blocks to share out, so parts of the batch are summed apart.
-    const Index parts = std::clamp<Index>(kMostPartialSums / (groups * plan.blocks), 1, plan.batch);
-    const Dims weight = geometry.shape(y.size(1), inputs, &Axis::taps);
-    Dims shape{parts};
-    for (int axis = 0; axis < weight.rank(); ++axis) shape.push(weight[axis]);
-    const Array sums = Array::empty(parts == 1 ? weight : shape, x.dtype());
-    const Index depth = inputs * plan.taps;
+    const Index blocks = groups * down * across, tiles = plan.batch * plan.tiles;
+    const Index parts = std::clamp<Index>(kMostPartialSums / blocks, 1, tiles);
+    const Array partial = parts == 1 ? out : Array::empty({parts, out.count()}, x.dtype());
 
-    parallel_for(parts * groups * plan.blocks, plan.work, [&](Index task) {
-      const Index part = task / plan.blocks / groups, group = task / plan.blocks % groups;
-      const Index first = task % plan.blocks * plan.block_channels;
-      const Index block = std::min(plan.block_channels, inputs - first),
-                  width = plan.columns(block);
-      T* const c = sums.data<T>() + (part * groups + group) * outputs * depth + first * plan.taps;
-      std::vector<T> temporary;
-      T* const patches = plan.patches(block, temporary);
-      const T* so_far = nullptr;
-      for (Index n = plan.batch * part / parts; n < plan.batch * (part + 1) / parts; ++n) {
-        const Index image = n * groups + group;
-        const T* const planes = images.data<T>() + (image * inputs + first) * plan.input_area;
-        const Matrix<T> a{grads.data<T>() + image * outputs * plan.positions, plan.positions, 1};
-        for (Index begin = 0; begin < plan.positions; begin += width, so_far = c) {
-          const Index count = std::min(width, plan.positions - begin);
-          const Matrix<T> b{plan.gather(planes, block, begin, begin + count, patches), 1, count};
-          multiply<T>(
-              {outputs, block * plan.taps, count, a.from(0, begin), b, so_far, c, depth, depth});
-        }
+    parallel_for(parts * blocks, plan.work, [&](Index task) {
+      const Index part = task / blocks, group = task % blocks / (down * across);
+      const Index input = task / across % down * held, output = task % across * kBlockOutputs;
+      const Index channels = std::min(held, inputs - input), height = channels * taps;
+      const Index width = std::min(kBlockOutputs, outputs - output);
+      Scratch scratch;
+      T* const planes = scratch.take<T>(plan.planes.size(held));
+      T* const sums = scratch.take<T>(height * width);
+      std::fill_n(sums, height * width, zero);
+      for (Index i = tiles * part / parts; i < tiles * (part + 1) / parts; ++i) {
+        const Index image = i / plan.tiles * groups + group;
+        const Tile tile = plan.tile(i % plan.tiles);
+        plan.planes.fill(images.data<T>() + (image * inputs + input) * geometry.input_area(),
+                         channels, tile, 0, planes);
+        add_tile<T>(plan, tile, planes, height,
+                    grads.data<T>() + (image * outputs + output) * geometry.output_area(), width,
+                    {sums, width});
       }
+      const Index row = (part * groups + group) * outputs + output;
+      plan.table.copy({sums, 1, width}, width, height,
+                      {partial.data<T>() + row * plan.depth + input * taps, plan.depth});
     });
-    return parts == 1 ? sums : reduce(Reduce::Sum, sums, {0}, false).value();
+    if (parts > 1) sum_parts(partial, out);
+    return out;
   });
 }
 

@@ -1,125 +1,142 @@
-// Feeds strided and broadcast operands to the contiguous elementwise loops.
-#include <cstring>
+// Cuts elementwise work into tasks for the threads.
+#include <cmath>
 
 #include "kernels/kernels.h"
-#include "runtime/isa.h"
 #include "runtime/thread_pool.h"
 
 namespace sg {
 namespace {
 
-// The output's axes, merged wherever both operands step through them as through one.
-struct Walk {
-  Dims sizes, a, b;
+constexpr Index kTaskLength = 16 << 10, kMostRowsOfTask = 256;
 
-  Walk(const Dims& shape, const Array& left, const Array& right) {
-    for (int axis = -shape.rank(); axis < 0; ++axis) {
-      const Index size = shape[shape.rank() + axis];
-      if (size != 1) append(size, left.stride(axis), right.stride(axis));
-    }
-    if (sizes.rank() == 0) append(1, 1, 1);
-  }
-
-  void append(Index size, Index a_stride, Index b_stride) {
-    if (sizes.rank() && a.back() == a_stride * size && b.back() == b_stride * size) {
-      sizes.back() *= size, a.back() = a_stride, b.back() = b_stride;
-    } else {
-      sizes.push(size), a.push(a_stride), b.push(b_stride);
-    }
-  }
-};
-
-// Gives a piece of a row as contiguous memory, through a small buffer if it is not already.
-template <class T>
-class Gather {
- public:
-  static constexpr Index kCapacity = 1024;
-
-  const T* operator()(const T* from, Index stride, Index count) {
-    if (stride == 1) return from;
-    if (from == held_ && count <= held_count_) return buffer_;  // as for a scalar operand
-    if (stride == 0) std::fill_n(buffer_, count, *from);
-    else for (Index i = 0; i < count; ++i) buffer_[i] = from[i * stride];
-    held_ = from, held_count_ = count;
-    return buffer_;
-  }
-
- private:
-  alignas(64) T buffer_[kCapacity];
-  const T* held_ = nullptr;
-  Index held_count_ = 0;
-};
-
-template <class T>
-void apply(const Elementwise<T>& function, const Array& a, const Array& b, T constant,
-           const Array& out) {
-  if (out.count() == 0) return;
-  const Walk walk(out.shape(), a, b);
-  const int last = walk.sizes.rank() - 1;
-
-  parallel_ranges(out.count(), 1, [&](Index begin, Index end) {
-    Dims position(walk.sizes);
-    Index a_offset = 0, b_offset = 0;
-    for (Index axis = last, rest = begin; axis >= 0; rest /= walk.sizes[axis--]) {
-      position[axis] = rest % walk.sizes[axis];
-      a_offset += position[axis] * walk.a[axis];
-      b_offset += position[axis] * walk.b[axis];
-    }
-    const auto advance = [&](int axis, Index steps) {
-      position[axis] += steps;
-      a_offset += steps * walk.a[axis];
-      b_offset += steps * walk.b[axis];
-    };
-
-    Gather<T> gather_a, gather_b;
-    while (begin < end) {
-      const Index count =
-          std::min({end - begin, walk.sizes[last] - position[last], Gather<T>::kCapacity});
-      const T* as = gather_a(a.data<T>() + a_offset, walk.a[last], count);
-      const T* bs =
-          function.inputs == 1 ? as : gather_b(b.data<T>() + b_offset, walk.b[last], count);
-      function.loop(as, bs, constant, out.data<T>() + begin, count);
-
-      begin += count;
-      advance(last, count);
-      for (int axis = last; axis > 0 && position[axis] == walk.sizes[axis]; --axis) {
-        advance(axis, -walk.sizes[axis]);
-        advance(axis - 1, 1);
-      }
-    }
-  });
-}
-
-int index_of(const char* name) {
-  int index = 0;
-  while (std::strcmp(loops<float>().elementwise[index].name, name) != 0) ++index;
-  return index;
+// Read a block at a time, a large transposed operand would cost a cache line for each element.
+bool is_better_copied(const Array& x) {
+  return std::abs(x.stride(-1)) >= 16 && x.stride(-2) == 1 && x.count() >= kTaskLength;
 }
 
 }  // namespace
 
-Result elementwise(int index, const Array& a, const Array& b, double constant) {
-  return with_float_type(common_dtype(a, b), [&](auto zero) {
-    using T = decltype(zero);
-    Array out = Array::empty(broadcast(a, b), a.dtype());
-    apply(loops<T>().elementwise[index], a, b, T(constant), out);
+std::pair<Dims, DType> together(std::span<const Array* const> inputs) {
+  int rank = 0;
+  DType dtype = DType::Bool;
+  for (const Array* x : inputs) {
+    rank = std::max(rank, x->rank());
+    if (x->dtype() == DType::Bool) continue;
+    dtype = dtype == DType::Bool || dtype == x->dtype() ? x->dtype() : DType::Other;
+  }
+  Dims shape;
+  for (int axis = -rank; axis < 0; ++axis) {
+    shape.push(1);
+    for (const Array* x : inputs) {
+      if (shape.back() == 1) shape.back() = x->size(axis);
+      require(x->size(axis) == 1 || x->size(axis) == shape.back(), "the operands do not broadcast");
+    }
+  }
+  return {shape, dtype};
+}
+
+void prepare(Formula& formula) {
+  const int inputs = formula.inputs, count = int(formula.steps.size());
+  require(inputs > 0 && inputs <= Formula::kMostInputs && count <= Formula::kMostSteps &&
+              formula.period > 0,
+          "chain: bad formula");
+  std::vector<int> last_read(inputs + count), busy_until;
+  std::size_t results = 0;
+  for (int i = 0; i < count; ++i) {
+    const Step& step = formula.steps[i];
+    results += step.use != Step::kNone;
+    for (int operand : step.operands) {
+      require(operand >= 0 && operand < inputs + i, "chain: bad formula");
+      last_read[operand] = i;
+    }
+  }
+  require(results == formula.shapes.size(), "chain: bad formula");
+  for (int i = 0; i < count; ++i) {
+    auto slot = std::find_if(busy_until.begin(), busy_until.end(), [=](int n) { return n <= i; });
+    if (slot == busy_until.end()) slot = busy_until.insert(slot, 0);
+    *slot = last_read[inputs + i];
+    formula.steps[i].slot = int(slot - busy_until.begin());
+  }
+}
+
+Result elementwise(int function, std::span<const Array* const> inputs, double constant) {
+  const auto both = together(inputs);
+  const Dims& shape = both.first;
+  const int last = int(inputs.size()) - 1;
+  const Step step{function, {0, std::min(1, last), std::min(2, last)}, constant, Step::kStored};
+  for (int i = 0; i <= last; ++i) {
+    if (!is_better_copied(*inputs[i])) continue;
+    const Array copied = contiguous(*inputs[i]);
+    std::vector<const Array*> better(inputs.begin(), inputs.end());
+    better[i] = &copied;
+    return elementwise(function, better, constant);
+  }
+  return with_float_type(both.second, [&](auto zero) {
+    const Array out = Array::result(shape, result_dtype(step, both.second));
+    parallel_ranges(out.count(), 1, [&](Index begin, Index end) {
+      Chain<decltype(zero)>({&step, 1}, inputs, shape, &out).run(begin, end);
+    });
     return out;
   });
 }
 
-Result add_into(const Array& total, const Array& term) {
-  static const int add = index_of("add");
-  if (!total.contiguous() || !total.writable()) return std::nullopt;
-  require(total.shape() == term.shape(), "add_into: the shapes differ");
-  return with_float_type(common_dtype(total, term), [&](auto zero) {
-    apply(loops<decltype(zero)>().elementwise[add], total, term, zero, total);
-    return total;
+Results chain(const Formula& formula, const Arrays& arrays) {
+  require(int(arrays.size()) == formula.inputs, "chain: bad formula");
+  const Array* pointers[Formula::kMostInputs];
+  for (int i = 0; i < formula.inputs; ++i) pointers[i] = &arrays[i];
+  const std::span<const Array* const> inputs(pointers, formula.inputs);
+  const auto both = together(inputs);
+  const Index count = both.first.product(), period = formula.period;
+  if (count == 0) return std::nullopt;
+  require(count % period == 0, "chain: bad shapes");
+  const Index rows = std::max<Index>(kTaskLength / period, 8);
+  const Index grain = period * (period > 1 ? std::min(rows, kMostRowsOfTask) : rows);
+  const Index tasks = ceil_div(count, grain);
+
+  return with_float_type(both.second, [&](auto zero) {
+    Arrays results, outputs;
+    results.reserve(formula.shapes.size()), outputs.reserve(formula.shapes.size());
+    for (const Step& step : formula.steps) {
+      if (step.use == Step::kNone) continue;
+      const Array& result = results.emplace_back(
+          Array::result(formula.shapes[results.size()], result_dtype(step, both.second)));
+      const Index sizes[] = {0, count, 1, count / period, period};
+      require(result.count() == sizes[step.use], "chain: bad shapes");
+      const bool has_parts = step.use == Step::kTotal || step.use == Step::kColumnSums;
+      outputs.push_back(!has_parts   ? result
+                        : tasks == 1 ? zeroed(result)
+                                     : zeroed(Array::empty({tasks, result.count()}, both.second)));
+    }
+    parallel_for(tasks, double(count) * formula.steps.size(), [&](Index task) {
+      Chain<decltype(zero)>(formula.steps, inputs, both.first, outputs.data(), period, task)
+          .run(task * grain, std::min(count, (task + 1) * grain));
+    });
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      if (outputs[i].data<char>() != results[i].data<char>()) sum_parts(outputs[i], results[i]);
+    }
+    return results;
   });
 }
 
-Array contiguous(const Array& x) {
-  static const int copy = index_of("copy");
-  return x.contiguous() ? x : elementwise(copy, x, x, 0).value();
+Dropout dropout_of(const Array& key, double p) {
+  require(key.dtype() == DType::I64 && key.rank() == 1 && key.count() >= 2 && p >= 0 && p <= 1,
+          "dropout: bad key or probability");
+  const std::int64_t* const words = key.data<std::int64_t>();
+  return {{std::uint32_t(words[0]), std::uint32_t(words[key.stride(0)])},
+          std::uint32_t(std::ceil(p * 0x1p24)),
+          p < 1 ? 1 / (1 - p) : 0};
+}
+
+Result dropout(const Array& x, const Array& key, double p) {
+  const Dropout drop = dropout_of(key, p);
+  return with_float_type(x.dtype(), [&](auto zero) {
+    using T = decltype(zero);
+    const Array in = contiguous(x), out = Array::result(x.shape(), x.dtype());
+    parallel_ranges(x.count(), 4, [&](Index begin, Index end) {
+      loops<T>().dropout(drop, begin, in.data<T>() + begin, out.data<T>() + begin, end - begin);
+    });
+    return out;
+  });
 }
 
 }  // namespace sg

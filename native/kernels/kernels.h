@@ -5,56 +5,104 @@
 #include <string>
 #include <vector>
 
+#include "kernels/chain.h"
 #include "runtime/array.h"
 
 namespace sg {
 
-using Result = std::optional<Array>;
 using Arrays = std::vector<Array>;
+using Sizes = std::vector<Index>;
+using Optional = std::optional<Array>;
+using Result = std::optional<Array>;
+using Results = std::optional<Arrays>;
+using Done = std::optional<bool>;  // of a kernel that only writes or checks
+struct Ignored {};                 // an argument that only the reference kernel reads
 
-// elementwise.cpp. `index` is a position in `Loops::elementwise`.
-Result elementwise(int index, const Array& a, const Array& b, double constant);
-Result add_into(const Array& total, const Array& term);
-// A float array itself if it is contiguous, or else a copy.
-Array contiguous(const Array& x);
+// elementwise.cpp. `function` is a position in `Loops::elementwise`.
+Result elementwise(int function, std::span<const Array* const> inputs, double constant);
+Results chain(const Formula& formula, const Arrays& inputs);
+// `key` starts with two words, and a value is dropped with probability `p`.
+Dropout dropout_of(const Array& key, double p);
+Result dropout(const Array& x, const Array& key, double p);
+
+// copy.cpp
+void copy_into(const Array& target, const Array& source);  // which broadcasts
+Array contiguous(const Array& x);                          // `x` itself if it is
+Optional contiguous(const Optional& x);
+Array zeroed(const Array& x);
+Result copy(const Array& x);
+Result reshape(const Array& x, const Sizes& shape);  // where that takes a copy
+Result full(const Sizes& shape, const Array& value);
+Result concat(const Arrays& parts, int axis);
+Result stack(const Arrays& parts, int axis);
+Done assign(const Array& target, const Array& source);
+Done add_into(const Array& total, const Array& term);
+
+// indexing.cpp. The indices broadcast together, and stand for neighbouring axes from `axis` on.
+Done check_range(const Array& index, Index low, Index end, Ignored);
+Result gather(const Array& x, int axis, const Arrays& indices);
+Result scatter(const Array& values, const Sizes& shape, int axis, const Arrays& indices);
 
 // reduce.cpp. Axes are ascending.
 enum class Reduce { Sum, Max, Min };
 Result reduce(Reduce kind, const Array& x, const std::vector<int>& axes, bool keepdims);
-Result linear_bias_backward(const Array& grad);
+// Sums a contiguous array over its first axis.
+void sum_parts(const Array& parts, const Array& out);
+Result sum_of_squares(const Arrays& arrays);
 
 // matmul.cpp
 Result matmul(const Array& a, const Array& b);
-Result linear(const Array& x, const Array& weight, const std::optional<Array>& bias);
-Result linear_input_backward(const Array& grad, const Array& weight);
+Result linear(const Array& x, const Array& weight, const Optional& bias);
 Result linear_weight_backward(const Array& grad, const Array& x);
-// This thread's room for `Loops::product`.
-void* product_scratch();
+// The product, and then the results of a chain that has it as its first input.
+Results linear_chain(const Array& x, const Array& weight, const Optional& bias,
+                     const Formula& formula, const Arrays& others);
 
-// convolution.cpp. A window is its inputs, outputs, kernel, stride, padding and dilation, each
-// with a number for each spatial axis.
-using Window = std::vector<std::vector<Index>>;
-Result conv(const Array& x, const Array& weight, const std::optional<Array>& bias,
-            const Window& window, Index groups);
-Result conv_transpose(const Array& y, const Array& weight, const std::optional<Array>& bias,
+// convolution.cpp and pooling.cpp. A window is its inputs, outputs, kernel, stride, padding and
+// dilation, each with a number for each spatial axis.
+using Window = std::vector<Sizes>;
+Result conv(const Array& x, const Array& weight, const Optional& bias, const Window& window,
+            Index groups);
+Result conv_transpose(const Array& y, const Array& weight, const Optional& bias,
                       const Window& window, Index groups);
 Result conv_weight(const Array& x, const Array& y, const Window& window, Index groups);
+Results pool_extreme(const Array& x, const Window& window, bool largest);
+Result pool_extreme_backward(const Array& grad, const Array& places, const Window& window);
+Result pool_sum(const Array& x, const Window& window);
+Result pool_spread(const Array& y, const Window& window);
 
 // softmax.cpp
 Result softmax(const Array& x, int axis, bool logarithm);
+Result softmax_backward(const Array& grad, const Array& y, int axis, bool logarithm);
 Result cross_entropy(const Array& logits, const Array& labels, Index ignored, double smoothing,
                      const std::string& reduction);
 Result cross_entropy_backward(const Array& grad, const Array& logits, const Array& labels,
                               Index ignored, double smoothing, const std::string& reduction);
 
-// optimizers.cpp. `steps` counts each parameter's steps, this one included.
-std::optional<bool> sgd(const Arrays& weights, const Arrays& grads,
-                        const std::vector<Arrays>& states, const std::vector<Index>& steps,
-                        double lr, double weight_decay, double momentum, double dampening,
-                        bool nesterov);
-std::optional<bool> adam(const Arrays& weights, const Arrays& grads,
-                         const std::vector<Arrays>& states, const std::vector<Index>& steps,
-                         double lr, double weight_decay, double beta1, double beta2, double eps,
-                         bool decoupled);
+// norm.cpp. `layout` sees `x` as (outer, sets, runs, length), and each set is normalised apart.
+// `norm` gives the result and the sets' moments, and `norm_backward` three gradients.
+Results norm(const Array& x, const Optional& weight, const Optional& bias, const Sizes& layout,
+             bool per_element, bool centres, double eps);
+Results norm_backward(const Array& grad, const Array& x, const Optional& weight,
+                      const Array& moments, const Sizes& layout, Index entries, bool per_element,
+                      bool centres, double eps);
+Result norm_given(const Array& x, const Array& means, const Array& variances,
+                  const Optional& weight, const Optional& bias, double eps);
+
+// attention.cpp. The gradients have the whole batch, also those of operands that broadcast.
+Result attention(const Array& q, const Array& k, const Array& v, const Optional& mask, bool causal,
+                 double scale, const Optional& key, double p);
+Results attention_backward(const Array& grad, const Array& q, const Array& k, const Array& v,
+                           const Optional& mask, bool causal, double scale, const Optional& key,
+                           double p);
+
+// optimizers.cpp. `numbers` are the learning rate, the weight decay, and then each parameter's
+// count of steps, this one included.
+Done sgd(const Arrays& weights, const Arrays& grads, const std::vector<Arrays>& states,
+         const Array& numbers, double momentum, double dampening, bool nesterov);
+Done adam(const Arrays& weights, const Arrays& grads, const std::vector<Arrays>& states,
+          const Array& numbers, double beta1, double beta2, double eps, bool decoupled);
+Done rmsprop(const Arrays& weights, const Arrays& grads, const std::vector<Arrays>& states,
+             const Array& numbers, double alpha, double eps, double momentum, bool centred);
 
 }  // namespace sg

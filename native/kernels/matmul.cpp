@@ -1,26 +1,57 @@
 // Cuts matrix products into blocks for the threads.
-#include <memory>
-
 #include "kernels/kernels.h"
-#include "runtime/isa.h"
 #include "runtime/thread_pool.h"
 
 namespace sg {
 namespace {
 
-// Runs `count` products of one size; locate(i) gives the operands of each.
-template <class T, class Locate>
-void multiply(Index count, Index m, Index n, Index k, const Locate& locate) {
+constexpr Index kThin = 4;  // the most rows of a thin product
+// Below this much of its own, a block's rows cost more in packing than they gain in balance.
+constexpr Index kFewestRows = 192;
+
+template <class T>
+bool has_unit_stride(Matrix<T> x) {
+  return x.row_stride == 1 || x.column_stride == 1;
+}
+
+// A few rows or a few columns. The second is the first, transposed.
+template <class T>
+void multiply_thin(Product<T> p, bool few_rows) {
+  Scratch scratch;
+  const Index count = few_rows ? p.m : p.n, length = few_rows ? p.n : p.m;
+  T* const rows = scratch.take<T>(count * p.k);
+  loops<T>().copy(few_rows ? p.a : p.b.transposed(), count, p.k, {rows, p.k});
+  if (few_rows) return p.a = {rows, p.k, 1}, loops<T>().thin_product(p);
+  T* const c = scratch.take<T>(count * length);
+  loops<T>().thin_product(
+      {count, length, p.k, {rows, p.k, 1}, p.a.transposed(), nullptr, {c, length}});
+  for (Index i = 0; i < length; ++i) {
+    for (Index j = 0; j < count; ++j)
+      *p.c.from(i, j).data = c[j * length + i] + (p.bias ? p.bias[j] : 0);
+  }
+}
+
+// Runs `count` products of one size; locate(i) gives the operands of each. finish(top, left, rows,
+// columns) follows each block, on the thread that has it in its cache.
+template <class T, class Locate, class Finish>
+void multiply(Index count, Index m, Index n, Index k, const Locate& locate, const Finish& finish) {
   if (count == 0 || m == 0 || n == 0) return;
   const Loops<T>& table = loops<T>();
-  const double work = double(count) * m * n * std::max<Index>(k, 1) / 12;
-  const Index wanted = work < kParallelWork ? 1 : ceil_div(2 * thread_count(), count);
+  const Product<T> first = locate(0);
+  const bool few_rows = m <= kThin && m <= n && has_unit_stride(first.b);
+  const bool few_columns = !few_rows && n <= kThin && k >= 16 && has_unit_stride(first.a);
+  const double work = double(count) * std::max<Index>(k, 1) *
+                      (few_rows || few_columns ? std::max(m, n) : double(m) * n / 12);
+  const Index threads = work < kParallelWork ? 1 : ceil_div(thread_count(), count);
 
-  // Columns are cut first: a block packs its own part of `b`, so cutting rows repeats that work.
+  // A tall product is cut by rows, which its neighbours in a model are too. But each block packs
+  // its own part of `b`, so a short one is cut by columns.
   const Index row_tiles = ceil_div(m, table.tile_rows);
   const Index column_tiles = ceil_div(n, table.tile_columns);
-  const Index across = std::clamp<Index>(column_tiles / 2, 1, wanted);
-  const Index down = std::min(ceil_div(wanted, across), row_tiles);
+  Index down = few_columns ? threads : std::clamp<Index>(m / kFewestRows, 1, threads);
+  Index across = few_rows ? threads : ceil_div(n, table.block_columns);
+  across = std::min(ceil_div(across * down, threads) * threads / down, column_tiles);
+  down = std::min(std::max(down, ceil_div(threads, across)), row_tiles);
 
   parallel_for(count * down * across, work, [&](Index task) {
     const Index row = task / across % down, column = task % across;
@@ -30,112 +61,117 @@ void multiply(Index count, Index m, Index n, Index k, const Locate& locate) {
     Product<T> p = locate(task / across / down);
     p.m = std::min(m, row_tiles * (row + 1) / down * table.tile_rows) - top;
     p.n = std::min(n, column_tiles * (column + 1) / across * table.tile_columns) - left;
-    p.a = p.a.from(top, 0);
-    p.b = p.b.from(0, left);
+    p.a = p.a.from(top, 0), p.b = p.b.from(0, left), p.c = p.c.from(top, left);
     if (p.bias) p.bias += left;
-    p.c += top * p.c_stride + left;
-    table.product(p, static_cast<T*>(product_scratch()));
+    if (few_rows || few_columns) multiply_thin(p, few_rows);
+    else table.product(p, Scratch().take<T>(kProductScratchBytes / sizeof(T)));
+    finish(top, left, p.m, p.n);
   });
 }
 
-template <class T>
-void multiply(const Product<T>& p) {
-  multiply<T>(1, p.m, p.n, p.k, [&](Index) { return p; });
-}
+void nothing(Index, Index, Index, Index) {}
 
 // An array as a matrix: all its axes but the last count as rows.
-template <class T>
-struct Rows {
-  explicit Rows(const Array& x)
-      : array(x.rank() > 2 ? contiguous(x) : x),
-        count(x.shape().product(0, x.rank() - 1)),
-        matrix{array.data<T>(), x.rank() > 2 ? x.size(-1) : x.stride(-2), array.stride(-1)} {}
+Array as_rows(const Array& x) {
+  if (x.rank() == 2) return x;
+  return contiguous(x).reshaped({x.shape().product(0, x.rank() - 1), x.size(-1)});
+}
 
-  Matrix<T> transposed() const { return {matrix.data, matrix.column_stride, matrix.row_stride}; }
-
-  Array array;
-  Index count;
-  Matrix<T> matrix;
-};
-
-// x (..., k) @ b (k, n) + bias
-template <class T>
-Array rows_times(const Array& x, Matrix<T> b, Index n, const T* bias) {
+Array result_with_columns(const Array& x, Index columns) {
   Dims shape = x.shape();
-  shape.back() = n;
-  const Array out = Array::empty(shape, x.dtype());
-  const Rows<T> rows(x);
-  multiply<T>({rows.count, n, x.size(-1), rows.matrix, b, bias, out.data<T>(), n});
-  return out;
+  shape.back() = columns;
+  return Array::result(shape, x.dtype());
+}
+
+// out = x (..., k) @ b (k, n) + bias
+template <class T, class Finish>
+void rows_times(const Array& x, Matrix<T> b, const Optional& bias, const Array& out,
+                const Finish& finish) {
+  const Array a = as_rows(x);
+  const Optional offsets = contiguous(bias);
+  const Product<T> p{a.size(0),
+                     out.size(-1),
+                     a.size(1),
+                     a.matrix<T>(),
+                     b,
+                     offsets ? offsets->data<T>() : nullptr,
+                     {out.data<T>(), out.size(-1)}};
+  multiply<T>(1, p.m, p.n, p.k, [&](Index) { return p; }, finish);
+}
+
+DType check_linear(const Array& x, const Array& weight, const Optional& bias) {
+  require(x.rank() >= 1 && weight.rank() == 2 && x.size(-1) == weight.size(1) &&
+              (!bias || bias->shape() == Dims{weight.size(0)}),
+          "linear: bad shapes");
+  return common_dtype(x, weight, bias);
 }
 
 }  // namespace
 
-void* product_scratch() {
-  struct alignas(64) Scratch {
-    char bytes[kProductScratchBytes];
-  };
-  thread_local const std::unique_ptr<Scratch> scratch(new Scratch);
-  return scratch->bytes;
-}
-
 Result matmul(const Array& a, const Array& b) {
+  if (b.rank() == 2) return linear(a, b.swapped(0, 1), std::nullopt);
   require(a.rank() >= 2 && b.rank() >= 2 && a.size(-1) == b.size(-2), "matmul: bad shapes");
   return with_float_type(common_dtype(a, b), [&](auto zero) {
     using T = decltype(zero);
     const Index m = a.size(-2), n = b.size(-1), k = a.size(-1);
-    if (b.rank() == 2) return rows_times<T>(a, Rows<T>(b).matrix, n, nullptr);
-
     const Dims batch = broadcast(a, b, 2);
     Dims shape = batch;
     shape.push(m), shape.push(n);
-    const Array out = Array::empty(shape, a.dtype());
-    multiply<T>(batch.product(), m, n, k, [&](Index index) {
-      Matrix<T> left{a.data<T>(), a.stride(-2), a.stride(-1)};
-      Matrix<T> right{b.data<T>(), b.stride(-2), b.stride(-1)};
-      T* const c = out.data<T>() + index * m * n;
-      for (int axis = batch.rank() - 1; axis >= 0; index /= batch[axis--]) {
-        left.data += index % batch[axis] * a.stride(axis - shape.rank());
-        right.data += index % batch[axis] * b.stride(axis - shape.rank());
-      }
-      return Product<T>{m, n, k, left, right, nullptr, c, n};
-    });
+    const Array out = Array::result(shape, a.dtype());
+    const auto locate = [&](Index i) {
+      return Product<T>{m,
+                        n,
+                        k,
+                        a.matrix<T>(batch, i),
+                        b.matrix<T>(batch, i),
+                        nullptr,
+                        {out.data<T>() + i * m * n, n}};
+    };
+    multiply<T>(batch.product(), m, n, k, locate, nothing);
     return out;
   });
 }
 
-Result linear(const Array& x, const Array& weight, const std::optional<Array>& bias) {
-  require(x.rank() >= 1 && weight.rank() == 2 && x.size(-1) == weight.size(1) &&
-              (!bias || bias->shape() == Dims{weight.size(0)}),
-          "linear: bad shapes");
-  if (bias && bias->dtype() != x.dtype()) return std::nullopt;
-  return with_float_type(common_dtype(x, weight), [&](auto zero) {
-    using T = decltype(zero);
-    const Result offsets = bias ? Result(contiguous(*bias)) : std::nullopt;
-    return rows_times<T>(x, Rows<T>(weight).transposed(), weight.size(0),
-                         offsets ? offsets->data<T>() : nullptr);
-  });
-}
-
-Result linear_input_backward(const Array& grad, const Array& weight) {
-  require(grad.rank() >= 1 && weight.rank() == 2 && grad.size(-1) == weight.size(0),
-          "linear_input_backward: bad shapes");
-  return with_float_type(common_dtype(grad, weight), [&](auto zero) {
-    using T = decltype(zero);
-    return rows_times<T>(grad, Rows<T>(weight).matrix, weight.size(1), nullptr);
+Result linear(const Array& x, const Array& weight, const Optional& bias) {
+  return with_float_type(check_linear(x, weight, bias), [&](auto zero) {
+    const Array out = result_with_columns(x, weight.size(0));
+    rows_times(x, weight.matrix<decltype(zero)>().transposed(), bias, out, nothing);
+    return out;
   });
 }
 
 Result linear_weight_backward(const Array& grad, const Array& x) {
   require(grad.rank() >= 1 && x.rank() >= 1, "linear_weight_backward: bad shapes");
-  return with_float_type(common_dtype(grad, x), [&](auto zero) {
+  return matmul(as_rows(grad).swapped(0, 1), as_rows(x));
+}
+
+Results linear_chain(const Array& x, const Array& weight, const Optional& bias,
+                     const Formula& formula, const Arrays& others) {
+  require(int(others.size()) + 1 == formula.inputs, "chain: bad formula");
+  return with_float_type(check_linear(x, weight, bias), [&](auto zero) {
     using T = decltype(zero);
-    const Rows<T> grads(grad), inputs(x);
-    require(grads.count == inputs.count, "linear_weight_backward: bad shapes");
-    const Index m = grad.size(-1), n = x.size(-1);
-    const Array out = Array::empty({m, n}, x.dtype());
-    multiply<T>({m, n, grads.count, grads.transposed(), inputs.matrix, nullptr, out.data<T>(), n});
-    return out;
+    Arrays results;
+    results.reserve(1 + formula.shapes.size());
+    const Array& out = results.emplace_back(result_with_columns(x, weight.size(0)));
+    const Array* pointers[Formula::kMostInputs] = {&out};
+    for (int i = 1; i < formula.inputs; ++i) pointers[i] = &others[i - 1];
+    const std::span<const Array* const> inputs(pointers, formula.inputs);
+    require(together(inputs) == std::pair(out.shape(), out.dtype()), "chain: bad shapes");
+    for (const Step& step : formula.steps) {
+      require(step.use <= Step::kStored, "chain: bad formula");
+      if (step.use) results.push_back(Array::result(out.shape(), result_dtype(step, out.dtype())));
+    }
+
+    const Index n = out.size(-1);
+    rows_times(x, weight.matrix<T>().transposed(), bias, out,
+               [&](Index top, Index left, Index rows, Index columns) {
+                 Chain<T> chain(formula.steps, inputs, out.shape(), results.data() + 1);
+                 if (columns == n) return chain.run(top * n, (top + rows) * n);
+                 for (Index i = top + rows - 1; i >= top; --i) {  // the newest first
+                   chain.run(i * n + left, i * n + left + columns);
+                 }
+               });
+    return results;
   });
 }
 

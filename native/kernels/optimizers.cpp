@@ -2,7 +2,6 @@
 #include <cmath>
 
 #include "kernels/kernels.h"
-#include "runtime/isa.h"
 #include "runtime/thread_pool.h"
 
 namespace sg {
@@ -10,14 +9,24 @@ namespace {
 
 constexpr Index kPieceLength = 8 << 10;
 
-// Calls update(T{}, parameter, offset, count) on every piece of every parameter.
-// Everything is checked before anything is written.
+// A piece of one parameter.
+template <class T>
+struct Piece {
+  T* weight;
+  const T* grad;
+  T* states[3];  // null beyond those that there are
+  Index count;
+  double lr, weight_decay, step;
+};
+
+// Calls update(piece) on every piece of every parameter, each of which has from `fewest` to `most`
+// arrays of state. Everything is checked before anything is written.
 template <class Update>
-std::optional<bool> step_all(const Arrays& weights, const Arrays& grads,
-                             const std::vector<Arrays>& states, std::size_t state_count,
-                             std::size_t step_count, const Update& update) {
+Done step_all(const Arrays& weights, const Arrays& grads, const std::vector<Arrays>& states,
+              const Array& numbers, std::size_t fewest, std::size_t most, const Update& update) {
   const std::size_t count = weights.size();
-  require(grads.size() == count && states.size() == count && step_count == count,
+  require(grads.size() == count && states.size() == count && numbers.dtype() == DType::F64 &&
+              numbers.contiguous() && numbers.count() == Index(count) + 2,
           "step: the lists differ in length");
 
   std::vector<std::pair<std::size_t, Index>> pieces;
@@ -28,7 +37,8 @@ std::optional<bool> step_all(const Arrays& weights, const Arrays& grads,
       return x.dtype() == weight.dtype() && x.contiguous() && x.count() == weight.count();
     };
     const auto holds_state = [&](const Array& x) { return fits(x) && x.writable(); };
-    require(states[i].size() == state_count, "step: the state is incomplete");
+    require(states[i].size() >= fewest && states[i].size() <= most,
+            "step: the state is incomplete");
     if ((weight.dtype() != DType::F32 && weight.dtype() != DType::F64) || !holds_state(weight) ||
         !fits(grads[i]) || !std::all_of(states[i].begin(), states[i].end(), holds_state)) {
       return std::nullopt;
@@ -37,45 +47,56 @@ std::optional<bool> step_all(const Arrays& weights, const Arrays& grads,
     work += 2.0 * weight.count();
   }
 
-  parallel_for(pieces.size(), work, [&](Index piece) {
-    const auto [i, at] = pieces[piece];
-    const Index length = std::min(kPieceLength, weights[i].count() - at);
-    if (weights[i].dtype() == DType::F32) update(0.f, i, at, length);
-    else update(0.0, i, at, length);
+  parallel_for(pieces.size(), work, [&](Index index) {
+    const std::size_t i = pieces[index].first;
+    const Index at = pieces[index].second;
+    const double* const now = numbers.data<double>();
+    with_float_type(weights[i].dtype(), [&](auto zero) {
+      using T = decltype(zero);
+      Piece<T> piece{weights[i].data<T>() + at,
+                     grads[i].data<T>() + at,
+                     {},
+                     std::min(kPieceLength, weights[i].count() - at),
+                     now[0],
+                     now[1],
+                     now[2 + i]};
+      for (std::size_t n = 0; n < states[i].size(); ++n)
+        piece.states[n] = states[i][n].data<T>() + at;
+      update(loops<T>(), piece);
+      return true;
+    });
   });
   return true;
 }
 
 }  // namespace
 
-std::optional<bool> sgd(const Arrays& weights, const Arrays& grads,
-                        const std::vector<Arrays>& states, const std::vector<Index>& steps,
-                        double lr, double weight_decay, double momentum, double dampening,
-                        bool nesterov) {
-  const auto update = [&](auto zero, std::size_t i, Index at, Index length) {
-    using T = decltype(zero);
+Done sgd(const Arrays& weights, const Arrays& grads, const std::vector<Arrays>& states,
+         const Array& numbers, double momentum, double dampening, bool nesterov) {
+  const std::size_t kept = momentum != 0;
+  return step_all(weights, grads, states, numbers, kept, kept, [&](auto& table, auto p) {
     // The first step is not dampened: the velocity starts as the gradient.
-    const SgdStep step{lr, momentum, steps[i] == 1 ? 0 : dampening, weight_decay, nesterov};
-    T* const velocity = momentum != 0 ? states[i][0].data<T>() + at : nullptr;
-    loops<T>().sgd(weights[i].data<T>() + at, grads[i].data<T>() + at, velocity, length, step);
-  };
-  return step_all(weights, grads, states, momentum != 0, steps.size(), update);
+    table.sgd(p.weight, p.grad, p.states[0], p.count,
+              {p.lr, momentum, p.step == 1 ? 0 : dampening, p.weight_decay, nesterov});
+  });
 }
 
-std::optional<bool> adam(const Arrays& weights, const Arrays& grads,
-                         const std::vector<Arrays>& states, const std::vector<Index>& steps,
-                         double lr, double weight_decay, double beta1, double beta2, double eps,
-                         bool decoupled) {
-  if (!states.empty() && states[0].size() == 3) return std::nullopt;  // AMSGrad
-  const auto update = [&](auto zero, std::size_t i, Index at, Index length) {
-    using T = decltype(zero);
-    const AdamStep step{
-        lr, beta1, beta2, eps, weight_decay, decoupled, 1 - std::pow(beta1, steps[i]),
-        1 - std::pow(beta2, steps[i])};
-    loops<T>().adam(weights[i].data<T>() + at, grads[i].data<T>() + at,
-                    states[i][0].data<T>() + at, states[i][1].data<T>() + at, length, step);
-  };
-  return step_all(weights, grads, states, 2, steps.size(), update);
+Done adam(const Arrays& weights, const Arrays& grads, const std::vector<Arrays>& states,
+          const Array& numbers, double beta1, double beta2, double eps, bool decoupled) {
+  return step_all(weights, grads, states, numbers, 2, 3, [&](auto& table, auto p) {
+    table.adam(p.weight, p.grad, p.states[0], p.states[1], p.states[2], p.count,
+               {p.lr, beta1, beta2, eps, p.weight_decay, decoupled, 1 - std::pow(beta1, p.step),
+                1 - std::pow(beta2, p.step)});
+  });
+}
+
+Done rmsprop(const Arrays& weights, const Arrays& grads, const std::vector<Arrays>& states,
+             const Array& numbers, double alpha, double eps, double momentum, bool centred) {
+  const std::size_t kept = 1 + centred + (momentum != 0);
+  return step_all(weights, grads, states, numbers, kept, kept, [&](auto& table, auto p) {
+    table.rmsprop(p.weight, p.grad, p.states[0], centred ? p.states[1] : nullptr,
+                  p.states[1 + centred], p.count, {p.lr, alpha, eps, momentum, p.weight_decay});
+  });
 }
 
 }  // namespace sg

@@ -1,27 +1,29 @@
 // Reductions over any axes, as trees of short runs: the rounding error of a sum grows with the
 // logarithm of its length, and the tree does not depend on the number of threads.
-#include <numeric>
-
 #include "kernels/kernels.h"
-#include "runtime/isa.h"
 #include "runtime/thread_pool.h"
 
 namespace sg {
 namespace {
 
-constexpr Index kRunLength = 4096, kColumnLength = 128, kColumnsPerTask = 256;
+constexpr Index kRunLength = 4096, kColumnLength = 128, kColumnsPerTask = 1024;
 
-// Reduces the middle axis of contiguous (outer, length, inner) memory, into an array of `shape`.
+// Reduces the middle axis of contiguous (outer, length, inner) memory.
 template <class T>
-Array reduce_middle(const Reduction<T>& op, const Array& x, Index outer, Index length, Index inner,
-                    const Dims& shape) {
+void reduce_middle(const Reduction<T>& op, const Array& x, Index outer, Index length, Index inner,
+                   const Array& result) {
   const Index run = inner == 1 ? kRunLength : kColumnLength;
   const Index parts = std::max<Index>(1, ceil_div(length, run));
   const Index strips = ceil_div(inner, kColumnsPerTask);
-  const Array out = Array::empty(parts == 1 ? shape : Dims{outer, parts, inner}, x.dtype());
+  const Array out = parts == 1 ? result : Array::empty({outer, parts, inner}, x.dtype());
 
   const Index cost = std::min(length, run) * std::min(inner, kColumnsPerTask);
   parallel_ranges(outer * parts * strips, cost, [&](Index begin, Index end) {
+    if (inner == 1 && parts == 1) {  // with no division, for short rows
+      for (Index i = begin; i < end; ++i)
+        out.data<T>()[i] = op.run(x.data<T>() + i * length, length);
+      return;
+    }
     for (Index i = begin; i < end; ++i) {
       const Index row = i / strips, column = i % strips * kColumnsPerTask;
       const Index first = row % parts * run, count = std::min(run, length - first);
@@ -31,7 +33,7 @@ Array reduce_middle(const Reduction<T>& op, const Array& x, Index outer, Index l
       else op.columns(from, count, inner, to, std::min(kColumnsPerTask, inner - column));
     }
   });
-  return parts == 1 ? out : reduce_middle(op, out, outer, parts, inner, shape);
+  if (parts > 1) reduce_middle(op, out, outer, parts, inner, result);
 }
 
 }  // namespace
@@ -60,17 +62,42 @@ Result reduce(Reduce kind, const Array& x, const std::vector<int>& axes, bool ke
 
       const Index length = shape.product(begin, end);
       for (int axis = begin; axis < end; ++axis) shape[axis] = 1;
-      current = reduce_middle(op, current, shape.product(0, begin), length,
-                              shape.product(end, shape.rank()), remaining ? shape : result_shape);
+      const Array next =
+          remaining ? Array::empty(shape, x.dtype()) : Array::result(result_shape, x.dtype());
+      reduce_middle(op, current, shape.product(0, begin), length, shape.product(end, shape.rank()),
+                    next);
+      current = next;
     }
     return current;
   });
 }
 
-Result linear_bias_backward(const Array& grad) {
-  std::vector<int> leading(std::max(grad.rank() - 1, 0));
-  std::iota(leading.begin(), leading.end(), 0);
-  return reduce(Reduce::Sum, grad, leading, false);
+void sum_parts(const Array& parts, const Array& out) {
+  with_float_type(out.dtype(), [&](auto zero) {
+    reduce_middle(loops<decltype(zero)>().sum, parts, 1, parts.size(0), out.count(), out);
+    return true;
+  });
+}
+
+Result sum_of_squares(const Arrays& arrays) {
+  std::vector<std::pair<const Array*, Index>> pieces;
+  for (const Array& x : arrays) {
+    if (!x.contiguous() || (x.dtype() != DType::F32 && x.dtype() != DType::F64))
+      return std::nullopt;
+    for (Index at = 0; at < x.count(); at += kRunLength) pieces.emplace_back(&x, at);
+  }
+  const Array sums = Array::empty({Index(pieces.size())}, DType::F64);
+  parallel_ranges(sums.count(), kRunLength, [&](Index begin, Index end) {
+    for (Index i = begin; i < end; ++i) {
+      const Array& x = *pieces[i].first;
+      const Index at = pieces[i].second;
+      sums.data<double>()[i] = *with_float_type(x.dtype(), [&](auto zero) {
+        using T = decltype(zero);
+        return loops<T>().sum_of_squares(x.data<T>() + at, std::min(kRunLength, x.count() - at));
+      });
+    }
+  });
+  return reduce(Reduce::Sum, sums, {0}, false);
 }
 
 }  // namespace sg

@@ -1,9 +1,9 @@
 #include "runtime/array.h"
 
+#include <tuple>
+
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
 #include <numpy/arrayobject.h>
-
-#include "runtime/buffer_cache.h"
 
 namespace nb = nanobind;
 
@@ -14,11 +14,18 @@ namespace {
 constexpr unsigned kTraceDomain = 389047;
 
 DType dtype_of(PyArrayObject* array) {
-  if (!PyArray_ISALIGNED(array) || !PyArray_ISNOTSWAPPED(array)) return DType::Other;
   if (PyArray_TYPE(array) == NPY_FLOAT32) return DType::F32;
   if (PyArray_TYPE(array) == NPY_FLOAT64) return DType::F64;
-  return PyArray_ISSIGNED(array) && PyArray_ITEMSIZE(array) == 8 ? DType::I64 : DType::Other;
+  if (PyArray_TYPE(array) == NPY_BOOL) return DType::Bool;
+  if (!PyArray_ISSIGNED(array) || PyArray_ITEMSIZE(array) < 4) return DType::Other;
+  return PyArray_ITEMSIZE(array) == 8 ? DType::I64 : DType::I32;
 }
+
+// NumPy's number and the size, of each `DType`.
+constexpr std::pair<int, int> kTypes[] = {
+    {NPY_FLOAT32, 4}, {NPY_FLOAT64, 8}, {NPY_INT64, 8}, {NPY_INT32, 4}, {NPY_BOOL, 1}};
+
+thread_local std::span<const Array> destinations;
 
 }  // namespace
 }  // namespace sg
@@ -35,42 +42,140 @@ void Array::import_numpy() {
   if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
 }
 
-std::optional<Array> Array::from(nb::handle object) {
-  if (!PyArray_Check(object.ptr())) return std::nullopt;
+bool Array::from(nb::handle object, Array& array) {
+  if (!PyArray_Check(object.ptr())) return false;
   auto* const source = reinterpret_cast<PyArrayObject*>(object.ptr());
-  Array array;
-  array.object_ = nb::borrow(object);
-  array.data_ = PyArray_DATA(source);
-  array.sizes_ = PyArray_DIMS(source);
-  array.strides_ = PyArray_STRIDES(source);
-  array.rank_ = PyArray_NDIM(source);
-  array.count_ = array.shape().product();
+  const int size = int(PyArray_ITEMSIZE(source));
+  if (!size || size > 8 || size & (size - 1) || PyDataType_REFCHK(PyArray_DESCR(source)) ||
+      !PyArray_ISALIGNED(source) || !PyArray_ISNOTSWAPPED(source)) {
+    return false;
+  }
+  array.source_ = object.ptr();
+  array.data_ = PyArray_BYTES(source);
   array.dtype_ = dtype_of(source);
-  array.contiguous_ = PyArray_IS_C_CONTIGUOUS(source);
+  array.type_number_ = PyArray_TYPE(source), array.item_size_ = size;
   array.writable_ = PyArray_ISWRITEABLE(source);
-  return array;
+  array.sizes_ = {PyArray_DIMS(source), PyArray_NDIM(source)};
+  array.strides_ = {PyArray_STRIDES(source), PyArray_NDIM(source)};
+  for (int axis = 0; axis < array.rank(); ++axis) array.strides_[axis] >>= __builtin_ctz(size);
+  return true;
 }
 
-Array Array::empty(const Dims& shape, DType dtype) {
-  Index bytes = dtype == DType::F32 ? 4 : 8;
-  for (int axis = 0; axis < shape.rank(); ++axis) {
-    if (__builtin_mul_overflow(bytes, shape[axis], &bytes)) throw std::bad_alloc();
-  }
-  void* const buffer = acquire_buffer(bytes);
-  tracing::PyTraceMalloc_Track(kTraceDomain, std::uintptr_t(buffer), bytes);
-  nb::capsule owner(buffer, [](void* buffer) noexcept {
-    tracing::PyTraceMalloc_Untrack(kTraceDomain, std::uintptr_t(buffer));
-    release_buffer(buffer);
+nb::object Array::to_numpy() const {
+  if (source_) return nb::borrow(source_);
+  require(data_ == buffer_.data(), "a kernel gave a view of memory that is not its own");
+  tracing::PyTraceMalloc_Track(kTraceDomain, std::uintptr_t(data_), count() * item_size_);
+  nb::capsule owner(Buffer(buffer_).release(), [](void* data) noexcept {
+    tracing::PyTraceMalloc_Untrack(kTraceDomain, std::uintptr_t(data));
+    Buffer::adopt(data);
   });
 
-  const nb::object array = nb::steal(PyArray_SimpleNewFromData(
-      shape.rank(), shape.data(), dtype == DType::F32 ? NPY_FLOAT32 : NPY_FLOAT64, buffer));
+  Dims strides = strides_;
+  for (int axis = 0; axis < rank(); ++axis) strides[axis] *= item_size_;
+  const nb::object array =
+      nb::steal(PyArray_New(&PyArray_Type, rank(), sizes_.data(), type_number_, strides.data(),
+                            data_, 0, NPY_ARRAY_WRITEABLE, nullptr));
   if (!array.is_valid() || PyArray_SetBaseObject(reinterpret_cast<PyArrayObject*>(array.ptr()),
                                                  owner.release().ptr()) < 0) {
     throw nb::python_error();
   }
-  return *from(array);
+  return array;
 }
+
+void Array::lay_out(const Dims& shape) {
+  source_ = nullptr;
+  sizes_ = strides_ = shape;
+  Index stride = 1, bytes;
+  for (int axis = shape.rank() - 1; axis >= 0; --axis) {
+    require(shape[axis] >= 0, "a size is negative");
+    strides_[axis] = stride;
+    if (__builtin_mul_overflow(stride, std::max<Index>(shape[axis], 1), &stride) ||
+        __builtin_mul_overflow(stride, 2 * item_size_, &bytes)) {
+      throw std::bad_alloc();
+    }
+  }
+}
+
+void Array::allocate(const Dims& shape) {
+  lay_out(shape);
+  buffer_ = Buffer(count() * item_size_);
+  data_ = static_cast<char*>(buffer_.data());
+  writable_ = true;
+}
+
+Array Array::empty(const Dims& shape, DType dtype) {
+  require(dtype != DType::Other, "there is no kernel for this dtype");
+  Array array;
+  array.dtype_ = dtype;
+  std::tie(array.type_number_, array.item_size_) = kTypes[int(dtype)];
+  array.allocate(shape);
+  return array;
+}
+
+Array Array::empty_like() const {
+  Array array = *this;
+  array.allocate(sizes_);
+  return array;
+}
+
+Array Array::result(const Dims& shape, DType dtype) {
+  if (destinations.empty() || destinations[0].dtype() != dtype ||
+      destinations[0].count() != shape.product()) {
+    return empty(shape, dtype);
+  }
+  Array array = destinations[0];
+  destinations = destinations.subspan(1);
+  array.lay_out(shape);
+  return array;
+}
+
+bool Array::contiguous() const {
+  Index expected = 1;
+  for (int axis = rank() - 1; axis >= 0; expected *= sizes_[axis--]) {
+    if (sizes_[axis] != 1 && strides_[axis] != expected) return count() == 0;
+  }
+  return true;
+}
+
+Array Array::reshaped(const Dims& shape) const {
+  require(contiguous() && shape.product() == count(), "reshape: bad shapes");
+  Array view = *this;
+  view.lay_out(shape);
+  return view;
+}
+
+Array Array::swapped(int first, int second) const {
+  Array view = *this;
+  view.source_ = nullptr;
+  std::swap(view.sizes_[position(first)], view.sizes_[position(second)]);
+  std::swap(view.strides_[position(first)], view.strides_[position(second)]);
+  return view;
+}
+
+Array Array::sliced(int axis, Index start, Index count, Index step) const {
+  Array view = *this;
+  view.source_ = nullptr;
+  view.data_ += start * stride(axis) * item_size_;
+  view.sizes_[position(axis)] = count, view.strides_[position(axis)] *= step;
+  return view;
+}
+
+bool Array::overlaps(const Array& other) const {
+  const auto extent = [](const Array& x) {
+    std::pair<const char*, const char*> ends{x.data_, x.data_ + x.item_size_};
+    for (int axis = 0; axis < x.rank(); ++axis) {
+      (x.stride(axis) < 0 ? ends.first : ends.second) +=
+          (x.size(axis) - 1) * x.stride(axis) * x.item_size_;
+    }
+    return ends;
+  };
+  if (count() == 0 || other.count() == 0) return false;
+  const auto ours = extent(*this), theirs = extent(other);
+  return ours.first < theirs.second && theirs.first < ours.second;
+}
+
+Destinations::Destinations(std::span<const Array> arrays) { destinations = arrays; }
+Destinations::~Destinations() { destinations = {}; }
 
 Dims broadcast(const Array& a, const Array& b, int skipped) {
   Dims shape;

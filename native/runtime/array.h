@@ -1,18 +1,21 @@
-// NumPy arrays, as the kernels see them.
+// Arrays, as the kernels see them. Only `from` and `to_numpy` need the GIL.
 #pragma once
 
 #include <nanobind/nanobind.h>
 
 #include <algorithm>
 #include <optional>
+#include <span>
 #include <stdexcept>
+#include <vector>
 
+#include "runtime/buffer_cache.h"
 #include "simd/table.h"
 
 namespace sg {
 
-// `Other` also stands for memory that is misaligned or in the wrong byte order.
-enum class DType { F32, F64, I64, Other };
+// `Other` can be copied, and no more.
+enum class DType { F32, F64, I64, I32, Bool, Other };
 
 // Sizes or strides.
 class Dims {
@@ -23,14 +26,18 @@ class Dims {
   Dims(const Index* first, int rank) : rank_(rank) { std::copy_n(first, rank, values_); }
   Dims(std::initializer_list<Index> values) : Dims(values.begin(), int(values.size())) {}
   Dims(const Dims& other) : Dims(other.values_, other.rank_) {}
-  Dims& operator=(const Dims&) = delete;
+  Dims(const std::vector<Index>& values) : Dims(values.data(), checked_rank(values.size())) {}
+  Dims& operator=(const Dims& other) {
+    std::copy_n(other.values_, rank_ = other.rank_, values_);
+    return *this;
+  }
 
   int rank() const { return rank_; }
   const Index* data() const { return values_; }
   Index operator[](int axis) const { return values_[axis]; }
   Index& operator[](int axis) { return values_[axis]; }
   Index& back() { return values_[rank_ - 1]; }
-  void push(Index value) { values_[rank_++] = value; }
+  void push(Index value) { values_[checked_rank(++rank_) - 1] = value; }
 
   Index product(int begin, int end) const {
     Index result = 1;
@@ -44,6 +51,11 @@ class Dims {
   }
 
  private:
+  static int checked_rank(std::size_t rank) {
+    if (rank > kMaxRank) throw std::invalid_argument("an array has at most 64 axes");
+    return int(rank);
+  }
+
   int rank_ = 0;
   Index values_[kMaxRank];
 };
@@ -52,38 +64,68 @@ class Array {
  public:
   // Call once, before anything else.
   static void import_numpy();
-  static std::optional<Array> from(nanobind::handle object);
+  // It borrows the object's memory, so it must not outlive that. Misaligned memory is refused.
+  static bool from(nanobind::handle object, Array& array);
+  // For an array that was made here, or one that `from` gave.
+  nanobind::object to_numpy() const;
+
+  // Both are contiguous. A kernel makes what it gives back with `result`, and in that order.
   static Array empty(const Dims& shape, DType dtype);
+  static Array result(const Dims& shape, DType dtype);
+  Array empty_like() const;
 
   DType dtype() const { return dtype_; }
-  bool contiguous() const { return contiguous_; }
+  Index item_size() const { return item_size_; }
+  bool contiguous() const;
   bool writable() const { return writable_; }
-  int rank() const { return rank_; }
-  Dims shape() const { return {sizes_, rank_}; }
-  Index count() const { return count_; }
-  nanobind::handle object() const { return object_; }
+  int rank() const { return sizes_.rank(); }
+  const Dims& shape() const { return sizes_; }
+  Index count() const { return sizes_.product(); }
 
   // Axes may count from the end. Before its first axis an array is as if broadcast.
-  Index size(int axis) const { return axis < -rank_ ? 1 : sizes_[position(axis)]; }
+  Index size(int axis) const { return axis < -rank() ? 1 : sizes_[position(axis)]; }
   // In elements, and zero along an axis of size one.
-  Index stride(int axis) const {
-    return size(axis) == 1 ? 0 : strides_[position(axis)] / (dtype_ == DType::F32 ? 4 : 8);
-  }
+  Index stride(int axis) const { return size(axis) == 1 ? 0 : strides_[position(axis)]; }
 
   template <class T>
-  T* data() const { return static_cast<T*>(data_); }
+  T* data() const {
+    return reinterpret_cast<T*>(data_);
+  }
+  // Its last two axes, at the place `index` among all that the others have in `batch`.
+  template <class T>
+  Matrix<T> matrix(const Dims& batch = {}, Index index = 0) const {
+    Matrix<T> result{data<T>(), stride(-2), stride(-1)};
+    for (int axis = batch.rank() - 1; axis >= 0; index /= batch[axis--]) {
+      result.data += index % batch[axis] * stride(axis - batch.rank() - 2);
+    }
+    return result;
+  }
+
+  // Views. Only a contiguous array can be reshaped.
+  Array reshaped(const Dims& shape) const;
+  Array swapped(int first, int second) const;
+  Array sliced(int axis, Index start, Index count, Index step = 1) const;
+  bool overlaps(const Array& other) const;
 
  private:
-  int position(int axis) const { return axis < 0 ? axis + rank_ : axis; }
+  int position(int axis) const { return axis < 0 ? axis + rank() : axis; }
+  void lay_out(const Dims& shape);
+  void allocate(const Dims& shape);
 
-  nanobind::object object_;
-  void* data_ = nullptr;
-  const Index* sizes_ = nullptr;
-  const Index* strides_ = nullptr;
-  Index count_ = 0;
-  int rank_ = 0;
+  PyObject* source_ = nullptr;
+  Buffer buffer_;
+  char* data_ = nullptr;
   DType dtype_ = DType::Other;
-  bool contiguous_ = false, writable_ = false;
+  int type_number_ = 0, item_size_ = 1;
+  bool writable_ = true;
+  Dims sizes_, strides_;
+};
+
+// While this lives, `Array::result` on this thread takes the memory of these arrays, in turn.
+class Destinations {
+ public:
+  explicit Destinations(std::span<const Array> arrays);
+  ~Destinations();
 };
 
 // The Python side checks arguments and words the errors. These checks only keep memory safe.
@@ -107,6 +149,16 @@ inline DType common_dtype(const Array& a, const Array& b) {
   return a.dtype() == b.dtype() ? a.dtype() : DType::Other;
 }
 
+// An argument that may be left out does not count.
+inline DType common_dtype(const Array& a, const std::optional<Array>& b) {
+  return b ? common_dtype(a, *b) : a.dtype();
+}
+
+template <class Second, class Third, class... Others>
+DType common_dtype(const Array& a, const Second& b, const Third& c, const Others&... others) {
+  return common_dtype(a, b) == a.dtype() ? common_dtype(a, c, others...) : DType::Other;
+}
+
 }  // namespace sg
 
 // Reading the array's own struct is several times quicker than the buffer protocol.
@@ -115,12 +167,6 @@ struct nanobind::detail::type_caster<sg::Array> {
   NB_TYPE_CASTER(sg::Array, const_name("numpy.ndarray"))
 
   bool from_python(handle source, uint32_t, cleanup_list*) noexcept {
-    std::optional<sg::Array> array = sg::Array::from(source);
-    if (array) value = std::move(*array);
-    return array.has_value();
-  }
-
-  static handle from_cpp(const sg::Array& array, rv_policy, cleanup_list*) noexcept {
-    return array.object().inc_ref();
+    return sg::Array::from(source, value);
   }
 };

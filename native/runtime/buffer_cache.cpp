@@ -1,62 +1,143 @@
 #include "runtime/buffer_cache.h"
 
+#include <pthread.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <atomic>
 #include <cstdlib>
+#include <mutex>
 #include <new>
 #include <vector>
 
 namespace sg {
 namespace {
 
+#if defined(__SANITIZE_ADDRESS__)
+constexpr std::size_t kSmallestCached = ~std::size_t(0);  // so that every overrun is seen
+#else
 constexpr std::size_t kSmallestCached = 32 << 10;  // malloc reuses smaller blocks well enough
-constexpr std::size_t kMostBytes = 128 << 20, kMostBuffers = 256;
+#endif
+constexpr std::size_t kSegmentBytes = 64 << 20, kMostIdleBytes = 512 << 20;
 
-// A block is its capacity, padding, and then the buffer.
-struct alignas(kAlignment) Header {
-  std::size_t capacity;
-  void* allocation;
-};
-
-// Oldest first. Never destroyed, since arrays may be freed while the interpreter exits.
-std::vector<Header*>& idle = *new std::vector<Header*>();
-std::size_t idle_bytes = 0;
-
-// Eight sizes to each doubling, so that a batch of a nearby size finds a buffer too.
-std::size_t size_class(std::size_t bytes) {
-  const std::size_t step = std::size_t(1) << (60 - __builtin_clzll(bytes));
+std::size_t round_up(std::size_t bytes, std::size_t step) {
   return (bytes + step - 1) / step * step;
 }
 
-Header* take(std::size_t index) {
-  Header* const header = idle[index];
-  idle.erase(idle.begin() + index);
-  idle_bytes -= header->capacity;
-  return header;
+struct Block {
+  char* begin;
+  std::size_t bytes;
+  char* segment;  // or for a block from malloc, with no `segment_bytes`, what that gave
+  std::size_t segment_bytes;
+
+  bool is_whole() const { return bytes == segment_bytes; }
+  bool meets(const Block& next) const {
+    return segment == next.segment && begin + bytes == next.begin;
+  }
+};
+
+// It stands just before the memory.
+struct alignas(kAlignment) Header {
+  Block block;
+  std::atomic<int> owners{1};
+};
+
+// First fit, from the oldest segment and the lowest address: that keeps the touched pages few.
+class Segments {
+ public:
+  Block take(std::size_t bytes) {
+    const std::lock_guard<std::mutex> lock(mutex);
+    if (free_.capacity() < 2 * taken_ + free_.size() + 2) {  // so that giving back cannot fail
+      free_.reserve(4 * taken_ + 2 * free_.size() + 16);
+    }
+    auto fit = std::find_if(free_.begin(), free_.end(), [=](auto& x) { return x.bytes >= bytes; });
+    if (fit == free_.end()) fit = free_.insert(fit, mapped(bytes));
+    if (fit->is_whole()) idle_bytes_ -= fit->bytes;
+
+    const Block block{fit->begin, bytes, fit->segment, fit->segment_bytes};
+    fit->begin += bytes, fit->bytes -= bytes;
+    ++taken_;
+    return block;
+  }
+
+  void give_back(const Block& block) {
+    const std::lock_guard<std::mutex> lock(mutex);
+    --taken_;
+    // A segment's last free block stays in the list even when empty, and so marks its place.
+    auto at = std::find_if(free_.begin(), free_.end(), [&](const Block& x) {
+      return x.segment == block.segment && x.begin > block.begin;
+    });
+    at = free_.insert(at, block);
+    if (at->meets(at[1])) at->bytes += at[1].bytes, free_.erase(at + 1);
+    if (at != free_.begin() && at[-1].meets(*at))
+      at[-1].bytes += at->bytes, at = free_.erase(at) - 1;
+    if (!at->is_whole()) return;
+    if (idle_bytes_ + at->bytes <= kMostIdleBytes) return void(idle_bytes_ += at->bytes);
+    munmap(at->segment, at->segment_bytes);
+    free_.erase(at);
+  }
+
+  std::mutex mutex;
+
+ private:
+  Block mapped(std::size_t least) {
+    const std::size_t bytes = round_up(least, kSegmentBytes);
+    void* const memory =
+        mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED) throw std::bad_alloc();
+#if defined(MADV_HUGEPAGE)
+    madvise(memory, bytes, MADV_HUGEPAGE);
+#endif
+    idle_bytes_ += bytes;
+    return {static_cast<char*>(memory), bytes, static_cast<char*>(memory), bytes};
+  }
+
+  std::vector<Block> free_;  // by segment, and then by address
+  std::size_t taken_ = 0, idle_bytes_ = 0;
+};
+
+// Never destroyed, since arrays may be freed while the interpreter exits.
+Segments& segments = *new Segments();
+const int fork_handler =
+    pthread_atfork([] { segments.mutex.lock(); }, [] { segments.mutex.unlock(); },
+                   [] { segments.mutex.unlock(); });
+std::atomic<std::size_t> count{0};
+
+Block from_malloc(std::size_t bytes) {
+  char* const memory = static_cast<char*>(std::malloc(bytes + kAlignment));
+  if (!memory) throw std::bad_alloc();
+  return {reinterpret_cast<char*>(round_up(std::size_t(memory), kAlignment)), bytes, memory, 0};
 }
+
+Header* header_of(void* data) { return static_cast<Header*>(data) - 1; }
 
 }  // namespace
 
-void* acquire_buffer(std::size_t bytes) {
-  if (bytes >= kSmallestCached && bytes <= kMostBytes) {
-    bytes = size_class(bytes);
-    for (std::size_t i = idle.size(); i-- > 0;) {  // the newest is likeliest to be in the CPU cache
-      if (idle[i]->capacity == bytes) return take(i) + 1;
-    }
-  }
-  idle.reserve(kMostBuffers + 1);  // so that releasing cannot fail
-  void* const allocation = std::malloc(bytes + 2 * kAlignment);
-  if (!allocation) throw std::bad_alloc();
-  const std::size_t aligned = (std::size_t(allocation) + kAlignment - 1) / kAlignment * kAlignment;
-  return new (reinterpret_cast<void*>(aligned)) Header{bytes, allocation} + 1;
+Buffer::Buffer(std::size_t bytes) {
+  const std::size_t whole = sizeof(Header) + bytes;
+  const Block block =
+      bytes < kSmallestCached ? from_malloc(whole) : segments.take(round_up(whole, kAlignment));
+  data_ = new (block.begin) Header{block} + 1;
+  count.fetch_add(1, std::memory_order_relaxed);
 }
 
-void release_buffer(void* buffer) {
-  Header* const header = static_cast<Header*>(buffer) - 1;
-  if (header->capacity < kSmallestCached || header->capacity > kMostBytes) {
-    return std::free(header->allocation);
-  }
-  idle.push_back(header);
-  idle_bytes += header->capacity;
-  while (idle_bytes > kMostBytes || idle.size() > kMostBuffers) std::free(take(0)->allocation);
+Buffer::Buffer(const Buffer& other) : data_(other.data_) {
+  if (data_) ++header_of(data_)->owners;
 }
+
+Buffer::~Buffer() {
+  if (!data_ || --header_of(data_)->owners) return;
+  const Block block = header_of(data_)->block;
+  if (block.segment_bytes) segments.give_back(block);
+  else std::free(block.segment);
+}
+
+Buffer Buffer::adopt(void* data) {
+  Buffer buffer;
+  buffer.data_ = data;
+  return buffer;
+}
+
+std::size_t buffer_count() { return count; }
 
 }  // namespace sg

@@ -1,16 +1,34 @@
-// Aligned memory for results. Freed buffers are kept for reuse, up to a bound, because a training
-// step asks for the same sizes as the step before, and fresh pages cost more than most kernels.
-// Both functions need the GIL, which is their only lock.
+// Memory for arrays. Large blocks are cut from segments that are kept for reuse, so that a steady
+// training step touches no new page, whatever its sizes. Any thread may call these.
 #pragma once
 
 #include <cstddef>
+#include <utility>
 
 namespace sg {
 
 constexpr std::size_t kAlignment = 64;
 
-// Throws std::bad_alloc.
-void* acquire_buffer(std::size_t bytes);
-void release_buffer(void* buffer);
+// Shared ownership of aligned memory.
+class Buffer {
+ public:
+  Buffer() {}
+  explicit Buffer(std::size_t bytes);
+  Buffer(const Buffer& other);
+  Buffer(Buffer&& other) noexcept : data_(std::exchange(other.data_, nullptr)) {}
+  Buffer& operator=(Buffer other) noexcept { return std::swap(data_, other.data_), *this; }
+  ~Buffer();
+
+  void* data() const { return data_; }
+  // These two carry the ownership through a plain pointer.
+  void* release() { return std::exchange(data_, nullptr); }
+  static Buffer adopt(void* data);
+
+ private:
+  void* data_ = nullptr;
+};
+
+// How many buffers have been handed out, ever.
+std::size_t buffer_count();
 
 }  // namespace sg

@@ -11,6 +11,7 @@
 #include <mutex>
 #include <stdexcept>
 #include <thread>
+#include <utility>
 #include <vector>
 
 namespace sg {
@@ -29,19 +30,25 @@ void relax(unsigned turn) {
 #endif
 }
 
+// Each thread starts on a share of the tasks that is its own, so that kernel after kernel it works
+// on the same part of an array, in its own cache. Then it helps with the other shares.
 class Job {
  public:
-  Job(Index count, void (*task)(const void*, Index), const void* context)
-      : count_(count), task_(task), context_(context) {}
+  Job(Index count, int threads, void (*task)(const void*, Index), const void* context)
+      : share_count_(std::min(threads, kMostShares)), task_(task), context_(context) {
+    for (int i = 0; i < share_count_; ++i) {
+      shares_[i].next = count * i / share_count_, shares_[i].end = count * (i + 1) / share_count_;
+    }
+  }
 
-  // Runs tasks until none is left to claim. A claim is a share of what remains: long stretches
-  // of memory at first, and single tasks at the end, so that the threads finish together.
-  void drain(int threads) noexcept {
+  void drain(int thread) noexcept {
     try {
-      for (Index begin = next_.load(); begin < count_; begin = next_.load()) {
-        const Index end = begin + std::max<Index>(1, (count_ - begin) / (2 * threads));
-        if (!next_.compare_exchange_weak(begin, end)) continue;
-        for (Index i = begin; i < end; ++i) task_(context_, i);
+      for (int i = 0; i < share_count_; ++i) {
+        Share& share = shares_[(thread + i) % share_count_];
+        for (Index index;
+             (index = __atomic_fetch_add(&share.next, 1, __ATOMIC_RELAXED)) < share.end;) {
+          task_(context_, index);
+        }
       }
     } catch (...) {
       if (!failed_.exchange(true)) error_ = std::current_exception();
@@ -53,10 +60,15 @@ class Job {
   }
 
  private:
-  const Index count_;
+  static constexpr int kMostShares = 64;
+  struct alignas(64) Share {
+    Index next, end;
+  };
+
+  Share shares_[kMostShares];
+  const int share_count_;
   void (*const task_)(const void*, Index);
   const void* const context_;
-  std::atomic<Index> next_{0};
   std::atomic<bool> failed_{false};
   std::exception_ptr error_;
 };
@@ -68,12 +80,12 @@ class Pool {
   void run(Job& job, int threads) {
     // While another Python thread has the workers, this one works alone.
     std::unique_lock<std::mutex> turn(owner_, std::try_to_lock);
-    if (!turn) return job.drain(1);
+    if (!turn) return job.drain(0);
     if (threads != threads_) restart(threads);
 
     job_ = &job;
     announce();
-    job.drain(threads);
+    job.drain(0);
     job_ = nullptr;
     for (unsigned i = 0; working_ > 0; ++i) relax(i);
   }
@@ -88,7 +100,7 @@ class Pool {
     threads_ = threads;
     try {
       for (int i = 1; i < threads; ++i) {
-        workers_.emplace_back([this, threads, seen = epoch_.load()] { work(threads, seen); });
+        workers_.emplace_back([this, i, seen = epoch_.load()] { work(i, seen); });
       }
     } catch (const std::system_error&) {
       // The system allows no more threads. Those that started share the work.
@@ -103,13 +115,13 @@ class Pool {
     }
   }
 
-  void work(int threads, unsigned seen) {
+  void work(int thread, unsigned seen) {
     while (true) {
       wait_for_news(seen);
       seen = epoch_;
       if (stopping_) return;
       ++working_;  // before reading the job, so that the caller cannot leave while it is in use
-      if (Job* job = job_) job->drain(threads);
+      if (Job* job = job_) job->drain(thread);
       --working_;
     }
   }
@@ -137,30 +149,13 @@ class Pool {
   std::atomic<bool> stopping_{false};
 };
 
-class WithoutGil {
- public:
-  ~WithoutGil() {
-    try {
-      restore_(state_);
-    } catch (...) {
-      // At exit, Python ends a daemon thread here by unwinding it, which would abort the process
-      // or free arrays without the GIL. The thread waits for the end instead.
-      while (true) pause();
-    }
-  }
-
- private:
-  // Through a pointer, so that no compiler takes the call for one that cannot unwind.
-  void (*volatile restore_)(PyThreadState*) = PyEval_RestoreThread;
-  PyThreadState* const state_ = PyEval_SaveThread();
-};
-
-// Both are guarded by the GIL. A pool is never destroyed: its workers may outlive `main`.
-int wanted_threads = 1;
-Pool* pool = nullptr;
+// A pool is never destroyed: its workers may outlive `main`.
+std::atomic<int> wanted_threads{1};
+Pool* pool = new Pool();
+thread_local bool has_released_gil = false;
 
 // A forked child has none of the workers, and perhaps a held lock. It abandons the pool.
-const int fork_handler = pthread_atfork(nullptr, nullptr, [] { pool = nullptr; });
+const int fork_handler = pthread_atfork(nullptr, nullptr, [] { pool = new Pool(); });
 
 }  // namespace
 
@@ -171,14 +166,29 @@ void set_thread_count(int count) {
   wanted_threads = count;
 }
 
+WithoutGil::WithoutGil()
+    : state_(std::exchange(has_released_gil, true) ? nullptr : PyEval_SaveThread()) {}
+
+WithoutGil::~WithoutGil() {
+  if (!state_) return;
+  has_released_gil = false;
+  // Through a pointer, so that no compiler takes the call for one that cannot unwind.
+  void (*volatile restore)(PyThreadState*) = PyEval_RestoreThread;
+  try {
+    restore(static_cast<PyThreadState*>(state_));
+  } catch (...) {
+    // At exit, Python ends a daemon thread here by unwinding it, which would abort the process
+    // or free arrays without the GIL. The thread waits for the end instead.
+    while (true) pause();
+  }
+}
+
 void run_tasks(Index count, void (*task)(const void*, Index), const void* context) {
-  if (!pool) pool = new Pool();
-  Pool& shared = *pool;
   const int threads = wanted_threads;
-  Job job(count, task, context);
+  Job job(count, threads, task, context);
   {
-    WithoutGil released;
-    shared.run(job, threads);
+    const WithoutGil released;
+    pool->run(job, threads);
   }
   job.rethrow();
 }

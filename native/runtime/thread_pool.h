@@ -16,10 +16,22 @@ constexpr Index kParallelWork = 48 << 10;
 
 inline Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
 
+// Releases the GIL for as long as it lives, unless an outer one has.
+class WithoutGil {
+ public:
+  WithoutGil();
+  WithoutGil(const WithoutGil&) = delete;
+  ~WithoutGil();
+
+ private:
+  void* const state_;
+};
+
 void run_tasks(Index count, void (*task)(const void* context, Index index), const void* context);
 
-// Calls task(i) for each i below `count`, in any order, on any thread. Call it with the GIL;
-// tasks may run without. A kernel cuts its tasks so that who runs them changes no result.
+// Calls task(i) for each i below `count`, in any order, on any thread. Tasks may run without
+// the GIL, and must start none themselves. A kernel cuts its tasks so that who runs them changes
+// no result.
 template <class Task>
 void parallel_for(Index count, double work, const Task& task) {
   if (work < kParallelWork) {

@@ -2,6 +2,7 @@
 // and whichever of input and output `f` saves, and gives the input's gradient.
 #pragma once
 
+#include "simd/dropout.h"
 #include "simd/math.h"
 
 namespace sg::SG_ISA {
@@ -14,10 +15,14 @@ struct Gelu {
   // Beyond 40 either slope is 0 or 1, and its terms would overflow.
   static SG_INLINE V bounded(V x) { return M::at_least(M::at_most(x, 40), -40); }
 
-  static SG_INLINE V cdf(V x) { return T(0.5) + T(0.5) * M::erf(x * T(0.70710678118654752)); }
-  static SG_INLINE V slope(V x) {
-    return cdf(x) + x * T(0.39894228040143268) * M::exp(T(-0.5) * x * x);
+  // The normal distribution's lower tail and its density share one exponential.
+  static SG_INLINE V bell(V x) { return M::exp_of_negative(T(-0.5) * x * x); }
+  static SG_INLINE V cdf(V x) {
+    const V distance = M::at_most(M::abs(x) * T(0.70710678118654752), kSingle<T> ? 10.5 : 27.5);
+    const V tail = T(0.5) * bell(x) * M::scaled_erfc(distance);
+    return x < T(0) ? tail : T(1) - tail;
   }
+  static SG_INLINE V slope(V x) { return cdf(x) + x * T(0.39894228040143268) * bell(x); }
 
   // (1 + tanh(u)) / 2 is sigmoid(2u).
   static constexpr T kTwiceScale = 1.5957691216057308, kCubic = 0.044715;
@@ -34,18 +39,21 @@ SG_INLINE Vec<T> silu_slope(Vec<T> x) {
   return s * (T(1) + x * (T(1) - s));
 }
 
-#define SG_LOOP(name, inputs, first, second, expression)                           \
-  Elementwise<T> {                                                                 \
-    #name, inputs, [](const T* as, const T* bs, T constant, T* out, Index count) { \
-      each_vector<T>(count, [=](Index i, Index lanes) {                            \
-        const Vec<T> first = load(as + i, lanes);                                  \
-        [[maybe_unused]] const Vec<T> second = load(bs + i, lanes);                \
-        store<T>(out + i, expression, lanes);                                      \
-      });                                                                          \
-    }                                                                              \
+#define SG_LOOP(name, inputs, truth, first, second, third, expression)                       \
+  Elementwise<T> {                                                                           \
+    name, inputs, truth,                                                                     \
+        [](const T* as, const T* bs, const T* cs, T constant, T* out, Index count) {         \
+          each_vector<T>(count, [=](Index i, Index lanes) SG_INLINED {                       \
+            const Vec<T> first = load(as + i, lanes);                                        \
+            [[maybe_unused]] const Vec<T> second = inputs > 1 ? load(bs + i, lanes) : first; \
+            [[maybe_unused]] const Vec<T> third = inputs > 2 ? load(cs + i, lanes) : first;  \
+            store<T>(out + i, expression, lanes);                                            \
+          });                                                                                \
+        }                                                                                    \
   }
-#define SG_UNARY(name, x, expression) SG_LOOP(name, 1, x, unused, expression)
-#define SG_BINARY(name, a, b, expression) SG_LOOP(name, 2, a, b, expression)
+#define SG_UNARY(name, x, expression) SG_LOOP(#name, 1, false, x, b_, c_, expression)
+#define SG_BINARY(name, a, b, expression) SG_LOOP(#name, 2, false, a, b, c_, expression)
+#define SG_TEST(name, inputs, test) SG_LOOP(name, inputs, true, a, b, c_, (test) ? M::of(1) : V{})
 
 template <class T>
 const Elementwise<T>* elementwise_loops() {
@@ -60,7 +68,19 @@ const Elementwise<T>* elementwise_loops() {
       SG_BINARY(maximum, a, b, M::maximum(a, b)),
       SG_BINARY(minimum, a, b, M::minimum(a, b)),
 
-      SG_UNARY(copy, x, x),
+      SG_LOOP("where", 3, false, condition, a, b, condition != T(0) ? a : b),
+
+      SG_TEST("lt", 2, a < b),
+      SG_TEST("le", 2, a <= b),
+      SG_TEST("gt", 2, a > b),
+      SG_TEST("ge", 2, a >= b),
+      SG_TEST("eq", 2, a == b),
+      SG_TEST("ne", 2, a != b),
+      SG_TEST("isnan", 1, a != a),
+      SG_TEST("isinf", 1, M::abs(a) == M::kInfinity),
+      SG_TEST("isfinite", 1, M::abs(a) < M::kInfinity),
+
+      SG_UNARY(identity, x, x),
       SG_UNARY(neg, x, -x),
       SG_UNARY(abs, x, M::abs(x)),
       SG_UNARY(square, x, x * x),
@@ -68,8 +88,22 @@ const Elementwise<T>* elementwise_loops() {
       SG_UNARY(rsqrt, x, T(1) / M::sqrt(x)),
       SG_UNARY(reciprocal, x, T(1) / x),
       SG_UNARY(exp, x, M::exp(x)),
+      SG_UNARY(exp2, x, M::exp2(x)),
+      SG_UNARY(expm1, x, M::expm1(x)),
       SG_UNARY(log, x, M::log(x)),
+      SG_UNARY(log2, x, M::log2(x)),
+      SG_UNARY(log1p, x, M::log1p(x)),
+      SG_UNARY(sin, x, M::sine(x, 0)),
+      SG_UNARY(cos, x, M::sine(x, 1)),
       SG_UNARY(erf, x, M::erf(x)),
+      SG_UNARY(round, x, M::round(x)),
+      SG_UNARY(floor, x, M::floor(x)),
+      SG_UNARY(ceil, x, -M::floor(-x)),
+      SG_UNARY(trunc, x, M::with_sign_of(M::floor(M::abs(x)), x)),
+      SG_UNARY(sign, x,
+               x > T(0)   ? M::of(1)
+               : x < T(0) ? M::of(-1)
+                          : x + T(0)),
 
       SG_UNARY(relu, x, M::at_least(x, 0)),
       SG_BINARY(relu_backward, g, y, y <= T(0) ? V{} : g),
@@ -81,7 +115,7 @@ const Elementwise<T>* elementwise_loops() {
       SG_BINARY(sigmoid_backward, g, y, g * y * (T(1) - y)),
       SG_UNARY(silu, x, x * M::sigmoid(x)),
       SG_BINARY(silu_backward, g, x, g * silu_slope<T>(x)),
-      SG_UNARY(softplus, x, M::at_least(x, 0) + M::log1p(M::exp(-M::abs(x)))),
+      SG_UNARY(softplus, x, M::at_least(x, 0) + M::log1p(M::exp_of_negative(-M::abs(x)))),
       SG_BINARY(softplus_backward, g, x, g * M::sigmoid(x)),
       SG_UNARY(gelu, x, x * Gelu<T>::cdf(x)),
       SG_BINARY(gelu_backward, g, x, g * Gelu<T>::slope(Gelu<T>::bounded(x))),

@@ -23,8 +23,16 @@ struct Math {
   static SG_INLINE I sign_bit(V x) { return (I)x & (I)of(-0.0); }
   static SG_INLINE V abs(V x) { return (V)((I)x ^ sign_bit(x)); }
   static SG_INLINE V with_sign_of(V magnitude, V x) { return (V)((I)magnitude | sign_bit(x)); }
-  static SG_INLINE V at_most(V x, double limit) { return x > T(limit) ? of(limit) : x; }
-  static SG_INLINE V at_least(V x, double limit) { return x < T(limit) ? of(limit) : x; }
+  // One instruction on x86, which gives `b` if either is a NaN.
+  static SG_INLINE V larger(V a, V b) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+    if constexpr (kSingle<T>) return _mm256_max_ps(a, b);
+    else return _mm256_max_pd(a, b);
+#endif
+    return a > b ? a : b;
+  }
+  static SG_INLINE V at_least(V x, double limit) { return larger(of(limit), x); }
+  static SG_INLINE V at_most(V x, double limit) { return -at_least(-x, -limit); }
   static SG_INLINE V maximum(V a, V b) { return ((a > b) | (a != a)) ? a : b; }
   static SG_INLINE V minimum(V a, V b) { return ((a < b) | (a != a)) ? a : b; }
 
@@ -35,18 +43,60 @@ struct Math {
     return x;
   }
 
+  // To the nearest integer, and ties to the even one.
+  static SG_INLINE V round(V x) {
+    constexpr T kWhole = T(1ll << kMantissaBits);
+    return abs(x) < kWhole ? with_sign_of(abs(x) + kWhole - kWhole, x) : x;
+  }
+  static SG_INLINE V floor(V x) { return round(x) > x ? round(x) - T(1) : round(x); }
+
   static SG_INLINE V pow(V x, V y) {
-    for (int i = 0; i < kLanes<T>; ++i) {
-      x[i] = y[i] == 2 ? x[i] * x[i] : kSingle<T> ? ::powf(x[i], y[i]) : ::pow(x[i], y[i]);
+    V result = y == T(2) ? x * x : x * x * x;
+    I left = (y != T(2)) & (y != T(3));
+    if (!any<T>(left)) return result;
+    if constexpr (kSingle<T>) {  // in f64, the error of the logarithm is too small to show
+      const I ordinary = left & (x > T(0)) & (x < kInfinity) & (abs(y) < kInfinity);
+      Like<T, double> bases[2], exponents[2], halves[2];
+      std::memcpy(bases, &x, sizeof x), std::memcpy(exponents, &y, sizeof y);
+      for (int i = 0; i < 2; ++i) {
+        const Vec<double> logarithm =
+            Math<double>::log(__builtin_convertvector(bases[i], Vec<double>));
+        const Vec<double> power =
+            Math<double>::exp(logarithm * __builtin_convertvector(exponents[i], Vec<double>));
+        halves[i] = __builtin_convertvector(power, Like<T, double>);
+      }
+      result = ordinary ? load(reinterpret_cast<const T*>(halves)) : result;
+      left &= ~ordinary;
     }
-    return x;
+    for (int i = 0, some = any<T>(left); some && i < kLanes<T>; ++i) {
+      if (left[i]) result[i] = kSingle<T> ? ::powf(x[i], y[i]) : ::pow(x[i], y[i]);
+    }
+    return result;
   }
 
   static SG_INLINE V exp(V x) {
-    const Reduced e = reduce(at_least(at_most(x, kSingle<T> ? 89 : 710), kSingle<T> ? -104 : -746));
-    // 2^n is applied in halves, since alone it may overflow or be subnormal.
-    const I half = e.n >> 1;
-    return (e.rest + T(1)) * two_to(half) * two_to(e.n - half);
+    const Reduced e = reduce(at_least(at_most(x, kLargestPower), kSmallestPower));
+    return scaled(e.rest + T(1), e.n);
+  }
+
+  // For x <= 0. The scale is raised on the way, since alone it may be subnormal.
+  static SG_INLINE V exp_of_negative(V x) {
+    const Reduced e = reduce(at_least(x, kSmallestPower));
+    const V scale = two_to(e.n + 64);
+    return (e.rest * scale + scale) * T(0x1p-64);
+  }
+
+  static SG_INLINE V exp2(V x) {
+    x = at_least(at_most(x, kBias + 2), -kBias - kMantissaBits - 2);
+    const V shifted = x + kRounder;
+    const V rest = expm1_near_zero((x - (shifted - kRounder)) * T(0.69314718055994531));
+    return scaled(rest + T(1), exponent_in(shifted));
+  }
+
+  static SG_INLINE V expm1(V x) {
+    const Reduced e = reduce(at_least(at_most(x, kLargestPower), -40));
+    const V scale = two_to(e.n), near = scale * e.rest + (scale - T(1));
+    return x > T(40) ? scaled(e.rest + T(1), e.n) : x == T(0) ? x : near;
   }
 
   static SG_INLINE V log(V x) {
@@ -68,10 +118,44 @@ struct Math {
     return ((x > T(0)) & (x < kInfinity)) ? result : special;
   }
 
-  // For x >= 0. The second term restores what 1 + x rounded away.
+  // Exact at powers of two.
+  static SG_INLINE V log2(V x) {
+    const V near = log(x) * T(1.4426950408889634), whole = round(near);
+    return exp2(whole) == x ? whole : near;
+  }
+
+  // The second term restores what 1 + x rounded away.
   static SG_INLINE V log1p(V x) {
-    const V sum = x + T(1);
-    return log(sum) + (x - (sum - T(1))) / sum;
+    const V sum = x + T(1), lost = (x - (sum - T(1))) / sum;
+    return x == T(0) ? x : log(sum) + (lost == lost ? lost : V{});
+  }
+
+  // sin(x + quarters * pi / 2)
+  static SG_INLINE V sine(V x, int quarters) {
+    // pi / 2 in parts, of which the first three are short enough for exact products with n.
+    constexpr T kParts[] = {kSingle<T> ? 0x1.92p+0 : 0x1.921fb544p+0,
+                            kSingle<T> ? 0x1.fb4p-12 : 0x1.0b4611a6p-34,
+                            kSingle<T> ? 0x1.444p-24 : 0x1.3198a2ep-69,
+                            T(kSingle<T> ? 0x1.68c234c4c6629p-39 : 0x1.b839a252049c1p-104)};
+    const V shifted = x * T(0.63661977236758134) + kRounder, n = shifted - kRounder;
+    const V r = x - n * kParts[0] - n * kParts[1] - n * kParts[2] - n * kParts[3], square = r * r;
+
+    V odd = of(1), even = of(1);  // Taylor's series, less their first factors
+#pragma GCC unroll 16
+    for (int k = kSingle<T> ? 10 : 16; k > 2; k -= 2) {
+      odd = T(1) - odd * (square * T(1.0 / (k * (k + 1))));
+      even = T(1) - even * (square * T(1.0 / (k * (k - 1))));
+    }
+    const I turn = (I)shifted + quarters;
+    const V value =
+        turn & 1 ? T(1) - square * T(0.5) * even : r * (T(1) - square * odd * T(1.0 / 6));
+    V result = turn & 2 ? -value : value;
+
+    const I far = abs(x) > T(kSingle<T> ? 8192 : 1e6);
+    for (int i = 0, some = any<T>(far); some && i < kLanes<T>; ++i) {
+      if (far[i]) result[i] = quarters ? ::cos(double(x[i])) : ::sin(double(x[i]));
+    }
+    return result;
   }
 
   static SG_INLINE V tanh(V x) {
@@ -81,29 +165,56 @@ struct Math {
   }
 
   static SG_INLINE V sigmoid(V x) {
-    const V e = exp(-abs(x));
+    const V e = exp_of_negative(-abs(x));
     return (x < T(0) ? e : of(1)) / (e + T(1));
   }
 
-  static SG_INLINE V erf(V x) {
+  // exp(x^2) erfc(x), for x from 0 to where erfc underflows. The polynomials, here and in `erf`,
+  // are Chebyshev interpolants written in powers.
+  static SG_INLINE V scaled_erfc(V x) {
+    constexpr T kCentre = kSingle<T> ? 2 : 4;
+    const V t = T(1) / (x + kCentre), u = (x - kCentre) * t;
     if constexpr (kSingle<T>) {
-      // Chebyshev interpolants, in powers: of erf(x) / x in x^2 for x in [0, 1], and of
-      // log erfc(1 + t) for t in [0, 3].
-      constexpr T kNear[] = {1.12837911f,    -0.37612626f,    0.112835944f,   -0.0268542115f,
-                             0.00518908724f, -0.00080168643f, 7.87587487e-05f};
-      constexpr T kFar[] = {-1.84960556f,    -2.63896775f,     -0.84310472f,
-                            -0.041575741f,   0.0100778081f,    -0.00205430086f,
-                            0.000320239575f, -3.29608301e-05f, 1.6371514e-06f};
-      const V a = at_most(abs(x), 4);
-      const V far = T(1) - exp(polynomial(kFar, a - T(1)));
-      return with_sign_of(a < T(1) ? a * polynomial(kNear, a * a) : far, x);
+      constexpr T kTerms[] = {1.02158276f,    -0.687160831f,    0.279469171f,
+                              -0.0364375123f, -0.0214816647f,   0.00644733759f,
+                              0.00298008425f, -0.000767410666f, -0.000468850040f};
+      return t * polynomial(kTerms, u);
     } else {
-      for (int i = 0; i < kLanes<T>; ++i) x[i] = ::erf(x[i]);
-      return x;
+      constexpr T kTerms[] = {
+          1.0959956610004911,      -0.97654872908088196,    0.77320870226524475,
+          -0.54085383131323582,    0.33085158787759568,     -0.17401093724007290,
+          0.076381514918143205,    -0.026370053335044290,   0.0061120555603100948,
+          -0.00028095894235236436, -0.00045505209422397328, 0.00017681340298725464,
+          -3.6373673231797127e-6,  -1.8863471119694954e-5,  4.6993474385261995e-6,
+          1.4310763508529521e-6,   -8.5248443324575125e-7,  -8.6405698317014342e-8,
+          1.2770365612890532e-7,   1.0257167711219558e-8,   -1.5053200120204316e-8,
+          -3.2744015103629461e-9};
+      return t * polynomial(kTerms, u);
     }
   }
 
+  static SG_INLINE V erf(V x) {
+    const V a = at_most(abs(x), 6), square = a * a;
+    V near;  // erf(x) / x, in x^2
+    if constexpr (kSingle<T>) {
+      constexpr T kTerms[] = {1.12837911f,    -0.37612626f,    0.112835944f,   -0.0268542115f,
+                              0.00518908724f, -0.00080168643f, 7.87587487e-05f};
+      near = polynomial(kTerms, square);
+    } else {
+      constexpr T kTerms[] = {
+          1.1283791670955126,     -0.37612638903183540,   0.11283791670945006,
+          -0.026866170643237770,  0.0052239776071164227,  -0.00085483259753896921,
+          0.00012055294904839708, -1.4924736907419660e-5, 1.6447424703317362e-6,
+          -1.6208483801871706e-7, 1.3720064546777686e-8,  -7.7958988270021422e-10};
+      near = polynomial(kTerms, square);
+    }
+    return with_sign_of(a < T(1) ? a * near : T(1) - exp_of_negative(-square) * scaled_erfc(a), x);
+  }
+
  private:
+  static constexpr T kLargestPower = kSingle<T> ? 89 : 710;  // exp is infinite or 0 beyond these
+  static constexpr T kSmallestPower = kSingle<T> ? -104 : -746;
+
   // exp(x) = 2^n (1 + rest)
   struct Reduced {
     I n;
@@ -112,20 +223,28 @@ struct Math {
 
   static SG_INLINE Reduced reduce(V x) {
     const V shifted = x * T(1.4426950408889634) + kRounder, n = shifted - kRounder;
-    const V r = x - n * kLn2High - n * kLn2Low;
+    return {exponent_in(shifted), expm1_near_zero(x - n * kLn2High - n * kLn2Low)};
+  }
 
-    // Taylor's series of exp(r) - 1, for |r| <= ln(2) / 2.
+  // A NaN has no exponent to speak of; it travels in `rest`.
+  static SG_INLINE I exponent_in(V shifted) {
+    return ((I)shifted - (I)of(kRounder)) & (shifted == shifted);
+  }
+
+  // Taylor's series, for |r| <= ln(2) / 2.
+  static SG_INLINE V expm1_near_zero(V r) {
     constexpr int kDegree = kSingle<T> ? 7 : 13;
     double coefficient = kSingle<T> ? 1 / 5040.0 : 1 / 6227020800.0;
     V series = of(coefficient);
 #pragma GCC unroll 16
     for (int k = kDegree; k > 2; --k) series = series * r + T(coefficient *= k);
-
-    // A NaN has no exponent to speak of; it travels in `rest`.
-    return {((I)shifted - (I)of(kRounder)) & (x == x), series * r * r + r};
+    return series * (r * r) + r;
   }
 
   static SG_INLINE V two_to(I n) { return (V)((n + kBias) << kMantissaBits); }
+
+  // x 2^n. The power is applied in halves, since alone it may overflow or be subnormal.
+  static SG_INLINE V scaled(V x, I n) { return x * two_to(n >> 1) * two_to(n - (n >> 1)); }
 
   template <int N>
   static SG_INLINE V polynomial(const T (&coefficients)[N], V x) {

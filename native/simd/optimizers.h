@@ -24,8 +24,10 @@ void sgd(T* weight, const T* grad, T* velocity, Index count, const SgdStep& step
   });
 }
 
+// `most` is null without AMSGrad.
 template <class T>
-void adam(T* weight, const T* grad, T* first, T* second, Index count, const AdamStep& step) {
+void adam(T* weight, const T* grad, T* first, T* second, T* most, Index count,
+          const AdamStep& step) {
   const T keep = step.decoupled ? 1 - step.lr * step.weight_decay : 1;
   const T decay = step.decoupled ? 0 : step.weight_decay, rate = step.lr / step.first_correction;
   const T beta1 = step.beta1, share1 = 1 - step.beta1, beta2 = step.beta2, share2 = 1 - step.beta2;
@@ -35,11 +37,34 @@ void adam(T* weight, const T* grad, T* first, T* second, Index count, const Adam
     Vec<T> g = load(grad + i, lanes);
     if (decay != 0) g += decay * w;
     const Vec<T> m = beta1 * load(first + i, lanes) + share1 * g;
-    const Vec<T> v = beta2 * load(second + i, lanes) + share2 * g * g;
-    const Vec<T> change = rate * m / (Math<T>::sqrt(v) * unbias + eps);
+    Vec<T> v = beta2 * load(second + i, lanes) + share2 * g * g;
     store<T>(first + i, m, lanes);
     store<T>(second + i, v, lanes);
-    store<T>(weight + i, keep * w - change, lanes);
+    if (most) store<T>(most + i, v = Math<T>::maximum(load(most + i, lanes), v), lanes);
+    store<T>(weight + i, keep * w - rate * m / (Math<T>::sqrt(v) * unbias + eps), lanes);
+  });
+}
+
+// `mean` is null unless it is centred, and `velocity` without momentum.
+template <class T>
+void rmsprop(T* weight, const T* grad, T* squares, T* mean, T* velocity, Index count,
+             const RmspropStep& step) {
+  const T lr = step.lr, alpha = step.alpha, share = 1 - step.alpha, eps = step.eps;
+  const T momentum = step.momentum, decay = step.weight_decay;
+  each_vector<T>(count, [=](Index i, Index lanes) {
+    const Vec<T> w = load(weight + i, lanes);
+    Vec<T> g = load(grad + i, lanes);
+    if (decay != 0) g += decay * w;
+    Vec<T> variance = alpha * load(squares + i, lanes) + share * g * g;
+    store<T>(squares + i, variance, lanes);
+    if (mean) {
+      const Vec<T> m = load(mean + i, lanes) + share * (g - load(mean + i, lanes));
+      store<T>(mean + i, m, lanes);
+      variance -= m * m;
+    }
+    Vec<T> change = g / (Math<T>::sqrt(variance) + eps);
+    if (velocity) store<T>(velocity + i, change += momentum * load(velocity + i, lanes), lanes);
+    store<T>(weight + i, w - lr * change, lanes);
   });
 }
 

@@ -2,7 +2,7 @@
 // a few rows of `a` at a time sweep across them, with a tile of `c` held in registers.
 #pragma once
 
-#include "simd/vec.h"
+#include "simd/move.h"
 
 namespace sg::SG_ISA {
 
@@ -10,137 +10,149 @@ template <class T>
 struct Gemm {
   static constexpr int kRows = 6, kVectors = kRegisters / 8;
   static constexpr Index kColumns = kVectors * kLanes<T>;
+  static constexpr Index kDepth = 256, kWidth = 1024 / sizeof(T), kHeight = 8 * kRows;
+  static_assert(kWidth % kColumns == 0);
+  static_assert(kDepth * (kWidth + kHeight + 1) * sizeof(T) <= kProductScratchBytes);
+
+  // What `pack` made of a matrix with `depth` rows.
+  struct Panels {
+    const T* data;
+    Index depth;
+  };
 
   static void run(const Product<T>& p, T* scratch) {
-    T* const packed_b = scratch;
     T* const packed_a = scratch + kDepth * kWidth;
     // Equal slices of k. They alone decide the rounding, so splitting m or n changes no bit.
     const Index slices = p.k ? (p.k + kDepth - 1) / kDepth : 1;
+    const bool transposed = p.a.row_stride == 1 && p.a.column_stride != 1;
 
     for (Index j = 0; j < p.n; j += kWidth) {
       const Index width = smaller(kWidth, p.n - j);
       for (Index slice = 0; slice < slices; ++slice) {
         const Index k = p.k * slice / slices, depth = p.k * (slice + 1) / slices - k;
-        pack_b(p.b.from(k, j), depth, width, packed_b);
+        pack(p.b.from(k, j), depth, width, scratch);
 
         for (Index i = 0; i < p.m; i += kHeight) {
           const Index height = smaller(kHeight, p.m - i);
           const Matrix<T> a = p.a.from(i, k);
-          const bool transposed = a.row_stride == 1 && a.column_stride != 1;
           if (transposed) pack_a(a, height, depth, packed_a);
 
           for (Index row = 0; row < height; row += kRows) {
-            const Matrix<T> rows =
-                transposed ? Matrix<T>{packed_a + row * depth, 1, kRows} : a.from(row, 0);
-            T* const c = p.c + (i + row) * p.c_stride + j;
+            const Rows<T> c = p.c.from(i + row, j);
             // A tile starts from the slices before it, or else from the bias.
-            const T* const bias = p.bias ? p.bias + (i + row) * p.bias_stride + j : nullptr;
-            const Matrix<T> start{slice ? c : bias, slice ? p.c_stride : p.bias_stride, 1};
-            sweep<kRows>(height - row, rows, packed_b, depth, width, start, c, p.c_stride);
+            const Matrix<T> start = slice ? Matrix<T>{c.data, c.stride, 1}
+                                          : Matrix<T>{p.bias ? p.bias + j : nullptr, 0, 1};
+            multiply(transposed ? Matrix<T>{packed_a + row * depth, 1, kRows} : a.from(row, 0),
+                     smaller(kRows, height - row), depth, {scratch, depth}, width, start, c);
           }
         }
-      }
-    }
-  }
-
- private:
-  static constexpr Index kDepth = 256, kWidth = 768 / sizeof(T), kHeight = 8 * kRows;
-  static_assert(kWidth % kColumns == 0);
-  static_assert(kDepth * (kWidth + kHeight) * sizeof(T) <= kProductScratchBytes);
-
-  // Up to `Rows` rows of `a` against every panel.
-  template <int Rows>
-  static void sweep(Index rows, Matrix<T> a, const T* panels, Index depth, Index width,
-                    Matrix<T> start, T* c, Index c_stride) {
-    if constexpr (Rows > 1) {
-      if (rows < Rows) return sweep<Rows - 1>(rows, a, panels, depth, width, start, c, c_stride);
-    }
-    for (Index j = 0; j < width; j += kColumns) {
-      const T* const from = start.data ? start.data + j : nullptr;
-      tile<Rows, kVectors>(a, panels + j * depth, depth, width - j, from, start.row_stride, c + j,
-                           c_stride);
-    }
-  }
-
-  template <int Rows, int Vectors>
-  static SG_INLINE void tile(Matrix<T> a, const T* panel, Index depth, Index columns,
-                             const T* start, Index start_stride, T* c, Index c_stride) {
-    if constexpr (Vectors > 1) {
-      if (columns <= (Vectors - 1) * kLanes<T>) {
-        return tile<Rows, Vectors - 1>(a, panel, depth, columns, start, start_stride, c, c_stride);
-      }
-    }
-    Vec<T> sums[Rows][Vectors] = {};
-    const T* column = a.data;
-#pragma GCC unroll 4
-    for (Index k = 0; k < depth; ++k, column += a.column_stride, panel += kColumns) {
-#pragma GCC unroll 8
-      for (int r = 0; r < Rows; ++r) {
-        const Vec<T> factor = splat(column[r * a.row_stride]);
-#pragma GCC unroll 8
-        for (int v = 0; v < Vectors; ++v) sums[r][v] += factor * load(panel + v * kLanes<T>);
-      }
-    }
-
-#pragma GCC unroll 8
-    for (int r = 0; r < Rows; ++r) {
-#pragma GCC unroll 8
-      for (int v = 0; v < Vectors; ++v) {
-        const Index j = v * kLanes<T>, lanes = v + 1 < Vectors ? kLanes<T> : columns - j;
-        if (start) sums[r][v] += load(start + r * start_stride + j, lanes);
-        store<T>(c + r * c_stride + j, sums[r][v], lanes);
       }
     }
   }
 
   // Panels of kColumns columns, each stored row after row, and padded with zeros.
-  static void pack_b(Matrix<T> b, Index depth, Index width, T* out) {
-    for (Index j = 0; j < width; j += kColumns, out += kColumns * depth) {
-      const Matrix<T> panel = b.from(0, j);
-      const Index columns = smaller(kColumns, width - j);
-      if (columns < kColumns) std::memset(out, 0, kColumns * depth * sizeof(T));
-
-      if (b.column_stride == 1) {
-        for (Index k = 0; k < depth; ++k) {
-          each_vector<T>(columns, [=](Index v, Index lanes) {
-            store<T>(out + k * kColumns + v, load(panel.from(k, v).data, lanes));
-          });
-        }
-        continue;
+  static void pack(Matrix<T> b, Index depth, Index width, T* out) {
+    const Index whole = width / kColumns * kColumns;
+    if (whole < width) std::memset(out + whole * depth, 0, kColumns * depth * sizeof(T));
+    const Index done = b.column_stride == 1 ? whole : 0;
+    for (Index k = 0; k < depth && done; ++k) {  // in the order of memory, for the prefetcher
+      for (Index j = 0; j < whole; j += kColumns) {
+        std::memcpy(out + j * depth + k * kColumns, b.from(k, j).data, kColumns * sizeof(T));
       }
-      for (Index column = 0; column < columns; column += 4) {
-        const Index group = smaller(4, columns - column);
-        Index k = 0;
-        if (b.row_stride == 1 && group == 4) {
-          for (; k + 4 <= depth; k += 4) {
-            transpose(panel.from(k, column).data, b.column_stride, out + k * kColumns + column);
-          }
-        }
-        for (; k < depth; ++k) {
-          for (Index v = column; v < column + group; ++v) {
-            out[k * kColumns + v] = *panel.from(k, v).data;
-          }
-        }
-      }
+    }
+    for (Index j = done; j < width; j += kColumns) {
+      copy<T>(b.from(0, j), depth, smaller(kColumns, width - j), {out + j * depth, kColumns});
     }
   }
 
-  // Four runs of four elements become four rows of a panel.
-  static SG_INLINE void transpose(const T* from, Index stride, T* to) {
-    using Quad = typename VectorOf<T, 4 * sizeof(T)>::type;
-    Quad in[4];
-    for (int i = 0; i < 4; ++i) std::memcpy(&in[i], from + i * stride, sizeof(Quad));
-    const Quad a = SG_PICK(in[0], in[1], 0, 4, 1, 5), b = SG_PICK(in[0], in[1], 2, 6, 3, 7);
-    const Quad c = SG_PICK(in[2], in[3], 0, 4, 1, 5), d = SG_PICK(in[2], in[3], 2, 6, 3, 7);
-    const Quad out[4] = {SG_PICK(a, c, 0, 1, 4, 5), SG_PICK(a, c, 2, 3, 6, 7),
-                         SG_PICK(b, d, 0, 1, 4, 5), SG_PICK(b, d, 2, 3, 6, 7)};
-    for (int i = 0; i < 4; ++i) std::memcpy(to + i * kColumns, &out[i], sizeof(Quad));
+  // c = start + a @ b, with the first `depth` rows and `width` columns of `b`.
+  // `start` may be null, or `c` itself.
+  static void multiply(Matrix<T> a, Index rows, Index depth, Panels b, Index width, Matrix<T> start,
+                       Rows<T> c) {
+    sweep(
+        rows, [=](Index i) { return a.data + i * a.row_stride; },
+        [step = a.column_stride](Index k) { return k * step; }, depth, b, width, start, c);
+  }
+
+  // The same, for an `a` that is never put together: the patches of a convolution.
+  static void gathered(const Gathered<T>& a, const T* panels, Index width, Matrix<T> start,
+                       Rows<T> c) {
+    sweep(
+        a.rows, [=](Index i) { return a.data + a.row_offsets[i]; },
+        [offsets = a.column_offsets](Index k) { return offsets[k]; }, a.columns,
+        {panels, a.columns}, width, start, c);
+  }
+
+ private:
+  // Element (i, k) of the left operand is row_at(i)[offset_of(k)].
+  template <int Height = kRows, class RowAt, class OffsetOf>
+  static void sweep(Index rows, RowAt row_at, OffsetOf offset_of, Index depth, Panels b,
+                    Index width, Matrix<T> start, Rows<T> c, Index i = 0) {
+    for (; i + Height <= rows; i += Height) {
+      const T* a[Height];
+      for (int r = 0; r < Height; ++r) a[r] = row_at(i + r);
+      for (Index j = 0; j < width; j += kColumns) {
+        tile<Height, kVectors>(a, offset_of, b.data + j * b.depth, depth, width - j,
+                               start.data ? start.from(i, j) : start, c.from(i, j));
+      }
+    }
+    if constexpr (Height > 1) {
+      if (i < rows) sweep<Height - 1>(rows, row_at, offset_of, depth, b, width, start, c, i);
+    }
+  }
+
+  template <int Height, int Vectors, class OffsetOf>
+  static __attribute__((noinline)) void tile(const T* const (&rows)[Height], OffsetOf offset_of,
+                                             const T* panel, Index depth, Index columns,
+                                             const Matrix<T>& start, Rows<T> c) {
+    if constexpr (Vectors > 1) {
+      if (columns <= (Vectors - 1) * kLanes<T>) {
+        return tile<Height, Vectors - 1>(rows, offset_of, panel, depth, columns, start, c);
+      }
+    }
+    Vec<T> sums[Height][Vectors] = {};
+    const T* a[Height];
+#pragma GCC unroll 8
+    for (int r = 0; r < Height; ++r) {
+      a[r] = rows[r];
+      __builtin_prefetch(c.from(r, 0).data, 1);
+    }
+#pragma GCC unroll 4
+    for (Index k = 0; k < depth; ++k, panel += kColumns) {
+      const Index offset = offset_of(k);
+#pragma GCC unroll 8
+      for (int r = 0; r < Height; ++r) {
+        const Vec<T> factor = splat(a[r][offset]);
+#pragma GCC unroll 8
+        for (int v = 0; v < Vectors; ++v) sums[r][v] += factor * load(panel + v * kLanes<T>);
+      }
+    }
+
+    const auto finish = [&](Index last_lanes) SG_INLINED {
+      const Matrix<T> from = start;
+#pragma GCC unroll 8
+      for (int r = 0; r < Height; ++r) {
+#pragma GCC unroll 8
+        for (int v = 0; v < Vectors; ++v) {
+          const Index j = v * kLanes<T>, lanes = v + 1 < Vectors ? kLanes<T> : last_lanes;
+          if (from.data) sums[r][v] += load(from.data + r * from.row_stride + j, lanes);
+          store<T>(c.from(r, j).data, sums[r][v], lanes);
+        }
+      }
+    };
+    if (columns >= Vectors * kLanes<T>) finish(kLanes<T>);
+    else finish(columns - (Vectors - 1) * kLanes<T>);
   }
 
   // Read in place, a transposed `a` would cost a cache line at every step of k.
   static void pack_a(Matrix<T> a, Index height, Index depth, T* out) {
     for (Index k = 0; k < depth; ++k) {
       const T* const column = a.from(0, k).data;
+      if (k + 8 < depth) {
+        for (Index row = 0; row < height; row += 64 / sizeof(T)) {
+          __builtin_prefetch(a.from(row, k + 8).data);
+        }
+      }
       Index row = 0;
       for (; row + kRows <= height; row += kRows) {
         std::memcpy(out + row * depth + k * kRows, column + row, kRows * sizeof(T));

@@ -9,22 +9,24 @@ template <class T>
 struct Sum {
   static constexpr T kIdentity = 0;
   static SG_INLINE Vec<T> join(Vec<T> a, Vec<T> b) { return a + b; }
-  static SG_INLINE T join(T a, T b) { return a + b; }
 };
 
 template <class T>
 struct Max {
   static constexpr T kIdentity = -Math<T>::kInfinity;
   static SG_INLINE Vec<T> join(Vec<T> a, Vec<T> b) { return Math<T>::maximum(a, b); }
-  static SG_INLINE T join(T a, T b) { return a > b || a != a ? a : b; }
 };
 
 template <class T>
 struct Min {
   static constexpr T kIdentity = Math<T>::kInfinity;
   static SG_INLINE Vec<T> join(Vec<T> a, Vec<T> b) { return Math<T>::minimum(a, b); }
-  static SG_INLINE T join(T a, T b) { return a < b || a != a ? a : b; }
 };
+
+template <class T, class Op>
+SG_INLINE T joined(Vec<T> v) {
+  return across<kLanes<T> / 2>(v, [](Vec<T> a, Vec<T> b) { return Op::join(a, b); })[0];
+}
 
 // Reduces the first `count` elements of what read(offset, lanes) gives.
 template <class T, class Op, class Read>
@@ -39,14 +41,9 @@ SG_INLINE T fold(Index count, Read read) {
     const Vec<T> right = Op::join(read(i + 2 * kStep, kStep), read(i + 3 * kStep, kStep));
     total = Op::join(total, Op::join(left, right));
   }
-  for (; i < count; i += kStep) {
-    const Index lanes = smaller(kStep, count - i);
-    total = Op::join(total, first_lanes<T>(lanes) ? read(i, lanes) : identity);
-  }
-
-  T result = total[0];
-  for (int lane = 1; lane < kStep; ++lane) result = Op::join(result, total[lane]);
-  return result;
+  for (; i + kStep <= count; i += kStep) total = Op::join(total, read(i, kStep));
+  if (i < count) total = Op::join(total, first_lanes<T>(count - i) ? read(i, count - i) : identity);
+  return joined<T, Op>(total);
 }
 
 template <class T, class Op>
@@ -54,12 +51,33 @@ T reduce_run(const T* x, Index count) {
   return fold<T, Op>(count, [=](Index i, Index lanes) { return load(x + i, lanes); });
 }
 
+// A few rows at a time, so that memory is read nearly in order.
 template <class T, class Op>
 void reduce_columns(const T* x, Index rows, Index stride, T* out, Index count) {
-  each_vector<T>(count, [=](Index j, Index lanes) {
-    Vec<T> total = splat(Op::kIdentity);
-    for (Index i = 0; i < rows; ++i) total = Op::join(total, load(x + i * stride + j, lanes));
-    store<T>(out + j, total, lanes);
+  for (Index j = 0; j < count; ++j) out[j] = Op::kIdentity;
+  Index i = 0;
+  for (; i + 4 <= rows; i += 4) {
+    each_vector<T>(count, [=](Index j, Index lanes) {
+      const auto row = [=](Index n) { return load(x + (i + n) * stride + j, lanes); };
+      const Vec<T> four = Op::join(Op::join(row(0), row(1)), Op::join(row(2), row(3)));
+      store<T>(out + j, Op::join(load(out + j, lanes), four), lanes);
+    });
+  }
+  for (; i < rows; ++i) {
+    each_vector<T>(count, [=](Index j, Index lanes) {
+      store<T>(out + j, Op::join(load(out + j, lanes), load(x + i * stride + j, lanes)), lanes);
+    });
+  }
+}
+
+// In f64: the gradients that most need clipping have squares beyond f32.
+template <class T>
+double sum_of_squares(const T* x, Index count) {
+  return fold<double, Sum<double>>(count, [=](Index i, Index lanes) {
+    Like<T, double> narrow{};
+    std::memcpy(&narrow, x + i, lanes * sizeof(T));
+    const Vec<double> wide = __builtin_convertvector(narrow, Vec<double>);
+    return wide * wide;
   });
 }
 

@@ -11,14 +11,30 @@ struct Softmax {
   static void probabilities(const T* x, T* out, Index count) { scaled(x, count, 1, 0, out); }
 
   static void logarithms(const T* x, T* out, Index count) {
-    const T top = reduce_run<T, Max<T>>(x, count), offset = log_sum_exp(x, count, top);
+    const T top = reduce_run<T, Top>(x, count), offset = log_sum_exp(x, count, top);
     each_vector<T>(count, [=](Index i, Index lanes) {
       store<T>(out + i, load(x + i, lanes) - top - offset, lanes);
     });
   }
 
+  // These two take the result `y`.
+  static void probabilities_backward(const T* grad, const T* y, T* out, Index count) {
+    const T along = fold<T, Sum<T>>(
+        count, [=](Index i, Index lanes) { return load(grad + i, lanes) * load(y + i, lanes); });
+    each_vector<T>(count, [=](Index i, Index lanes) {
+      store<T>(out + i, load(y + i, lanes) * (load(grad + i, lanes) - along), lanes);
+    });
+  }
+
+  static void logarithms_backward(const T* grad, const T* y, T* out, Index count) {
+    const T total = reduce_run<T, Sum<T>>(grad, count);
+    each_vector<T>(count, [=](Index i, Index lanes) {
+      store<T>(out + i, load(grad + i, lanes) - Math<T>::exp(load(y + i, lanes)) * total, lanes);
+    });
+  }
+
   static T cross_entropy(const T* x, Index count, Index label, T smoothing) {
-    const T top = reduce_run<T, Max<T>>(x, count);
+    const T top = reduce_run<T, Top>(x, count);
     T gap = top - x[label];
     if (smoothing > 0) {
       const T gaps =
@@ -35,16 +51,22 @@ struct Softmax {
   }
 
  private:
+  // A NaN may be passed over, which is quicker. Its exponential then spoils the whole row.
+  struct Top : Max<T> {
+    static SG_INLINE Vec<T> join(Vec<T> a, Vec<T> b) { return Math<T>::larger(a, b); }
+  };
+
   static T log_sum_exp(const T* x, Index count, T top) {
-    return ::log(double(fold<T, Sum<T>>(
-        count, [=](Index i, Index lanes) { return Math<T>::exp(load(x + i, lanes) - top); })));
+    return ::log(double(fold<T, Sum<T>>(count, [=](Index i, Index lanes) SG_INLINED {
+      return Math<T>::exp_of_negative(load(x + i, lanes) - top);
+    })));
   }
 
   // out = scale * softmax(x) - offset
   static void scaled(const T* x, Index count, T scale, T offset, T* out) {
-    const T top = reduce_run<T, Max<T>>(x, count);
-    const T total = fold<T, Sum<T>>(count, [=](Index i, Index lanes) {
-      const Vec<T> e = Math<T>::exp(load(x + i, lanes) - top);
+    const T top = reduce_run<T, Top>(x, count);
+    const T total = fold<T, Sum<T>>(count, [=](Index i, Index lanes) SG_INLINED {
+      const Vec<T> e = Math<T>::exp_of_negative(load(x + i, lanes) - top);
       store<T>(out + i, e, lanes);
       return e;
     });

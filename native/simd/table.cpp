@@ -1,28 +1,51 @@
 // Compiled once for each instruction set, with SG_ISA as its name.
+#include "simd/attention.h"
 #include "simd/elementwise.h"
+#include "simd/norm.h"
 #include "simd/optimizers.h"
-#include "simd/product.h"
-#include "simd/reduce.h"
-#include "simd/softmax.h"
+#include "simd/thin_product.h"
+#include "simd/window.h"
 
 namespace sg::SG_ISA {
 
 template <class T>
 Loops<T> make_loops() {
   return {
-      elementwise_loops<T>(),
-      kReduction<T, Sum>,
-      kReduction<T, Max>,
-      kReduction<T, Min>,
-      Gemm<T>::kRows,
-      Gemm<T>::kColumns,
-      Gemm<T>::run,
-      Softmax<T>::probabilities,
-      Softmax<T>::logarithms,
-      Softmax<T>::cross_entropy,
-      Softmax<T>::cross_entropy_backward,
-      sgd<T>,
-      adam<T>,
+      .elementwise = elementwise_loops<T>(),
+      .dropout = dropout<T>,
+      .copy = copy<T>,
+      .from_truth = from_truth<T>,
+      .to_truth = to_truth<T>,
+      .sum = kReduction<T, Sum>,
+      .max = kReduction<T, Max>,
+      .min = kReduction<T, Min>,
+      .sum_of_squares = sum_of_squares<T>,
+      .lanes = kLanes<T>,
+      .tile_rows = Gemm<T>::kRows,
+      .tile_columns = Gemm<T>::kColumns,
+      .block_columns = Gemm<T>::kWidth,
+      .product = Gemm<T>::run,
+      .thin_product = ThinProduct<T>::run,
+      .pack = Gemm<T>::pack,
+      .gathered_product = Gemm<T>::gathered,
+      .correlate = correlate<T>,
+      .plane_dot = plane_dot<T>,
+      .pool = pool<T>,
+      .softmax = Softmax<T>::probabilities,
+      .log_softmax = Softmax<T>::logarithms,
+      .softmax_backward = Softmax<T>::probabilities_backward,
+      .log_softmax_backward = Softmax<T>::logarithms_backward,
+      .cross_entropy = Softmax<T>::cross_entropy,
+      .cross_entropy_backward = Softmax<T>::cross_entropy_backward,
+      .moments = Norm<T>::moments,
+      .normalise = Norm<T>::forward,
+      .normalise_backward = Norm<T>::backward,
+      .attention_scratch = Attention<T>::scratch_size,
+      .attention = Attention<T>::forward,
+      .attention_backward = Attention<T>::backward,
+      .sgd = sgd<T>,
+      .adam = adam<T>,
+      .rmsprop = rmsprop<T>,
   };
 }
 

@@ -8,13 +8,17 @@ namespace sg {
 
 using Index = std::intptr_t;
 
-// out[i] = f(a[i], b[i], constant). A loop with one input ignores `b`; `out` may be `a`.
+// out[i] = f(a[i], b[i], c[i], constant). A loop reads only as many inputs as it has, and `out`
+// may be one of them. A truth value is 0 or 1.
 template <class T>
 struct Elementwise {
   const char* name;
   int inputs;
-  void (*loop)(const T* a, const T* b, T constant, T* out, Index count);
+  bool gives_truth;
+  void (*loop)(const T* a, const T* b, const T* c, T constant, T* out, Index count);
 };
+
+constexpr int kAdd = 0;  // its position among them
 
 template <class T>
 struct Reduction {
@@ -23,31 +27,101 @@ struct Reduction {
   void (*columns)(const T* x, Index rows, Index stride, T* out, Index count);
 };
 
+// Its functions are always inlined, so that no copy compiled for one instruction set serves
+// another.
 template <class T>
 struct Matrix {
   const T* data;
   Index row_stride, column_stride;
 
-  // Always inlined, so that no copy compiled for one instruction set serves another.
   __attribute__((always_inline)) Matrix from(Index row, Index column) const {
     return {data + row * row_stride + column * column_stride, row_stride, column_stride};
   }
+  __attribute__((always_inline)) Matrix transposed() const {
+    return {data, column_stride, row_stride};
+  }
 };
 
-// c = a @ b + bias, for a (m, k), b (k, n) and an optional bias: one row, or with a
-// `bias_stride`, a matrix, which may be `c` itself.
+// Where a result goes: rows that are each contiguous.
+template <class T>
+struct Rows {
+  T* data;
+  Index stride;
+
+  __attribute__((always_inline)) Rows from(Index row, Index column) const {
+    return {data + row * stride + column, stride};
+  }
+};
+
+// c = a @ b + bias, for a (m, k), b (k, n) and an optional row of bias.
 template <class T>
 struct Product {
   Index m, n, k;
   Matrix<T> a, b;
   const T* bias;
-  T* c;
-  Index c_stride;
-  Index bias_stride = 0;
+  Rows<T> c;
 };
 
 // Room for the packed copies that a product makes of its operands.
-constexpr Index kProductScratchBytes = 320 * 1024;
+constexpr Index kProductScratchBytes = 384 * 1024;
+
+// A matrix whose element (i, j) is data[row_offsets[i] + column_offsets[j]].
+template <class T>
+struct Gathered {
+  const T* data;
+  const Index *row_offsets, *column_offsets;
+  Index rows, columns;
+};
+
+// Element i is kept if Threefry, with this key, gives at least `threshold` at the counter i.
+struct Dropout {
+  std::uint32_t key[2];
+  std::uint32_t threshold;  // out of 2^24
+  double scale;
+};
+
+// One plane of max or min pooling. Tap t of output (i, j) reads x[i * pitch + j + offsets[t]],
+// which came from the place i * row_step + j * column_step + places[t] of the input.
+template <class T>
+struct Pool {
+  const T* x;
+  const Index *offsets, *places;
+  Index taps, rows, columns, pitch, row_step, column_step;
+  const std::int32_t* first_places;  // of each output's first tap that is not in the padding
+  bool largest;
+};
+
+// The elements that are normalised together: `runs` of `length`, `stride` apart.
+template <class T>
+struct NormSet {
+  Index runs, length, stride;
+  const T *weight, *bias;  // each may be null
+  bool per_element;        // or else run r has entry r * step of both
+  Index step;
+  bool centres;
+  T eps;
+};
+
+// The mean is in two parts: the second is what rounding the first left behind.
+template <class T>
+struct Moments {
+  T mean, correction, variance;
+};
+
+template <class T>
+struct Head {
+  Index queries, keys, depth, width;
+  Matrix<T> q, k, v;
+  Matrix<std::uint8_t> mask;  // these two may be null
+  Matrix<T> offsets;
+  bool causal;
+  T scale;
+  const Dropout* dropout;
+  Index first_score;  // among those of all heads, for the dropout
+};
+
+// Attention holds the scores of at most this many queries at a time.
+constexpr Index kQueryBlock = 48;
 
 struct SgdStep {
   double lr, momentum, dampening, weight_decay;
@@ -60,22 +134,67 @@ struct AdamStep {
   double first_correction, second_correction;  // 1 - beta ** step
 };
 
+struct RmspropStep {
+  double lr, alpha, eps, momentum, weight_decay;
+};
+
+// Each is described where it is defined, in the header that the comments name.
 template <class T>
 struct Loops {
+  // elementwise.h
   const Elementwise<T>* elementwise;  // ends with a null name; the same order in every table
+  void (*dropout)(const Dropout&, Index first, const T* x, T* out, Index count);
+
+  // move.h
+  void (*copy)(Matrix<T> from, Index rows, Index columns, Rows<T> to);
+  void (*from_truth)(const std::uint8_t* x, T* out, Index count);
+  void (*to_truth)(const T* x, std::uint8_t* out, Index count);
+
+  // reduce.h
   Reduction<T> sum, max, min;
+  double (*sum_of_squares)(const T* x, Index count);
 
-  Index tile_rows, tile_columns;
+  // product.h, thin_product.h
+  Index lanes, tile_rows, tile_columns, block_columns;
   void (*product)(const Product<T>&, T* scratch);
+  void (*thin_product)(const Product<T>&);
+  void (*pack)(Matrix<T> b, Index depth, Index width, T* panels);
+  void (*gathered_product)(const Gathered<T>& a, const T* panel, Index width, Matrix<T> start,
+                           Rows<T> c);
 
+  // window.h
+  void (*correlate)(const T* x, const Index* offsets, const T* weights, Index taps, T start, T* out,
+                    Index count);
+  T (*plane_dot)(Matrix<T> x, const T* y, Index rows, Index columns);
+  void (*pool)(const Pool<T>&, T* best, std::int32_t* places);
+
+  // softmax.h
   void (*softmax)(const T* x, T* out, Index count);
   void (*log_softmax)(const T* x, T* out, Index count);
+  void (*softmax_backward)(const T* grad, const T* y, T* out, Index count);
+  void (*log_softmax_backward)(const T* grad, const T* y, T* out, Index count);
   T (*cross_entropy)(const T* x, Index count, Index label, T smoothing);
   void (*cross_entropy_backward)(const T* x, Index count, Index label, T smoothing, T scale,
                                  T* out);
 
+  // norm.h
+  Moments<T> (*moments)(const NormSet<T>&, const T* x);
+  void (*normalise)(const NormSet<T>&, Moments<T>, const T* x, T* out);
+  void (*normalise_backward)(const NormSet<T>&, Moments<T>, const T* grad, const T* x, T* of_x,
+                             T* of_weight, T* of_bias);
+
+  // attention.h
+  Index (*attention_scratch)(const Head<T>&);
+  void (*attention)(const Head<T>&, Index begin, Index end, Rows<T> out, T* scratch);
+  void (*attention_backward)(const Head<T>&, Matrix<T> grad, Rows<T> of_q, Rows<T> of_k,
+                             Rows<T> of_v, T* scratch);
+
+  // optimizers.h
   void (*sgd)(T* weight, const T* grad, T* velocity, Index count, const SgdStep&);
-  void (*adam)(T* weight, const T* grad, T* first, T* second, Index count, const AdamStep&);
+  void (*adam)(T* weight, const T* grad, T* first, T* second, T* most, Index count,
+               const AdamStep&);
+  void (*rmsprop)(T* weight, const T* grad, T* squares, T* mean, T* velocity, Index count,
+                  const RmspropStep&);
 };
 
 struct Table {

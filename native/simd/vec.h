@@ -7,6 +7,7 @@
 
 #include <cmath>
 #include <cstring>
+#include <utility>
 
 #include "simd/table.h"
 
@@ -14,7 +15,8 @@
 #include <immintrin.h>
 #endif
 
-#define SG_INLINE inline __attribute__((always_inline))
+#define SG_INLINED __attribute__((always_inline))  // for a lambda
+#define SG_INLINE inline SG_INLINED
 
 // A vector of the numbered lanes of `a` and `b`, counted through both.
 #if defined(__clang__)
@@ -60,12 +62,50 @@ SG_INLINE Vec<T> splat(T x) {
   return x - Vec<T>{};  // unlike adding zero, this keeps the sign of -0.0
 }
 
+// As many lanes as Vec<T> has, of another type.
+template <class Lane, class T>
+using Like = typename VectorOf<Lane, kLanes<T> * sizeof(Lane)>::type;
+
+// 0, 1, 2, ...
+template <class V>
+SG_INLINE V lane_numbers() {
+  V numbers{};
+  for (unsigned i = 0; i < sizeof numbers / sizeof numbers[0]; ++i) numbers[i] = i;
+  return numbers;
+}
+
 // All bits set in the first `count` lanes.
 template <class T>
 SG_INLINE Bits<T> first_lanes(Index count) {
-  Vec<T> index{};
-  for (int i = 0; i < kLanes<T>; ++i) index[i] = T(i);
-  return index < T(count);
+  return lane_numbers<Vec<T>>() < T(count);
+}
+
+template <class Order, class V, int... Lane>
+SG_INLINE V pick(V a, V b, std::integer_sequence<int, Lane...>) {
+  return SG_PICK(a, b, Order::source(Lane, sizeof...(Lane))...);
+}
+
+// Lane i of the result is lane Order::source(i, lanes), counted through `a` and then `b`.
+template <class Order, class V>
+SG_INLINE V pick(V a, V b) {
+  return pick<Order>(a, b, std::make_integer_sequence<int, sizeof a / sizeof a[0]>{});
+}
+
+template <int Distance>
+struct Swapped {
+  static constexpr int source(int lane, int) { return lane ^ Distance; }
+};
+
+// Joins the lanes of `v` in pairs, until each holds the whole result.
+template <int Distance, class V, class Join>
+SG_INLINE V across(V v, Join join) {
+  if constexpr (Distance == 0) return v;
+  else return across<Distance / 2>(join(v, pick<Swapped<Distance>>(v, v)), join);
+}
+
+template <class T>
+SG_INLINE bool any(Bits<T> mask) {
+  return across<kLanes<T> / 2>(mask, [](Bits<T> a, Bits<T> b) { return a | b; })[0];
 }
 
 // Reads `count` lanes, and no memory beyond them. The other lanes are zero.
@@ -97,11 +137,15 @@ SG_INLINE void store(T* to, Vec<T> v, Index count = kLanes<T>) {
 #if defined(__AVX512F__)
   if constexpr (kSingle<T>) _mm512_mask_storeu_ps(to, (1u << count) - 1, v);
   else _mm512_mask_storeu_pd(to, (1u << count) - 1, v);
-#elif defined(__AVX2__)
-  if constexpr (kSingle<T>) _mm256_maskstore_ps(to, (__m256i)first_lanes<T>(count), v);
-  else _mm256_maskstore_pd(to, (__m256i)first_lanes<T>(count), v);
 #else
-  for (Index i = 0; i < count; ++i) to[i] = v[i];
+  // In halves. AVX2 has a masked store, but AMD's cores take some twenty cycles over it.
+  const char* from = reinterpret_cast<const char*>(&v);
+#pragma GCC unroll 4
+  for (Index part = kLanes<T> / 2; part > 0; part /= 2) {
+    if (!(count & part)) continue;
+    std::memcpy(to, from, part * sizeof(T));
+    to += part, from += part * sizeof(T);
+  }
 #endif
 }
 
@@ -112,6 +156,13 @@ SG_INLINE void each_vector(Index count, Body body) {
   Index i = 0;
   for (; i + kLanes<T> <= count; i += kLanes<T>) body(i, kLanes<T>);
   if (i < count) body(i, count - i);
+}
+
+// The same, for a body that may be repeated: the last vector steps back to be a whole one.
+template <class T, class Body>
+SG_INLINE void cover(Index count, Body body) {
+  if (count < kLanes<T>) return each_vector<T>(count, body);
+  for (Index i = 0; i < count; i += kLanes<T>) body(smaller(i, count - kLanes<T>), kLanes<T>);
 }
 
 }  // namespace sg::SG_ISA

@@ -1,15 +1,13 @@
 """The checks of `detect_anomaly`."""
 
-import sys
 from collections.abc import Sequence
-from types import FrameType
 
 from shapegrad._autodiff.gradients import GradientStore
 from shapegrad._autodiff.tape import Node
 from shapegrad._autodiff.value import Value
 from shapegrad._backends.backend import Kernel
 from shapegrad._rules.dtypes import FRACTIONAL
-from shapegrad._rules.errors import AnomalyError
+from shapegrad._rules.errors import AnomalyError, users_line
 from shapegrad._rules.shapes import show
 
 _HAS_NAN = Kernel("has_nan", lambda xp, x: xp.any(xp.isnan(x)))
@@ -22,7 +20,7 @@ def _holds(kernel: Kernel, x: Value | None) -> bool:
 
 def check_forward(name: str, out: Value, inputs: Sequence[Value]) -> str:
     """Gives the user's line, for the backward pass to name."""
-    site = _users_line()
+    site = users_line()
     if not _holds(_HAS_NAN, out):
         return site
     for position, x in enumerate(inputs):
@@ -54,10 +52,3 @@ def check_backward(node: Node, grads: GradientStore) -> None:
                 f"{node.name}: its derivative made a NaN for input {position}, of shape "
                 f"{show(shape)}{node.site}: {cause}"
             )
-
-
-def _users_line() -> str:
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_globals.get("__name__", "").startswith("shapegrad."):
-        frame = frame.f_back
-    return "" if frame is None else f", at {frame.f_code.co_filename}:{frame.f_lineno}"

@@ -1,5 +1,6 @@
 """The backward pass."""
 
+import functools
 from collections.abc import Container, Iterable
 
 from shapegrad._autodiff.anomaly import check_backward
@@ -7,6 +8,7 @@ from shapegrad._autodiff.gradients import Add, GradientStore, Stats
 from shapegrad._autodiff.mode import DETECT, NO_GRAD, mode
 from shapegrad._autodiff.tape import Node, operations
 from shapegrad._autodiff.value import NEEDS_GRAD, TAPED, Value
+from shapegrad._backends.observer import current
 from shapegrad._rules.errors import TapeError
 
 
@@ -93,12 +95,15 @@ def run(nodes: list[Node], grads: GradientStore, release: Container[Node]) -> in
     """Gives how many closures ran. If one is released or stale, it raises before any has."""
     for node in nodes:
         node.check_runnable()
-    ran = 0
+    ran, observer = 0, current.observer
     for node in nodes:
         if not _has_gradient(node, grads):
             continue
         assert node.backward is not None
-        node.backward(grads)
+        if observer is None:
+            node.backward(grads)
+        else:
+            observer.differentiate(str(node.name), functools.partial(node.backward, grads))
         ran += 1
         if grads.is_watched:
             check_backward(node, grads)

@@ -12,6 +12,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Above the flags of a value.
 NO_GRAD: Final = 1 << 8
 DETECT: Final = 1 << 9
+PROFILE: Final = 1 << 10
 
 
 class _Mode(threading.local):
@@ -45,7 +46,7 @@ class _Scope:
 
     def __enter__(self) -> None:
         mode.outer.append(mode.flags)
-        mode.flags = mode.flags & (NO_GRAD | DETECT) | self._flag
+        mode.flags = mode.flags & (NO_GRAD | DETECT | PROFILE) | self._flag
 
     def __exit__(self, *exception: object) -> None:
         mode.flags = mode.outer.pop()

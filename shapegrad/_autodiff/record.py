@@ -5,10 +5,11 @@ from typing import Any, TypeAlias, TypeVar, overload
 
 from shapegrad._autodiff.anomaly import check_forward
 from shapegrad._autodiff.gradients import GradientStore, Patch
-from shapegrad._autodiff.mode import DETECT, NO_GRAD, mode
-from shapegrad._autodiff.tape import Cell, Node, merge, operations
+from shapegrad._autodiff.mode import DETECT, NO_GRAD, PROFILE, mode
+from shapegrad._autodiff.tape import Cell, Node, merge, operations, touch
 from shapegrad._autodiff.value import CONSTANT, INFERENCE, NEEDS_GRAD, TAPED, VIEW, Ghost, Value
 from shapegrad._backends.backend import ASSIGN, Kernel
+from shapegrad._backends.observer import current, on_host
 from shapegrad._rules.dtypes import FRACTIONAL, Float
 from shapegrad._rules.errors import TapeError
 
@@ -38,7 +39,7 @@ def record(
     A rule gives new memory, its argument, or a view.
     """
     seen = mode.flags
-    site = check_forward(name, out, [value for value, _ in edges]) if seen & DETECT else ""
+    site = _watched(name, out, [value for value, _ in edges]) if seen & (DETECT | PROFILE) else ""
     for value, _ in edges:
         seen |= value.flags
     if seen & NO_GRAD:
@@ -79,6 +80,12 @@ def record(
     return out
 
 
+def _watched(name: str, out: Value, inputs: list[Value]) -> str:
+    if current.observer is not None:
+        current.observer.finished(name, out.data, [x.data for x in inputs])
+    return check_forward(name, out, inputs) if mode.flags & DETECT else ""
+
+
 def _closure(
     output: int,
     rules: list[tuple[Ghost, Callable[[Any], Value | Patch | None]]],
@@ -113,6 +120,16 @@ def fused(kernel: Kernel, grad: Value, *args: object) -> Value | None:
     return None if data is None else Value(data, grad.backend)
 
 
+class Fused(list[Value]):
+    """The gradients of all of an operation's inputs, from one kernel."""
+
+    @classmethod
+    def of(cls, kernel: Kernel, grad: Value, *args: object) -> "Fused | None":
+        """`None` where the rules in tensor operations must run."""
+        arrays = grad.backend.run(kernel, grad.data, *args) if mode.flags & NO_GRAD else None
+        return None if arrays is None else cls([Value(x, grad.backend) for x in arrays])
+
+
 def unrecorded(compute: Callable[..., Value], *args: object) -> Value:
     """The result of several operations, as a new value that is yet to be recorded as one."""
     before, mode.flags = mode.flags, NO_GRAD
@@ -125,9 +142,10 @@ def unrecorded(compute: Callable[..., Value], *args: object) -> Value:
 
 def write(target: Value, source: Value) -> None:
     """Changes a parameter or a buffer, unless a checkpoint is repeating what already did."""
-    assert target.cell is not None
+    cell = target.cell
+    assert cell is not None
     if not mode.is_replay:
-        target.cell.touch()
+        on_host(lambda: (None, touch([cell])))
         target.backend.run(ASSIGN, target.data, source.data)
 
 

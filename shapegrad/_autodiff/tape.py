@@ -27,8 +27,18 @@ class Cell:
     written: int = -1
     is_orphan: bool = False  # its owner is gone, so nothing can train it
 
-    def touch(self) -> None:
-        self.written = tick()
+
+def touch(cells: Sequence[Cell]) -> Callable[[], None]:
+    """Marks them as written now. Gives a function that takes that back."""
+    before, now = [cell.written for cell in cells], tick()
+    for cell in cells:
+        cell.written = now
+
+    def undo() -> None:
+        for cell, written in zip(cells, before, strict=True):
+            cell.written = written
+
+    return undo
 
 
 @dataclass(slots=True, weakref_slot=True, eq=False, repr=False)

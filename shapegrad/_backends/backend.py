@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from shapegrad._backends.observer import current
 from shapegrad._rules.dtypes import DType, bf16, bool_, f16, f32, f64, i32, i64, u8
 
 Array: TypeAlias = Any  # an array of some back end's namespace
@@ -51,17 +52,19 @@ class Kernel:
     """A named computation on arrays.
 
     `reference(xp, *args)` defines it, using only the array namespace `xp`. A back end may have
-    a tuned version under the same name. A fused backward kernel has no reference: a derivative
-    rule stands in for it.
+    a tuned version under the same name. A fused kernel has no reference: other operations stand in
+    for it. A kernel gives an array or a tuple of them, unless it only writes or checks.
     """
 
     name: str
     reference: Callable[..., Array] | None = None
+    writes: tuple[int, ...] = ()  # the arguments that it changes
+    is_check: bool = False  # it is worth running for the error that it may raise, even if unread
 
 
-def kernel(name: str) -> Callable[[Callable[..., Array]], Kernel]:
+def kernel(name: str, **traits: Any) -> Callable[[Callable[..., Array]], Kernel]:
     """Makes a kernel of the function below it."""
-    return lambda reference: Kernel(name, reference)
+    return lambda reference: Kernel(name, reference, **traits)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -70,9 +73,12 @@ class Backend:
     xp: Namespace
     to_host: Callable[[Array], np.ndarray[Any, Any]]
     tuned: Mapping[str, Callable[..., Array | None]]  # each may decline a case, by giving None
+    wait: Callable[[], None] = lambda: None  # until the kernels that were started have finished
 
     def run(self, kernel: Kernel, *args: object) -> Array:
         """The kernel's result, or `None` for a fused kernel that this back end cannot run."""
+        if current.observer is not None:
+            return current.observer.run(self, kernel, args)
         try:
             tuned = self.tuned.get(kernel.name)
             if tuned is not None:
@@ -98,8 +104,8 @@ def out_of_memory(op: str) -> MemoryError:
     return MemoryError(f"{op}: the result does not fit in memory: check the sizes, or use fewer")
 
 
-UPLOAD = Kernel("upload", lambda xp, host: xp.asarray(host))
+UPLOAD = Kernel("upload", lambda xp, host: xp.asarray(host))  # of an array that nobody else has
 TAKE = Kernel("take", lambda xp, x, key: x[key])
 COPY = Kernel("copy", lambda xp, x: xp.array(x, order="C"))
-ADD_INTO = Kernel("add_into", lambda xp, total, term: xp.add(total, term, out=total))
-ASSIGN = Kernel("assign", lambda xp, target, source: xp.copyto(target, source))
+ADD_INTO = Kernel("add_into", lambda xp, total, term: xp.add(total, term, out=total), writes=(0,))
+ASSIGN = Kernel("assign", lambda xp, target, source: xp.copyto(target, source), writes=(0,))

@@ -23,6 +23,7 @@ else:
     IS_NATIVE = True
 
 CPU = Backend("Cpu", xp=np, to_host=np.asarray, tuned=native.kernels() if IS_NATIVE else {})
+CHAINABLE = native.chainable() if IS_NATIVE else {}  # the kernels that `chain` can run together
 
 _MOST_THREADS = 1024
 

@@ -57,3 +57,8 @@ def backend_of(op: str, device: Device | None, required: bool = False) -> Backen
             f"{op}: {device!r} is not a device: pass sg.Cpu(), sg.Reference() or sg.device(name)"
         )
     return device._backend
+
+
+def array_types() -> tuple[type, ...]:
+    """Of every back end that has been loaded."""
+    return (CPU.xp.ndarray,)

@@ -8,7 +8,7 @@ from typing import Any
 from shapegrad._autodiff.backward import plan
 from shapegrad._autodiff.tape import Node, merge, operations
 from shapegrad._autodiff.value import NEEDS_GRAD, PARAMETER, TAPED, Value
-from shapegrad._backends.backend import Array
+from shapegrad._backends.memory import owner_of
 from shapegrad._debug.explanation import Explanation, Leaf, Operation
 from shapegrad._rules import tapes
 from shapegrad._tensor.gradients import HasParameters, ids_of
@@ -80,18 +80,11 @@ def _saved_bytes(node: Node, counted: set[int]) -> int:
     and scalars cost nothing."""
     total = 0
     for x in _held(node.backward):
-        owner = _owner(x.data)
+        owner = owner_of(x.data)
         if x.cell is None and (x.shape or x.flags) and id(owner) not in counted:
             counted.add(id(owner))
             total += owner.nbytes
     return total
-
-
-def _owner(array: Array) -> Array:
-    """A view keeps all of its base alive."""
-    while isinstance(array.base, type(array)):
-        array = array.base
-    return array
 
 
 def _held(closure: object) -> Iterator[Value]:

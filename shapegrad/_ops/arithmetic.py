@@ -10,7 +10,7 @@ from shapegrad._rules import dtypes, shapes
 from shapegrad._rules.dtypes import DTypeRule
 from shapegrad._rules.shapes import Sizes
 
-_ADD = Kernel("add", lambda xp, a, b: xp.add(a, b))
+ADD = Kernel("add", lambda xp, a, b: xp.add(a, b))
 SUB = Kernel("sub", lambda xp, a, b: xp.subtract(a, b))
 MUL = Kernel("mul", lambda xp, a, b: xp.multiply(a, b))
 DIV = Kernel("div", lambda xp, a, b: xp.divide(a, b))
@@ -32,7 +32,7 @@ def binary(
 
 
 def add(left: Operand, right: Operand) -> Value:
-    a, b, out = binary(_ADD, left, right)
+    a, b, out = binary(ADD, left, right)
     a_shape, b_shape = a.shape, b.shape
     return record("add", out, (a, lambda g: sum_to(g, a_shape)), (b, lambda g: sum_to(g, b_shape)))
 

@@ -1,22 +1,27 @@
 """Scaled dot-product attention. It saves its inputs, and not the scores."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-from shapegrad._autodiff.record import record, unrecorded
-from shapegrad._autodiff.value import Value
+from shapegrad._autodiff.record import Fused, record, unrecorded
+from shapegrad._autodiff.value import NEEDS_GRAD, Value
+from shapegrad._backends.backend import Kernel
 from shapegrad._ops import operands, reduce
 from shapegrad._ops.arithmetic import add, mul, sub
 from shapegrad._ops.broadcast import sum, sum_to
 from shapegrad._ops.create import tri
+from shapegrad._ops.dropout import dropped
 from shapegrad._ops.logic import eq
 from shapegrad._ops.move import in_shape, transpose
 from shapegrad._ops.products import matmul
-from shapegrad._ops.random import Rng, dropping
+from shapegrad._ops.random import Rng, draw
 from shapegrad._ops.select import where
 from shapegrad._ops.softmax import softmax
-from shapegrad._rules import dtypes, functional, shapes
+from shapegrad._rules import dtypes, functional
 from shapegrad._rules.dtypes import bool_
+
+_ATTENTION, _ATTENTION_BACKWARD = Kernel("attention"), Kernel("attention_backward")
 
 
 class _Gradients(NamedTuple):
@@ -55,34 +60,38 @@ def attention(
     def flipped(x: Value) -> Value:
         return transpose(full(x), -2, -1)
 
-    def like(x: Value, grad: Value) -> Value:
-        return sum_to(grad, x.shape)
+    drawn = draw(op, rng) if dropout else None
+    arguments = q.data, k.data, v.data, mask and mask.data, causal, factor, drawn, dropout
 
-    batch = shapes.broadcast(op, q.shape, k.shape, kept=2)
-    every = (1,) * (rank - 2 - len(batch)) + (*batch, q.shape[-2], k.shape[-2])
-    drop = dropping(every, dropout, q.backend, rng)
+    def drop(x: Value) -> Value:
+        return dropped(x, drawn, dropout)
 
     def probabilities() -> Value:
         scores = matmul(full(mul(q, factor)), flipped(k))
         return _softmax_within(scores, mask and full(mask), causal)
 
-    def share(g: Value) -> _Gradients:
+    def share(g: Value) -> Fused | _Gradients:
+        trains_mask = mask is not None and mask.flags & NEEDS_GRAD
+        if not trains_mask and (grads := Fused.of(_ATTENTION_BACKWARD, g, *arguments)):
+            return grads
         weights = probabilities()
         of_weights = drop(sum_to(matmul(g, flipped(v)), weights.shape))
         of_scores = mul(weights, sub(of_weights, sum(mul(of_weights, weights), -1, True)))
         return _Gradients(g, of_scores, drop(weights))
 
-    def mask_rule(grads: _Gradients) -> Value:
-        assert mask is not None
-        return like(mask, grads.of_scores)
+    def edge(position: int, x: Value, rule: Callable[[_Gradients], Value]) -> tuple[Value, Any]:
+        return x, lambda s: sum_to(s[position] if isinstance(s, Fused) else rule(s), x.shape)
 
+    data = q.backend.run(_ATTENTION, *arguments)
     return record(
         op,
-        unrecorded(lambda: matmul(drop(probabilities()), full(v))),
-        (q, lambda grads: mul(like(q, matmul(grads.of_scores, full(k))), factor)),
-        (k, lambda grads: mul(like(k, matmul(flipped(grads.of_scores), full(q))), factor)),
-        (v, lambda grads: like(v, matmul(flipped(grads.weights), grads.of_output))),
-        *([] if mask is None else [(mask, mask_rule)]),
+        unrecorded(lambda: matmul(drop(probabilities()), full(v)))
+        if data is None
+        else Value(data, q.backend),
+        edge(0, q, lambda s: mul(matmul(s.of_scores, full(k)), factor)),
+        edge(1, k, lambda s: mul(matmul(flipped(s.of_scores), full(q)), factor)),
+        edge(2, v, lambda s: matmul(flipped(s.weights), s.of_output)),
+        *([] if mask is None else [edge(3, mask, lambda s: s.of_scores)]),
         share=share,
     )
 

@@ -16,16 +16,21 @@ from shapegrad._rules.dtypes import f32
 
 
 @kernel("sum_of_squares")
-def _SUM_OF_SQUARES(xp: Namespace, x: Array) -> Array:
+def _SUM_OF_SQUARES(xp: Namespace, arrays: list[Array]) -> Array:
     """In f64: the gradients that most need clipping have squares beyond f32."""
-    return xp.einsum("i,i->", x.ravel(), x.ravel(), dtype=xp.float64)
+    return sum(xp.einsum("i,i->", x.ravel(), x.ravel(), dtype=xp.float64) for x in arrays)
 
 
 def norm(values: Sequence[Value]) -> Value:
     """The Euclidean norm of all elements together, in the first value's dtype and device."""
     if not values:
         return full("norm", (), 0, f32, CPU)
-    squares = [Value(x.backend.run(_SUM_OF_SQUARES, x.data), x.backend) for x in values]
+    squares = [
+        Value(
+            backend.run(_SUM_OF_SQUARES, [x.data for x in values if x.backend is backend]), backend
+        )
+        for backend in dict.fromkeys(x.backend for x in values)
+    ]
     total = functools.reduce(add, (_like(squares[0], term) for term in squares))
     return _like(values[0], sqrt(total))
 

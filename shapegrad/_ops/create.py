@@ -14,7 +14,7 @@ from shapegrad._rules.dtypes import DType, Int, f32, i64
 from shapegrad._rules.errors import DTypeError, ShapeError
 from shapegrad._rules.shapes import Shape
 
-_FULL = Kernel("full", lambda xp, shape, value: xp.full(shape, value, value.dtype))
+FULL = Kernel("full", lambda xp, shape, value: xp.full(shape, value, value.dtype))
 _ARANGE = Kernel("arange", lambda xp, start, stop, step, t: xp.arange(start, stop, step).astype(t))
 _LINSPACE = Kernel("linspace", lambda xp, start, stop, n, t: xp.linspace(start, stop, n, dtype=t))
 _TRI = Kernel("tri", lambda xp, rows, columns, k, dtype: xp.tri(rows, columns, k, dtype))
@@ -69,7 +69,7 @@ def _natural_dtype(op: str, data: Any, source: np.ndarray[Any, Any]) -> type[DTy
 
 def full(op: str, shape: Shape, number: Scalar, dtype: type[DType], backend: Backend) -> Value:
     value = operands.scalar(op, number, dtype, backend)
-    return Value(backend.run(_FULL, checked_shape(op, shape), value.data), backend)
+    return Value(backend.run(FULL, checked_shape(op, shape), value.data), backend)
 
 
 def arange(

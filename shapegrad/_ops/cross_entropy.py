@@ -92,10 +92,10 @@ def _counted(xp: Namespace, labels: Array, classes: int, ignored: int) -> Array:
     return counted
 
 
-_CHECK_LABELS = Kernel("check_labels", _counted)
+_CHECK_LABELS = Kernel("check_labels", _counted, is_check=True)
 
 
-@kernel("cross_entropy")
+@kernel("cross_entropy", is_check=True)
 def _CROSS_ENTROPY(
     xp: Namespace, logits: Array, labels: Array, ignored: int, smoothing: float, reduction: str
 ) -> Array:

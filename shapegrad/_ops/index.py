@@ -1,7 +1,9 @@
 """Taking elements by position, and adding them back: each is the other's derivative."""
 
 import functools
+import itertools
 import math
+from collections.abc import Callable
 from types import EllipsisType
 from typing import Any, TypeAlias
 
@@ -9,10 +11,11 @@ from shapegrad._autodiff.gradients import Patch
 from shapegrad._autodiff.mode import is_grad_enabled
 from shapegrad._autodiff.record import Edge, record, unrecorded
 from shapegrad._autodiff.value import Value
-from shapegrad._backends.backend import TAKE, Array, Kernel, Namespace, kernel
+from shapegrad._backends.backend import ASSIGN, TAKE, Array, Kernel, Namespace, kernel
+from shapegrad._backends.observer import refuse_capture
 from shapegrad._ops import operands
 from shapegrad._ops.arithmetic import add
-from shapegrad._ops.create import checked_shape, positions
+from shapegrad._ops.create import FULL, checked_shape, positions
 from shapegrad._ops.logic import eq
 from shapegrad._ops.move import astype, unsqueeze
 from shapegrad._ops.select import where
@@ -43,15 +46,24 @@ def _PUT(xp: Namespace, values: Array, shape: Sizes, key: tuple[Any, ...]) -> Ar
     return out
 
 
-@kernel("first_outside")
-def _FIRST_OUTSIDE(xp: Namespace, index: Array, low: int, end: int) -> Array:
-    return index[(index < low) | (index >= end)][:1]
+@kernel("check_range", is_check=True)
+def _CHECK_RANGE(
+    xp: Namespace, index: Array, low: int, end: int, error: Callable[[int], Exception]
+) -> None:
+    outside = index[(index < low) | (index >= end)]
+    if outside.size:
+        raise error(int(outside[0]))
+
+
+# The same two, for the commonest keys with tensors: see `_neighbours`.
+_GATHER, _SCATTER = Kernel("gather"), Kernel("scatter")
 
 
 def take(op: str, x: Value, key: Key) -> Value:
     """`x[key]`, for a key that is known to fit. Without tensors in it, a view."""
-    shape, tensors = x.shape, _tensors(key)
-    data = x.backend.run(TAKE, x.data, _arrays(key))
+    shape, tensors, run = x.shape, _tensors(key), x.backend.run
+    data = run(_GATHER, x.data, *simple) if tensors and (simple := _neighbours(key)) else None
+    data = run(TAKE, x.data, _arrays(key)) if data is None else data
     out = Value(data, x.backend) if tensors else x.view(data)
 
     def rule(g: Value) -> Value | Patch:
@@ -63,8 +75,21 @@ def take(op: str, x: Value, key: Key) -> Value:
 
 def put(op: str, values: Value, shape: Sizes, key: Key) -> Value:
     """Zeros of `shape`, with `values` added at `key`."""
-    out = Value(values.backend.run(_PUT, values.data, shape, _arrays(key)), values.backend)
-    return record(op, out, (values, lambda g: take("index", g, key)), *_tensors(key))
+    backend, tensors, data = values.backend, _tensors(key), None
+    if not tensors:
+        data = backend.run(FULL, shape, operands.scalar(op, False, values.dtype, backend).data)
+        backend.run(ASSIGN, backend.run(TAKE, data, _arrays(key)), values.data)
+    elif simple := _neighbours(key):
+        data = backend.run(_SCATTER, values.data, shape, *simple)
+    data = backend.run(_PUT, values.data, shape, _arrays(key)) if data is None else data
+    return record(op, Value(data, backend), (values, lambda g: take("index", g, key)), *tensors)
+
+
+def _neighbours(key: Key) -> tuple[int, list[Array]] | None:
+    """The first axis and the tensors, of a key that is whole axes and then tensors alone."""
+    rest = list(itertools.dropwhile(lambda item: item == slice(None), key))
+    arrays = [item.data for item in rest if isinstance(item, Value) and item.dtype is not bool_]
+    return (len(key) - len(rest), arrays) if len(arrays) == len(rest) else None
 
 
 def _tensors(key: Key) -> list[Edge]:
@@ -89,24 +114,24 @@ def along_axis(axis: int, index: Value) -> Key:
     )
 
 
-def _first_outside(index: Value, low: int, end: int) -> int | None:
-    found = index.backend.run(_FIRST_OUTSIDE, index.data, low, end)
-    return int(found[0]) if found.size else None
-
-
 def _check_range(op: str, x: Value, axis: int, index: Value) -> None:
-    outside = _first_outside(index, -x.shape[axis], x.shape[axis])
-    if outside is not None:
-        raise indexing.out_of_range(op, outside, x.shape, axis)
+    error = functools.partial(_out_of_range, op, x.shape, axis)
+    index.backend.run(_CHECK_RANGE, index.data, -x.shape[axis], x.shape[axis], error)
+
+
+def _out_of_range(op: str, shape: Sizes, axis: int, outside: int) -> Exception:
+    return indexing.out_of_range(op, outside, shape, axis)
 
 
 def _check_names(op: str, index: Value, count: int, what: str) -> None:
     """For an index that names something, and so cannot count from the end."""
-    outside = _first_outside(index, 0, count)
-    if outside is not None:
-        raise OutOfRangeError(
+
+    def error(outside: int) -> Exception:
+        return OutOfRangeError(
             f"{op}: index {outside} is out of range for {count} {what}: use 0 to {count - 1}"
         )
+
+    index.backend.run(_CHECK_RANGE, index.data, 0, count, error)
 
 
 def index(x: Value, key: Key) -> Value:
@@ -122,6 +147,10 @@ def index(x: Value, key: Key) -> Value:
 def _described(x: Value, item: Value) -> indexing.Item:
     operands.check_beside("index", x, item)
     if dtypes.indices("index", item.dtype, or_mask=True) is bool_:
+        refuse_capture(
+            "index",
+            "the shape of x[mask] depends on the mask's values. Use where() or masked_fill()",
+        )
         return indexing.Mask(item.shape, int(item.backend.run(_COUNT, item.data)))
     return indexing.Indices(item.shape)
 

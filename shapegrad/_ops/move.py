@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from shapegrad._autodiff.record import record
 from shapegrad._autodiff.value import Value
-from shapegrad._backends.backend import ARRAY_DTYPES, COPY, UPLOAD, Backend, Kernel
+from shapegrad._backends.backend import ARRAY_DTYPES, COPY, Backend, Kernel
 from shapegrad._ops import operands
 from shapegrad._rules import shapes
 from shapegrad._rules.dtypes import DType, Storage, f32
@@ -15,6 +15,7 @@ RESHAPE = Kernel("reshape", lambda xp, x, shape: x.reshape(shape))
 _PERMUTE = Kernel("permute", lambda xp, x, order: x.transpose(order))
 _FLIP = Kernel("flip", lambda xp, x, axes: xp.flip(x, axes) if axes else x)
 _ROLL = Kernel("roll", lambda xp, x, by, axes: xp.roll(x, by, axes) if by else x.copy())
+_TRANSFER = Kernel("transfer", lambda xp, x, to_host: xp.array(to_host(x), order="C"))
 _ASTYPE = Kernel("astype", lambda xp, x, dtype: x.astype(dtype, order="C"))
 
 
@@ -124,5 +125,5 @@ def to(x: Value, backend: Backend) -> Value:
     if backend is source:
         out = x.view(x.snapshot())
     else:
-        out = Value(backend.run(COPY, backend.run(UPLOAD, source.to_host(x.data))), backend)
+        out = Value(backend.run(_TRANSFER, x.data, source.to_host), backend)
     return record("to", out, (x, lambda g: to(g, source)))

@@ -1,13 +1,14 @@
-"""Normalisation. Each saves only its input, and works the statistics out again going back."""
+"""Normalisation. Each saves its input, and at most a few statistics beside it."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from shapegrad._autodiff.record import Edge, record, unrecorded, write
+from shapegrad._autodiff.record import Edge, Fused, record, unrecorded, write
 from shapegrad._autodiff.value import PARAMETER, VIEW, Value
-from shapegrad._backends.backend import ARRAY_DTYPES
+from shapegrad._backends.backend import ARRAY_DTYPES, Array, Kernel
 from shapegrad._ops import operands
 from shapegrad._ops.arithmetic import add, mul, sub
 from shapegrad._ops.broadcast import sum_to
@@ -26,39 +27,61 @@ class _Standardised(NamedTuple):
     scale: Value  # one over the deviation
 
 
+class _Sets(NamedTuple):
+    """How the elements that are normalised together lie in a tensor."""
+
+    axes: Sizes
+    affine_shape: Sizes  # in which the weight and the bias broadcast
+    layout: Sizes  # the tensor as (outer, sets, runs, length), for the fused kernels
+    per_element: bool = False  # or else a run has one weight
+    centres: bool = True
+
+
+_NORM, _NORM_BACKWARD, _NORM_GIVEN = Kernel("norm"), Kernel("norm_backward"), Kernel("norm_given")
+
+
 def _normalised(
-    op: str,
-    x: Value,
-    weight: Value | None,
-    bias: Value | None,
-    axes: Sizes,
-    affine_shape: Sizes,
-    eps: float,
-    centres: bool = True,
-) -> Value:
-    """`x` standardised over `axes`, then scaled and shifted by parts that broadcast in
-    `affine_shape`."""
+    op: str, x: Value, weight: Value | None, bias: Value | None, sets: _Sets, eps: float
+) -> tuple[Value, Array | None]:
+    """`x` standardised, scaled and shifted. The fused kernel also gives a row for each set: its
+    mean in two parts, and its variance."""
+    axes, shape, layout, *options = sets
+    gains = weight and weight.data
+    results = x.backend.run(_NORM, x.data, gains, bias and bias.data, layout, *options, eps)
+    moments = results and results[1]
 
     def standardise() -> tuple[Value, Value]:
-        deviations = centred(x, axes) if centres else x
+        deviations = centred(x, axes) if sets.centres else x
         scale = rsqrt(add(mean(square(deviations), axes, True), eps))
         return mul(deviations, scale), scale
 
-    def input_rule(s: _Standardised) -> Value:
-        g = _affine(s.grad, weight, None, affine_shape)
-        along = mul(s.x, mean(mul(g, s.x), axes, True))
-        return mul(sub(sub(g, mean(g, axes, True)) if centres else g, along), s.scale)
+    def share(g: Value) -> Fused | _Standardised:
+        arguments = x.data, gains, moments, layout, math.prod(shape), *options, eps
+        grads = None if moments is None else Fused.of(_NORM_BACKWARD, g, *arguments)
+        return grads or _Standardised(g, *standardise())
 
-    def part(like: Value, terms: Value) -> Value:
-        return in_shape(like.shape, sum_to(terms, affine_shape))
+    def input_rule(s: Fused | _Standardised) -> Value:
+        if isinstance(s, Fused):
+            return s[0]
+        g = _affine(s.grad, weight, None, shape)
+        along = mul(s.x, mean(mul(g, s.x), axes, True))
+        return mul(sub(sub(g, mean(g, axes, True)) if sets.centres else g, along), s.scale)
+
+    def weight_rule(own: Sizes, s: Fused | _Standardised) -> Value:
+        return in_shape(own, s[1] if isinstance(s, Fused) else sum_to(mul(s.grad, s.x), shape))
+
+    def bias_rule(own: Sizes, s: Fused | _Standardised) -> Value:
+        return in_shape(own, s[2] if isinstance(s, Fused) else sum_to(s.grad, shape))
 
     edges: list[tuple[Value, Any]] = [(x, input_rule)]
-    if weight is not None:
-        edges.append((weight, lambda s: part(weight, mul(s.grad, s.x))))
-    if bias is not None:
-        edges.append((bias, lambda s: part(bias, s.grad)))
-    out = unrecorded(lambda: _affine(standardise()[0], weight, bias, affine_shape))
-    return record(op, out, *edges, share=lambda g: _Standardised(g, *standardise()))
+    for part, rule in ((weight, weight_rule), (bias, bias_rule)):
+        if part is not None:
+            edges.append((part, functools.partial(rule, part.shape)))
+    if results:
+        out = Value(results[0], x.backend)
+    else:
+        out = unrecorded(lambda: _affine(standardise()[0], weight, bias, shape))
+    return record(op, out, *edges, share=share), moments
 
 
 def _affine(x: Value, weight: Value | None, bias: Value | None, shape: Sizes) -> Value:
@@ -83,7 +106,9 @@ def layer_norm(
     functional.layer_norm(op, x.shape, sizes, operands.shape_of(weight), operands.shape_of(bias))
     eps = float(np.finfo(ARRAY_DTYPES[x.dtype]).eps) if eps is None else eps
     axes = tuple(range(len(x.shape) - len(sizes), len(x.shape)))
-    return _normalised(op, x, weight, bias, axes, sizes, operands.bounded(op, "eps", eps), centres)
+    layout = 1, math.prod(x.shape[: len(x.shape) - len(sizes)]), 1, math.prod(sizes)
+    sets = _Sets(axes, sizes, layout, per_element=True, centres=centres)
+    return _normalised(op, x, weight, bias, sets, operands.bounded(op, "eps", eps))[0]
 
 
 def group_norm(
@@ -91,8 +116,10 @@ def group_norm(
 ) -> Value:
     """For an input that is known to fit."""
     batch, channels, *rest = x.shape
-    grouped = reshaped("reshape", x, (batch, groups, channels // groups, math.prod(rest)))
-    out = _normalised(op, grouped, weight, bias, (2, 3), (1, groups, channels // groups, 1), eps)
+    runs, length = channels // groups, math.prod(rest)
+    grouped = reshaped("reshape", x, (batch, groups, runs, length))
+    sets = _Sets((2, 3), (1, groups, runs, 1), (1, batch * groups, runs, length))
+    out, _ = _normalised(op, grouped, weight, bias, sets, eps)
     return reshaped("reshape", out, x.shape)
 
 
@@ -104,7 +131,7 @@ def batch_norm(
     weight: Value | None,
     bias: Value | None,
     training: bool,
-    momentum: float,
+    momentum: float | Value,
     eps: float,
 ) -> Value:
     parts = (means, variances, weight, bias)
@@ -112,15 +139,18 @@ def batch_norm(
     dtypes.floating(op, x.dtype)
     training = operands.flag(op, "training", training)
     functional.batch_norm(op, x.shape, training, *map(operands.shape_of, parts))
-    momentum, eps = operands.bounded(op, "momentum", momentum, 1), operands.bounded(op, "eps", eps)
+    eps = operands.bounded(op, "eps", eps)
+    if not isinstance(momentum, Value):
+        momentum = operands.bounded(op, "momentum", momentum, 1)
     axes, channels = (0, *range(2, len(x.shape))), (1, x.shape[1]) + (1,) * (len(x.shape) - 2)
+    sets = _Sets(axes, channels, (*x.shape[:2], 1, math.prod(x.shape[2:])))
 
     if means is None or variances is None:
         if not training or means is not variances:
             raise ValueError(
                 f"{op}: give running_mean and running_var, or neither and training=True"
             )
-        return _normalised(op, x, weight, bias, axes, channels, eps)
+        return _normalised(op, x, weight, bias, sets, eps)[0]
     if not training:
         return _with_statistics(op, x, means, variances, weight, bias, channels, eps)
     if any(part.cell is None or part.flags & (VIEW | PARAMETER) for part in (means, variances)):
@@ -128,20 +158,25 @@ def batch_norm(
             f"{op}: training writes running_mean and running_var, so each must be an nn.Buffer: "
             "wrap them in one, or pass None for both"
         )
-    out = _normalised(op, x, weight, bias, axes, channels, eps)
-    count = math.prod(x.shape[axis] for axis in axes)
+    out, moments = _normalised(op, x, weight, bias, sets, eps)
+    if count := math.prod(x.shape[axis] for axis in axes):
+        keep = unrecorded(sub, 1, momentum) if isinstance(momentum, Value) else 1 - momentum
 
-    def moved(running: Value, now: Value) -> Value:
-        return add(mul(running, 1 - momentum), mul(now, momentum))
+        def new_means() -> Value:
+            now = mean(x, axes) if moments is None else Value(moments[:, 0], x.backend)
+            return add(mul(means, keep), mul(now, momentum))
 
-    if count:  # both are worked out before either is written
-        unbiased = count / (count - 1)
-        new_means = unrecorded(lambda: moved(means, mean(x, axes)))
-        new_variances = unrecorded(
-            lambda: moved(variances, mul(mean(square(centred(x, axes)), axes), unbiased))
-        )
-        write(means, new_means)
-        write(variances, new_variances)
+        def new_variances() -> Value:
+            now = (
+                mean(square(centred(x, axes)), axes)
+                if moments is None
+                else Value(moments[:, 2], x.backend)
+            )
+            return add(mul(variances, keep), mul(mul(now, count / (count - 1)), momentum))
+
+        updates = unrecorded(new_means), unrecorded(new_variances)  # both, before either is written
+        write(means, updates[0])
+        write(variances, updates[1])
     return out
 
 
@@ -181,4 +216,7 @@ def _with_statistics(
         edges.append((weight, lambda g: mul(by_channel(mul(g, deviations())), scale())))
     if bias is not None:
         edges.append((bias, by_channel))
+    parts = (part and part.data for part in (means, variances, weight, bias))
+    if (data := x.backend.run(_NORM_GIVEN, x.data, *parts, eps)) is not None:
+        return record(op, Value(data, x.backend), *edges)
     return record(op, unrecorded(lambda: _affine(deviations(), gain(), bias, shape)), *edges)

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from shapegrad._autodiff.record import record, unrecorded
+from shapegrad._autodiff.record import fused, record, unrecorded
 from shapegrad._autodiff.value import Value
 from shapegrad._backends.backend import ARRAY_DTYPES, Array, Kernel, Namespace, kernel
 from shapegrad._ops import operands
@@ -43,18 +43,25 @@ def _POOL_EXTREME(xp: Namespace, x: Array, window: Window, largest: bool) -> tup
     return best, sources
 
 
+_POOL_EXTREME_BACKWARD = Kernel("pool_extreme_backward")
+
+
 def extreme_pool(op: str, largest: bool, x: Value, *settings: Any) -> Value:
     dtypes.numeric(op, x.dtype)
     window, shape = _window(op, x, *settings), x.shape
     best, found = x.backend.run(_POOL_EXTREME, x.data, window, largest)
-    planes = math.prod(shape[:-2])
-    sources = Value(found.reshape((planes, math.prod(window.outputs))), x.backend)
 
     def rule(g: Value) -> Value:
+        planes = math.prod(shape[:-2])
+        sources = Value(found.reshape((planes, math.prod(window.outputs))), g.backend)
         flat = (planes, math.prod(window.inputs))
         return in_shape(shape, put("put", in_shape(sources.shape, g), flat, along_axis(1, sources)))
 
-    return record(op, Value(best, x.backend), (x, rule))
+    return record(
+        op,
+        Value(best, x.backend),
+        (x, lambda g: fused(_POOL_EXTREME_BACKWARD, g, found, window) or rule(g)),
+    )
 
 
 @kernel("pool_sum")
@@ -102,7 +109,9 @@ def avg_pool(
     window = _window(op, x, kernel, stride, padding, 1, ceil_mode)
     with_padding = operands.flag(op, "count_include_pad", with_padding)
     counts: Value | int
-    if divisor is None:
+    if divisor is None and not ceil_mode and (with_padding or not any(window.padding)):
+        counts = math.prod(window.kernel)
+    elif divisor is None:
         data = x.backend.run(_POOL_COUNTS, window, with_padding, ARRAY_DTYPES[x.dtype])
         counts = Value(data, x.backend)
     elif not (counts := operands.integer(op, divisor, "divisor_override")):

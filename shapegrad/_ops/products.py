@@ -5,16 +5,14 @@ import math
 from shapegrad._autodiff.record import Edge, fused, record
 from shapegrad._autodiff.value import Value
 from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
-from shapegrad._ops.broadcast import sum_to
+from shapegrad._ops.broadcast import SUM, sum_to
 from shapegrad._ops.move import RESHAPE, in_shape, transpose
 from shapegrad._ops.operands import check_alike
 from shapegrad._rules import dtypes, shapes
 from shapegrad._rules.shapes import Shape, Sizes
 
 _MATMUL = Kernel("matmul", lambda xp, a, b: xp.matmul(a, b))
-_LINEAR_INPUT_BACKWARD = Kernel("linear_input_backward")
 _LINEAR_WEIGHT_BACKWARD = Kernel("linear_weight_backward")
-_LINEAR_BIAS_BACKWARD = Kernel("linear_bias_backward")
 
 
 def matmul(a: Value, b: Value) -> Value:
@@ -74,16 +72,20 @@ def _LINEAR(xp: Namespace, x: Array, weight: Array, bias: Array | None = None) -
     return product if bias is None else product + bias
 
 
+def _summed_rows(g: Value) -> Value:
+    return fused(SUM, g, (*range(len(g.shape) - 1),), False) or sum_to(g, g.shape[-1:])
+
+
 def linear(x: Value, weight: Value, bias: Value | None, op: str = "linear") -> Value:
     check_alike(op, x, weight)
     dtypes.floating(op, x.dtype)
     shapes.linear(op, x.shape, weight.shape, None if bias is None else bias.shape)
     edges: list[Edge] = [
-        (x, lambda g: fused(_LINEAR_INPUT_BACKWARD, g, weight.data) or matmul(g, weight)),
+        (x, lambda g: fused(_MATMUL, g, weight.data) or matmul(g, weight)),
         (weight, lambda g: fused(_LINEAR_WEIGHT_BACKWARD, g, x.data) or _rows_product(g, x)),
     ]
     if bias is not None:
         check_alike(op, x, bias)
-        edges.append((bias, lambda g: fused(_LINEAR_BIAS_BACKWARD, g) or sum_to(g, g.shape[-1:])))
+        edges.append((bias, _summed_rows))
     data = x.backend.run(_LINEAR, x.data, weight.data, None if bias is None else bias.data)
     return record("linear", Value(data, x.backend), *edges)

@@ -3,28 +3,29 @@ before it, never on the device or on threads."""
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 import operator
 import os
+import struct
 import threading
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from shapegrad._autodiff.record import record, unrecorded
+from shapegrad._autodiff.record import record
 from shapegrad._autodiff.value import Value
-from shapegrad._backends.backend import ARRAY_DTYPES, UPLOAD, Array, Backend, Namespace, kernel
+from shapegrad._backends.backend import ARRAY_DTYPES, Array, Backend, Namespace, kernel
+from shapegrad._backends.observer import on_host, refuse_capture
 from shapegrad._ops import operands
-from shapegrad._ops.arithmetic import mul
 from shapegrad._ops.create import checked_shape
-from shapegrad._ops.logic import ge
-from shapegrad._ops.select import where
 from shapegrad._rules import dtypes, shapes
-from shapegrad._rules.dtypes import DType, f32, f64
+from shapegrad._rules.dtypes import DType, f64
 from shapegrad._rules.shapes import Shape
 
-Draw: TypeAlias = tuple[int, int]  # a stream's key, and a place in it
+# Five i64 on the host: two words hashed from the rest, then the stream's key, and a place in it.
+Draw: TypeAlias = np.ndarray[Any, Any]
 
 
 class Rng:
@@ -33,18 +34,34 @@ class Rng:
     def __init__(self, seed: int) -> None:
         if not isinstance(seed, int | np.integer):
             raise TypeError(f"seed: the seed must be an int, got {seed!r}")
-        self._key = operator.index(seed) % 2**128
-        self._draws = 0
+        self._key, self._draws = operator.index(seed) % 2**128, 0
+        on_host(lambda: (None, self._move_to(0)))  # each call of a compiled function has a new one
 
-    def _next(self) -> Draw:
-        self._draws += 1
-        return self._key, self._draws
+    def _move_to(self, place: int) -> Callable[[], None]:
+        before, self._draws = self._draws, place
+        return lambda: setattr(self, "_draws", before)
+
+    def _advance(self) -> tuple[Draw, Callable[[], None]]:
+        undo = self._move_to(self._draws + 1)
+        place = self._key.to_bytes(16, "little") + self._draws.to_bytes(8, "little")
+        words = struct.unpack("<2I3q", hashlib.blake2s(place, digest_size=8).digest() + place)
+        return np.array(words, np.int64), undo
+
+
+def _next(rng: Rng | None) -> Draw:
+    drawn: Draw = on_host(lambda: (rng or _default.rng)._advance())
+    return drawn
 
 
 class _Default(threading.local):
     def __init__(self) -> None:
-        self.rng = Rng(int.from_bytes(os.urandom(16)))
-        self.sources: list[Callable[[Rng], Draw]] = [Rng._next]  # and each open `Journal`
+        self.rng = Rng.__new__(Rng)  # not as an action of a compiled function that draws first
+        self.rng._key, self.rng._draws = int.from_bytes(os.urandom(16)), 0
+        self.sources: list[Callable[[Rng | None], Draw]] = [_next]  # and each open `Journal`
+
+    def replace(self, rng: Rng) -> Callable[[], None]:
+        before, self.rng = self.rng, rng
+        return lambda: setattr(self, "rng", before)
 
 
 _default = _Default()
@@ -52,21 +69,23 @@ _default = _Default()
 
 def seed(n: int) -> None:
     """Restarts this thread's random numbers, which also initialise layers."""
-    _default.rng = Rng(n)
+    rng = Rng(n)
+    on_host(lambda: (None, _default.replace(rng)))
 
 
-def stream() -> Draw:
-    """Where this thread's random numbers stand."""
+def stream() -> tuple[int, int]:
+    """Where this thread's random numbers stand: the key, and the count of draws."""
     return _default.rng._key, _default.rng._draws
 
 
-def resume(place: Draw) -> None:
+def resume(place: tuple[int, int]) -> None:
     _default.rng = Rng(place[0])
     _default.rng._draws = place[1]
 
 
 def permutation(count: int, rng: Rng | None) -> np.ndarray[Any, Any]:
-    return _generator("batches", rng).permutation(count)
+    refuse_capture("batches", "a replay would keep one order. Loop outside, and pass each batch in")
+    return _generator(draw("batches", rng)).permutation(count)
 
 
 class Journal:
@@ -82,10 +101,10 @@ class Journal:
     def __enter__(self) -> None:
         outer, places = _default.sources[-1], itertools.count()
 
-        def source(rng: Rng) -> Draw:
+        def source(rng: Rng | None) -> Draw:
             place = next(places)
             if place == len(self._draws):
-                self._draws.append(self._instead._next() if self._instead else outer(rng))
+                self._draws.append(_next(self._instead) if self._instead else outer(rng))
             return self._draws[place]
 
         _default.sources.append(source)
@@ -94,24 +113,36 @@ class Journal:
         _default.sources.pop()
 
 
-def _generator(op: str, rng: Rng | None) -> np.random.Generator:
+def is_journalled() -> bool:
+    return len(_default.sources) > 1
+
+
+def draw(op: str, rng: Rng | None) -> Draw:
     if rng is not None and not isinstance(rng, Rng):
         raise TypeError(f"{op}: rng must be an sg.Rng(seed), got {type(rng).__name__}")
-    key, place = _default.sources[-1](rng or _default.rng)
-    return np.random.Generator(np.random.Philox(key=key, counter=place << 128))
+    return _default.sources[-1](rng)
+
+
+def _generator(drawn: Draw) -> np.random.Generator:
+    low, high, place = drawn[2:].view(np.uint64).tolist()
+    return np.random.Generator(np.random.Philox(key=high << 64 | low, counter=place << 128))
+
+
+@kernel("random")
+def _RANDOM(xp: Namespace, drawn: Draw, distribution: str, *arguments: object) -> Array:
+    return xp.asarray(getattr(_generator(drawn), distribution)(*arguments))
 
 
 def normal(shape: Shape, dtype: type[DType], backend: Backend, rng: Rng | None) -> Value:
     sizes, kind = checked_shape("randn", shape), ARRAY_DTYPES[dtypes.requested("randn", dtype)]
-    host = _generator("randn", rng).standard_normal(sizes, kind)
-    return Value(backend.run(UPLOAD, host), backend)
+    return Value(backend.run(_RANDOM, draw("randn", rng), "standard_normal", sizes, kind), backend)
 
 
 def uniform(
     shape: Shape, dtype: type[DType], backend: Backend, rng: Rng | None, op: str = "rand"
 ) -> Value:
     sizes, kind = checked_shape(op, shape), ARRAY_DTYPES[dtypes.requested("rand", dtype)]
-    return Value(backend.run(UPLOAD, _generator(op, rng).random(sizes, kind)), backend)
+    return Value(backend.run(_RANDOM, draw(op, rng), "random", sizes, kind), backend)
 
 
 def integers(
@@ -124,8 +155,8 @@ def integers(
         raise ValueError(f"randint: low must be below high, got {low} and {high}")
     for end in (low, high - 1):
         operands.check_fits("randint", end, dtype)
-    host = _generator("randint", rng).integers(low, high, sizes, ARRAY_DTYPES[dtype])
-    return Value(backend.run(UPLOAD, host), backend)
+    arguments = low, high, sizes, ARRAY_DTYPES[dtype]
+    return Value(backend.run(_RANDOM, draw("randint", rng), "integers", *arguments), backend)
 
 
 @kernel("multinomial")
@@ -159,20 +190,3 @@ def multinomial(weights: Value, n: int, replacement: bool, rng: Rng | None) -> V
     chances = uniform(shape if replacement else weights.shape, f64, backend, rng, op)
     out = Value(backend.run(_MULTINOMIAL, weights.data, chances.data, n, replacement), backend)
     return record(op, out, (weights, None))
-
-
-def dropping(shape: Shape, p: float, backend: Backend, rng: Rng | None) -> Callable[[Value], Value]:
-    """One draw of dropout. It is linear and elementwise, so it is its own derivative."""
-    if p == 0:
-        return lambda x: x
-    kept = unrecorded(ge, uniform(shape, f32, backend, rng, "dropout"), p)
-    return lambda x: where(kept, mul(x, 1 / (1 - p) if p < 1 else 0), 0)
-
-
-def dropout(x: Value, p: float, training: bool, rng: Rng | None) -> Value:
-    dtypes.floating("dropout", x.dtype)
-    p = operands.bounded("dropout", "p", p, 1)
-    if not operands.flag("dropout", "training", training) or p == 0:
-        return x
-    drop = dropping(x.shape, p, x.backend, rng)
-    return record("dropout", unrecorded(drop, x), (x, drop))

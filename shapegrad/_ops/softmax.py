@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from shapegrad._autodiff.record import record, unrecorded
+from shapegrad._autodiff.record import fused, record, unrecorded
 from shapegrad._autodiff.value import Value
 from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
 from shapegrad._ops import operands
@@ -26,14 +26,16 @@ def reference_log_softmax(xp: Namespace, x: Array, axis: int) -> Array:
 def _normalising(
     kernel: Kernel, derivative: Callable[[Value, Value, int], Value]
 ) -> Callable[[Value, int], Value]:
-    name = kernel.name
+    name, backward = kernel.name, Kernel(f"{kernel.name}_backward")
 
     def operation(x: Value, axis: int) -> Value:
         dtypes.floating(name, x.dtype)
         axis = shapes.axis_index(name, x.shape, operands.integer(name, axis))
         out = Value(x.backend.run(kernel, x.data, axis), x.backend)
         y = out.saved()
-        return record(name, out, (x, lambda g: derivative(g, y, axis)))
+        return record(
+            name, out, (x, lambda g: fused(backward, g, y.data, axis) or derivative(g, y, axis))
+        )
 
     return operation
 

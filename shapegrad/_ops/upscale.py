@@ -32,14 +32,14 @@ def _NEAREST(xp: Namespace, inputs: int, outputs: int, factor: float | None) -> 
 @kernel("linear_sources")
 def _LINEAR(
     xp: Namespace, inputs: int, outputs: int, factor: float | None, corners: bool, dtype: Any
-) -> list[tuple[Array, Array]]:
+) -> tuple[Array, ...]:
     if corners:
         places = xp.arange(outputs) * ((inputs - 1) / max(outputs - 1, 1))
     else:
         places = xp.maximum((xp.arange(outputs) + 0.5) / (factor or outputs / inputs) - 0.5, 0)
     before = xp.minimum(places.astype(xp.int64), inputs - 1)
     after, share = xp.minimum(before + 1, inputs - 1), (places - before).astype(dtype)
-    return [(before, 1 - share), (after, share)]
+    return before, after, 1 - share, share
 
 
 def upscale(op: str, x: Value, factor: Any, mode: str, size: Any, align_corners: bool) -> Value:
@@ -56,13 +56,13 @@ def upscale(op: str, x: Value, factor: Any, mode: str, size: Any, align_corners:
         if mode == "nearest":
             found = backend.run(_NEAREST, shape[axis], outputs, factor)
             return [_Source(at_axis(axis, Value(found, backend)), None)]
-        pairs = backend.run(
+        parts = backend.run(
             _LINEAR, shape[axis], outputs, factor, align_corners, ARRAY_DTYPES[x.dtype]
         )
         column = (outputs,) + (1,) * (rank - 1 - axis)
         return [
             _Source(at_axis(axis, Value(found, backend)), Value(share.reshape(column), backend))
-            for found, share in pairs
+            for found, share in zip(parts[:2], parts[2:], strict=True)
         ]
 
     targets = _targets(op, x, factor, size)

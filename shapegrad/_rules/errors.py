@@ -1,5 +1,8 @@
 """The exceptions."""
 
+import sys
+from types import FrameType
+
 
 class ShapegradError(Exception):
     """The base of shapegrad's own errors."""
@@ -44,3 +47,15 @@ class GradcheckError(ShapegradError, AssertionError):
 
 class CheckpointError(ShapegradError):
     """Stored state that does not fit the model."""
+
+
+class CompileError(ShapegradError):
+    """Something in a compiled function that a replay could not repeat."""
+
+
+def users_line() -> str:
+    """For a message: where the library was called from."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("shapegrad."):
+        frame = frame.f_back
+    return "" if frame is None else f", at {frame.f_code.co_filename}:{frame.f_lineno}"

@@ -11,6 +11,7 @@ from shapegrad._autodiff.custom import without_tape
 from shapegrad._autodiff.record import onto_tape
 from shapegrad._autodiff.value import NEEDS_GRAD, TAPED, Value
 from shapegrad._backends.devices import Device, backend_of, device_of
+from shapegrad._backends.observer import reading
 from shapegrad._ops import (
     arithmetic,
     create,
@@ -182,6 +183,7 @@ class Tensor(Generic[ShapeT, DTypeT, DeviceT, TapeT]):
     def numpy(self: Tensor[Any, Any, Any, NoneTape]) -> np.ndarray[Any, np.dtype[Any]]:
         """A read-only array, which never changes."""
         value = self._value
+        reading("numpy")
         tapes.untraced("numpy", bool(value.flags & TAPED))
         array = value.backend.to_host(value.snapshot()).view()
         array.flags.writeable = False
@@ -205,6 +207,7 @@ class Tensor(Generic[ShapeT, DTypeT, DeviceT, TapeT]):
         copy: bool | None = None,
     ) -> Any:
         """Shares the memory. What the other library writes there, this tensor shows."""
+        reading("__dlpack__")
         tapes.untraced("__dlpack__", bool(self._value.flags & TAPED))
         return exchange.to_dlpack(
             self._value, copy, stream=stream, max_version=max_version, dl_device=dl_device
@@ -218,6 +221,7 @@ class Tensor(Generic[ShapeT, DTypeT, DeviceT, TapeT]):
         return self._only("item")
 
     def tolist(self) -> Any:
+        reading("tolist")
         return self._value.data.tolist()
 
     def __float__(self) -> float:
@@ -232,7 +236,7 @@ class Tensor(Generic[ShapeT, DTypeT, DeviceT, TapeT]):
                 f"index: only an Int scalar is an int, got {self._value.dtype} of shape "
                 f"{shapes.show(self._value.shape)}: use item() or tolist()"
             )
-        return int(self._value.data)
+        return int(self._only("index"))
 
     def __bool__(self) -> bool:
         return bool(self._only("bool"))
@@ -242,6 +246,7 @@ class Tensor(Generic[ShapeT, DTypeT, DeviceT, TapeT]):
 
     def _only(self, op: str) -> Any:
         shapes.single(op, self._value.shape)
+        reading(op)
         return self._value.data.item()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -250,6 +255,7 @@ class Tensor(Generic[ShapeT, DTypeT, DeviceT, TapeT]):
                 "copy or pickle: the tensor is traced or made from a parameter, and a copy "
                 "would pass no gradient back: detach() it first"
             )
+        reading("copy or pickle")
         return _restore, (self._value.backend.to_host(self._value.data), self.device)
 
     # Arithmetic

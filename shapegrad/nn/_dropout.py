@@ -1,6 +1,6 @@
 """Dropout."""
 
-from shapegrad._ops import operands, random
+from shapegrad._ops import dropout as ops, operands
 from shapegrad._ops.random import Rng
 from shapegrad._rules.shapes import Shape
 from shapegrad._tensor.annotations import D, E, P, S
@@ -12,7 +12,7 @@ def dropout(
     x: Tensor[S, E, D, P], p: float = 0.5, training: bool = True, *, rng: Rng | None = None
 ) -> Tensor[S, E, D, P]:
     """In training, zeros each element with probability `p`, and divides the rest by `1 - p`."""
-    return Tensor(random.dropout(unwrap("dropout", x), p, training, rng))
+    return Tensor(ops.dropout(unwrap("dropout", x), p, training, rng))
 
 
 class Dropout(Module):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from shapegrad._autodiff.value import Value
+from shapegrad._backends.observer import refuse_capture
 from shapegrad._ops import create
 from shapegrad._rules import shapes
 from shapegrad._rules.dtypes import FRACTIONAL
@@ -59,6 +60,7 @@ def commit(op: str, values: Writes, problems: list[str]) -> None:
 
 
 def converted(name: str, source: Any, target: Value) -> Value:
+    refuse_capture("load", "a replay would write the same values. Load outside, or use assign()")
     if isinstance(source, Tensor):
         source = source._value.backend.to_host(source._value.data)
     has_fractions = "float" in str(getattr(source, "dtype", ""))

@@ -65,9 +65,9 @@ class _BatchNorm(Builtin, Generic[Width, DTypeT, DeviceT]):
         )
         means, variances, weight, bias = parts
         is_counted = self.training and count is not None
-        momentum = self.momentum
+        momentum: Any = self.momentum
         if momentum is None:  # the plain mean of all batches so far
-            momentum = 1 / (count.item() + 1) if is_counted else 0
+            momentum = (count + 1).astype(x.dtype).reciprocal()._value if is_counted else 0
         uses_batch = self.training or count is None
         out = norms.batch_norm(
             op, x._value, means, variances, weight, bias, uses_batch, momentum, self.eps

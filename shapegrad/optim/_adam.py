@@ -8,20 +8,19 @@ from shapegrad._ops import operands
 from shapegrad.optim._optimizer import Optimizer, Rate, Trainable, Unused
 
 
-@kernel("adam")
+@kernel("adam", writes=(0, 2))
 def _ADAM(
     xp: Namespace,
     weights: list[Array],
     grads: list[Array],
     states: list[list[Array]],
-    steps: list[int],
-    lr: float,
-    weight_decay: float,
+    numbers: Array,
     beta1: float,
     beta2: float,
     eps: float,
     is_decoupled: bool,
 ) -> None:
+    lr, weight_decay, *steps = numbers.tolist()
     for weight, grad, (first, second, *most), step in zip(
         weights, grads, states, steps, strict=True
     ):

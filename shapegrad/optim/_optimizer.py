@@ -1,11 +1,16 @@
 """What the optimizers share: finding parameters, checking gradients, and keeping state."""
 
+import functools
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, TypeAlias
 
+import numpy as np
+
+from shapegrad._autodiff.tape import Cell, touch
 from shapegrad._backends.backend import Array, Backend, Kernel
+from shapegrad._backends.observer import depend_on, on_host, refuse_capture
 from shapegrad._ops import operands
 from shapegrad._rules.errors import TapeError
 from shapegrad._tensor.gradients import Gradients
@@ -15,8 +20,6 @@ from shapegrad.nn._state import Parameter
 
 Rate: TypeAlias = float | Callable[[int], float]  # or a schedule: a function of the steps taken
 Unused: TypeAlias = Literal["error", "skip"]
-
-_ZEROS_LIKE = Kernel("zeros_like", lambda xp, x: xp.zeros_like(x))
 
 
 class Group:
@@ -57,16 +60,19 @@ class Optimizer:
     and no state is kept for it.
     """
 
-    # kernel(weights, grads, states, steps, lr, weight_decay, *settings) updates them in place.
+    # kernel(weights, grads, states, numbers, *settings) updates them in place. The numbers are on
+    # the host: the learning rate, the weight decay, and each parameter's count of steps.
     _kernel: ClassVar[Kernel]
     _settings: tuple[float | bool, ...]
     _state_names: list[str]  # of the arrays that are kept for each parameter, as PyTorch has them
 
     def __init__(self, params: Trainable, lr: Rate, weight_decay: float, unused: Unused) -> None:
         self._name = type(self).__name__
+        refuse_capture(self._name, "a replay would keep its state. Make the optimizer outside")
         if unused not in ("error", "skip"):
             raise ValueError(f"{self._name}: unused must be 'error' or 'skip', got {unused!r}")
         self._steps = 0
+        self._lr: Rate = 0.0
         self._states: dict[AnyParameter, State] = {}
         self._unused, self._weight_decay = unused, self._checked("weight_decay", weight_decay)
         self.lr = lr
@@ -80,16 +86,23 @@ class Optimizer:
     def lr(self) -> float:
         """The learning rate of the next step. It can be set, to a number or a schedule; a group
         that has its own keeps that."""
+        depend_on(self, "_lr", *["_steps"] * callable(self._lr))
         return self._now(self._lr)
 
     @lr.setter
     def lr(self, value: Rate) -> None:
         self._now(value)
-        self._lr = value if callable(value) else float(value)
+
+        def replace() -> tuple[None, Callable[[], None]]:
+            before, self._lr = self._lr, value if callable(value) else float(value)
+            return None, lambda: setattr(self, "_lr", before)
+
+        on_host(replace)
 
     @property
     def steps(self) -> int:
         """How many have been taken. A checkpoint keeps the count."""
+        depend_on(self, "_steps")
         return self._steps
 
     def step(self, grads: Gradients) -> None:
@@ -117,24 +130,41 @@ class Optimizer:
             )
 
         # Whatever can fail comes before the first write: a schedule, or running out of memory.
-        ready = [
-            (backend, self._rates(group), parameters, arrays, [*map(self._state_of, parameters)])
-            for (backend, group), (parameters, arrays) in batches.items()
-        ]
-        for backend, rates, parameters, arrays, states in ready:
-            for parameter, state in zip(parameters, states, strict=True):
-                parameter._cell.touch()
-                state.steps += 1
-            backend.run(
-                self._kernel,
-                [parameter._value.data for parameter in parameters],
-                arrays,
-                [state.arrays for state in states],
-                [state.steps for state in states],
-                *rates,
-                *self._settings,
-            )
-        self._steps += 1
+        states = [[*map(self._state_of, parameters)] for parameters, _ in batches.values()]
+        cells = [parameter._cell for parameters, _ in batches.values() for parameter in parameters]
+        groups = [group for _, group in batches]
+        numbers = on_host(functools.partial(self._advance, groups, states, cells))
+        depend_on(self, "_states", "_sources", "_groups")
+        for (backend, _), (parameters, arrays), own in zip(
+            batches, batches.values(), states, strict=True
+        ):
+            weights, count = [parameter._value.data for parameter in parameters], 2 + len(own)
+            kept = [state.arrays for state in own]
+            backend.run(self._kernel, weights, arrays, kept, numbers[:count], *self._settings)
+            numbers = numbers[count:]
+
+    def _advance(
+        self, groups: list[Group | None], states: list[list[State]], cells: list[Cell]
+    ) -> tuple[Array, Callable[[], None]]:
+        """Counts a step. Gives each kernel's numbers, one after another."""
+        numbers: list[float] = []
+        for group, own in zip(groups, states, strict=True):
+            numbers += self._rates(group)
+            numbers += [state.steps + 1 for state in own]
+
+        def count(steps: int) -> None:
+            self._steps += steps
+            for own in states:
+                for state in own:
+                    state.steps += steps
+
+        def undo() -> None:
+            count(-1)
+            untouch()
+
+        count(1)
+        untouch = touch(cells)
+        return np.array(numbers), undo
 
     def _rates(self, group: Group | None) -> tuple[float, float]:
         """The learning rate and the weight decay."""
@@ -167,7 +197,7 @@ class Optimizer:
         state = self._states.get(parameter)
         if state is None:
             value = parameter._value
-            arrays = [value.backend.run(_ZEROS_LIKE, value.data) for _ in self._state_names]
+            arrays = [value.backend.xp.zeros_like(value.data) for _ in self._state_names]
             state = self._states[parameter] = State(arrays)
         return state
 

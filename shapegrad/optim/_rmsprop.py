@@ -5,20 +5,19 @@ from shapegrad._ops import operands
 from shapegrad.optim._optimizer import Optimizer, Rate, Trainable, Unused
 
 
-@kernel("rmsprop")
+@kernel("rmsprop", writes=(0, 2))
 def _RMSPROP(
     xp: Namespace,
     weights: list[Array],
     grads: list[Array],
     states: list[list[Array]],
-    steps: list[int],
-    lr: float,
-    weight_decay: float,
+    numbers: Array,
     alpha: float,
     eps: float,
     momentum: float,
     centered: bool,
 ) -> None:
+    lr, weight_decay, *_ = numbers.tolist()
     for weight, grad, state in zip(weights, grads, states, strict=True):
         if weight_decay:
             grad = grad + weight_decay * weight

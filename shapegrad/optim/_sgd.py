@@ -4,19 +4,18 @@ from shapegrad._backends.backend import Array, Namespace, kernel
 from shapegrad.optim._optimizer import Optimizer, Rate, Trainable, Unused
 
 
-@kernel("sgd")
+@kernel("sgd", writes=(0, 2))
 def _SGD(
     xp: Namespace,
     weights: list[Array],
     grads: list[Array],
     states: list[list[Array]],
-    steps: list[int],
-    lr: float,
-    weight_decay: float,
+    numbers: Array,
     momentum: float,
     dampening: float,
     nesterov: bool,
 ) -> None:
+    lr, weight_decay, *steps = numbers.tolist()
     for weight, grad, state, step in zip(weights, grads, states, steps, strict=True):
         if weight_decay:
             grad = grad + weight_decay * weight

@@ -1,0 +1,92 @@
+"""The models, written once: shapegrad and PyTorch spell nearly all of them alike."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from workloads import Cnn, Gpt, Heads, Mlp, Model
+
+
+class Library(NamedTuple):
+    nn: Any
+    listed: Callable[[list[Any]], Any]  # modules, so that their parameters are found
+    positions: Callable[[Any], Any]  # of a batch of ids
+    thirds: Callable[[Any], Any]  # along the last axis
+    causal_attention: Callable[[Any, Any, Any], Any]
+
+
+def build(library: Library, model: Model) -> Any:
+    """A module that gives the logits, or a list that starts with them."""
+    nn = library.nn
+    match model:
+        case Mlp(widths, activation):
+            return nn.Sequential(*_stack(nn, widths, activation)[:-1])
+        case Cnn(_, (first, second), classes):
+            layers = []
+            for inputs, outputs in ((1, first), (first, second)):
+                layers += [nn.Conv2d(inputs, outputs, 3, padding=1), nn.BatchNorm2d(outputs)]
+                layers += [nn.ReLU(), nn.MaxPool2d(2)]
+            return nn.Sequential(*layers, nn.Flatten(), nn.Linear(model.features, classes))
+        case Gpt():
+            return _gpt(library, model)
+        case Heads():
+            return _heads(library, model)
+
+
+def _stack(nn: Any, widths: tuple[int, ...], activation: str) -> list[Any]:
+    pairs = itertools.pairwise(widths)
+    return [layer for sizes in pairs for layer in (nn.Linear(*sizes), getattr(nn, activation)())]
+
+
+def _gpt(library: Library, sizes: Gpt) -> Any:
+    nn, width = library.nn, sizes.width
+    module: Any = nn.Module
+
+    class Block(module):  # type: ignore[misc]
+        def __init__(self) -> None:
+            super().__init__()
+            self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
+            self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
+            self.mlp = nn.Sequential(
+                nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+            )
+
+        def __call__(self, x: Any) -> Any:
+            split = (*x.shape[:2], sizes.heads, width // sizes.heads)
+            parts = library.thirds(self.qkv(self.norm1(x)))
+            mixed = library.causal_attention(
+                *(part.reshape(split).transpose(1, 2) for part in parts)
+            )
+            x = x + self.out(mixed.transpose(1, 2).reshape(x.shape))
+            return x + self.mlp(self.norm2(x))
+
+    class Whole(module):  # type: ignore[misc]
+        def __init__(self) -> None:
+            super().__init__()
+            self.tokens = nn.Embedding(sizes.classes, width)
+            self.positions = nn.Embedding(sizes.context, width)
+            self.blocks = nn.Sequential(*(Block() for _ in range(sizes.blocks)))
+            self.norm, self.head = nn.LayerNorm(width), nn.Linear(width, sizes.classes)
+
+        def __call__(self, ids: Any) -> Any:
+            x = self.tokens(ids) + self.positions(library.positions(ids))
+            return self.head(self.norm(self.blocks(x)))
+
+    return Whole()
+
+
+def _heads(library: Library, sizes: Heads) -> Any:
+    nn, width = library.nn, sizes.classes
+    module: Any = nn.Module
+
+    class Whole(module):  # type: ignore[misc]
+        def __init__(self) -> None:
+            super().__init__()
+            self.trunk = nn.Sequential(*_stack(nn, (width,) * (sizes.layers + 1), "ReLU"))
+            self.heads = library.listed([nn.Linear(width, width) for _ in range(sizes.heads)])
+
+        def __call__(self, x: Any) -> list[Any]:
+            features = self.trunk(x)
+            return [head(features) for head in self.heads]
+
+    return Whole()

@@ -1,0 +1,126 @@
+"""Single operations, forward alone, beside PyTorch; and large products beside NumPy too."""
+
+import importlib
+from argparse import Namespace
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from timing import alternate, medians, milliseconds, processes, show
+
+ROUND_SECONDS = 0.05
+
+
+class Operation(NamedTuple):
+    """An expression of the arrays `a`, `b` and `c`, and of `ids` below the length of `a`."""
+
+    source: str
+    shapes: list[tuple[int, ...]]
+    torch: str = ""  # where that differs
+    dtype: str = "float32"
+
+    def __str__(self) -> str:
+        shapes = " ".join("x".join(map(str, shape)) for shape in dict.fromkeys(self.shapes))
+        return f"`{self.source}` {shapes}" + " f64" * (self.dtype == "float64")
+
+
+SQUARE, IMAGES = [(1000, 1000)], [(32, 64, 28, 28)]
+LARGE_PRODUCTS = [Operation("a @ b", [(n, n)] * 2) for n in (1024, 2048)]
+OPERATIONS = [
+    *(Operation("a @ b", [(n, n)] * 2) for n in (64, 127, 256, 509)),
+    *LARGE_PRODUCTS,
+    Operation("a @ b", [(509, 509)] * 2, dtype="float64"),
+    Operation("a @ b", [(4096, 64), (64, 16)]),
+    Operation("a @ b", [(16, 4096), (4096, 64)]),
+    Operation("a @ b", [(2048, 2048), (2048,)]),
+    Operation("a @ b", [(64, 64, 32), (64, 32, 64)]),
+    *(Operation("nn.linear(a, b)", [(rows, 768), (3072, 768)]) for rows in (1, 8, 32)),
+    Operation("nn.conv2d(a, b, None, 1, 1)", [*IMAGES, (64, 64, 3, 3)]),
+    Operation("nn.conv2d(a, b, None, 1, 1)", [(8, 256, 14, 14), (256, 256, 3, 3)]),
+    Operation("nn.conv2d(a, b, None, 2, 3)", [(4, 3, 224, 224), (64, 3, 7, 7)]),
+    Operation("nn.conv2d(a, b)", [*IMAGES, (128, 64, 1, 1)]),
+    Operation("nn.conv2d(a, b, None, 1, 1, 1, 64)", [*IMAGES, (64, 1, 3, 3)]),
+    Operation("nn.conv_transpose2d(a, b, None, 2, 1)", [*IMAGES, (64, 32, 4, 4)]),
+    Operation("nn.max_pool2d(a, 3, 2, 1)", IMAGES),
+    Operation("nn.avg_pool2d(a, 2)", IMAGES),
+    Operation("nn.upscale2d(a, 2)", IMAGES, "nn.interpolate(a, None, 2)"),
+    Operation(
+        "nn.upscale2d(a, 2, mode='bilinear')", IMAGES, "nn.interpolate(a, None, 2, 'bilinear')"
+    ),
+    *(Operation(f"a.softmax({axis})", SQUARE) for axis in (1, 0)),
+    Operation("nn.layer_norm(a, (768,), b, b)", [(1024, 768), (768,)]),
+    *(
+        Operation(
+            "nn.attention(a, b, c, causal=True)",
+            [shape] * 3,
+            "nn.scaled_dot_product_attention(a, b, c, is_causal=True)",
+        )
+        for shape in ((12, 4, 64, 32), (1, 12, 1024, 64))
+    ),
+    *(Operation(f"a.sum({axis})", SQUARE) for axis in ("", 0, 1)),
+    *(Operation(f"a.max({axis})", SQUARE, f"a.amax({axis})") for axis in (0, 1)),
+    *(Operation(f"a.{name}(1)", SQUARE) for name in ("var", "argmax")),
+    Operation("a.mean((0, 2, 3))", IMAGES),
+    *(Operation("a + b", [*SQUARE, shape]) for shape in ((1000, 1000), (1000,), (1000, 1))),
+    Operation("a + b", [*IMAGES, (64, 1, 1)]),
+    Operation("a.T.contiguous()", SQUARE),
+    Operation("lib.where(a > 0, a, b)", SQUARE * 2),
+    Operation("lib.concat([a, b], 1)", SQUARE * 2),
+    *(Operation(f"a.{name}()", SQUARE) for name in ("exp", "tanh", "erf", "sin", "sigmoid")),
+    *(Operation(f"a.{name}()", SQUARE, dtype="float64") for name in ("exp", "erf")),
+    Operation("a.gelu()", SQUARE, "nn.gelu(a)"),
+    Operation("a.abs() ** 1.5", SQUARE),
+    Operation("nn.dropout(a, 0.1)", SQUARE),
+    Operation("nn.embedding(ids, a)", [(5000, 256)]),
+    Operation("nn.cross_entropy(a, ids)", SQUARE),
+]
+
+
+def make(library: str, threads: int, operation: Operation) -> Callable[[], Any]:
+    rng, module = np.random.default_rng(0), importlib.import_module(library)
+    arrays = {
+        n: rng.standard_normal(s).astype(operation.dtype)
+        for n, s in zip("abc", operation.shapes, strict=False)
+    }
+    arrays["ids"] = rng.integers(0, len(arrays["a"]), len(arrays["a"]))
+    names: dict[str, Any] = arrays
+    if library != "numpy":
+        module.set_num_threads(threads)
+        names = {name: module.tensor(array) for name, array in arrays.items()}
+        names |= {"lib": module, "nn": getattr(module.nn, "functional", module.nn)}
+    source = operation.torch if library == "torch" and operation.torch else operation.source
+    function: Callable[[], Any] = eval(f"lambda: {source}", names)
+    return function
+
+
+def best_product(threads: int) -> float:
+    """FLOP/s of the fastest large product by any library: the ceiling of this machine."""
+    product = LARGE_PRODUCTS[0]
+    with processes(("shapegrad", "torch", "numpy")) as contenders:
+        for library, process in contenders.items():
+            process.prepare(make, library, threads, product)
+        return 2 * product.shapes[0][0] ** 3 / min(map(min, alternate(contenders, 3, 0.2).values()))
+
+
+def run(options: Namespace) -> None:
+    rows = []
+    with processes(("shapegrad", "torch", "numpy")) as every:
+        for operation in OPERATIONS:
+            if options.matching not in str(operation):
+                continue
+            is_large = operation in LARGE_PRODUCTS
+            contenders = {k: x for k, x in every.items() if k != "numpy" or is_large}
+            for library, process in contenders.items():
+                process.prepare(make, library, options.threads, operation)
+            rounds = alternate(contenders, options.rounds, 0.4 if is_large else ROUND_SECONDS)
+            ours, *peers = medians(rounds).values()
+            best = min(list(rounds.values())[1:], key=np.median)
+            rows.append(
+                [
+                    str(operation),
+                    milliseconds(rounds["shapegrad"]),
+                    milliseconds(best),
+                    f"{min(peers) / ours:.2f}",
+                ]
+            )
+    show("Milliseconds an operation.", ["operation", "shapegrad", "peer", "peer / ours"], rows)

@@ -1,0 +1,104 @@
+// Taking elements by position, and adding them back.
+#include <cstring>
+
+#include "kernels/kernels.h"
+#include "runtime/thread_pool.h"
+
+namespace sg {
+namespace {
+
+// An array as (outer, length, inner), and the places along the middle axis that indices choose.
+struct Choice {
+  Dims shape;  // of what is chosen
+  Index outer, length, inner, count;
+  Array places;
+};
+
+// Empty if an index is out of range: the reference kernel says which.
+std::optional<Choice> choose(const Dims& shape, int axis, const Arrays& indices) {
+  const int end = axis + int(indices.size());
+  require(axis >= 0 && axis < end && end <= shape.rank(), "index: bad axes");
+  std::vector<const Array*> pointers;
+  for (const Array& index : indices) {
+    if (index.dtype() != DType::I64) return std::nullopt;
+    pointers.push_back(&index);
+  }
+  const Dims each = together(pointers).first;
+  Choice choice{{shape.data(), axis},     shape.product(0, axis),
+                shape.product(axis, end), shape.product(end, shape.rank()),
+                each.product(),           zeroed(Array::empty(each, DType::I64))};
+  for (int i = 0; i < each.rank(); ++i) choice.shape.push(each[i]);
+  for (int i = end; i < shape.rank(); ++i) choice.shape.push(shape[i]);
+
+  const Array spread = choice.places.empty_like();
+  std::int64_t* const places = choice.places.data<std::int64_t>();
+  for (const Array& index : indices) {
+    const Index size = shape[axis++];
+    copy_into(spread, index);
+    for (Index i = 0; i < choice.count; ++i) {
+      const Index at = spread.data<std::int64_t>()[i];
+      if (at < -size || at >= size) return std::nullopt;
+      places[i] = places[i] * size + (at < 0 ? at + size : at);
+    }
+  }
+  return choice;
+}
+
+}  // namespace
+
+Done check_range(const Array& index, Index low, Index end, Ignored) {
+  if (index.dtype() != DType::I64) return std::nullopt;
+  const Array dense = contiguous(index);
+  const std::int64_t* const first = dense.data<std::int64_t>();
+  const auto inside = [=](Index at) { return at >= low && at < end; };
+  return std::all_of(first, first + dense.count(), inside) ? Done(true) : std::nullopt;
+}
+
+Result gather(const Array& x, int axis, const Arrays& indices) {
+  if (!x.contiguous() || x.dtype() == DType::Other) return std::nullopt;
+  const std::optional<Choice> c = choose(x.shape(), axis, indices);
+  if (!c) return std::nullopt;
+  const Array out = Array::result(c->shape, x.dtype());
+  if (out.count() == 0) return out;
+  const Index bytes = c->inner * x.item_size();
+  parallel_ranges(c->outer * c->count, c->inner + 4, [&](Index begin, Index end) {
+    Index row = begin / c->count, i = begin % c->count;
+    for (char* to = out.data<char>() + begin * bytes; begin < end; ++begin, to += bytes) {
+      const char* const from =
+          x.data<char>() + (row * c->length + c->places.data<std::int64_t>()[i]) * bytes;
+      if (bytes == 4) std::memcpy(to, from, 4);  // which is then no call
+      else std::memcpy(to, from, bytes);
+      if (++i == c->count) i = 0, ++row;
+    }
+  });
+  return out;
+}
+
+Result scatter(const Array& values, const Sizes& shape, int axis, const Arrays& indices) {
+  const std::optional<Choice> c = choose(shape, axis, indices);
+  if (!c) return std::nullopt;
+  require(values.shape() == c->shape, "scatter: bad shapes");
+  return with_float_type(values.dtype(), [&](auto zero) {
+    using T = decltype(zero);
+    const Array terms = contiguous(values), out = zeroed(Array::result(shape, values.dtype()));
+    if (terms.count() == 0) return out;
+    // Places may repeat, so a task owns a range of them, and passes over the others.
+    const Index shares = c->inner < 16 ? 1 : std::min<Index>(thread_count(), c->length);
+    parallel_for(c->outer * shares, terms.count(), [&](Index task) {
+      const Index row = task / shares, low = c->length * (task % shares) / shares;
+      const Index end = c->length * (task % shares + 1) / shares;
+      const auto add = loops<T>().elementwise[kAdd].loop;
+      for (Index i = 0; i < c->count; ++i) {
+        const Index place = c->places.data<std::int64_t>()[i];
+        if (place < low || place >= end) continue;
+        T* const to = out.data<T>() + (row * c->length + place) * c->inner;
+        const T* const from = terms.data<T>() + (row * c->count + i) * c->inner;
+        if (c->inner == 1) *to += *from;
+        else add(to, from, nullptr, 0, to, c->inner);
+      }
+    });
+    return out;
+  });
+}
+
+}  // namespace sg

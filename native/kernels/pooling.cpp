@@ -1,0 +1,132 @@
+// Pooling over the last two axes.
+#include <limits>
+
+#include "kernels/planes.h"
+
+namespace sg {
+namespace {
+
+constexpr Index kMostSummedTaps = 1024;  // the reference kernel sums more in f64
+
+Dims with_plane(const Array& x, Index height, Index width) {
+  Dims shape = x.shape();
+  shape[x.rank() - 2] = height, shape.back() = width;
+  return shape;
+}
+
+bool has_plane(const Array& x, const Geometry& geometry, Index Sweep::* size) {
+  return geometry.rank == 2 && x.rank() >= 2 && x.size(-2) == geometry.y.*size &&
+         x.size(-1) == geometry.x.*size;
+}
+
+// The first input that each output reads, or 0 if it reads only padding.
+Index first_input(const Sweep& sweep, Index output) {
+  for (Index offset : sweep.offsets) {
+    const Index input = output * sweep.stride + offset;
+    if (input >= 0 && input < sweep.inputs) return input;
+  }
+  return 0;
+}
+
+// A sum over windows is a convolution of each plane with ones.
+Result with_ones(decltype(&conv) convolve, const Array& x, const Window& window,
+                 Index Sweep::* from, Index Sweep::* to) {
+  const Geometry geometry(window);
+  require(has_plane(x, geometry, from), "pool: bad shapes");
+  if (x.count() == 0 || geometry.taps() > kMostSummedTaps) return std::nullopt;
+  const Result ones = with_float_type(x.dtype(), [&](auto zero) {
+    const Array weight = Array::empty(geometry.kernel(1, 1), x.dtype());
+    std::fill_n(weight.data<decltype(zero)>(), weight.count(), 1);
+    return weight;
+  });
+  if (!ones) return std::nullopt;
+  const Dims planes{x.shape().product(0, x.rank() - 2), 1, x.size(-2), x.size(-1)};
+  const Result out = convolve(contiguous(x).reshaped(planes), *ones, std::nullopt, window, 1);
+  return out ? Result(out->reshaped(with_plane(x, geometry.y.*to, geometry.x.*to))) : std::nullopt;
+}
+
+}  // namespace
+
+Results pool_extreme(const Array& x, const Window& window, bool largest) {
+  const Geometry geometry(window);
+  const Sweep &down = geometry.y, &across = geometry.x;
+  require(has_plane(x, geometry, &Sweep::inputs), "pool: bad shapes");
+  const auto span = [](const Sweep& s) {
+    return double(s.outputs + s.reach() + 64) * s.stride + s.inputs - s.lowest();
+  };
+  if (x.count() == 0 || !geometry.is_compact() || span(down) * span(across) >= 0x1p31) {
+    return std::nullopt;  // places are counted in 32 bits
+  }
+
+  return with_float_type(x.dtype(), [&](auto zero) {
+    using T = decltype(zero);
+    const Dims shape = with_plane(x, down.outputs, across.outputs);
+    const Arrays out{Array::result(shape, x.dtype()), Array::result(shape, DType::I32)};
+    const Array images = contiguous(x);
+    const Planes<T> layout(geometry, 1, down.outputs, across.outputs);
+    const Index area = geometry.output_area();
+
+    Sizes places;
+    for (Index row : down.offsets) {
+      for (Index column : across.offsets) places.push_back(row * across.inputs + column);
+    }
+    std::vector<std::int32_t> firsts(area + Planes<T>::kSlack);
+    for (Index j = 0; j < across.outputs; ++j) firsts[j] = first_input(across, j);
+    for (Index i = down.outputs - 1; i >= 0; --i) {
+      const Index row = first_input(down, i) * across.inputs;
+      for (Index j = 0; j < across.outputs; ++j) firsts[i * across.outputs + j] = row + firsts[j];
+    }
+
+    const T loser = (largest ? -1 : 1) * std::numeric_limits<T>::infinity();
+    parallel_ranges(out[0].count() / area, area * geometry.taps(), [&](Index begin, Index end) {
+      Scratch scratch;
+      T* const planes = scratch.take<T>(layout.size(1));
+      const Pool<T> pool{
+          planes,        layout.offsets(), places.data(),  geometry.taps(),
+          down.outputs,  across.outputs,   layout.pitch(), down.stride * across.inputs,
+          across.stride, firsts.data(),    largest};
+      for (Index i = begin; i < end; ++i) {
+        layout.fill(images.data<T>() + i * geometry.input_area(), 1,
+                    {0, 0, down.outputs, across.outputs}, loser, planes);
+        loops<T>().pool(pool, out[0].data<T>() + i * area, out[1].data<std::int32_t>() + i * area);
+      }
+    });
+    return out;
+  });
+}
+
+Result pool_extreme_backward(const Array& grad, const Array& places, const Window& window) {
+  const Geometry geometry(window);
+  require(has_plane(grad, geometry, &Sweep::outputs) && grad.shape() == places.shape(),
+          "pool: bad shapes");
+  if (places.dtype() != DType::I32 || !places.contiguous()) return std::nullopt;
+  return with_float_type(grad.dtype(), [&](auto zero) {
+    using T = decltype(zero);
+    const Array terms = contiguous(grad);
+    const Array out =
+        Array::result(with_plane(grad, geometry.y.inputs, geometry.x.inputs), grad.dtype());
+    const Index inputs = geometry.input_area(), outputs = geometry.output_area();
+    parallel_ranges(grad.count() / outputs, inputs, [&](Index begin, Index end) {
+      for (Index plane = begin; plane < end; ++plane) {
+        T* const to = out.data<T>() + plane * inputs;
+        const T* const from = terms.data<T>() + plane * outputs;
+        const std::uint32_t* const at = places.data<std::uint32_t>() + plane * outputs;
+        std::fill_n(to, inputs, zero);
+        for (Index i = 0; i < outputs; ++i) {
+          if (at[i] < inputs) to[at[i]] += from[i];
+        }
+      }
+    });
+    return out;
+  });
+}
+
+Result pool_sum(const Array& x, const Window& window) {
+  return with_ones(conv, x, window, &Sweep::inputs, &Sweep::outputs);
+}
+
+Result pool_spread(const Array& y, const Window& window) {
+  return with_ones(conv_transpose, y, window, &Sweep::outputs, &Sweep::inputs);
+}
+
+}  // namespace sg

@@ -1,0 +1,87 @@
+// Every kernel, under the name that its reference has.
+#include "python/binding.h"
+
+namespace sg {
+namespace {
+
+using Constant = std::optional<double>;
+
+Kernel elementwise_kernel(int index, int inputs) {
+  const auto run = [index](std::initializer_list<const Array*> arrays, Constant constant = {}) {
+    return elementwise(index, {arrays.begin(), arrays.size()}, constant.value_or(0));
+  };
+  using A = const Array&;
+  if (inputs == 1) return kernel_of(std::function([=](A a, Constant c) { return run({&a}, c); }));
+  if (inputs == 2)
+    return kernel_of(std::function([=](A a, A b, Constant c) { return run({&a, &b}, c); }));
+  return kernel_of(std::function([=](A a, A b, A c) { return run({&a, &b, &c}); }));
+}
+
+std::map<std::string, Kernel> make_table() {
+  std::map<std::string, Kernel> table;
+  const auto add = [&](const std::string& name, auto function) {
+    table[name] = kernel_of(std::function(function));
+  };
+
+  const Elementwise<float>* functions = loops<float>().elementwise;
+  for (int i = 0; functions[i].name; ++i)
+    table[functions[i].name] = elementwise_kernel(i, functions[i].inputs);
+  for (auto pair : {std::pair("sum", Reduce::Sum), {"max", Reduce::Max}, {"min", Reduce::Min}}) {
+    add(pair.first,
+        [kind = pair.second](const Array& x, const std::vector<int>& axes, bool keepdims) {
+          return reduce(kind, x, axes, keepdims);
+        });
+  }
+  for (bool logarithm : {false, true}) {
+    const std::string name = logarithm ? "log_softmax" : "softmax";
+    add(name, [=](const Array& x, int axis) { return softmax(x, axis, logarithm); });
+    add(name + "_backward", [=](const Array& grad, const Array& y, int axis) {
+      return softmax_backward(grad, y, axis, logarithm);
+    });
+  }
+
+#define SG_KERNEL(name) add(#name, name)
+  SG_KERNEL(chain), SG_KERNEL(dropout), SG_KERNEL(sum_of_squares);
+  SG_KERNEL(copy), SG_KERNEL(reshape), SG_KERNEL(full), SG_KERNEL(concat), SG_KERNEL(stack);
+  SG_KERNEL(assign), SG_KERNEL(add_into);
+  SG_KERNEL(check_range), SG_KERNEL(gather), SG_KERNEL(scatter);
+  SG_KERNEL(matmul), SG_KERNEL(linear), SG_KERNEL(linear_weight_backward), SG_KERNEL(linear_chain);
+  SG_KERNEL(conv), SG_KERNEL(conv_transpose), SG_KERNEL(conv_weight);
+  SG_KERNEL(pool_extreme), SG_KERNEL(pool_extreme_backward);
+  SG_KERNEL(pool_sum), SG_KERNEL(pool_spread);
+  SG_KERNEL(cross_entropy), SG_KERNEL(cross_entropy_backward);
+  SG_KERNEL(norm), SG_KERNEL(norm_backward), SG_KERNEL(norm_given);
+  SG_KERNEL(attention), SG_KERNEL(attention_backward);
+  SG_KERNEL(sgd), SG_KERNEL(adam), SG_KERNEL(rmsprop);
+  return table;
+}
+
+}  // namespace
+
+const std::map<std::string, Kernel>& kernel_table() {
+  static const auto& table = *new auto(make_table());  // never destroyed: it holds Python objects
+  return table;
+}
+
+// From (steps, shapes, inputs, period), where a step is (name, operands, constant, use).
+bool read(nb::handle source, Formula& formula) {
+  std::tuple<std::vector<std::tuple<std::string, std::vector<int>, double, int>>,
+             std::vector<Sizes>, int, Index>
+      given;
+  if (!nb::try_cast(source, given)) return false;
+  formula = {{}, std::get<1>(given), std::get<2>(given), std::get<3>(given)};
+  const Elementwise<float>* const functions = loops<float>().elementwise;
+  for (const auto& [name, operands, constant, use] : std::get<0>(given)) {
+    int i = 0;
+    while (functions[i].name && name != functions[i].name) ++i;
+    require(functions[i].name && int(operands.size()) == functions[i].inputs &&
+                use >= Step::kNone && use <= Step::kColumnSums,
+            "chain: bad formula");
+    Step& step = formula.steps.emplace_back(Step{i, {}, constant, Step::Use(use)});
+    std::copy(operands.begin(), operands.end(), step.operands);
+  }
+  prepare(formula);
+  return true;
+}
+
+}  // namespace sg

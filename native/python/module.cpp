@@ -1,0 +1,29 @@
+// The Python module: the kernels, programs of them, and the choice of threads and instruction set.
+#include "python/program.h"
+
+using namespace sg;
+
+NB_MODULE(_shapegrad_native, module) {
+  nb::set_leak_warnings(false);  // the table of kernels outlives the interpreter
+  Array::import_numpy();
+  module.def("kernels", [] {
+    nb::dict all;
+    for (const auto& [name, kernel] : kernel_table()) all[name.c_str()] = kernel.function;
+    return all;
+  });
+  module.def("chainable", [] {
+    nb::dict all;
+    for (const auto* f = loops<float>().elementwise; f->name; ++f) all[f->name] = f->inputs;
+    return all;
+  });
+  nb::class_<Program>(module, "Program")
+      .def(nb::init<const nb::tuple&, const nb::tuple&>())
+      .def("add", &Program::add)
+      .def("run", &Program::run);
+  module.def("buffer_count", &buffer_count);
+  module.def("supported_isas", &supported_isas);
+  module.def("active_isa", &active_isa);
+  module.def("use_isa", &use_isa);
+  module.def("thread_count", &thread_count);
+  module.def("set_thread_count", &set_thread_count);
+}

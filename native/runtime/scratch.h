@@ -1,0 +1,52 @@
+// Working memory for one task. It comes from the thread's own stack of it, which stays in that
+// core's cache from task to task; what does not fit there is a buffer.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "runtime/buffer_cache.h"
+#include "simd/table.h"
+
+namespace sg {
+
+class Scratch {
+ public:
+  Scratch() : stack_(own_stack()), mark_(stack_.used) {}
+  Scratch(const Scratch&) = delete;
+  ~Scratch() { stack_.used = mark_; }
+
+  // Not initialised. Only a thread's newest `Scratch` may take.
+  template <class T>
+  T* take(Index count) {
+    const std::size_t bytes = count * sizeof(T), lines = (bytes + kAlignment - 1) / kAlignment;
+    if (lines >= kLines - stack_.used) return static_cast<T*>(large_.emplace_back(bytes).data());
+    return reinterpret_cast<T*>(&stack_.lines[std::exchange(stack_.used, stack_.used + lines)]);
+  }
+
+ private:
+#if defined(__SANITIZE_ADDRESS__)
+  static constexpr std::size_t kLines = 0;  // so that every overrun is seen
+#else
+  static constexpr std::size_t kLines = (4 << 20) / kAlignment;
+#endif
+
+  struct alignas(kAlignment) Line {
+    char bytes[kAlignment];
+  };
+  struct Stack {
+    std::unique_ptr<Line[]> lines{new Line[kLines]};
+    std::size_t used = 0;
+  };
+
+  static Stack& own_stack() {
+    thread_local Stack stack;
+    return stack;
+  }
+
+  Stack& stack_;
+  const std::size_t mark_;
+  std::vector<Buffer> large_;
+};
+
+}  // namespace sg

@@ -1,0 +1,152 @@
+"""The graph: kernels in order, which read and make views of buffers.
+
+An operation that only makes a view leaves no node. Every buffer keeps the layout that it had at
+capture, so a view is the same few numbers on every replay.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from shapegrad._backends.backend import Array, Backend, Kernel
+from shapegrad._backends.memory import view_of
+from shapegrad._rules.shapes import Sizes
+
+
+@dataclass(eq=False, slots=True)
+class Buffer:
+    """An input is given on each call, and a temporary is made by one node. State was there before
+    the call and is read afresh, where a constant is the graph's own."""
+
+    kind: Literal["input", "temporary", "state", "constant"]
+    nbytes: int
+    array: Array = None  # of state or a constant
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    buffer: Buffer
+    offset: int
+    shape: Sizes
+    strides: Sizes  # in bytes, and zero along an axis of size one
+    dtype: Any
+
+    @classmethod
+    def of(cls, buffer: Buffer, offset: int, array: Array) -> View:
+        strides = (step * (size > 1) for size, step in zip(array.shape, array.strides, strict=True))
+        return cls(buffer, offset, array.shape, tuple(strides), array.dtype)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_contiguous(self) -> bool:
+        step = self.dtype.itemsize
+        for size, stride in zip(self.shape[::-1], self.strides[::-1], strict=True):
+            if size > 1 and stride != step:
+                return False
+            step *= size
+        return True
+
+    def another(self) -> View:
+        """A new temporary, laid out as this one's."""
+        return replace(self, buffer=Buffer("temporary", self.buffer.nbytes))
+
+    def within(self, owner: Array, start: int = 0) -> Array:
+        """As an array, where the buffer lies `start` bytes into `owner`."""
+        return view_of(owner, start + self.offset, self.shape, self.strides, self.dtype)
+
+
+def mapped(change: Callable[[Any], object], tree: Any, kind: type | tuple[type, ...] = View) -> Any:
+    """A kernel's arguments, with each view changed."""
+    if isinstance(tree, kind):
+        return change(tree)
+    if type(tree) in (tuple, list):
+        return type(tree)([mapped(change, item, kind) for item in tree])
+    return tree
+
+
+def views_in(tree: Any) -> list[View]:
+    found: list[View] = []
+    mapped(found.append, tree)
+    return found
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    backend: Backend
+    kernel: Kernel
+    args: tuple[Any, ...]
+    outputs: tuple[View, ...]  # each is the whole of a new temporary
+
+    @functools.cached_property
+    def inputs(self) -> list[View]:
+        return views_in(self.args)
+
+    @functools.cached_property
+    def written(self) -> set[Buffer]:
+        return {x.buffer for x in views_in([self.args[place] for place in self.kernel.writes])}
+
+    @property
+    def writes_state(self) -> bool:
+        return any(buffer.kind == "state" for buffer in self.written)
+
+
+@dataclass(frozen=True)
+class Graph:
+    inputs: tuple[View, ...]
+    nodes: Sequence[Node]
+    results: tuple[View, ...]
+
+    @functools.cached_property
+    def makers(self) -> dict[Buffer, Node]:
+        return {output.buffer: node for node in self.nodes for output in node.outputs}
+
+    @functools.cached_property
+    def readers(self) -> Mapping[Buffer, list[Node | None]]:
+        """`None` stands for the caller, who reads the results."""
+        readers: dict[Buffer, list[Node | None]] = defaultdict(list)
+        for node, views in (*((node, node.inputs) for node in self.nodes), (None, self.results)):
+            for buffer in {view.buffer for view in views}:
+                readers[buffer].append(node)
+        return readers
+
+    @functools.cached_property
+    def _written(self) -> tuple[set[Buffer], bool]:
+        written = {buffer for node in self.nodes for buffer in node.written}
+        return written, any(buffer.kind == "state" for buffer in written)
+
+    def is_stable(self, buffer: Buffer) -> bool:
+        """Whether it holds one value throughout. Two buffers of state may be the same memory."""
+        written, writes_state = self._written
+        return not (buffer in written or (buffer.kind == "state" and writes_state))
+
+    def rewritten(self, change: Callable[[Node], Sequence[Node] | Mapping[Buffer, View]]) -> Graph:
+        """`change` gives the nodes to put in a node's place; or else, for each of its outputs, a
+        view that starts the same bytes elsewhere. It sees a node with such moves applied."""
+        moves: dict[Buffer, View] = {}
+
+        def moved(view: View) -> View:
+            to = moves.get(view.buffer)
+            return (
+                view
+                if to is None
+                else replace(view, buffer=to.buffer, offset=to.offset + view.offset)
+            )
+
+        def nodes() -> Iterator[Node]:
+            for node in self.nodes:
+                if any(view.buffer in moves for view in node.inputs):
+                    node = replace(node, args=mapped(moved, node.args))
+                if isinstance(outcome := change(node), Mapping):
+                    moves.update(outcome)
+                else:
+                    yield from outcome
+
+        return Graph(self.inputs, list(nodes()), tuple(map(moved, self.results)))

@@ -1,0 +1,66 @@
+"""Fuses a chain into the product before it, which then runs it on each block as that is finished."""
+
+from dataclasses import replace
+
+from shapegrad._compile.graph import Graph, Node, View
+from shapegrad._compile.passes.formulas import (
+    CHAIN,
+    LINEAR_CHAIN,
+    Formula,
+    Use,
+    chain_of,
+    space_of,
+    sum_of,
+)
+
+
+def fuse_epilogues(graph: Graph) -> Graph:
+    places = {node: place for place, node in enumerate(graph.nodes)}
+    changes: dict[Node, list[Node]] = {}
+
+    def made_at(view: View) -> int:
+        return places[graph.makers[view.buffer]] if view.buffer in graph.makers else -1
+
+    for node in graph.nodes:
+        chain = chain_of([node], lambda _: True) if space_of(node) and not sum_of(node) else node
+        if chain.kernel is not CHAIN:
+            continue
+        formula, inputs = chain.args
+        last = max(inputs, key=made_at)
+        product = graph.makers.get(last.buffer)
+        if product is None or product in changes or not (operands := _as_linear(product)):
+            continue
+        if (
+            product.outputs == (last,)
+            and last.is_contiguous
+            and last.dtype.kind == "f"
+            and set(formula.shapes) == {last.shape}
+            and all(step.use <= Use.STORED for step in formula.steps)
+            and all(view is last or view.buffer is not last.buffer for view in inputs)
+            and not any(x.written for x in graph.nodes[places[product] : places[node]])
+        ):
+            others = [view for view in inputs if view is not last]
+            args = *operands, _with_first(formula, inputs.index(last)), others
+            changes[product] = [Node(node.backend, LINEAR_CHAIN, args, (last, *chain.outputs))]
+            changes[node] = []
+    return graph.rewritten(lambda node: changes.get(node, [node]))
+
+
+def _as_linear(node: Node) -> tuple[View | None, ...] | None:
+    if node.kernel.name == "linear":
+        return node.args
+    if node.kernel.name != "matmul":
+        return None
+    a, b = node.args
+    transposed = replace(b, shape=b.shape[::-1], strides=b.strides[::-1])
+    return (a, transposed, None) if len(b.shape) == 2 else None
+
+
+def _with_first(formula: Formula, first: int) -> Formula:
+    """With the input `first` moved to the front."""
+
+    def number(operand: int) -> int:
+        return 0 if operand == first else operand + (operand < first)
+
+    steps = (step._replace(operands=tuple(map(number, step.operands))) for step in formula.steps)
+    return formula._replace(steps=tuple(steps))
