@@ -1,16 +1,17 @@
 """The native kernels at the sizes where they block, pack and thread, on each instruction set."""
 
 import math
+import operator
 
 import numpy as np
 import pytest
-from harness import evaluate
+from harness import Case, evaluate, labels, mask, positive, tensors
 from hypothesis import given, settings, strategies as st
 
 import shapegrad as sg
 from shapegrad import nn, optim
 from shapegrad._backends.cpu import CPU
-from shapegrad._ops import convolution
+from shapegrad._ops import convolution, dropout
 from shapegrad._ops.window import Window
 
 pytestmark = pytest.mark.usefixtures("isa")
@@ -130,6 +131,12 @@ FUNCTIONS = {
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "tanh": np.tanh,
     "erf": _exact(math.erf),
+    "exp2": np.exp2,
+    "expm1": np.expm1,
+    "log2": np.log2,
+    "log1p": np.log1p,
+    "sin": np.sin,
+    "cos": np.cos,
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "softplus": lambda x: np.logaddexp(x, 0),
 }
@@ -150,6 +157,118 @@ def test_functions_are_within_four_ulps_everywhere(name, dtype):
         ulps = np.abs(wide(actual) - expected)[finite] / np.spacing(np.abs(expected[finite]))
     np.testing.assert_array_equal(actual[~finite], expected[~finite])
     assert ulps.max() <= 4
+
+
+@both_dtypes
+def test_roundings_and_comparisons_are_exact(dtype):
+    edges = [0, 0.3, 0.5, 1.5, 2.5, 0.49999997, 2**23 - 0.5, 2**52 - 0.5, 1e30, np.inf, np.nan]
+    x = np.array([*edges, *np.negative(edges)], dtype)
+    for name in ("round", "floor", "ceil", "trunc", "sign", "isnan", "isinf", "isfinite"):
+        assert str(KERNELS[name](x).tolist()) == str(getattr(np, name)(x).tolist())
+    for name in ("lt", "le", "gt", "ge", "eq", "ne"):
+        expected = getattr(operator, name)(x[:, None], x)
+        np.testing.assert_array_equal(KERNELS[name](x[:, None], x), expected, strict=True)
+
+
+@both_dtypes
+def test_powers(dtype):
+    rng = np.random.default_rng(0)
+    special = [0, -0.0, 1, -1, 2, 3, -3, 0.5, 10, 1e-42, 3e38, np.inf, -np.inf, np.nan]
+    a = np.concatenate([np.exp(rng.uniform(-20, 20, 200)), special]).astype(dtype)[:, None]
+    b = np.concatenate([rng.uniform(-9, 9, 200), special]).astype(dtype)
+    with np.errstate(all="ignore"):
+        expected = np.power(wide(a), wide(b)).astype(dtype)
+    info = np.finfo(dtype)
+    np.testing.assert_allclose(
+        KERNELS["pow"](a, b), expected, 2 * info.eps, info.smallest_subnormal
+    )
+    assert KERNELS["pow"](np.array([10, 3, 16], dtype), np.array([4, 5, 0.5], dtype)).tolist() == [
+        1e4,
+        243,
+        4,
+    ]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64, np.bool_])
+@given(shape=small_shapes.filter(len), rng=seeds)
+def test_copies_on_any_layout(dtype, shape, rng):
+    a, b = (strided(rng, tuple(shape), dtype) for _ in range(2))
+    axis = int(rng.integers(-a.ndim, a.ndim))
+    np.testing.assert_array_equal(KERNELS["copy"](a), a, strict=True)
+    np.testing.assert_array_equal(KERNELS["concat"]([a, b], axis), np.concatenate([a, b], axis))
+    np.testing.assert_array_equal(KERNELS["stack"]([a, b], axis), np.stack([a, b], axis))
+    if a.flags.writeable and a.dtype.kind == "f":
+        expected = a + b
+        assert KERNELS["add_into"](a, b)
+        np.testing.assert_array_equal(a, expected)
+    merged = (*shape[:-2], math.prod(shape[-2:]))
+    copied = KERNELS["reshape"](b, merged)
+    assert (copied is None) == (np.may_share_memory(b.reshape(merged), b) or not b.size)
+
+
+def test_threefry_gives_its_published_answers():
+    ones = 2**32 - 1
+    for key, counter, first in (
+        ((0, 0), (0, 0), 0x6B200159),
+        ((ones, ones), (ones, ones), 0x1CB996FC),
+        ((0x13198A2E, 0x03707344), (0x243F6A88, 0x85A308D3), 0xC4923A9C),
+    ):
+        assert dropout.threefry(key, *np.array(counter, np.uint32)[:, None]).tolist() == [first]
+
+
+# Beyond one block, tile or task of each fused kernel.
+LARGE = [
+    Case("nn.layer_norm(a + 100, 301, b, c)", (5, 61, 301), (301,), (301,)),
+    Case("nn.rms_norm(a, (3, 1500), b)", (9, 3, 1500), (3, 1500)),
+    *(
+        Case("nn.batch_norm(a, None, None, b, c, True)", shape, (37,), (37,))
+        for shape in ((300, 37), (90, 37, 3), (5, 37, 19, 21), (1, 37, 50))
+    ),
+    Case("nn.batch_norm(a, b, c, b)", (5, 37, 19, 21), (37,), positive(37)),
+    Case("nn.GroupNorm(4, 12, dtype=a.dtype, device=a.device)(a)", (7, 12, 23, 29)),
+    *(
+        Case(
+            f"nn.attention(a, b, c, {options})",
+            (2, 3, queries, 19),
+            (2, 1, keys, 19),
+            (2, 1, keys, 37),
+        )
+        for queries, keys in ((101, 101), (53, 211), (211, 53))
+        for options in ("", "causal=True, dropout=0.3, rng=sg.Rng(0)")
+    ),
+    Case(
+        "nn.attention(*(x.transpose(1, 2) for x in (a, b, c)), d)",
+        *[(2, 70, 3, 8)] * 3,
+        mask(2, 1, 70, 70),
+    ),
+    *(
+        Case(f"nn.{pool}", (3, 21, 37, 41))
+        for pool in (
+            "max_pool2d(a, 2)",
+            "min_pool2d(a.round(), 3, 2, 1)",
+            "max_pool2d(a, 2, 3, 1, 2, True)",
+            "avg_pool2d(a, 3, 2, 1)",
+        )
+    ),
+    Case("nn.conv2d(a, b, c, 1, 1)", (2, 35, 31, 29), (131, 35, 3, 3), (131,)),
+    Case("nn.conv1d(a, b, None, 2, 3, 1, 2)", (2, 2, 9001), (4, 1, 5)),
+    Case("nn.linear(a, b, c)", (3, 333, 70), (45, 70), (45,)),
+    *(Case(f"a.{name}(1)", (7, 130, 67)) for name in ("softmax", "log_softmax")),
+    Case("nn.dropout(a, 0.4, rng=sg.Rng(1))", (301, 257)),
+    Case("nn.embedding(a, b)", labels(50, 31, 33), (50, 67)),
+    Case("a[:, b, c]", (5, 9, 7, 20), labels(9, 40, 1), labels(7, 30)),
+]
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(sg.f32, 3e-5), (sg.f64, 1e-12)])
+@pytest.mark.parametrize("case", LARGE, ids=repr)
+def test_fused_kernels_match_reference(case, dtype, tolerance):
+    arrays = [x.astype(np.float32) if x.dtype.kind == "f" else x for x in case.arrays()]
+    exact = evaluate(case, tensors(arrays, sg.f64, sg.Reference()))
+    for actual, expected in zip(evaluate(case, tensors(arrays, dtype)), exact, strict=True):
+        np.testing.assert_allclose(
+            actual, expected, atol=tolerance * np.abs(expected).max(), rtol=0
+        )
 
 
 @pytest.mark.parametrize("dtype", [sg.f32, sg.f64])
@@ -182,7 +301,8 @@ def test_a_threaded_model_matches_reference(dtype):
         (optim.SGD, {"momentum": 0.9, "dampening": 0.2, "weight_decay": 0.1}),
         (optim.SGD, {"momentum": 0.9, "nesterov": True}),
         (optim.AdamW, {}),
-        (optim.Adam, {"weight_decay": 0.1}),
+        (optim.Adam, {"weight_decay": 0.1, "amsgrad": True}),
+        (optim.RMSprop, {"weight_decay": 0.1}),
     ],
 )
 def test_optimizers_match_reference(optimizer, options, dtype):
@@ -214,10 +334,16 @@ def test_bad_arguments_are_exceptions_not_crashes():
         "conv_transpose": (x[None], x[None], None, Window(*[(3,)] * 6), 1),
         "conv_weight": (x[None], x[None], Window(*[(0,)] * 6), 1),
         "sum": (x, (2,), False),
+        "concat": ([x, x.T], 0),
+        "pool_extreme": (x, Window(*[(1, 1)] * 6), True),
+        "norm": (x, None, None, (1, 7, 1, 3), True, True, 0.1),
+        "attention": (x, x.T, x, None, False, 1.0, None, 0.0),
+        "gather": (x, 2, [np.zeros(1, np.int64)]),
+        "chain": (((("add", (0, 1), 0.0, 1),), ((2, 3),), 1, 1), [x]),
         "cross_entropy": (x, np.zeros(3, np.int64), -100, 0.0, "mean"),
         "adam": ([x], [x], [[x]], np.ones(3), 0.9, 0.9, 1e-8, True),
     }.items():
-        with pytest.raises(ValueError, match=r"shapes|broadcast|axes|state|window"):
+        with pytest.raises(ValueError, match=r"shapes|broadcast|axes|state|window|formula"):
             KERNELS[name](*arguments)
 
 

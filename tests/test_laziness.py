@@ -92,7 +92,7 @@ def test_wrt_prunes_the_work_that_does_not_lead_there(kernels):
     loss = second(first(x.trace()).tanh()).sum()
     kernels.clear()
     grads = loss.backward(wrt=second)
-    assert [name for name in kernels if name != "reshape"] == ["linear_weight_backward", "sum"]
+    assert kernels[kernels.index("broadcast_to") + 1 :] == ["linear_weight_backward", "sum"]
     assert (len(grads), grads.stats.ops_run, grads.stats.ops_skipped) == (2, 2, 2)
 
 

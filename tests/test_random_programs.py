@@ -88,3 +88,33 @@ def test_second_derivatives(drawn, is_checkpointed):
     for name, grad in zip(wanted, sg.gradient(total, [*wanted.values()]), strict=True):
         direction, numeric = slope(lambda at: of_gradients(at)[0].item(), program.arrays, name)
         np.testing.assert_allclose((grad.numpy() * direction).sum(), numeric, rtol=1e-5, atol=1e-5)
+
+
+@settings(max_examples=300)
+@given(programs())
+def test_compiled(drawn):
+    program, outputs, roles = drawn
+    names = [*program.arrays]
+
+    def f(*tensors):
+        inputs = {
+            n: x.trace(roles.get(n, "constant") != "constant")
+            for n, x in zip(names, tensors, strict=True)
+        }
+        values = program.run(inputs)
+        loss = sum(weighted(values[name].trace(False)) for name in outputs)
+        wanted = [x for x in inputs.values() if x.requires_grad]
+        return [*(values[name] for name in outputs), *sg.gradient(loss, wanted)]
+
+    compiled = sg.compile(f)
+    for scale in (1, 0.75):
+        tensors = [
+            sg.tensor(x * scale if x.dtype.kind == "f" else x) for x in program.arrays.values()
+        ]
+        try:
+            actual = compiled(*tensors)
+        except sg.CompileError as error:
+            assume("x[mask]" not in str(error))
+            raise
+        for ours, theirs in zip(actual, f(*tensors), strict=True):
+            np.testing.assert_allclose(ours.detach(), theirs.detach(), 1e-10, 1e-11, strict=True)

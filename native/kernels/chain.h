@@ -48,7 +48,14 @@ class Reader {
     if (!sizes_.rank()) sizes_.push(1), strides_.push(1);
   }
 
-  const T* read(Index begin, Index count) {
+  // A block that ends with a long row can be read in place.
+  Index best_count(Index begin, Index count) const {
+    const int last = sizes_.rank() - 1;
+    return last && sizes_[last] >= 128 ? std::min(count, sizes_[last] - begin % sizes_[last])
+                                       : count;
+  }
+
+  Operand<T> read(Index begin, Index count) {
     const int last = sizes_.rank() - 1;
     const Index length = sizes_[last], step = strides_[last];
     for (Index done = 0; done < count;) {
@@ -63,14 +70,16 @@ class Reader {
         offset += row % sizes_[axis] * strides_[axis];
       }
       if (columns == count && array_->dtype() != DType::Bool) {
-        if (step == 1) return array_->data<T>() + offset;
-        if (offset == held_ && count <= held_count_) return room_;  // as for a scalar
+        if (step == 1) return {array_->data<T>() + offset};
+        if (step == 0) {
+          std::fill_n(room_, kAlignment / sizeof(T), array_->data<T>()[offset]);
+          return {room_, 0};
+        }
       }
-      held_ = offset, held_count_ = columns == count ? count : 0;
       fill(offset, last ? strides_[last - 1] : 0, step, rows, columns, room_ + done);
       done += rows * columns;
     }
-    return room_;
+    return {room_};
   }
 
  private:
@@ -90,7 +99,6 @@ class Reader {
   const Array* array_;
   T* room_;
   Dims sizes_, strides_;
-  Index held_ = 0, held_count_ = 0;
 };
 
 // One task's run of a chain. `outputs` has an array for each step that is used. That of a total
@@ -109,24 +117,25 @@ class Chain {
     for (const Step& step : steps) slots = std::max(slots, step.slot + 1);
     block_ = (inputs_ + slots > 6 ? 2048 : 4096) / sizeof(T);
     slots_ = scratch_.take<T>(slots * block_);
+    values_ = scratch_.take<Operand<T>>(inputs_ + steps.size());
     for (int i = 0; i < inputs_; ++i) readers_[i].open(*inputs[i], shape, scratch_.take<T>(block_));
   }
 
   // The elements from `begin` to `end`, counted through the whole shape.
   void run(Index begin, Index end) {
-    const T* values[Formula::kMostInputs + Formula::kMostSteps];
-    for (; begin < end; begin += block_) {
-      const Index count = std::min(block_, end - begin);
-      for (int i = 0; i < inputs_; ++i) values[i] = readers_[i].read(begin, count);
+    for (Index count; begin < end; begin += count) {
+      count = std::min(block_, end - begin);
+      for (int i = 0; i < inputs_; ++i) count = readers_[i].best_count(begin, count);
+      for (int i = 0; i < inputs_; ++i) values_[i] = readers_[i].read(begin, count);
       const Array* output = outputs_;
       int next = inputs_;
       for (const Step& step : steps_) {
         const bool is_direct = step.use == Step::kStored && output->dtype() != DType::Bool;
         T* const to = is_direct ? output->data<T>() + begin : slots_ + step.slot * block_;
         const int* const from = step.operands;
-        table_.elementwise[step.function].loop(values[from[0]], values[from[1]], values[from[2]],
+        table_.elementwise[step.function].loop(values_[from[0]], values_[from[1]], values_[from[2]],
                                                T(step.constant), to, count);
-        values[next++] = to;
+        values_[next++] = {to};
         if (step.use != Step::kNone && !is_direct) deliver(step.use, to, begin, count, *output);
         output += step.use != Step::kNone;
       }
@@ -144,8 +153,7 @@ class Chain {
         T& sum = out.data<T>()[row];
         sum = (column ? sum : 0) + table_.sum.run(x + done, piece);
       } else {
-        T* const sums = out.data<T>() + task_ * period_ + column;
-        table_.elementwise[kAdd].loop(sums, x + done, nullptr, 0, sums, piece);
+        table_.add_into(out.data<T>() + task_ * period_ + column, x + done, piece);
       }
     }
   }
@@ -158,6 +166,7 @@ class Chain {
   Scratch scratch_;
   Index block_;
   T* slots_;
+  Operand<T>* values_;
   Reader<T> readers_[Formula::kMostInputs];
 };
 

@@ -203,8 +203,7 @@ Done add_into(const Array& total, const Array& term) {
         from = {room, columns.size, 1};
       }
       for (Index i = 0; i < rows.size; ++i) {
-        T* const row = to + i * rows.to;
-        loops<T>().elementwise[kAdd].loop(row, from.from(i, 0).data, nullptr, 0, row, columns.size);
+        loops<T>().add_into(to + i * rows.to, from.from(i, 0).data, columns.size);
       }
     });
     return true;

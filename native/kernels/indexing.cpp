@@ -87,14 +87,14 @@ Result scatter(const Array& values, const Sizes& shape, int axis, const Arrays& 
     parallel_for(c->outer * shares, terms.count(), [&](Index task) {
       const Index row = task / shares, low = c->length * (task % shares) / shares;
       const Index end = c->length * (task % shares + 1) / shares;
-      const auto add = loops<T>().elementwise[kAdd].loop;
+      const auto add = loops<T>().add_into;
       for (Index i = 0; i < c->count; ++i) {
         const Index place = c->places.data<std::int64_t>()[i];
         if (place < low || place >= end) continue;
         T* const to = out.data<T>() + (row * c->length + place) * c->inner;
         const T* const from = terms.data<T>() + (row * c->count + i) * c->inner;
         if (c->inner == 1) *to += *from;
-        else add(to, from, nullptr, 0, to, c->inner);
+        else add(to, from, c->inner);
       }
     });
     return out;

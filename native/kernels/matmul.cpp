@@ -142,7 +142,30 @@ Result linear(const Array& x, const Array& weight, const Optional& bias) {
 
 Result linear_weight_backward(const Array& grad, const Array& x) {
   require(grad.rank() >= 1 && x.rank() >= 1, "linear_weight_backward: bad shapes");
-  return matmul(as_rows(grad).swapped(0, 1), as_rows(x));
+  const Array left = as_rows(grad), right = as_rows(x);
+  const Index m = left.size(1), n = right.size(1), k = left.size(0);
+  require(k == right.size(0), "linear_weight_backward: bad shapes");
+  if (k < 2 * kFewestRows || m * n > k * std::max(m, n) / 2)
+    return matmul(left.swapped(0, 1), right);
+
+  // Many rows and a small result: each half of the rows is summed where its neighbours left it.
+  return with_float_type(common_dtype(left, right), [&](auto zero) {
+    using T = decltype(zero);
+    const Array out = Array::result({m, n}, x.dtype()), second = out.empty_like();
+    const auto locate = [&](Index half) {
+      const Index first = half * (k / 2);
+      return Product<T>{m,
+                        n,
+                        half ? k - first : k / 2,
+                        left.matrix<T>().from(first, 0).transposed(),
+                        right.matrix<T>().from(first, 0),
+                        nullptr,
+                        {(half ? second : out).data<T>(), n}};
+    };
+    multiply<T>(2, m, n, k / 2, locate, nothing);
+    add_into(out, second);
+    return out;
+  });
 }
 
 Results linear_chain(const Array& x, const Array& weight, const Optional& bias,

@@ -91,7 +91,9 @@ class Attention {
 
   // Scales a row's first `own` elements and fills the rest, in whole vectors: rows are padded.
   static SG_INLINE void finish(T* row, Index own, Index count, T scale, T fill) {
-    for (Index j = 0; j < count; j += kLanes<T>) {
+    Index j = 0;
+    for (; j + kLanes<T> <= own; j += kLanes<T>) store<T>(row + j, load(row + j) * scale);
+    for (; j < count; j += kLanes<T>) {
       store<T>(row + j, first_lanes<T>(own - j) ? load(row + j) * scale : splat(fill));
     }
   }
@@ -99,19 +101,27 @@ class Attention {
   static void probabilities(const Head<T>& h, Index first, Index rows, Panels keys, Rows<T> out) {
     const Index seen = visible(h, first + rows);
     G::multiply(h.q.from(first, 0), rows, h.depth, keys, padded(seen), {}, out);
+    // Each stage takes all the rows: a short row's stages would otherwise wait on each other.
+    T tops[kQueryBlock], totals[kQueryBlock];
+    Index lengths[kQueryBlock];  // in whole vectors; 0 for a query that sees nothing
     for (Index r = 0; r < rows; ++r) {
       T* const row = out.from(r, 0).data;
       const Index own = visible(h, first + r + 1);
-      const Index whole = (own + kLanes<T> - 1) / kLanes<T> * kLanes<T>;
       finish(row, own, own, h.scale, kHidden);
-      const Index done = apply_mask(h, first + r, row, own) ? whole : 0;  // a blind row is zero
-      if (done) Softmax<T>::probabilities(row, row, whole);
-      for (Index j = done; j < seen; j += kLanes<T>) store<T>(row + j, Vec<T>{});
+      lengths[r] =
+          apply_mask(h, first + r, row, own) ? (own + kLanes<T> - 1) / kLanes<T> * kLanes<T> : 0;
+      tops[r] = Softmax<T>::top_of(row, lengths[r]);
     }
+    for (Index r = 0; r < rows; ++r) {
+      T* const row = out.from(r, 0).data;
+      totals[r] = Softmax<T>::exponentials(row, lengths[r], tops[r], row);
+    }
+    for (Index r = 0; r < rows; ++r)
+      finish(out.from(r, 0).data, lengths[r], seen, 1 / totals[r], 0);
   }
 
   // Gives whether the query sees any key.
-  static bool apply_mask(const Head<T>& h, Index query, T* __restrict row, Index count) {
+  static SG_INLINE bool apply_mask(const Head<T>& h, Index query, T* __restrict row, Index count) {
     int sees = !h.mask.data && !h.offsets.data;
     if (h.mask.data) {
       const Matrix<std::uint8_t> mask = h.mask.from(query, 0);

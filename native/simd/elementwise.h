@@ -39,17 +39,31 @@ SG_INLINE Vec<T> silu_slope(Vec<T> x) {
   return s * (T(1) + x * (T(1) - s));
 }
 
-#define SG_LOOP(name, inputs, truth, first, second, third, expression)                       \
-  Elementwise<T> {                                                                           \
-    name, inputs, truth,                                                                     \
-        [](const T* as, const T* bs, const T* cs, T constant, T* out, Index count) {         \
-          each_vector<T>(count, [=](Index i, Index lanes) SG_INLINED {                       \
-            const Vec<T> first = load(as + i, lanes);                                        \
-            [[maybe_unused]] const Vec<T> second = inputs > 1 ? load(bs + i, lanes) : first; \
-            [[maybe_unused]] const Vec<T> third = inputs > 2 ? load(cs + i, lanes) : first;  \
-            store<T>(out + i, expression, lanes);                                            \
-          });                                                                                \
-        }                                                                                    \
+// Two vectors at a time: one alone would leave the core waiting on its chain of operations.
+template <class T, int Inputs, class Function>
+SG_INLINE void apply(Operand<T> a, Operand<T> b, Operand<T> c, T* out, Index count,
+                     Function function) {
+  const auto at = [=](Index i, Index lanes) SG_INLINED {
+    const auto read = [=](Operand<T> x) SG_INLINED { return load(x.data + (i & x.mask), lanes); };
+    return function(read(a), read(Inputs > 1 ? b : a), read(Inputs > 2 ? c : a));
+  };
+  constexpr Index kStep = kLanes<T>;
+  Index i = 0;
+  for (; i + 2 * kStep <= count; i += 2 * kStep) {
+    const Vec<T> first = at(i, kStep), second = at(i + kStep, kStep);
+    store<T>(out + i, first), store<T>(out + i + kStep, second);
+  }
+  for (; i < count; i += kStep) store<T>(out + i, at(i, count - i), count - i);
+}
+
+#define SG_LOOP(name, inputs, truth, first, second, third, expression)                            \
+  Elementwise<T> {                                                                                \
+    name, inputs, truth,                                                                          \
+        [](Operand<T> as, Operand<T> bs, const Operand<T>& cs, T constant, T* out, Index count) { \
+          apply<T, inputs>(as, bs, cs, out, count,                                                \
+                           [=](V first, V second, V third)                                        \
+                               SG_INLINED -> V { return expression; });                           \
+        }                                                                                         \
   }
 #define SG_UNARY(name, x, expression) SG_LOOP(#name, 1, false, x, b_, c_, expression)
 #define SG_BINARY(name, a, b, expression) SG_LOOP(#name, 2, false, a, b, c_, expression)

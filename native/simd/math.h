@@ -9,6 +9,7 @@ template <class T>
 struct Math {
   using V = Vec<T>;
   using I = Bits<T>;
+  using Unsigned = Like<std::conditional_t<kSingle<T>, std::uint32_t, std::uint64_t>, T>;
 
   static constexpr int kMantissaBits = kSingle<T> ? 23 : 52;
   static constexpr int kBias = kSingle<T> ? 127 : 1023;
@@ -54,18 +55,9 @@ struct Math {
     V result = y == T(2) ? x * x : x * x * x;
     I left = (y != T(2)) & (y != T(3));
     if (!any<T>(left)) return result;
-    if constexpr (kSingle<T>) {  // in f64, the error of the logarithm is too small to show
+    if constexpr (kSingle<T>) {
       const I ordinary = left & (x > T(0)) & (x < kInfinity) & (abs(y) < kInfinity);
-      Like<T, double> bases[2], exponents[2], halves[2];
-      std::memcpy(bases, &x, sizeof x), std::memcpy(exponents, &y, sizeof y);
-      for (int i = 0; i < 2; ++i) {
-        const Vec<double> logarithm =
-            Math<double>::log(__builtin_convertvector(bases[i], Vec<double>));
-        const Vec<double> power =
-            Math<double>::exp(logarithm * __builtin_convertvector(exponents[i], Vec<double>));
-        halves[i] = __builtin_convertvector(power, Like<T, double>);
-      }
-      result = ordinary ? load(reinterpret_cast<const T*>(halves)) : result;
+      result = ordinary ? power_in_f64(ordinary ? x : of(1), ordinary ? y : V{}) : result;
       left &= ~ordinary;
     }
     for (int i = 0, some = any<T>(left); some && i < kLanes<T>; ++i) {
@@ -100,12 +92,7 @@ struct Math {
   }
 
   static SG_INLINE V log(V x) {
-    const I tiny = x < T(kSingle<T> ? 0x1p-126 : 0x1p-1022);
-    const V normal = tiny ? x * T(0x1p60) : x;
-    // x = m 2^n, with m between the square roots of 1/2 and 2.
-    const I n = ((I)abs(normal) - (I)of(0.70710678118654752)) >> kMantissaBits;
-    const V m = abs(normal) * two_to(-(n >> 1)) * two_to((n >> 1) - n);
-    const V exponent = (V)(n + (I)of(kRounder)) - kRounder - (tiny ? of(60) : V{});
+    const auto [m, exponent] = factored(x);
 
     // log m = 2 atanh(s) = 2s (1 + s^2/3 + s^4/5 + ...)
     const V s = (m - T(1)) / (m + T(1)), square = s * s;
@@ -215,6 +202,37 @@ struct Math {
   static constexpr T kLargestPower = kSingle<T> ? 89 : 710;  // exp is infinite or 0 beyond these
   static constexpr T kSmallestPower = kSingle<T> ? -104 : -746;
 
+  // |x| = m 2^exponent, with m between the square roots of 1/2 and 2.
+  struct Factors {
+    V m, exponent;
+  };
+
+  static SG_INLINE Factors factored(V x) {
+    const I tiny = abs(x) < T(kSingle<T> ? 0x1p-126 : 0x1p-1022);
+    const I bits = (I)(tiny ? abs(x) * T(0x1p60) : abs(x));
+    const I n = (bits - (I)of(0.70710678118654752)) >> kMantissaBits;
+    return {(V)(bits - (I)((Unsigned)n << kMantissaBits)),
+            (V)(n + (I)of(kRounder)) - kRounder - (tiny ? of(60) : V{})};
+  }
+
+  // For f32. In f64, the error of the logarithm is too small to show in the power.
+  static SG_INLINE V power_in_f64(V x, V y) {
+    using Wide = Like<double, T>;
+    constexpr double kAtanh[] = {2, 2 / 3.0, 2 / 5.0, 2 / 7.0, 2 / 9.0, 2 / 11.0, 2 / 13.0};
+    constexpr double kExp[] = {1,         1,         1 / 2.0,    1 / 6.0,    1 / 24.0,
+                               1 / 120.0, 1 / 720.0, 1 / 5040.0, 1 / 40320.0};
+    const auto wide = [](V v) SG_INLINED { return __builtin_convertvector(v, Wide); };
+    const Factors factors = factored(x);
+    const Wide m = wide(factors.m), s = (m - 1) / (m + 1);
+    const Wide logarithm = polynomial(kAtanh, s * s);
+    const Wide t = wide(y) * (wide(factors.exponent) + s * logarithm * 1.4426950408889634);
+    const V rough = __builtin_convertvector(t, V),
+            shifted = at_least(at_most(rough, 200), -200) + kRounder;
+    const Wide power = polynomial(kExp, (t - wide(shifted - kRounder)) * 0.69314718055994531);
+    return scaled(abs(rough) < T(200) ? __builtin_convertvector(power, V) : of(1),
+                  exponent_in(shifted));
+  }
+
   // exp(x) = 2^n (1 + rest)
   struct Reduced {
     I n;
@@ -233,12 +251,12 @@ struct Math {
 
   // Taylor's series, for |r| <= ln(2) / 2.
   static SG_INLINE V expm1_near_zero(V r) {
-    constexpr int kDegree = kSingle<T> ? 7 : 13;
-    double coefficient = kSingle<T> ? 1 / 5040.0 : 1 / 6227020800.0;
-    V series = of(coefficient);
-#pragma GCC unroll 16
-    for (int k = kDegree; k > 2; --k) series = series * r + T(coefficient *= k);
-    return series * (r * r) + r;
+    constexpr T kTerms[] = {1 / 2.0, 1 / 6.0, 1 / 24.0, 1 / 120.0, 1 / 720.0, 1 / 5040.0};
+    constexpr T kFurther[] = {1 / 40320.0,    1 / 362880.0,    1 / 3628800.0,
+                              1 / 39916800.0, 1 / 479001600.0, 1 / 6227020800.0};
+    const V square = r * r, series = polynomial(kTerms, r);
+    if constexpr (kSingle<T>) return series * square + r;
+    else return (series + square * square * square * polynomial(kFurther, r)) * square + r;
   }
 
   static SG_INLINE V two_to(I n) { return (V)((n + kBias) << kMantissaBits); }
@@ -246,12 +264,15 @@ struct Math {
   // x 2^n. The power is applied in halves, since alone it may overflow or be subnormal.
   static SG_INLINE V scaled(V x, I n) { return x * two_to(n >> 1) * two_to(n - (n >> 1)); }
 
-  template <int N>
-  static SG_INLINE V polynomial(const T (&coefficients)[N], V x) {
-    V result = splat(coefficients[N - 1]);
-#pragma GCC unroll 16
-    for (int k = N - 2; k >= 0; --k) result = result * x + coefficients[k];
-    return result;
+  // The higher terms are summed as the even and the odd ones, which halves the wait for them.
+  template <class Number, int N, class Wide>
+  static SG_INLINE Wide polynomial(const Number (&terms)[N], Wide x) {
+    const Wide square = x * x;
+    Wide halves[2];
+    halves[(N - 1) % 2] = terms[N - 1] - Wide{}, halves[N % 2] = terms[N - 2] - Wide{};
+#pragma GCC unroll 32
+    for (int k = N - 3; k > 0; --k) halves[k % 2] = halves[k % 2] * square + terms[k];
+    return (halves[0] * x + halves[1]) * x + terms[0];
   }
 };
 

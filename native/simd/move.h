@@ -76,22 +76,19 @@ void copy(Matrix<T> from, Index rows, Index columns, Rows<T> to) {
   if (step == 1) {
     each_row([](const T* at, Index lanes) { return load(at, lanes); });
   } else if (step == 0) {
-    each_row([](const T* at, Index) {
+    for (Index i = 0; i < rows; ++i) {
       Vec<T> same;  // with no arithmetic, since the bits may be an integer's
-      for (int i = 0; i < kStep; ++i) same[i] = *at;
-      return same;
-    });
+      for (int lane = 0; lane < kStep; ++lane) same[lane] = *from.from(i, 0).data;
+      cover<T>(columns, [=](Index j, Index lanes) { store<T>(to.from(i, j).data, same, lanes); });
+    }
   } else if (from.row_stride == 1 && rows >= kGroup && columns >= kStep) {
-    for (Index strip = 0; strip < columns; strip += 2 * kStep) {  // whole cache lines of `to`
-      for (Index row = 0; row < rows; row += kGroup) {
-        for (Index column = strip; column < smaller(strip + 2 * kStep, columns); column += kStep) {
-          const Index i = smaller(row, rows - kGroup), j = smaller(column, columns - kStep);
-          Transposer<T>::block(from.from(i, j).data, step, to.from(i, j));
-        }
-      }
+    for (Index row = 0; row < rows; row += kGroup) {
+      cover<T>(columns, [=, i = smaller(row, rows - kGroup)](Index j, Index) SG_INLINED {
+        Transposer<T>::block(from.from(i, j).data, step, to.from(i, j));
+      });
     }
   } else if (step == 2) {
-    each_row([](const T* at, Index lanes) {
+    each_row([](const T* at, Index lanes) SG_INLINED {
       const Index span = 2 * lanes - 1;
       return pick<EveryOther>(load(at, span),
                               span > kStep ? load(at + kStep - 1, span - kStep + 1) : Vec<T>{});
@@ -101,6 +98,13 @@ void copy(Matrix<T> from, Index rows, Index columns, Rows<T> to) {
       for (Index j = 0; j < columns; ++j) *to.from(i, j).data = *from.from(i, j).data;
     }
   }
+}
+
+template <class T>
+void add_into(T* total, const T* term, Index count) {
+  each_vector<T>(count, [=](Index i, Index lanes) {
+    store<T>(total + i, load(total + i, lanes) + load(term + i, lanes), lanes);
+  });
 }
 
 // The compiler vectorises these two.

@@ -36,14 +36,25 @@ struct Gemm {
           const Index height = smaller(kHeight, p.m - i);
           const Matrix<T> a = p.a.from(i, k);
           if (transposed) pack_a(a, height, depth, packed_a);
+          const Index next = smaller(kHeight, p.m - i - height);
+          Prefetcher coming(transposed ? a.from(height, 0).transposed() : a.from(height, 0),
+                            transposed ? depth : next, transposed ? next : depth);
+          const Index share =
+              coming.lines() / (kHeight / kRows * ((width + kPart - 1) / kPart)) + 1;
 
           for (Index row = 0; row < height; row += kRows) {
             const Rows<T> c = p.c.from(i + row, j);
             // A tile starts from the slices before it, or else from the bias.
             const Matrix<T> start = slice ? Matrix<T>{c.data, c.stride, 1}
                                           : Matrix<T>{p.bias ? p.bias + j : nullptr, 0, 1};
-            multiply(transposed ? Matrix<T>{packed_a + row * depth, 1, kRows} : a.from(row, 0),
-                     smaller(kRows, height - row), depth, {scratch, depth}, width, start, c);
+            const Matrix<T> rows =
+                transposed ? Matrix<T>{packed_a + row * depth, 1, kRows} : a.from(row, 0);
+            for (Index at = 0; at < width; at += kPart) {
+              coming.fetch(share);
+              multiply(rows, smaller(kRows, height - row), depth, {scratch + at * depth, depth},
+                       smaller(kPart, width - at), start.data ? start.from(0, at) : start,
+                       c.from(0, at));
+            }
           }
         }
       }
@@ -84,6 +95,29 @@ struct Gemm {
   }
 
  private:
+  static constexpr Index kPart = 2 * kColumns;  // of a sweep, between two prefetches
+
+  // Brings the next block of `a` near, a little at a time. The hardware does not see it coming, and
+  // it may be far: in memory, or in another core's cache.
+  class Prefetcher {
+   public:
+    SG_INLINE Prefetcher(Matrix<T> block, Index rows, Index columns)
+        : block_(block), rows_(block.column_stride == 1 && columns ? rows : 0), columns_(columns) {}
+
+    SG_INLINE Index lines() const { return rows_ * (columns_ / kLine + 1); }
+    SG_INLINE void fetch(Index count) {
+      for (; count && row_ < rows_; --count) {
+        __builtin_prefetch(block_.from(row_, smaller(column_, columns_ - 1)).data, 0, 2);
+        if ((column_ += kLine) > columns_) column_ = 0, ++row_;
+      }
+    }
+
+   private:
+    static constexpr Index kLine = 64 / sizeof(T);
+    Matrix<T> block_;
+    Index rows_, columns_, row_ = 0, column_ = 0;
+  };
+
   // Element (i, k) of the left operand is row_at(i)[offset_of(k)].
   template <int Height = kRows, class RowAt, class OffsetOf>
   static void sweep(Index rows, RowAt row_at, OffsetOf offset_of, Index depth, Panels b,
@@ -148,11 +182,7 @@ struct Gemm {
   static void pack_a(Matrix<T> a, Index height, Index depth, T* out) {
     for (Index k = 0; k < depth; ++k) {
       const T* const column = a.from(0, k).data;
-      if (k + 8 < depth) {
-        for (Index row = 0; row < height; row += 64 / sizeof(T)) {
-          __builtin_prefetch(a.from(row, k + 8).data);
-        }
-      }
+
       Index row = 0;
       for (; row + kRows <= height; row += kRows) {
         std::memcpy(out + row * depth + k * kRows, column + row, kRows * sizeof(T));

@@ -11,7 +11,7 @@ struct Softmax {
   static void probabilities(const T* x, T* out, Index count) { scaled(x, count, 1, 0, out); }
 
   static void logarithms(const T* x, T* out, Index count) {
-    const T top = reduce_run<T, Top>(x, count), offset = log_sum_exp(x, count, top);
+    const T top = top_of(x, count), offset = log_sum_exp(x, count, top);
     each_vector<T>(count, [=](Index i, Index lanes) {
       store<T>(out + i, load(x + i, lanes) - top - offset, lanes);
     });
@@ -34,7 +34,7 @@ struct Softmax {
   }
 
   static T cross_entropy(const T* x, Index count, Index label, T smoothing) {
-    const T top = reduce_run<T, Top>(x, count);
+    const T top = top_of(x, count);
     T gap = top - x[label];
     if (smoothing > 0) {
       const T gaps =
@@ -48,6 +48,19 @@ struct Softmax {
                                      T* out) {
     scaled(x, count, scale, scale * smoothing / count, out);
     out[label] -= scale * (1 - smoothing);
+  }
+
+  static SG_INLINE T top_of(const T* x, Index count) {
+    return fold<T, Top>(count, [=](Index i, Index lanes) { return load(x + i, lanes); });
+  }
+
+  // Writes exp(x - top), and gives its sum.
+  static SG_INLINE T exponentials(const T* x, Index count, T top, T* out) {
+    return fold<T, Sum<T>>(count, [=](Index i, Index lanes) SG_INLINED {
+      const Vec<T> e = Math<T>::exp_of_negative(load(x + i, lanes) - top);
+      store<T>(out + i, e, lanes);
+      return e;
+    });
   }
 
  private:
@@ -64,13 +77,8 @@ struct Softmax {
 
   // out = scale * softmax(x) - offset
   static void scaled(const T* x, Index count, T scale, T offset, T* out) {
-    const T top = reduce_run<T, Top>(x, count);
-    const T total = fold<T, Sum<T>>(count, [=](Index i, Index lanes) SG_INLINED {
-      const Vec<T> e = Math<T>::exp_of_negative(load(x + i, lanes) - top);
-      store<T>(out + i, e, lanes);
-      return e;
-    });
-    const T factor = scale / total;
+    const T top = top_of(x, count);
+    const T factor = scale / exponentials(x, count, top, out);
     each_vector<T>(count, [=](Index i, Index lanes) {
       store<T>(out + i, load(out + i, lanes) * factor - offset, lanes);
     });

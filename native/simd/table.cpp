@@ -13,6 +13,7 @@ Loops<T> make_loops() {
   return {
       .elementwise = elementwise_loops<T>(),
       .dropout = dropout<T>,
+      .add_into = add_into<T>,
       .copy = copy<T>,
       .from_truth = from_truth<T>,
       .to_truth = to_truth<T>,

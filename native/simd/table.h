@@ -8,6 +8,13 @@ namespace sg {
 
 using Index = std::intptr_t;
 
+// Element i is data[i & mask]. With a mask of 0, one vector of memory stands for a scalar.
+template <class T>
+struct Operand {
+  const T* data;
+  Index mask = -1;
+};
+
 // out[i] = f(a[i], b[i], c[i], constant). A loop reads only as many inputs as it has, and `out`
 // may be one of them. A truth value is 0 or 1.
 template <class T>
@@ -15,10 +22,8 @@ struct Elementwise {
   const char* name;
   int inputs;
   bool gives_truth;
-  void (*loop)(const T* a, const T* b, const T* c, T constant, T* out, Index count);
+  void (*loop)(Operand<T> a, Operand<T> b, const Operand<T>& c, T constant, T* out, Index count);
 };
-
-constexpr int kAdd = 0;  // its position among them
 
 template <class T>
 struct Reduction {
@@ -146,6 +151,7 @@ struct Loops {
   void (*dropout)(const Dropout&, Index first, const T* x, T* out, Index count);
 
   // move.h
+  void (*add_into)(T* total, const T* term, Index count);
   void (*copy)(Matrix<T> from, Index rows, Index columns, Rows<T> to);
   void (*from_truth)(const std::uint8_t* x, T* out, Index count);
   void (*to_truth)(const T* x, std::uint8_t* out, Index count);

@@ -7,6 +7,7 @@
 
 #include <cmath>
 #include <cstring>
+#include <type_traits>
 #include <utility>
 
 #include "simd/table.h"
@@ -162,7 +163,8 @@ SG_INLINE void each_vector(Index count, Body body) {
 template <class T, class Body>
 SG_INLINE void cover(Index count, Body body) {
   if (count < kLanes<T>) return each_vector<T>(count, body);
-  for (Index i = 0; i < count; i += kLanes<T>) body(smaller(i, count - kLanes<T>), kLanes<T>);
+  for (Index i = 0; i + kLanes<T> < count; i += kLanes<T>) body(i, kLanes<T>);
+  body(count - kLanes<T>, kLanes<T>);
 }
 
 }  // namespace sg::SG_ISA

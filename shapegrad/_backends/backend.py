@@ -59,6 +59,7 @@ class Kernel:
     name: str
     reference: Callable[..., Array] | None = None
     writes: tuple[int, ...] = ()  # the arguments that it changes
+    is_quiet: bool = False  # it does no arithmetic, so NumPy has nothing to warn of
     is_check: bool = False  # it is worth running for the error that it may raise, even if unread
 
 
@@ -87,8 +88,11 @@ class Backend:
                     return result
             if kernel.reference is None:
                 return None
-            with np.errstate(all="ignore"):  # infinities and NaN are values like any other
+            if kernel.is_quiet:
                 result = kernel.reference(self.xp, *args)
+            else:
+                with np.errstate(all="ignore"):  # infinities and NaN are values like any other
+                    result = kernel.reference(self.xp, *args)
         except (MemoryError, ValueError) as error:
             if isinstance(error, MemoryError) or _TOO_LARGE.search(str(error)):
                 raise out_of_memory(kernel.name) from error
@@ -104,8 +108,10 @@ def out_of_memory(op: str) -> MemoryError:
     return MemoryError(f"{op}: the result does not fit in memory: check the sizes, or use fewer")
 
 
-UPLOAD = Kernel("upload", lambda xp, host: xp.asarray(host))  # of an array that nobody else has
-TAKE = Kernel("take", lambda xp, x, key: x[key])
+UPLOAD = Kernel(
+    "upload", lambda xp, host: xp.asarray(host), is_quiet=True
+)  # of an array that nobody else has
+TAKE = Kernel("take", lambda xp, x, key: x[key], is_quiet=True)
 COPY = Kernel("copy", lambda xp, x: xp.array(x, order="C"))
 ADD_INTO = Kernel("add_into", lambda xp, total, term: xp.add(total, term, out=total), writes=(0,))
 ASSIGN = Kernel("assign", lambda xp, target, source: xp.copyto(target, source), writes=(0,))

@@ -6,7 +6,7 @@ import warnings
 
 import numpy as np
 
-from shapegrad._backends.backend import Backend
+from shapegrad._backends.backend import Array, Backend
 from shapegrad._rules.errors import DeviceError
 
 try:
@@ -26,6 +26,12 @@ CPU = Backend("Cpu", xp=np, to_host=np.asarray, tuned=native.kernels() if IS_NAT
 CHAINABLE = native.chainable() if IS_NATIVE else {}  # the kernels that `chain` can run together
 
 _MOST_THREADS = 1024
+
+
+def aligned_copy(array: Array) -> Array:
+    """In C order, and where possible on a cache line: NumPy's own memory is not."""
+    copy = CPU.tuned["copy"](array) if IS_NATIVE else None
+    return array.copy() if copy is None else copy
 
 
 def set_num_threads(count: int) -> None:

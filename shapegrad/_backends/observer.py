@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias
 
 if TYPE_CHECKING:
@@ -53,6 +54,16 @@ class _Current(threading.local):
 
 
 current = _Current()
+
+
+@contextmanager
+def unobserved() -> Iterator[None]:
+    """For making memory that outlives a capture."""
+    before, current.observer = current.observer, None
+    try:
+        yield
+    finally:
+        current.observer = before
 
 
 def on_host(action: HostAction) -> Any:

@@ -35,6 +35,7 @@ class Capture(Observer):
         self._fixed: set[Buffer] = set()  # the same on every call
         self._undos: list[Callable[[], None]] = []
         self._writes = 0
+        self.has_uploads = False
 
     def __enter__(self) -> Self:
         current.capture = self
@@ -69,6 +70,7 @@ class Capture(Observer):
     def run(self, backend: Backend, kernel: Kernel, args: tuple[Any, ...]) -> Array:
         if kernel is UPLOAD:
             array = super().run(backend, kernel, args)
+            self.has_uploads |= array.ndim > 0
             self._fixed.add(self._add(array, Buffer("constant", array.nbytes, array)).buffer)
             return array
         kinds = array_types()
@@ -77,7 +79,7 @@ class Capture(Observer):
         result = None if node.writes_state else super().run(backend, kernel, args)
         if kernel.writes:
             self._fixed -= node.written
-            self.nodes.append(self._without_write(node, result) or node)
+            self.nodes.append(self._without_write(node, args[0]) or node)
             return result
 
         arrays = [

@@ -132,8 +132,13 @@ class Compiled(Generic[F]):
                 "an outer variable, which a replay cannot renew: return it, or assign() it to an "
                 "nn.Buffer that was made outside"
             )
+        if before.has_drawn():
+            raise CompileError(
+                "compile: the function draws from NumPy's or Python's random numbers, and a replay "
+                "would repeat that draw: use sg.randn() and its like, or draw outside"
+            )
         self.captures += 1
-        guard = Guard(before, Survey(roots, capture.dependencies))
+        guard = Guard(before, Survey(roots, capture.dependencies), capture.has_uploads)
         replay = Replay(optimised(graph), capture.actions, backends, self._arena)
         return _Entry(key, given.objects, guard, graph, replay, build)
 

@@ -10,6 +10,8 @@ import inspect
 import io
 import itertools
 import operator
+import random
+import re
 import sys
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -54,7 +56,7 @@ def _is_same(a: object, b: object) -> bool:
         return a is b
     if isinstance(a, tuple) and isinstance(b, tuple):
         return len(a) == len(b) and all(map(_is_same, a, b))
-    return isinstance(a, PLAIN) and repr(a) == repr(b)
+    return a == b if isinstance(a, bytes) else isinstance(a, PLAIN) and repr(a) == repr(b)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -78,8 +80,34 @@ def _package(x: object) -> str:
 
 
 def _is_users(x: object) -> bool:
-    package = _package(x)
-    return package not in ("shapegrad", "numpy") and package not in sys.stdlib_module_names
+    """Whether its code is followed: it is, but for installed libraries that know no shapegrad."""
+    return _is_users_module(
+        x.__name__ if isinstance(x, ModuleType) else str(getattr(x, "__module__", ""))
+    )
+
+
+@functools.cache
+def _is_users_module(name: str) -> bool:
+    if name.partition(".")[0] in ("shapegrad", *sys.stdlib_module_names - {"__main__"}):
+        return False
+    names = getattr(sys.modules.get(name), "__dict__", {})
+    is_installed = re.search(r"(site|dist)-packages", names.get("__file__") or "")
+    kinds = (ModuleType, type, FunctionType)
+    return not is_installed or any(
+        isinstance(x, kinds) and _package(x) == "shapegrad" for x in list(names.values())
+    )
+
+
+def _contents(array: np.ndarray[Any, Any], key: None) -> bytes:
+    return array.tobytes()
+
+
+def _random_state(source: Any) -> str:
+    if isinstance(source, np.random.Generator):
+        return repr(source.bit_generator.state)
+    return repr(
+        source.getstate() if hasattr(source, "getstate") else source.get_state(legacy=False)
+    )
 
 
 class Survey:
@@ -91,6 +119,8 @@ class Survey:
         self.places: dict[Hashable, _Place] = {}
         self.iterators: list[Iterator[object]] = []
         self.calls_next = False
+        self.arrays: list[np.ndarray[Any, Any]] = []
+        self._randoms = [(x, _random_state(x)) for x in (random, np.random)]
         self._names = set(_ALWAYS)
         self._seen: dict[int, object] = {}
         self._pending = list(roots)
@@ -108,6 +138,10 @@ class Survey:
                     left.remove(name)
                     self._attribute(owner, name)
 
+    def has_drawn(self) -> bool:
+        """Whether random numbers that are not shapegrad's were drawn since."""
+        return any(_random_state(source) != state for source, state in self._randoms)
+
     def _note(self, read: Callable[[Any, Any], object], owner: object, key: object) -> None:
         value = read(owner, key)
         self.places[read, id(owner), key] = _Place(read, owner, key, value)
@@ -121,6 +155,10 @@ class Survey:
             self._note(getattr, x._store, "slots")
             for slot in x._store.slots.values():
                 self._note(getattr, slot, "value")
+        elif isinstance(x, np.ndarray):
+            self.arrays.append(x)
+        elif isinstance(x, np.random.Generator | np.random.RandomState) or type(x) is random.Random:
+            self._randoms.append((x, _random_state(x)))
         elif isinstance(x, FunctionType):
             self._function(x)
         elif isinstance(x, MethodType | functools.partial):
@@ -183,7 +221,9 @@ class Survey:
         if isinstance(found, MemberDescriptorType):
             if hasattr(owner, name):
                 self._note(getattr, owner, name)
-        elif (name in getattr(owner, "__dict__", ()) and not isinstance(owner, type)) or not hasattr(type(found), "__get__"):
+        elif (
+            name in getattr(owner, "__dict__", ()) and not isinstance(owner, type)
+        ) or not hasattr(type(found), "__get__"):
             self._note(getattr, owner, name)
         else:  # a method or a property, with those that `super()` may reach
             classes = owner.__mro__ if isinstance(owner, type) else type(owner).__mro__
@@ -201,12 +241,16 @@ class Guard:
     such as a count of its calls, and happens only when it is captured.
     """
 
-    def __init__(self, before: Survey, after: Survey) -> None:
+    def __init__(self, before: Survey, after: Survey, has_uploads: bool) -> None:
+        """A large NumPy array is compared only if the function made a tensor from some array."""
         groups: dict[Callable[[Any, Any], object], list[_Place]] = defaultdict(list)
         for key, place in after.places.items():
             earlier = before.places.get(key, place).value
             if _is_same(earlier, place.value) or isinstance(place.value, bool | Module | Tensor):
                 groups[place.read].append(place)
+        for array in after.arrays:
+            if not array.dtype.hasobject and (has_uploads or array.size <= _MOST_ITEMS):
+                groups[_contents].append(_Place(_contents, array, None, array.tobytes()))
         self._columns = [
             (read, [x.owner for x in group], [x.key for x in group])
             for read, group in groups.items()

@@ -1,4 +1,4 @@
-"""Runs an optimised graph: in native code where it is all on `Cpu`, and otherwise kernel by kernel."""
+"""Runs an optimised graph: in native code if it is all on `Cpu`, and otherwise kernel by kernel."""
 
 import itertools
 from collections.abc import Callable, Sequence

@@ -33,7 +33,7 @@ _FLOPS: dict[str, Callable[..., float]] = {
 
 @dataclass
 class Row:
-    """One operation's share. `flops` counts products alone, and `bytes` what kernels read and wrote."""
+    """`flops` counts products alone, and `bytes` what the kernels read and wrote."""
 
     operation: str
     direction: Literal["forward", "backward", ""]  # neither, for a kernel outside any operation

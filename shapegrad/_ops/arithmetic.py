@@ -5,7 +5,7 @@ from shapegrad._autodiff.value import Value
 from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
 from shapegrad._ops.broadcast import sum_to
 from shapegrad._ops.create import full
-from shapegrad._ops.operands import Operand, Scalar, check_fits, number, pair
+from shapegrad._ops.operands import Operand, Scalar, check_fits, number, pair, remembered
 from shapegrad._rules import dtypes, shapes
 from shapegrad._rules.dtypes import DTypeRule
 from shapegrad._rules.shapes import Sizes
@@ -15,6 +15,7 @@ SUB = Kernel("sub", lambda xp, a, b: xp.subtract(a, b))
 MUL = Kernel("mul", lambda xp, a, b: xp.multiply(a, b))
 DIV = Kernel("div", lambda xp, a, b: xp.divide(a, b))
 _NEG = Kernel("neg", lambda xp, x: xp.negative(x))
+_broadcast_rule = remembered(shapes.broadcast)
 
 
 def binary(
@@ -24,7 +25,7 @@ def binary(
     a, b = pair(kernel.name, left, right)
     allowed(kernel.name, a.dtype)
     if a.shape != b.shape and b.shape:
-        shapes.broadcast(kernel.name, a.shape, b.shape)
+        _broadcast_rule(kernel.name, a.shape, b.shape)
     return a, b, Value(a.backend.run(kernel, a.data, b.data), a.backend)
 
 

@@ -22,6 +22,7 @@ from shapegrad._rules import dtypes, functional
 from shapegrad._rules.dtypes import bool_
 
 _ATTENTION, _ATTENTION_BACKWARD = Kernel("attention"), Kernel("attention_backward")
+_rule = operands.remembered(functional.attention)
 
 
 class _Gradients(NamedTuple):
@@ -46,7 +47,7 @@ def attention(
     if mask is not None:
         operands.check_beside(op, q, mask)
         dtypes.attention_mask(op, q.dtype, mask.dtype)
-    rank = len(functional.attention(op, q.shape, k.shape, v.shape, operands.shape_of(mask)))
+    rank = len(_rule(op, q.shape, k.shape, v.shape, operands.shape_of(mask)))
     causal, dropout = (
         operands.flag(op, "causal", causal),
         operands.bounded(op, "dropout", dropout, 1),

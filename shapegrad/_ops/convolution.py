@@ -17,6 +17,8 @@ from shapegrad._ops.window import Window
 from shapegrad._rules import dtypes, windows
 from shapegrad._rules.shapes import Sizes
 
+_rule = operands.remembered(windows.conv)
+
 
 def _grouped(x: Array, groups: int, axis: int) -> Array:
     return x.reshape((*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :]))
@@ -121,7 +123,7 @@ def conv(
     )
     padding = padding if isinstance(padding, str) else operands.per_axis(op, "padding", padding)
     groups, taps = operands.integer(op, groups, "groups"), weight.shape[2:]
-    shape = windows.conv(
+    shape = _rule(
         op, rank, x.shape, weight.shape, operands.shape_of(bias), stride, padding, dilation, groups
     )
     total = cast(Sizes, windows.total_padding(op, taps, padding, dilation))

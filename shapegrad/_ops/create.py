@@ -7,6 +7,7 @@ import numpy as np
 
 from shapegrad._autodiff.value import Value
 from shapegrad._backends.backend import ARRAY_DTYPES, DTYPES, UPLOAD, Backend, Kernel, out_of_memory
+from shapegrad._backends.cpu import aligned_copy
 from shapegrad._ops import operands
 from shapegrad._ops.operands import Scalar
 from shapegrad._rules import dtypes, shapes
@@ -38,7 +39,7 @@ def from_host(op: str, data: Any, dtype: type[DType] | None, backend: Backend) -
         dtype = _natural_dtype(op, data, source)
     target = ARRAY_DTYPES[operands.checked_dtype(op, dtype)]
     if source.dtype == target:
-        return Value(backend.run(UPLOAD, source.copy()), backend)
+        return Value(backend.run(UPLOAD, aligned_copy(source)), backend)
 
     if issubclass(dtype, Int) and source.size:
         low, high = operands.integer_range(dtype)

@@ -17,6 +17,7 @@ from shapegrad._rules.dtypes import Float, i64
 
 _OP = "cross_entropy"
 _CROSS_ENTROPY_BACKWARD = Kernel("cross_entropy_backward")
+_rule = operands.remembered(functional.cross_entropy)
 
 
 def cross_entropy(
@@ -31,9 +32,7 @@ def cross_entropy(
     dtypes.class_target(_OP, logits.dtype, target.dtype)
     operands.check_all_alike(_OP, logits, weight)
     probabilities = issubclass(target.dtype, Float)
-    each = functional.cross_entropy(
-        logits.shape, target.shape, probabilities, operands.shape_of(weight)
-    )
+    each = _rule(logits.shape, target.shape, probabilities, operands.shape_of(weight))
     functional.loss(_OP, each, reduction)
     smoothing = operands.bounded(_OP, "label_smoothing", smoothing, 1)
     if weight is not None and logits.flags & TAPED:  # it meets the target before the logits

@@ -11,12 +11,14 @@ from shapegrad._rules.dtypes import DType, Storage, f32
 from shapegrad._rules.errors import ShapeError
 from shapegrad._rules.shapes import Axes, Shape
 
-RESHAPE = Kernel("reshape", lambda xp, x, shape: x.reshape(shape))
-_PERMUTE = Kernel("permute", lambda xp, x, order: x.transpose(order))
+RESHAPE = Kernel("reshape", lambda xp, x, shape: x.reshape(shape), is_quiet=True)
+_PERMUTE = Kernel("permute", lambda xp, x, order: x.transpose(order), is_quiet=True)
 _FLIP = Kernel("flip", lambda xp, x, axes: xp.flip(x, axes) if axes else x)
 _ROLL = Kernel("roll", lambda xp, x, by, axes: xp.roll(x, by, axes) if by else x.copy())
 _TRANSFER = Kernel("transfer", lambda xp, x, to_host: xp.array(to_host(x), order="C"))
 _ASTYPE = Kernel("astype", lambda xp, x, dtype: x.astype(dtype, order="C"))
+
+_reshape_rule, _swap_rule = operands.remembered(shapes.reshape), operands.remembered(shapes.swap)
 
 
 def reshaped(op: str, x: Value, target: Shape) -> Value:
@@ -32,7 +34,7 @@ def in_shape(shape: Shape, x: Value) -> Value:
 
 
 def reshape(x: Value, shape: Shape) -> Value:
-    return reshaped("reshape", x, shapes.reshape(x.shape, operands.integers("reshape", shape)))
+    return reshaped("reshape", x, _reshape_rule(x.shape, operands.integers("reshape", shape)))
 
 
 def flatten(x: Value, start: int, end: int) -> Value:
@@ -62,7 +64,7 @@ def permute(x: Value, axes: tuple[int, ...]) -> Value:
 
 def transpose(x: Value, a: int, b: int) -> Value:
     a, b = operands.integer("transpose", a), operands.integer("transpose", b)
-    return permuted("transpose", x, shapes.swap(x.shape, a, b))
+    return permuted("transpose", x, _swap_rule(x.shape, a, b))
 
 
 def reverse_axes(x: Value) -> Value:

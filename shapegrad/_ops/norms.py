@@ -38,6 +38,8 @@ class _Sets(NamedTuple):
 
 
 _NORM, _NORM_BACKWARD, _NORM_GIVEN = Kernel("norm"), Kernel("norm_backward"), Kernel("norm_given")
+_layer_norm_rule = operands.remembered(functional.layer_norm)
+_batch_norm_rule = operands.remembered(functional.batch_norm)
 
 
 def _normalised(
@@ -103,7 +105,7 @@ def layer_norm(
     dtypes.floating(op, x.dtype)
     sizes = operands.per_axis(op, "normalized_shape", normalized)
     sizes = sizes if isinstance(sizes, tuple) else (sizes,)
-    functional.layer_norm(op, x.shape, sizes, operands.shape_of(weight), operands.shape_of(bias))
+    _layer_norm_rule(op, x.shape, sizes, operands.shape_of(weight), operands.shape_of(bias))
     eps = float(np.finfo(ARRAY_DTYPES[x.dtype]).eps) if eps is None else eps
     axes = tuple(range(len(x.shape) - len(sizes), len(x.shape)))
     layout = 1, math.prod(x.shape[: len(x.shape) - len(sizes)]), 1, math.prod(sizes)
@@ -138,7 +140,7 @@ def batch_norm(
     operands.check_all_alike(op, x, *parts)
     dtypes.floating(op, x.dtype)
     training = operands.flag(op, "training", training)
-    functional.batch_norm(op, x.shape, training, *map(operands.shape_of, parts))
+    _batch_norm_rule(op, x.shape, training, *map(operands.shape_of, parts))
     eps = operands.bounded(op, "eps", eps)
     if not isinstance(momentum, Value):
         momentum = operands.bounded(op, "momentum", momentum, 1)

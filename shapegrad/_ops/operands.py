@@ -1,8 +1,10 @@
 """Checking arguments, and turning scalars into values."""
 
+import functools
 import math
 import operator
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -16,7 +18,14 @@ from shapegrad._rules.shapes import Axes
 Scalar: TypeAlias = float | np.integer[Any] | np.floating[Any] | np.bool_
 Operand: TypeAlias = Value | Scalar
 
+Rule = TypeVar("Rule", bound=Callable[..., object])
+
 SCALAR_TYPES = (float, int, np.integer, np.floating, np.bool_)
+
+
+def remembered(rule: Rule) -> Rule:
+    """A shape rule on a hot path. A model asks it the same few questions at every step."""
+    return cast(Rule, functools.lru_cache(maxsize=1024, typed=True)(rule))
 
 
 def type_name(x: object) -> str:

@@ -13,6 +13,8 @@ from shapegrad._ops.move import in_shape
 from shapegrad._ops.window import Window
 from shapegrad._rules import dtypes, windows
 
+_rule = operands.remembered(windows.pool)
+
 
 def _window(
     op: str, x: Value, kernel: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
@@ -24,7 +26,7 @@ def _window(
         operands.per_axis(op, "dilation", dilation),
     )
     ceil_mode = operands.flag(op, "ceil_mode", ceil_mode)
-    shape = windows.pool(op, x.shape, kernel, stride, padding, dilation, ceil_mode)
+    shape = _rule(op, x.shape, kernel, stride, padding, dilation, ceil_mode)
     return Window.of(x.shape[-2:], shape[-2:], kernel, stride, padding, dilation)
 
 

@@ -7,19 +7,20 @@ from shapegrad._autodiff.value import Value
 from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
 from shapegrad._ops.broadcast import SUM, sum_to
 from shapegrad._ops.move import RESHAPE, in_shape, transpose
-from shapegrad._ops.operands import check_alike
+from shapegrad._ops.operands import check_alike, remembered
 from shapegrad._rules import dtypes, shapes
 from shapegrad._rules.shapes import Shape, Sizes
 
 _MATMUL = Kernel("matmul", lambda xp, a, b: xp.matmul(a, b))
 _LINEAR_WEIGHT_BACKWARD = Kernel("linear_weight_backward")
+_matmul_rule, _linear_rule = remembered(shapes.matmul), remembered(shapes.linear)
 
 
 def matmul(a: Value, b: Value) -> Value:
     check_alike("matmul", a, b)
     dtypes.numeric("matmul", a.dtype)
     a_shape, b_shape = a.shape, b.shape
-    shape = shapes.matmul(a_shape, b_shape)
+    shape = _matmul_rule(a_shape, b_shape)
     if len(a_shape) == 1 or len(b_shape) == 1:
         return _with_vector(a, b, shape)
     return record(
@@ -79,7 +80,7 @@ def _summed_rows(g: Value) -> Value:
 def linear(x: Value, weight: Value, bias: Value | None, op: str = "linear") -> Value:
     check_alike(op, x, weight)
     dtypes.floating(op, x.dtype)
-    shapes.linear(op, x.shape, weight.shape, None if bias is None else bias.shape)
+    _linear_rule(op, x.shape, weight.shape, None if bias is None else bias.shape)
     edges: list[Edge] = [
         (x, lambda g: fused(_MATMUL, g, weight.data) or matmul(g, weight)),
         (weight, lambda g: fused(_LINEAR_WEIGHT_BACKWARD, g, x.data) or _rows_product(g, x)),

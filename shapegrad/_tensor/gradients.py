@@ -18,7 +18,7 @@ from shapegrad._tensor import tensor as t
 from shapegrad._tensor.annotations import D, E, S
 from shapegrad._tensor.tapes import NoneTape, OwnedTape
 
-_SEED = Kernel("seed", lambda xp, dtype: xp.asarray(1, dtype))
+_SEED = Kernel("seed", lambda xp, dtype: xp.asarray(1, dtype), is_quiet=True)
 
 
 class HasParameters(Protocol):

@@ -113,8 +113,7 @@ class Tensor(Generic[ShapeT, DTypeT, DeviceT, TapeT]):
     def __len__(self) -> int:
         return self._value.shape[shapes.axis_index("len", self._value.shape, 0)]
 
-    def __hash__(self) -> int:
-        return id(self)
+    __hash__ = object.__hash__
 
     def __repr__(self) -> str:
         value, prefix = self._value, f"{type(self).__name__}("

@@ -191,7 +191,7 @@ def _search(
     ties: bool,
 ) -> None:
     for key, item in items:
-        if not isinstance(item, _SEARCHED):
+        if type(item) in _PLAIN or not isinstance(item, _SEARCHED):
             continue
         while isinstance(item, Wrapper):
             item = item.module
@@ -212,4 +212,5 @@ def _search(
             seen.remove(id(item))
 
 
+_PLAIN = frozenset({int, float, bool, str, type(None)})  # most attributes, quickly
 _SEARCHED = (State, Module, list, tuple, dict)

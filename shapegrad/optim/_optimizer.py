@@ -10,8 +10,9 @@ import numpy as np
 
 from shapegrad._autodiff.tape import Cell, touch
 from shapegrad._backends.backend import Array, Backend, Kernel
-from shapegrad._backends.observer import depend_on, on_host, refuse_capture
+from shapegrad._backends.observer import depend_on, on_host, refuse_capture, unobserved
 from shapegrad._ops import operands
+from shapegrad._ops.create import full
 from shapegrad._rules.errors import TapeError
 from shapegrad._tensor.gradients import Gradients
 from shapegrad._tensor.tensor import Tensor
@@ -197,7 +198,11 @@ class Optimizer:
         state = self._states.get(parameter)
         if state is None:
             value = parameter._value
-            arrays = [value.backend.xp.zeros_like(value.data) for _ in self._state_names]
+            with unobserved():
+                arrays = [
+                    full(self._name, value.shape, 0, value.dtype, value.backend).data
+                    for _ in self._state_names
+                ]
             state = self._states[parameter] = State(arrays)
         return state
 

@@ -1,4 +1,4 @@
-"""Fuses a chain into the product before it, which then runs it on each block as that is finished."""
+"""Fuses a chain into the product before it, which runs it on each block as that is finished."""
 
 from dataclasses import replace
 

@@ -1,0 +1,133 @@
+"""Each pass of the compiler alone: what it does to a graph, and that the results stay."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import shapegrad as sg
+from shapegrad import nn
+from shapegrad._compile import function, passes
+from shapegrad._compile.passes.memory import last_uses, plan_memory
+
+
+@pytest.fixture
+def after(monkeypatch):
+    """The kernels that are left of `f` after these passes."""
+
+    def kernels(improvements, f, *shapes):
+        graphs = []
+
+        def optimised(graph):
+            for improve in improvements:
+                graph = improve(graph)
+            graphs.append(graph)
+            return graph
+
+        monkeypatch.setattr(function, "optimised", optimised)
+        compiled = sg.compile(f)
+        for _ in range(2):
+            inputs = [sg.randn(shape, sg.f64) for shape in shapes]
+            for ours, theirs in zip(compiled(*inputs), f(*inputs), strict=True):
+                np.testing.assert_allclose(
+                    ours.detach(), theirs.detach(), 1e-11, 1e-11, strict=True
+                )
+        kernels.graph = graphs[0]
+        return " ".join(node.kernel.name for node in graphs[0].nodes)
+
+    return kernels
+
+
+def test_dead_code(after):
+    def f(x, w):
+        x.exp(), x[sg.tensor([1])]
+        return [(x.trace() @ w.trace()).sum().backward()[w]]
+
+    assert after([passes.remove_dead_code], f, (2, 3), (3, 4)) == "check_range seed matmul"
+
+
+def test_constants(after):
+    assert (
+        after([passes.fold_constants], lambda x: [x * sg.arange(3).astype(x.dtype).exp()], (3,))
+        == "mul"
+    )
+
+
+def test_repeats(after):
+    def f(x):
+        return [(x * 2).exp() + (x * 2).exp(), x * 0.0, x * -0.0, x.sum(0), x.T.sum(0)]
+
+    assert after([passes.merge_repeats], f, (3, 3)) == "mul exp add mul mul sum sum"
+
+
+def test_two_draws_are_no_repeat():
+    a, b = sg.compile(lambda x: (nn.dropout(x), nn.dropout(x)))(sg.ones((99,)))
+    assert a.tolist() != b.tolist()
+
+
+def test_algebra(after):
+    def f(x):
+        negated = -(1 * x.copy() / 1 - 0)
+        return [-negated, x + 0, x.T * 1]
+
+    assert after([passes.simplify, passes.remove_dead_code], f, (3, 3)) == "add mul"
+
+
+def test_pooling_moves_before_relu(after):
+    f = sg.value_and_grad(lambda x: nn.max_pool2d(x.relu(), 3, 2, 1).sin().sum())
+    kernels = after([passes.remove_dead_code, passes.pool_before_relu], f, (2, 7, 7))
+    assert kernels.startswith("pool_extreme relu")
+    assert kernels.endswith("relu_backward pool_extreme_backward")
+
+
+@pytest.mark.usefixtures("isa")
+@pytest.mark.parametrize("shape", [(9, 11, 13), (70, 3, 700)])
+@pytest.mark.parametrize("axes", [None, 0, (0, 1), 2, (1, 2)])
+def test_chains_take_broadcasts_truth_values_and_sums(after, shape, axes):
+    def f(x, row, column):
+        y = sg.where(x > row, x * column, row).tanh()
+        return [y.sum(axes), y < 0, (y * y).sum()]
+
+    assert after([passes.fuse_chains], f, shape, shape[2:], (shape[1], 1)) == "chain"
+
+
+def test_a_chain_stops_where_it_would_need_its_own_result(after):
+    def f(x):
+        y = x.exp() + 1
+        return [(y / y.sum(1, keepdims=True) + y.T).sin()]
+
+    assert after([passes.fuse_chains], f, (9, 9)) == "chain chain"
+
+
+def test_a_long_chain_is_cut(after):
+    def f(x):
+        for n in range(200):
+            x = (x + n).sin()
+        return [x]
+
+    assert set(after([passes.fuse_chains], f, (5,)).split()) == {"chain"}
+
+
+@pytest.mark.parametrize("rows", [1, 500])
+def test_epilogues(after, rows):
+    def f(x, w, skip):
+        return [skip + nn.linear(x, w).gelu(), (x @ w.T).relu()]
+
+    kernels = after([passes.fuse_chains, passes.fuse_epilogues], f, (rows, 40), (301, 40), (301,))
+    assert kernels == "linear_chain linear_chain"
+
+
+def test_memory_is_shared_only_by_buffers_that_never_live_together(after):
+    def f(x):
+        for _ in range(10):
+            x = (x @ x).tanh() + x
+        return [x]
+
+    after([], f, (16, 16))
+    graph, plan = after.graph, plan_memory(after.graph)
+    assert plan.nbytes < 3 * 16 * 16 * 8
+    alive = {view.buffer for view in graph.inputs}
+    for node, dying in zip(graph.nodes, last_uses(graph), strict=True):
+        alive = (alive | {view.buffer for view in node.outputs}) - dying
+        spans = sorted((plan.offsets[x], plan.offsets[x] + x.nbytes) for x in alive)
+        assert all(a[1] <= b[0] for a, b in itertools.pairwise(spans))
