@@ -11,6 +11,7 @@ demo: .venv/examples.stamp
 
 test: .venv/dev.stamp
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --device cuda
 
 test-torch: .venv/dev.stamp .venv/bench.stamp
 	$(BIN)/python -m pytest -m torch

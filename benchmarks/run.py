@@ -7,6 +7,7 @@ from pathlib import Path
 
 import memory
 import operations
+import ranks
 import startup
 import training
 from contenders import CONTENDERS
@@ -18,6 +19,7 @@ SECTIONS = {
     "threads": training.threads,
     "memory": memory.peaks,
     "growth": memory.growth,
+    "ranks": ranks.run,
     "import": startup.importing,
     "checking": startup.checking,
 }

@@ -2,6 +2,8 @@
 
 Try Andrej Karpathy's collection of Shakespeare's plays:
 https://raw.githubusercontent.com/karpathy/char-rnn/master/data/tinyshakespeare/input.txt
+
+On several processes: mpiexec -n 2 python -m mpi4py 07_gpt.py input.txt
 """
 
 import argparse
@@ -13,7 +15,7 @@ from typing import Final, Literal as L, NewType, TypeAlias, TypeVar
 from tqdm import trange
 
 import shapegrad as sg
-from shapegrad import Cpu, Tensor, f32, i64, nn, optim
+from shapegrad import Cpu, Tensor, distributed, f32, i64, nn, optim
 
 LAYERS: Final = 4
 HEADS: Final = 4
@@ -124,16 +126,21 @@ def main() -> None:
             raise SystemExit(f"{options.checkpoint} is of another text: pass a new --checkpoint")
         sg.load(options.checkpoint, model, opt)
 
+    rank, ranks = distributed.rank(), distributed.world_size()
     last = options.stop_at or options.steps
-    progress = trange(opt.steps, last, initial=opt.steps, total=last)
+    progress = trange(opt.steps, last, initial=opt.steps, total=last, disable=rank > 0)
     for _ in progress:
-        loss = model.loss(training, sg.randint(0, len(training) - CONTEXT, (BATCH,)).trace())
+        own = sg.randint(0, len(training) - CONTEXT, (BATCH,))[rank::ranks]  # all have one seed
+        loss = model.loss(training, own.trace())
         grads = loss.backward()
+        distributed.average_gradients(grads, model, weight=len(own))
         grads.clip_norm(1)
         opt.step(grads)
         progress.set_postfix(loss=f"{loss.item():.3f}", refresh=False)
         if opt.steps % 250 == 0 or opt.steps == last:
-            sg.save(options.checkpoint, model, opt)
+            distributed.save(options.checkpoint, model, opt)
+    if rank > 0:
+        return
 
     model.eval()
     starts = sg.arange(0, len(validation) - CONTEXT, CONTEXT)

@@ -12,9 +12,10 @@ __version__ = "0.1.0"
 if _typing.TYPE_CHECKING:
     from shapegrad._public import *  # noqa: F403
 else:
+    _PACKAGES = "data", "distributed", "nn", "optim"
 
     def _load() -> dict[str, object]:
-        for package in ("data", "nn", "optim"):  # or `_public` would ask `__getattr__` for them
+        for package in _PACKAGES:  # or `_public` would ask `__getattr__` for them
             _importlib.import_module(f"shapegrad.{package}")
         found = vars(_importlib.import_module("shapegrad._public"))
         public = {name: value for name, value in found.items() if not name.startswith("_")}

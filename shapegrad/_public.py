@@ -1,6 +1,6 @@
 """The public names of `shapegrad`: all of these, and no others."""
 
-from shapegrad import data as data, nn as nn, optim as optim
+from shapegrad import data as data, distributed as distributed, nn as nn, optim as optim
 from shapegrad._autodiff.mode import (
     detect_anomaly as detect_anomaly,
     is_grad_enabled as is_grad_enabled,
@@ -12,6 +12,7 @@ from shapegrad._backends.cpu import (
 )
 from shapegrad._backends.devices import (
     Cpu as Cpu,
+    Cuda as Cuda,
     Device as Device,
     Reference as Reference,
     device as device,
@@ -46,6 +47,7 @@ from shapegrad._rules.errors import (
     CheckpointError as CheckpointError,
     CompileError as CompileError,
     DeviceError as DeviceError,
+    DistributedError as DistributedError,
     DTypeError as DTypeError,
     GradcheckError as GradcheckError,
     ShapeError as ShapeError,

@@ -1,4 +1,5 @@
 import pytest
+import strict_cupy
 from checkers import Checkers
 from hypothesis import settings
 
@@ -14,9 +15,27 @@ def _seeded():
     sg.seed(0)
 
 
-@pytest.fixture(params=[sg.Cpu(), sg.Reference()], ids=["cpu", "reference"])
-def device(request):
-    return request.param
+IS_GPU_FAKED = strict_cupy.install_unless_there_is_a_gpu()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", help="run only the tests that take a device, on this one")
+
+
+def pytest_report_header():
+    return f"Cuda: {'a test double, with no GPU' if IS_GPU_FAKED else 'CuPy, on a GPU'}"
+
+
+def pytest_generate_tests(metafunc):
+    if "device" in metafunc.fixturenames:
+        chosen = metafunc.config.getoption("device")
+        names = [chosen] if chosen else ["cpu", "reference"]
+        metafunc.parametrize("device", [*map(sg.device, names)], ids=names)
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("device"):
+        items[:] = [item for item in items if "device" in item.fixturenames]
 
 
 @pytest.fixture(params=cpu.native.supported_isas(), scope="module")

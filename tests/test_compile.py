@@ -36,7 +36,11 @@ def with_gradients(function, order=1):
         if not out.requires_grad:
             return [out]
         grads = sg.gradient(weighted(out), floats, create_graph=order > 1)
-        again = sum(weighted(g * g).to(out.device) for g in grads) + weighted(out) if order > 1 else None
+        again = (
+            sum(weighted(g * g).to(out.device) for g in grads) + weighted(out)
+            if order > 1
+            else None
+        )
         return [out, *grads, *(sg.gradient(again, floats) if order > 1 else [])]
 
     return both

@@ -26,6 +26,7 @@ CPU = Backend("Cpu", xp=np, to_host=np.asarray, tuned=native.kernels() if IS_NAT
 CHAINABLE = native.chainable() if IS_NATIVE else {}  # the kernels that `chain` can run together
 
 _MOST_THREADS = 1024
+_chosen: list[int] = []  # by `set_num_threads`
 
 
 def aligned_copy(array: Array) -> Array:
@@ -40,6 +41,13 @@ def set_num_threads(count: int) -> None:
         raise ValueError(f"set_num_threads: the count must be 1 to {_MOST_THREADS}, got {count}")
     if IS_NATIVE:
         native.set_thread_count(operator.index(count))
+    _chosen[:] = [count]
+
+
+def share_cores(ranks: int) -> None:
+    """Among this many processes, unless the user has chosen a number of threads."""
+    if IS_NATIVE and not _chosen and not _requested_threads():
+        native.set_thread_count(max(1, len(cores()) // ranks))
 
 
 def get_num_threads() -> int:
@@ -57,12 +65,16 @@ def describe() -> dict[str, str]:
     }
 
 
-def _default_thread_count() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+def cores() -> set[int]:
+    """Those that this process may run on."""
+    has_affinity = hasattr(os, "sched_getaffinity")
+    return os.sched_getaffinity(0) if has_affinity else set(range(os.cpu_count() or 1))
+
+
+def _requested_threads() -> int:
     # OpenMP allows a list, with a count for each level of nesting.
     requested = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
-    count = int(requested) if requested.isdecimal() else 0
-    return min(count or cores or 1, _MOST_THREADS)
+    return int(requested) if requested.isdecimal() else 0
 
 
 def _choose_isa(name: str) -> None:
@@ -75,6 +87,6 @@ def _choose_isa(name: str) -> None:
 
 
 if IS_NATIVE:
-    set_num_threads(_default_thread_count())
+    native.set_thread_count(min(_requested_threads() or len(cores()), _MOST_THREADS))
     if forced := os.environ.get("SHAPEGRAD_ISA", "").strip().lower():
         _choose_isa(forced)

@@ -2,6 +2,7 @@
 
 from typing import ClassVar
 
+from shapegrad._backends import cuda
 from shapegrad._backends.backend import Backend
 from shapegrad._backends.cpu import CPU
 from shapegrad._backends.reference import REFERENCE
@@ -35,11 +36,15 @@ class Reference(Device):
     _backend = REFERENCE
 
 
-_DEVICES = {device._backend.name.lower(): device for device in (Cpu(), Reference())}
+class Cuda(Device):
+    """An NVIDIA GPU, through CuPy. It is experimental: it has not yet run on hardware."""
+
+
+_DEVICES = {"cpu": Cpu(), "reference": Reference(), "cuda": Cuda()}
 
 
 def device(name: str) -> Device:
-    """The device with this name, `"cpu"` or `"reference"`, for a choice made at run time."""
+    """The device with this name, `"cpu"`, `"cuda"` or `"reference"`, to choose at run time."""
     if str(name).lower() not in _DEVICES:
         raise DeviceError(f"device: there is no device {name!r}: choose from {', '.join(_DEVICES)}")
     return _DEVICES[name.lower()]
@@ -54,11 +59,6 @@ def backend_of(op: str, device: Device | None, required: bool = False) -> Backen
         return CPU
     if not isinstance(device, Device) or type(device) is Device:
         raise DeviceError(
-            f"{op}: {device!r} is not a device: pass sg.Cpu(), sg.Reference() or sg.device(name)"
+            f"{op}: {device!r} is not a device: pass sg.Cpu(), sg.Cuda() or sg.device(name)"
         )
-    return device._backend
-
-
-def array_types() -> tuple[type, ...]:
-    """Of every back end that has been loaded."""
-    return (CPU.xp.ndarray,)
+    return cuda.load() if isinstance(device, Cuda) else device._backend

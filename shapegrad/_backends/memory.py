@@ -7,6 +7,8 @@ import numpy as np
 from shapegrad._backends.backend import Array
 from shapegrad._rules.shapes import Sizes
 
+ARRAY_TYPES: list[type] = [np.ndarray]  # of each back end that has been loaded
+
 
 def owner_of(array: Array) -> Array:
     """The array whose memory a view keeps alive."""

@@ -12,8 +12,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn, Self
 
 from shapegrad._backends.backend import ADD_INTO, UPLOAD, Array, Backend, Kernel
-from shapegrad._backends.devices import array_types
-from shapegrad._backends.memory import address_of, owner_of
+from shapegrad._backends.memory import ARRAY_TYPES, address_of, owner_of
 from shapegrad._backends.observer import HostAction, Observer, current
 from shapegrad._compile.graph import Buffer, Node, View, mapped
 from shapegrad._ops.arithmetic import ADD
@@ -73,7 +72,7 @@ class Capture(Observer):
             self.has_uploads |= array.ndim > 0
             self._fixed.add(self._add(array, Buffer("constant", array.nbytes, array)).buffer)
             return array
-        kinds = array_types()
+        kinds = tuple(ARRAY_TYPES)
         node = Node(backend, kernel, mapped(self.view, args, kinds), ())
         self._writes += node.writes_state
         result = None if node.writes_state else super().run(backend, kernel, args)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from shapegrad._backends.backend import Array
-from shapegrad._backends.devices import array_types
+from shapegrad._backends.memory import ARRAY_TYPES
 from shapegrad._compile.graph import Buffer, Node, View, mapped
 
 
@@ -18,7 +18,7 @@ def results_of(node: Node, args: tuple[Any, ...]) -> list[Array]:
     if node.written:
         return []
     arrays = result if isinstance(result, tuple) else [result]
-    return [x for x in arrays if isinstance(x, array_types())]
+    return [x for x in arrays if isinstance(x, tuple(ARRAY_TYPES))]
 
 
 def evaluate(node: Node, memory: Mapping[Buffer, Array]) -> list[Array]:

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from shapegrad._autodiff.value import CONSTANT, VIEW, Value
+from shapegrad._backends import cuda
 from shapegrad._backends.backend import ARRAY_DTYPES, DTYPES, Backend
 from shapegrad._rules.dtypes import bf16
 from shapegrad._rules.errors import DeviceError, DTypeError
 
-CPU_DEVICE = (1, 0)
+_CPU, _CUDA = 1, 2  # DLPack's kinds of device
 _UNSIGNED, _BFLOAT = 1, 4  # DLPack's type codes
 
 
@@ -78,17 +79,22 @@ def from_dlpack(producer: Any, backend: Backend) -> Value:
             f"from_dlpack: {type(producer).__name__} has no __dlpack__: pass the array itself, "
             "or copy the data with sg.tensor()"
         )
+    if hasattr(producer, "__dlpack_device__") and producer.__dlpack_device__()[0] == _CUDA:
+        return _shared(cuda.load().xp.from_dlpack(producer), cuda.load())
     source: Any = _AsWords(producer)
     try:
         array = np.from_dlpack(source)
     except (BufferError, RuntimeError) as error:
         kind = DeviceError if "device" in str(error).lower() else BufferError
         raise kind(
-            f"from_dlpack: the memory cannot be shared ({error}): it must be on the CPU, of a "
+            f"from_dlpack: the memory cannot be shared ({error}): it must be on the CPU or CUDA, of a "
             "dtype that shapegrad has, and detached"
         ) from error
-    array = array.view(ARRAY_DTYPES[bf16]) if source.is_bf16 else array
-    if not source.is_bf16 and array.dtype not in DTYPES:
+    return _shared(array.view(ARRAY_DTYPES[bf16]) if source.is_bf16 else array, backend)
+
+
+def _shared(array: Any, backend: Backend) -> Value:
+    if array.dtype not in DTYPES and array.dtype.name != "bfloat16":
         raise DTypeError(
             f"from_dlpack: there is no dtype for {array.dtype}: convert it first, "
             "or copy it with sg.tensor(data, dtype=...)"
@@ -96,7 +102,14 @@ def from_dlpack(producer: Any, backend: Backend) -> Value:
     return Value(array, backend, CONSTANT | VIEW)
 
 
+def dlpack_device(x: Value) -> tuple[int, int]:
+    return (_CPU, 0) if x.backend.xp is np else tuple(x.data.__dlpack_device__())
+
+
 def to_dlpack(x: Value, copy: bool | None, **options: Any) -> Any:
+    if x.backend.xp is not np and options.get("dl_device") != (_CPU, 0):
+        is_flipped = any(step < 0 for step in x.data.strides) and copy is not False
+        return (x.data.copy() if copy or is_flipped else x.data).__dlpack__(**options)
     array = x.backend.to_host(x.data)
     # PyTorch aborts on a negative stride, and only DLPack 1.0 can say that memory is read-only.
     is_old = (options.get("max_version") or (0, 0)) < (1, 0)

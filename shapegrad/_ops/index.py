@@ -42,8 +42,9 @@ def _PUT(xp: Namespace, values: Array, shape: Sizes, key: tuple[Any, ...]) -> Ar
         after = shape[axis + 1 :]
         offsets = (xp.arange(size) * math.prod(after)).reshape((size,) + (1,) * len(after))
         flat = flat + xp.broadcast_to(offsets, shape)[key]
-    xp.add.at(out.reshape(-1), xp.ravel(flat), values.ravel())
-    return out
+    total = out.astype(xp.int32) if out.itemsize == 1 else out  # CuPy adds no bytes at an index
+    xp.add.at(total.reshape(-1), xp.ravel(flat), values.ravel().astype(total.dtype, copy=False))
+    return total.astype(out.dtype, copy=False)
 
 
 @kernel("check_range", is_check=True)

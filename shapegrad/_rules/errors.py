@@ -53,6 +53,10 @@ class CompileError(ShapegradError):
     """Something in a compiled function that a replay could not repeat."""
 
 
+class DistributedError(ShapegradError):
+    """Ranks that disagree, or MPI that is not there."""
+
+
 def users_line() -> str:
     """For a message: where the library was called from."""
     frame: FrameType | None = sys._getframe()

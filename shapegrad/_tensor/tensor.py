@@ -213,7 +213,7 @@ class Tensor(Generic[ShapeT, DTypeT, DeviceT, TapeT]):
         )
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return exchange.CPU_DEVICE
+        return exchange.dlpack_device(self._value)
 
     def item(self) -> Any:
         """The only element, as a Python number."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from shapegrad._backends.world import world
 from shapegrad._ops import operands, random
 from shapegrad._ops.random import Rng
 from shapegrad._rules.errors import ShapeError
@@ -19,15 +20,24 @@ class Batches:
     _arrays: tuple[Any, ...]
     _starts: range
     _shuffle: bool
+    _shard: bool
     _rng: Rng | None
 
     def __len__(self) -> int:
         return len(self._starts)
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
-        order = random.permutation(len(self._arrays[0]), self._rng) if self._shuffle else None
+        count, size = len(self._arrays[0]), self._starts.step
+        order = random.permutation(count, self._rng) if self._shuffle else None
+        rank, ranks = (world().rank, world().size) if self._shard else (0, 1)
+        if self._shard:
+            facts = [f"{count} rows", f"{len(self)} batches of {size}", f"shuffle={self._shuffle}"]
+            world().meet("batches", facts)
+            if order is not None:
+                world().broadcast(order)
         for start in self._starts:
-            rows = slice(start, start + self._starts.step)
+            length = min(size, count - start)
+            rows = slice(*(start - -length * share // ranks for share in (rank, rank + 1)))
             yield tuple(array[rows if order is None else order[rows]] for array in self._arrays)
 
 
@@ -36,9 +46,12 @@ def batches(
     batch_size: int,
     shuffle: bool = False,
     drop_last: bool = False,
+    shard: bool = False,
     rng: Rng | None = None,
 ) -> Batches:
     """Tuples of matching rows of the arrays or tensors. Each pass shuffles anew.
+
+    With `shard`, each MPI rank gets its part of every batch, in the order that rank 0 drew.
 
     >>> [rows.tolist() for (rows,) in sg.data.batches(sg.arange(5), batch_size=2)]
     [[0, 1], [2, 3], [4]]
@@ -52,4 +65,5 @@ def batches(
         raise ValueError(f"{op}: batch_size must be positive, got {size}")
     count = len(given[0])
     end = count - count % size if operands.flag(op, "drop_last", drop_last) else count
-    return Batches(given, range(0, end, size), operands.flag(op, "shuffle", shuffle), rng)
+    shuffle, shard = operands.flag(op, "shuffle", shuffle), operands.flag(op, "shard", shard)
+    return Batches(given, range(0, end, size), shuffle, shard, rng)

@@ -1,0 +1,125 @@
+"""The processes of an MPI job.
+
+Every exchange starts with a meeting, of one fixed size, at which each rank says what it has come
+for; a rank that exits comes to say that. So ranks that disagree get an error, and never a hang.
+"""
+
+import atexit
+import contextlib
+import functools
+import hashlib
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+
+from shapegrad._backends import cpu
+from shapegrad._backends.observer import refuse_capture
+from shapegrad._rules.errors import DistributedError
+
+# Where launchers put the number of ranks: MPICH and its kin, Open MPI, and Slurm's srun.
+_SIZES = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"
+_EXIT = "its exit"
+
+
+class World:
+    """With no launcher it is a world of one, and MPI is not loaded."""
+
+    def __init__(self) -> None:
+        self.rank, self.size = 0, 1
+        sizes = (os.environ.get(name, "") for name in _SIZES)
+        launched = int(next(filter(str.isdecimal, sizes), 1))
+        if launched > 1 or "PMIX_RANK" in os.environ or "mpi4py.MPI" in sys.modules:
+            self._join(launched)
+
+    def _join(self, launched: int) -> None:
+        try:
+            self._mpi = mpi = importlib.import_module("mpi4py.MPI")
+        except (ImportError, RuntimeError) as error:
+            raise DistributedError(
+                f"distributed: this is an MPI job, but mpi4py did not load ({error}): "
+                "pip install 'shapegrad[mpi]', and an MPI such as mpich"
+            ) from error
+        self.rank, self.size = mpi.COMM_WORLD.rank, mpi.COMM_WORLD.size
+        if self.size == 1 < launched:
+            raise DistributedError(
+                f"distributed: {launched} ranks were launched, but each is alone: "
+                "use the mpiexec of the MPI that mpi4py loads"
+            )
+        if self.size == 1:
+            return
+        self._comm = mpi.COMM_WORLD.Dup()  # apart from the user's own messages
+        self._process, self._has_lost_a_rank = os.getpid(), False
+        neighbours = self._comm.Split_type(mpi.COMM_TYPE_SHARED).allgather(cpu.cores())
+        cpu.share_cores(sum(bool(theirs & cpu.cores()) for theirs in neighbours))
+        sys.excepthook = functools.partial(self._abort, sys.excepthook)
+        atexit.register(self._leave)
+
+    def meet(self, op: str, facts: Sequence[str] = (), number: float = 0) -> list[float]:
+        """Checks that every rank has come for `op`, with the same facts. Gives their numbers."""
+        refuse_capture(
+            op, "a replay cannot talk to other ranks. Return the gradients, and do it outside"
+        )
+        if self.size == 1:
+            return [number]
+        if self._has_lost_a_rank:
+            raise DistributedError(f"{op}: a rank has exited, so the job cannot go on")
+        digest = hashlib.blake2s("\n".join([op, *facts]).encode(), digest_size=6).digest()
+        everyone = np.empty((self.size, 2))
+        self._comm.Allgather(np.array([int.from_bytes(digest), number], float), everyone)
+        if (everyone[:, 0] != everyone[0, 0]).any():
+            accounts = self._comm.allgather((op, facts))
+            self._has_lost_a_rank = any(theirs == _EXIT for theirs, _ in accounts)
+            raise DistributedError(f"{op}: {_disagreement(accounts)}")
+        return list(everyone[:, 1].tolist())
+
+    # These follow a meeting. The first two work in place, on contiguous NumPy arrays.
+
+    def add(self, array: np.ndarray[Any, Any]) -> None:
+        for piece in _pieces(array):
+            self._comm.Allreduce(self._mpi.IN_PLACE, piece)
+
+    def broadcast(self, array: np.ndarray[Any, Any]) -> None:
+        for piece in _pieces(array.reshape(-1).view(np.uint8)) if self.size > 1 else ():
+            self._comm.Bcast(piece)
+
+    def from_first(self, value: Any) -> Any:
+        return self._comm.bcast(value) if self.size > 1 else value
+
+    def _abort(self, report: Any, *exception: object) -> None:
+        report(*exception)
+        if os.getpid() == self._process and not self._mpi.Is_finalized():
+            print(f"rank {self.rank} of {self.size} failed, which ends the job", file=sys.stderr)
+            sys.stdout.flush()
+            sys.stderr.flush()
+            self._mpi.COMM_WORLD.Abort(1)
+
+    def _leave(self) -> None:
+        if os.getpid() == self._process and not self._mpi.Is_finalized():
+            with contextlib.suppress(DistributedError):  # it is the others who report it
+                self.meet(_EXIT)
+
+
+def _pieces(array: np.ndarray[Any, Any]) -> list[np.ndarray[Any, Any]]:
+    """Before version 4, MPI counts in 32 bits."""
+    return [array[start : start + 2**30] for start in range(0, len(array), 2**30)]
+
+
+def _disagreement(accounts: list[tuple[str, Sequence[str]]]) -> str:
+    first = accounts[0]
+    rank, other = next((rank, x) for rank, x in enumerate(accounts) if x != first)
+    if other[0] != first[0]:
+        return (
+            f"rank 0 has come to {first[0]}, and rank {rank} to {other[0]}: every rank must make "
+            "the same calls, and take the same number of steps"
+        )
+    pairs = zip_longest(first[1], other[1], fillvalue="nothing")
+    ours, theirs = next(pair for pair in pairs if pair[0] != pair[1])
+    return f"the ranks differ: where rank 0 has {ours}, rank {rank} has {theirs}. Make them alike"
+
+
+world = functools.cache(World)

@@ -1,0 +1,73 @@
+"""Averaging gradients that exist only where a rank's loss reached."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from shapegrad._autodiff.value import Value
+from shapegrad._backends.backend import ARRAY_DTYPES, UPLOAD
+from shapegrad._backends.world import world
+from shapegrad._ops import operands
+from shapegrad._tensor.gradients import Gradients
+from shapegrad.distributed._ranks import check_module, described
+from shapegrad.nn._module import Module
+
+_BUCKET_BYTES = 4 << 20  # few messages, of a size that stays in the cache
+
+
+def average_gradients(grads: Gradients, model: Module, weight: float = 1) -> None:
+    """Makes each parameter's gradient the mean over the ranks, in place. Every rank must call it.
+
+    `weight` is this rank's share, such as its number of rows. A gradient that a rank lacks counts
+    as zero, and a parameter that no rank reached still has none.
+    """
+    op = "average_gradients"
+    if not isinstance(grads, Gradients):
+        raise TypeError(f"{op}: pass the gradients first, as in {op}(loss.backward(), model)")
+    check_module(op, model)
+    if not math.isfinite(weight := operands.bounded(op, "weight", weight)):
+        raise ValueError(f"{op}: weight must be finite, got {weight}")
+    named = [(name, x) for name, x in model.named_parameters() if x.requires_grad]
+    total = sum(world().meet(op, [f"the trainable {x}" for x in described(named)], weight))
+    if not total:
+        raise ValueError(f"{op}: every rank's weight is 0: skip a batch that has no rows")
+    if world().size == 1:
+        return
+
+    store, parameters = grads._store, [x._value for _, x in named]
+    if not weight:  # the mean loss of no rows is NaN, which must reach no other rank
+        for parameter in parameters:
+            store.slots.pop(parameter.id, None)
+    reached = np.array([store.get(x.id) is not None for x in parameters], np.int32)
+    world().add(reached)
+    for bucket in _buckets([x for x, ranks in zip(parameters, reached, strict=True) if ranks]):
+        ends = np.cumsum([x.data.size for x in bucket])
+        flat = np.empty(ends[-1], ARRAY_DTYPES[bucket[0].dtype])
+        parts = [
+            part.reshape(x.shape) for x, part in zip(bucket, np.split(flat, ends[:-1]), strict=True)
+        ]
+        for parameter, part in zip(bucket, parts, strict=True):
+            own = store.get(parameter.id)
+            with np.errstate(all="ignore"):
+                np.multiply(
+                    0 if own is None else own.backend.to_host(own.data), weight / total, part
+                )
+        world().add(flat)
+        for parameter, part in zip(bucket, parts, strict=True):
+            store.put(
+                parameter.ghost(), Value(parameter.backend.run(UPLOAD, part), parameter.backend)
+            )
+
+
+def _buckets(parameters: list[Value]) -> Iterator[list[Value]]:
+    bucket: list[Value] = []
+    size = 0
+    for parameter in parameters:
+        if bucket and (size >= _BUCKET_BYTES or parameter.dtype is not bucket[0].dtype):
+            yield bucket
+            bucket, size = [], 0
+        bucket.append(parameter)
+        size += parameter.data.nbytes
+    if bucket:
+        yield bucket

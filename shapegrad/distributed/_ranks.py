@@ -1,0 +1,60 @@
+"""Who this process is, and what the first rank does for all."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from shapegrad._backends.world import world
+from shapegrad._io import checkpoints
+from shapegrad._io.files import PathLike
+from shapegrad._ops import create
+from shapegrad._rules.errors import CheckpointError
+from shapegrad._rules.shapes import show
+from shapegrad._tensor.tensor import AnyTensor, Tensor
+from shapegrad.nn._module import Module
+from shapegrad.nn._state import State
+from shapegrad.optim._optimizer import Optimizer
+
+
+def rank() -> int:
+    """This process's number, from 0."""
+    return world().rank
+
+
+def world_size() -> int:
+    """How many processes there are."""
+    return world().size
+
+
+def check_module(op: str, model: object) -> None:
+    if not isinstance(model, Module):
+        raise TypeError(f"{op}: expected a module, got {type(model).__name__}")
+
+
+def described(named: Iterable[tuple[str, AnyTensor]]) -> list[str]:
+    return [f"{name} of {x.dtype} {show(x.shape)}" for name, x in named]
+
+
+def broadcast_parameters(model: Module) -> None:
+    """Gives every rank the parameters and buffers of rank 0. Every rank must call it."""
+    op = "broadcast_parameters"
+    check_module(op, model)
+    named = [(name, x) for name, x in model._find() if isinstance(x, State)]
+    world().meet(op, described(named))
+    for _, state in named if world_size() > 1 else ():
+        array = np.array(state.numpy())
+        world().broadcast(array)
+        state.assign(Tensor(create.from_host(op, array, state.dtype, state._value.backend)))
+
+
+def save(path: PathLike, model: Module, optimizer: Optimizer | None = None) -> None:
+    """`sg.save`, by rank 0 alone. Every rank must call it, and the file is there when it returns."""
+    world().meet("distributed.save")
+    try:
+        if rank() == 0:
+            checkpoints.save(path, model, optimizer)
+    except Exception as error:
+        world().from_first(str(error))
+        raise
+    if (failure := world().from_first(None)) is not None:
+        raise CheckpointError(f"on rank 0: {failure}")

@@ -1,0 +1,77 @@
+"""Programs for `test_distributed.py` to launch: `python ranks.py NAME FOLDER`."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import shapegrad as sg
+from shapegrad import distributed, nn, optim
+from shapegrad.distributed import _gradients
+
+FOLDER, RANK = Path(sys.argv[2]), distributed.rank()
+
+
+class Heads(nn.Module):
+    def __init__(self, width=6):
+        self.trunk = nn.Linear(4, width, dtype=sg.f64)
+        self.heads = [nn.Linear(width, 1, dtype=sg.f64) for _ in range(4)]
+        self.scale = nn.Parameter(sg.ones(()))  # of another dtype
+
+    def loss(self, x, kinds):
+        """Each row goes to the head of its kind. No row is of the last kind."""
+        hidden, total = self.trunk(sg.tensor(x).trace()).tanh(), sg.zeros((), sg.f64)
+        for kind in np.unique(kinds):
+            rows = sg.tensor(np.flatnonzero(kinds == kind))
+            total = total + (self.heads[kind](hidden[rows]) - 1).square().sum()
+        return (total + 0 * hidden.sum()) * self.scale.astype(sg.f64) / len(x)
+
+
+def train():
+    """Batches of 5, 5 and 1: uneven shards, an empty one, and ranks that reach other heads."""
+    _gradients._BUCKET_BYTES = 100
+    sg.seed(RANK)
+    model, data = Heads(), np.random.default_rng(0).standard_normal((11, 4))
+    distributed.broadcast_parameters(model)
+    opt, seen = optim.AdamW(model, lr=0.05, unused="skip"), []
+    batches = sg.data.batches(data, np.arange(11), batch_size=5, shuffle=True, shard=True)
+    for x, rows in (batch for _ in range(4) for batch in batches):
+        grads = model.loss(x, rows % 3).backward(wrt=model)
+        distributed.average_gradients(grads, model, weight=len(x))
+        assert model.heads[3].weight not in grads
+        opt.step(grads)
+        seen += rows.tolist()
+    distributed.save(FOLDER / "run.safetensors", model, opt)
+    assert (FOLDER / "run.safetensors").exists()
+    facts = {"rows": np.array(seen), "threads": np.array(sg.get_num_threads())}
+    sg.save_tensors(FOLDER / f"{RANK}.npz", model.state_dict() | facts)
+
+
+def averaging(model):
+    distributed.average_gradients(model.loss(np.ones((1, 4)), np.zeros(1, int)).backward(), model)
+
+
+def exception():
+    if RANK == 1:
+        raise RuntimeError("out of biscuits")
+    averaging(Heads())
+
+
+def other_model():
+    averaging(Heads(6 + RANK))
+
+
+def fewer_steps():
+    for _ in range(2 - RANK):
+        averaging(Heads())
+
+
+def other_data():
+    list(sg.data.batches(np.arange(9 + RANK), batch_size=2, shard=True))
+
+
+def unwritable():
+    distributed.save(FOLDER / "reserved.json", Heads())
+
+
+globals()[sys.argv[1]]()

@@ -1,0 +1,104 @@
+"""Real MPI ranks, beside one process."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import shapegrad as sg
+from examples import FOLDER as EXAMPLES, figure
+from shapegrad import distributed, nn
+from shapegrad._backends import cpu
+
+PROGRAMS = Path(__file__).with_name("ranks.py")
+
+
+def launched(ranks, *arguments, python=("-m", "mpi4py"), cwd=None, **variables):
+    mpiexec = [Path(sys.executable).with_name("mpiexec"), "-n", ranks] if ranks > 1 else []
+    environment = {k: v for k, v in os.environ.items() if k != "OMP_NUM_THREADS"} | variables
+    command = [*mpiexec, sys.executable, *(python if ranks > 1 else ()), *arguments]
+    return subprocess.run(
+        list(map(str, command)),
+        capture_output=True,
+        text=True,
+        timeout=120,
+        cwd=cwd,
+        env=environment,
+    )
+
+
+def trained(ranks, folder):
+    result = launched(ranks, PROGRAMS, "train", folder)
+    assert result.returncode == 0, result.stderr
+    return [dict(np.load(folder / f"{rank}.npz")) for rank in range(ranks)]
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_ranks_reproduce_one_process(ranks, tmp_path):
+    (alone,), together = trained(1, tmp_path), trained(ranks, tmp_path)
+    rows = np.concatenate([each.pop("rows") for each in together])
+    assert sorted(rows) == sorted(alone.pop("rows"))
+    assert {each.pop("threads").item() for each in together} == {max(1, len(cpu.cores()) // ranks)}
+    for name, first in together[0].items():
+        np.testing.assert_allclose(first, alone[name], rtol=0, atol=1e-6)
+        assert all((each[name] == first).all() for each in together)
+    assert not any(
+        "heads.3.weight/" in name for name in sg.load_tensors(tmp_path / "run.safetensors")
+    )
+
+
+@pytest.mark.parametrize(
+    ("program", "python", "message"),
+    [
+        ("exception", ("-m", "mpi4py"), "out of biscuits"),
+        ("exception", (), "rank 1 of 2 failed, which ends the job"),
+        (
+            "other_model",
+            (),
+            "trunk.weight of f64 (6, 4), rank 1 has the trainable trunk.weight of f64 (7, 4)",
+        ),
+        (
+            "fewer_steps",
+            ("-m", "mpi4py"),
+            "rank 0 has come to average_gradients, and rank 1 to its exit",
+        ),
+        ("other_data", (), "where rank 0 has 9 rows, rank 1 has 10 rows"),
+        ("unwritable", (), "are reserved"),
+    ],
+)
+def test_trouble_ends_the_job_with_a_message(program, python, message, tmp_path):
+    result = launched(2, PROGRAMS, program, tmp_path, python=python)
+    assert result.returncode != 0
+    assert message in result.stderr
+
+
+def test_a_launch_without_mpi4py_says_what_to_install():
+    source = "import sys, shapegrad as sg; sys.modules['mpi4py'] = None; sg.distributed.rank()"
+    assert "pip install 'shapegrad[mpi]'" in launched(1, "-c", source, PMI_SIZE="2").stderr
+
+
+def test_a_world_of_one():
+    model = nn.Linear(2, 1)
+    grads = model(sg.ones((2,)).trace()).sum().backward()
+    distributed.broadcast_parameters(model)
+    distributed.average_gradients(grads, model, weight=3)
+    assert (distributed.rank(), distributed.world_size(), grads[model.bias].item()) == (0, 1, 1)
+    assert "mpi4py.MPI" not in sys.modules
+    with pytest.raises(ValueError, match="every rank's weight is 0"):
+        distributed.average_gradients(grads, model, weight=0)
+    with pytest.raises(sg.CompileError, match="Return the gradients"):
+        sg.compile(lambda: distributed.average_gradients(grads, model))()
+
+
+def test_the_gpt_example_trains_alike_on_two_ranks(tmp_path):
+    (tmp_path / "text.txt").write_text("to be, or not to be, that is the question. " * 30)
+    losses = []
+    for ranks in (1, 2):
+        options = "--steps", 6, "--checkpoint", f"{ranks}.safetensors"
+        result = launched(ranks, EXAMPLES / "07_gpt.py", "text.txt", *options, cwd=tmp_path)
+        assert result.stdout.count("validation loss") == 1, result.stderr
+        losses.append(figure(result.stdout, "validation loss"))
+    assert losses[0] == pytest.approx(losses[1], abs=2e-4)
