@@ -12,8 +12,8 @@ endif()
 enable_language(CXX)
 
 find_package(Python 3.11 COMPONENTS Interpreter Development.Module NumPy)
-if(MSVC OR NOT Python_FOUND)
-  message(WARNING "The native kernels need GCC or Clang and the Python headers: "
+if(WIN32 OR NOT Python_FOUND)
+  message(WARNING "The native kernels need GCC or Clang, POSIX and the Python headers: "
                   "installing shapegrad without them.")
   return()
 endif()
@@ -23,7 +23,7 @@ set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 
 file(GLOB sources CONFIGURE_DEPENDS native/kernels/*.cpp native/python/*.cpp native/runtime/*.cpp)
-nanobind_add_module(_shapegrad_native NOMINSIZE NOSTRIP ${sources})
+nanobind_add_module(_shapegrad_native NOMINSIZE ${sources})
 target_include_directories(_shapegrad_native PRIVATE native)
 target_compile_options(_shapegrad_native PRIVATE -Wall)
 target_link_libraries(_shapegrad_native PRIVATE Python::NumPy Threads::Threads)

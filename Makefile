@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard native/*/*)
 
-.PHONY: demo test test-torch test-slow bench lint clean
+.PHONY: demo test test-torch test-slow bench docs lint clean
 
 demo: .venv/examples.stamp
 	@$(BIN)/python examples/demo.py
@@ -22,6 +22,9 @@ test-slow: .venv/dev.stamp .venv/bench.stamp
 bench: .venv/examples.stamp .venv/bench.stamp
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
+docs: .venv/docs.stamp
+	$(BIN)/mkdocs build
+
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -30,7 +33,7 @@ lint: .venv/dev.stamp
 	MYPYPATH=stubs $(BIN)/python -m mypy.stubtest _shapegrad_native
 
 clean:
-	rm -rf .venv build dist
+	rm -rf .venv build dist site
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -63,7 +63,7 @@ def _unread_heads(workload: Workload) -> None:
     import shapegrad as sg
 
     model = shapegrad_model(workload.model)
-    x, y = map(sg.tensor, workload.batches()[0])
+    x, y = (sg.tensor(array) for array in workload.batches()[0])
     outputs = model(x.trace())
     loss: sg.AnyTensor = sg.nn.cross_entropy(outputs[0], y)
     parameters = sum(4 * parameter.size for parameter in model.parameters())

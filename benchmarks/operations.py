@@ -2,7 +2,7 @@
 
 import importlib
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ class Operation(NamedTuple):
     """An expression of the arrays `a`, `b` and `c`, and of `ids` below the length of `a`."""
 
     source: str
-    shapes: list[tuple[int, ...]]
+    shapes: Sequence[tuple[int, ...]]
     torch: str = ""  # where that differs
     dtype: str = "float32"
 

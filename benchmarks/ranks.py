@@ -23,7 +23,8 @@ def _train(name: str) -> None:
     sg.set_num_threads(1)
     workload = WORKLOADS[name]
     model = shapegrad_model(workload.model)
-    opt, (x, y) = sg.optim.AdamW(model), map(sg.tensor, workload.batches()[distributed.rank()])
+    opt = sg.optim.AdamW(model)
+    x, y = (sg.tensor(array) for array in workload.batches()[distributed.rank()])
     steps, talking = [], []
     for _ in range(3 + int(SECONDS * 5e10 / (workload.batch * workload.model.flops))):
         start = time.perf_counter()

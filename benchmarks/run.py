@@ -5,6 +5,7 @@ import os
 import platform
 from pathlib import Path
 
+import accuracy
 import memory
 import operations
 import ranks
@@ -20,6 +21,7 @@ SECTIONS = {
     "memory": memory.peaks,
     "growth": memory.growth,
     "ranks": ranks.run,
+    "accuracy": accuracy.run,
     "import": startup.importing,
     "checking": startup.checking,
 }

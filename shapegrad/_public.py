@@ -156,7 +156,7 @@ from shapegrad._tensor.movement import (
     triu as triu,
     unsqueeze as unsqueeze,
 )
-from shapegrad._tensor.products import einsum as einsum, matmul as matmul
+from shapegrad._tensor.products import einsum as einsum, matmul as matmul, outer as outer
 from shapegrad._tensor.reductions import (
     all as all,
     any as any,
@@ -178,8 +178,10 @@ from shapegrad._tensor.reductions import (
     var as var,
 )
 from shapegrad._tensor.selection import (
+    allclose as allclose,
     clip as clip,
     eq as eq,
+    isclose as isclose,
     isfinite as isfinite,
     isinf as isinf,
     isnan as isnan,

@@ -392,6 +392,8 @@ LAYERS = [
         torch="(a - b[:, None]) / (c[:, None] + 1e-5).sqrt() * d[:, None] + e[:, None]",
     ),
     Case("nn.batch_norm(a, b, c)", M, V, positive(*V), torch="(a - b) / (c + 1e-5).sqrt()"),
+    Case("sg.outer(a, b)", (3,), (5,)),
+    Case("sg.isclose(a, b, 0.5, 0.3)", M, (19,)),
     Case("nn.dropout(a, 0.25, rng=sg.Rng(0))", M, torch="a * kept(a.shape, 0.25) / 0.75"),
     *(Case(f"nn.dropout(a, {x})", M) for x in ("0.0", "1.0", "training=False")),
     Case("nn.attention(a, b, c)", Q, K, VALUES, torch=f"{ATTEND}(a, b, c)"),

@@ -98,6 +98,7 @@ LAYER_CASES = [
         "Upscale2d(size=(7, 3), mode='bilinear')", IMAGES, twin="Upsample((7, 3), None, 'bilinear')"
     ),
     *(LayerCase(f"Flatten({x})", IMAGES) for x in ("", "0, 1")),
+    LayerCase("Unflatten(-1, (2, -1))", IMAGES),
     LayerCase("Sequential(nn.Tanh(), nn.Flatten())", IMAGES),
     LayerCase("Residual(nn.Tanh())", IMAGES, twin="Tanh()", torch="a + m(a)"),
     LayerCase(

@@ -54,6 +54,7 @@ METHODS = {
     "ravel": "order='C'",
     "reshape": "*shape",
     "transpose": "*axes",
+    "view": "dtype=None",
 }
 ATTRIBUTES = ["shape", "dtype", "ndim", "size", "nbytes", "itemsize", "strides"]
 CONSTANTS = ["float64", "inf", "int32", "int64", "uint32", "uint64"]

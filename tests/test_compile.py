@@ -3,6 +3,7 @@
 import copy
 import itertools
 import re
+from collections import UserDict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -251,6 +252,99 @@ def test_a_numpy_array_that_is_refilled_is_noticed(size):
     assert total().item() == 5
 
 
+def alike_calls(make, between=lambda state: None, count=6):
+    """`make()` gives a function of a tensor, and its state. Gives the count of captures."""
+    seen = []
+    for wrap in (lambda f: f, sg.compile):
+        function, state = make()
+        function, results = wrap(function), []
+        for index in range(count):
+            results.append(function(sg.ones((2,))).tolist())
+            between(state) if index == count // 2 else None
+        seen.append(results)
+    assert seen[0] == seen[1]
+    return function.captures
+
+
+@pytest.mark.parametrize(
+    ("body", "change", "captures"),
+    [
+        ("s.n += 1; return x * s.n", "pass", 6),
+        ("s.exp += 1; return x", "pass", 1),
+        ("s.on = not s.on; return x * s.on", "pass", 2),
+        ("s.k = s.k or 2; return x * s.k", "s.k = 5", 3),
+        ("return x * s.queue.pop()", "pass", 6),
+        ("s.rng = s.rng or sg.Rng(0); return sg.rand((2,), rng=s.rng)", "pass", 2),
+        ("return x * getattr(s, 'extra', 1)", "s.extra = 3", 2),
+        ("return x * ('b' in s.tags)", "s.tags.add('b')", 2),
+        ("return x * s.table['a']", "s.table['a'] = 4", 2),
+        ("return x * vars(s)['n']", "s.n = 4", 2),
+        ("return x * float(s)", "s.n = 4", 2),
+        ("return s.act(x)", "s.act = sg.exp", 2),
+        ("return s.act(x)", "type(s).act = lambda self, x: -x", 2),
+        ("return x.exp()", "s.exp = 7", 1),
+    ],
+)
+def test_state_that_the_function_changes_or_reads_in_passing(body, change, captures):
+    def make():
+        class State:
+            def __init__(self):
+                self.n, self.on, self.k, self.rng, self.exp = 0, False, None, None, 0
+                self.queue, self.tags, self.table = [*range(9)], {"a"}, UserDict(a=1)
+
+            def __float__(self):
+                return float(self.n)
+
+            def act(self, x):
+                return x
+
+        names = {"sg": sg, "s": State()}
+        exec(f"def f(x): {body}", names)
+        return names["f"], names
+
+    assert alike_calls(make, lambda names: exec(change, names)) == captures
+
+
+def test_capturing_on_every_call_is_a_warning_that_names_the_cause():
+    f = sg.compile(lambda x: x * warmth)
+    with pytest.warns(RuntimeWarning, match="because warmth keeps changing"):  # noqa: PT031
+        for warmth in range(25):
+            assert f(sg.ones(())).item() == warmth
+
+
+def test_each_trainer_trains_its_own_model():
+    @dataclass
+    class Trainer:
+        lr: float = 0.1
+
+        def __post_init__(self):
+            self.model = nn.Linear(2, 1)
+            self.opt = optim.SGD(self.model, lr=self.lr)
+
+        @sg.compile
+        def step(self, x):
+            self.opt.step(self.model(x.trace()).sum().backward())
+
+    trainers = [Trainer(), Trainer()]
+    for trainer in trainers * 2:
+        trainer.step(sg.ones((2,)))
+    assert ([x.opt.steps for x in trainers], trainers[0].step.captures) == ([2, 2], 2)
+
+
+def test_a_compiled_module_is_still_that_module():
+    inner = nn.Sequential(nn.Linear(2, 2), nn.Dropout(1))
+    compiled, x = sg.compile(inner), sg.ones((2,))
+    assert [*nn.Sequential(compiled).state_dict()] == ["0.0.weight", "0.0.bias"]
+    assert [*compiled.state_dict()] == [*inner.state_dict()]
+    assert (compiled(x).tolist(), compiled.eval()(x).tolist()) == ([0, 0], inner(x).tolist())
+
+
+def test_a_check_sees_what_was_just_written():
+    count = nn.Buffer(sg.tensor(0))
+    share = sg.compile(lambda x: (count.assign(count + 1), x // count)[1])
+    assert [share(sg.tensor(6)).item() for _ in range(3)] == [6, 3, 2]
+
+
 def test_containers_modules_and_methods_as_arguments():
     @dataclass
     class Batch:
@@ -339,13 +433,16 @@ def test_reading_a_value_names_the_line_and_changes_nothing(read):
     ("source", "message"),
     [
         ("sg.compile(lambda x: kept.append(x * 2))(x)", "left a tensor of its own"),
-        ("sg.compile(lambda x: setattr(layer, 'last', x + 1))(x)", "left a tensor of its own"),
+        (
+            "sg.compile(lambda x: setattr(layer, 'last', x + 1) or layer.last)(x)",
+            "left a tensor of its own in last",
+        ),
         ("sg.compile(lambda x: layer(x.trace()).sum().backward(into=grads))(x)", "left a tensor"),
         ("sg.compile(lambda x, cache: cache.append(x))(x, [])", "changed a container"),
         ("sg.compile(sg.tensor)(x.numpy())", "NumPy array"),
         ("sg.compile(lambda: next(batches) * 2)()", "pass the batch in"),
-        ("sg.compile(lambda: sg.tensor(rng.random(3)))()", "would repeat that draw"),
-        ("sg.compile(lambda: x * np.random.rand())()", "would repeat that draw"),
+        ("sg.compile(lambda: sg.tensor(rng.random(3)))()", "takes from rng"),
+        ("sg.compile(lambda: x * np.random.rand())()", "takes from numpy.random"),
         ("sg.compile(lambda: optim.SGD(layer))()", "Make the optimizer outside"),
         ("sg.compile(lambda: layer.load_state_dict(layer.state_dict()))()", "Load outside"),
         ("sg.compile(lambda x: x[x > 0])(x)", "Use where()"),

@@ -68,7 +68,13 @@ def test_docstrings_run():
 def test_every_public_name_is_in_the_manual():
     words = set(re.findall(r"\w+", " ".join(page.read_text() for page in PAGES)))
     ranks = {f"Rank{n}" for n in range(7)}
-    assert {*sg.__all__, *nn.__all__, *optim.__all__, *sg.data.__all__} - words - ranks == set()
+    assert {
+        *sg.__all__,
+        *nn.__all__,
+        *optim.__all__,
+        *sg.data.__all__,
+        *sg.distributed.__all__,
+    } - words - ranks == set()
 
 
 def test_what_the_manual_quotes_is_current():

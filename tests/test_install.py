@@ -1,11 +1,13 @@
 """Builds and installs, each into a clean environment outside the checkout: `make test-slow`."""
 
+import functools
 import os
 import re
 import shutil
 import subprocess
 import sys
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -83,7 +85,16 @@ def test_the_kernels_under_sanitizers(scripts, tmp_path):
         run("g++", f"-print-file-name={name}", cwd=tmp_path).strip()
         for name in ("libasan.so", "libstdc++.so")
     ]
-    names = ("kernels", "operations", "values", "errors", "random_programs", "exchange")
+    names = (
+        "kernels",
+        "operations",
+        "values",
+        "errors",
+        "random_programs",
+        "exchange",
+        "passes",
+        "compile",
+    )
     suites = [ROOT / "tests" / f"test_{name}.py" for name in names]
     run(
         *(scripts / "pytest", "--capture=no", *suites),
@@ -98,3 +109,90 @@ def test_the_plugin_on_the_oldest_mypy(scripts, tmp_path):
     (oldest,) = (x.replace(">=", "==") for x in PROJECT["dependencies"] if x.startswith("mypy"))
     run(scripts / "pip", "install", ROOT, oldest, "pytest", "hypothesis", cwd=tmp_path)
     run(scripts / "pytest", "-k", "not pyright", ROOT / "tests" / "checker", cwd=tmp_path)
+
+
+def test_the_neon_kernels_under_qemu(tmp_path):
+    """It needs Debian's `g++-aarch64-linux-gnu` and `qemu-user`; micromamba brings a Python."""
+    tools = "aarch64-linux-gnu-g++", "qemu-aarch64", "micromamba"
+    assert all(map(shutil.which, tools)), f"install {tools}"
+    arm, packages = tmp_path / "arm", tmp_path / "packages"
+    create = "micromamba", "create", "--yes", "--prefix", arm, "--platform", "linux-aarch64"
+    run(*create, "--channel", "conda-forge", "python=3.11", "libstdcxx", cwd=tmp_path)
+    pip = sys.executable, "-m", "pip", "install", "--target", packages, "--only-binary", ":all:"
+    wanted = "numpy", "typing_extensions", "safetensors", "pytest", "hypothesis", "nanobind"
+    platforms = [f"--platform=manylinux{tag}_aarch64" for tag in ("2014", "_2_28")]
+    run(*pip, *platforms, "--python-version=3.11", *wanted, cwd=tmp_path)
+
+    nanobind = packages / "nanobind"
+    headers = [ROOT / "native", arm / "include" / "python3.11", packages / "numpy/_core/include"]
+    headers += [nanobind / "include", nanobind / "ext" / "robin_map" / "include"]
+    flags = "-std=c++20 -O2 -fPIC -fvisibility=hidden -fno-strict-aliasing -fno-math-errno"
+    compiler = [
+        tools[0],
+        *flags.split(),
+        "-DSG_ISA=baseline",
+        *(f"-I{folder}" for folder in headers),
+    ]
+    sources = [*ROOT.glob("native/*/*.cpp"), nanobind / "src" / "nb_combined.cpp"]
+    objects = [tmp_path / f"{index}.o" for index in range(len(sources))]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(
+            pool.map(
+                lambda x, out: run(*compiler, "-c", x, "-o", out, cwd=tmp_path), sources, objects
+            )
+        )
+    run(*compiler, "-shared", *objects, "-o", packages / "_shapegrad_native.so", cwd=tmp_path)
+
+    python = tools[1], "-L", "/usr/aarch64-linux-gnu", arm / "bin" / "python3.11"
+    paths = {"PYTHONPATH": os.pathsep.join(map(str, (ROOT, packages))), "OPENBLAS_NUM_THREADS": "1"}
+    report = run(
+        *python, "-m", "pytest", "-v", ROOT / "tests" / "test_kernels.py", cwd=tmp_path, **paths
+    )
+    assert "[neon" in report
+
+
+@pytest.mark.parametrize("numpy", ["oldest", "newest"])
+@pytest.mark.parametrize("version", ["3.11", "3.12", "3.13"])
+def test_the_sdist_and_its_wheel_on_each_python(version, numpy, wheels, tmp_path):
+    python, wheel = wheels(version)
+    run(python, "-m", "venv", "environment", cwd=tmp_path)
+    scripts = tmp_path / "environment" / "bin"
+    oldest = {"3.13": "numpy==2.1.0"}.get(version, "numpy==2.0.0")  # the first with a wheel
+    run(
+        scripts / "pip",
+        "install",
+        wheel,
+        "pytest",
+        "hypothesis",
+        *[oldest] * (numpy == "oldest"),
+        cwd=tmp_path,
+    )
+    assert "back end: native" in run(scripts / "shapegrad", "info", cwd=tmp_path)
+    suites = [
+        ROOT / "tests" / f"test_{name}.py"
+        for name in ("values", "tensor", "compile", "files", "interface")
+    ]
+    run(scripts / "pytest", "-k", "not every_operation", *suites, cwd=tmp_path)
+
+
+@pytest.fixture(scope="module")
+def wheels(tmp_path_factory):
+    """Gives that Python, from the path or else from conda-forge, and a wheel for it."""
+    folder = tmp_path_factory.mktemp("wheels")
+    run(sys.executable, "-m", "build", "--sdist", "--outdir", folder, ROOT, cwd=folder)
+    (sdist,) = folder.glob("*.tar.gz")
+
+    @functools.cache
+    def built(version):
+        python = shutil.which(f"python{version}")
+        if (
+            not python
+            or subprocess.run([python, "-m", "pip", "-V"], capture_output=True).returncode
+        ):
+            create = "micromamba", "create", "--yes", "--channel", "conda-forge", "--prefix"
+            run(*create, folder / version, f"python={version}", "pip", cwd=folder)
+            python = folder / version / "bin" / "python"
+        run(python, "-m", "pip", "wheel", "--no-deps", sdist, cwd=folder)
+        return python, *folder.glob(f"*cp{version.replace('.', '')}*.whl")
+
+    return built

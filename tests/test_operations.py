@@ -119,7 +119,7 @@ def test_every_public_operation_has_a_row():
     assert {name for name in names if not hasattr(sg.Tensor, name)} == {"concat", "stack", "einsum"}
     names += [name for name in nn.__all__ if name.islower() and name != "summary"]
     written = set(re.findall(r"(\w+)\(", " ".join(case.source for case in CASES)))
-    assert set(names) - written == set()
+    assert set(names) - written == {"allclose"}  # it gives no tensor
 
 
 def test_every_operator_has_a_row(monkeypatch):

@@ -186,3 +186,9 @@ def test_a_fully_masked_row_of_attention(additive, device):
 def test_a_product_with_zeros_has_its_second_derivative(device):
     hessian_row = sg.grad(lambda x: sg.grad(sg.prod)(x)[0])
     assert hessian_row(sg.tensor([0.0, 0, 3], device=device)).tolist() == [0, 3, 0]
+
+
+def test_allclose(device):
+    x = sg.tensor([1.0, -np.inf], device=device)
+    assert sg.allclose(x, x * (1 + 1e-6)) is True
+    assert not any([x.allclose(x * 1.01), x.allclose(x.abs()), (x * np.nan).allclose(x * np.nan)])

@@ -3,6 +3,7 @@
 import operator
 import os
 import warnings
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +28,11 @@ CHAINABLE = native.chainable() if IS_NATIVE else {}  # the kernels that `chain` 
 
 _MOST_THREADS = 1024
 _chosen: list[int] = []  # by `set_num_threads`
+
+
+def new_program(slots: tuple[Array, ...], results: tuple[Array, ...]) -> Any:
+    """An empty list of native kernels: see `native/python/program.h`."""
+    return native.Program(slots, results)
 
 
 def aligned_copy(array: Array) -> Array:

@@ -10,6 +10,13 @@ from shapegrad._rules.shapes import Sizes
 ARRAY_TYPES: list[type] = [np.ndarray]  # of each back end that has been loaded
 
 
+def arrays_in(tree: object) -> list[Array]:
+    """Among a kernel's arguments or results."""
+    if isinstance(tree, tuple | list):
+        return [array for item in tree for array in arrays_in(item)]
+    return [tree] if isinstance(tree, tuple(ARRAY_TYPES)) else []
+
+
 def owner_of(array: Array) -> Array:
     """The array whose memory a view keeps alive."""
     while isinstance(array.base, type(array)):

@@ -1,8 +1,7 @@
 """Watches one run of a function, and writes down its kernels.
 
-The run is a rehearsal: what it would write to parameters, buffers and optimizer state is noted
-and not done, and whatever it does on the host is taken back. Since the function may read no
-value, it cannot tell.
+The run is a rehearsal: an optimizer's step is noted and not done, and whatever else it writes, or
+does on the host, is taken back. Since the function may read no value, it cannot tell.
 """
 
 import functools
@@ -11,8 +10,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn, Self
 
-from shapegrad._backends.backend import ADD_INTO, UPLOAD, Array, Backend, Kernel
-from shapegrad._backends.memory import ARRAY_TYPES, address_of, owner_of
+from shapegrad._backends.backend import ADD_INTO, ASSIGN, UPLOAD, Array, Backend, Kernel
+from shapegrad._backends.memory import ARRAY_TYPES, address_of, arrays_in, owner_of
 from shapegrad._backends.observer import HostAction, Observer, current
 from shapegrad._compile.graph import Buffer, Node, View, mapped
 from shapegrad._ops.arithmetic import ADD
@@ -34,7 +33,7 @@ class Capture(Observer):
         self._fixed: set[Buffer] = set()  # the same on every call
         self._undos: list[Callable[[], None]] = []
         self._writes = 0
-        self.has_uploads = False
+        self.largest_upload = 0
 
     def __enter__(self) -> Self:
         current.capture = self
@@ -66,24 +65,29 @@ class Capture(Observer):
 
         return is_any_alive() and (gc.collect(), is_any_alive())[1]
 
+    def is_own(self, array: Array) -> bool:
+        """Whether the run made it, from something that may change."""
+        buffer, *_ = self._buffers.get(id(owner_of(array)), [None])
+        return buffer is not None and buffer.kind != "state" and buffer not in self._fixed
+
     def run(self, backend: Backend, kernel: Kernel, args: tuple[Any, ...]) -> Array:
         if kernel is UPLOAD:
             array = super().run(backend, kernel, args)
-            self.has_uploads |= array.ndim > 0
+            self.largest_upload = max(self.largest_upload, array.size)
             self._fixed.add(self._add(array, Buffer("constant", array.nbytes, array)).buffer)
             return array
-        kinds = tuple(ARRAY_TYPES)
-        node = Node(backend, kernel, mapped(self.view, args, kinds), ())
+        node = Node(backend, kernel, mapped(self.view, args, tuple(ARRAY_TYPES)), ())
         self._writes += node.writes_state
-        result = None if node.writes_state else super().run(backend, kernel, args)
+        if node.writes_state and kernel is ASSIGN:  # a later check may need the value
+            self._undos.append(functools.partial(backend.xp.copyto, args[0], args[0].copy()))
+        is_skipped = node.writes_state and kernel is not ASSIGN
+        result = None if is_skipped else super().run(backend, kernel, args)
         if kernel.writes:
             self._fixed -= node.written
             self.nodes.append(self._without_write(node, args[0]) or node)
             return result
 
-        arrays = [
-            x for x in (result if isinstance(result, tuple) else [result]) if isinstance(x, kinds)
-        ]
+        arrays = arrays_in(result)
         if not kernel.is_check and all(id(owner_of(x)) in self._buffers for x in arrays):
             return result  # a view, or a fused kernel that was declined
         outputs = []

@@ -2,18 +2,16 @@
 
 import functools
 import threading
-from collections.abc import Callable, Hashable, Sequence
+import warnings
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import (
     TYPE_CHECKING,
     Any,
-    Concatenate,
     Generic,
-    ParamSpec,
     Self,
     TypeVar,
     cast,
-    overload,
 )
 
 from shapegrad._autodiff.mode import DETECT, NO_GRAD, mode
@@ -21,20 +19,21 @@ from shapegrad._autodiff.value import TAPED, VIEW, Value
 from shapegrad._backends.observer import current
 from shapegrad._compile.capture import Capture
 from shapegrad._compile.graph import Graph
-from shapegrad._compile.guards import Guard, Survey
+from shapegrad._compile.guards import Guard
 from shapegrad._compile.listing import Listing
 from shapegrad._compile.passes import optimised
 from shapegrad._compile.replay import Arena, Replay
 from shapegrad._compile.signature import Arguments, Builder, builder, with_values
+from shapegrad._compile.survey import Survey
 from shapegrad._ops.random import is_journalled
 from shapegrad._rules.errors import CompileError
+from shapegrad._tensor.tensor import Tensor
+from shapegrad.nn._module import Module, Wrapper
 
 F = TypeVar("F", bound=Callable[..., Any], covariant=True)
 Function = TypeVar("Function", bound=Callable[..., Any])
-P = ParamSpec("P")
-R = TypeVar("R")
 
-_MOST_CAPTURES = 16
+_MOST_CAPTURES, _MOST_MISSES = 16, 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +51,8 @@ class Compiled(Generic[F]):
 
     def __init__(self, function: F) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._function = function
+        self.__wrapped__ = function
+        self._misses = 0
         self._entries: list[_Entry] = []  # the most recently used first
         self._arena, self._lock = Arena(), threading.RLock()
         self.captures = 0
@@ -73,24 +73,18 @@ class Compiled(Generic[F]):
                 or current.capture
                 or is_journalled()
             ):
-                return self._function(*args, **kwargs)
+                return self.__wrapped__(*args, **kwargs)
             with self._lock:
                 entry, values = self._entry(args, kwargs)
                 return entry.build(iter(entry.replay([x.data for x in values])), values)
 
-    @overload
-    def __get__(self, instance: None, owner: type) -> Self: ...
-    @overload
-    def __get__(
-        self: "Compiled[Callable[Concatenate[Any, P], R]]", instance: object, owner: type
-    ) -> "Compiled[Callable[P, R]]": ...
-    def __get__(self, instance: object, owner: type) -> Any:
-        """As a method, it shares its captures among the instances."""
-        is_method = instance is not None and hasattr(self._function, "__get__")
-        return _Bound(self, instance) if is_method else self
+    def __get__(self, instance: object, owner: type) -> "Compiled[Callable[..., Any]]":
+        """As a method, it shares its captures among the instances. The plugin binds its type."""
+        is_method = instance is not None and hasattr(self.__wrapped__, "__get__")
+        return cast(Compiled[Any], _Bound(self, instance) if is_method else self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return compile, (self._function,)
+        return compile, (self.__wrapped__,)
 
     def explain(self, /, *args: object, **kwargs: object) -> Listing:
         """The graph for these arguments, before and after its passes. It changes no state.
@@ -109,36 +103,55 @@ class Compiled(Generic[F]):
         for position, entry in enumerate(entries):
             if entry.key == key and entry.guard.holds():
                 entries.insert(0, entries.pop(position))
+                entry.guard.repeat_effects()
+                self._misses = 0
                 return entry, given.values
+        self._count_miss(key, given)
         entries.insert(0, self._captured(key, given, args, kwargs))
         del entries[_MOST_CAPTURES:]
         return entries[0], given.values
 
+    def _count_miss(self, key: Hashable, given: Arguments) -> None:
+        """Warns if call after call is captured for a cause that its arguments do not show."""
+        latest = self._entries[0] if self._entries else None
+        if latest is None or (
+            latest.key != key and [*map(id, latest.objects)] == [*map(id, given.objects)]
+        ):
+            return
+        self._misses += 1
+        if self._misses == _MOST_MISSES:
+            changed = next(latest.guard.changed(), "state") if latest.key == key else "an argument"
+            warnings.warn(
+                f"compile: the function is captured on every call, which is slow, because "
+                f"{changed} keeps changing: pass it as a tensor, or keep it outside",
+                RuntimeWarning,
+                stacklevel=4,
+            )
+
     def _captured(
         self, key: Hashable, given: Arguments, args: tuple[object, ...], kwargs: dict[str, object]
     ) -> _Entry:
-        roots = self._function, *given.objects
+        roots, capture = (self.__wrapped__, *given.objects), Capture()
         before = Survey(roots)
-        if before.calls_next and before.iterators:
-            raise CompileError(
-                f"compile: the function takes from a {type(before.iterators[0]).__name__} with "
-                "next(), which a replay cannot repeat: do that outside, and pass the batch in"
-            )
-        capture = Capture()
         graph, build, backends = self._rehearsed(capture, given.values, (args, kwargs))
+        after = Survey(roots, capture.dependencies)
         if capture.has_leaked():
-            raise CompileError(
-                "compile: the function left a tensor of its own in an attribute, a container or "
-                "an outer variable, which a replay cannot renew: return it, or assign() it to an "
-                "nn.Buffer that was made outside"
+            places = (x for x in after.places.values() if isinstance(x.value, Tensor))
+            where = next(
+                (f"in {x.name}" for x in places if capture.is_own(x.value._value.data)), "behind"
             )
-        if before.has_drawn():
             raise CompileError(
-                "compile: the function draws from NumPy's or Python's random numbers, and a replay "
-                "would repeat that draw: use sg.randn() and its like, or draw outside"
+                f"compile: the function left a tensor of its own {where}, which a replay cannot "
+                "renew: return it, in a tuple, dict or dataclass; or assign() it to an nn.Buffer. "
+                "Make buffers and layers outside"
+            )
+        if source := before.consumed():
+            raise CompileError(
+                f"compile: the function takes from {source}, and a replay would repeat what it "
+                "took: pass the batch in, and draw with sg.randn() and its like"
             )
         self.captures += 1
-        guard = Guard(before, Survey(roots, capture.dependencies), capture.has_uploads)
+        guard = Guard(before, after, capture.largest_upload)
         replay = Replay(optimised(graph), capture.actions, backends, self._arena)
         return _Entry(key, given.objects, guard, graph, replay, build)
 
@@ -161,7 +174,7 @@ class Compiled(Generic[F]):
         args, kwargs = tree = with_values(tree, iter(inputs))
         structure, results = Arguments(tree).key, list[Value]()
         with capture:
-            build = builder(self._function(*args, **kwargs), inputs, results)
+            build = builder(self.__wrapped__(*args, **kwargs), inputs, results)
         if Arguments(tree).key != structure or Arguments(tree).values != inputs:
             raise CompileError(
                 "compile: the function changed a container that was passed to it, which a replay "
@@ -173,9 +186,30 @@ class Compiled(Generic[F]):
         return graph, build, [x.backend for x in (*inputs, *results)]
 
 
+class _CompiledModule(Compiled[Any], Wrapper):
+    """Its state is the module's, under the same names."""
+
+    def __init__(self, module: Any) -> None:
+        Compiled.__init__(self, module)
+        self.module = module
+
+    def _attributes(self) -> Iterable[tuple[Any, object]]:
+        return self.module._attributes()
+
+    def train(self, mode: bool = True) -> Self:
+        self.module.train(mode)
+        return self
+
+
 class _Bound(functools.partial[Any]):
+    func: Compiled[Any]
+
+    @property
+    def captures(self) -> int:
+        return self.func.captures
+
     def explain(self, /, *args: object, **kwargs: object) -> Listing:
-        return cast(Compiled[Any], self.func).explain(*self.args, *args, **kwargs)
+        return self.func.explain(*self.args, *args, **kwargs)
 
 
 def compile(f: Function) -> Compiled[Function]:
@@ -190,4 +224,4 @@ def compile(f: Function) -> Compiled[Function]:
     """
     if not callable(f):
         raise TypeError(f"compile: expected a function, got {type(f).__name__}")
-    return Compiled(f)
+    return _CompiledModule(f) if isinstance(f, Module) else Compiled(f)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from shapegrad._backends.backend import Array
-from shapegrad._backends.memory import ARRAY_TYPES
+from shapegrad._backends.memory import arrays_in
 from shapegrad._compile.graph import Buffer, Node, View, mapped
 
 
@@ -15,10 +15,7 @@ def array_of(view: View, memory: Mapping[Buffer, Array]) -> Array:
 
 def results_of(node: Node, args: tuple[Any, ...]) -> list[Array]:
     result = node.backend.run(node.kernel, *args)
-    if node.written:
-        return []
-    arrays = result if isinstance(result, tuple) else [result]
-    return [x for x in arrays if isinstance(x, tuple(ARRAY_TYPES))]
+    return [] if node.written else arrays_in(result)
 
 
 def evaluate(node: Node, memory: Mapping[Buffer, Array]) -> list[Array]:

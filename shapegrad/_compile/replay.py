@@ -79,7 +79,7 @@ class Replay:
 
         graph = self.graph
         self._bound = [mapped(placed, (node.args, node.outputs)) for node in graph.nodes]
-        self._program = cpu.native.Program(*mapped(placed, (graph.inputs, graph.results)))
+        self._program = cpu.new_program(*mapped(placed, (graph.inputs, graph.results)))
         for node, (args, outputs) in zip(graph.nodes, self._bound, strict=True):
             floats = node.kernel.name not in cpu.CHAINABLE or any(
                 x.dtype.kind == "f" for x in node.inputs

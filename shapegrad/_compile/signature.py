@@ -3,7 +3,8 @@
 import copy
 import dataclasses
 import itertools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from types import MethodType, SimpleNamespace
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -12,7 +13,8 @@ from shapegrad._autodiff.gradients import GradientStore, Slot
 from shapegrad._autodiff.tape import Node
 from shapegrad._autodiff.value import CONSTANT, INFERENCE, NEEDS_GRAD, TAPED, VIEW, Ghost, Value
 from shapegrad._backends.backend import Array
-from shapegrad._compile.guards import PLAIN
+from shapegrad._backends.devices import Device
+from shapegrad._compile.survey import PLAIN
 from shapegrad._ops import arithmetic
 from shapegrad._rules.errors import CompileError, TapeError
 from shapegrad._tensor.gradients import Gradients
@@ -26,7 +28,7 @@ Builder: TypeAlias = Callable[[Iterator[Array], Sequence[Value]], Any]
 
 def _parts(tree: Any) -> tuple[Sequence[Any], Sequence[Any], Callable[[list[Any]], Any]] | None:
     """A container's keys and items, and how to make its like from other items."""
-    kind = type(tree)
+    kind: Any = type(tree)
     if kind in (tuple, list) or (isinstance(tree, tuple) and hasattr(tree, "_make")):
         return (), tree, getattr(kind, "_make", kind)
     if isinstance(tree, dict):
@@ -37,15 +39,32 @@ def _parts(tree: Any) -> tuple[Sequence[Any], Sequence[Any], Callable[[list[Any]
             list(tree.values()),
             lambda items: _filled(blank, kind.__setitem__, keys, items),
         )
-    if dataclasses.is_dataclass(kind) and not isinstance(tree, Module):
-        keys = tuple(field.name for field in dataclasses.fields(tree))
-        items = [getattr(tree, key) for key in keys]
-        return (
-            keys,
-            items,
-            lambda items: _filled(object.__new__(kind), object.__setattr__, keys, items),
+    if (hasattr(kind, "__dataclass_fields__") or kind is SimpleNamespace) and not isinstance(
+        tree, Module
+    ):
+        keys = (
+            tuple(vars(tree))
+            if hasattr(tree, "__dict__")
+            else tuple(x.name for x in dataclasses.fields(tree))
         )
+        items = [getattr(tree, key, None) for key in keys]
+        if _has_tensors(items) or (
+            kind is not SimpleNamespace and kind.__dataclass_params__.frozen
+        ):
+            return (
+                keys,
+                items,
+                lambda items: _filled(kind.__new__(kind), object.__setattr__, keys, items),
+            )
     return None
+
+
+def _has_tensors(items: Sequence[object]) -> bool:
+    return any(
+        (isinstance(x, Tensor | Gradients) and not isinstance(x, State))
+        or _has_tensors((_parts(x) or ((), ()))[1])
+        for x in items
+    )
 
 
 def _filled(blank: Any, put: Callable[..., None], keys: Sequence[Any], items: list[Any]) -> Any:
@@ -65,7 +84,7 @@ class Arguments:
         self.objects: list[object] = []  # such as modules, which count by identity
         self.key = self._key(tree)
 
-    def _key(self, x: Any) -> Hashable:
+    def _key(self, x: Any) -> Any:
         if isinstance(x, Tensor) and not isinstance(x, State):
             value = x._value
             if value.node is not None and value.flags & NEEDS_GRAD:
@@ -78,14 +97,17 @@ class Arguments:
             return value.shape, value.dtype, value.backend, value.flags & ~VIEW, twin
         if type(x) is tuple:
             return tuple(map(self._key, x))
-        if isinstance(x, PLAIN):
+        if isinstance(x, (*PLAIN, slice, Device)):
             return type(x), repr(x)
+        if isinstance(x, MethodType):
+            return self._key(x.__self__), self._key(x.__func__)
         if isinstance(x, np.ndarray):
             raise CompileError(
                 "compile: an argument is a NumPy array, whose values would be fixed at capture: "
                 "make it a tensor outside, with sg.tensor()"
             )
         if parts := _parts(x):
+            self.objects.append(type(x))  # for what its methods read
             return type(x), parts[0], *map(self._key, parts[1])
         self.objects.append(x)
         return id(x)

@@ -2,13 +2,13 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self
 
 from shapegrad._autodiff.mode import PROFILE, mode
 from shapegrad._backends.backend import Array, Backend, Kernel
-from shapegrad._backends.memory import owner_of
+from shapegrad._backends.memory import arrays_in, owner_of
 from shapegrad._backends.observer import Observer
 
 
@@ -52,15 +52,62 @@ class _Event(NamedTuple):
     makes: set[int]
 
 
-def _arrays(tree: Any) -> Iterator[Array]:
-    if isinstance(tree, tuple | list):
-        for item in tree:
-            yield from _arrays(item)
-    elif hasattr(tree, "strides"):
-        yield tree
+class _Timer(Observer):
+    def __init__(self) -> None:
+        self.rows: dict[tuple[str, str], Row] = {}
+        self._pending: list[_Event] = []  # an operation is named after its kernels have run
+
+    def run(self, backend: Backend, kernel: Kernel, args: tuple[Any, ...]) -> Array:
+        start = time.perf_counter()
+        result = super().run(backend, kernel, args)
+        backend.wait()
+        seconds = time.perf_counter() - start
+        inputs, outputs = arrays_in(args), arrays_in(result)
+        if not outputs and kernel.reference is None:  # declined: other kernels will stand in
+            return result
+        reads, makes = ({id(owner_of(x)) for x in arrays} for arrays in (inputs, outputs))
+        written = arrays_in([args[position] for position in kernel.writes])
+        is_view = bool(makes) and makes <= reads and not written
+        size = 0 if is_view else sum(x.nbytes for x in inputs + (written or outputs))
+        flops = _FLOPS[kernel.name](outputs[0], *args) if kernel.name in _FLOPS else 0
+        self._pending.append(_Event(kernel.name, seconds, flops, size, reads, makes))
+        return result
+
+    def finished(self, op: str, out: Array, inputs: Sequence[Array]) -> None:
+        """The operation's kernels are those that its result came from, back to its inputs."""
+        given = {id(owner_of(x)) for x in inputs}
+        wanted, own, others = {id(owner_of(out))} - given, [], []
+        for event in reversed(self._pending):
+            if wanted.isdisjoint(event.makes) and not (event.makes & given and not event.bytes):
+                others.append(event)
+            else:
+                own.append(event)
+                wanted = (wanted - event.makes | event.reads) - given
+        self._add(op, "forward", own)
+        self._pending = others
+        self.settle()
+
+    def differentiate(self, op: str, closure: Callable[[], None]) -> None:
+        self.settle()
+        closure()
+        self._add(op, "backward", self._pending)
+        self._pending = []
+
+    def settle(self) -> None:
+        for event in self._pending:
+            self._add(event.kernel, "", [event])
+        self._pending = []
+
+    def _add(self, op: str, direction: Any, events: list[_Event]) -> None:
+        row = self.rows.setdefault((op, direction), Row(op, direction))
+        row.calls += 1
+        for event in events:
+            row.seconds += event.seconds
+            row.flops += event.flops
+            row.bytes += event.bytes
 
 
-class profile(Observer):
+class profile:
     """Times this thread's kernels, by operation. `print(p)` shows a table, and `p.rows` has it.
 
     >>> with sg.profile() as p:
@@ -72,25 +119,25 @@ class profile(Observer):
     def __init__(self) -> None:
         self.seconds = 0.0
         """Of the whole `with` block."""
-        self._rows: dict[tuple[str, str], Row] = {}
-        self._pending: list[_Event] = []  # an operation is named after its kernels have run
+        self._timer = _Timer()
 
     def __enter__(self) -> Self:
         mode.outer.append(mode.flags)
         mode.flags |= PROFILE
         self._start = time.perf_counter()
-        return super().__enter__()
+        self._timer.__enter__()
+        return self
 
     def __exit__(self, *exception: object) -> None:
-        super().__exit__(*exception)
+        self._timer.__exit__(*exception)
         self.seconds += time.perf_counter() - self._start
         mode.flags = mode.outer.pop()
-        self._settle()
+        self._timer.settle()
 
     @property
     def rows(self) -> list[Row]:
         """The slowest first."""
-        return sorted(self._rows.values(), key=lambda row: -row.seconds)
+        return sorted(self._timer.rows.values(), key=lambda row: -row.seconds)
 
     def __repr__(self) -> str:
         total = self.seconds or math.inf
@@ -117,52 +164,3 @@ class profile(Observer):
             ).rstrip()
             for cells in table
         )
-
-    def run(self, backend: Backend, kernel: Kernel, args: tuple[Any, ...]) -> Array:
-        start = time.perf_counter()
-        result = super().run(backend, kernel, args)
-        backend.wait()
-        seconds = time.perf_counter() - start
-        inputs, outputs = list(_arrays(args)), list(_arrays(result))
-        if not outputs and kernel.reference is None:  # declined: other kernels will stand in
-            return result
-        reads, makes = ({id(owner_of(x)) for x in arrays} for arrays in (inputs, outputs))
-        written = list(_arrays([args[position] for position in kernel.writes]))
-        is_view = bool(makes) and makes <= reads and not written
-        size = 0 if is_view else sum(x.nbytes for x in inputs + (written or outputs))
-        flops = _FLOPS[kernel.name](outputs[0], *args) if kernel.name in _FLOPS else 0
-        self._pending.append(_Event(kernel.name, seconds, flops, size, reads, makes))
-        return result
-
-    def finished(self, op: str, out: Array, inputs: Sequence[Array]) -> None:
-        """The operation's kernels are those that its result came from, back to its inputs."""
-        given = {id(owner_of(x)) for x in inputs}
-        wanted, own, others = {id(owner_of(out))} - given, [], []
-        for event in reversed(self._pending):
-            if wanted.isdisjoint(event.makes) and not (event.makes & given and not event.bytes):
-                others.append(event)
-            else:
-                own.append(event)
-                wanted = (wanted - event.makes | event.reads) - given
-        self._add(op, "forward", own)
-        self._pending = others
-        self._settle()
-
-    def differentiate(self, op: str, closure: Callable[[], None]) -> None:
-        self._settle()
-        closure()
-        self._add(op, "backward", self._pending)
-        self._pending = []
-
-    def _settle(self) -> None:
-        for event in self._pending:
-            self._add(event.kernel, "", [event])
-        self._pending = []
-
-    def _add(self, op: str, direction: Any, events: list[_Event]) -> None:
-        row = self._rows.setdefault((op, direction), Row(op, direction))
-        row.calls += 1
-        for event in events:
-            row.seconds += event.seconds
-            row.flops += event.flops
-            row.bytes += event.bytes

@@ -87,8 +87,8 @@ def from_dlpack(producer: Any, backend: Backend) -> Value:
     except (BufferError, RuntimeError) as error:
         kind = DeviceError if "device" in str(error).lower() else BufferError
         raise kind(
-            f"from_dlpack: the memory cannot be shared ({error}): it must be on the CPU or CUDA, of a "
-            "dtype that shapegrad has, and detached"
+            f"from_dlpack: the memory cannot be shared ({error}): it must be on the CPU or CUDA, "
+            "of a dtype that shapegrad has, and detached"
         ) from error
     return _shared(array.view(ARRAY_DTYPES[bf16]) if source.is_bf16 else array, backend)
 

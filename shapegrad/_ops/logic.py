@@ -5,10 +5,10 @@ from typing import TypeAlias
 
 from shapegrad._autodiff.record import record
 from shapegrad._autodiff.value import Value
-from shapegrad._backends.backend import Array, Kernel, Namespace
+from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
 from shapegrad._ops.arithmetic import binary
-from shapegrad._ops.operands import Operand
-from shapegrad._rules import dtypes
+from shapegrad._ops.operands import Operand, bounded, pair
+from shapegrad._rules import dtypes, shapes
 from shapegrad._rules.dtypes import DTypeRule
 
 Binary: TypeAlias = Callable[[Operand, Operand], Value]
@@ -61,3 +61,18 @@ xor = _of_two("xor", lambda xp, a, b: a ^ b, dtypes.bits)
 invert = _of_one("invert", lambda xp, x: ~x, dtypes.bits)
 lshift = _of_two("lshift", lambda xp, a, b: a << _count(xp, "lshift", b), dtypes.integral)
 rshift = _of_two("rshift", lambda xp, a, b: a >> _count(xp, "rshift", b), dtypes.integral)
+
+
+@kernel("isclose")
+def _ISCLOSE(xp: Namespace, a: Array, b: Array, rtol: float, atol: float) -> Array:
+    return (a == b) | (xp.isfinite(b) & (xp.abs(a - b) <= atol + rtol * xp.abs(b)))
+
+
+def isclose(op: str, left: Operand, right: Operand, rtol: float, atol: float) -> Value:
+    a, b = pair(op, left, right)
+    dtypes.floating(op, a.dtype)
+    shapes.broadcast(op, a.shape, b.shape)
+    data = a.backend.run(
+        _ISCLOSE, a.data, b.data, bounded(op, "rtol", rtol), bounded(op, "atol", atol)
+    )
+    return record(op, Value(data, a.backend), (a, None), (b, None))

@@ -2,9 +2,10 @@
 
 import math
 
-from shapegrad._autodiff.record import Edge, fused, record
+from shapegrad._autodiff.record import Edge, fused, record, unrecorded
 from shapegrad._autodiff.value import Value
 from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
+from shapegrad._ops.arithmetic import mul
 from shapegrad._ops.broadcast import SUM, sum_to
 from shapegrad._ops.move import RESHAPE, in_shape, transpose
 from shapegrad._ops.operands import check_alike, remembered
@@ -90,3 +91,11 @@ def linear(x: Value, weight: Value, bias: Value | None, op: str = "linear") -> V
         edges.append((bias, _summed_rows))
     data = x.backend.run(_LINEAR, x.data, weight.data, None if bias is None else bias.data)
     return record("linear", Value(data, x.backend), *edges)
+
+
+def outer(a: Value, b: Value) -> Value:
+    check_alike("outer", a, b)
+    dtypes.numeric("outer", a.dtype)
+    shapes.outer(a.shape, b.shape)
+    out = unrecorded(lambda: mul(in_shape((*a.shape, 1), a), in_shape((1, *b.shape), b)))
+    return record("outer", out, (a, lambda g: matmul(g, b)), (b, lambda g: matmul(a, g)))

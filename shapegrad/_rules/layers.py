@@ -219,6 +219,7 @@ PER_AXIS = (
     "normalized_shape",
     "scale_factor",
     "size",
+    "sizes",
 )
 
 _CHANNELS = ("in_channels", "out_channels", "kernel_size")
@@ -272,6 +273,14 @@ LAYERS = {
     "Flatten": LayerRule(
         lambda op, x, start, end: shapes.flatten(x, start, end),
         _named(start_axis=1, end_axis=-1),
+        takes=dtypes.unrestricted,
+        has_state=False,
+    ),
+    "Unflatten": LayerRule(
+        lambda op, x, axis, sizes: shapes.unflatten(
+            op, x, axis, sizes if isinstance(sizes, tuple) else (sizes,)
+        ),
+        _named("axis", "sizes"),
         takes=dtypes.unrestricted,
         has_state=False,
     ),

@@ -6,7 +6,7 @@ The run time passes ints and the checker symbolic sizes, so both word a mistake 
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from shapegrad._rules.errors import ShapeError
+from shapegrad._rules.errors import RankError, ShapeError
 from shapegrad._rules.symbols import (
     Dim,
     Unknown,
@@ -165,11 +165,18 @@ def matmul(a: Shape, b: Shape) -> Shape:
     return broadcast("matmul", a, b, kept=2) + a[-2:-1] + (b[-1:] if len(b) > 1 else ())
 
 
+def outer(a: Shape, b: Shape) -> Shape:
+    if len(a) != 1 or len(b) != 1:
+        raise RankError(f"outer: expected two vectors, got {show(a)} and {show(b)}: flatten() them")
+    return *a, *b
+
+
 def linear(op: str, x: Shape, weight: Shape, bias: Shape | None = None) -> Shape:
     if len(weight) != 2:
         raise ShapeError(f"{op}: the weight must be (outputs, inputs), got {show(weight)}")
     outputs, inputs = weight
-    if not x or differ(x[-1], inputs):
+    # Heads that are joined again have their product cancelled, though the layer's size may not be.
+    if not x or (differ(x[-1], inputs) and differ(x[-1], cancelled(inputs))):
         raise ShapeError(
             f"{op}: expected {inputs} input features, got {x[-1] if x else 'a scalar'}: "
             f"{show(x)} into Linear({inputs}, {outputs})"
@@ -297,6 +304,18 @@ def flatten(shape: Shape, start: int, end: int) -> Shape:
     if first > last:
         raise ShapeError(f"flatten: axis {start} comes after axis {end}: {show(shape)}")
     return (*shape[:first], cancelled(product(shape[first : last + 1])), *shape[last + 1 :])
+
+
+def unflatten(op: str, shape: Shape, axis: int, sizes: Shape) -> Shape:
+    position = axis_index(op, shape, axis)
+    try:
+        parts = reshape(shape[position : position + 1], sizes)
+    except ShapeError:
+        raise ShapeError(
+            f"{op}: axis {axis} has size {shape[position]}, which is not {show(sizes)}: "
+            f"{show(shape)}"
+        ) from None
+    return (*shape[:position], *parts, *shape[position + 1 :])
 
 
 def squeeze(shape: Shape, axes: Axes) -> Shape:

@@ -38,6 +38,13 @@ def matmul(a: t.AnyTensor, b: t.AnyTensor, /) -> t.AnyTensor:
     return t.Tensor(products.matmul(t.unwrap("matmul", a), t.unwrap("matmul", b)))
 
 
+def outer(
+    a: t.Tensor[tuple[M], E, D, Any], b: t.Tensor[tuple[N], E, D, Any], /
+) -> t.Tensor[tuple[M, N], E, D, Any]:
+    """Each element of one vector times each of another."""
+    return t.Tensor(products.outer(t.unwrap("outer", a), t.unwrap("outer", b)))
+
+
 def einsum(
     subscripts: str, /, *operands: t.Tensor[Any, E, D, Any]
 ) -> t.Tensor[AnyShape, E, D, Any]:

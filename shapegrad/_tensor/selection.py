@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, overload
 
-from shapegrad._ops import activations, logic, select
+from shapegrad._ops import activations, logic, reduce, select
 from shapegrad._ops.operands import Scalar
 from shapegrad._rules.dtypes import bool_
 from shapegrad._tensor import tensor as t
@@ -22,6 +22,29 @@ def ne(
     a: t.Tensor[Any, E, D, Any], b: t.Tensor[Any, E, D, Any] | Scalar, /
 ) -> t.Tensor[AnyShape, bool_, D, Any]:
     return t.Tensor(logic.ne(t.unwrap("ne", a), t.operand(b)))
+
+
+def isclose(
+    a: t.Tensor[Any, E, D, Any],
+    b: t.Tensor[Any, E, D, Any] | Scalar,
+    /,
+    rtol: float = 1e-5,
+    atol: float = 1e-8,
+) -> t.Tensor[AnyShape, bool_, D, Any]:
+    """Whether `abs(a - b) <= atol + rtol * abs(b)`, element by element."""
+    return t.Tensor(logic.isclose("isclose", t.unwrap("isclose", a), t.operand(b), rtol, atol))
+
+
+def allclose(
+    a: t.Tensor[Any, E, D, Any],
+    b: t.Tensor[Any, E, D, Any] | Scalar,
+    /,
+    rtol: float = 1e-5,
+    atol: float = 1e-8,
+) -> bool:
+    """Whether `isclose` holds for every element."""
+    close = logic.isclose("allclose", t.unwrap("allclose", a), t.operand(b), rtol, atol)
+    return bool(t.Tensor(reduce.all(close, None, False)))
 
 
 def isnan(x: t.Tensor[S, E, D, P], /) -> t.Tensor[S, bool_, D, P]:

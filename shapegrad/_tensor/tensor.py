@@ -28,7 +28,15 @@ from shapegrad._ops.operands import SCALAR_TYPES, Operand, Scalar
 from shapegrad._rules import dtypes, shapes, tapes
 from shapegrad._rules.dtypes import bool_
 from shapegrad._rules.errors import DTypeError, TapeError
-from shapegrad._tensor import elementwise, gradients, indexing, movement, reductions, selection
+from shapegrad._tensor import (
+    elementwise,
+    gradients,
+    indexing,
+    movement,
+    products as linear_algebra,
+    reductions,
+    selection,
+)
 from shapegrad._tensor.annotations import (
     AnyShape,
     Batch,
@@ -461,6 +469,8 @@ class Tensor(Generic[ShapeT, DTypeT, DeviceT, TapeT]):
     def __matmul__(self, other: AnyTensor) -> AnyTensor:
         return Tensor(products.matmul(self._value, unwrap("matmul", other)))
 
+    outer = linear_algebra.outer
+
     @typed_like(__matmul__)
     def matmul(self, other: AnyTensor) -> AnyTensor:
         """`self @ other`: of vectors, matrices, or batches of matrices that broadcast."""
@@ -519,6 +529,8 @@ class Tensor(Generic[ShapeT, DTypeT, DeviceT, TapeT]):
     affine = elementwise.affine
     nan_to_num = elementwise.nan_to_num
 
+    isclose = selection.isclose
+    allclose = selection.allclose
     isnan = selection.isnan
     isinf = selection.isinf
     isfinite = selection.isfinite

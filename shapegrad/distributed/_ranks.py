@@ -48,7 +48,7 @@ def broadcast_parameters(model: Module) -> None:
 
 
 def save(path: PathLike, model: Module, optimizer: Optimizer | None = None) -> None:
-    """`sg.save`, by rank 0 alone. Every rank must call it, and the file is there when it returns."""
+    """`sg.save`, by rank 0 alone. Every rank must call it, and then finds the file there."""
     world().meet("distributed.save")
     try:
         if rank() == 0:

@@ -24,7 +24,7 @@ from mypy.types import (
 
 from shapegrad._rules import dtypes
 from shapegrad.mypy import _names
-from shapegrad.mypy._codec import ANY, ARITHMETIC, Codec, is_recursive, read_dim
+from shapegrad.mypy._codec import ANY, ARITHMETIC, Codec, is_instance, is_recursive, read_dim
 
 HOOKED = {_names.TENSOR, _names.PARAMETER, _names.BUFFER, *_names.LAYERS, *ARITHMETIC}
 
@@ -61,7 +61,7 @@ def normalised(typ: Type, codec: Codec, in_tensor: bool = False) -> Type:
             return ANY
         case Instance() as t if t.args:
             is_shape = in_tensor and t.type.fullname == "builtins.tuple"
-            return t.copy_modified(args=each(t.args, is_shape or is_tensor_or_module(t)))
+            return t.copy_modified(args=each(t.args, is_shape or has_tensors(t)))
         case TupleType() as t:
             return t.copy_modified(items=each(t.items))
         case UnpackType() as t:
@@ -76,6 +76,19 @@ def normalised(typ: Type, codec: Codec, in_tensor: bool = False) -> Type:
 
 def is_tensor_or_module(typ: Instance) -> bool:
     return typ.type.has_base(_names.TENSOR) or typ.type.has_base(_names.MODULE)
+
+
+def has_tensors(typ: Instance) -> bool:
+    """A tensor, a module, or a record of tensors that is generic in a size, such as a cache."""
+    if is_tensor_or_module(typ):
+        return True
+    fields = (x.node for x in typ.type.names.values() if isinstance(x.node, Var))
+    is_generic = any(map(is_size_variable, typ.type.defn.type_vars))
+    return is_generic and any(mentions(field.type, is_tensor_or_module) for field in fields)
+
+
+def is_size_variable(typ: Type) -> bool:
+    return isinstance(typ, TypeVarType) and is_instance(typ.upper_bound, "builtins.int")
 
 
 def has_arithmetic(typ: Type | None) -> bool:

@@ -6,9 +6,17 @@ from dataclasses import dataclass, replace
 from itertools import chain
 
 from mypy.errorcodes import ARG_TYPE
-from mypy.nodes import ARG_POS, CallExpr, Context, TempNode
+from mypy.nodes import ARG_POS, CallExpr, Context, Expression, NameExpr, TempNode, Var
 from mypy.plugin import CheckerPluginInterface, FunctionContext
-from mypy.types import TupleType, Type, UnionType, UnpackType, find_unpack_in_list, get_proper_type
+from mypy.types import (
+    CallableType,
+    TupleType,
+    Type,
+    UnionType,
+    UnpackType,
+    find_unpack_in_list,
+    get_proper_type,
+)
 
 from shapegrad._rules import shapes
 from shapegrad._rules.errors import ShapeError
@@ -42,7 +50,7 @@ class _Caller:
         callee = layer if several is None else several
         if isinstance(get_proper_type(callee), UnpackType | UnionType):  # in an unknown order
             callee = ANY
-        call = CallExpr(TempNode(callee), [TempNode(x)], [ARG_POS], [None])
+        call = CallExpr(_named(callee), [TempNode(x)], [ARG_POS], [None])
         for node in (call, call.callee, *call.args):
             node.set_line(self.context)
         with (
@@ -75,6 +83,15 @@ class _Caller:
             return replace(both, shape=infer(shapes.equal, self.container, a.shape, b.shape))
 
         return functools.reduce(add, (self.codec.read_tensor(x) or UNKNOWN_TENSOR for x in results))
+
+
+def _named(callee: Type) -> Expression:
+    """mypy asks the plugin about a function only if it has a name."""
+    if not isinstance(get_proper_type(callee), CallableType):
+        return TempNode(callee)
+    name = NameExpr("layer")
+    name.node, name.fullname = Var("layer", callee), "layer"
+    return name
 
 
 def _is_unknown(x: Static | None) -> bool:

@@ -60,7 +60,9 @@ def _read(typ: Type, op: str, name: str) -> object:
     if isinstance(typ, TupleType) and name in PER_AXIS:
         return tuple(map(read_dim, typ.items))
     size = read_dim(typ)
-    if name.endswith("_axis") and not isinstance(size, int):
+    if name == "sizes" and size == DYN:
+        return OneOf([(DYN,) * count for count in range(1, MOST_AXES)])
+    if name.endswith("axis") and not isinstance(size, int):
         return OneOf(range(MOST_AXES))
     return OneOf([None, DYN]) if size == DYN and default is None else size
 

@@ -13,6 +13,8 @@ TAPE = "shapegrad._tensor.tapes.Tape"
 NONE_TAPE = "shapegrad._tensor.tapes.NoneTape"
 OWNED_TAPE = "shapegrad._tensor.tapes.OwnedTape"
 
+COMPILED = "shapegrad._compile.function.Compiled"
+
 NN = "shapegrad.nn"
 MODULE = "shapegrad.nn._module.Module"
 PARAMETER = "shapegrad.nn._state.Parameter"
@@ -31,7 +33,7 @@ LAYERS = {
         "_linear": "Linear",
         "_norm_layers": "BatchNorm1d BatchNorm2d GroupNorm LayerNorm RMSNorm",
         "_pool_layers": "AvgPool2d Flatten GlobalAvgPool2d GlobalMaxPool2d GlobalMinPool2d "
-        "MaxPool2d MinPool2d Upscale2d",
+        "MaxPool2d MinPool2d Unflatten Upscale2d",
         "_recurrent": "GRU LSTM",
         "_transformer": "Transformer TransformerDecoderLayer TransformerEncoderLayer",
     }.items()

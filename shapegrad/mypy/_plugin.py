@@ -55,6 +55,10 @@ class ShapegradPlugin(Plugin):
 
     def get_method_signature_hook(self, fullname: str) -> SignatureHook | None:
         class_name, _, name = fullname.rpartition(".")
+        if fullname == f"{_names.COMPILED}.__call__":  # which has the type of the user's function
+            return self._solved
+        if fullname == f"{_names.COMPILED}.__get__":
+            return _signatures.bind_compiled
         cls = self._node(class_name)
         if not isinstance(cls, TypeInfo):
             return self._solved if "@" in class_name else None

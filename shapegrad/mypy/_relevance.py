@@ -15,18 +15,13 @@ from mypy.types import (
     CallableType,
     FunctionLike,
     Type,
-    TypeVarType,
     get_proper_type,
 )
 
 from shapegrad.mypy import _names
-from shapegrad.mypy._annotations import is_tensor_or_module, mentions
-from shapegrad.mypy._codec import is_instance
+from shapegrad.mypy._annotations import has_tensors, is_size_variable, is_tensor_or_module, mentions
+from shapegrad.mypy._codec import ARITHMETIC
 from shapegrad.mypy._statements import assigned, walk
-
-
-def is_size_variable(typ: Type) -> bool:
-    return isinstance(typ, TypeVarType) and is_instance(typ.upper_bound, "builtins.int")
 
 
 def has_sizes(info: TypeInfo) -> bool:
@@ -35,7 +30,7 @@ def has_sizes(info: TypeInfo) -> bool:
 
 
 def mentions_tensors(typ: Type | None) -> bool:
-    return mentions(typ, is_tensor_or_module)
+    return mentions(typ, lambda x: x.type.fullname in ARITHMETIC or has_tensors(x))
 
 
 def concerns_sizes(formal: Type) -> bool:

@@ -25,6 +25,7 @@ _MESSAGES = {
     "{callee}: argument {which}": rf'Argument "?(?P<which>\w+)"? to "(?P<callee>\w+)".* {_MISFIT}',
     "list item {which}": rf"List item (?P<which>\d+) {_MISFIT}",
 }
+_COMPUTED = r'.*(?:got|expression has type) "int", (?:expected|\w+ has type) "(Add|Sub|Mul|Div)\[.*'
 _ARITHMETIC = {name.rpartition(".")[2]: operation for name, operation in ARITHMETIC.items()}
 _PARTS = ("shape", "dtype", "device", "tape")
 
@@ -36,6 +37,8 @@ def watch(errors: Errors) -> None:
 
 
 def _reword(file: str, info: ErrorInfo) -> bool:
+    if found := re.fullmatch(_COMPUTED, info.message):
+        info.message += f": write it as {found[1]}(a, b), since mypy takes arithmetic to be an int"
     for place, pattern in _MESSAGES.items():
         if found := re.fullmatch(pattern, info.message):
             try:

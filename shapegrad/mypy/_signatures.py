@@ -5,7 +5,9 @@ type leak into the arguments, and word a wrong shape as two long types.
 """
 
 from mypy.expandtype import expand_type, freshen_function_type_vars
+from mypy.plugin import MethodSigContext
 from mypy.subtypes import is_equivalent, is_subtype
+from mypy.typeops import bind_self
 from mypy.types import (
     CallableType,
     Instance,
@@ -76,7 +78,9 @@ def solve(ctx: SignatureContext, codec: Codec) -> CallableType:
             _check(op, solved.arg_types[index], value, solver)
     except ShapegradError as error:
         if not call.may_not_happen():
-            report(ctx.api, str(error), ctx.context)
+            is_list = name == "append"
+            advice = ": annotate the list, with Dyn for the sizes that differ" * is_list
+            report(ctx.api, f"{error}{advice}", ctx.context)
         result = forgotten(result, codec)
 
     anything, relaxed = codec.instance("builtins.object"), {index for index, _ in taken}
@@ -128,3 +132,14 @@ def _check(op: str, solved: Type, value: Dim | Instance, solver: Solver) -> None
         elif is_equivalent(expected, found):
             continue
         raise ShapegradError(f"{op}: expected {part} {label(expected)}, got {label(found)}")
+
+
+def bind_compiled(ctx: SignatureContext) -> CallableType:
+    """A compiled method keeps its signature, less `self`. Annotations lose its type variables."""
+    compiled = as_base(ctx.type, _names.COMPILED) if isinstance(ctx, MethodSigContext) else None
+    function = get_proper_type(compiled.args[0]) if compiled else None
+    if compiled is None or not isinstance(function, CallableType) or not ctx.args[0]:
+        return ctx.default_signature
+    instance = get_proper_type(ctx.api.get_expression_type(ctx.args[0][0]))
+    bound = function if isinstance(instance, NoneType) else bind_self(function, instance)
+    return ctx.default_signature.copy_modified(ret_type=compiled.copy_modified(args=[bound]))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from mypy.checker import TypeChecker
+from mypy.literals import literal_hash
 from mypy.nodes import (
     GDEF,
     Expression,
@@ -87,6 +88,14 @@ class Reader:
                 return constant
         reader, value = self._defined(expression)
         return DYN if reader is self else reader.size(value)
+
+    def distance(self, start: Expression, stop: Expression) -> Dim:
+        """From `t` to `t + n` it is `n`, whatever `t` is."""
+        if isinstance(stop, OpExpr) and stop.op == "+":
+            for base, rest in ((stop.left, stop.right), (stop.right, stop.left)):
+                if literal_hash(start) is not None and literal_hash(base) == literal_hash(start):
+                    return self.size(rest)
+        return symbols.subtract(self.size(stop), self.size(start))
 
     def shape(self, expression: Expression) -> Pattern:
         reader, value = self._defined(expression)

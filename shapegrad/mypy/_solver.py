@@ -20,7 +20,7 @@ from mypy.types import (
 from shapegrad._rules import symbols
 from shapegrad._rules.symbols import Dim, Name, Polynomial
 from shapegrad.mypy import _names
-from shapegrad.mypy._annotations import normalised
+from shapegrad.mypy._annotations import is_size_variable, normalised
 from shapegrad.mypy._call import Call
 from shapegrad.mypy._codec import (
     ANY,
@@ -34,7 +34,7 @@ from shapegrad.mypy._codec import (
 )
 from shapegrad.mypy._joins import widened
 from shapegrad.mypy._patterns import ANY_SHAPE, Pattern, Run
-from shapegrad.mypy._relevance import has_sizes, is_size_variable
+from shapegrad.mypy._relevance import has_sizes
 
 
 class Solver:

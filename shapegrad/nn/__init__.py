@@ -40,6 +40,7 @@ from shapegrad.nn._pool_layers import (
     GlobalMinPool2d,
     MaxPool2d,
     MinPool2d,
+    Unflatten,
     Upscale2d,
 )
 from shapegrad.nn._pooling import avg_pool2d, max_pool2d, min_pool2d, upscale2d
@@ -91,6 +92,7 @@ __all__ = [
     "Transformer",
     "TransformerDecoderLayer",
     "TransformerEncoderLayer",
+    "Unflatten",
     "Upscale2d",
     "attention",
     "avg_pool2d",

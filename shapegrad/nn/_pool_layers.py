@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Generic, Literal
 
 from typing_extensions import TypeVar
 
-from shapegrad._ops import operands, pooling, upscale
+from shapegrad._ops import move, operands, pooling, upscale
 from shapegrad._rules.shapes import Sizes
 from shapegrad._tensor import movement
 from shapegrad._tensor.annotations import AnyShape, Batch, D, E, K, M, P
@@ -153,3 +153,21 @@ class Flatten(Builtin, Generic[In, Out]):
 
     def __call__(self, x: Tensor[Any, E, D, P]) -> Tensor[AnyShape, E, D, P]:
         return movement.flatten(x, self.start_axis, self.end_axis)
+
+
+class Unflatten(Builtin, Generic[In, Kernel]):
+    """Splits one axis into axes of these sizes, of which one may be -1.
+
+    >>> nn.Unflatten(1, (4, -1))(sg.zeros((2, 12))).shape
+    (2, 4, 3)
+    """
+
+    axis: In
+    sizes: Kernel
+
+    def __init__(self, axis: int, sizes: tuple[int, ...]) -> None:
+        self._take(axis, sizes)
+
+    def __call__(self, x: Tensor[Any, E, D, P]) -> Tensor[AnyShape, E, D, P]:
+        value = unwrap(self._op, x)
+        return Tensor(move.reshaped("unflatten", value, self._output_shape(value.shape)))

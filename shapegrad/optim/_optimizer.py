@@ -37,12 +37,29 @@ class Group:
         weight_decay: float | None = None,
     ) -> None:
         self._sources = _listed("Group", params)
-        self.lr = lr if lr is None or callable(lr) else _checked("Group", "lr", lr)
+        self._lr = lr if lr is None or callable(lr) else _checked("Group", "lr", lr)
         self.weight_decay = (
             weight_decay
             if weight_decay is None
             else _checked("Group", "weight_decay", weight_decay)
         )
+
+    @property
+    def lr(self) -> Rate | None:
+        depend_on(self, "_lr")
+        return self._lr
+
+    @lr.setter
+    def lr(self, value: Rate | None) -> None:
+        _set_rate(self, value)
+
+
+def _set_rate(owner: "Group | Optimizer", rate: Any) -> None:
+    def replace() -> tuple[None, Callable[[], None]]:
+        before, owner._lr = owner._lr, rate
+        return None, lambda: setattr(owner, "_lr", before)
+
+    on_host(replace)
 
 
 Trainable: TypeAlias = Module | AnyParameter | Group | Iterable[Module | AnyParameter | Group]
@@ -94,11 +111,7 @@ class Optimizer:
     def lr(self, value: Rate) -> None:
         self._now(value)
 
-        def replace() -> tuple[None, Callable[[], None]]:
-            before, self._lr = self._lr, value if callable(value) else float(value)
-            return None, lambda: setattr(self, "_lr", before)
-
-        on_host(replace)
+        _set_rate(self, value if callable(value) else float(value))
 
     @property
     def steps(self) -> int:
@@ -169,7 +182,7 @@ class Optimizer:
 
     def _rates(self, group: Group | None) -> tuple[float, float]:
         """The learning rate and the weight decay."""
-        lr = self._lr if group is None or group.lr is None else group.lr
+        lr = self._lr if group is None or group._lr is None else group._lr
         if group is None or group.weight_decay is None:
             return self._now(lr), self._weight_decay
         return self._now(lr), self._checked("weight_decay", group.weight_decay)

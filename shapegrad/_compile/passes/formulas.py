@@ -73,7 +73,8 @@ def chain_of(nodes: Sequence[Node], is_needed: Callable[[View], bool]) -> Node:
     """One node for these, which have one space."""
     inputs = outside_inputs(nodes)
     numbers = {view: number for number, view in enumerate(inputs)}
-    steps, outputs, period = [], [], 1
+    steps: list[Step] = []
+    outputs, period = [], 1
     for node in nodes:
         (output,), operands = node.outputs, tuple(numbers[view] for view in node.inputs)
         if summing := sum_of(node):

@@ -13,7 +13,7 @@ def merge_repeats(graph: Graph) -> Graph:
     def key(x: Any) -> Hashable:
         if isinstance(x, View):
             if x.buffer.kind == "constant" and not x.shape:  # each use of a scalar has its own
-                return x.dtype, x.within(x.buffer.array).tobytes()
+                return x.dtype, repr(x.within(x.buffer.array).item())
             return x, graph.is_stable(x.buffer) or writes
         if isinstance(x, tuple | list):
             return tuple(map(key, x))

@@ -6,7 +6,7 @@ from mypy.types import Type
 
 from shapegrad._rules import dtypes, shapes, symbols
 from shapegrad._rules.dtypes import DType, Int, i64
-from shapegrad._rules.symbols import DYN, Dim
+from shapegrad._rules.symbols import DYN
 from shapegrad.mypy import _names
 from shapegrad.mypy._call import Call, Rule
 from shapegrad.mypy._codec import ANY, ARITHMETIC, Static, number_of
@@ -47,7 +47,14 @@ def _arange(call: Call) -> Static:
     natural = dtypes.of_scalars(i64, *(_scalar_dtype(call.given(name)) for name in given))
     start, stop = (call.size("start"), call.size("stop")) if "stop" in given else (0, call.size(0))
     step = call.size("step") if "step" in given else 1
-    count: Dim = symbols.subtract(stop, start) if step == 1 else DYN
+    first, last = call.expression("start"), call.expression("stop")
+    span = call.read.distance(first, last) if first and last and "stop" in given else stop
+    is_rising = isinstance(step, int) and step > 0
+    count = (
+        symbols.floor_divide(symbols.add(span, symbols.subtract(step, 1)), step)
+        if is_rising
+        else DYN
+    )
     if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int) and step:
         count = len(range(start, stop, step))
     elif isinstance(count, int):

@@ -31,6 +31,10 @@ def _test(op: str) -> Rule:
     return rule
 
 
+def _allclose(call: Call) -> None:
+    binary("allclose", dtypes.floating)(call)
+
+
 def _masked_fill(call: Call) -> Static:
     op, x, mask = "masked_fill", call.tensor(0), call.tensor("mask")
     x = beside(op, x, mask)
@@ -62,6 +66,8 @@ RULES: dict[str, Rule] = {
     **{op: binary(op, dtypes.computable) for op in ("maximum", "minimum")},
     **{op: comparison(op) for op in ("eq", "ne")},
     **{op: _test(op) for op in ("isnan", "isinf", "isfinite")},
+    "isclose": binary("isclose", dtypes.floating, compares=True),
+    "allclose": _allclose,
     "where": _where,
     "masked_fill": _masked_fill,
     "clip": _clip,

@@ -1,0 +1,52 @@
+site_name: shapegrad
+strict: true
+validation:
+  anchors: warn
+  omitted_files: warn
+exclude_docs: "*.py"
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.footer]
+markdown_extensions:
+  - pymdownx.superfences
+  - toc: { permalink: true }
+hooks: [docs/reference/names.py]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_section_style: list
+            filters: ["!^_", "^__call__$"]
+            inherited_members: false
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_if_no_docstring: true
+            show_overloads: false
+            show_root_heading: true
+            show_source: false
+nav:
+  - index.md
+  - typing.md
+  - checking.md
+  - tapes.md
+  - derivatives.md
+  - operations.md
+  - models.md
+  - checkpoints.md
+  - compiling.md
+  - devices.md
+  - debugging.md
+  - pytorch.md
+  - examples.md
+  - performance.md
+  - limits.md
+  - architecture.md
+  - Reference:
+      - reference/sg.md
+      - reference/nn.md
+      - reference/training.md

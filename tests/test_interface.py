@@ -1,0 +1,63 @@
+"""The public names and signatures, which every later release must keep.
+
+After adding to them, write the file again: `python tests/test_interface.py`.
+"""
+
+import inspect
+import re
+from pathlib import Path
+
+import shapegrad as sg
+from shapegrad import testing
+
+PINNED = Path(__file__).with_name("interface.txt")
+
+
+def signature(function):
+    """Names, kinds and defaults. The checker's tests hold the types."""
+    found = inspect.signature(function)
+    bare = [x.replace(annotation=x.empty) for x in found.parameters.values()]
+    return str(found.replace(parameters=bare, return_annotation=found.empty))
+
+
+def members(name, cls):
+    for attribute in dir(cls):
+        owner = next(base for base in cls.__mro__ if attribute in vars(base))
+        is_inherited = owner is not cls and not owner.__name__.startswith("_") and owner in CLASSES
+        is_private = re.match(r"_(?!_)|__(init_subclass|reduce|del|setattr|repr)__", attribute)
+        if owner.__module__.startswith("shapegrad") and not is_inherited and not is_private:
+            member = inspect.getattr_static(cls, attribute)
+            if inspect.isfunction(member):
+                if (
+                    Path(member.__code__.co_filename).is_relative_to(sg.__path__[0])
+                    and member.__name__ != "_refuse_in_place"
+                ):
+                    yield f"{name}.{attribute}{signature(member)}"
+            elif not attribute.startswith("_"):
+                yield f"{name}.{attribute}"
+
+
+PUBLIC = {
+    f"{module.__name__.replace('shapegrad', 'sg')}.{name}": getattr(module, name)
+    for module in (sg, sg.nn, sg.optim, sg.data, sg.distributed, testing)
+    for name in module.__all__
+}
+PUBLIC["sg.compile()"] = type(sg.compile(print))
+CLASSES = [x for x in PUBLIC.values() if isinstance(x, type)]
+
+
+def interface():
+    for name, x in sorted(PUBLIC.items()):
+        if isinstance(x, type):
+            yield name
+            yield from members(name, x)
+        else:
+            yield name + (signature(x) if inspect.isfunction(x) else "")
+
+
+def test_the_interface_is_the_pinned_one():
+    assert list(interface()) == PINNED.read_text().splitlines()
+
+
+if __name__ == "__main__":
+    PINNED.write_text("".join(f"{line}\n" for line in interface()))
