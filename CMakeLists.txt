@@ -41,7 +41,11 @@ endfunction()
 
 # On 64-bit Arm the baseline is NEON.
 add_isa(baseline)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+set(processor "${CMAKE_SYSTEM_PROCESSOR}")
+if(CMAKE_OSX_ARCHITECTURES)
+  set(processor "${CMAKE_OSX_ARCHITECTURES}")
+endif()
+if(processor MATCHES "^(x86_64|AMD64|amd64)$")
   add_isa(avx2 -mavx2 -mfma)
   add_isa(avx512 -mavx512f -mavx512dq -mavx512vl -mfma)
   target_compile_definitions(_shapegrad_native PRIVATE SG_X86)

@@ -5,10 +5,12 @@ validation:
   omitted_files: warn
 exclude_docs: "*.py"
 theme:
-  name: material
-  font: false
-  features: [content.code.copy, navigation.footer]
+  name: readthedocs
+  highlightjs: false
+  navigation_depth: 2
+extra_css: [reference/code.css]
 markdown_extensions:
+  - pymdownx.highlight: { noclasses: true }
   - pymdownx.superfences
   - toc: { permalink: true }
 hooks: [docs/reference/names.py]
@@ -18,7 +20,7 @@ plugins:
       handlers:
         python:
           options:
-            docstring_section_style: list
+            extensions: [docs/reference/examples.py]
             filters: ["!^_", "^__call__$"]
             inherited_members: false
             members_order: source

@@ -1,5 +1,6 @@
 """Programs for `test_distributed.py` to launch: `python ranks.py NAME FOLDER`."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -9,6 +10,8 @@ import shapegrad as sg
 from shapegrad import distributed, nn, optim
 from shapegrad.distributed import _gradients
 
+if sys.argv[1] == "early" and os.environ["PMI_RANK"] == "1":
+    raise FileNotFoundError("no data on this machine")
 FOLDER, RANK = Path(sys.argv[2]), distributed.rank()
 
 
@@ -54,6 +57,10 @@ def averaging(model):
 def exception():
     if RANK == 1:
         raise RuntimeError("out of biscuits")
+    averaging(Heads())
+
+
+def early():
     averaging(Heads())
 
 

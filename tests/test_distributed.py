@@ -54,6 +54,7 @@ def test_ranks_reproduce_one_process(ranks, tmp_path):
     ("program", "python", "message"),
     [
         ("exception", ("-m", "mpi4py"), "out of biscuits"),
+        ("early", ("-m", "mpi4py"), "no data on this machine"),
         ("exception", (), "rank 1 of 2 failed, which ends the job"),
         (
             "other_model",

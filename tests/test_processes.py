@@ -174,3 +174,14 @@ def test_without_the_extension_cpu_works_and_warns_once():
 def test_imports_stay_apart(statement, absent):
     result = python(f"import sys\n{statement}\nprint([m for m in {absent} if m in sys.modules])")
     assert result.stdout.strip() == "[]", result.stderr
+
+
+@linux_only
+def test_a_small_tensor_keeps_no_huge_one_in_memory():
+    result = python("""
+        import resource, shapegrad as sg
+        huge, small = sg.ones((150_000_000,)), sg.ones((10_000,))
+        del huge
+        print(int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize())
+    """)
+    assert int(result.stdout) < 200e6

@@ -13,11 +13,8 @@
 namespace sg {
 namespace {
 
-#if defined(__SANITIZE_ADDRESS__)
-constexpr std::size_t kSmallestCached = ~std::size_t(0);  // so that every overrun is seen
-#else
-constexpr std::size_t kSmallestCached = 32 << 10;  // malloc reuses smaller blocks well enough
-#endif
+// malloc reuses smaller blocks well enough.
+constexpr std::size_t kSmallestCached = kIsSanitized ? ~std::size_t(0) : 32 << 10;
 constexpr std::size_t kSegmentBytes = 64 << 20, kMostIdleBytes = 512 << 20;
 
 std::size_t round_up(std::size_t bytes, std::size_t step) {
@@ -50,8 +47,13 @@ class Segments {
     if (free_.capacity() < 2 * taken_ + free_.size() + 2) {  // so that giving back cannot fail
       free_.reserve(4 * taken_ + 2 * free_.size() + 16);
     }
-    auto fit = std::find_if(free_.begin(), free_.end(), [=](auto& x) { return x.bytes >= bytes; });
-    if (fit == free_.end()) fit = free_.insert(fit, mapped(bytes));
+    // A huge block has its segment to itself, so that no small one keeps all that memory alive.
+    const std::size_t size = round_up(bytes, kSegmentBytes);
+    if (size > kSegmentBytes) bytes = size;
+    auto fit = std::find_if(free_.begin(), free_.end(), [=](const Block& x) {
+      return x.bytes >= bytes && x.segment_bytes == size;
+    });
+    if (fit == free_.end()) fit = free_.insert(fit, mapped(size));
     if (fit->is_whole()) idle_bytes_ -= fit->bytes;
 
     const Block block{fit->begin, bytes, fit->segment, fit->segment_bytes};
@@ -80,8 +82,7 @@ class Segments {
   std::mutex mutex;
 
  private:
-  Block mapped(std::size_t least) {
-    const std::size_t bytes = round_up(least, kSegmentBytes);
+  Block mapped(std::size_t bytes) {
     void* const memory =
         mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) throw std::bad_alloc();

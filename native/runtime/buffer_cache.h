@@ -9,6 +9,15 @@ namespace sg {
 
 constexpr std::size_t kAlignment = 64;
 
+// Under AddressSanitizer no memory is reused, so that it sees every overrun.
+#if defined(__SANITIZE_ADDRESS__)
+constexpr bool kIsSanitized = true;
+#elif defined(__has_feature)
+constexpr bool kIsSanitized = __has_feature(address_sanitizer);
+#else
+constexpr bool kIsSanitized = false;
+#endif
+
 // Shared ownership of aligned memory.
 class Buffer {
  public:

@@ -25,11 +25,7 @@ class Scratch {
   }
 
  private:
-#if defined(__SANITIZE_ADDRESS__)
-  static constexpr std::size_t kLines = 0;  // so that every overrun is seen
-#else
-  static constexpr std::size_t kLines = (4 << 20) / kAlignment;
-#endif
+  static constexpr std::size_t kLines = kIsSanitized ? 0 : (4 << 20) / kAlignment;
 
   struct alignas(kAlignment) Line {
     char bytes[kAlignment];

@@ -70,6 +70,7 @@ class Attention {
   static constexpr T kHidden = -Math<T>::kInfinity;
 
   static Index padded(Index n) { return (n + G::kColumns - 1) / G::kColumns * G::kColumns; }
+  static Index in_vectors(Index n) { return (n + kLanes<T> - 1) / kLanes<T> * kLanes<T>; }
   static Matrix<T> read(Rows<T> rows) { return {rows.data, rows.stride, 1}; }
   // Short blocks waste less above the diagonal, and long ones less on the keys' gradients.
   static Index block(const Head<T>& h) { return h.causal && h.keys < 192 ? 24 : kQueryBlock; }
@@ -100,7 +101,7 @@ class Attention {
 
   static void probabilities(const Head<T>& h, Index first, Index rows, Panels keys, Rows<T> out) {
     const Index seen = visible(h, first + rows);
-    G::multiply(h.q.from(first, 0), rows, h.depth, keys, padded(seen), {}, out);
+    G::multiply(h.q.from(first, 0), rows, h.depth, keys, in_vectors(seen), {}, out);
     // Each stage takes all the rows: a short row's stages would otherwise wait on each other.
     T tops[kQueryBlock], totals[kQueryBlock];
     Index lengths[kQueryBlock];  // in whole vectors; 0 for a query that sees nothing
@@ -108,8 +109,7 @@ class Attention {
       T* const row = out.from(r, 0).data;
       const Index own = visible(h, first + r + 1);
       finish(row, own, own, h.scale, kHidden);
-      lengths[r] =
-          apply_mask(h, first + r, row, own) ? (own + kLanes<T> - 1) / kLanes<T> * kLanes<T> : 0;
+      lengths[r] = apply_mask(h, first + r, row, own) ? in_vectors(own) : 0;
       tops[r] = Softmax<T>::top_of(row, lengths[r]);
     }
     for (Index r = 0; r < rows; ++r) {

@@ -16,7 +16,7 @@ except ImportError as error:
     IS_NATIVE = False
     warnings.warn(
         f"shapegrad is on the slow path: its native kernels did not load ({error}), so Cpu runs "
-        "on NumPy. Install a C++17 compiler, GCC or Clang, and then reinstall shapegrad.",
+        "on NumPy. Install a C++20 compiler, GCC or Clang, and then reinstall shapegrad.",
         RuntimeWarning,
         stacklevel=1,
     )
@@ -27,7 +27,7 @@ CPU = Backend("Cpu", xp=np, to_host=np.asarray, tuned=native.kernels() if IS_NAT
 CHAINABLE = native.chainable() if IS_NATIVE else {}  # the kernels that `chain` can run together
 
 _MOST_THREADS = 1024
-_chosen: list[int] = []  # by `set_num_threads`
+_is_count_chosen = False  # by `set_num_threads`
 
 
 def new_program(slots: tuple[Array, ...], results: tuple[Array, ...]) -> Any:
@@ -43,16 +43,17 @@ def aligned_copy(array: Array) -> Array:
 
 def set_num_threads(count: int) -> None:
     """Sets how many threads the native kernels use, for the whole process."""
+    global _is_count_chosen
     if not 1 <= operator.index(count) <= _MOST_THREADS:
         raise ValueError(f"set_num_threads: the count must be 1 to {_MOST_THREADS}, got {count}")
     if IS_NATIVE:
         native.set_thread_count(operator.index(count))
-    _chosen[:] = [count]
+    _is_count_chosen = True
 
 
 def share_cores(ranks: int) -> None:
     """Among this many processes, unless the user has chosen a number of threads."""
-    if IS_NATIVE and not _chosen and not _requested_threads():
+    if IS_NATIVE and not _is_count_chosen and not _requested_threads():
         native.set_thread_count(max(1, len(cores()) // ranks))
 
 

@@ -83,7 +83,7 @@ def refuse_capture(op: str, cause: str) -> None:
         current.capture.refuse(op, cause)
 
 
-def reading(op: str) -> None:
+def refuse_reading(op: str) -> None:
     """A tensor's values are about to reach Python."""
     refuse_capture(
         op,

@@ -123,3 +123,7 @@ def _disagreement(accounts: list[tuple[str, Sequence[str]]]) -> str:
 
 
 world = functools.cache(World)
+
+# Under `python -m mpi4py` every rank joins at once, so that even an early failure ends the job.
+if "mpi4py.run" in sys.modules:
+    world()

@@ -18,7 +18,7 @@ from shapegrad._rules.errors import CheckpointError, ShapegradError
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad.nn import _loading
 from shapegrad.nn._module import AnyParameter, Module
-from shapegrad.optim._optimizer import Optimizer, State
+from shapegrad.optim._optimizer import Optimizer, ParameterState
 
 FORMAT = 1
 _FORMAT_KEY, _TRAINING_KEY = "shapegrad.format", "shapegrad.training"
@@ -140,7 +140,7 @@ def _states(
     arrays: Arrays,
     strict: bool,
     problems: list[str],
-) -> dict[AnyParameter, State]:
+) -> dict[AnyParameter, ParameterState]:
     parameters, states = _trained("load", model, optimizer), {}
     if (training.optimizer, len(training.rates) - 1) != (optimizer._name, len(optimizer._groups)):
         problems.append(
@@ -152,7 +152,7 @@ def _states(
     for name, steps in training.parameter_steps.items():
         if name not in parameters:
             continue
-        state = states[parameters[name]] = State([], steps)
+        state = states[parameters[name]] = ParameterState([], steps)
         for key in (f"{_OPTIMIZER}{name}/{part}" for part in optimizer._state_names):
             unread.discard(key)
             try:

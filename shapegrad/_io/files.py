@@ -13,7 +13,7 @@ import safetensors
 import safetensors.numpy
 
 from shapegrad._backends.backend import ARRAY_DTYPES
-from shapegrad._backends.observer import reading
+from shapegrad._backends.observer import refuse_reading
 from shapegrad._io import npz
 from shapegrad._io.npz import METADATA, Arrays, Contents
 from shapegrad._rules.dtypes import bf16
@@ -118,7 +118,7 @@ def write(
     op: str, given: PathLike, arrays: Mapping[str, np.ndarray[Any, Any]], metadata: dict[str, str]
 ) -> None:
     """Replaces the file whole, or not at all."""
-    reading(op)
+    refuse_reading(op)
     path = Path(os.path.realpath(given))
     if path.suffix.lower() == ".json" or METADATA in arrays:
         raise CheckpointError(

@@ -11,9 +11,9 @@ from shapegrad._ops import operands
 from shapegrad._ops.arithmetic import mul
 from shapegrad._ops.broadcast import broadcast_to, sum
 from shapegrad._ops.create import positions
-from shapegrad._ops.index import Key, put, take
 from shapegrad._ops.move import astype, in_shape, permuted
 from shapegrad._ops.products import matmul
+from shapegrad._ops.take import Key, put, take
 from shapegrad._rules import dtypes, einsum as rules
 from shapegrad._rules.einsum import Label, Term
 from shapegrad._rules.shapes import Sizes

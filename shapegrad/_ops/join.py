@@ -10,9 +10,9 @@ from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
 from shapegrad._ops import operands
 from shapegrad._ops.broadcast import broadcast_to, sum_to
 from shapegrad._ops.create import checked_shape
-from shapegrad._ops.index import Item, Key, at_axis, put, take
 from shapegrad._ops.move import copy, in_shape
 from shapegrad._ops.operands import Scalar
+from shapegrad._ops.take import Item, Key, at_axis, put, take
 from shapegrad._rules import joining
 from shapegrad._rules.errors import ShapeError
 from shapegrad._rules.shapes import Shape, Sizes, show

@@ -4,7 +4,7 @@ from shapegrad._autodiff.record import record
 from shapegrad._autodiff.value import Value
 from shapegrad._backends.backend import Array, Namespace, kernel
 from shapegrad._ops import operands
-from shapegrad._ops.index import along_axis, take
+from shapegrad._ops.take import along_axis, take
 from shapegrad._rules import dtypes, shapes
 
 

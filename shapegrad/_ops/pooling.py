@@ -8,8 +8,8 @@ from shapegrad._autodiff.value import Value
 from shapegrad._backends.backend import ARRAY_DTYPES, Array, Kernel, Namespace, kernel
 from shapegrad._ops import operands
 from shapegrad._ops.arithmetic import div
-from shapegrad._ops.index import along_axis, put
 from shapegrad._ops.move import in_shape
+from shapegrad._ops.take import along_axis, put
 from shapegrad._ops.window import Window
 from shapegrad._rules import dtypes, windows
 

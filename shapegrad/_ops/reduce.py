@@ -9,11 +9,11 @@ from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
 from shapegrad._ops import operands
 from shapegrad._ops.arithmetic import DIV, div, mul
 from shapegrad._ops.broadcast import SUM, reduction, spread, sum
-from shapegrad._ops.index import take
 from shapegrad._ops.join import pad, stack
 from shapegrad._ops.logic import eq, isnan, or_
 from shapegrad._ops.move import astype, flip, in_shape, permuted
 from shapegrad._ops.select import where
+from shapegrad._ops.take import take
 from shapegrad._rules import dtypes, shapes
 from shapegrad._rules.shapes import Axes
 

@@ -9,8 +9,8 @@ from shapegrad._autodiff.value import Value
 from shapegrad._backends.backend import ARRAY_DTYPES, Array, Namespace, kernel
 from shapegrad._ops import operands
 from shapegrad._ops.arithmetic import add, mul
-from shapegrad._ops.index import Key, at_axis, put, take
 from shapegrad._ops.move import in_shape
+from shapegrad._ops.take import Key, at_axis, put, take
 from shapegrad._rules import dtypes, windows
 from shapegrad._rules.errors import ShapeError
 from shapegrad._rules.shapes import show
@@ -42,11 +42,15 @@ def _LINEAR(
     return before, after, 1 - share, share
 
 
-def upscale(op: str, x: Value, factor: Any, mode: str, size: Any, align_corners: bool) -> Value:
+def check_mode(op: str, mode: str, align_corners: bool) -> None:
     if mode not in ("nearest", "bilinear"):
         raise ValueError(f"{op}: mode must be 'nearest' or 'bilinear', got {mode!r}")
     if operands.flag(op, "align_corners", align_corners) and mode == "nearest":
         raise ValueError(f"{op}: align_corners needs mode='bilinear'")
+
+
+def upscale(op: str, x: Value, factor: Any, mode: str, size: Any, align_corners: bool) -> Value:
+    check_mode(op, mode, align_corners)
     (dtypes.floating if mode == "bilinear" else dtypes.unrestricted)(op, x.dtype)
     shape, backend, rank = x.shape, x.backend, len(x.shape)
 

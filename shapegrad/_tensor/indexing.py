@@ -10,7 +10,7 @@ from typing import Any, SupportsIndex, TypeAlias
 import numpy as np
 
 from shapegrad._autodiff.value import Value
-from shapegrad._ops import create, index as ops, random
+from shapegrad._ops import create, index as ops, random, take
 from shapegrad._ops.operands import checked_dtype, type_name
 from shapegrad._ops.random import Rng
 from shapegrad._rules.dtypes import bool_, i64
@@ -28,7 +28,7 @@ def subscript(x: Value, key: Item) -> Value:
     return ops.index(x, tuple(_item(x, item) for item in items))
 
 
-def _item(x: Value, item: Any) -> ops.Item:
+def _item(x: Value, item: Any) -> take.Item:
     if item is None or item is ...:
         return item
     if isinstance(item, t.Tensor):

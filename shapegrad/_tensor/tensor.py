@@ -11,7 +11,7 @@ from shapegrad._autodiff.custom import without_tape
 from shapegrad._autodiff.record import onto_tape
 from shapegrad._autodiff.value import NEEDS_GRAD, TAPED, Value
 from shapegrad._backends.devices import Device, backend_of, device_of
-from shapegrad._backends.observer import reading
+from shapegrad._backends.observer import refuse_reading
 from shapegrad._ops import (
     arithmetic,
     create,
@@ -190,7 +190,7 @@ class Tensor(Generic[ShapeT, DTypeT, DeviceT, TapeT]):
     def numpy(self: Tensor[Any, Any, Any, NoneTape]) -> np.ndarray[Any, np.dtype[Any]]:
         """A read-only array, which never changes."""
         value = self._value
-        reading("numpy")
+        refuse_reading("numpy")
         tapes.untraced("numpy", bool(value.flags & TAPED))
         array = value.backend.to_host(value.snapshot()).view()
         array.flags.writeable = False
@@ -214,7 +214,7 @@ class Tensor(Generic[ShapeT, DTypeT, DeviceT, TapeT]):
         copy: bool | None = None,
     ) -> Any:
         """Shares the memory. What the other library writes there, this tensor shows."""
-        reading("__dlpack__")
+        refuse_reading("__dlpack__")
         tapes.untraced("__dlpack__", bool(self._value.flags & TAPED))
         return exchange.to_dlpack(
             self._value, copy, stream=stream, max_version=max_version, dl_device=dl_device
@@ -228,7 +228,7 @@ class Tensor(Generic[ShapeT, DTypeT, DeviceT, TapeT]):
         return self._only("item")
 
     def tolist(self) -> Any:
-        reading("tolist")
+        refuse_reading("tolist")
         return self._value.data.tolist()
 
     def __float__(self) -> float:
@@ -253,7 +253,7 @@ class Tensor(Generic[ShapeT, DTypeT, DeviceT, TapeT]):
 
     def _only(self, op: str) -> Any:
         shapes.single(op, self._value.shape)
-        reading(op)
+        refuse_reading(op)
         return self._value.data.item()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -262,7 +262,7 @@ class Tensor(Generic[ShapeT, DTypeT, DeviceT, TapeT]):
                 "copy or pickle: the tensor is traced or made from a parameter, and a copy "
                 "would pass no gradient back: detach() it first"
             )
-        reading("copy or pickle")
+        refuse_reading("copy or pickle")
         return _restore, (self._value.backend.to_host(self._value.data), self.device)
 
     # Arithmetic

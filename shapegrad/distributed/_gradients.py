@@ -10,8 +10,8 @@ from shapegrad._backends.backend import ARRAY_DTYPES, UPLOAD
 from shapegrad._backends.world import world
 from shapegrad._ops import operands
 from shapegrad._tensor.gradients import Gradients
-from shapegrad.distributed._ranks import check_module, described
-from shapegrad.nn._module import Module
+from shapegrad.distributed._ranks import described
+from shapegrad.nn._module import Module, check_module
 
 _BUCKET_BYTES = 4 << 20  # few messages, of a size that stays in the cache
 

@@ -11,7 +11,7 @@ from shapegrad._ops import create
 from shapegrad._rules.errors import CheckpointError
 from shapegrad._rules.shapes import show
 from shapegrad._tensor.tensor import AnyTensor, Tensor
-from shapegrad.nn._module import Module
+from shapegrad.nn._module import Module, check_module
 from shapegrad.nn._state import State
 from shapegrad.optim._optimizer import Optimizer
 
@@ -24,11 +24,6 @@ def rank() -> int:
 def world_size() -> int:
     """How many processes there are."""
     return world().size
-
-
-def check_module(op: str, model: object) -> None:
-    if not isinstance(model, Module):
-        raise TypeError(f"{op}: expected a module, got {type(model).__name__}")
 
 
 def described(named: Iterable[tuple[str, AnyTensor]]) -> list[str]:

@@ -30,10 +30,11 @@ LAYERS = {
         "_attention": "MultiheadAttention",
         "_conv_layers": "Conv1d Conv2d ConvTranspose2d",
         "_embedding": "Embedding",
+        "_flatten": "Flatten Unflatten",
         "_linear": "Linear",
         "_norm_layers": "BatchNorm1d BatchNorm2d GroupNorm LayerNorm RMSNorm",
-        "_pool_layers": "AvgPool2d Flatten GlobalAvgPool2d GlobalMaxPool2d GlobalMinPool2d "
-        "MaxPool2d MinPool2d Unflatten Upscale2d",
+        "_pool_layers": "AvgPool2d GlobalAvgPool2d GlobalMaxPool2d GlobalMinPool2d "
+        "MaxPool2d MinPool2d Upscale2d",
         "_recurrent": "GRU LSTM",
         "_transformer": "Transformer TransformerDecoderLayer TransformerEncoderLayer",
     }.items()

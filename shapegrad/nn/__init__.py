@@ -17,6 +17,7 @@ from shapegrad.nn._conv_layers import Conv1d, Conv2d, ConvTranspose2d
 from shapegrad.nn._convolution import conv1d, conv2d, conv_transpose2d
 from shapegrad.nn._dropout import Dropout, dropout
 from shapegrad.nn._embedding import Embedding, embedding
+from shapegrad.nn._flatten import Flatten, Unflatten
 from shapegrad.nn._layer import Layer
 from shapegrad.nn._linear import Linear, linear
 from shapegrad.nn._losses import (
@@ -34,13 +35,11 @@ from shapegrad.nn._norm_layers import BatchNorm1d, BatchNorm2d, GroupNorm, Layer
 from shapegrad.nn._norms import batch_norm, layer_norm, rms_norm
 from shapegrad.nn._pool_layers import (
     AvgPool2d,
-    Flatten,
     GlobalAvgPool2d,
     GlobalMaxPool2d,
     GlobalMinPool2d,
     MaxPool2d,
     MinPool2d,
-    Unflatten,
     Upscale2d,
 )
 from shapegrad.nn._pooling import avg_pool2d, max_pool2d, min_pool2d, upscale2d

@@ -23,7 +23,7 @@ from shapegrad.nn._layer import (
     Count,
     Dilation,
     In,
-    Kernel,
+    KernelSize,
     Maker,
     Out,
     Padding,
@@ -42,12 +42,12 @@ _PAD_MODES: dict[str, movement.PadMode] = {
 
 
 class _Convolution(
-    Builtin, Generic[In, Out, Kernel, Stride, Padding, Dilation, Count, DTypeT, DeviceT]
+    Builtin, Generic[In, Out, KernelSize, Stride, Padding, Dilation, Count, DTypeT, DeviceT]
 ):
     _rank: ClassVar[int]
     in_channels: In
     out_channels: Out
-    kernel_size: Kernel
+    kernel_size: KernelSize
     stride: Stride
     padding: Padding
     dilation: Dilation
@@ -96,7 +96,7 @@ class _Convolution(
         )
 
 
-class Conv1d(_Convolution[In, Out, Kernel, Stride, Padding, Dilation, Count, DTypeT, DeviceT]):
+class Conv1d(_Convolution[In, Out, KernelSize, Stride, Padding, Dilation, Count, DTypeT, DeviceT]):
     """From `(batch, In, length)` to `Out` channels. See `conv1d`."""
 
     _rank = 1
@@ -107,7 +107,7 @@ class Conv1d(_Convolution[In, Out, Kernel, Stride, Padding, Dilation, Count, DTy
         return self._convolved(x)
 
 
-class Conv2d(_Convolution[In, Out, Kernel, Stride, Padding, Dilation, Count, DTypeT, DeviceT]):
+class Conv2d(_Convolution[In, Out, KernelSize, Stride, Padding, Dilation, Count, DTypeT, DeviceT]):
     """From `(batch, In, height, width)` to `Out` channels. See `conv2d`."""
 
     _rank = 2
@@ -119,13 +119,13 @@ class Conv2d(_Convolution[In, Out, Kernel, Stride, Padding, Dilation, Count, DTy
 
 
 class ConvTranspose2d(
-    Builtin, Generic[In, Out, Kernel, Stride, Padding, Extra, Count, Dilation, DTypeT, DeviceT]
+    Builtin, Generic[In, Out, KernelSize, Stride, Padding, Extra, Count, Dilation, DTypeT, DeviceT]
 ):
     """From `(batch, In, height, width)` to `Out` channels. See `conv_transpose2d`."""
 
     in_channels: In
     out_channels: Out
-    kernel_size: Kernel
+    kernel_size: KernelSize
     stride: Stride
     padding: Padding
     dilation: Dilation

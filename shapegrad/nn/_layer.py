@@ -26,7 +26,7 @@ In = TypeVar("In", bound=int, default=Any)
 Out = TypeVar("Out", bound=int, default=Any)
 Width = TypeVar("Width", bound=int, default=Any)
 Count = TypeVar("Count", bound=int, default=Any)
-Kernel = TypeVar("Kernel", bound=int | Sizes, default=Any)
+KernelSize = TypeVar("KernelSize", bound=int | Sizes, default=Any)
 Stride = TypeVar("Stride", bound=int | Sizes | None, default=Any)
 Padding = TypeVar("Padding", bound=int | Sizes | str, default=Any)
 Dilation = TypeVar("Dilation", bound=int | Sizes, default=Any)
@@ -136,5 +136,5 @@ class Maker:
         return self.uniform(shape, sum(shape) / 6)
 
     def filled(self, shape: Sizes, value: float, wanted: object = True) -> Any:
-        is_wanted = operands.flag(self.op, "an option", wanted)
+        is_wanted = operands.flag(self.op, "affine or bias", wanted)
         return Parameter(full(shape, value, self.dtype, self.device)) if is_wanted else None

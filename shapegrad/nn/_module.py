@@ -167,6 +167,11 @@ class Wrapper(Module):
         self.module = module
 
 
+def check_module(op: str, model: object) -> None:
+    if not isinstance(model, Module):
+        raise TypeError(f"{op}: expected a module, got {type(model).__name__}")
+
+
 def _check_plain_attribute(module: Module, name: str, value: AnyTensor) -> None:
     """Refuses two ways to end up with a weight that is never trained."""
     where, before = f"{type(module).__name__}.{name}", getattr(module, name, None)

@@ -1,24 +1,23 @@
-"""Layers that resize and rearrange. None has parameters."""
+"""Layers that resize images. None has parameters."""
 
 from typing import Any, ClassVar, Generic, Literal
 
 from typing_extensions import TypeVar
 
-from shapegrad._ops import move, operands, pooling, upscale
+from shapegrad._ops import operands, pooling, upscale
 from shapegrad._rules.shapes import Sizes
-from shapegrad._tensor import movement
 from shapegrad._tensor.annotations import AnyShape, Batch, D, E, K, M, P
 from shapegrad._tensor.tensor import Tensor, unwrap
 from shapegrad.nn._convolution import Pair
-from shapegrad.nn._layer import Builtin, Dilation, Flag, In, Kernel, Out, Padding, Stride
+from shapegrad.nn._layer import Builtin, Dilation, Flag, KernelSize, Padding, Stride
 
 Factor = TypeVar("Factor", bound=int | Sizes | None, default=Any)
 Size = TypeVar("Size", bound=int | Sizes | None, default=Any)
 
 
-class _ExtremePool(Builtin, Generic[Kernel, Stride, Padding, Dilation, Flag]):
+class _ExtremePool(Builtin, Generic[KernelSize, Stride, Padding, Dilation, Flag]):
     _is_largest: ClassVar[bool]
-    kernel_size: Kernel
+    kernel_size: KernelSize
     stride: Stride
     padding: Padding
     dilation: Dilation
@@ -50,22 +49,22 @@ class _ExtremePool(Builtin, Generic[Kernel, Stride, Padding, Dilation, Flag]):
         )
 
 
-class MaxPool2d(_ExtremePool[Kernel, Stride, Padding, Dilation, Flag]):
+class MaxPool2d(_ExtremePool[KernelSize, Stride, Padding, Dilation, Flag]):
     """See `max_pool2d`."""
 
     _is_largest = True
 
 
-class MinPool2d(_ExtremePool[Kernel, Stride, Padding, Dilation, Flag]):
+class MinPool2d(_ExtremePool[KernelSize, Stride, Padding, Dilation, Flag]):
     """See `min_pool2d`."""
 
     _is_largest = False
 
 
-class AvgPool2d(Builtin, Generic[Kernel, Stride, Padding, Flag]):
+class AvgPool2d(Builtin, Generic[KernelSize, Stride, Padding, Flag]):
     """See `avg_pool2d`."""
 
-    kernel_size: Kernel
+    kernel_size: KernelSize
     stride: Stride
     padding: Padding
     ceil_mode: Flag
@@ -129,6 +128,7 @@ class Upscale2d(Builtin, Generic[Factor, Size]):
         align_corners: bool = False,
     ) -> None:
         self._take(scale_factor, size)
+        upscale.check_mode(self._op, mode, align_corners)
         self.mode, self.align_corners = mode, align_corners
 
     def __call__(
@@ -140,34 +140,3 @@ class Upscale2d(Builtin, Generic[Factor, Size]):
                 self._op, value, self.scale_factor, self.mode, self.size, self.align_corners
             )
         )
-
-
-class Flatten(Builtin, Generic[In, Out]):
-    """Joins the axes from `start_axis` to `end_axis`: by default, all but the batch."""
-
-    start_axis: In
-    end_axis: Out
-
-    def __init__(self, start_axis: int = 1, end_axis: int = -1) -> None:
-        self._take(start_axis, end_axis)
-
-    def __call__(self, x: Tensor[Any, E, D, P]) -> Tensor[AnyShape, E, D, P]:
-        return movement.flatten(x, self.start_axis, self.end_axis)
-
-
-class Unflatten(Builtin, Generic[In, Kernel]):
-    """Splits one axis into axes of these sizes, of which one may be -1.
-
-    >>> nn.Unflatten(1, (4, -1))(sg.zeros((2, 12))).shape
-    (2, 4, 3)
-    """
-
-    axis: In
-    sizes: Kernel
-
-    def __init__(self, axis: int, sizes: tuple[int, ...]) -> None:
-        self._take(axis, sizes)
-
-    def __call__(self, x: Tensor[Any, E, D, P]) -> Tensor[AnyShape, E, D, P]:
-        value = unwrap(self._op, x)
-        return Tensor(move.reshaped("unflatten", value, self._output_shape(value.shape)))

@@ -8,7 +8,7 @@ from shapegrad._autodiff.mode import NO_GRAD, changed
 from shapegrad._ops.random import Journal, Rng
 from shapegrad._rules.shapes import show
 from shapegrad._tensor.trees import tensors_in
-from shapegrad.nn._module import Module
+from shapegrad.nn._module import Module, check_module
 
 
 class _Text(str):
@@ -28,8 +28,7 @@ def summary(model: Module, *inputs: object, **named: object) -> str:
       1: ReLU    (2, 8)           0
     40 parameters, 40 of them trainable, in 160 bytes
     """
-    if not isinstance(model, Module):
-        raise TypeError(f"summary: expected a module, got {type(model).__name__}")
+    check_module("summary", model)
     names = {id(module): name for name, module in model.named_modules()}
     rows = [["module", "output", "parameters"]]
     running: list[tuple[FrameType, object, list[str]]] = []

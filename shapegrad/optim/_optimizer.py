@@ -37,7 +37,8 @@ class Group:
         weight_decay: float | None = None,
     ) -> None:
         self._sources = _listed("Group", params)
-        self._lr = lr if lr is None or callable(lr) else _checked("Group", "lr", lr)
+        self._lr: Rate | None = None
+        self.lr = lr
         self.weight_decay = (
             weight_decay
             if weight_decay is None
@@ -51,7 +52,9 @@ class Group:
 
     @lr.setter
     def lr(self, value: Rate | None) -> None:
-        _set_rate(self, value)
+        _set_rate(
+            self, value if value is None or callable(value) else _checked("Group", "lr", value)
+        )
 
 
 def _set_rate(owner: "Group | Optimizer", rate: Any) -> None:
@@ -66,7 +69,7 @@ Trainable: TypeAlias = Module | AnyParameter | Group | Iterable[Module | AnyPara
 
 
 @dataclass(slots=True)
-class State:
+class ParameterState:
     arrays: list[Array]
     steps: int = 0
 
@@ -91,7 +94,7 @@ class Optimizer:
             raise ValueError(f"{self._name}: unused must be 'error' or 'skip', got {unused!r}")
         self._steps = 0
         self._lr: Rate = 0.0
-        self._states: dict[AnyParameter, State] = {}
+        self._states: dict[AnyParameter, ParameterState] = {}
         self._unused, self._weight_decay = unused, self._checked("weight_decay", weight_decay)
         self.lr = lr
         given = _listed(self._name, params, Group)
@@ -158,7 +161,7 @@ class Optimizer:
             numbers = numbers[count:]
 
     def _advance(
-        self, groups: list[Group | None], states: list[list[State]], cells: list[Cell]
+        self, groups: list[Group | None], states: list[list[ParameterState]], cells: list[Cell]
     ) -> tuple[Array, Callable[[], None]]:
         """Counts a step. Gives each kernel's numbers, one after another."""
         numbers: list[float] = []
@@ -207,7 +210,7 @@ class Optimizer:
                     found[parameter] = place, group
         return found
 
-    def _state_of(self, parameter: AnyParameter) -> State:
+    def _state_of(self, parameter: AnyParameter) -> ParameterState:
         state = self._states.get(parameter)
         if state is None:
             value = parameter._value
@@ -216,7 +219,7 @@ class Optimizer:
                     full(self._name, value.shape, 0, value.dtype, value.backend).data
                     for _ in self._state_names
                 ]
-            state = self._states[parameter] = State(arrays)
+            state = self._states[parameter] = ParameterState(arrays)
         return state
 
     def _checked(self, name: str, value: float, below: float = math.inf) -> float:

@@ -1,6 +1,7 @@
 """`SGD`."""
 
 from shapegrad._backends.backend import Array, Namespace, kernel
+from shapegrad._ops import operands
 from shapegrad.optim._optimizer import Optimizer, Rate, Trainable, Unused
 
 
@@ -56,5 +57,5 @@ class SGD(Optimizer):
         )
         if nesterov and (not momentum or dampening):
             raise ValueError("SGD: nesterov needs a momentum, and no dampening")
-        self._settings = momentum, dampening, bool(nesterov)
+        self._settings = momentum, dampening, operands.flag("SGD", "nesterov", nesterov)
         self._state_names = ["momentum_buffer"] * bool(momentum)
