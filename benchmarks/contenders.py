@@ -13,12 +13,12 @@ from typing import Any, SupportsFloat, TypeAlias
 
 import numpy as np
 from models import Library, build
-from workloads import Array, Model, Workload
+from workloads import Array, Model, ResNet, Workload
 
 Step: TypeAlias = Callable[[], SupportsFloat]
 
 
-def shapegrad_model(model: Model) -> Any:
+def shapegrad_model(model: Model | ResNet) -> Any:
     import shapegrad as sg
 
     def attention(q: Any, k: Any, v: Any) -> Any:
@@ -37,7 +37,21 @@ def shapegrad_model(model: Model) -> Any:
     )
 
 
-def initial_state(model: Model) -> dict[str, Array]:
+def torch_model(model: Model | ResNet) -> Any:
+    torch = importlib.import_module("torch")
+    return build(
+        Library(
+            torch.nn,
+            torch.nn.ModuleList,
+            lambda ids: torch.arange(ids.shape[1]),
+            lambda x: x.chunk(3, -1),
+            functools.partial(torch.nn.functional.scaled_dot_product_attention, is_causal=True),
+        ),
+        model,
+    )
+
+
+def initial_state(model: Model | ResNet) -> dict[str, Array]:
     return {name: np.array(x.numpy()) for name, x in shapegrad_model(model).state_dict().items()}
 
 
@@ -85,24 +99,13 @@ class TorchEager(Contender):
     def __init__(self, threads: int, state: dict[str, Array], model: Model) -> None:
         self.torch = torch = importlib.import_module("torch")
         torch.set_num_threads(threads)
-        functional = torch.nn.functional
-        attention = functools.partial(functional.scaled_dot_product_attention, is_causal=True)
-        module = build(
-            Library(
-                torch.nn,
-                torch.nn.ModuleList,
-                lambda ids: torch.arange(ids.shape[1]),
-                lambda x: x.chunk(3, -1),
-                attention,
-            ),
-            model,
-        )
+        module = torch_model(model)
         module.load_state_dict({name: torch.tensor(array) for name, array in state.items()})
         opt = torch.optim.AdamW(module.parameters(), lr=1e-3, fused=True)
 
         def loss_of(x: Any, y: Any) -> tuple[Any, list[Any]]:
             logits, *others = _listed(module(x))
-            loss = functional.cross_entropy(logits.flatten(0, -2), y.flatten())
+            loss = torch.nn.functional.cross_entropy(logits.flatten(0, -2), y.flatten())
             return loss, [other.detach() for other in others]
 
         prepared = self.prepare(loss_of)

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from workloads import Cnn, Gpt, Heads, Mlp, Model
+from workloads import Cnn, Gpt, Heads, Mlp, Model, ResNet
 
 
 class Library(NamedTuple):
@@ -15,7 +15,7 @@ class Library(NamedTuple):
     causal_attention: Callable[[Any, Any, Any], Any]
 
 
-def build(library: Library, model: Model) -> Any:
+def build(library: Library, model: Model | ResNet) -> Any:
     """A module that gives the logits, or a list that starts with them."""
     nn = library.nn
     match model:
@@ -31,6 +31,8 @@ def build(library: Library, model: Model) -> Any:
             return _gpt(library, model)
         case Heads():
             return _heads(library, model)
+        case ResNet(_, classes):
+            return _resnet(nn, classes)
 
 
 def _stack(nn: Any, widths: tuple[int, ...], activation: str) -> list[Any]:
@@ -88,5 +90,36 @@ def _heads(library: Library, sizes: Heads) -> Any:
         def __call__(self, x: Any) -> list[Any]:
             features = self.trunk(x)
             return [head(features) for head in self.heads]
+
+    return Whole()
+
+
+def _resnet(nn: Any, classes: int) -> Any:
+    module: Any = nn.Module
+
+    def normed(inputs: int, outputs: int, size: int, stride: int) -> Any:
+        convolution = nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False)
+        return nn.Sequential(convolution, nn.BatchNorm2d(outputs))
+
+    class Block(module):  # type: ignore[misc]
+        def __init__(self, inputs: int, outputs: int) -> None:
+            super().__init__()
+            self.first = normed(inputs, outputs, 3, outputs // inputs)
+            self.second = normed(outputs, outputs, 3, 1)
+            self.skip = nn.Identity() if inputs == outputs else normed(inputs, outputs, 1, 2)
+
+        def __call__(self, x: Any) -> Any:
+            return (self.second(self.first(x).relu()) + self.skip(x)).relu()
+
+    class Whole(module):  # type: ignore[misc]
+        def __init__(self) -> None:
+            super().__init__()
+            widths = 64, 64, 64, 128, 128, 256, 256, 512, 512
+            self.stem = nn.Sequential(normed(3, 64, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1))
+            self.blocks = nn.Sequential(*itertools.starmap(Block, itertools.pairwise(widths)))
+            self.head = nn.Linear(512, classes)
+
+        def __call__(self, x: Any) -> Any:
+            return self.head(self.blocks(self.stem(x)).mean((2, 3)))
 
     return Whole()

@@ -6,6 +6,7 @@ import platform
 from pathlib import Path
 
 import accuracy
+import inference
 import memory
 import operations
 import ranks
@@ -16,6 +17,7 @@ from workloads import WORKLOADS
 
 SECTIONS = {
     "steps": training.steps,
+    "inference": inference.run,
     "operations": operations.run,
     "threads": training.threads,
     "memory": memory.peaks,

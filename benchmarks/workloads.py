@@ -2,9 +2,10 @@
 
 import itertools
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeAlias
+from typing import Any, Generic, Literal, Self, TypeAlias
 
 import numpy as np
+from typing_extensions import TypeVar
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
@@ -92,15 +93,28 @@ class Heads:
         return 2 * self.classes**2 * (3 * self.layers + self.heads + 1)
 
 
+@dataclass(frozen=True)
+class ResNet:
+    """Of 18 layers. It is only run forward."""
+
+    side: int
+    classes: int
+
+    @property
+    def example(self) -> tuple[int, ...]:
+        return 3, self.side, self.side
+
+
 Model: TypeAlias = Mlp | Cnn | Gpt | Heads
+M = TypeVar("M", bound=Model | ResNet, default=Model, covariant=True)
 
 
 @dataclass(frozen=True)
-class Workload:
+class Workload(Generic[M]):
     """One step is forward, cross-entropy, backward and AdamW, in f32."""
 
     name: str
-    model: Model
+    model: M
     batch: int
 
     def batches(self) -> list[tuple[Array, Array]]:
@@ -115,11 +129,11 @@ class Workload:
             for _ in range(BATCHES)
         ]
 
-    def with_batch(self, batch: int) -> "Workload":
+    def with_batch(self, batch: int) -> Self:
         return replace(self, batch=batch)
 
 
-WORKLOADS = {
+WORKLOADS: dict[str, Workload] = {
     workload.name: workload
     for workload in (
         Workload("tiny", Mlp((16, 32, 32, 4), "Tanh"), batch=32),
