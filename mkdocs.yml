@@ -23,12 +23,14 @@ plugins:
             extensions: [docs/reference/examples.py]
             filters: ["!^_", "^__call__$"]
             inherited_members: false
+            line_length: 100
             members_order: source
             merge_init_into_class: true
             separate_signature: true
             show_bases: false
             show_if_no_docstring: true
             show_overloads: false
+            show_root_full_path: false
             show_root_heading: true
             show_source: false
 nav:

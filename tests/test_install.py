@@ -196,3 +196,10 @@ def wheels(tmp_path_factory):
         return python, *folder.glob(f"*cp{version.replace('.', '')}*.whl")
 
     return built
+
+
+def test_the_kernels_at_the_width_of_avx512(scripts, tmp_path):
+    setting = "--config-settings=cmake.define.CMAKE_CXX_FLAGS_RELEASE=-O1 -DSG_WIDE_BASELINE"
+    run(scripts / "pip", "install", setting, ROOT, "pytest", "hypothesis", cwd=tmp_path)
+    suites = [ROOT / "tests" / f"test_{name}.py" for name in ("kernels", "operations", "passes")]
+    run(scripts / "pytest", "-k", "baseline", *suites, cwd=tmp_path)

@@ -6,20 +6,19 @@ import re
 
 from shapegrad import nn
 
+_OF_A_LAYER = """    options:
+      members: [__call__]
+      inherited_members: [__init__, __call__]
+"""
+
 
 def _entries(found: re.Match[str]) -> str:
     module, entries = importlib.import_module(found[1]), []
     for name in sorted(module.__all__, key=str.lower):
         x = getattr(module, name)
         if (inspect.isfunction(x) or inspect.isclass(x)) and x.__module__.startswith("shapegrad"):
-            title = f"{found[1].replace('shapegrad', 'sg')}.{name}"
             is_layer = inspect.isclass(x) and issubclass(x, nn.Module) and x is not nn.Module
-            options = f"heading: {title}\n      toc_label: {name}"
-            options += (
-                "\n      members: [__call__]\n      inherited_members: [__init__, __call__]"
-                * is_layer
-            )
-            entries.append(f"::: {x.__module__}.{name}\n    options:\n      {options}\n")
+            entries.append(f"::: {x.__module__}.{name}\n{_OF_A_LAYER * is_layer}")
     return "\n".join(entries)
 
 

@@ -39,7 +39,7 @@ struct Transposer {
     }
   };
 
-  static SG_INLINE Vec<T> groups(const T* from, [[maybe_unused]] Index stride) {
+  static SG_INLINE Vec<T> groups(const T* from, Index stride) {
 #if defined(__AVX2__)
     const auto group = [=](int i) { return _mm_loadu_ps((const float*)(from + i * stride)); };
     const __m256 low = _mm256_set_m128(group(1), group(0));
@@ -50,7 +50,9 @@ struct Transposer {
     return (Vec<T>)low;
 #endif
 #else
-    return load(from);
+    Vec<T> v;
+    for (int i = 0; i < kLanes<T>; ++i) v[i] = from[i / kGroup * stride + i % kGroup];
+    return v;
 #endif
   }
 };
@@ -63,6 +65,7 @@ struct EveryOther {
 template <class T>
 void copy(Matrix<T> from, Index rows, Index columns, Rows<T> to) {
   constexpr Index kStep = kLanes<T>, kGroup = Transposer<T>::kGroup;
+  if (columns == 0) return;
   const Index step = from.column_stride;
   const auto each_row = [=](auto read) {
     for (Index i = 0; i < rows; ++i) {

@@ -28,7 +28,8 @@
 
 namespace sg::SG_ISA {
 
-#if defined(__AVX512F__)
+// SG_WIDE_BASELINE tests the sizes of AVX-512 on a machine that lacks it.
+#if defined(__AVX512F__) || (defined(SG_WIDE_BASELINE) && !defined(__AVX2__))
 constexpr int kVectorBytes = 64, kRegisters = 32;
 #elif defined(__AVX2__)
 constexpr int kVectorBytes = 32, kRegisters = 16;

@@ -28,17 +28,20 @@ def address_of(array: Array) -> int:
     return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)
 
 
-class _Described:
-    def __init__(self, owner: Array, **interface: object) -> None:
-        self.owner, self.__array_interface__ = owner, interface
+class _Bytes:
+    """Some of an array's memory, in a form that NumPy can take. It keeps that array alive."""
+
+    def __init__(self, owner: Array, offset: int, count: int) -> None:
+        data = address_of(owner) + offset, not owner.flags.writeable
+        self.__array_interface__ = {"version": 3, "typestr": "|u1", "shape": (count,), "data": data}
+        self._owner = owner
 
 
 def view_of(owner: Array, offset: int, shape: Sizes, strides: Sizes, dtype: Any) -> Array:
     """The offset and the strides are in bytes, and nothing checks them."""
     if not isinstance(owner, np.ndarray):
         return type(owner)(shape, dtype, owner.data + offset, strides)
-    data = address_of(owner) + offset, not owner.flags.writeable
-    kind = f"|V{dtype.itemsize}"  # the interface has no word for bf16
-    return np.asarray(
-        _Described(owner, version=3, data=data, shape=shape, strides=strides, typestr=kind)
-    ).view(dtype)
+    reaches = [step * max(size - 1, 0) for size, step in zip(shape, strides, strict=True)]
+    before = -sum(min(reach, 0) for reach in reaches)
+    span = _Bytes(owner, offset - before, sum(map(abs, reaches)) + dtype.itemsize)
+    return np.ndarray(shape, dtype, np.asarray(span), before, strides or None)

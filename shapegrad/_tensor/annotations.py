@@ -44,7 +44,10 @@ _Same = TypeVar("_Same")
 
 
 def typed_like(template: _Same) -> Callable[[Callable[..., object]], _Same]:
-    """Gives a function the overloads of another, so that they are written once."""
+    """Gives a function the overloads of another, so that they are written once.
+
+    A method must annotate `self`: if not, mypy's cache binds the overloads without solving for it.
+    """
 
     def unchanged(function: Any) -> Any:
         return function

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 from shapegrad._autodiff.value import Value
 from shapegrad._backends.devices import backend_of
@@ -16,6 +16,12 @@ from shapegrad._tensor.annotations import AnyShape, D, E, P, S
 from shapegrad._tensor.dims import OpenShape
 
 PadMode: TypeAlias = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
+
+
+class SomeTensor(Protocol):
+    """Any tensor. In a list of `AnyTensor`, mypy would solve one item's shape from the others'."""
+
+    def split_tape(self) -> object: ...
 
 
 def reshape(x: t.Tensor[Any, E, D, P], /, shape: OpenShape) -> t.Tensor[AnyShape, E, D, P]:
@@ -103,12 +109,12 @@ def pad(
     return t.Tensor(join.pad(t.unwrap("pad", x), pad_width, mode, constant_values))
 
 
-def concat(tensors: Sequence[t.AnyTensor], /, axis: int = 0) -> t.Tensor[AnyShape, Any, Any, Any]:
+def concat(tensors: Sequence[SomeTensor], /, axis: int = 0) -> t.Tensor[AnyShape, Any, Any, Any]:
     """Joins tensors along an axis that they have."""
     return t.Tensor(join.concat(_several("concat", tensors), axis))
 
 
-def stack(tensors: Sequence[t.AnyTensor], /, axis: int = 0) -> t.Tensor[AnyShape, Any, Any, Any]:
+def stack(tensors: Sequence[SomeTensor], /, axis: int = 0) -> t.Tensor[AnyShape, Any, Any, Any]:
     """Joins tensors of one shape along a new axis."""
     return t.Tensor(join.stack(_several("stack", tensors), axis))
 

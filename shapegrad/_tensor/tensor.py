@@ -292,56 +292,56 @@ class Tensor(Generic[ShapeT, DTypeT, DeviceT, TapeT]):
         return Tensor(arithmetic.add(self._value, operand(other)))
 
     @typed_like(__add__)
-    def __sub__(self, other: AnyTensor | Scalar) -> AnyTensor:
+    def __sub__(self: AnyTensor, other: AnyTensor | Scalar) -> AnyTensor:
         return Tensor(arithmetic.sub(self._value, operand(other)))
 
     @typed_like(__add__)
-    def __mul__(self, other: AnyTensor | Scalar) -> AnyTensor:
+    def __mul__(self: AnyTensor, other: AnyTensor | Scalar) -> AnyTensor:
         return Tensor(arithmetic.mul(self._value, operand(other)))
 
     @typed_like(__add__)
-    def __truediv__(self, other: AnyTensor | Scalar) -> AnyTensor:
+    def __truediv__(self: AnyTensor, other: AnyTensor | Scalar) -> AnyTensor:
         return Tensor(arithmetic.div(self._value, operand(other)))
 
     @typed_like(__add__)
-    def __pow__(self, other: AnyTensor | Scalar) -> AnyTensor:
+    def __pow__(self: AnyTensor, other: AnyTensor | Scalar) -> AnyTensor:
         return Tensor(power.pow(self._value, operand(other)))
 
     @typed_like(__add__)
-    def __floordiv__(self, other: AnyTensor | Scalar) -> AnyTensor:
+    def __floordiv__(self: AnyTensor, other: AnyTensor | Scalar) -> AnyTensor:
         return Tensor(arithmetic.floordiv(self._value, operand(other)))
 
     @typed_like(__add__)
-    def __mod__(self, other: AnyTensor | Scalar) -> AnyTensor:
+    def __mod__(self: AnyTensor, other: AnyTensor | Scalar) -> AnyTensor:
         return Tensor(arithmetic.mod(self._value, operand(other)))
 
     @typed_like(__add__)
-    def __and__(self, other: AnyTensor | Scalar) -> AnyTensor:
+    def __and__(self: AnyTensor, other: AnyTensor | Scalar) -> AnyTensor:
         return Tensor(logic.and_(self._value, operand(other)))
 
     @typed_like(__add__)
-    def __or__(self, other: AnyTensor | Scalar) -> AnyTensor:
+    def __or__(self: AnyTensor, other: AnyTensor | Scalar) -> AnyTensor:
         return Tensor(logic.or_(self._value, operand(other)))
 
     @typed_like(__add__)
-    def __xor__(self, other: AnyTensor | Scalar) -> AnyTensor:
+    def __xor__(self: AnyTensor, other: AnyTensor | Scalar) -> AnyTensor:
         return Tensor(logic.xor(self._value, operand(other)))
 
     @typed_like(__add__)
-    def __lshift__(self, other: AnyTensor | Scalar) -> AnyTensor:
+    def __lshift__(self: AnyTensor, other: AnyTensor | Scalar) -> AnyTensor:
         return Tensor(logic.lshift(self._value, operand(other)))
 
     @typed_like(__add__)
-    def __rshift__(self, other: AnyTensor | Scalar) -> AnyTensor:
+    def __rshift__(self: AnyTensor, other: AnyTensor | Scalar) -> AnyTensor:
         return Tensor(logic.rshift(self._value, operand(other)))
 
     @typed_like(__add__)
-    def maximum(self, other: AnyTensor | Scalar) -> AnyTensor:
+    def maximum(self: AnyTensor, other: AnyTensor | Scalar) -> AnyTensor:
         """The larger of each pair. A tie splits the gradient."""
         return Tensor(select.maximum(self._value, operand(other)))
 
     @typed_like(__add__)
-    def minimum(self, other: AnyTensor | Scalar) -> AnyTensor:
+    def minimum(self: AnyTensor, other: AnyTensor | Scalar) -> AnyTensor:
         """The smaller of each pair. A tie splits the gradient."""
         return Tensor(select.minimum(self._value, operand(other)))
 
@@ -409,24 +409,24 @@ class Tensor(Generic[ShapeT, DTypeT, DeviceT, TapeT]):
         return Tensor(logic.eq(self._value, operand(other)))
 
     @typed_like(eq)
-    def ne(self, other: AnyTensor | Scalar) -> AnyTensor:
+    def ne(self: AnyTensor, other: AnyTensor | Scalar) -> AnyTensor:
         """Elementwise `!=`."""
         return Tensor(logic.ne(self._value, operand(other)))
 
     @typed_like(eq)
-    def __lt__(self, other: AnyTensor | Scalar) -> AnyTensor:
+    def __lt__(self: AnyTensor, other: AnyTensor | Scalar) -> AnyTensor:
         return Tensor(logic.lt(self._value, operand(other)))
 
     @typed_like(eq)
-    def __le__(self, other: AnyTensor | Scalar) -> AnyTensor:
+    def __le__(self: AnyTensor, other: AnyTensor | Scalar) -> AnyTensor:
         return Tensor(logic.le(self._value, operand(other)))
 
     @typed_like(eq)
-    def __gt__(self, other: AnyTensor | Scalar) -> AnyTensor:
+    def __gt__(self: AnyTensor, other: AnyTensor | Scalar) -> AnyTensor:
         return Tensor(logic.gt(self._value, operand(other)))
 
     @typed_like(eq)
-    def __ge__(self, other: AnyTensor | Scalar) -> AnyTensor:
+    def __ge__(self: AnyTensor, other: AnyTensor | Scalar) -> AnyTensor:
         return Tensor(logic.ge(self._value, operand(other)))
 
     def __eq__(self, other: object) -> Tensor[AnyShape, bool_, DeviceT, Any]:  # type: ignore[override]
@@ -472,7 +472,7 @@ class Tensor(Generic[ShapeT, DTypeT, DeviceT, TapeT]):
     outer = linear_algebra.outer
 
     @typed_like(__matmul__)
-    def matmul(self, other: AnyTensor) -> AnyTensor:
+    def matmul(self: AnyTensor, other: AnyTensor) -> AnyTensor:
         """`self @ other`: of vectors, matrices, or batches of matrices that broadcast."""
         return Tensor(products.matmul(self._value, unwrap("matmul", other)))
 

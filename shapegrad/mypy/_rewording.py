@@ -51,6 +51,8 @@ def _reword(file: str, info: ErrorInfo) -> bool:
                 owner, function = info.local_ctx
                 function = owner if function == "__call__" else function
                 info.message = place.format(function=function, **found.groupdict()) + difference
+                if found.groupdict().get("callee") == "append" and "shape" in difference:
+                    info.message += ": annotate the list, with Dyn for the sizes that differ"
                 info.code = SHAPE
     return False
 

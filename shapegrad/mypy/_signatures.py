@@ -78,9 +78,7 @@ def solve(ctx: SignatureContext, codec: Codec) -> CallableType:
             _check(op, solved.arg_types[index], value, solver)
     except ShapegradError as error:
         if not call.may_not_happen():
-            is_list = name == "append"
-            advice = ": annotate the list, with Dyn for the sizes that differ" * is_list
-            report(ctx.api, f"{error}{advice}", ctx.context)
+            report(ctx.api, str(error), ctx.context)
         result = forgotten(result, codec)
 
     anything, relaxed = codec.instance("builtins.object"), {index for index, _ in taken}

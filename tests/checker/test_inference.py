@@ -70,6 +70,8 @@ def f(
     print(layer(x))  # wrong
     print(nn.mse_loss(x, w))  # wrong
     print(x + x.astype(f64))  # wrong
+    print(x * x.astype(f64))  # wrong
+    print(x.matmul(w))  # wrong
     print(x.sum().backward())  # wrong
     print(traced.backward())  # wrong
     print(traced.numpy())  # wrong
@@ -83,6 +85,8 @@ def unknown_shapes(x: Tensor[S], open: Tensor) -> Tensor[S]:
     deep: Tensor[tuple[L[2], L[2], L[5]]] = nn.Linear(3, 5)(zeros((2, 2, 3)))
     square = open @ open
     model: Callable[[Tensor[tuple[L[3]]]], Tensor[tuple[L[5]]]] = nn.Sequential(nn.Linear(3, 5))
+    print(sg.concat([deep, nn.Linear(5, 3)(deep)], axis=2))
+    print(sg.stack([1, 2]))  # wrong
     print(product + 1, kept, deep, square, model)
     return zeros(x.shape)
 
@@ -97,9 +101,10 @@ def tapes(x: Tensor[tuple[B, C], f32, Cpu, T], c: Tensor[tuple[B, C]]) -> None:
 @pytest.mark.parametrize("checker", ["without_plugin", "pyright"])
 def test_what_annotations_alone_catch(checker, checkers):
     source = PRELUDE + ANNOTATED
-    errors = getattr(checkers, checker)({"annotated": source})["annotated"]
     wrong = {line.strip() for line in source.splitlines() if line.endswith("# wrong")}
-    assert {line for line, _ in located(source, errors)} == wrong
+    for edit in ("", "\n"):  # the second run has the library from mypy's cache
+        errors = getattr(checkers, checker)({"annotated": source + edit})["annotated"]
+        assert {line for line, _ in located(source, errors)} == wrong
 
 
 @pytest.mark.parametrize(

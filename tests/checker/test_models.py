@@ -22,9 +22,10 @@ def test_they_pass_strict_mypy_with_no_way_round_it(checkers):
 
 
 @pytest.mark.parametrize("checker", ["without_plugin", "pyright"])
-def test_they_pass_without_the_plugin(checker, checkers):
+def test_those_without_algebra_pass_without_the_plugin(checker, checkers):
     loose = {name: re.sub(r"assert_type(.*# exact)", r"print\1", x) for name, x in SOURCES.items()}
-    assert getattr(checkers, checker)(loose) == {}
+    # That one equates `Mul[2, Mul[2, H]]` with `Mul[4, H]`, which only the plugin can work out.
+    assert set(getattr(checkers, checker)(loose)) == {"model_segmentation"}
 
 
 def mutants():

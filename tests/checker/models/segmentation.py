@@ -49,9 +49,7 @@ class Up(nn.Module, Generic[In, Out]):
     def __call__(
         self, x: Image[B, In, H, W, T], skip: Image[B, Out, Mul[L[2], H], Mul[L[2], W], T]
     ) -> Image[B, Out, Mul[L[2], H], Mul[L[2], W], T]:
-        x = self.up(x)
-        x = sg.concat([skip, x], axis=1)
-        return self.conv(x)
+        return self.conv(sg.concat([skip, self.up(x)], axis=1))
 
 
 class UNet(nn.Module, Generic[In, C, K]):
