@@ -1,5 +1,6 @@
 """The time to import the library, and to check a model with the plugin and without."""
 
+import compileall
 import shutil
 import subprocess
 import sys
@@ -10,12 +11,19 @@ from pathlib import Path
 
 from timing import medians, milliseconds, show
 
+import shapegrad
+
 EXAMPLES = Path(__file__).parent.parent / "examples"
 IMPORTS = ["import shapegrad", "from shapegrad import Tensor, nn, optim", "import numpy"]
 CHECKERS = {
     "shapegrad check": ["shapegrad", "check"],
     "mypy alone": ["mypy", "--allow-redefinition"],
 }
+
+
+def _compile_library() -> None:
+    """pip does this for an installed package, but not for a checkout."""
+    compileall.compile_dir(Path(shapegrad.__file__).parent, quiet=1)
 
 
 def _seconds(*arguments: str, folder: Path | None = None) -> float:
@@ -25,6 +33,7 @@ def _seconds(*arguments: str, folder: Path | None = None) -> float:
 
 
 def importing(options: Namespace) -> None:
+    _compile_library()
     times: dict[str, list[float]] = {statement: [] for statement in IMPORTS}
     for _ in range(options.rounds):
         for statement in IMPORTS:
@@ -35,6 +44,7 @@ def importing(options: Namespace) -> None:
 
 
 def checking(options: Namespace) -> None:
+    _compile_library()
     rows = []
     for example in ("05_attention.py", "07_gpt.py"):
         times: dict[str, dict[str, list[float]]] = {"cold": {}, "after an edit": {}}

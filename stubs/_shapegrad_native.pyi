@@ -5,6 +5,7 @@ from typing import Any
 kernels: Callable[[], dict[str, Callable[..., Any]]]
 chainable: Callable[[], dict[str, int]]
 Program: Any
+release_free_pages: Callable[[], None]
 buffer_count: Callable[[], int]
 supported_isas: Callable[[], list[str]]
 active_isa: Callable[[], str]

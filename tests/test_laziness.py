@@ -154,6 +154,23 @@ def test_inference_keeps_nothing(device, memory):
     assert memory()[0] - before < 1.1 * MB
 
 
+@pytest.mark.parametrize("name", ["gelu", "silu"])
+def test_a_linear_layer_makes_a_large_activation_again(name, device, memory):
+    layer, x = nn.Linear(512, 1, device=device), sg.randn(SHAPE, device=device)
+
+    def derivatives(between):
+        before = memory()[0]
+        loss = layer(between(getattr(x.trace(), name)())).square().sum()
+        held, saved = memory()[0] - before, sum(o.saved_bytes for o in sg.explain(loss).operations)
+        first = sg.gradient(loss, layer.weight, create_graph=True)
+        second = sg.gradient(first.square().sum(), [x, layer.weight])
+        return held // MB, saved // MB, [g.detach().tolist() for g in (first, *second)]
+
+    held, saved, remade = derivatives(lambda h: h)
+    assert (held, saved) == (0, 1)
+    assert derivatives(lambda h: h * 1) == (1, 2, remade)
+
+
 def test_a_frozen_trunk_saves_no_activation(device, memory):
     trunk = nn.Sequential(nn.Linear(512, 512, device=device), nn.Tanh()).freeze()
     head, x = nn.Linear(512, 1, device=device), sg.ones(SHAPE, device=device)

@@ -59,22 +59,24 @@ class Reader {
     const int last = sizes_.rank() - 1;
     const Index length = sizes_[last], step = strides_[last];
     for (Index done = 0; done < count;) {
-      Index row = last ? (begin + done) / length : 0;
+      const Index row = last ? (begin + done) / length : 0;
       const Index column = begin + done - row * length;
       const Index columns = std::min(length - column, count - done);
-      Index rows = 1, offset = column * step;
-      if (last && columns == length) {
-        rows = std::min((count - done) / length, sizes_[last - 1] - row % sizes_[last - 1]);
+      Index offset = column * step, rest = row;
+      for (int axis = last - 1; axis > 0; rest /= sizes_[axis--]) {
+        offset += rest % sizes_[axis] * strides_[axis];
       }
-      for (int axis = last - 1; axis >= 0; row /= sizes_[axis--]) {
-        offset += row % sizes_[axis] * strides_[axis];
-      }
+      offset += rest * strides_[0];
       if (columns == count && array_->dtype() != DType::Bool) {
         if (step == 1) return {array_->data<T>() + offset};
         if (step == 0) {
           std::fill_n(room_, kAlignment / sizeof(T), array_->data<T>()[offset]);
           return {room_, 0};
         }
+      }
+      Index rows = 1;
+      if (last && columns == length) {
+        rows = std::min((count - done) / length, sizes_[last - 1] - row % sizes_[last - 1]);
       }
       fill(offset, last ? strides_[last - 1] : 0, step, rows, columns, room_ + done);
       done += rows * columns;

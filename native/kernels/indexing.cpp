@@ -62,14 +62,17 @@ Result gather(const Array& x, int axis, const Arrays& indices) {
   if (out.count() == 0) return out;
   const Index bytes = c->inner * x.item_size();
   parallel_ranges(c->outer * c->count, c->inner + 4, [&](Index begin, Index end) {
-    Index row = begin / c->count, i = begin % c->count;
-    for (char* to = out.data<char>() + begin * bytes; begin < end; ++begin, to += bytes) {
-      const char* const from =
-          x.data<char>() + (row * c->length + c->places.data<std::int64_t>()[i]) * bytes;
-      if (bytes == 4) std::memcpy(to, from, 4);  // which is then no call
-      else std::memcpy(to, from, bytes);
-      if (++i == c->count) i = 0, ++row;
-    }
+    const auto copy = [&, count = c->count, length = c->length](auto size) {
+      const std::int64_t* const places = c->places.data<std::int64_t>();
+      const char* row = x.data<char>() + begin / count * length * size;
+      char *to = out.data<char>() + begin * size, *const last = out.data<char>() + end * size;
+      for (Index i = begin % count; to < last; to += size) {
+        std::memcpy(to, row + places[i] * size, size);
+        if (++i == count) i = 0, row += length * size;
+      }
+    };
+    if (bytes == 4) copy(std::integral_constant<Index, 4>());  // memcpy is then no call
+    else copy(bytes);
   });
   return out;
 }

@@ -89,6 +89,7 @@ class Planes {
   }
 
   Index pitch() const { return x_.length; }
+  Index channel_size() const { return channel_size_; }
   Index size(Index channels) const { return channels * channel_size_ + kSlack; }
   const Index* offsets() const { return offsets_.data(); }  // by channel, and then by tap
 

@@ -65,6 +65,7 @@ Results pool_extreme(const Array& x, const Window& window, bool largest) {
     const Array images = contiguous(x);
     const Planes<T> layout(geometry, 1, down.outputs, across.outputs);
     const Index area = geometry.output_area();
+    const Index held = ceil_div(2048, layout.channel_size());  // small planes are copied together
 
     Sizes places;
     for (Index row : down.offsets) {
@@ -80,14 +81,16 @@ Results pool_extreme(const Array& x, const Window& window, bool largest) {
     const T loser = (largest ? -1 : 1) * std::numeric_limits<T>::infinity();
     parallel_ranges(out[0].count() / area, area * geometry.taps(), [&](Index begin, Index end) {
       Scratch scratch;
-      T* const planes = scratch.take<T>(layout.size(1));
-      const Pool<T> pool{
-          planes,        layout.offsets(), places.data(),  geometry.taps(),
-          down.outputs,  across.outputs,   layout.pitch(), down.stride * across.inputs,
-          across.stride, firsts.data(),    largest};
+      T* const planes = scratch.take<T>(layout.size(held));
+      Pool<T> pool{planes,        layout.offsets(), places.data(),  geometry.taps(),
+                   down.outputs,  across.outputs,   layout.pitch(), down.stride * across.inputs,
+                   across.stride, firsts.data(),    largest};
       for (Index i = begin; i < end; ++i) {
-        layout.fill(images.data<T>() + i * geometry.input_area(), 1,
-                    {0, 0, down.outputs, across.outputs}, loser, planes);
+        if ((i - begin) % held == 0) {
+          layout.fill(images.data<T>() + i * geometry.input_area(), std::min(held, end - i),
+                      {0, 0, down.outputs, across.outputs}, loser, planes);
+        }
+        pool.x = planes + (i - begin) % held * layout.channel_size();
         loops<T>().pool(pool, out[0].data<T>() + i * area, out[1].data<std::int32_t>() + i * area);
       }
     });

@@ -15,7 +15,7 @@ namespace {
 
 // malloc reuses smaller blocks well enough.
 constexpr std::size_t kSmallestCached = kIsSanitized ? ~std::size_t(0) : 32 << 10;
-constexpr std::size_t kSegmentBytes = 64 << 20, kMostIdleBytes = 512 << 20;
+constexpr std::size_t kSegmentBytes = 64 << 20, kMostIdleBytes = 512 << 20, kHugePage = 2 << 20;
 
 std::size_t round_up(std::size_t bytes, std::size_t step) {
   return (bytes + step - 1) / step * step;
@@ -79,6 +79,15 @@ class Segments {
     free_.erase(at);
   }
 
+  void release_free_pages() {
+    const std::lock_guard<std::mutex> lock(mutex);
+    for (const Block& block : free_) {
+      const std::size_t begin = round_up(std::size_t(block.begin), kHugePage);
+      const std::size_t end = (std::size_t(block.begin) + block.bytes) / kHugePage * kHugePage;
+      if (begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_DONTNEED);
+    }
+  }
+
   std::mutex mutex;
 
  private:
@@ -138,6 +147,8 @@ Buffer Buffer::adopt(void* data) {
   buffer.data_ = data;
   return buffer;
 }
+
+void release_free_pages() { segments.release_free_pages(); }
 
 std::size_t buffer_count() { return count; }
 

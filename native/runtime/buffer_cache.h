@@ -37,6 +37,8 @@ class Buffer {
   void* data_ = nullptr;
 };
 
+// Gives the system back what the cache holds for reuse.
+void release_free_pages();
 // How many buffers have been handed out, ever.
 std::size_t buffer_count();
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Final
 
@@ -36,7 +37,9 @@ class Ghost:
 
 
 class Value:
-    __slots__ = ("_ghost", "backend", "cell", "data", "dtype", "flags", "id", "node", "op", "shape")
+    __slots__ = (
+        "_ghost", "backend", "cell", "data", "dtype", "flags", "id", "node", "op", "recipe", "shape"
+    )  # fmt: skip
 
     def __init__(self, data: Array, backend: Backend, flags: int = CONSTANT) -> None:
         self.data = data
@@ -48,6 +51,7 @@ class Value:
         self.op: str | None = None  # the recorded operation that made it
         self.node: Node | None = None  # the head of its tape
         self.cell: Cell | None = None  # set if its memory is a parameter's or a buffer's
+        self.recipe: Callable[[], Array] | None = None  # makes `data` from what the tape holds
         self._ghost: Ghost | None = None
 
     def ghost(self) -> Ghost:
@@ -76,6 +80,19 @@ class Value:
         because every gradient's tape already holds the whole tape of the loss.
         """
         return self.alias(NEEDS_GRAD, None)
+
+    def kept(self) -> Callable[[], Value]:
+        """An input, for a rule to read. With a recipe, its memory is let go until then."""
+        if self.recipe is None:
+            return lambda: self
+        recipe, ghost = self.recipe, self.ghost()
+
+        def made_again() -> Value:
+            twin = Value(recipe(), ghost.backend, NEEDS_GRAD)  # with no node: see `saved`
+            twin.id, twin._ghost = ghost.id, ghost
+            return twin
+
+        return made_again
 
     def view(self, data: Array) -> Value:
         """A new value around `data`, which may share this one's memory."""

@@ -35,6 +35,12 @@ def new_program(slots: tuple[Array, ...], results: tuple[Array, ...]) -> Any:
     return native.Program(slots, results)
 
 
+def new_bytes(count: int) -> Array:
+    """Memory that takes over from the buffer cache, which gives up what it holds for reuse."""
+    native.release_free_pages()
+    return np.empty(count, np.uint8)
+
+
 def aligned_copy(array: Array) -> Array:
     """In C order, and where possible on a cache line: NumPy's own memory is not."""
     copy = CPU.tuned["copy"](array) if IS_NATIVE else None

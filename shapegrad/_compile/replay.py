@@ -25,7 +25,7 @@ class Arena:
 
     def of_size(self, nbytes: int) -> Array:
         if self._bytes.size <= nbytes:
-            memory = np.empty(nbytes + 2 * _PAGE, np.uint8)
+            memory = cpu.new_bytes(nbytes + 2 * _PAGE)
             self._bytes = memory[-memory.ctypes.data % _PAGE :]
         return self._bytes
 

@@ -74,6 +74,10 @@ def _LINEAR(xp: Namespace, x: Array, weight: Array, bias: Array | None = None) -
     return product if bias is None else product + bias
 
 
+def _weight_gradient(g: Value, x: Value) -> Value:
+    return fused(_LINEAR_WEIGHT_BACKWARD, g, x.data) or _rows_product(g, x)
+
+
 def _summed_rows(g: Value) -> Value:
     return fused(SUM, g, (*range(len(g.shape) - 1),), False) or sum_to(g, g.shape[-1:])
 
@@ -82,9 +86,10 @@ def linear(x: Value, weight: Value, bias: Value | None, op: str = "linear") -> V
     check_alike(op, x, weight)
     dtypes.floating(op, x.dtype)
     _linear_rule(op, x.shape, weight.shape, None if bias is None else bias.shape)
+    kept = x.kept()
     edges: list[Edge] = [
         (x, lambda g: fused(_MATMUL, g, weight.data) or matmul(g, weight)),
-        (weight, lambda g: fused(_LINEAR_WEIGHT_BACKWARD, g, x.data) or _rows_product(g, x)),
+        (weight, lambda g: _weight_gradient(g, kept())),
     ]
     if bias is not None:
         check_alike(op, x, bias)

@@ -1,5 +1,6 @@
 """Elementwise functions of one tensor. Each is one definition: a kernel and a derivative."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Literal, TypeAlias
@@ -14,6 +15,10 @@ from shapegrad._ops.select import where
 from shapegrad._rules import dtypes
 
 Unary: TypeAlias = Callable[..., Value]
+
+# The tape holds such a function's input anyway. From this many bytes, a linear layer after it
+# computes the output again for its own gradient, and does not keep it.
+_WORTH_REMAKING = 1 << 20
 
 
 def unary(
@@ -40,7 +45,10 @@ def unary(
             result = fused(backward_kernel, g, saved.data, *constants)
             return result or derivative(g, saved, *constants)
 
-        return record(name, out, (x, rule))
+        record(name, out, (x, rule))
+        if out.op and saved is x and x.cell is None and out.data.nbytes >= _WORTH_REMAKING:
+            out.recipe = functools.partial(x.backend.run, kernel, x.data, *constants)
+        return out
 
     return operation
 

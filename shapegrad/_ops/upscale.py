@@ -73,7 +73,7 @@ def upscale(op: str, x: Value, factor: Any, mode: str, size: Any, align_corners:
     steps = [(axis, sources(axis, *target)) for axis, target in enumerate(targets, rank - 2)]
 
     def forward(y: Value) -> Value:
-        for _, terms in steps:
+        for _, terms in reversed(steps):  # columns move one by one, so while there are few rows
             y = functools.reduce(add, [_weighted(take(op, y, key), by) for key, by in terms])
         return y
 
