@@ -18,10 +18,11 @@ class Operation(NamedTuple):
     shapes: Sequence[tuple[int, ...]]
     torch: str = ""  # where that differs
     dtype: str = "float32"
+    layer: str = ""  # which the expression calls `m`
 
     def __str__(self) -> str:
         shapes = " ".join("x".join(map(str, shape)) for shape in dict.fromkeys(self.shapes))
-        return f"`{self.source}` {shapes}" + " f64" * (self.dtype == "float64")
+        return f"`{self.layer or self.source}` {shapes}" + " f64" * (self.dtype == "float64")
 
 
 SQUARE, IMAGES = [(1000, 1000)], [(32, 64, 28, 28)]
@@ -73,6 +74,20 @@ OPERATIONS = [
     Operation("nn.dropout(a, 0.1)", SQUARE),
     Operation("nn.embedding(ids, a)", [(5000, 256)]),
     Operation("nn.cross_entropy(a, ids)", SQUARE),
+    Operation("nn.mse_loss(a, b)", SQUARE * 2),
+    *(Operation(f"a.{call}", SQUARE) for call in ("cumsum(1)", "norm()", "sort()", "topk(10)")),
+    Operation(
+        "a.pad(((0, 0), (0, 0), (1, 1), (1, 1)), 'reflect')",
+        IMAGES,
+        "nn.pad(a, [1] * 4, 'reflect')",
+    ),
+    Operation("lib.randn(a.shape)", SQUARE),
+    *(
+        Operation("m(a)", [(32, 50, 128)], layer=f"{name}(128, 256, batch_first=True)")
+        for name in ("LSTM", "GRU")
+    ),
+    Operation("m(a)", IMAGES, layer="BatchNorm2d(64)"),
+    Operation("m(a)", [(256, 512)], layer="BatchNorm1d(512)"),
 ]
 
 
@@ -88,6 +103,10 @@ def make(library: str, threads: int, operation: Operation) -> Callable[[], Any]:
         module.set_num_threads(threads)
         names = {name: module.tensor(array) for name, array in arrays.items()}
         names |= {"lib": module, "nn": getattr(module.nn, "functional", module.nn)}
+    if operation.layer:
+        names["m"] = eval(operation.layer, vars(module.nn).copy())
+        for parameter in names["m"].parameters():
+            parameter.requires_grad = False
     source = operation.torch if library == "torch" and operation.torch else operation.source
     function: Callable[[], Any] = eval(f"lambda: {source}", names)
     return function

@@ -11,7 +11,7 @@ from hypothesis import given, settings, strategies as st
 import shapegrad as sg
 from shapegrad import nn, optim
 from shapegrad._backends.cpu import CPU
-from shapegrad._ops import convolution, dropout
+from shapegrad._ops import convolution, dropout, order
 from shapegrad._ops.window import Window
 
 pytestmark = pytest.mark.usefixtures("isa")
@@ -255,6 +255,8 @@ LARGE = [
     Case("nn.linear(a, b, c)", (3, 333, 70), (45, 70), (45,)),
     *(Case(f"a.{name}(1)", (7, 130, 67)) for name in ("softmax", "log_softmax")),
     Case("nn.dropout(a, 0.4, rng=sg.Rng(1))", (301, 257)),
+    *(Case(f"a.cumsum({axis})", (3, 70, 301)) for axis in (1, -1)),
+    Case("a.norm((1, 2))", (70, 3, 301)),
     Case("nn.embedding(a, b)", labels(50, 31, 33), (50, 67)),
     Case("a[:, b, c]", (5, 9, 7, 20), labels(9, 40, 1), labels(7, 30)),
 ]
@@ -323,6 +325,58 @@ def test_optimizers_match_reference(optimizer, options, dtype):
         assert_close(actual, expected)
 
 
+@pytest.mark.parametrize(("dtype", "tolerance"), [(sg.f32, 3e-5), (sg.f64, 1e-12)])
+@pytest.mark.parametrize("batch", [1, 4, 5, 23])
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_recurrent_layers_match_reference(kind, batch, dtype, tolerance):
+    state, x = kind(5, 67, bidirectional=True).state_dict(), sg.randn((batch, 9, 5))
+    upstream = sg.randn((batch, 9, 134))
+
+    def results(dtype, device):
+        layer = kind(5, 67, bidirectional=True, dtype=dtype, device=device)
+        layer.load_state_dict(state)
+        inputs = x.astype(dtype).to(device)
+        first, carried = layer(inputs.trace())
+        out, _ = layer(inputs.trace(), carried)
+        grads = ((first + out) * upstream.astype(dtype).to(device)).sum().backward()
+        return [y.numpy() for y in (out.detach(), *map(grads.get, (inputs, *layer.parameters())))]
+
+    exact = results(sg.f64, sg.Reference())
+    for actual, expected in zip(results(dtype, sg.Cpu()), exact, strict=True):
+        np.testing.assert_allclose(
+            actual, expected, atol=tolerance * np.abs(expected).max(), rtol=0
+        )
+
+
+@both_dtypes
+@given(length=sizes.filter(bool), descending=st.booleans(), rng=seeds)
+def test_sorting_on_any_layout(dtype, length, descending, rng):
+    axis = int(rng.integers(3))
+    x = strided(rng, np.roll([length, 3, 2], axis).tolist(), dtype).round(1)
+    special = rng.choice([np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0], x.shape).astype(dtype)
+    x = np.where(rng.random(x.shape) < 0.2, special, x)
+    for count in (1, length // 40, length):
+        expected = order._ARGSORT.reference(np, x, axis, descending, count)
+        actual = KERNELS["argsort"](x, axis, descending, count)
+        np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+@both_dtypes
+@pytest.mark.parametrize("loss", [nn.bce_with_logits, nn.huber_loss, nn.mse_loss])
+def test_fused_losses_match_reference_at_the_edges(loss, dtype):
+    edges = [-np.inf, -80, -20, -1, -1e-9, 0, 0.5, 1, 20, 80, np.inf, np.nan]
+    arrays = [x.astype(dtype) for x in np.meshgrid(edges, [0, 0.25, 1])]
+
+    def results(dtype, device):
+        x, y = (sg.tensor(array.astype(dtype), device=device) for array in arrays)
+        each = loss(x.trace(), y, reduction="none")
+        return each.detach().numpy(), each.sum().backward()[x].numpy()
+
+    exact = results(np.float64, sg.Reference())
+    for actual, expected in zip(results(dtype, sg.Cpu()), exact, strict=True):
+        assert_close(actual, expected, scale=0)
+
+
 def test_bad_arguments_are_exceptions_not_crashes():
     x = np.ones((2, 3), np.float32)
     for name, arguments in {
@@ -338,6 +392,10 @@ def test_bad_arguments_are_exceptions_not_crashes():
         "pool_extreme": (x, Window(*[(1, 1)] * 6), True),
         "norm": (x, None, None, (1, 7, 1, 3), True, True, 0.1),
         "attention": (x, x.T, x, None, False, 1.0, None, 0.0),
+        "recurrent": (x[None], x[None], x, None),
+        "recurrent_backward": (x, x[None], np.ones((9, 3), np.float32), x, x),
+        "argsort": (x, 1, False, 4),
+        "cumsum": (x, 2),
         "gather": (x, 2, [np.zeros(1, np.int64)]),
         "chain": (((("add", (0, 1), 0.0, 1),), ((2, 3),), 1, 1), [x]),
         "cross_entropy": (x, np.zeros(3, np.int64), -100, 0.0, "mean"),

@@ -1,6 +1,7 @@
 """A gradient exists only once the backward pass reaches its tensor, and only while it is needed."""
 
 import gc
+import sys
 import tracemalloc
 import weakref
 
@@ -190,6 +191,7 @@ def test_accumulating_keeps_memory_flat(with_wrt, device, memory):
         assert layer(x.trace()).sum().backward(layer if with_wrt else None, into=grads) is grads
         if step in (100, 1000):
             gc.collect()  # empties Python's free lists, which fill slowly
+            (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()  # likewise
             used.append(memory()[0])
     assert used[1] - used[0] < 10_000  # the inputs' gradients would be 3.7 MB
     assert grads[layer.bias].tolist() == [16_000] * 4

@@ -48,7 +48,12 @@ enum class Reduce { Sum, Max, Min };
 Result reduce(Reduce kind, const Array& x, const std::vector<int>& axes, bool keepdims);
 // Sums a contiguous array over its first axis.
 void sum_parts(const Array& parts, const Array& out);
+Result vector_norm(const Array& x, const std::vector<int>& axes, bool keepdims, double order);
 Result sum_of_squares(const Arrays& arrays);
+
+// scans.cpp
+Result argsort(const Array& x, int axis, bool descending, Index count);
+Result cumsum(const Array& x, int axis);
 
 // matmul.cpp
 Result matmul(const Array& a, const Array& b);
@@ -95,6 +100,14 @@ Result attention(const Array& q, const Array& k, const Array& v, const Optional&
 Results attention_backward(const Array& grad, const Array& q, const Array& k, const Array& v,
                            const Optional& mask, bool causal, double scale, const Optional& key,
                            double p);
+
+// recurrent.cpp. A state of two parts is an LSTM's, and of one a GRU's. The first gives the states
+// and the gates. The second gives the gradients of `initial`, of `seen`, and for a GRU of the
+// weight's products.
+Results recurrent(const Array& seen, const Array& initial, const Array& weight,
+                  const Optional& bias);
+Results recurrent_backward(const Array& grad, const Array& initial, const Array& weight,
+                           const Array& states, const Array& gates);
 
 // optimizers.cpp. `numbers` are the learning rate, the weight decay, and then each parameter's
 // count of steps, this one included.

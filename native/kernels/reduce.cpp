@@ -1,5 +1,7 @@
 // Reductions over any axes, as trees of short runs: the rounding error of a sum grows with the
 // logarithm of its length, and the tree does not depend on the number of threads.
+#include <cmath>
+
 #include "kernels/kernels.h"
 #include "runtime/thread_pool.h"
 
@@ -77,6 +79,25 @@ void sum_parts(const Array& parts, const Array& out) {
     reduce_middle(loops<decltype(zero)>().sum, parts, 1, parts.size(0), out.count(), out);
     return true;
   });
+}
+
+Result vector_norm(const Array& x, const std::vector<int>& axes, bool keepdims, double order) {
+  const int kept = x.rank() - int(axes.size());
+  // The squares of f32 cannot overflow in f64, so they need no scaling.
+  if (x.dtype() != DType::F32 || order != 2 || axes.empty() || kept < 0 || axes[0] != kept) {
+    return std::nullopt;
+  }
+  Dims shape(x.shape().data(), kept);
+  while (keepdims && shape.rank() < x.rank()) shape.push(1);
+  const Array out = Array::result(shape, x.dtype()), in = contiguous(x);
+  const Index length = x.shape().product(kept, x.rank());
+  parallel_ranges(out.count(), length + 16, [&](Index begin, Index end) {
+    for (Index i = begin; i < end; ++i) {
+      const double squares = loops<float>().sum_of_squares(in.data<float>() + i * length, length);
+      out.data<float>()[i] = float(std::sqrt(squares));
+    }
+  });
+  return out;
 }
 
 Result sum_of_squares(const Arrays& arrays) {

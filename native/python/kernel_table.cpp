@@ -41,7 +41,8 @@ std::map<std::string, Kernel> make_table() {
   }
 
 #define SG_KERNEL(name) add(#name, name)
-  SG_KERNEL(chain), SG_KERNEL(dropout), SG_KERNEL(sum_of_squares);
+  SG_KERNEL(chain), SG_KERNEL(dropout), SG_KERNEL(sum_of_squares), SG_KERNEL(vector_norm);
+  SG_KERNEL(argsort), SG_KERNEL(cumsum);
   SG_KERNEL(copy), SG_KERNEL(reshape), SG_KERNEL(full), SG_KERNEL(concat), SG_KERNEL(stack);
   SG_KERNEL(assign), SG_KERNEL(add_into);
   SG_KERNEL(check_range), SG_KERNEL(gather), SG_KERNEL(scatter);
@@ -52,6 +53,7 @@ std::map<std::string, Kernel> make_table() {
   SG_KERNEL(cross_entropy), SG_KERNEL(cross_entropy_backward);
   SG_KERNEL(norm), SG_KERNEL(norm_backward), SG_KERNEL(norm_given);
   SG_KERNEL(attention), SG_KERNEL(attention_backward);
+  SG_KERNEL(recurrent), SG_KERNEL(recurrent_backward);
   SG_KERNEL(sgd), SG_KERNEL(adam), SG_KERNEL(rmsprop);
   return table;
 }

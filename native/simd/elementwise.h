@@ -39,6 +39,27 @@ SG_INLINE Vec<T> silu_slope(Vec<T> x) {
   return s * (T(1) + x * (T(1) - s));
 }
 
+template <class T>
+SG_INLINE Vec<T> huber(Vec<T> error, T width) {
+  const Vec<T> inner = Math<T>::at_least(Math<T>::at_most(error, width), -width);
+  return inner * (error - T(0.5) * inner);
+}
+
+// A side that the target gives no chance counts for nothing, even if it is infinite.
+template <class T>
+SG_INLINE Vec<T> binary_cross_entropy(Vec<T> x, Vec<T> y) {
+  using M = Math<T>;
+  const Vec<T> shared = M::log1p(M::exp_of_negative(-M::abs(x))), wrong = x < T(0) ? y : T(1) - y;
+  return shared + (wrong == T(0) ? Vec<T>{} : wrong * M::abs(x));
+}
+
+// sigmoid(x) - y, in a form that keeps its digits where both are near 1.
+template <class T>
+SG_INLINE Vec<T> binary_cross_entropy_slope(Vec<T> x, Vec<T> y) {
+  const Vec<T> tail = Math<T>::sigmoid(-Math<T>::abs(x));
+  return x < T(0) ? tail - y : T(1) - y - tail;
+}
+
 // Two vectors at a time: one alone would leave the core waiting on its chain of operations.
 template <class T, int Inputs, class Function>
 SG_INLINE void apply(Operand<T> a, Operand<T> b, Operand<T> c, T* out, Index count,
@@ -81,6 +102,8 @@ const Elementwise<T>* elementwise_loops() {
       SG_BINARY(pow, a, b, M::pow(a, b)),
       SG_BINARY(maximum, a, b, M::maximum(a, b)),
       SG_BINARY(minimum, a, b, M::minimum(a, b)),
+      SG_BINARY(blend, a, b, a * (T(1) - constant) + b * constant),
+      SG_LOOP("clip", 3, false, x, low, high, M::minimum(M::maximum(x, low), high)),
 
       SG_LOOP("where", 3, false, condition, a, b, condition != T(0) ? a : b),
 
@@ -123,6 +146,7 @@ const Elementwise<T>* elementwise_loops() {
       SG_BINARY(relu_backward, g, y, y <= T(0) ? V{} : g),
       SG_UNARY(leaky_relu, x, x > T(0) ? x : x * constant),
       SG_BINARY(leaky_relu_backward, g, x, x > T(0) ? g : g * constant),
+      SG_LOOP("prelu", 3, false, y, x, slope, x > T(0) ? y : y * slope),
       SG_UNARY(tanh, x, M::tanh(x)),
       SG_BINARY(tanh_backward, g, y, g * (T(1) - y * y)),
       SG_UNARY(sigmoid, x, M::sigmoid(x)),
@@ -135,6 +159,11 @@ const Elementwise<T>* elementwise_loops() {
       SG_BINARY(gelu_backward, g, x, g * Gelu<T>::slope(Gelu<T>::bounded(x))),
       SG_UNARY(gelu_tanh, x, x * Gelu<T>::tanh_cdf(x)),
       SG_BINARY(gelu_tanh_backward, g, x, g * Gelu<T>::tanh_slope(Gelu<T>::bounded(x))),
+
+      SG_BINARY(squared_error, a, b, (a - b) * (a - b)),
+      SG_BINARY(huber, a, b, huber<T>(a - b, constant)),
+      SG_BINARY(bce, x, y, binary_cross_entropy<T>(x, y)),
+      SG_BINARY(bce_slope, x, y, binary_cross_entropy_slope<T>(x, y)),
       {},
   };
   return loops;

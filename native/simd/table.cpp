@@ -3,6 +3,7 @@
 #include "simd/elementwise.h"
 #include "simd/norm.h"
 #include "simd/optimizers.h"
+#include "simd/recurrent.h"
 #include "simd/thin_product.h"
 #include "simd/window.h"
 
@@ -44,6 +45,8 @@ Loops<T> make_loops() {
       .attention_scratch = Attention<T>::scratch_size,
       .attention = Attention<T>::forward,
       .attention_backward = Attention<T>::backward,
+      .lstm = {Lstm<T>::forward, Lstm<T>::backward},
+      .gru = {Gru<T>::forward, Gru<T>::backward},
       .sgd = sgd<T>,
       .adam = adam<T>,
       .rmsprop = rmsprop<T>,

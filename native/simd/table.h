@@ -128,6 +128,30 @@ struct Head {
 // Attention holds the scores of at most this many queries at a time.
 constexpr Index kQueryBlock = 48;
 
+// `gates` comes with the product of the last output, and leaves with the four rows that the
+// backward step reads. `before` is the last cell of an LSTM, or the last output of a GRU.
+template <class T>
+struct CellStep {
+  Index width;
+  const T *seen, *before;
+  T *gates, *output, *cell;
+};
+
+// `of_output` and `of_cell` come as this step's gradients, and leave as those of the step before,
+// less the product. In an LSTM, `of_recalled` stands for `of_seen` too.
+template <class T>
+struct CellStepBack {
+  Index width;
+  const T *gates, *before, *cell;
+  T *of_output, *of_cell, *of_seen, *of_recalled;
+};
+
+template <class T>
+struct Cell {
+  void (*forward)(const CellStep<T>&);
+  void (*backward)(const CellStepBack<T>&);
+};
+
 struct SgdStep {
   double lr, momentum, dampening, weight_decay;
   bool nesterov;
@@ -194,6 +218,9 @@ struct Loops {
   void (*attention)(const Head<T>&, Index begin, Index end, Rows<T> out, T* scratch);
   void (*attention_backward)(const Head<T>&, Matrix<T> grad, Rows<T> of_q, Rows<T> of_k,
                              Rows<T> of_v, T* scratch);
+
+  // recurrent.h
+  Cell<T> lstm, gru;
 
   // optimizers.h
   void (*sgd)(T* weight, const T* grad, T* velocity, Index count, const SgdStep&);

@@ -112,12 +112,13 @@ def cells_read(inputs: Sequence[Value], viewed: Cell | None = None) -> list[Cell
     return [x.cell for x in inputs if x.cell is not None and x.cell is not viewed]
 
 
-def fused(kernel: Kernel, grad: Value, *args: object) -> Value | None:
-    """A backward kernel's result, or `None` where the rule in tensor operations must run."""
+def fused(kernel: Kernel, first: Value, *args: object) -> Value | None:
+    """A fused kernel's result, or `None` where tensor operations must stand in for it: because they
+    are to be recorded, or the back end lacks it."""
     if not mode.flags & NO_GRAD:
         return None
-    data = grad.backend.run(kernel, grad.data, *args)
-    return None if data is None else Value(data, grad.backend)
+    data = first.backend.run(kernel, first.data, *args)
+    return None if data is None else Value(data, first.backend)
 
 
 class Fused(list[Value]):

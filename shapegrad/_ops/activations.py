@@ -2,9 +2,10 @@
 
 import math
 
-from shapegrad._autodiff.record import record, unrecorded
+from shapegrad._autodiff.record import fused, record, unrecorded
 from shapegrad._autodiff.value import Value
 from shapegrad._backends import special
+from shapegrad._backends.backend import Kernel
 from shapegrad._ops.arithmetic import add, mul, sub
 from shapegrad._ops.broadcast import sum_to
 from shapegrad._ops.logic import gt, le
@@ -28,6 +29,7 @@ softplus = unary(
     lambda xp, x: xp.maximum(x, 0) + xp.log1p(xp.exp(-xp.abs(x))),
     lambda g, x: mul(g, sigmoid(x)),
 )
+_PRELU = Kernel("prelu")
 
 
 def prelu(x: Value, weight: Value) -> Value:
@@ -36,7 +38,8 @@ def prelu(x: Value, weight: Value) -> Value:
     shape = functional.prelu_slopes(x.shape, weight.shape)
 
     def leaked(y: Value) -> Value:
-        return where(gt(x, 0), y, mul(y, in_shape(shape, weight)))
+        slopes = in_shape(shape, weight)
+        return fused(_PRELU, y, x.data, slopes.data) or where(gt(x, 0), y, mul(y, slopes))
 
     def weight_rule(g: Value) -> Value:
         terms = where(gt(x, 0), 0, mul(g, x))

@@ -52,6 +52,8 @@ def _check_names(op: str, index: Value, count: int, what: str) -> None:
 
 
 def index(x: Value, key: Key) -> Value:
+    if len(key) == 1 and type(key[0]) is int and x.shape and 0 <= key[0] < x.shape[0]:
+        return take("index", x, key)  # as in a loop over rows, where the rule would cost the most
     described = [_described(x, item) if isinstance(item, Value) else item for item in key]
     indexing.index(x.shape, described)
     if tensor_edges(key):

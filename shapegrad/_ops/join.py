@@ -6,10 +6,10 @@ from typing import Any
 
 from shapegrad._autodiff.record import Edge, record, unrecorded
 from shapegrad._autodiff.value import Value
-from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
+from shapegrad._backends.backend import ASSIGN, TAKE, Kernel
 from shapegrad._ops import operands
 from shapegrad._ops.broadcast import broadcast_to, sum_to
-from shapegrad._ops.create import checked_shape
+from shapegrad._ops.create import FULL, checked_shape
 from shapegrad._ops.move import copy, in_shape
 from shapegrad._ops.operands import Scalar
 from shapegrad._ops.take import Item, Key, at_axis, put, take
@@ -86,13 +86,6 @@ def _stretched(op: str, x: Value, narrow: Sizes, wide: Sizes, shape: Shape) -> V
     return record(op, out, (x, lambda g: in_shape(source, sum_to(in_shape(wide, g), narrow))))
 
 
-@kernel("pad")
-def _PAD(xp: Namespace, x: Array, shape: Sizes, inside: Key, fill: Array) -> Array:
-    out = xp.full(shape, fill, x.dtype)
-    out[inside] = x
-    return out
-
-
 def pad(x: Value, widths: Any, mode: str, fill: Scalar) -> Value:
     if mode not in _PAD_MODES:
         raise ValueError(f"pad: mode must be one of {_PAD_MODES}, got {mode!r}")
@@ -105,7 +98,8 @@ def pad(x: Value, widths: Any, mode: str, fill: Scalar) -> Value:
     )
     operands.number("pad", "constant_values", fill)
     value = operands.scalar("pad", fill, x.dtype, x.backend)
-    out = Value(x.backend.run(_PAD, x.data, shape, inside, value.data), x.backend)
+    out = Value(x.backend.run(FULL, shape, value.data), x.backend)
+    x.backend.run(ASSIGN, x.backend.run(TAKE, out.data, (*inside, ...)), x.data)
     return record("pad", out, (x, lambda g: take("index", g, inside)))
 
 

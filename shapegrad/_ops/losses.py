@@ -4,8 +4,9 @@ import math
 from collections.abc import Callable
 from typing import TypeAlias
 
-from shapegrad._autodiff.record import Edge, record, unrecorded
+from shapegrad._autodiff.record import Edge, fused, record, unrecorded
 from shapegrad._autodiff.value import Value
+from shapegrad._backends.backend import Kernel
 from shapegrad._ops import operands, unary
 from shapegrad._ops.activations import sigmoid, softplus
 from shapegrad._ops.arithmetic import add, div, mul, neg, sub
@@ -17,6 +18,9 @@ from shapegrad._ops.select import clip, divided_or_zero, where
 from shapegrad._rules import dtypes, functional, shapes
 
 Terms: TypeAlias = Callable[[], Value]  # worked out when needed, so that none is saved
+
+_SQUARED_ERROR, _HUBER = Kernel("squared_error"), Kernel("huber")
+_BCE, _BCE_SLOPE = Kernel("bce"), Kernel("bce_slope")
 
 
 def reduced(
@@ -54,14 +58,14 @@ def _of_error(
     prediction: Value,
     target: Value,
     reduction: str,
-    loss: Callable[[Value], Value],
+    loss: Terms,
     slope: Callable[[Value], Value],
 ) -> Value:
     """An even function of `prediction - target`."""
     _check(op, prediction, target, reduction)
     return reduced(
         op,
-        lambda: loss(sub(prediction, target)),
+        loss,
         reduction,
         (prediction, lambda: slope(sub(prediction, target))),
         (target, lambda: slope(sub(target, prediction))),
@@ -69,23 +73,34 @@ def _of_error(
 
 
 def mse_loss(prediction: Value, target: Value, reduction: str) -> Value:
-    return _of_error("mse_loss", prediction, target, reduction, unary.square, lambda e: add(e, e))
+    def loss() -> Value:
+        squares = fused(_SQUARED_ERROR, prediction, target.data)
+        return squares or unary.square(sub(prediction, target))
+
+    return _of_error("mse_loss", prediction, target, reduction, loss, lambda e: add(e, e))
 
 
 def l1_loss(prediction: Value, target: Value, reduction: str, op: str = "l1_loss") -> Value:
-    return _of_error(op, prediction, target, reduction, unary.abs, unary.sign)
+    return _of_error(
+        op, prediction, target, reduction, lambda: unary.abs(sub(prediction, target)), unary.sign
+    )
 
 
 def _huber(
     op: str, prediction: Value, target: Value, reduction: str, width: float, divisor: float
 ) -> Value:
-    def loss(error: Value) -> Value:
+    def loss() -> Value:
+        if divisor == 1 and (terms := fused(_HUBER, prediction, target.data, float(width))):
+            return terms
+        error = sub(prediction, target)
         inner = clip(error, -width, width)
         return mul(div(inner, divisor), sub(error, mul(inner, 0.5)))
 
-    return _of_error(
-        op, prediction, target, reduction, loss, lambda e: div(clip(e, -width, width), divisor)
-    )
+    def slope(error: Value) -> Value:
+        inner = clip(error, -width, width)
+        return inner if divisor == 1 else div(inner, divisor)
+
+    return _of_error(op, prediction, target, reduction, loss, slope)
 
 
 def huber_loss(prediction: Value, target: Value, reduction: str, delta: float) -> Value:
@@ -156,11 +171,15 @@ def bce_with_logits(
         yes, no = times(target, pos_weight), sub(1, target)
         return add(mul(yes, _tamed(if_true, yes)), mul(no, _tamed(if_false, no)))
 
+    def at_once(kernel: Kernel) -> Value | None:
+        return fused(kernel, logits, target.data) if pos_weight is None else None
+
     def unweighted() -> Value:
-        return mixed(softplus(neg(logits)), softplus(logits))
+        return at_once(_BCE) or mixed(softplus(neg(logits)), softplus(logits))
 
     def logits_slope() -> Value:
-        return times(mixed(neg(sigmoid(neg(logits))), sigmoid(logits)), weight)
+        slope = at_once(_BCE_SLOPE) or mixed(neg(sigmoid(neg(logits))), sigmoid(logits))
+        return times(slope, weight)
 
     def target_slope() -> Value:
         return times(sub(times(softplus(neg(logits)), pos_weight), softplus(logits)), weight)

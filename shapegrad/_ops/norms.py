@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shapegrad._autodiff.record import Edge, Fused, record, unrecorded, write
+from shapegrad._autodiff.record import Edge, Fused, fused, record, unrecorded, write
 from shapegrad._autodiff.value import PARAMETER, VIEW, Value
 from shapegrad._backends.backend import ARRAY_DTYPES, Array, Kernel
 from shapegrad._ops import operands
@@ -38,6 +38,7 @@ class _Sets(NamedTuple):
 
 
 _NORM, _NORM_BACKWARD, _NORM_GIVEN = Kernel("norm"), Kernel("norm_backward"), Kernel("norm_given")
+_BLEND = Kernel("blend")
 _layer_norm_rule = operands.remembered(functional.layer_norm)
 _batch_norm_rule = operands.remembered(functional.batch_norm)
 
@@ -162,11 +163,17 @@ def batch_norm(
         )
     out, moments = _normalised(op, x, weight, bias, sets, eps)
     if count := math.prod(x.shape[axis] for axis in axes):
-        keep = unrecorded(sub, 1, momentum) if isinstance(momentum, Value) else 1 - momentum
+
+        def blended(old: Value, now: Value) -> Value:
+            at_once = (
+                None if isinstance(momentum, Value) else fused(_BLEND, old, now.data, momentum)
+            )
+            keep = sub(1, momentum) if isinstance(momentum, Value) else 1 - momentum
+            return at_once or add(mul(old, keep), mul(now, momentum))
 
         def new_means() -> Value:
             now = mean(x, axes) if moments is None else Value(moments[:, 0], x.backend)
-            return add(mul(means, keep), mul(now, momentum))
+            return blended(means, now)
 
         def new_variances() -> Value:
             now = (
@@ -174,7 +181,7 @@ def batch_norm(
                 if moments is None
                 else Value(moments[:, 2], x.backend)
             )
-            return add(mul(variances, keep), mul(mul(now, count / (count - 1)), momentum))
+            return blended(variances, mul(now, count / (count - 1)))
 
         updates = unrecorded(new_means), unrecorded(new_variances)  # both, before either is written
         write(means, updates[0])

@@ -56,7 +56,7 @@ def check_fits(op: str, number: Scalar, dtype: type[DType]) -> None:
 
 
 def scalar(op: str, number: Scalar, dtype: type[DType], backend: Backend) -> Value:
-    if type(number) is float and dtype is f32 and -1e38 < number < 1e38:  # the usual case, quickly
+    if type(number) in (float, int) and dtype is f32 and -1e38 < number < 1e38:  # the usual case
         return Value(backend.run(UPLOAD, np.array(number, np.float32)), backend, flags=0)
     check_fits(op, number, dtype)
     try:

@@ -3,12 +3,13 @@
 from shapegrad._autodiff.record import record
 from shapegrad._autodiff.value import Value
 from shapegrad._backends.backend import Array, Namespace, kernel
-from shapegrad._ops.arithmetic import binary, mul, sub
+from shapegrad._ops.arithmetic import MUL, binary, mul, sub
 from shapegrad._ops.broadcast import sum_to
 from shapegrad._ops.logic import eq
-from shapegrad._ops.operands import Operand
+from shapegrad._ops.operands import Operand, pair
 from shapegrad._ops.select import where
 from shapegrad._ops.unary import log
+from shapegrad._rules import dtypes
 from shapegrad._rules.errors import DTypeError
 
 
@@ -20,14 +21,16 @@ def _POW(xp: Namespace, a: Array, b: Array) -> Array:
 
 
 def pow(base: Operand, exponent: Operand) -> Value:
-    a, b, out = binary(_POW, base, exponent)
+    a, b = pair("pow", base, exponent)
+    number = None if isinstance(exponent, Value) else exponent
+    dtypes.numeric("pow", a.dtype)
+    out = (binary(MUL, a, a) if number == 2 else binary(_POW, a, b))[2]
     power, b_shape = out.saved(), b.shape
-    is_square = not isinstance(exponent, Value) and exponent == 2
 
     # At a base of zero both formulas would give 0 * inf where the derivative is 0.
     def base_rule(g: Value) -> Value:
-        if is_square:
-            return mul(g, mul(a, 2))
+        if number is not None and number >= 2:
+            return mul(g, mul(a if number == 2 else pow(a, number - 1), number))
         safe = where(eq(b, 0), _one_for_zero(a), a)
         return sum_to(mul(g, mul(b, pow(safe, sub(b, 1)))), a.shape)
 

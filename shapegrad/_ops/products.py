@@ -74,11 +74,11 @@ def _LINEAR(xp: Namespace, x: Array, weight: Array, bias: Array | None = None) -
     return product if bias is None else product + bias
 
 
-def _weight_gradient(g: Value, x: Value) -> Value:
+def weight_gradient(g: Value, x: Value) -> Value:
     return fused(_LINEAR_WEIGHT_BACKWARD, g, x.data) or _rows_product(g, x)
 
 
-def _summed_rows(g: Value) -> Value:
+def summed_rows(g: Value) -> Value:
     return fused(SUM, g, (*range(len(g.shape) - 1),), False) or sum_to(g, g.shape[-1:])
 
 
@@ -89,11 +89,11 @@ def linear(x: Value, weight: Value, bias: Value | None, op: str = "linear") -> V
     kept = x.kept()
     edges: list[Edge] = [
         (x, lambda g: fused(_MATMUL, g, weight.data) or matmul(g, weight)),
-        (weight, lambda g: _weight_gradient(g, kept())),
+        (weight, lambda g: weight_gradient(g, kept())),
     ]
     if bias is not None:
         check_alike(op, x, bias)
-        edges.append((bias, _summed_rows))
+        edges.append((bias, summed_rows))
     data = x.backend.run(_LINEAR, x.data, weight.data, None if bias is None else bias.data)
     return record("linear", Value(data, x.backend), *edges)
 

@@ -187,6 +187,7 @@ def multinomial(weights: Value, n: int, replacement: bool, rng: Rng | None) -> V
     dtypes.floating(op, weights.dtype)
     n, replacement = operands.integer(op, n, "n"), operands.flag(op, "replacement", replacement)
     shape = shapes.multinomial(weights.shape, n, replacement)
+    replacement = replacement or n == 1  # which is then the same, and needs no sorting
     chances = uniform(shape if replacement else weights.shape, f64, backend, rng, op)
     out = Value(backend.run(_MULTINOMIAL, weights.data, chances.data, n, replacement), backend)
     return record(op, out, (weights, None))

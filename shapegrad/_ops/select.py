@@ -1,6 +1,6 @@
 """Choosing between elements."""
 
-from shapegrad._autodiff.record import Edge, record, unrecorded
+from shapegrad._autodiff.record import Edge, fused, record, unrecorded
 from shapegrad._autodiff.value import Value
 from shapegrad._backends.backend import Kernel
 from shapegrad._ops.arithmetic import binary, div, mul
@@ -62,6 +62,9 @@ maximum = _extremum(Kernel("maximum", lambda xp, a, b: xp.maximum(a, b)), loses=
 minimum = _extremum(Kernel("minimum", lambda xp, a, b: xp.minimum(a, b)), loses=gt)
 
 
+_CLIP = Kernel("clip")
+
+
 def clip(x: Value, low: Operand | None, high: Operand | None) -> Value:
     """At a bound, `x` has the whole gradient."""
     dtypes.numeric("clip", x.dtype)
@@ -87,8 +90,12 @@ def clip(x: Value, low: Operand | None, high: Operand | None) -> Value:
         edges.append((lower, lambda g: sum_to(where(lt(x, lower), below_upper(g), 0), lower.shape)))
     if upper is not None:
         edges.append((upper, lambda g: sum_to(where(gt(raised(), upper), g, 0), upper.shape)))
-    out = unrecorded(lambda: raised() if upper is None else minimum(raised(), upper))
-    return record("clip", out, *edges)
+
+    def clipped() -> Value:
+        both = lower and upper and fused(_CLIP, x, lower.data, upper.data)
+        return both or (raised() if upper is None else minimum(raised(), upper))
+
+    return record("clip", unrecorded(clipped), *edges)
 
 
 def divided_or_zero(a: Value, b: Value) -> Value:

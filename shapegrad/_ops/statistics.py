@@ -55,7 +55,7 @@ def std(x: Value, axis: Axes, keepdims: bool, ddof: float) -> Value:
     return record("std", out, (x, rule))
 
 
-@kernel("norm")
+@kernel("vector_norm")
 def _NORM(xp: Namespace, x: Array, axes: Sizes, keepdims: bool, order: float) -> Array:
     """Scaled by the largest element, so that no power overflows unless the norm does."""
     sizes = xp.abs(x).astype(xp.float64, copy=False)

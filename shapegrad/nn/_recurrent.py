@@ -3,11 +3,10 @@
 A state is `(layers * directions, batch, hidden_size)`, and starts at zero if none is given.
 """
 
-from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeAlias
 
-from shapegrad._ops import operands
+from shapegrad._ops import operands, recurrent
 from shapegrad._rules import layers
 from shapegrad._tensor import create, movement
 from shapegrad._tensor.annotations import DeviceT, DTypeT, K, M, ShapeT, TapeT
@@ -26,6 +25,7 @@ from shapegrad.nn._layer import (
 )
 from shapegrad.nn._linear import linear
 
+_PARAMETERS = "weight_ih", "bias_ih", "weight_hh", "bias_hh"
 Carried: TypeAlias = Sequence[AnyTensor]  # one layer's state. The first is its output.
 
 
@@ -40,6 +40,7 @@ class LSTMState(NamedTuple, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
 
 class _Recurrent(Builtin, Generic[In, Width, Count, Flag, DTypeT, DeviceT]):
     _gates: ClassVar[int]
+    _cell: ClassVar[recurrent.Cell]
     input_size: In
     hidden_size: Width
     num_layers: Count
@@ -73,9 +74,6 @@ class _Recurrent(Builtin, Generic[In, Width, Count, Flag, DTypeT, DeviceT]):
     def _suffixes(self, layer: int) -> list[str]:
         return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]
 
-    @abstractmethod
-    def _step(self, from_input: AnyTensor, from_hidden: AnyTensor, state: Carried) -> Carried: ...
-
     def _run(self, x: AnyTensor, given: Sequence[AnyTensor | None]) -> tuple[AnyTensor, Carried]:
         for part in given:
             self._check(x, part)
@@ -96,19 +94,22 @@ class _Recurrent(Builtin, Generic[In, Width, Count, Flag, DTypeT, DeviceT]):
         return x, [movement.stack(parts) for parts in zip(*finals, strict=True)]
 
     def _sweep(self, x: AnyTensor, state: Carried, suffix: str) -> tuple[AnyTensor, Carried]:
-        def through(side: str, y: AnyTensor) -> AnyTensor:
-            return linear(
-                y, getattr(self, f"weight_{side}{suffix}"), getattr(self, f"bias_{side}{suffix}")
+        own = {name: getattr(self, name + suffix) for name in _PARAMETERS}
+        seen = linear(x, own["weight_ih"], own["bias_ih"])
+        if not x.shape[1]:
+            return seen[..., : self.hidden_size], state
+        direction, bias = -1 if suffix.endswith("reverse") else 1, own["bias_hh"]
+        states: AnyTensor = Tensor(
+            recurrent.recurrent(
+                self._op,
+                type(self)._cell,
+                (seen if direction == 1 else seen.flip(1))._value,
+                movement.stack(state)._value,
+                own["weight_hh"]._value,
+                None if bias is None else bias._value,
             )
-
-        projected, direction = through("ih", x), -1 if suffix.endswith("reverse") else 1
-        steps = []
-        for time in range(x.shape[1])[::direction]:
-            state = self._step(projected[:, time], through("hh", state[0]), state)
-            steps.append(state[0])
-        return movement.stack(steps[::direction], 1) if steps else projected[
-            ..., : self.hidden_size
-        ], state
+        )
+        return states[0, :, ::direction], [states[part, :, -1] for part in range(len(state))]
 
 
 class LSTM(_Recurrent[In, Width, Count, Flag, DTypeT, DeviceT]):
@@ -119,7 +120,7 @@ class LSTM(_Recurrent[In, Width, Count, Flag, DTypeT, DeviceT]):
     ((2, 5, 8), (1, 2, 8))
     """
 
-    _gates = 4
+    _gates, _cell = 4, recurrent.lstm
 
     def __call__(
         self,
@@ -134,16 +135,11 @@ class LSTM(_Recurrent[In, Width, Count, Flag, DTypeT, DeviceT]):
         out, (h, c) = self._run(x, state or (None, None))
         return out, LSTMState(h, c)
 
-    def _step(self, from_input: AnyTensor, from_hidden: AnyTensor, state: Carried) -> Carried:
-        admit, keep, news, emit = (from_input + from_hidden).split(4, axis=-1)
-        cell = keep.sigmoid() * state[1] + admit.sigmoid() * news.tanh()
-        return emit.sigmoid() * cell.tanh(), cell
-
 
 class GRU(_Recurrent[In, Width, Count, Flag, DTypeT, DeviceT]):
     """A gated recurrent unit. Its state is one tensor."""
 
-    _gates = 3
+    _gates, _cell = 3, recurrent.gru
 
     def __call__(
         self, x: Tensor[tuple[K, M, In], DTypeT, DeviceT, Any], state: AnyTensor | None = None
@@ -153,9 +149,3 @@ class GRU(_Recurrent[In, Width, Count, Flag, DTypeT, DeviceT]):
     ]:
         out, (h,) = self._run(x, [state])
         return out, h
-
-    def _step(self, from_input: AnyTensor, from_hidden: AnyTensor, state: Carried) -> Carried:
-        seen, recalled = from_input.split(3, axis=-1), from_hidden.split(3, axis=-1)
-        reset, keep = (seen[0] + recalled[0]).sigmoid(), (seen[1] + recalled[1]).sigmoid()
-        news = (seen[2] + reset * recalled[2]).tanh()
-        return [news + keep * (state[0] - news)]

@@ -1,0 +1,160 @@
+// An LSTM or a GRU over a whole sequence. Examples never meet, so each thread takes some of them
+// through every step, and the weight is packed once.
+#include <numeric>
+
+#include "kernels/kernels.h"
+#include "runtime/thread_pool.h"
+
+namespace sg {
+namespace {
+
+constexpr Index kThin = 4;  // the largest batch for which packing does not pay
+
+// A matrix that the rows of a batch are multiplied by, step after step.
+template <class T>
+class Factor {
+ public:
+  Factor(Matrix<T> b, Index depth, Index width, Index batch)
+      : b_(b), depth_(depth), width_(width), columns_(depth) {
+    if (batch <= kThin) return;
+    std::iota(columns_.begin(), columns_.end(), 0);
+    panels_ = Buffer(ceil_div(width, pitch_) * pitch_ * depth * sizeof(T));
+    parallel_ranges(ceil_div(width, pitch_), pitch_ * depth, [&](Index begin, Index end) {
+      loops<T>().pack(b.from(0, begin * pitch_), depth,
+                      std::min(end * pitch_, width) - begin * pitch_, panel(begin * pitch_));
+    });
+  }
+
+  // c = a @ b + bias, for contiguous rows of `a`.
+  void multiply(Matrix<T> a, Index rows, const T* bias, Rows<T> c) const {
+    if (!panels_.data()) return loops<T>().thin_product({rows, width_, depth_, a, b_, bias, c});
+    Scratch scratch;
+    Index* const starts = scratch.take<Index>(rows);
+    for (Index i = 0; i < rows; ++i) starts[i] = i * a.row_stride;
+    for (Index j = 0; j < width_; j += pitch_) {
+      loops<T>().gathered_product({a.data, starts, columns_.data(), rows, depth_}, panel(j),
+                                  std::min(pitch_, width_ - j), {bias ? bias + j : nullptr, 0, 1},
+                                  c.from(0, j));
+    }
+  }
+
+ private:
+  T* panel(Index column) const { return static_cast<T*>(panels_.data()) + column * depth_; }
+
+  const Matrix<T> b_;
+  const Index depth_, width_, pitch_ = loops<T>().tile_columns;
+  Sizes columns_;
+  Buffer panels_;
+};
+
+// The sizes of a run, whose arrays are all contiguous.
+template <class T>
+struct Sequences {
+  const Array initial, states;
+  const Index parts = states.size(0), batch = states.size(1), length = states.size(2);
+  const Index width = states.size(3), rows = (2 + parts) * width;
+  const Cell<T>& cell = parts == 2 ? loops<T>().lstm : loops<T>().gru;
+
+  // Row i of this is a part of example i's state after `time`, or for -1 before any.
+  Matrix<T> state(Index part, Index time) const {
+    if (time < 0) return {initial.data<T>() + part * batch * width, width, 1};
+    return {states.data<T>() + (part * batch * length + time) * width, length * width, 1};
+  }
+
+  template <class Task>
+  void share_examples(const Task& task) const {
+    const Index count = std::min<Index>(thread_count(), batch);
+    parallel_for(count, double(batch) * length * rows * (4 + width / 12.0),
+                 [&](Index i) { task(batch * i / count, batch * (i + 1) / count); });
+  }
+};
+
+// Gives the shape of the states.
+Dims checked(const Array& initial, const Array& weight, Index length) {
+  require(initial.rank() == 3 && (initial.size(0) == 1 || initial.size(0) == 2) &&
+              weight.shape() == Dims{(2 + initial.size(0)) * initial.size(2), initial.size(2)},
+          "recurrent: bad shapes");
+  return {initial.size(0), initial.size(1), length, initial.size(2)};
+}
+
+}  // namespace
+
+Results recurrent(const Array& seen, const Array& initial, const Array& weight,
+                  const Optional& bias) {
+  const Dims shape = checked(initial, weight, seen.size(-2));
+  require(seen.shape() == Dims{shape[1], shape[2], weight.size(0)} &&
+              (!bias || bias->shape() == Dims{weight.size(0)}),
+          "recurrent: bad shapes");
+  if (seen.count() == 0) return std::nullopt;
+  return with_float_type(common_dtype(seen, initial, weight, bias), [&](auto zero) {
+    using T = decltype(zero);
+    const Arrays out{Array::result(shape, seen.dtype()),
+                     Array::result({shape[1], shape[2], 4 * shape[3]}, seen.dtype())};
+    const Array inputs = contiguous(seen), weights = contiguous(weight);
+    const Optional offsets = contiguous(bias);
+    const Sequences<T> s{contiguous(initial), out[0]};
+    const Factor<T> factor(weights.matrix<T>().transposed(), s.width, s.rows, s.batch);
+
+    s.share_examples([&](Index begin, Index end) {
+      for (Index time = 0; time < s.length; ++time) {
+        const Rows<T> gates{out[1].data<T>() + time * 4 * s.width, s.length * 4 * s.width};
+        factor.multiply(s.state(0, time - 1).from(begin, 0), end - begin,
+                        offsets ? offsets->data<T>() : nullptr, gates.from(begin, 0));
+        for (Index i = begin; i < end; ++i) {
+          const Index step = i * s.length + time, last = (s.parts - 1) * s.batch * s.length;
+          s.cell.forward({s.width, inputs.data<T>() + step * s.rows,
+                          s.state(s.parts - 1, time - 1).from(i, 0).data, gates.from(i, 0).data,
+                          out[0].data<T>() + step * s.width,
+                          out[0].data<T>() + (last + step) * s.width});
+        }
+      }
+    });
+    return out;
+  });
+}
+
+Results recurrent_backward(const Array& grad, const Array& initial, const Array& weight,
+                           const Array& states, const Array& gates) {
+  const Dims shape = checked(initial, weight, states.size(-2));
+  require(states.shape() == shape && grad.shape() == shape &&
+              gates.shape() == Dims{shape[1], shape[2], 4 * shape[3]},
+          "recurrent: bad shapes");
+  if (states.count() == 0) return std::nullopt;
+  return with_float_type(common_dtype(grad, initial, weight, states, gates), [&](auto zero) {
+    using T = decltype(zero);
+    const Sequences<T> s{contiguous(initial), contiguous(states)};
+    Arrays out{zeroed(Array::result(initial.shape(), grad.dtype()))};
+    while (Index(out.size()) < 4 - s.parts) {
+      out.push_back(Array::result({s.batch, s.length, s.rows}, grad.dtype()));
+    }
+    const Array terms = contiguous(grad), saved = contiguous(gates), weights = contiguous(weight);
+    const Factor<T> factor(weights.matrix<T>(), s.rows, s.width, s.batch);
+    const auto carried = [&](Index part, Index i) {
+      return out[0].data<T>() + (part * s.batch + i) * s.width;
+    };
+
+    s.share_examples([&](Index begin, Index end) {
+      Scratch scratch;
+      T* const product = scratch.take<T>((end - begin) * s.width);
+      for (Index time = s.length - 1; time >= 0; --time) {
+        for (Index i = begin; i < end; ++i) {
+          const Index step = i * s.length + time, last = s.parts - 1;
+          for (Index part = 0; part < s.parts; ++part) {
+            const T* const term = terms.data<T>() + (part * s.batch * s.length + step) * s.width;
+            loops<T>().add_into(carried(part, i), term, s.width);
+          }
+          s.cell.backward({s.width, saved.data<T>() + step * 4 * s.width,
+                           s.state(last, time - 1).from(i, 0).data,
+                           s.state(last, time).from(i, 0).data, carried(0, i), carried(last, i),
+                           out[1].data<T>() + step * s.rows, out.back().data<T>() + step * s.rows});
+        }
+        const Matrix<T> of_recalled{out.back().data<T>() + time * s.rows, s.length * s.rows, 1};
+        factor.multiply(of_recalled.from(begin, 0), end - begin, nullptr, {product, s.width});
+        loops<T>().add_into(carried(0, begin), product, (end - begin) * s.width);
+      }
+    });
+    return out;
+  });
+}
+
+}  // namespace sg
