@@ -85,19 +85,11 @@ def test_the_kernels_under_sanitizers(scripts, tmp_path):
         run("g++", f"-print-file-name={name}", cwd=tmp_path).strip()
         for name in ("libasan.so", "libstdc++.so")
     ]
-    names = (
-        "kernels",
-        "operations",
-        "values",
-        "errors",
-        "random_programs",
-        "exchange",
-        "passes",
-        "compile",
-    )
-    suites = [ROOT / "tests" / f"test_{name}.py" for name in names]
+    names = "kernels operations values errors random_programs exchange passes compile"
+    suites = [ROOT / "tests" / f"test_{name}.py" for name in names.split()]
+    counts_buffers = "allocates_only_its_results"  # this build makes one of each bit of scratch
     run(
-        *(scripts / "pytest", "--capture=no", *suites),
+        *(scripts / "pytest", "--capture=no", "-k", f"not {counts_buffers}", *suites),
         cwd=tmp_path,
         LD_PRELOAD=" ".join(runtimes),
         ASAN_OPTIONS="detect_leaks=0:allocator_may_return_null=1",
