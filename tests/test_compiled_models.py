@@ -24,7 +24,7 @@ def test_a_workload(name, monkeypatch):
     for kind in (contenders.Shapegrad, contenders.ShapegradCompiled):
         step = kind(sg.get_num_threads(), state, workload.model).on(workload)
         losses.append([float(step()) for _ in range(50)])
-    np.testing.assert_allclose(*losses, rtol=1e-4)
+    assert losses[0] == losses[1]  # training would soon magnify even one rounding
 
 
 def classifier(model, *shape):

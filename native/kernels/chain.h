@@ -8,6 +8,9 @@
 
 namespace sg {
 
+// Columns are summed this many rows at a time, in a chain or out of one, so that both round alike.
+constexpr Index kColumnLength = 32;
+
 // Values are numbered: first the inputs, and then the result of each step.
 struct Step {
   // A result is dropped, stored, or summed: over everything, over the last `period` elements, or
@@ -103,8 +106,8 @@ class Reader {
   Dims sizes_, strides_;
 };
 
-// One task's run of a chain. `outputs` has an array for each step that is used. That of a total
-// or of column sums has a row for each task, which must start as zero.
+// One task's run of a chain. `outputs` has an array for each step that is used. That of a total has
+// an entry for each task, and that of column sums a row for each kColumnLength. Both start as zero.
 template <class T>
 class Chain {
  public:
@@ -155,7 +158,7 @@ class Chain {
         T& sum = out.data<T>()[row];
         sum = (column ? sum : 0) + table_.sum.run(x + done, piece);
       } else {
-        table_.add_into(out.data<T>() + task_ * period_ + column, x + done, piece);
+        table_.add_into(out.data<T>() + row / kColumnLength * period_ + column, x + done, piece);
       }
     }
   }

@@ -7,7 +7,7 @@
 namespace sg {
 namespace {
 
-constexpr Index kTaskLength = 16 << 10, kMostRowsOfTask = 256;
+constexpr Index kTaskLength = 16 << 10;
 
 // Read a block at a time, a large transposed operand would cost a cache line for each element.
 bool is_better_copied(const Array& x) {
@@ -89,8 +89,7 @@ Results chain(const Formula& formula, const Arrays& arrays) {
   const Index count = both.first.product(), period = formula.period;
   if (count == 0) return std::nullopt;
   require(count % period == 0, "chain: bad shapes");
-  const Index rows = std::max<Index>(kTaskLength / period, 8);
-  const Index grain = period * (period > 1 ? std::min(rows, kMostRowsOfTask) : rows);
+  const Index stretch = kColumnLength * period, grain = ceil_div(kTaskLength, stretch) * stretch;
   const Index tasks = ceil_div(count, grain);
 
   return with_float_type(both.second, [&](auto zero) {
@@ -102,10 +101,11 @@ Results chain(const Formula& formula, const Arrays& arrays) {
           Array::result(formula.shapes[results.size()], result_dtype(step, both.second)));
       const Index sizes[] = {0, count, 1, count / period, period};
       require(result.count() == sizes[step.use], "chain: bad shapes");
+      const Index parts = step.use == Step::kTotal ? tasks : ceil_div(count, stretch);
       const bool has_parts = step.use == Step::kTotal || step.use == Step::kColumnSums;
       outputs.push_back(!has_parts   ? result
-                        : tasks == 1 ? zeroed(result)
-                                     : zeroed(Array::empty({tasks, result.count()}, both.second)));
+                        : parts == 1 ? zeroed(result)
+                                     : zeroed(Array::empty({parts, result.count()}, both.second)));
     }
     parallel_for(tasks, double(count) * formula.steps.size(), [&](Index task) {
       Chain<decltype(zero)>(formula.steps, inputs, both.first, outputs.data(), period, task)

@@ -8,7 +8,7 @@
 namespace sg {
 namespace {
 
-constexpr Index kRunLength = 4096, kColumnLength = 128, kColumnsPerTask = 1024;
+constexpr Index kRunLength = 4096, kColumnsPerTask = 1024;
 
 // Reduces the middle axis of contiguous (outer, length, inner) memory.
 template <class T>

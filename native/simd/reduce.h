@@ -51,7 +51,7 @@ T reduce_run(const T* x, Index count) {
   return fold<T, Op>(count, [=](Index i, Index lanes) { return load(x + i, lanes); });
 }
 
-// A few rows at a time, so that memory is read nearly in order.
+// Row after row, but a few at a time, so that memory is read nearly in order.
 template <class T, class Op>
 void reduce_columns(const T* x, Index rows, Index stride, T* out, Index count) {
   for (Index j = 0; j < count; ++j) out[j] = Op::kIdentity;
@@ -59,8 +59,8 @@ void reduce_columns(const T* x, Index rows, Index stride, T* out, Index count) {
   for (; i + 4 <= rows; i += 4) {
     each_vector<T>(count, [=](Index j, Index lanes) {
       const auto row = [=](Index n) { return load(x + (i + n) * stride + j, lanes); };
-      const Vec<T> four = Op::join(Op::join(row(0), row(1)), Op::join(row(2), row(3)));
-      store<T>(out + j, Op::join(load(out + j, lanes), four), lanes);
+      const Vec<T> two = Op::join(Op::join(load(out + j, lanes), row(0)), row(1));
+      store<T>(out + j, Op::join(Op::join(two, row(2)), row(3)), lanes);
     });
   }
   for (; i < rows; ++i) {
