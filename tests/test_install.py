@@ -195,3 +195,10 @@ def test_the_kernels_at_the_width_of_avx512(scripts, tmp_path):
     run(scripts / "pip", "install", setting, ROOT, "pytest", "hypothesis", cwd=tmp_path)
     suites = [ROOT / "tests" / f"test_{name}.py" for name in ("kernels", "operations", "passes")]
     run(scripts / "pytest", "-k", "baseline", *suites, cwd=tmp_path)
+
+
+def test_the_kernels_from_clang(scripts, tmp_path):
+    assert shutil.which("clang++"), "install clang"
+    run(scripts / "pip", "install", ROOT, "pytest", "hypothesis", cwd=tmp_path, CXX="clang++")
+    suites = [ROOT / "tests" / f"test_{name}.py" for name in ("kernels", "operations", "passes")]
+    run(scripts / "pytest", *suites, cwd=tmp_path)

@@ -91,7 +91,7 @@ void copy(Matrix<T> from, Index rows, Index columns, Rows<T> to) {
       });
     }
   } else if (step == 2) {
-    each_row([](const T* at, Index lanes) SG_INLINED {
+    each_row([=](const T* at, Index lanes) SG_INLINED {
       const Index span = 2 * lanes - 1;
       return pick<EveryOther>(load(at, span),
                               span > kStep ? load(at + kStep - 1, span - kStep + 1) : Vec<T>{});
