@@ -2,14 +2,14 @@
 
 import gc
 import re
-import time
 from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from contenders import CONTENDERS, initial_state, shapegrad_model
-from timing import processes, show
+from timing import alternate, medians, processes, show
+from training import ROUND_SECONDS, make_step
 from workloads import WORKLOADS, Array, Cnn, Gpt, Workload
 
 
@@ -18,36 +18,30 @@ def _megabytes(field: str) -> float:
     return int(kibibytes) * 1024 / 1e6
 
 
-def _peak(
-    name: str, threads: int, workload: Workload, state: dict[str, Array]
-) -> tuple[float, float]:
-    """Megabytes above the process at rest, and seconds. At rest, it has taken one step on one
-    example: the library's code is loaded, and the optimizer has its state."""
+def _peak(name: str, threads: int, workload: Workload, state: dict[str, Array]) -> float:
+    """Megabytes above the process at rest. At rest, it has taken one step on one example: the
+    library's code is loaded, and the optimizer has its state."""
     contender = CONTENDERS[name](threads, state, workload.model)
     contender.on(workload.with_batch(1))()
     step = contender.on(workload)
     gc.collect()
     Path("/proc/self/clear_refs").write_text("5")  # restarts the high-water mark
-    rest, seconds = _megabytes("VmRSS"), []
+    rest = _megabytes("VmRSS")
     for _ in range(7):
-        start = time.perf_counter()
         step()
-        seconds.append(time.perf_counter() - start)
-    return _megabytes("VmHWM") - rest, float(np.median(seconds))
+    return _megabytes("VmHWM") - rest
 
 
-def _measured(name: str, threads: int, workload: Workload) -> tuple[float, float]:
+def _measured(name: str, threads: int, workload: Workload) -> float:
     with processes([name]) as fresh:
-        megabytes, seconds = fresh[name].call(
-            _peak, name, threads, workload, initial_state(workload.model)
-        )
-    return megabytes, seconds
+        state = initial_state(workload.model)
+        return float(fresh[name].call(_peak, name, threads, workload, state))
 
 
 def peaks(options: Namespace) -> None:
     names, rows = ("shapegrad", "sg.compile", "PyTorch"), []
     for workload in map(WORKLOADS.__getitem__, options.workloads or ("cnn", "gpt", "large")):
-        eager, compiled, torch = (_measured(name, options.threads, workload)[0] for name in names)
+        eager, compiled, torch = (_measured(name, options.threads, workload) for name in names)
         rows.append(
             [workload.name, *(f"{x:.0f}" for x in (eager, compiled, torch)), f"{eager / torch:.2f}"]
         )
@@ -102,9 +96,11 @@ def growth(options: Namespace) -> None:
     }
     larger["gpt, depth"] = gpt, replace(gpt, model=replace(gpt.model, blocks=10 * gpt.model.blocks))
     for label, pair in larger.items():
-        (memory, seconds), (more, longer) = (
-            _measured("shapegrad", options.threads, x) for x in pair
-        )
+        memory, more = (_measured("shapegrad", options.threads, x) for x in pair)
+        with processes(("once", "ten times")) as both:
+            for process, x in zip(both.values(), pair, strict=True):
+                process.prepare(make_step, "shapegrad", options.threads, x, initial_state(x.model))
+            seconds, longer = medians(alternate(both, options.rounds, ROUND_SECONDS)).values()
         rows.append([label, f"{longer / seconds:.1f}", f"{more / memory:.1f}"])
     show("Growth at ten times the work.", ["ten times", "time", "memory"], rows)
 
