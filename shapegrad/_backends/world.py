@@ -11,6 +11,7 @@ import hashlib
 import importlib
 import os
 import sys
+import time
 from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
@@ -24,6 +25,7 @@ from shapegrad._rules.errors import DistributedError
 # Where launchers put the number of ranks: MPICH and its kin, Open MPI, and Slurm's srun.
 _SIZES = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"
 _EXIT = "its exit"
+_FORWARDING_SECONDS = 1  # at an abort, a launcher drops the output that it has not yet passed on
 
 
 class World:
@@ -96,6 +98,7 @@ class World:
             print(f"rank {self.rank} of {self.size} failed, which ends the job", file=sys.stderr)
             sys.stdout.flush()
             sys.stderr.flush()
+            time.sleep(_FORWARDING_SECONDS)
             self._mpi.COMM_WORLD.Abort(1)
 
     def _leave(self) -> None:
