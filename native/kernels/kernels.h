@@ -56,6 +56,7 @@ Result argsort(const Array& x, int axis, bool descending, Index count);
 Result cumsum(const Array& x, int axis);
 
 // matmul.cpp
+constexpr Index kThin = 4;  // the most rows for which packing the other operand does not pay
 Result matmul(const Array& a, const Array& b);
 Result linear(const Array& x, const Array& weight, const Optional& bias);
 Result linear_weight_backward(const Array& grad, const Array& x);

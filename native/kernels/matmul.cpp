@@ -5,7 +5,6 @@
 namespace sg {
 namespace {
 
-constexpr Index kThin = 4;  // the most rows of a thin product
 // Below this much of its own, a block's rows cost more in packing than they gain in balance.
 constexpr Index kFewestRows = 192;
 

@@ -8,8 +8,6 @@
 namespace sg {
 namespace {
 
-constexpr Index kThin = 4;  // the largest batch for which packing does not pay
-
 // A matrix that the rows of a batch are multiplied by, step after step.
 template <class T>
 class Factor {

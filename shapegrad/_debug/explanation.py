@@ -67,8 +67,8 @@ class Explanation:
         ]
         header = ("#", "operation", "inputs", "output", "saved bytes", "gradient bytes", "reached")
         tables = (
-            _table(header, "><<<>><", operations),
-            _table(("leaf", "shape", "gradient bytes"), "<<>", leaves),
+            table(header, "><<<>><", operations),
+            table(("leaf", "shape", "gradient bytes"), "<<>", leaves),
         )
         return "\n\n".join((*tables, self._summary()))
 
@@ -108,7 +108,7 @@ def _shapes(shapes: tuple[Sizes, ...]) -> str:
     return listed if len(shapes) <= 4 else f"{listed} and {len(shapes) - 4} more"
 
 
-def _table(header: tuple[str, ...], alignment: str, rows: Sequence[tuple[str, ...]]) -> str:
+def table(header: tuple[str, ...], alignment: str, rows: Sequence[tuple[str, ...]]) -> str:
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     return "\n".join(
         "  ".join(

@@ -10,6 +10,7 @@ from shapegrad._autodiff.mode import PROFILE, mode
 from shapegrad._backends.backend import Array, Backend, Kernel
 from shapegrad._backends.memory import arrays_in, owner_of
 from shapegrad._backends.observer import Observer
+from shapegrad._debug.explanation import table
 
 
 def _attention(q: Array, k: Array, v: Array, mask: Array, causal: bool, *_: object) -> float:
@@ -144,7 +145,7 @@ class profile:
         outside = Row(
             "Python and the rest", "", seconds=self.seconds - sum(x.seconds for x in self.rows)
         )
-        table = [("operation", "pass", "calls", "ms", "share", "GFLOP/s", "MB")] + [
+        rows = [
             (
                 row.operation,
                 row.direction,
@@ -156,11 +157,6 @@ class profile:
             )
             for row in (*self.rows, outside)
         ]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        return "\n".join(
-            "  ".join(
-                f"{cell:{side}{width}}"
-                for cell, side, width in zip(cells, "<<>>>>>", widths, strict=True)
-            ).rstrip()
-            for cells in table
+        return table(
+            ("operation", "pass", "calls", "ms", "share", "GFLOP/s", "MB"), "<<>>>>>", rows
         )

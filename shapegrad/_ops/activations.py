@@ -23,7 +23,13 @@ leaky_relu = unary(
     lambda xp, x, slope: xp.where(x > 0, x, x * slope),
     lambda g, x, slope: where(gt(x, 0), g, mul(g, slope)),
 )
-sigmoid = unary("sigmoid", special.sigmoid, lambda g, y: mul(mul(g, y), sub(1, y)), reads="output")
+
+
+def through_sigmoid(g: Value, y: Value) -> Value:
+    return mul(mul(g, y), sub(1, y))
+
+
+sigmoid = unary("sigmoid", special.sigmoid, through_sigmoid, reads="output")
 softplus = unary(
     "softplus",
     lambda xp, x: xp.maximum(x, 0) + xp.log1p(xp.exp(-xp.abs(x))),

@@ -6,13 +6,13 @@ from typing import Any
 
 from shapegrad._autodiff.record import Edge, record, unrecorded
 from shapegrad._autodiff.value import Value
-from shapegrad._backends.backend import ASSIGN, TAKE, Kernel
+from shapegrad._backends.backend import Kernel
 from shapegrad._ops import operands
 from shapegrad._ops.broadcast import broadcast_to, sum_to
-from shapegrad._ops.create import FULL, checked_shape
+from shapegrad._ops.create import checked_shape
 from shapegrad._ops.move import copy, in_shape
 from shapegrad._ops.operands import Scalar
-from shapegrad._ops.take import Item, Key, at_axis, put, take
+from shapegrad._ops.take import Item, Key, at_axis, put, surrounded, take
 from shapegrad._rules import joining
 from shapegrad._rules.errors import ShapeError
 from shapegrad._rules.shapes import Shape, Sizes, show
@@ -97,9 +97,7 @@ def pad(x: Value, widths: Any, mode: str, fill: Scalar) -> Value:
         slice(pair[0], pair[0] + size) for size, pair in zip(x.shape, pairs, strict=True)
     )
     operands.number("pad", "constant_values", fill)
-    value = operands.scalar("pad", fill, x.dtype, x.backend)
-    out = Value(x.backend.run(FULL, shape, value.data), x.backend)
-    x.backend.run(ASSIGN, x.backend.run(TAKE, out.data, (*inside, ...)), x.data)
+    out = Value(surrounded("pad", x, shape, inside, fill), x.backend)
     return record("pad", out, (x, lambda g: take("index", g, inside)))
 
 

@@ -165,11 +165,10 @@ def batch_norm(
     if count := math.prod(x.shape[axis] for axis in axes):
 
         def blended(old: Value, now: Value) -> Value:
-            at_once = (
-                None if isinstance(momentum, Value) else fused(_BLEND, old, now.data, momentum)
-            )
-            keep = sub(1, momentum) if isinstance(momentum, Value) else 1 - momentum
-            return at_once or add(mul(old, keep), mul(now, momentum))
+            if isinstance(momentum, Value):
+                return add(mul(old, sub(1, momentum)), mul(now, momentum))
+            at_once = fused(_BLEND, old, now.data, momentum)
+            return at_once or add(mul(old, 1 - momentum), mul(now, momentum))
 
         def new_means() -> Value:
             now = mean(x, axes) if moments is None else Value(moments[:, 0], x.backend)

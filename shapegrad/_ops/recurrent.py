@@ -10,12 +10,12 @@ from typing import NamedTuple, TypeAlias
 from shapegrad._autodiff.record import Fused, record, unrecorded
 from shapegrad._autodiff.value import Value
 from shapegrad._backends.backend import Kernel
-from shapegrad._ops.activations import sigmoid
+from shapegrad._ops.activations import sigmoid, through_sigmoid
 from shapegrad._ops.arithmetic import add, mul, sub, zeroed
 from shapegrad._ops.join import concat, split, stack
 from shapegrad._ops.products import linear, matmul, summed_rows, weight_gradient
 from shapegrad._ops.take import Item, take
-from shapegrad._ops.unary import square, tanh
+from shapegrad._ops.unary import tanh, through_tanh
 
 State: TypeAlias = list[Value]
 
@@ -39,12 +39,12 @@ def lstm(seen: Value, recalled: Value, before: State) -> Step:
     squashed = tanh(cell)
 
     def rule(g: State) -> tuple[Value, Value, State]:
-        of_cell = add(g[1], _through_tanh(mul(g[0], emit), squashed))
+        of_cell = add(g[1], through_tanh(mul(g[0], emit), squashed))
         of_sums = [
-            _through_sigmoid(mul(of_cell, news), admit),
-            _through_sigmoid(mul(of_cell, before[1]), keep),
-            _through_tanh(mul(of_cell, admit), news),
-            _through_sigmoid(mul(g[0], squashed), emit),
+            through_sigmoid(mul(of_cell, news), admit),
+            through_sigmoid(mul(of_cell, before[1]), keep),
+            through_tanh(mul(of_cell, admit), news),
+            through_sigmoid(mul(g[0], squashed), emit),
         ]
         both = concat(of_sums, -1)
         return both, both, [zeroed(g[0], g[0].shape), mul(of_cell, keep)]
@@ -58,23 +58,15 @@ def gru(seen: Value, recalled: Value, before: State) -> Step:
     news = tanh(add(new[2], mul(reset, old[2])))
 
     def rule(g: State) -> tuple[Value, Value, State]:
-        of_news = _through_tanh(mul(g[0], sub(1, keep)), news)
+        of_news = through_tanh(mul(g[0], sub(1, keep)), news)
         of_gates = [
-            _through_sigmoid(mul(of_news, old[2]), reset),
-            _through_sigmoid(mul(g[0], sub(before[0], news)), keep),
+            through_sigmoid(mul(of_news, old[2]), reset),
+            through_sigmoid(mul(g[0], sub(before[0], news)), keep),
         ]
         of_recalled = concat([*of_gates, mul(of_news, reset)], -1)
         return concat([*of_gates, of_news], -1), of_recalled, [mul(g[0], keep)]
 
     return Step([add(news, mul(keep, sub(before[0], news)))], rule)
-
-
-def _through_sigmoid(g: Value, y: Value) -> Value:
-    return mul(mul(g, y), sub(1, y))
-
-
-def _through_tanh(g: Value, y: Value) -> Value:
-    return mul(g, sub(1, square(y)))
 
 
 def _at(x: Value, *key: Item) -> Value:

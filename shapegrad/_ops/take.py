@@ -59,12 +59,19 @@ def put(op: str, values: Value, shape: Sizes, key: Key) -> Value:
     """Zeros of `shape`, with `values` added at `key`."""
     backend, tensors, data = values.backend, tensor_edges(key), None
     if not tensors:
-        data = backend.run(FULL, shape, operands.scalar(op, False, values.dtype, backend).data)
-        backend.run(ASSIGN, backend.run(TAKE, data, _arrays(key)), values.data)
+        data = surrounded(op, values, shape, key, False)
     elif simple := _neighbours(key):
         data = backend.run(_SCATTER, values.data, shape, *simple)
     data = backend.run(_PUT, values.data, shape, _arrays(key)) if data is None else data
     return record(op, Value(data, backend), (values, lambda g: take("index", g, key)), *tensors)
+
+
+def surrounded(op: str, values: Value, shape: Sizes, key: Key, fill: operands.Scalar) -> Array:
+    """An array of `fill`, with `values` at a key that has no tensors."""
+    backend = values.backend
+    data = backend.run(FULL, shape, operands.scalar(op, fill, values.dtype, backend).data)
+    backend.run(ASSIGN, backend.run(TAKE, data, _arrays(key)), values.data)
+    return data
 
 
 def _neighbours(key: Key) -> tuple[int, list[Array]] | None:

@@ -89,9 +89,13 @@ log2 = unary("log2", lambda xp, x: xp.log2(x), lambda g, x: div(g, mul(x, _LN2))
 log1p = unary("log1p", lambda xp, x: xp.log1p(x), lambda g, x: div(g, add(x, 1)))
 sin: Unary = unary("sin", lambda xp, x: xp.sin(x), lambda g, x: mul(g, cos(x)))
 cos: Unary = unary("cos", lambda xp, x: xp.cos(x), lambda g, x: neg(mul(g, sin(x))))
-tanh = unary(
-    "tanh", lambda xp, x: xp.tanh(x), lambda g, y: mul(g, sub(1, square(y))), reads="output"
-)
+
+
+def through_tanh(g: Value, y: Value) -> Value:
+    return mul(g, sub(1, square(y)))
+
+
+tanh = unary("tanh", lambda xp, x: xp.tanh(x), through_tanh, reads="output")
 erf = unary(
     "erf", special.erf, lambda g, x: mul(g, mul(exp(neg(square(x))), 2 / math.sqrt(math.pi)))
 )
