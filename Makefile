@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard native/*/*)
 
-.PHONY: demo test test-torch test-slow bench docs lint clean
+.PHONY: demo test test-torch test-slow bench docs generate lint clean
 
 demo: .venv/examples.stamp
 	@$(BIN)/python examples/demo.py
@@ -24,6 +24,9 @@ bench: .venv/examples.stamp .venv/bench.stamp
 
 docs: .venv/docs.stamp
 	$(BIN)/mkdocs build
+
+generate: .venv/dev.stamp
+	$(BIN)/python tools/generate.py
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

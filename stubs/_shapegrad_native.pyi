@@ -2,8 +2,12 @@
 from collections.abc import Callable
 from typing import Any
 
+def bind(primitive: Any, /, *inputs: object, **params: object) -> Any: ...
+def new_tensor(data: Any, spec: Any, status: Any, /) -> Any: ...
+
+configure_bind: Callable[[dict[str, Any]], None]
 kernels: Callable[[], dict[str, Callable[..., Any]]]
-chainable: Callable[[], dict[str, int]]
+fusible: Callable[[], dict[str, int]]
 Program: Any
 release_free_pages: Callable[[], None]
 buffer_count: Callable[[], int]

@@ -1,10 +1,11 @@
 """The table of layers, which drives the comparisons with PyTorch, finite differences and types."""
 
+import inspect
+
 from harness import NAMES, Case, labels, mask
 
 import shapegrad as sg
 from shapegrad import nn
-from shapegrad._rules.layers import LAYERS
 
 
 class LayerCase(Case):
@@ -18,8 +19,10 @@ class LayerCase(Case):
         return f"{self.layer}: {super().__repr__()}"
 
     def made(self, dtype=sg.f32, device=None):
-        rule = LAYERS.get(self.layer[3:].partition("(")[0])
-        where = ", dtype=dtype, device=device)" if rule and rule.has_state else ")"
+        cls = getattr(nn, self.layer[3:].partition("(")[0])
+        where = (
+            ", dtype=dtype, device=device)" if "dtype" in inspect.signature(cls).parameters else ")"
+        )
         return eval(
             (self.layer[:-1] + where).replace("(, ", "("),
             {"nn": nn, "dtype": dtype, "device": device},

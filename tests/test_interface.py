@@ -23,7 +23,7 @@ def signature(function):
 def members(name, cls):
     for attribute in dir(cls):
         owner = next(base for base in cls.__mro__ if attribute in vars(base))
-        is_inherited = owner is not cls and not owner.__name__.startswith("_") and owner in CLASSES
+        is_inherited = any(issubclass(base, owner) for base in cls.__mro__[1:] if base in CLASSES)
         is_private = re.match(r"_(?!_)|__(init_subclass|reduce|del|setattr|repr)__", attribute)
         if owner.__module__.startswith("shapegrad") and not is_inherited and not is_private:
             member = inspect.getattr_static(cls, attribute)

@@ -11,12 +11,13 @@ from hypothesis import given, settings, strategies as st
 import shapegrad as sg
 from shapegrad import nn, optim
 from shapegrad._backends.cpu import CPU
-from shapegrad._ops import convolution, dropout, order
-from shapegrad._ops.window import Window
+from shapegrad._ops import order
+from shapegrad.nn import _dropout as dropout, _window_kernels as convolution
+from shapegrad.nn._window import Window
 
 pytestmark = pytest.mark.usefixtures("isa")
 both_dtypes = pytest.mark.parametrize("dtype", [np.float32, np.float64])
-KERNELS = CPU.tuned
+KERNELS = CPU.native_kernels
 
 
 def strided(rng, shape, dtype):
@@ -108,13 +109,13 @@ def test_convolutions(dtype, rank, groups, rng):
     y = strided(rng, (batch, groups * outputs, *window.outputs), dtype)
     weight = strided(rng, (groups * outputs, inputs, *window.kernel), dtype)
     for kernel, arrays, terms in (
-        (convolution._CONV, (x, weight, strided(rng, y.shape[1:2], dtype)), weight[:1].size),
+        (convolution.CONV, (x, weight, strided(rng, y.shape[1:2], dtype)), weight[:1].size),
         (
-            convolution._CONV_TRANSPOSE,
+            convolution.CONV_TRANSPOSE,
             (y, weight, strided(rng, x.shape[1:2], dtype)),
             weight[:, :1].size,
         ),
-        (convolution._CONV_WEIGHT, (x, y), y[:, :1].size),
+        (convolution.CONV_WEIGHT, (x, y), y[:, :1].size),
     ):
         expected = kernel.reference(np, *(x.astype(float) for x in arrays), window, groups)
         assert_close(CPU.run(kernel, *arrays, window, groups), expected, 1 + terms)
@@ -391,13 +392,13 @@ def test_bad_arguments_are_exceptions_not_crashes():
         "concat": ([x, x.T], 0),
         "pool_extreme": (x, Window(*[(1, 1)] * 6), True),
         "norm": (x, None, None, (1, 7, 1, 3), True, True, 0.1),
-        "attention": (x, x.T, x, None, False, 1.0, None, 0.0),
+        "attention": (x, x.T, x, None, None, False, 1.0, 0.0),
         "recurrent": (x[None], x[None], x, None),
         "recurrent_backward": (x, x[None], np.ones((9, 3), np.float32), x, x),
         "argsort": (x, 1, False, 4),
         "cumsum": (x, 2),
-        "gather": (x, 2, [np.zeros(1, np.int64)]),
-        "chain": (((("add", (0, 1), 0.0, 1),), ((2, 3),), 1, 1), [x]),
+        "gather": (x, [np.zeros(1, np.int64)], None, None, 2, False, True),
+        "fused_elementwise": (((("add", (0, 1), 0.0, 1),), ((2, 3),), 1, 1), [x]),
         "cross_entropy": (x, np.zeros(3, np.int64), -100, 0.0, "mean"),
         "adam": ([x], [x], [[x]], np.ones(3), 0.9, 0.9, 1e-8, True),
     }.items():

@@ -9,8 +9,9 @@ import pytest
 
 import shapegrad as sg
 from shapegrad import nn
-from shapegrad._autodiff.gradients import Slot
 from shapegrad._backends.backend import Backend
+from shapegrad._core.context import Interpreter
+from shapegrad._core.gradients import Slot
 
 MB = 2**20
 SHAPE = (512, 512)  # a megabyte of f32
@@ -38,7 +39,8 @@ def kernels(monkeypatch):
         return result
 
     monkeypatch.setattr(Backend, "run", watched)
-    return names
+    with Interpreter():  # without one, the extension calls the kernels itself
+        yield names
 
 
 def test_the_forward_pass_allocates_no_gradient(device, memory, monkeypatch):
@@ -140,7 +142,7 @@ def test_saved_values_are_freed_during_the_pass(device, memory):
 def test_a_closure_keeps_only_what_its_derivative_reads(function, keeps_input, keeps_output):
     h = sg.ones((4, 4)).trace() + 1
     out = function(h)
-    loss, arrays = out.sum(), [weakref.ref(x._value.data) for x in (h, out)]
+    loss, arrays = out.sum(), [weakref.ref(x._data) for x in (h, out)]
     del h, out
     assert [array() is not None for array in arrays] == [keeps_input, keeps_output]
     loss.backward()

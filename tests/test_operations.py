@@ -10,6 +10,7 @@ from harness import evaluate, is_float, tensors, weighted
 import shapegrad as sg
 from shapegrad import nn
 from shapegrad._backends.cpu import CPU
+from shapegrad._core.context import Interpreter
 
 every_case = pytest.mark.parametrize("case", CASES, ids=repr)
 DIFFERENTIABLE = [case for case in CASES if is_float(case(*tensors(case.arrays())))]
@@ -164,6 +165,14 @@ def test_every_operator_has_a_row(monkeypatch):
     assert unused == set()
 
 
+@pytest.fixture
+def through_the_back_end():
+    """With no interpreter, the extension calls the kernels that it has cached."""
+    with Interpreter():
+        yield
+
+
+@pytest.mark.usefixtures("through_the_back_end")
 def test_every_native_kernel_is_reached(monkeypatch):
     """A kernel is found by name, so a misspelt one would fall back to NumPy in silence."""
     reached = set()
@@ -177,8 +186,8 @@ def test_every_native_kernel_is_reached(monkeypatch):
 
         return call
 
-    for name, kernel in CPU.tuned.items():
-        monkeypatch.setitem(CPU.tuned, name, watched(name, kernel))
+    for name, kernel in CPU.native_kernels.items():
+        monkeypatch.setitem(CPU.native_kernels, name, watched(name, kernel))
     for case in CASES:
         evaluate(case, tensors(case.arrays(), sg.f32))
     nn.BatchNorm1d(2)(nn.GRU(3, 3)(sg.ones((4, 2, 3)).trace())[0]).sum().backward()
@@ -187,4 +196,8 @@ def test_every_native_kernel_is_reached(monkeypatch):
         grads = (w * w).sum().trace().backward()
         grads.clip_norm(1)
         optimizer([w]).step(grads)
-    assert set(CPU.tuned) - reached == {"chain", "linear_chain", "identity"}  # the compiler's
+    assert set(CPU.native_kernels) - reached == {
+        "fused_elementwise",
+        "linear_chain",
+        "identity",
+    }  # the compiler's

@@ -43,7 +43,9 @@ def test_dead_code(after):
         x.exp(), x[sg.tensor([1])]
         return [(x.trace() @ w.trace()).sum().backward()[w]]
 
-    assert after([passes.remove_dead_code], f, (2, 3), (3, 4)) == "check_range seed matmul"
+    assert (
+        after([passes.remove_dead_code], f, (2, 3), (3, 4)) == "gather full linear_weight_backward"
+    )
 
 
 def test_constants(after):
@@ -57,7 +59,9 @@ def test_repeats(after):
     def f(x):
         return [(x * 2).exp() + (x * 2).exp(), x * 0.0, x * -0.0, x.sum(0), x.T.sum(0)]
 
-    assert after([passes.merge_repeats], f, (3, 3)) == "mul exp add mul mul sum sum"
+    assert (
+        after([passes.eliminate_common_subexpressions], f, (3, 3)) == "mul exp add mul mul sum sum"
+    )
 
 
 def test_two_draws_are_no_repeat():
@@ -88,7 +92,9 @@ def test_chains_take_broadcasts_truth_values_and_sums(after, shape, axes):
         y = sg.where(x > row, x * column, row).tanh()
         return [y.sum(axes), y < 0, (y * y).sum()]
 
-    assert after([passes.fuse_chains], f, shape, shape[2:], (shape[1], 1)) == "chain"
+    assert (
+        after([passes.fuse_elementwise], f, shape, shape[2:], (shape[1], 1)) == "fused_elementwise"
+    )
 
 
 def test_a_chain_stops_where_it_would_need_its_own_result(after):
@@ -96,7 +102,7 @@ def test_a_chain_stops_where_it_would_need_its_own_result(after):
         y = x.exp() + 1
         return [(y / y.sum(1, keepdims=True) + y.T).sin()]
 
-    assert after([passes.fuse_chains], f, (9, 9)) == "chain chain"
+    assert after([passes.fuse_elementwise], f, (9, 9)) == "fused_elementwise fused_elementwise"
 
 
 def test_a_long_chain_is_cut(after):
@@ -105,7 +111,7 @@ def test_a_long_chain_is_cut(after):
             x = (x + n).sin()
         return [x]
 
-    assert set(after([passes.fuse_chains], f, (5,)).split()) == {"chain"}
+    assert set(after([passes.fuse_elementwise], f, (5,)).split()) == {"fused_elementwise"}
 
 
 @pytest.mark.parametrize("rows", [1, 500])
@@ -113,7 +119,9 @@ def test_epilogues(after, rows):
     def f(x, w, skip):
         return [skip + nn.linear(x, w).gelu(), (x @ w.T).relu()]
 
-    kernels = after([passes.fuse_chains, passes.fuse_epilogues], f, (rows, 40), (301, 40), (301,))
+    kernels = after(
+        [passes.fuse_elementwise, passes.fuse_epilogues], f, (rows, 40), (301, 40), (301,)
+    )
     assert kernels == "linear_chain linear_chain"
 
 

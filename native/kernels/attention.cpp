@@ -82,8 +82,8 @@ std::optional<Dropout> dropping(const Optional& key, double p) {
 
 }  // namespace
 
-Result attention(const Array& q, const Array& k, const Array& v, const Optional& mask, bool causal,
-                 double scale, const Optional& key, double p) {
+Result attention(const Array& q, const Array& k, const Array& v, const Optional& mask,
+                 const Optional& key, bool causal, double scale, double p) {
   const Problem problem{q, k, v, mask, causal, scale, dropping(key, p)};
   return with_float_type(problem.dtype(), [&](auto zero) {
     using T = decltype(zero);
@@ -105,7 +105,7 @@ Result attention(const Array& q, const Array& k, const Array& v, const Optional&
 }
 
 Results attention_backward(const Array& grad, const Array& q, const Array& k, const Array& v,
-                           const Optional& mask, bool causal, double scale, const Optional& key,
+                           const Optional& mask, const Optional& key, bool causal, double scale,
                            double p) {
   const Problem problem{q, k, v, mask, causal, scale, dropping(key, p)};
   return with_float_type(problem.dtype(), [&](auto zero) {

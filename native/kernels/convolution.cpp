@@ -8,7 +8,7 @@ namespace {
 
 constexpr Index kTileArea = 448, kTileBytes = 256 << 10;
 constexpr Index kBlockRows = 288, kBlockOutputs = 128;  // of one task's part of a weight's gradient
-constexpr Index kMostPartialSums = 8;
+constexpr Index kMaxPartialSums = 8;
 
 // The size of equal parts of `count`, none above `most`.
 Index even_share(Index count, Index most) { return ceil_div(count, ceil_div(count, most)); }
@@ -260,7 +260,7 @@ Result conv_weight(const Array& x, const Array& y, const Window& window, Index g
     const Index down = ceil_div(inputs, held), across = ceil_div(outputs, kBlockOutputs);
     // A small weight has too few blocks to share out, so parts of the batch are summed apart.
     const Index blocks = groups * down * across, tiles = plan.batch * plan.tiles;
-    const Index parts = std::clamp<Index>(kMostPartialSums / blocks, 1, tiles);
+    const Index parts = std::clamp<Index>(kMaxPartialSums / blocks, 1, tiles);
     const Array partial = parts == 1 ? out : Array::empty({parts, out.count()}, x.dtype());
 
     parallel_for(parts * blocks, plan.work, [&](Index task) {

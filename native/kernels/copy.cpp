@@ -171,7 +171,7 @@ Result reshape(const Array& x, const Sizes& shape) {
   return copied ? Result(copied->reshaped(shape)) : std::nullopt;
 }
 
-Result full(const Sizes& shape, const Array& value) {
+Result full(const Array& value, const Sizes& shape) {
   if (value.rank() || value.dtype() == DType::Other) return std::nullopt;
   const Array out = Array::result(shape, value.dtype());
   copy_into(out, value);

@@ -37,20 +37,20 @@ std::pair<Dims, DType> together(std::span<const Array* const> inputs) {
 
 void prepare(Formula& formula) {
   const int inputs = formula.inputs, count = int(formula.steps.size());
-  require(inputs > 0 && inputs <= Formula::kMostInputs && count <= Formula::kMostSteps &&
+  require(inputs > 0 && inputs <= Formula::kMaxInputs && count <= Formula::kMaxSteps &&
               formula.period > 0,
-          "chain: bad formula");
+          "fused_elementwise: bad formula");
   std::vector<int> last_read(inputs + count), busy_until;
   std::size_t results = 0;
   for (int i = 0; i < count; ++i) {
     const Step& step = formula.steps[i];
     results += step.use != Step::kNone;
     for (int operand : step.operands) {
-      require(operand >= 0 && operand < inputs + i, "chain: bad formula");
+      require(operand >= 0 && operand < inputs + i, "fused_elementwise: bad formula");
       last_read[operand] = i;
     }
   }
-  require(results == formula.shapes.size(), "chain: bad formula");
+  require(results == formula.shapes.size(), "fused_elementwise: bad formula");
   for (int i = 0; i < count; ++i) {
     auto slot = std::find_if(busy_until.begin(), busy_until.end(), [=](int n) { return n <= i; });
     if (slot == busy_until.end()) slot = busy_until.insert(slot, 0);
@@ -74,21 +74,21 @@ Result elementwise(int function, std::span<const Array* const> inputs, double co
   return with_float_type(both.second, [&](auto zero) {
     const Array out = Array::result(shape, result_dtype(step, both.second));
     parallel_ranges(out.count(), 1, [&](Index begin, Index end) {
-      Chain<decltype(zero)>({&step, 1}, inputs, shape, &out).run(begin, end);
+      FusedLoop<decltype(zero)>({&step, 1}, inputs, shape, &out).run(begin, end);
     });
     return out;
   });
 }
 
-Results chain(const Formula& formula, const Arrays& arrays) {
-  require(int(arrays.size()) == formula.inputs, "chain: bad formula");
-  const Array* pointers[Formula::kMostInputs];
+Results fused_elementwise(const Formula& formula, const Arrays& arrays) {
+  require(int(arrays.size()) == formula.inputs, "fused_elementwise: bad formula");
+  const Array* pointers[Formula::kMaxInputs];
   for (int i = 0; i < formula.inputs; ++i) pointers[i] = &arrays[i];
   const std::span<const Array* const> inputs(pointers, formula.inputs);
   const auto both = together(inputs);
   const Index count = both.first.product(), period = formula.period;
   if (count == 0) return std::nullopt;
-  require(count % period == 0, "chain: bad shapes");
+  require(count % period == 0, "fused_elementwise: bad shapes");
   const Index stretch = kColumnLength * period, grain = ceil_div(kTaskLength, stretch) * stretch;
   const Index tasks = ceil_div(count, grain);
 
@@ -100,7 +100,7 @@ Results chain(const Formula& formula, const Arrays& arrays) {
       const Array& result = results.emplace_back(
           Array::result(formula.shapes[results.size()], result_dtype(step, both.second)));
       const Index sizes[] = {0, count, 1, count / period, period};
-      require(result.count() == sizes[step.use], "chain: bad shapes");
+      require(result.count() == sizes[step.use], "fused_elementwise: bad shapes");
       const Index parts = step.use == Step::kTotal ? tasks : ceil_div(count, stretch);
       const bool has_parts = step.use == Step::kTotal || step.use == Step::kColumnSums;
       outputs.push_back(!has_parts   ? result
@@ -108,7 +108,7 @@ Results chain(const Formula& formula, const Arrays& arrays) {
                                      : zeroed(Array::empty({parts, result.count()}, both.second)));
     }
     parallel_for(tasks, double(count) * formula.steps.size(), [&](Index task) {
-      Chain<decltype(zero)>(formula.steps, inputs, both.first, outputs.data(), period, task)
+      FusedLoop<decltype(zero)>(formula.steps, inputs, both.first, outputs.data(), period, task)
           .run(task * grain, std::min(count, (task + 1) * grain));
     });
     for (std::size_t i = 0; i < results.size(); ++i) {

@@ -14,8 +14,32 @@ struct Choice {
   Array places;
 };
 
+// One index for each element of the result, which keeps its own place along the other axes.
+std::optional<Choice> choose_along(const Dims& shape, int axis, const Array& index) {
+  require(axis >= 0 && axis < shape.rank() && index.rank() == shape.rank(), "index: bad axes");
+  for (int i = 0; i < shape.rank(); ++i)
+    require(i == axis || index.size(i) == shape[i], "index: bad shapes");
+  if (index.dtype() != DType::I64) return std::nullopt;
+  const Choice choice{index.shape(), 1, shape.product(), 1, index.count(), index.empty_like()};
+  copy_into(choice.places, index);
+  const Index size = shape[axis], inner = shape.product(axis + 1, shape.rank());
+  const Index length = index.size(axis);
+  std::int64_t* place = choice.places.data<std::int64_t>();
+  for (Index row = 0; row * length * inner < choice.count; ++row) {
+    for (Index i = 0; i < length; ++i) {
+      for (Index column = 0; column < inner; ++column, ++place) {
+        if (*place < -size || *place >= size) return std::nullopt;
+        *place = (row * size + (*place < 0 ? *place + size : *place)) * inner + column;
+      }
+    }
+  }
+  return choice;
+}
+
 // Empty if an index is out of range: the reference kernel says which.
-std::optional<Choice> choose(const Dims& shape, int axis, const Arrays& indices) {
+std::optional<Choice> choose(const Dims& shape, const Arrays& indices, int axis, bool is_along,
+                             bool wraps) {
+  if (is_along) return indices.size() == 1 ? choose_along(shape, axis, indices[0]) : std::nullopt;
   const int end = axis + int(indices.size());
   require(axis >= 0 && axis < end && end <= shape.rank(), "index: bad axes");
   std::vector<const Array*> pointers;
@@ -30,6 +54,8 @@ std::optional<Choice> choose(const Dims& shape, int axis, const Arrays& indices)
   for (int i = 0; i < each.rank(); ++i) choice.shape.push(each[i]);
   for (int i = end; i < shape.rank(); ++i) choice.shape.push(shape[i]);
 
+  // With no places to choose, the loop below would pass an index that is out of range.
+  if (choice.count == 0) return std::nullopt;
   const Array spread = choice.places.empty_like();
   std::int64_t* const places = choice.places.data<std::int64_t>();
   for (const Array& index : indices) {
@@ -37,7 +63,7 @@ std::optional<Choice> choose(const Dims& shape, int axis, const Arrays& indices)
     copy_into(spread, index);
     for (Index i = 0; i < choice.count; ++i) {
       const Index at = spread.data<std::int64_t>()[i];
-      if (at < -size || at >= size) return std::nullopt;
+      if (at < (wraps ? -size : 0) || at >= size) return std::nullopt;
       places[i] = places[i] * size + (at < 0 ? at + size : at);
     }
   }
@@ -54,9 +80,10 @@ Done check_range(const Array& index, Index low, Index end, Ignored) {
   return std::all_of(first, first + dense.count(), inside) ? Done(true) : std::nullopt;
 }
 
-Result gather(const Array& x, int axis, const Arrays& indices) {
+Result gather(const Array& x, const Arrays& indices, Ignored, Ignored, int axis, bool is_along,
+              bool wraps, Ignored) {
   if (!x.contiguous() || x.dtype() == DType::Other) return std::nullopt;
-  const std::optional<Choice> c = choose(x.shape(), axis, indices);
+  const std::optional<Choice> c = choose(x.shape(), indices, axis, is_along, wraps);
   if (!c) return std::nullopt;
   const Array out = Array::result(c->shape, x.dtype());
   if (out.count() == 0) return out;
@@ -68,7 +95,9 @@ Result gather(const Array& x, int axis, const Arrays& indices) {
       char *to = out.data<char>() + begin * size, *const last = out.data<char>() + end * size;
       for (Index i = begin % count; to < last; to += size) {
         std::memcpy(to, row + places[i] * size, size);
-        if (++i == count) i = 0, row += length * size;
+        if (++i < count) continue;
+        i = 0;
+        row += length * size;
       }
     };
     if (bytes == 4) copy(std::integral_constant<Index, 4>());  // memcpy is then no call
@@ -77,8 +106,9 @@ Result gather(const Array& x, int axis, const Arrays& indices) {
   return out;
 }
 
-Result scatter(const Array& values, const Sizes& shape, int axis, const Arrays& indices) {
-  const std::optional<Choice> c = choose(shape, axis, indices);
+Result scatter(const Array& values, const Arrays& indices, const Sizes& shape, Ignored, Ignored,
+               int axis, bool is_along, bool wraps) {
+  const std::optional<Choice> c = choose(shape, indices, axis, is_along, wraps);
   if (!c) return std::nullopt;
   require(values.shape() == c->shape, "scatter: bad shapes");
   return with_float_type(values.dtype(), [&](auto zero) {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "kernels/chain.h"
+#include "kernels/fused_elementwise.h"
 #include "runtime/array.h"
 
 namespace sg {
@@ -20,7 +20,7 @@ struct Ignored {};                 // an argument that only the reference kernel
 
 // elementwise.cpp. `function` is a position in `Loops::elementwise`.
 Result elementwise(int function, std::span<const Array* const> inputs, double constant);
-Results chain(const Formula& formula, const Arrays& inputs);
+Results fused_elementwise(const Formula& formula, const Arrays& inputs);
 // `key` starts with two words, and a value is dropped with probability `p`.
 Dropout dropout_of(const Array& key, double p);
 Result dropout(const Array& x, const Array& key, double p);
@@ -32,16 +32,20 @@ Optional contiguous(const Optional& x);
 Array zeroed(const Array& x);
 Result copy(const Array& x);
 Result reshape(const Array& x, const Sizes& shape);  // where that takes a copy
-Result full(const Sizes& shape, const Array& value);
+Result full(const Array& value, const Sizes& shape);
 Result concat(const Arrays& parts, int axis);
 Result stack(const Arrays& parts, int axis);
 Done assign(const Array& target, const Array& source);
 Done add_into(const Array& total, const Array& term);
 
 // indexing.cpp. The indices broadcast together, and stand for neighbouring axes from `axis` on.
+// With `is_along` there is one, which has the rank of `x` and chooses along `axis` alone. A
+// negative index counts from the end if `wraps`.
 Done check_range(const Array& index, Index low, Index end, Ignored);
-Result gather(const Array& x, int axis, const Arrays& indices);
-Result scatter(const Array& values, const Sizes& shape, int axis, const Arrays& indices);
+Result gather(const Array& x, const Arrays& indices, Ignored key, Ignored bounds, int axis,
+              bool is_along, bool wraps, Ignored padding);
+Result scatter(const Array& values, const Arrays& indices, const Sizes& shape, Ignored key,
+               Ignored bounds, int axis, bool is_along, bool wraps);
 
 // reduce.cpp. Axes are ascending.
 enum class Reduce { Sum, Max, Min };
@@ -96,10 +100,10 @@ Result norm_given(const Array& x, const Array& means, const Array& variances,
                   const Optional& weight, const Optional& bias, double eps);
 
 // attention.cpp. The gradients have the whole batch, also those of operands that broadcast.
-Result attention(const Array& q, const Array& k, const Array& v, const Optional& mask, bool causal,
-                 double scale, const Optional& key, double p);
+Result attention(const Array& q, const Array& k, const Array& v, const Optional& mask,
+                 const Optional& key, bool causal, double scale, double p);
 Results attention_backward(const Array& grad, const Array& q, const Array& k, const Array& v,
-                           const Optional& mask, bool causal, double scale, const Optional& key,
+                           const Optional& mask, const Optional& key, bool causal, double scale,
                            double p);
 
 // recurrent.cpp. A state of two parts is an LSTM's, and of one a GRU's. The first gives the states

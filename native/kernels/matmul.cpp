@@ -6,7 +6,7 @@ namespace sg {
 namespace {
 
 // Below this much of its own, a block's rows cost more in packing than they gain in balance.
-constexpr Index kFewestRows = 192;
+constexpr Index kMinRows = 192;
 
 template <class T>
 bool has_unit_stride(Matrix<T> x) {
@@ -20,7 +20,10 @@ void multiply_thin(Product<T> p, bool few_rows) {
   const Index count = few_rows ? p.m : p.n, length = few_rows ? p.n : p.m;
   T* const rows = scratch.take<T>(count * p.k);
   loops<T>().copy(few_rows ? p.a : p.b.transposed(), count, p.k, {rows, p.k});
-  if (few_rows) return p.a = {rows, p.k, 1}, loops<T>().thin_product(p);
+  if (few_rows) {
+    p.a = {rows, p.k, 1};
+    return loops<T>().thin_product(p);
+  }
   T* const c = scratch.take<T>(count * length);
   loops<T>().thin_product(
       {count, length, p.k, {rows, p.k, 1}, p.a.transposed(), nullptr, {c, length}});
@@ -47,7 +50,7 @@ void multiply(Index count, Index m, Index n, Index k, const Locate& locate, cons
   // its own part of `b`, so a short one is cut by columns.
   const Index row_tiles = ceil_div(m, table.tile_rows);
   const Index column_tiles = ceil_div(n, table.tile_columns);
-  Index down = few_columns ? threads : std::clamp<Index>(m / kFewestRows, 1, threads);
+  Index down = few_columns ? threads : std::clamp<Index>(m / kMinRows, 1, threads);
   Index across = few_rows ? threads : ceil_div(n, table.block_columns);
   across = std::min(ceil_div(across * down, threads) * threads / down, column_tiles);
   down = std::min(std::max(down, ceil_div(threads, across)), row_tiles);
@@ -109,6 +112,11 @@ DType check_linear(const Array& x, const Array& weight, const Optional& bias) {
 
 Result matmul(const Array& a, const Array& b) {
   if (b.rank() == 2) return linear(a, b.swapped(0, 1), std::nullopt);
+  if (a.rank() == 1 && b.rank() > 2) return std::nullopt;
+  if (b.rank() == 1) {  // a column, whose axis the result does not keep
+    const Result column = linear(a, contiguous(b).reshaped({1, b.size(0)}), std::nullopt);
+    return column ? Result(column->reshaped({a.shape().data(), a.rank() - 1})) : std::nullopt;
+  }
   require(a.rank() >= 2 && b.rank() >= 2 && a.size(-1) == b.size(-2), "matmul: bad shapes");
   return with_float_type(common_dtype(a, b), [&](auto zero) {
     using T = decltype(zero);
@@ -144,8 +152,7 @@ Result linear_weight_backward(const Array& grad, const Array& x) {
   const Array left = as_rows(grad), right = as_rows(x);
   const Index m = left.size(1), n = right.size(1), k = left.size(0);
   require(k == right.size(0), "linear_weight_backward: bad shapes");
-  if (k < 2 * kFewestRows || m * n > k * std::max(m, n) / 2)
-    return matmul(left.swapped(0, 1), right);
+  if (k < 2 * kMinRows || m * n > k * std::max(m, n) / 2) return matmul(left.swapped(0, 1), right);
 
   // Many rows and a small result: each half of the rows is summed where its neighbours left it.
   return with_float_type(common_dtype(left, right), [&](auto zero) {
@@ -169,28 +176,29 @@ Result linear_weight_backward(const Array& grad, const Array& x) {
 
 Results linear_chain(const Array& x, const Array& weight, const Optional& bias,
                      const Formula& formula, const Arrays& others) {
-  require(int(others.size()) + 1 == formula.inputs, "chain: bad formula");
+  require(int(others.size()) + 1 == formula.inputs, "fused_elementwise: bad formula");
   return with_float_type(check_linear(x, weight, bias), [&](auto zero) {
     using T = decltype(zero);
     Arrays results;
     results.reserve(1 + formula.shapes.size());
     const Array& out = results.emplace_back(result_with_columns(x, weight.size(0)));
-    const Array* pointers[Formula::kMostInputs] = {&out};
+    const Array* pointers[Formula::kMaxInputs] = {&out};
     for (int i = 1; i < formula.inputs; ++i) pointers[i] = &others[i - 1];
     const std::span<const Array* const> inputs(pointers, formula.inputs);
-    require(together(inputs) == std::pair(out.shape(), out.dtype()), "chain: bad shapes");
+    require(together(inputs) == std::pair(out.shape(), out.dtype()),
+            "fused_elementwise: bad shapes");
     for (const Step& step : formula.steps) {
-      require(step.use <= Step::kStored, "chain: bad formula");
+      require(step.use <= Step::kStored, "fused_elementwise: bad formula");
       if (step.use) results.push_back(Array::result(out.shape(), result_dtype(step, out.dtype())));
     }
 
     const Index n = out.size(-1);
     rows_times(x, weight.matrix<T>().transposed(), bias, out,
                [&](Index top, Index left, Index rows, Index columns) {
-                 Chain<T> chain(formula.steps, inputs, out.shape(), results.data() + 1);
-                 if (columns == n) return chain.run(top * n, (top + rows) * n);
+                 FusedLoop<T> loop(formula.steps, inputs, out.shape(), results.data() + 1);
+                 if (columns == n) return loop.run(top * n, (top + rows) * n);
                  for (Index i = top + rows - 1; i >= top; --i) {  // the newest first
-                   chain.run(i * n + left, i * n + left + columns);
+                   loop.run(i * n + left, i * n + left + columns);
                  }
                });
     return results;

@@ -6,7 +6,7 @@
 namespace sg {
 namespace {
 
-constexpr Index kMostSummedTaps = 1024;  // the reference kernel sums more in f64
+constexpr Index kMaxSummedTaps = 1024;  // the reference kernel sums more in f64
 
 Dims with_plane(const Array& x, Index height, Index width) {
   Dims shape = x.shape();
@@ -33,7 +33,7 @@ Result with_ones(decltype(&conv) convolve, const Array& x, const Window& window,
                  Index Sweep::* from, Index Sweep::* to) {
   const Geometry geometry(window);
   require(has_plane(x, geometry, from), "pool: bad shapes");
-  if (x.count() == 0 || geometry.taps() > kMostSummedTaps) return std::nullopt;
+  if (x.count() == 0 || geometry.taps() > kMaxSummedTaps) return std::nullopt;
   const Result ones = with_float_type(x.dtype(), [&](auto zero) {
     const Array weight = Array::empty(geometry.kernel(1, 1), x.dtype());
     std::fill_n(weight.data<decltype(zero)>(), weight.count(), 1);

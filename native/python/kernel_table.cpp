@@ -41,7 +41,8 @@ std::map<std::string, Kernel> make_table() {
   }
 
 #define SG_KERNEL(name) add(#name, name)
-  SG_KERNEL(chain), SG_KERNEL(dropout), SG_KERNEL(sum_of_squares), SG_KERNEL(vector_norm);
+  SG_KERNEL(fused_elementwise), SG_KERNEL(dropout), SG_KERNEL(sum_of_squares),
+      SG_KERNEL(vector_norm);
   SG_KERNEL(argsort), SG_KERNEL(cumsum);
   SG_KERNEL(copy), SG_KERNEL(reshape), SG_KERNEL(full), SG_KERNEL(concat), SG_KERNEL(stack);
   SG_KERNEL(assign), SG_KERNEL(add_into);
@@ -78,7 +79,7 @@ bool read(nb::handle source, Formula& formula) {
     while (functions[i].name && name != functions[i].name) ++i;
     require(functions[i].name && int(operands.size()) == functions[i].inputs &&
                 use >= Step::kNone && use <= Step::kColumnSums,
-            "chain: bad formula");
+            "fused_elementwise: bad formula");
     Step& step = formula.steps.emplace_back(Step{i, {}, constant, Step::Use(use)});
     std::copy(operands.begin(), operands.end(), step.operands);
   }

@@ -1,4 +1,6 @@
-// The Python module: the kernels, programs of them, and the choice of threads and instruction set.
+// The Python module: `bind`, the kernels, programs of them, and the choice of threads and
+// instruction set.
+#include "python/bind.h"
 #include "python/program.h"
 
 using namespace sg;
@@ -6,12 +8,13 @@ using namespace sg;
 NB_MODULE(_shapegrad_native, module) {
   nb::set_leak_warnings(false);  // the table of kernels outlives the interpreter
   Array::import_numpy();
+  define_bind(module);
   module.def("kernels", [] {
     nb::dict all;
     for (const auto& [name, kernel] : kernel_table()) all[name.c_str()] = kernel.function;
     return all;
   });
-  module.def("chainable", [] {
+  module.def("fusible", [] {
     nb::dict all;
     for (const auto* f = loops<float>().elementwise; f->name; ++f) all[f->name] = f->inputs;
     return all;

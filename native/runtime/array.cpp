@@ -1,5 +1,6 @@
 #include "runtime/array.h"
 
+#include <cstring>
 #include <tuple>
 
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
@@ -79,6 +80,14 @@ nb::object Array::to_numpy() const {
                                                  owner.release().ptr()) < 0) {
     throw nb::python_error();
   }
+  return array;
+}
+
+nb::object Array::scalar_from(DType dtype, const void* value) {
+  const auto [type_number, size] = kTypes[int(dtype)];
+  const nb::object array = nb::steal(PyArray_SimpleNew(0, nullptr, type_number));
+  if (!array.is_valid()) throw nb::python_error();
+  std::memcpy(PyArray_DATA(reinterpret_cast<PyArrayObject*>(array.ptr())), value, size);
   return array;
 }
 

@@ -69,6 +69,12 @@ class Array {
   // For an array that was made here, or one that `from` gave.
   nanobind::object to_numpy() const;
 
+  // A NumPy array with no axes. `T` is the C++ type of `dtype`.
+  template <class T>
+  static nanobind::object scalar(DType dtype, T value) {
+    return scalar_from(dtype, &value);
+  }
+
   // Both are contiguous. A kernel makes what it gives back with `result`, and in that order.
   static Array empty(const Dims& shape, DType dtype);
   static Array result(const Dims& shape, DType dtype);
@@ -108,6 +114,7 @@ class Array {
   bool overlaps(const Array& other) const;
 
  private:
+  static nanobind::object scalar_from(DType dtype, const void* value);
   int position(int axis) const { return axis < 0 ? axis + rank() : axis; }
   void lay_out(const Dims& shape);
   void allocate(const Dims& shape);

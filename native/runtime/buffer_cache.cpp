@@ -15,7 +15,7 @@ namespace {
 
 // malloc reuses smaller blocks well enough.
 constexpr std::size_t kSmallestCached = kIsSanitized ? ~std::size_t(0) : 32 << 10;
-constexpr std::size_t kSegmentBytes = 64 << 20, kMostIdleBytes = 512 << 20, kHugePage = 2 << 20;
+constexpr std::size_t kSegmentBytes = 64 << 20, kMaxIdleBytes = 512 << 20, kHugePage = 2 << 20;
 
 std::size_t round_up(std::size_t bytes, std::size_t step) {
   return (bytes + step - 1) / step * step;
@@ -74,7 +74,7 @@ class Segments {
     if (at != free_.begin() && at[-1].meets(*at))
       at[-1].bytes += at->bytes, at = free_.erase(at) - 1;
     if (!at->is_whole()) return;
-    if (idle_bytes_ + at->bytes <= kMostIdleBytes) return void(idle_bytes_ += at->bytes);
+    if (idle_bytes_ + at->bytes <= kMaxIdleBytes) return void(idle_bytes_ += at->bytes);
     munmap(at->segment, at->segment_bytes);
     free_.erase(at);
   }

@@ -35,7 +35,7 @@ void relax(unsigned turn) {
 class Job {
  public:
   Job(Index count, int threads, void (*task)(const void*, Index), const void* context)
-      : share_count_(std::min(threads, kMostShares)), task_(task), context_(context) {
+      : share_count_(std::min(threads, kMaxShares)), task_(task), context_(context) {
     for (int i = 0; i < share_count_; ++i) {
       shares_[i].next = count * i / share_count_, shares_[i].end = count * (i + 1) / share_count_;
     }
@@ -60,12 +60,12 @@ class Job {
   }
 
  private:
-  static constexpr int kMostShares = 64;
+  static constexpr int kMaxShares = 64;
   struct alignas(64) Share {
     Index next, end;
   };
 
-  Share shares_[kMostShares];
+  Share shares_[kMaxShares];
   const int share_count_;
   void (*const task_)(const void*, Index);
   const void* const context_;

@@ -1,7 +1,9 @@
-"""Kernels, and the one point through which every kernel is called."""
+"""Kernels, and the back ends that run them."""
 
 from __future__ import annotations
 
+import contextvars
+import functools
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -14,6 +16,13 @@ from shapegrad._rules.dtypes import DType, bf16, bool_, f16, f32, f64, i32, i64,
 
 Array: TypeAlias = Any  # an array of some back end's namespace
 Namespace: TypeAlias = Any  # `numpy`, or a module with the same functions
+Run: TypeAlias = Callable[..., Array]  # `Backend.run`
+
+
+class Static:
+    """An object that never changes and holds no data, so that a cache may key on its identity."""
+
+    __slots__ = ()
 
 
 # `bf16` joins these two tables on first use: importing `ml_dtypes` takes longer than NumPy does.
@@ -52,8 +61,9 @@ class Kernel:
     """A named computation on arrays.
 
     `reference(xp, *args)` defines it, using only the array namespace `xp`. A back end may have
-    a tuned version under the same name. A fused kernel has no reference: other operations stand in
-    for it. A kernel gives an array or a tuple of them, unless it only writes or checks.
+    a native version under the same name. A fused kernel has no reference: its operation has a
+    decomposition instead. A kernel returns an array or a tuple of them, unless it only writes or
+    checks.
     """
 
     name: str
@@ -69,35 +79,52 @@ def kernel(name: str, **traits: Any) -> Callable[[Callable[..., Array]], Kernel]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Backend:
+class Backend(Static):
     name: str
     xp: Namespace
     to_host: Callable[[Array], np.ndarray[Any, Any]]
-    tuned: Mapping[str, Callable[..., Array | None]]  # each may decline a case, by giving None
+    native_kernels: Mapping[str, Run]  # each may decline a case, by returning `None`
     wait: Callable[[], None] = lambda: None  # until the kernels that were started have finished
+
+    def candidates(self, kernel: Kernel) -> tuple[Run, ...]:
+        """The kernel's implementations here, in the order in which to try them."""
+        native = self.native_kernels.get(kernel.name)
+        found: list[Run] = [native] if native else []
+        if kernel.reference is not None:
+            quietly = functools.partial(_quietly, kernel.reference, self.xp)
+            found.append(
+                functools.partial(kernel.reference, self.xp) if kernel.is_quiet else quietly
+            )
+        return tuple(found)
 
     def run(self, kernel: Kernel, *args: object) -> Array:
         """The kernel's result, or `None` for a fused kernel that this back end cannot run."""
         if current.observer is not None:
             return current.observer.run(self, kernel, args)
         try:
-            tuned = self.tuned.get(kernel.name)
-            if tuned is not None:
-                result = tuned(*args)
-                if result is not None:
-                    return result
-            if kernel.reference is None:
-                return None
+            native = self.native_kernels.get(kernel.name)
+            result = None if native is None else native(*args)
+            if result is not None or kernel.reference is None:
+                return result
             if kernel.is_quiet:
-                result = kernel.reference(self.xp, *args)
-            else:
-                with np.errstate(all="ignore"):  # infinities and NaN are values like any other
-                    result = kernel.reference(self.xp, *args)
+                return kernel.reference(self.xp, *args)
+            return _quietly(kernel.reference, self.xp, *args)
         except (MemoryError, ValueError) as error:
-            if isinstance(error, MemoryError) or _TOO_LARGE.search(str(error)):
-                raise out_of_memory(kernel.name) from error
+            check_memory(kernel.name, error)
             raise
-        return self.xp.asarray(result) if isinstance(result, np.generic) else result
+
+
+ANY_DEVICE = Backend("?", None, np.asarray, {})  # of a number, or of a tensor on an unknown device
+
+# Infinities and NaN are values like any other. NumPy keeps its handling of them in a context
+# variable, and entering a ready context takes a tenth of the time of `np.errstate`.
+_QUIET = contextvars.Context()
+_QUIET.run(np.seterr, all="ignore")
+
+
+def _quietly(reference: Run, xp: Namespace, *args: object) -> Array:
+    result = _QUIET.copy().run(reference, xp, *args)
+    return xp.asarray(result) if isinstance(result, np.generic) else result
 
 
 # How NumPy words a size that it cannot even count.
@@ -108,10 +135,16 @@ def out_of_memory(op: str) -> MemoryError:
     return MemoryError(f"{op}: the result does not fit in memory: check the sizes, or use fewer")
 
 
-UPLOAD = Kernel(
-    "upload", lambda xp, host: xp.asarray(host), is_quiet=True
-)  # of an array that nobody else has
+def check_memory(op: str, error: Exception) -> None:
+    """Raises our own error in place of one that means that the result was too large."""
+    is_too_large = isinstance(error, ValueError) and _TOO_LARGE.search(str(error))
+    if is_too_large or isinstance(error, MemoryError):
+        raise out_of_memory(op) from error
+
+
+UPLOAD = Kernel("upload", lambda xp, host: xp.asarray(host), is_quiet=True)
+SAME = Kernel("same", lambda xp, x, *ignored: x, is_quiet=True)
 TAKE = Kernel("take", lambda xp, x, key: x[key], is_quiet=True)
-COPY = Kernel("copy", lambda xp, x: xp.array(x, order="C"))
+COPY = Kernel("copy", lambda xp, x: xp.array(x, order="C"), is_quiet=True)
 ADD_INTO = Kernel("add_into", lambda xp, total, term: xp.add(total, term, out=total), writes=(0,))
 ASSIGN = Kernel("assign", lambda xp, target, source: xp.copyto(target, source), writes=(0,))

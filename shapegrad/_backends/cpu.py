@@ -10,8 +10,10 @@ import numpy as np
 from shapegrad._backends.backend import Array, Backend
 from shapegrad._rules.errors import DeviceError
 
+__all__ = ["get_num_threads", "set_num_threads"]
+
 try:
-    import _shapegrad_native as native
+    import _shapegrad_native
 except ImportError as error:
     IS_NATIVE = False
     warnings.warn(
@@ -21,12 +23,14 @@ except ImportError as error:
         stacklevel=1,
     )
 else:
-    IS_NATIVE = True
+    IS_NATIVE, native = True, _shapegrad_native
 
-CPU = Backend("Cpu", xp=np, to_host=np.asarray, tuned=native.kernels() if IS_NATIVE else {})
-CHAINABLE = native.chainable() if IS_NATIVE else {}  # the kernels that `chain` can run together
+CPU = Backend(
+    "Cpu", xp=np, to_host=np.asarray, native_kernels=native.kernels() if IS_NATIVE else {}
+)
+FUSIBLE = native.fusible() if IS_NATIVE else {}  # the kernels that `fused_elementwise` can run
 
-_MOST_THREADS = 1024
+_MAX_THREADS = 1024
 _is_count_chosen = False  # by `set_num_threads`
 
 
@@ -43,15 +47,15 @@ def new_bytes(count: int) -> Array:
 
 def aligned_copy(array: Array) -> Array:
     """In C order, and where possible on a cache line: NumPy's own memory is not."""
-    copy = CPU.tuned["copy"](array) if IS_NATIVE else None
+    copy = CPU.native_kernels["copy"](array) if IS_NATIVE else None
     return array.copy() if copy is None else copy
 
 
 def set_num_threads(count: int) -> None:
     """Sets how many threads the native kernels use, for the whole process."""
     global _is_count_chosen
-    if not 1 <= operator.index(count) <= _MOST_THREADS:
-        raise ValueError(f"set_num_threads: the count must be 1 to {_MOST_THREADS}, got {count}")
+    if not 1 <= operator.index(count) <= _MAX_THREADS:
+        raise ValueError(f"set_num_threads: the count must be 1 to {_MAX_THREADS}, got {count}")
     if IS_NATIVE:
         native.set_thread_count(operator.index(count))
     _is_count_chosen = True
@@ -100,6 +104,6 @@ def _choose_isa(name: str) -> None:
 
 
 if IS_NATIVE:
-    native.set_thread_count(min(_requested_threads() or len(cores()), _MOST_THREADS))
+    native.set_thread_count(min(_requested_threads() or len(cores()), _MAX_THREADS))
     if forced := os.environ.get("SHAPEGRAD_ISA", "").strip().lower():
         _choose_isa(forced)

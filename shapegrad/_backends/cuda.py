@@ -27,4 +27,4 @@ def load() -> Backend:
             "CUDA_VISIBLE_DEVICES, or use sg.Cpu()"
         )
     ARRAY_TYPES.append(cupy.ndarray)
-    return Backend("Cuda", cupy, cupy.asnumpy, tuned={}, wait=cupy.cuda.runtime.deviceSynchronize)
+    return Backend("Cuda", cupy, cupy.asnumpy, {}, cupy.cuda.runtime.deviceSynchronize)

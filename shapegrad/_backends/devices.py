@@ -8,6 +8,8 @@ from shapegrad._backends.cpu import CPU
 from shapegrad._backends.reference import REFERENCE
 from shapegrad._rules.errors import DeviceError
 
+__all__ = ["Cpu", "Cuda", "Device", "Reference", "device"]
+
 
 class Device:
     """Where a tensor lives. Pass an instance, as in `device=sg.Reference()`."""
@@ -15,7 +17,7 @@ class Device:
     _backend: ClassVar[Backend]
 
     def __eq__(self, other: object) -> bool:
-        return type(self) is type(other)
+        return type(self) is type(other) and vars(self) == vars(other)
 
     def __hash__(self) -> int:
         return hash(type(self))
@@ -40,6 +42,11 @@ class Cuda(Device):
     """An NVIDIA GPU, through CuPy. It is experimental: it has not yet run on hardware."""
 
 
+class _AbstractDevice(Device):
+    def __init__(self, backend: Backend) -> None:
+        vars(self)["_backend"] = backend
+
+
 _DEVICES = {"cpu": Cpu(), "reference": Reference(), "cuda": Cuda()}
 
 
@@ -51,7 +58,8 @@ def device(name: str) -> Device:
 
 
 def device_of(backend: Backend) -> Device:
-    return _DEVICES[backend.name.lower()]
+    """A back end without an array namespace stands for a device in abstract evaluation."""
+    return _DEVICES[backend.name.lower()] if backend.xp else _AbstractDevice(backend)
 
 
 def backend_of(op: str, device: Device | None, required: bool = False) -> Backend:

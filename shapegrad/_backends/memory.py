@@ -6,15 +6,14 @@ import numpy as np
 
 from shapegrad._backends.backend import Array
 from shapegrad._rules.shapes import Sizes
+from shapegrad._rules.trees import tree_leaves
 
 ARRAY_TYPES: list[type] = [np.ndarray]  # of each back end that has been loaded
 
 
 def arrays_in(tree: object) -> list[Array]:
     """Among a kernel's arguments or results."""
-    if isinstance(tree, tuple | list):
-        return [array for item in tree for array in arrays_in(item)]
-    return [tree] if isinstance(tree, tuple(ARRAY_TYPES)) else []
+    return tree_leaves(tree, tuple(ARRAY_TYPES))
 
 
 def owner_of(array: Array) -> Array:

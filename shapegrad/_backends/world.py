@@ -19,7 +19,6 @@ from typing import Any
 import numpy as np
 
 from shapegrad._backends import cpu
-from shapegrad._backends.observer import refuse_capture
 from shapegrad._rules.errors import DistributedError
 
 # Where launchers put the number of ranks: MPICH and its kin, Open MPI, and Slurm's srun.
@@ -63,9 +62,6 @@ class World:
 
     def meet(self, op: str, facts: Sequence[str] = (), number: float = 0) -> list[float]:
         """Checks that every rank has come for `op`, with the same facts. Gives their numbers."""
-        refuse_capture(
-            op, "a replay cannot talk to other ranks. Return the gradients, and do it outside"
-        )
         if self.size == 1:
             return [number]
         if self._has_lost_a_rank:

@@ -14,26 +14,30 @@ from typing import (
     cast,
 )
 
-from shapegrad._autodiff.mode import DETECT, NO_GRAD, mode
-from shapegrad._autodiff.value import TAPED, VIEW, Value
-from shapegrad._backends.observer import current
-from shapegrad._compile.capture import Capture
+from shapegrad._backends.backend import Backend
+from shapegrad._compile.capture import Capture, Var
 from shapegrad._compile.graph import Graph
 from shapegrad._compile.guards import Guard
 from shapegrad._compile.listing import Listing
+from shapegrad._compile.lowering import lower
 from shapegrad._compile.passes import optimised
 from shapegrad._compile.replay import Arena, Replay
-from shapegrad._compile.signature import Arguments, Builder, builder, with_values
+from shapegrad._compile.signature import Arguments, Builder, builder, with_tensors
 from shapegrad._compile.survey import Survey
+from shapegrad._core.context import context
+from shapegrad._core.status import HIGHER_ORDER
+from shapegrad._core.value import alias, new_tensor, variable_of
 from shapegrad._ops.random import is_journalled
 from shapegrad._rules.errors import CompileError
-from shapegrad._tensor.tensor import Tensor
+from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad.nn._module import Module, Wrapper
+
+__all__ = ["compile"]
 
 F = TypeVar("F", bound=Callable[..., Any], covariant=True)
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_MOST_CAPTURES, _MOST_MISSES = 16, 20
+_MAX_CAPTURES, _MAX_MISSES = 16, 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,16 +71,14 @@ class Compiled(Generic[F]):
 
         def __call__(self, /, *args: object, **kwargs: object) -> object:
             # These need to see each operation, or its random numbers.
-            if (
-                mode.flags & (DETECT | TAPED)
-                or mode.is_replay
-                or current.capture
-                or is_journalled()
-            ):
+            is_watched = (
+                not context.interpreter.allows_replay() or context.grad_mode is HIGHER_ORDER
+            )
+            if is_watched or context.is_replay or is_journalled():
                 return self.__wrapped__(*args, **kwargs)
             with self._lock:
                 entry, values = self._entry(args, kwargs)
-                return entry.build(iter(entry.replay([x.data for x in values])), values)
+                return entry.build(iter(entry.replay([x._data for x in values])), values)
 
     def __get__(self, instance: object, owner: type) -> "Compiled[Callable[..., Any]]":
         """As a method, it shares its captures among the instances. The plugin binds its type."""
@@ -97,9 +99,9 @@ class Compiled(Generic[F]):
 
     def _entry(
         self, args: tuple[object, ...], kwargs: dict[str, object]
-    ) -> tuple[_Entry, list[Value]]:
+    ) -> tuple[_Entry, list[AnyTensor]]:
         given = Arguments((args, kwargs) if kwargs else (args,))
-        key, entries = (given.key, mode.flags & NO_GRAD), self._entries
+        key, entries = (given.key, context.grad_mode.is_enabled), self._entries
         for position, entry in enumerate(entries):
             if entry.key == key and entry.guard.holds():
                 entries.insert(0, entries.pop(position))
@@ -108,7 +110,7 @@ class Compiled(Generic[F]):
                 return entry, given.values
         self._count_miss(key, given)
         entries.insert(0, self._captured(key, given, args, kwargs))
-        del entries[_MOST_CAPTURES:]
+        del entries[_MAX_CAPTURES:]
         return entries[0], given.values
 
     def _count_miss(self, key: Hashable, given: Arguments) -> None:
@@ -119,7 +121,7 @@ class Compiled(Generic[F]):
         ):
             return
         self._misses += 1
-        if self._misses == _MOST_MISSES:
+        if self._misses == _MAX_MISSES:
             changed = next(latest.guard.changed(), "state") if latest.key == key else "an argument"
             warnings.warn(
                 f"compile: the function is captured on every call, which is slow, because "
@@ -133,12 +135,12 @@ class Compiled(Generic[F]):
     ) -> _Entry:
         roots, capture = (self.__wrapped__, *given.objects), Capture()
         before = Survey(roots)
-        graph, build, backends = self._rehearsed(capture, given.values, (args, kwargs))
+        build, inputs, results, backends = self._record(capture, given.values, (args, kwargs))
         after = Survey(roots, capture.dependencies)
         if capture.has_leaked():
             places = (x for x in after.places.values() if isinstance(x.value, Tensor))
             where = next(
-                (f"in {x.name}" for x in places if capture.is_own(x.value._value.data)), "behind"
+                (f"in {x.name}" for x in places if capture.is_own(x.value._data)), "behind"
             )
             raise CompileError(
                 f"compile: the function left a tensor of its own {where}, which a replay cannot "
@@ -150,40 +152,40 @@ class Compiled(Generic[F]):
                 f"compile: the function takes from {source}, and a replay would repeat what it "
                 "took: pass the batch in, and draw with sg.randn() and its like"
             )
+        graph, actions = lower(capture.steps, inputs, results)
         self.captures += 1
         guard = Guard(before, after, capture.largest_upload)
-        replay = Replay(optimised(graph), capture.actions, backends, self._arena)
+        replay = Replay(optimised(graph), actions, backends, self._arena)
         return _Entry(key, given.objects, guard, graph, replay, build)
 
-    def _rehearsed(
-        self, capture: Capture, values: list[Value], tree: Any
-    ) -> tuple[Graph, Builder, list[Any]]:
-        """Nothing that it gives holds a tensor of the run."""
-        inputs: list[Value] = []
-        first: dict[int, Value] = {}  # two traces of one tensor share a gradient
-        for value in values:
-            own = Value(
-                value.backend.xp.array(value.data, order="C"), value.backend, value.flags & ~VIEW
-            )
-            if first.setdefault(value.id, own) is own:
-                own.ghost().is_traced = value.ghost().is_traced
-                inputs.append(own)
+    def _record(
+        self, capture: Capture, values: list[AnyTensor], tree: Any
+    ) -> tuple[Builder, list[Var], list[Var], list[Backend]]:
+        """Returns how to build the result, the arguments, the results, and the devices of both.
+        None of those holds a tensor of the run."""
+        inputs: list[AnyTensor] = []
+        first: dict[int, AnyTensor] = {}  # two traces of one tensor share a gradient
+        for x in values:
+            data = capture.placeholder_for(x._spec.backend.xp.array(x._data, order="C"))
+            own = new_tensor(data, x._spec, x._status)
+            if first.setdefault(x._id, own) is own:
+                variable_of(own).is_traced = variable_of(x).is_traced
             else:
-                inputs.append(first[value.id].alias(own.flags, None))
-            capture.add_input(own.data)
-        args, kwargs = tree = with_values(tree, iter(inputs))
-        structure, results = Arguments(tree).key, list[Value]()
+                own = alias(first[x._id], x._status, None)
+                own._data = data
+            inputs.append(own)
+        args, kwargs = tree = with_tensors(tree, iter(inputs))
+        structure, results = Arguments(tree).key, list[AnyTensor]()
         with capture:
             build = builder(self.__wrapped__(*args, **kwargs), inputs, results)
-        if Arguments(tree).key != structure or Arguments(tree).values != inputs:
+        after = Arguments(tree)
+        if after.key != structure or [*map(id, after.values)] != [*map(id, inputs)]:
             raise CompileError(
                 "compile: the function changed a container that was passed to it, which a replay "
                 "cannot repeat: return a new one"
             )
-        graph = Graph(
-            tuple(capture.inputs), capture.nodes, tuple(capture.view(x.data) for x in results)
-        )
-        return graph, build, [x.backend for x in (*inputs, *results)]
+        given, made = ([capture.var(x._data) for x in some] for some in (inputs, results))
+        return build, given, made, [x._spec.backend for x in (*inputs, *results)]
 
 
 class _CompiledModule(Compiled[Any], Wrapper):

@@ -16,6 +16,7 @@ from typing import Any, Literal
 from shapegrad._backends.backend import Array, Backend, Kernel
 from shapegrad._backends.memory import view_of
 from shapegrad._rules.shapes import Sizes
+from shapegrad._rules.trees import tree_leaves, tree_map
 
 
 @dataclass(eq=False, slots=True)
@@ -63,21 +64,6 @@ class View:
         return view_of(owner, start + self.offset, self.shape, self.strides, self.dtype)
 
 
-def mapped(change: Callable[[Any], object], tree: Any, kind: type | tuple[type, ...] = View) -> Any:
-    """A kernel's arguments, with each view changed."""
-    if isinstance(tree, kind):
-        return change(tree)
-    if type(tree) in (tuple, list):
-        return type(tree)([mapped(change, item, kind) for item in tree])
-    return tree
-
-
-def views_in(tree: Any) -> list[View]:
-    found: list[View] = []
-    mapped(found.append, tree)
-    return found
-
-
 @dataclass(frozen=True, eq=False)
 class Node:
     backend: Backend
@@ -87,11 +73,11 @@ class Node:
 
     @functools.cached_property
     def inputs(self) -> list[View]:
-        return views_in(self.args)
+        return tree_leaves(self.args, View)
 
     @functools.cached_property
     def written(self) -> set[Buffer]:
-        return {x.buffer for x in views_in([self.args[place] for place in self.kernel.writes])}
+        return {x.buffer for x in tree_leaves([self.args[at] for at in self.kernel.writes], View)}
 
     @property
     def writes_state(self) -> bool:
@@ -143,7 +129,7 @@ class Graph:
         def nodes() -> Iterator[Node]:
             for node in self.nodes:
                 if any(view.buffer in moves for view in node.inputs):
-                    node = replace(node, args=mapped(moved, node.args))
+                    node = replace(node, args=tree_map(moved, node.args, View))
                 if isinstance(outcome := change(node), Mapping):
                     moves.update(outcome)
                 else:

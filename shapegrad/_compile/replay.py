@@ -9,10 +9,11 @@ import numpy as np
 from shapegrad._backends import cpu
 from shapegrad._backends.backend import COPY, Array, Backend
 from shapegrad._backends.observer import current
-from shapegrad._compile.capture import Action
-from shapegrad._compile.graph import Graph, Node, View, mapped
-from shapegrad._compile.interpreter import array_of, evaluate, results_of
+from shapegrad._compile.evaluation import array_of, evaluate, results_of
+from shapegrad._compile.graph import Graph, Node, View
+from shapegrad._compile.lowering import Action
 from shapegrad._compile.passes.memory import last_uses, plan_memory
+from shapegrad._rules.trees import tree_map
 
 _PAGE = 4096
 
@@ -78,10 +79,10 @@ class Replay:
             return array_of(view, {}) if start is None else view.within(arena, start)
 
         graph = self.graph
-        self._bound = [mapped(placed, (node.args, node.outputs)) for node in graph.nodes]
-        self._program = cpu.new_program(*mapped(placed, (graph.inputs, graph.results)))
+        self._bound = [tree_map(placed, (node.args, node.outputs), View) for node in graph.nodes]
+        self._program = cpu.new_program(*tree_map(placed, (graph.inputs, graph.results), View))
         for node, (args, outputs) in zip(graph.nodes, self._bound, strict=True):
-            floats = node.kernel.name not in cpu.CHAINABLE or any(
+            floats = node.kernel.name not in cpu.FUSIBLE or any(
                 x.dtype.kind == "f" for x in node.inputs
             )
             if not self._program.add(node.kernel.name, args, outputs) or not floats:

@@ -1,7 +1,5 @@
 """The arguments and the results of a compiled function: tensors, and the structure around them."""
 
-import copy
-import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from types import MethodType, SimpleNamespace
@@ -9,69 +7,36 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from shapegrad._autodiff.gradients import GradientStore, Slot
-from shapegrad._autodiff.tape import Node
-from shapegrad._autodiff.value import CONSTANT, INFERENCE, NEEDS_GRAD, TAPED, VIEW, Ghost, Value
 from shapegrad._backends.backend import Array
 from shapegrad._backends.devices import Device
 from shapegrad._compile.survey import PLAIN
-from shapegrad._ops import arithmetic
+from shapegrad._core.gradients import GradientStore, Slot
+from shapegrad._core.spec import TensorSpec
+from shapegrad._core.status import DATA, Status
+from shapegrad._core.tape import Node
+from shapegrad._core.value import Variable, new_tensor, variable_of
 from shapegrad._rules.errors import CompileError, TapeError
-from shapegrad._tensor.gradients import Gradients
-from shapegrad._tensor.tensor import Tensor
+from shapegrad._rules.trees import branches, tree_map
+from shapegrad._tensor.gradients import Gradients, new_store
+from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad.nn._module import Module
 from shapegrad.nn._state import State
 
 # Makes a result, from the next arrays of a replay and the call's own tensors.
-Builder: TypeAlias = Callable[[Iterator[Array], Sequence[Value]], Any]
+Builder: TypeAlias = Callable[[Iterator[Array], Sequence[AnyTensor]], Any]
 
 
-def _parts(tree: Any) -> tuple[Sequence[Any], Sequence[Any], Callable[[list[Any]], Any]] | None:
-    """A container's keys and items, and how to make its like from other items."""
-    kind: Any = type(tree)
-    if kind in (tuple, list) or (isinstance(tree, tuple) and hasattr(tree, "_make")):
-        return (), tree, getattr(kind, "_make", kind)
-    if isinstance(tree, dict):
-        keys, blank = tuple(tree), copy.copy(tree)
-        blank.clear()
-        return (
-            keys,
-            list(tree.values()),
-            lambda items: _filled(blank, kind.__setitem__, keys, items),
-        )
-    if (hasattr(kind, "__dataclass_fields__") or kind is SimpleNamespace) and not isinstance(
-        tree, Module
-    ):
-        keys = (
-            tuple(vars(tree))
-            if hasattr(tree, "__dict__")
-            else tuple(x.name for x in dataclasses.fields(tree))
-        )
-        items = [getattr(tree, key, None) for key in keys]
-        if _has_tensors(items) or (
-            kind is not SimpleNamespace and kind.__dataclass_params__.frozen
-        ):
-            return (
-                keys,
-                items,
-                lambda items: _filled(kind.__new__(kind), object.__setattr__, keys, items),
-            )
-    return None
+def _opens(record: Any, items: Sequence[object]) -> bool:
+    """A dataclass is a container if it is frozen or holds tensors. Any other counts by identity."""
+    is_frozen = type(record) is not SimpleNamespace and record.__dataclass_params__.frozen
+    return not isinstance(record, Module) and (is_frozen or any(map(_has_tensors, items)))
 
 
-def _has_tensors(items: Sequence[object]) -> bool:
-    return any(
-        (isinstance(x, Tensor | Gradients) and not isinstance(x, State))
-        or _has_tensors((_parts(x) or ((), ()))[1])
-        for x in items
-    )
-
-
-def _filled(blank: Any, put: Callable[..., None], keys: Sequence[Any], items: list[Any]) -> Any:
-    made = copy.copy(blank) if isinstance(blank, dict) else blank
-    for key, item in zip(keys, items, strict=True):
-        put(made, key, item)
-    return made
+def _has_tensors(x: object) -> bool:
+    if isinstance(x, Tensor | Gradients | Module):
+        return not isinstance(x, State | Module)
+    found = branches(x, _opens)
+    return found is not None and any(map(_has_tensors, found.items))
 
 
 class Arguments:
@@ -80,21 +45,20 @@ class Arguments:
     __slots__ = ("key", "objects", "values")
 
     def __init__(self, tree: object) -> None:
-        self.values: list[Value] = []
+        self.values: list[AnyTensor] = []
         self.objects: list[object] = []  # such as modules, which count by identity
         self.key = self._key(tree)
 
     def _key(self, x: Any) -> Any:
         if isinstance(x, Tensor) and not isinstance(x, State):
-            value = x._value
-            if value.node is not None and value.flags & NEEDS_GRAD:
+            if x._node is not None and x._status.needs_grad:
                 raise TapeError(
-                    f"compile: an argument is a result of {value.op}, and its gradient would stop "
+                    f"compile: an argument is a result of {x.op}, and its gradient would stop "
                     "at the compiled function: compute it inside, or detach() it"
                 )
-            twin = next((at for at, other in enumerate(self.values) if other.id == value.id), None)
-            self.values.append(value)
-            return value.shape, value.dtype, value.backend, value.flags & ~VIEW, twin
+            twin = next((at for at, other in enumerate(self.values) if other._id == x._id), None)
+            self.values.append(x)
+            return x._spec.shape, x._spec.dtype, x._spec.backend, x._status, twin
         if type(x) is tuple:
             return tuple(map(self._key, x))
         if isinstance(x, (*PLAIN, slice, Device)):
@@ -106,24 +70,16 @@ class Arguments:
                 "compile: an argument is a NumPy array, whose values would be fixed at capture: "
                 "make it a tensor outside, with sg.tensor()"
             )
-        if parts := _parts(x):
+        if parts := branches(x, _opens):
             self.objects.append(type(x))  # for what its methods read
-            return type(x), parts[0], *map(self._key, parts[1])
+            return type(x), parts.keys, *map(self._key, parts.items)
         self.objects.append(x)
         return id(x)
 
 
-def with_values(tree: Any, values: Iterator[Value]) -> Any:
-    """Arguments with other tensors."""
-    if isinstance(tree, Tensor) and not isinstance(tree, State):
-        return Tensor(next(values))
-    if not (parts := _parts(tree)):
-        return tree
-    items = [with_values(item, values) for item in parts[1]]
-    is_kept = dataclasses.is_dataclass(tree) and all(
-        a is b for a, b in zip(items, parts[1], strict=True)
-    )
-    return tree if is_kept else parts[2](items)
+def with_tensors(tree: Any, others: Iterator[AnyTensor]) -> Any:
+    """The arguments, with these in place of their tensors."""
+    return tree_map(lambda x: x if isinstance(x, State) else next(others), tree, Tensor, _opens)
 
 
 def _refuse_backward(grads: object) -> NoReturn:
@@ -133,50 +89,53 @@ def _refuse_backward(grads: object) -> NoReturn:
     )
 
 
-def builder(tree: Any, inputs: Sequence[Value], found: list[Value]) -> Builder:
+def builder(tree: Any, inputs: Sequence[AnyTensor], found: list[AnyTensor]) -> Builder:
     """How to make results like these. It adds their tensors to `found`, and keeps none."""
     if isinstance(tree, Tensor) and not isinstance(tree, State):
-        found.append(tree._value)
-        return _tensor_builder(tree._value.backend, tree._value.flags)
+        found.append(tree)
+        return _tensor_builder(tree._spec, tree._status)
     if isinstance(tree, Gradients):
         return _gradients_builder(tree._store, inputs, found)
-    if not (parts := _parts(tree)):
+    if not (parts := branches(tree, _opens)):
         return lambda arrays, given: tree
-    make, builders = parts[2], [builder(item, inputs, found) for item in parts[1]]
+    make, builders = parts.rebuild, [builder(item, inputs, found) for item in parts.items]
     return lambda arrays, given: make([build(arrays, given) for build in builders])
 
 
-def _tensor_builder(backend: Any, flags: int) -> Builder:
-    flags = flags & (TAPED | NEEDS_GRAD | INFERENCE) | CONSTANT
+def _tensor_builder(spec: TensorSpec, status: Status) -> Builder:
+    status = status.but(is_data=True, is_parameter=False)
 
-    def build(arrays: Iterator[Array], given: Sequence[Value]) -> object:
-        value = Value(next(arrays), backend, flags)
-        if flags & NEEDS_GRAD:
-            value.op = "a compiled function"
-            value.node = Node((), value.op, _refuse_backward, (), (value.id,), is_custom=True)
-        return Tensor(value)
+    def build(arrays: Iterator[Array], given: Sequence[AnyTensor]) -> object:
+        x = new_tensor(next(arrays), spec, status)
+        if status.needs_grad:
+            x._node = Node(
+                (), "a compiled function", _refuse_backward, (), (x._id,), is_custom=True
+            )
+        return x
 
     return build
 
 
 def _gradients_builder(
-    store: GradientStore, inputs: Sequence[Value], found: list[Value]
+    store: GradientStore, inputs: Sequence[AnyTensor], found: list[AnyTensor]
 ) -> Builder:
-    positions = {value.id: position for position, value in enumerate(inputs)}
-    owners: list[int | Ghost] = []  # an argument's position, or else a tensor that outlives calls
+    positions = {x._id: position for position, x in enumerate(inputs)}
+    owners: list[
+        int | Variable
+    ] = []  # an argument's position, or else a tensor that outlives calls
     for id, slot in store.slots.items():
-        if slot.value is not None and (owner := positions.get(id, slot.ghost())) is not None:
+        if slot.value is not None and (owner := positions.get(id, slot.variable())) is not None:
             owners.append(owner)
             found.append(slot.value)
     stats = store.stats
 
-    def build(arrays: Iterator[Array], given: Sequence[Value]) -> Gradients:
-        made = GradientStore(arithmetic.add)
+    def build(arrays: Iterator[Array], given: Sequence[AnyTensor]) -> Gradients:
+        made = new_store(None)
         made.stats = stats
         for owner, array in zip(owners, itertools.islice(arrays, len(owners)), strict=True):
-            ghost = given[owner].ghost() if isinstance(owner, int) else owner
-            slot = made.slots[ghost.id] = Slot(ghost, arithmetic.add, counted=True)
-            slot.add(Value(array, ghost.backend), is_own=True)
+            variable = variable_of(given[owner]) if isinstance(owner, int) else owner
+            slot = made.slots[variable.id] = Slot(variable)
+            slot.add(new_tensor(array, variable.spec, DATA), is_own=True)
         return Gradients._of(made)
 
     return build

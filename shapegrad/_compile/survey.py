@@ -19,14 +19,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shapegrad._compile.names import Names, is_users, names_in, package_of
+from shapegrad._core.status import Status
 from shapegrad._tensor.gradients import Gradients
 from shapegrad._tensor.tensor import Tensor
 from shapegrad.nn._module import Module
 from shapegrad.nn._state import Parameter, State
 
 PLAIN = (bool, int, float, complex, str, bytes, range, np.generic, type(None), type(...))
-MOST_ITEMS = 4096  # of a longer container, only the length is watched
-_MOST_PLACES = 20_000  # and likewise of every container, once there are this many
+MAX_ITEMS = 4096  # of a longer container, only the length is watched
+_MAX_PLACES = 20_000  # and likewise of every container, once there are this many
 _CONTAINERS = (list, tuple, deque, dict, set)
 
 
@@ -83,7 +84,7 @@ class Survey:
         while self._pending:
             while self._pending:
                 x, name = self._pending.popleft()
-                if not isinstance(x, PLAIN) and id(x) not in self._seen:
+                if not isinstance(x, (*PLAIN, Status)) and id(x) not in self._seen:
                     self._seen[id(x)] = x
                     self._visit(x, name)
             for owner, left in self._owners:
@@ -108,13 +109,13 @@ class Survey:
     def _visit(self, x: Any, name: str) -> None:
         if isinstance(x, Tensor):
             if isinstance(x, Parameter):
-                self._note(getattr, x._value, "flags", name)
+                self._note(getattr, x, "_status", name)
         elif isinstance(x, Gradients):
             self._note(getattr, x._store, "slots", name)
             for slot in x._store.slots.values():
                 self._note(getattr, slot, "value", name)
         elif isinstance(x, np.ndarray):
-            if x.size <= MOST_ITEMS and not x.dtype.hasobject:
+            if x.size <= MAX_ITEMS and not x.dtype.hasobject:
                 self._note(contents, x, None, name)
             elif not x.dtype.hasobject:
                 self.large_arrays.append((name, x))
@@ -137,9 +138,9 @@ class Survey:
                 self._object(x)
 
     def _container(self, x: Any, name: str) -> None:
-        is_small = len(x) <= MOST_ITEMS and len(self.places) < _MOST_PLACES
+        is_small = len(x) <= MAX_ITEMS and len(self.places) < _MAX_PLACES
         if isinstance(x, tuple):
-            return self._follow(name, *x[: MOST_ITEMS * is_small])
+            return self._follow(name, *x[: MAX_ITEMS * is_small])
         self._note(members if is_small and isinstance(x, set) else length, x, None, name)
         if is_small and not isinstance(x, set):
             for key in x if isinstance(x, dict) else range(len(x)):
@@ -230,6 +231,6 @@ def _is_code(x: object) -> bool:
 
 def _holds_state(x: object, depth: int = 4) -> bool:
     if isinstance(x, list | tuple | dict) and depth:
-        items = itertools.islice(x.values() if isinstance(x, dict) else x, MOST_ITEMS)
+        items = itertools.islice(x.values() if isinstance(x, dict) else x, MAX_ITEMS)
         return any(_holds_state(item, depth - 1) for item in items)
     return isinstance(x, State | Module)

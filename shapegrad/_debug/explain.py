@@ -5,15 +5,19 @@ from collections.abc import Iterable, Iterator
 from types import FunctionType
 from typing import Any
 
-from shapegrad._autodiff.backward import plan
-from shapegrad._autodiff.tape import Node, merge, operations
-from shapegrad._autodiff.value import NEEDS_GRAD, PARAMETER, TAPED, Value
 from shapegrad._backends.memory import owner_of
+from shapegrad._core.abstract import is_abstract
+from shapegrad._core.backward import plan
+from shapegrad._core.tape import Node, merge, operations
+from shapegrad._core.value import checked_tensor
 from shapegrad._debug.explanation import Explanation, Leaf, Operation
+from shapegrad._ops.random import DRAW
 from shapegrad._rules import tapes
 from shapegrad._tensor.gradients import HasParameters, ids_of
-from shapegrad._tensor.tensor import AnyTensor, Tensor, unwrap
+from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad.nn._module import Module
+
+__all__ = ["explain"]
 
 
 def explain(
@@ -29,43 +33,44 @@ def explain(
     >>> [op.name for op in sg.explain(sg.ones((2,)).trace().exp().sum()).operations]
     ['exp', 'sum']
     """
-    out = unwrap("explain", loss)
-    tapes.traced("explain", bool(out.flags & TAPED))
-    others = [unwrap("explain", x) for x in ([also] if isinstance(also, Tensor) else also)]
+    out = checked_tensor("explain", loss)
+    tapes.traced("explain", out._status.is_taped)
+    others = [checked_tensor("explain", x) for x in ([also] if isinstance(also, Tensor) else also)]
     chosen: list[Any] = (
         [wrt] if isinstance(wrt, Tensor | Module) or not isinstance(wrt, Iterable) else list(wrt)
     )
     kept = None if wrt is None else ids_of(chosen)
     names = {
-        x._value.id: name
-        for m in chosen
-        if isinstance(m, Module)
-        for name, x in m.named_parameters()
+        x._id: name for m in chosen if isinstance(m, Module) for name, x in m.named_parameters()
     }
 
-    reached, wanted = plan(operations(out.node), [out.id], kept)
+    reached, wanted = plan(operations(out._node), [out._id], kept)
     allocated = {id for node in reached for id in node.inputs if wanted is None or id in wanted}
-    nodes, will_run = operations(merge(x.node for x in (out, *others))), set(reached)
+    nodes, will_run = operations(merge(x._node for x in (out, *others))), set(reached)
     makers = {id: position for position, node in enumerate(nodes) for id in node.outputs}
 
     leaves: dict[int, Leaf] = {}
     counted: set[int] = set()
     rows = []
     for node in nodes:
-        operands = [x for x in node.operands if x[1] or x[3]]  # all but Python's scalars
-        for id, shape, size, flags in operands:
-            if id not in makers and id not in leaves and flags & (NEEDS_GRAD | PARAMETER):
-                name = names.get(id, "parameter" if flags & PARAMETER else "input")
-                leaves[id] = Leaf(name, shape, id in allocated, size if id in allocated else 0)
+        # A random operation's draw is an input to `bind`, but none to the user.
+        operands = [x for x in node.operands if x[1] is not DRAW]
+        for id, spec, status in operands:
+            if id not in makers and id not in leaves and (status.needs_grad or status.is_parameter):
+                name = names.get(id, "parameter" if status.is_parameter else "input")
+                leaves[id] = Leaf(
+                    name, spec.shape, id in allocated, spec.nbytes * (id in allocated)
+                )
+        results = list(zip(node.outputs, node.results, strict=False))
         rows.append(
             Operation(
                 name=str(node.name),
-                inputs=tuple(shape for _, shape, _, _ in operands),
-                outputs=tuple(shape for _, shape, _, _ in node.results),
+                inputs=tuple(spec.shape for _, spec, _ in operands),
+                outputs=tuple(spec.shape for _, spec in results),
                 saved_bytes=_saved_bytes(node, counted),
                 reached=node in will_run,
                 released=node.backward is None,
-                gradient_bytes=sum(size for id, _, size, _ in node.results if id in allocated),
+                gradient_bytes=sum(spec.nbytes for id, spec in results if id in allocated),
                 after=tuple(dict.fromkeys(makers[id] for id, *_ in operands if id in makers)),
                 reads=tuple(
                     leaves[id] for id in dict.fromkeys(x[0] for x in operands) if id in leaves
@@ -80,23 +85,22 @@ def _saved_bytes(node: Node, counted: set[int]) -> int:
     and scalars cost nothing."""
     total = 0
     for x in _held(node.backward):
-        owner = owner_of(x.data)
-        if x.cell is None and (x.shape or x.flags) and id(owner) not in counted:
+        if x._version is not None or x._spec is DRAW or is_abstract(x):
+            continue
+        if id(owner := owner_of(x._data)) not in counted:
             counted.add(id(owner))
             total += owner.nbytes
     return total
 
 
-def _held(closure: object) -> Iterator[Value]:
+def _held(closure: object) -> Iterator[AnyTensor]:
     """Found by looking into the closure, so that recording costs nothing and no count is stale."""
     pending, seen = [closure], {id(closure)}
     while pending:
         inside: Iterable[object] = ()
         match pending.pop():
-            case Value() as x:
-                yield x
             case Tensor() as x:
-                yield x._value
+                yield x
             case FunctionType() as function:
                 inside = [*map(_contents, function.__closure__ or ()), function.__defaults__]
             case functools.partial() as function:

@@ -8,18 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from shapegrad._autodiff.mode import changed
-from shapegrad._autodiff.tape import Cell
-from shapegrad._autodiff.value import Value
-from shapegrad._ops import create, operands
+from shapegrad._core.context import changed
+from shapegrad._core.status import RECORDING
+from shapegrad._core.tape import VersionCounter
+from shapegrad._core.value import checked_tensor
+from shapegrad._ops import arguments, create
 from shapegrad._ops.random import Journal, Rng
+from shapegrad._ops.sampling import randn_like
 from shapegrad._rules.dtypes import Float, f64
 from shapegrad._rules.errors import DTypeError, GradcheckError
-from shapegrad._tensor.create import randn_like
 from shapegrad._tensor.derivatives import gradient
-from shapegrad._tensor.tensor import AnyTensor, Tensor, unwrap
+from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad.nn._module import AnyState, Module
 from shapegrad.nn._state import State
+
+__all__ = ["gradcheck"]
 
 Host = np.ndarray[Any, np.dtype[np.float64]]
 
@@ -33,8 +36,8 @@ class _Variable:
     host: Host
     is_checked: bool
 
-    def value(self) -> Value:
-        return create.from_host("gradcheck", self.host, f64, self.tensor._value.backend)
+    def value(self) -> AnyTensor:
+        return create.from_host("gradcheck", self.host, f64, self.tensor._spec.backend)
 
 
 def gradcheck(
@@ -56,8 +59,8 @@ def gradcheck(
     True
     """
     if (
-        operands.integer("gradcheck", order, "order") < 1
-        or not operands.number("gradcheck", "eps", eps) > 0
+        arguments.integer("gradcheck", order, "order") < 1
+        or not arguments.number("gradcheck", "eps", eps) > 0
     ):
         raise ValueError(f"gradcheck: order and eps must be positive, got {order} and {eps}")
     named = [] if wrt is None else [wrt] if isinstance(wrt, Module | Tensor) else list(wrt)
@@ -142,21 +145,30 @@ def _variables(f: object, inputs: Sequence[object], named: list[Any]) -> list[_V
 @contextmanager
 def _standing_in(variables: list[_Variable]) -> Iterator[dict[AnyTensor, AnyTensor]]:
     """Each variable's present values as a tensor. State is swapped, since `f` finds it itself."""
-    originals: dict[AnyState, tuple[Value, Cell]] = {}
+    originals: dict[AnyState, list[Any]] = {}
     tensors: dict[AnyTensor, AnyTensor] = {}
     try:
-        with changed(flags=0):
+        with changed(grad_mode=RECORDING, is_internal=True):
             for variable in variables:
                 x, value = variable.tensor, variable.value()
                 if isinstance(x, State):
-                    originals[x] = x._value, x._cell
-                    value.flags, value.cell = x._value.flags, Cell()
-                    x._value, x._cell = value, value.cell
-                tensors[x] = x if isinstance(x, State) else Tensor(value).trace()
+                    value._version = VersionCounter()
+                    originals[x] = _replace_fields(x, [getattr(value, name) for name in _FIELDS])
+                tensors[x] = x if isinstance(x, State) else value.trace()
             yield tensors
     finally:
         for x, original in originals.items():
-            x._value, x._cell = original
+            _replace_fields(x, original)
+
+
+_FIELDS = "_data", "_spec", "_id", "_variable", "_version"
+
+
+def _replace_fields(x: AnyState, values: list[Any]) -> list[Any]:
+    before = [getattr(x, name) for name in _FIELDS]
+    for name, value in zip(_FIELDS, values, strict=True):
+        setattr(x, name, value)
+    return before
 
 
 def _traced(x: object, variables: dict[AnyTensor, AnyTensor]) -> object:
@@ -169,7 +181,9 @@ def _traced(x: object, variables: dict[AnyTensor, AnyTensor]) -> object:
 def _weighted(outputs: Sequence[AnyTensor], rng: Rng) -> AnyTensor:
     """Random weights, since with equal ones a transposed derivative would pass."""
     floats = [
-        x for x in outputs if issubclass(unwrap("gradcheck: the result of f", x).dtype, Float)
+        x
+        for x in outputs
+        if issubclass(checked_tensor("gradcheck: the result of f", x).dtype, Float)
     ]
     if not floats:
         raise ValueError("gradcheck: f gives no Float tensor, so it has no derivative")

@@ -4,16 +4,23 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, Self
 
-from shapegrad._autodiff.mode import PROFILE, mode
 from shapegrad._backends.backend import Array, Backend, Kernel
 from shapegrad._backends.memory import arrays_in, owner_of
 from shapegrad._backends.observer import Observer
+from shapegrad._core.context import Interpreter, changed, context
+from shapegrad._core.gradients import GradientStore
+from shapegrad._core.primitive import Call
+from shapegrad._core.tape import Node
 from shapegrad._debug.explanation import table
 
+__all__ = ["profile"]
 
-def _attention(q: Array, k: Array, v: Array, mask: Array, causal: bool, *_: object) -> float:
+
+def _attention(
+    q: Array, k: Array, v: Array, mask: Array, key: Array, causal: bool, *_: object
+) -> float:
     scores = math.prod(q.shape[:-1]) * k.shape[-2] * (0.5 if causal else 1)
     return float(2 * scores * (q.shape[-1] + v.shape[-1]))
 
@@ -44,19 +51,13 @@ class Row:
     bytes: int = 0
 
 
-class _Event(NamedTuple):
-    kernel: str
-    seconds: float
-    flops: float
-    bytes: int
-    reads: set[int]  # the ids of arrays, which it must not keep alive
-    makes: set[int]
-
-
 class _Timer(Observer):
+    """Times kernels. One that runs outside any operation has a row of its own."""
+
     def __init__(self) -> None:
         self.rows: dict[tuple[str, str], Row] = {}
-        self._pending: list[_Event] = []  # an operation is named after its kernels have run
+        self.is_in_operation = False
+        self._pending = Row("", "")  # the kernels since the last operation ended
 
     def run(self, backend: Backend, kernel: Kernel, args: tuple[Any, ...]) -> Array:
         start = time.perf_counter()
@@ -69,43 +70,53 @@ class _Timer(Observer):
         reads, makes = ({id(owner_of(x)) for x in arrays} for arrays in (inputs, outputs))
         written = arrays_in([args[position] for position in kernel.writes])
         is_view = bool(makes) and makes <= reads and not written
-        size = 0 if is_view else sum(x.nbytes for x in inputs + (written or outputs))
-        flops = _FLOPS[kernel.name](outputs[0], *args) if kernel.name in _FLOPS else 0
-        self._pending.append(_Event(kernel.name, seconds, flops, size, reads, makes))
+        self._pending.seconds += seconds
+        self._pending.bytes += (
+            0 if is_view else sum(x.nbytes for x in inputs + (written or outputs))
+        )
+        self._pending.flops += (
+            _FLOPS[kernel.name](outputs[0], *args) if kernel.name in _FLOPS else 0
+        )
+        if not self.is_in_operation and not context.is_internal:
+            self.charge(kernel.name, "")
         return result
 
-    def finished(self, op: str, out: Array, inputs: Sequence[Array]) -> None:
-        """The operation's kernels are those that its result came from, back to its inputs."""
-        given = {id(owner_of(x)) for x in inputs}
-        wanted, own, others = {id(owner_of(out))} - given, [], []
-        for event in reversed(self._pending):
-            if wanted.isdisjoint(event.makes) and not (event.makes & given and not event.bytes):
-                others.append(event)
-            else:
-                own.append(event)
-                wanted = (wanted - event.makes | event.reads) - given
-        self._add(op, "forward", own)
-        self._pending = others
-        self.settle()
-
-    def differentiate(self, op: str, closure: Callable[[], None]) -> None:
-        self.settle()
-        closure()
-        self._add(op, "backward", self._pending)
-        self._pending = []
-
-    def settle(self) -> None:
-        for event in self._pending:
-            self._add(event.kernel, "", [event])
-        self._pending = []
-
-    def _add(self, op: str, direction: Any, events: list[_Event]) -> None:
-        row = self.rows.setdefault((op, direction), Row(op, direction))
+    def charge(self, op: str, direction: Any) -> None:
+        row, pending = self.rows.setdefault((op, direction), Row(op, direction)), self._pending
         row.calls += 1
-        for event in events:
-            row.seconds += event.seconds
-            row.flops += event.flops
-            row.bytes += event.bytes
+        row.seconds += pending.seconds
+        row.flops += pending.flops
+        row.bytes += pending.bytes
+        self._pending = Row("", "")
+
+
+class _Profiler(Interpreter):
+    """Tells the timer which operation its kernels belong to."""
+
+    def __init__(self, timer: _Timer) -> None:
+        self._timer = timer
+
+    def process(self, call: Call, inputs: Sequence[Any]) -> Any:
+        timer = self._timer
+        if (
+            context.is_internal
+            or timer.is_in_operation
+            or call.primitive.makes_data
+            or not call.outputs
+        ):
+            return self.outer.process(call, inputs)
+        timer.is_in_operation = True
+        try:
+            result = self.outer.process(call, inputs)
+        finally:
+            timer.is_in_operation = False
+        timer.charge(call.name, "forward")
+        return result
+
+    def differentiate(self, node: Node, grads: GradientStore) -> None:
+        with changed(is_internal=True):
+            self.outer.differentiate(node, grads)
+        self._timer.charge(str(node.name), "backward")
 
 
 class profile:
@@ -123,17 +134,15 @@ class profile:
         self._timer = _Timer()
 
     def __enter__(self) -> Self:
-        mode.outer.append(mode.flags)
-        mode.flags |= PROFILE
         self._start = time.perf_counter()
         self._timer.__enter__()
+        _Profiler(self._timer).__enter__()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._timer.__exit__(*exception)
+        context.interpreter.__exit__()
+        self._timer.__exit__()
         self.seconds += time.perf_counter() - self._start
-        mode.flags = mode.outer.pop()
-        self._timer.settle()
 
     @property
     def rows(self) -> list[Row]:

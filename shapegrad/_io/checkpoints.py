@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from shapegrad._backends.devices import Device, backend_of
+from shapegrad._core.context import refuse_reading
+from shapegrad._core.memory import to_host
 from shapegrad._io import files
 from shapegrad._io.files import PathLike
 from shapegrad._io.npz import Arrays
@@ -19,6 +21,8 @@ from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad.nn import _loading
 from shapegrad.nn._module import AnyParameter, Module
 from shapegrad.optim._optimizer import Optimizer, ParameterState
+
+__all__ = ["load", "load_tensors", "save", "save_tensors"]
 
 FORMAT = 1
 _FORMAT_KEY, _TRAINING_KEY = "shapegrad.format", "shapegrad.training"
@@ -53,9 +57,8 @@ def save(path: PathLike, model: Module, optimizer: Optimizer | None = None) -> N
     until the new one is.
     """
     _check_arguments("save", model, optimizer)
-    arrays = {
-        name: x._value.backend.to_host(x._value.data) for name, x in model._stored(ties=False)
-    }
+    refuse_reading("save")
+    arrays = {name: to_host(x) for name, x in model._stored(ties=False)}
     metadata = {_FORMAT_KEY: str(FORMAT)}
     if optimizer is not None:
         steps = {}
@@ -63,7 +66,7 @@ def save(path: PathLike, model: Module, optimizer: Optimizer | None = None) -> N
             if state := optimizer._states.get(parameter):
                 steps[name] = state.steps
                 for part, array in zip(optimizer._state_names, state.arrays, strict=True):
-                    arrays[f"{_OPTIMIZER}{name}/{part}"] = parameter._value.backend.to_host(array)
+                    arrays[f"{_OPTIMIZER}{name}/{part}"] = parameter._spec.backend.to_host(array)
         rates = [optimizer._lr, *(group.lr for group in optimizer._groups)]
         numbers = [None if rate is None or callable(rate) else float(rate) for rate in rates]
         training = _Training(optimizer._name, optimizer.steps, numbers, steps, [*random.stream()])
@@ -158,9 +161,7 @@ def _states(
             try:
                 if key not in arrays:
                     raise CheckpointError(f"{key}: missing: use the options that it was saved with")
-                state.arrays.append(
-                    _loading.converted(key, arrays[key], parameters[name]._value).data
-                )
+                state.arrays.append(_loading.converted(key, arrays[key], parameters[name])._data)
             except ShapegradError as error:
                 problems.append(str(error))
     problems += [f"{key}: the optimizer has no such state" for key in sorted(unread) if strict]
@@ -176,7 +177,7 @@ def load_tensors(path: PathLike, device: Device | None = None) -> dict[str, AnyT
         is_odd = array.dtype.kind in "iu" and array.dtype.name not in ("uint8", "int32", "int64")
         dtype = None if not is_odd else i32 if array.itemsize < 4 else i64
         try:
-            tensors[name] = Tensor(create.from_host(name, array, dtype, backend))
+            tensors[name] = create.from_host(name, array, dtype, backend)
         except ShapegradError as error:
             raise CheckpointError(f"load_tensors: cannot read {path}: {error}") from None
     return tensors
@@ -188,13 +189,12 @@ def save_tensors(path: PathLike, d: Mapping[str, AnyTensor | np.ndarray[Any, Any
         raise TypeError(
             "save_tensors: expected save_tensors(path, d), with a dict from names to tensors"
         )
+    refuse_reading("save_tensors")
     cpu = backend_of("save_tensors", None)
     values = {
-        name: x._value
+        name: x
         if isinstance(x, Tensor)
         else create.from_host(f"save_tensors: {name}", x, None, cpu)
         for name, x in d.items()
     }
-    files.write(
-        "save_tensors", path, {name: x.backend.to_host(x.data) for name, x in values.items()}, {}
-    )
+    files.write("save_tensors", path, {name: to_host(x) for name, x in values.items()}, {})

@@ -13,7 +13,6 @@ import safetensors
 import safetensors.numpy
 
 from shapegrad._backends.backend import ARRAY_DTYPES
-from shapegrad._backends.observer import refuse_reading
 from shapegrad._io import npz
 from shapegrad._io.npz import METADATA, Arrays, Contents
 from shapegrad._rules.dtypes import bf16
@@ -22,7 +21,7 @@ from shapegrad._rules.errors import CheckpointError
 PathLike: TypeAlias = str | os.PathLike[str]
 
 _IN_A_FOLDER = ("model.safetensors", "model.safetensors.index.json")
-_LARGEST_INDEX = 100 << 20  # the limit that safetensors has for a header
+_MAX_INDEX_BYTES = 100 << 20  # the limit that safetensors has for a header
 _READABLE = "F64 F32 F16 BF16 I64 I32 I16 I8 U64 U32 U16 U8 BOOL".split()  # noqa: SIM905
 
 
@@ -69,7 +68,7 @@ def _read_safetensors(path: Path) -> Contents:
 
 
 def _read_shards(op: str, path: Path) -> Contents:
-    if path.stat().st_size > _LARGEST_INDEX:
+    if path.stat().st_size > _MAX_INDEX_BYTES:
         raise ValueError("it is too large for an index of shards")
     index = json.loads(path.read_bytes())
     places = index.get("weight_map") if isinstance(index, dict) else None
@@ -118,7 +117,6 @@ def write(
     op: str, given: PathLike, arrays: Mapping[str, np.ndarray[Any, Any]], metadata: dict[str, str]
 ) -> None:
     """Replaces the file whole, or not at all."""
-    refuse_reading(op)
     path = Path(os.path.realpath(given))
     if path.suffix.lower() == ".json" or METADATA in arrays:
         raise CheckpointError(

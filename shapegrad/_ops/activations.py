@@ -1,69 +1,84 @@
 """Activation functions."""
 
-import math
+from __future__ import annotations
 
-from shapegrad._autodiff.record import fused, record, unrecorded
-from shapegrad._autodiff.value import Value
+import math
+from typing import Any, Literal
+
 from shapegrad._backends import special
 from shapegrad._backends.backend import Kernel
-from shapegrad._ops.arithmetic import add, mul, sub
-from shapegrad._ops.broadcast import sum_to
-from shapegrad._ops.logic import gt, le
-from shapegrad._ops.move import in_shape
-from shapegrad._ops.operands import check_alike
-from shapegrad._ops.select import clip, where
-from shapegrad._ops.unary import erf, exp, square, unary
+from shapegrad._core.bind import bind
+from shapegrad._core.primitive import Inferred, Primitive
+from shapegrad._core.spec import TensorSpec, floats
+from shapegrad._ops import arguments
+from shapegrad._ops.families import Unary, in_shape, sum_to
 from shapegrad._rules import dtypes, functional
+from shapegrad._rules.shapes import Shape
+from shapegrad._types.annotations import AnyTensor, D, E, P, S, Tensor
 
-relu = unary(
-    "relu", lambda xp, x: xp.maximum(x, 0), lambda g, y: where(le(y, 0), 0, g), reads="output"
+__all__ = ["gelu", "leaky_relu", "prelu", "relu", "sigmoid", "silu", "softplus", "tanh"]
+
+
+def tanh_vjp(g: AnyTensor, out: AnyTensor) -> AnyTensor:
+    return g * (1 - out.square())
+
+
+def sigmoid_vjp(g: AnyTensor, out: AnyTensor) -> AnyTensor:
+    return g * out * (1 - out)
+
+
+def _gated_slope(gate: AnyTensor, x_times_logit_slope: AnyTensor) -> AnyTensor:
+    """The derivative of `x * gate`, where `gate` is a sigmoid of some logit."""
+    return gate * (1 + x_times_logit_slope * (1 - gate))
+
+
+_RELU = Unary(
+    "relu", lambda xp, x: xp.maximum(x, 0), lambda g, out: (out <= 0).where(0, g), dtypes.numeric
 )
-leaky_relu = unary(
-    "leaky_relu",
-    lambda xp, x, slope: xp.where(x > 0, x, x * slope),
-    lambda g, x, slope: where(gt(x, 0), g, mul(g, slope)),
+
+
+def relu(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
+    """`maximum(x, 0)`. At zero the gradient is zero."""
+    return bind(_RELU, x)
+
+
+_TANH = Unary("tanh", lambda xp, x: xp.tanh(x), tanh_vjp)
+
+
+def tanh(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
+    """The hyperbolic tangent."""
+    return bind(_TANH, x)
+
+
+_SIGMOID = Unary("sigmoid", special.sigmoid, sigmoid_vjp)
+
+
+def sigmoid(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
+    """`1 / (1 + exp(-x))`."""
+    return bind(_SIGMOID, x)
+
+
+_SILU = Unary(
+    "silu", lambda xp, x: x * special.sigmoid(xp, x), lambda g, x: g * _gated_slope(sigmoid(x), x)
 )
 
 
-def through_sigmoid(g: Value, y: Value) -> Value:
-    return mul(mul(g, y), sub(1, y))
+def silu(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
+    """`x * sigmoid(x)`."""
+    return bind(_SILU, x)
 
 
-sigmoid = unary("sigmoid", special.sigmoid, through_sigmoid, reads="output")
-softplus = unary(
+_SOFTPLUS = Unary(
     "softplus",
     lambda xp, x: xp.maximum(x, 0) + xp.log1p(xp.exp(-xp.abs(x))),
-    lambda g, x: mul(g, sigmoid(x)),
+    lambda g, x: g * sigmoid(x),
 )
-_PRELU = Kernel("prelu")
 
 
-def prelu(x: Value, weight: Value) -> Value:
-    check_alike("prelu", x, weight)
-    dtypes.floating("prelu", x.dtype)
-    shape = functional.prelu_slopes(x.shape, weight.shape)
+def softplus(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
+    """`log(1 + exp(x))`, without overflow."""
+    return bind(_SOFTPLUS, x)
 
-    def leaked(y: Value) -> Value:
-        slopes = in_shape(shape, weight)
-        return fused(_PRELU, y, x.data, slopes.data) or where(gt(x, 0), y, mul(y, slopes))
-
-    def weight_rule(g: Value) -> Value:
-        terms = where(gt(x, 0), 0, mul(g, x))
-        return in_shape(weight.shape, sum_to(terms, in_shape(shape, weight).shape))
-
-    return record("prelu", unrecorded(leaked, x), (x, leaked), (weight, weight_rule))
-
-
-def _gated_slope(gate: Value, x_times_logit_slope: Value) -> Value:
-    """The derivative of `x * gate`, where `gate` is a sigmoid of some logit."""
-    return mul(gate, add(1, mul(x_times_logit_slope, sub(1, gate))))
-
-
-silu = unary(
-    "silu",
-    lambda xp, x: x * special.sigmoid(xp, x),
-    lambda g, x: mul(g, _gated_slope(sigmoid(x), x)),
-)
 
 _ROOT_HALF = math.sqrt(0.5)
 # GELU's tanh form is x * sigmoid(_LINEAR * x + _CUBIC * x**3).
@@ -72,36 +87,77 @@ _CUBIC = 0.044715 * _LINEAR
 _FLAT = 40  # beyond it the slope of either form is 0 or 1, and their terms would overflow
 
 
-def _gelu_derivative(g: Value, x: Value) -> Value:
-    x = clip(x, -_FLAT, _FLAT)
-    cdf = mul(add(1, erf(mul(x, _ROOT_HALF))), 0.5)
-    density = mul(exp(mul(square(x), -0.5)), 1 / math.sqrt(2 * math.pi))
-    return mul(g, add(cdf, mul(x, density)))
+def _gelu_vjp(g: AnyTensor, x: AnyTensor) -> AnyTensor:
+    x = x.clip(-_FLAT, _FLAT)
+    cdf = (1 + (x * _ROOT_HALF).erf()) * 0.5
+    density = (x.square() * -0.5).exp() * (1 / math.sqrt(2 * math.pi))
+    return g * (cdf + x * density)
 
 
-def _gelu_tanh_derivative(g: Value, x: Value) -> Value:
-    x = clip(x, -_FLAT, _FLAT)
-
-    def cubic(coefficient: float) -> Value:
-        return mul(x, add(_LINEAR, mul(square(x), coefficient)))
-
-    return mul(g, _gated_slope(sigmoid(cubic(_CUBIC)), cubic(3 * _CUBIC)))
+def _gelu_tanh_vjp(g: AnyTensor, x: AnyTensor) -> AnyTensor:
+    x = x.clip(-_FLAT, _FLAT)
+    logit, x_times_slope = (x * (_LINEAR + x.square() * cubic) for cubic in (_CUBIC, 3 * _CUBIC))
+    return g * _gated_slope(sigmoid(logit), x_times_slope)
 
 
-_GELUS = {
-    "none": unary(
-        "gelu", lambda xp, x: 0.5 * x * (1 + special.erf(xp, x * _ROOT_HALF)), _gelu_derivative
-    ),
-    "tanh": unary(
-        "gelu_tanh",
-        lambda xp, x: x * special.sigmoid(xp, x * (_LINEAR + _CUBIC * x * x)),
-        _gelu_tanh_derivative,
-    ),
-}
+_GELU = Unary("gelu", lambda xp, x: 0.5 * x * (1 + special.erf(xp, x * _ROOT_HALF)), _gelu_vjp)
+_GELU_TANH = Unary(
+    "gelu_tanh",
+    lambda xp, x: x * special.sigmoid(xp, x * (_LINEAR + _CUBIC * x * x)),
+    _gelu_tanh_vjp,
+    lambda op, dtype: dtypes.floating("gelu", dtype),
+)
 
 
-def gelu(x: Value, approximate: str) -> Value:
-    if approximate not in _GELUS:
+def gelu(
+    x: Tensor[S, E, D, P], /, approximate: Literal["none", "tanh"] = "none"
+) -> Tensor[S, E, D, P]:
+    """`x` times the normal distribution's cumulative probability at `x`, or its tanh form."""
+    if approximate not in ("none", "tanh"):
         raise ValueError(f"gelu: approximate must be 'none' or 'tanh', got {approximate!r}")
-    dtypes.floating("gelu", x.dtype)
-    return _GELUS[approximate](x)
+    return bind(_GELU if approximate == "none" else _GELU_TANH, x)
+
+
+_LEAKY_RELU = Unary(
+    "leaky_relu",
+    lambda xp, x, slope: xp.where(x > 0, x, x * slope),
+    lambda g, x, slope: (x > 0).where(g, g * slope),
+)
+
+
+def leaky_relu(x: Tensor[S, E, D, P], /, negative_slope: float = 0.01) -> Tensor[S, E, D, P]:
+    """`x` where it is positive, and `x * negative_slope` elsewhere."""
+    return bind(_LEAKY_RELU, x, slope=arguments.number("leaky_relu", "the slope", negative_slope))
+
+
+def _infer_prelu(op: str, x: TensorSpec, weight: TensorSpec) -> Inferred:
+    return floats(op, x, weight), {"shape": functional.prelu_slopes(x.shape, weight.shape)}
+
+
+_LEAK = Primitive(
+    "prelu",
+    lambda op, y, x, slopes: y,
+    Kernel("prelu"),
+    decompose=lambda y, x, slopes: (x > 0).where(y, y * slopes),
+)
+
+
+def _prelu_vjp(g: AnyTensor, x: AnyTensor, weight: AnyTensor, shape: Shape) -> AnyTensor:
+    return bind(_LEAK, g, x, in_shape(shape, weight))
+
+
+_PRELU = Primitive(
+    "prelu",
+    _infer_prelu,
+    vjp=[
+        _prelu_vjp,
+        lambda g, x, spec, shape: in_shape(spec.shape, sum_to((x > 0).where(0, g * x), shape)),
+    ],
+    decompose=lambda x, weight, shape: _prelu_vjp(x, x, weight, shape),
+)
+
+
+def prelu(x: Tensor[S, E, D, Any], /, weight: Tensor[Any, E, D, Any]) -> Tensor[S, E, D, Any]:
+    """`leaky_relu` with a tensor of slopes. A vector has one for each channel, along axis 1;
+    any other shape broadcasts."""
+    return bind(_PRELU, x, weight)

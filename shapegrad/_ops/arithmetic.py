@@ -1,125 +1,109 @@
-"""`+`, `-`, `*`, `/`, `//` and `%`, with broadcasting."""
+"""The arithmetic operators, with broadcasting. `Tensor` binds them."""
 
-from shapegrad._autodiff.record import record, unrecorded
-from shapegrad._autodiff.value import Value
-from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
-from shapegrad._ops.broadcast import sum_to
-from shapegrad._ops.create import full
-from shapegrad._ops.operands import Operand, Scalar, check_fits, number, pair, remembered
-from shapegrad._rules import dtypes, shapes
-from shapegrad._rules.dtypes import DTypeRule
-from shapegrad._rules.shapes import Sizes
+from __future__ import annotations
 
-ADD = Kernel("add", lambda xp, a, b: xp.add(a, b))
-SUB = Kernel("sub", lambda xp, a, b: xp.subtract(a, b))
-MUL = Kernel("mul", lambda xp, a, b: xp.multiply(a, b))
-DIV = Kernel("div", lambda xp, a, b: xp.divide(a, b))
-_NEG = Kernel("neg", lambda xp, x: xp.negative(x))
-_broadcast_rule = remembered(shapes.broadcast)
+from typing import Any
 
+from shapegrad._backends.backend import Array, Namespace
+from shapegrad._core.bind import bind
+from shapegrad._core.numbers import Scalar, check_fits
+from shapegrad._core.primitive import Inferred, Primitive
+from shapegrad._core.spec import TensorSpec
+from shapegrad._ops import arguments
+from shapegrad._ops.families import FULL, Elementwise, Unary, binary, no_slope
+from shapegrad._rules import dtypes
+from shapegrad._rules.errors import DTypeError
+from shapegrad._types.annotations import AnyTensor, D, E, P, S, Tensor
 
-def binary(
-    kernel: Kernel, left: Operand, right: Operand, allowed: DTypeRule = dtypes.numeric
-) -> tuple[Value, Value, Value]:
-    """Checks and runs an elementwise kernel. Gives both operands and the unrecorded result."""
-    a, b = pair(kernel.name, left, right)
-    allowed(kernel.name, a.dtype)
-    if a.shape != b.shape and b.shape:
-        _broadcast_rule(kernel.name, a.shape, b.shape)
-    return a, b, Value(a.backend.run(kernel, a.data, b.data), a.backend)
+__all__ = ["affine"]
 
-
-# The rules name shapes, not operands, wherever they can: a closure keeps alive what it names.
+NEG = Unary("neg", lambda xp, x: xp.negative(x), lambda g: -g, dtypes.numeric)
+ADD = binary("add", lambda xp, a, b: xp.add(a, b), lambda g: g, lambda g: g)
+SUB = binary("sub", lambda xp, a, b: xp.subtract(a, b), lambda g: g, lambda g: -g)
+MUL = binary("mul", lambda xp, a, b: xp.multiply(a, b), lambda g, b: g * b, lambda g, a: g * a)
+DIV = binary(
+    "div",
+    lambda xp, a, b: xp.divide(a, b),
+    lambda g, b: g / b,
+    lambda g, b, out: -(g * out / b),
+    takes=dtypes.floating,
+)
 
 
-def add(left: Operand, right: Operand) -> Value:
-    a, b, out = binary(ADD, left, right)
-    a_shape, b_shape = a.shape, b.shape
-    return record("add", out, (a, lambda g: sum_to(g, a_shape)), (b, lambda g: sum_to(g, b_shape)))
-
-
-def sub(left: Operand, right: Operand) -> Value:
-    a, b, out = binary(SUB, left, right)
-    a_shape, b_shape = a.shape, b.shape
-    return record(
-        "sub", out, (a, lambda g: sum_to(g, a_shape)), (b, lambda g: neg(sum_to(g, b_shape)))
-    )
-
-
-def mul(left: Operand, right: Operand) -> Value:
-    a, b, out = binary(MUL, left, right)
-    a_shape, b_shape = a.shape, b.shape
-    return record(
-        "mul",
-        out,
-        (a, lambda g: sum_to(mul(g, b), a_shape)),
-        (b, lambda g: sum_to(mul(g, a), b_shape)),
-    )
-
-
-def div(left: Operand, right: Operand) -> Value:
-    a, b, out = binary(DIV, left, right, dtypes.floating)
-    a_shape, quotient = a.shape, out.saved()
-    return record(
-        "div",
-        out,
-        (a, lambda g: sum_to(div(g, b), a_shape)),
-        (b, lambda g: neg(div(sum_to(mul(g, quotient), b.shape), b))),
-    )
-
-
-def _check_divisor(xp: Namespace, op: str, divisor: Array) -> None:
-    if divisor.dtype.kind != "f" and not xp.all(divisor):
+def _divisor(xp: Namespace, op: str, b: Array) -> Array:
+    if b.dtype.kind != "f" and not xp.all(b):
         raise ZeroDivisionError(
             f"{op}: an Int tensor is divided by zero: replace those elements with where()"
         )
+    return b
 
 
-@kernel("floordiv")
-def _FLOORDIV(xp: Namespace, a: Array, b: Array) -> Array:
-    _check_divisor(xp, "floordiv", b)
-    return xp.floor_divide(a, b)
+FLOORDIV = binary(
+    "floordiv", lambda xp, a, b: xp.floor_divide(a, _divisor(xp, "floordiv", b)), no_slope, no_slope
+)
+MOD = binary(
+    "mod",
+    lambda xp, a, b: xp.remainder(a, _divisor(xp, "mod", b)),
+    lambda g: g,
+    lambda g, a, b: -(g * (a // b)),
+)
 
 
-@kernel("mod")
-def _MOD(xp: Namespace, a: Array, b: Array) -> Array:
-    _check_divisor(xp, "mod", b)
-    return xp.remainder(a, b)
+def _power(xp: Namespace, a: Array, b: Array) -> Array:
+    if a.dtype.kind == "i" and xp.any(b < 0):
+        raise DTypeError("pow: an Int tensor has no negative powers: convert it with astype(f32)")
+    return xp.power(a, b)
 
 
-def floordiv(left: Operand, right: Operand) -> Value:
-    a, b, out = binary(_FLOORDIV, left, right)
-    a_shape, b_shape = a.shape, b.shape
-    return record(
-        "floordiv", out, (a, lambda g: zeroed(g, a_shape)), (b, lambda g: zeroed(g, b_shape))
-    )
+# At a base of zero both formulas would give 0 * inf, where the derivative is 0.
+def _base_vjp(g: AnyTensor, a: AnyTensor, b: Any) -> AnyTensor:
+    if isinstance(b, Tensor):
+        return g * ((b == 0).where(_one_for_zero(a), a) ** (b - 1) * b)
+    slope: AnyTensor = (a if b == 2 else (_one_for_zero(a) if b == 0 else a) ** (float(b) - 1)) * b
+    return g * slope
 
 
-def mod(left: Operand, right: Operand) -> Value:
-    a, b, out = binary(_MOD, left, right)
-    a_shape = a.shape
-    return record(
-        "mod",
-        out,
-        (a, lambda g: sum_to(g, a_shape)),
-        (b, lambda g: neg(sum_to(mul(g, floordiv(a, b)), b.shape))),
-    )
+def _exponent_vjp(g: AnyTensor, a: Any, out: AnyTensor) -> AnyTensor:
+    base = a if isinstance(a, Tensor) else bind(FULL, a, shape=(), **arguments.placement(g))
+    return g * out * _one_for_zero(base).log()
 
 
-def zeroed(g: Value, shape: Sizes) -> Value:
-    """The gradient through a step function, on the tape of `g`. `0 * g` could be NaN."""
-    own, zeros = g.shape, full("zeros", shape, 0, g.dtype, g.backend)
-    return record("zeros", zeros, (g, lambda h: zeroed(h, own)))
+def _one_for_zero(x: Any) -> AnyTensor:
+    safe: AnyTensor = (x == 0).where(1, x)
+    return safe
 
 
-def affine(x: Value, scale: Scalar, offset: Scalar) -> Value:
-    for name, setting in (("mul", scale), ("add", offset)):
-        number("affine", name, setting)
-        check_fits("affine", setting, dtypes.numeric("affine", x.dtype))
-    out = unrecorded(lambda: add(mul(x, scale), offset))
-    return record("affine", out, (x, lambda g: mul(g, scale)))
+POW = binary("pow", _power, _base_vjp, _exponent_vjp)
+_SQUARED = Elementwise(
+    "pow",
+    POW.infer,
+    vjp=POW.vjp,
+    lower=lambda run, a: run(MUL.kernel, a, a),
+    numbers=["b"],
+    keeps_numbers=True,
+)
 
 
-def neg(x: Value) -> Value:
-    dtypes.numeric("neg", x.dtype)
-    return record("neg", Value(x.backend.run(_NEG, x.data), x.backend), (x, neg))
+def power(base: AnyTensor, exponent: object) -> AnyTensor:
+    is_square = isinstance(exponent, int | float) and exponent == 2
+    return bind(_SQUARED if is_square else POW, base, exponent)
+
+
+def _infer_affine(op: str, x: TensorSpec, *, mul: Scalar, add: Scalar) -> Inferred:
+    for name, setting in (("mul", mul), ("add", add)):
+        arguments.number(op, name, setting)
+        check_fits(op, setting, dtypes.numeric(op, x.dtype))
+    return x
+
+
+_AFFINE = Primitive(
+    "affine",
+    _infer_affine,
+    vjp=[lambda g, mul: g * mul],
+    decompose=lambda x, mul, add: x * mul + add,
+)
+
+
+def affine(x: Tensor[S, E, D, P], /, mul: Scalar, add: Scalar) -> Tensor[S, E, D, P]:
+    """`x * mul + add`, as one operation."""
+    return bind(_AFFINE, x, mul=mul, add=add)

@@ -1,53 +1,94 @@
-"""Making values from data, and from nothing."""
+"""Making constants: from data, and from nothing."""
+
+from __future__ import annotations
 
 import math
 from typing import Any
 
 import numpy as np
 
-from shapegrad._autodiff.value import Value
-from shapegrad._backends.backend import ARRAY_DTYPES, DTYPES, UPLOAD, Backend, Kernel, out_of_memory
+from shapegrad._backends.backend import ARRAY_DTYPES, DTYPES, Backend, Kernel
 from shapegrad._backends.cpu import aligned_copy
-from shapegrad._ops import operands
-from shapegrad._ops.operands import Scalar
+from shapegrad._backends.devices import backend_of
+from shapegrad._core.bind import bind
+from shapegrad._core.memory import upload
+from shapegrad._core.numbers import Scalar, check_fits, integer_range, scalar_dtype
+from shapegrad._core.primitive import Inferred, Primitive
+from shapegrad._core.spec import TensorSpec, spec_of
+from shapegrad._core.status import DATA, Status
+from shapegrad._core.value import checked_tensor
+from shapegrad._ops import arguments
+from shapegrad._ops.families import FULL
 from shapegrad._rules import dtypes, shapes
-from shapegrad._rules.dtypes import DType, Int, f32, i64
-from shapegrad._rules.errors import DTypeError, ShapeError
-from shapegrad._rules.shapes import Shape
+from shapegrad._rules.dtypes import DType, Int, f32
+from shapegrad._rules.errors import DTypeError, ShapeError, TapeError
+from shapegrad._rules.symbols import DYN, Symbolic
+from shapegrad._types.annotations import (
+    AnyShape,
+    AnyTensor,
+    D,
+    DeviceT,
+    DTypeT,
+    E,
+    OfData,
+    S,
+    Tensor,
+)  # fmt: skip
+from shapegrad._types.dims import OpenShape
 
-FULL = Kernel("full", lambda xp, shape, value: xp.full(shape, value, value.dtype))
-_ARANGE = Kernel("arange", lambda xp, start, stop, step, t: xp.arange(start, stop, step).astype(t))
-_LINSPACE = Kernel("linspace", lambda xp, start, stop, n, t: xp.linspace(start, stop, n, dtype=t))
-_TRI = Kernel("tri", lambda xp, rows, columns, k, dtype: xp.tri(rows, columns, k, dtype))
-_EYE = Kernel("eye", lambda xp, rows, columns, dtype: xp.eye(rows, columns, dtype=dtype))
+__all__ = [
+    "arange", "eye", "full", "full_like", "linspace", "ones", "ones_like", "tensor", "tri", "zeros",
+    "zeros_like",
+]  # fmt: skip
 
 
-def checked_shape(op: str, shape: Shape) -> tuple[int, ...]:
-    sizes = operands.integers(op, shape)
-    shapes.created(op, sizes)
-    if math.prod(filter(None, sizes)) >= 2**60:  # more bytes than can be counted
-        raise out_of_memory(op)
-    return sizes
+def tensor(
+    data: object,
+    shape: OpenShape | None = None,
+    dtype: type[OfData] | None = None,
+    device: DeviceT | None = None,
+) -> Tensor[AnyShape, OfData, DeviceT]:
+    """A copy of `data`: an array, a number or nested lists.
+
+    `shape` is checked against the data, and becomes the tensor's type. Without `dtype`, Python
+    floats give `f32`, ints `i64`, and an array keeps its own.
+
+    >>> sg.tensor([[1, 2, 3]], shape=(1, 3), dtype=sg.f32).tolist()
+    [[1.0, 2.0, 3.0]]
+    """
+    if isinstance(data, list | tuple) and any(
+        isinstance(x, Tensor) and x.requires_grad for x in data
+    ):
+        raise TapeError(
+            "tensor: a copy of these tensors would lose their gradients: "
+            "stack() them, or detach() them"
+        )
+    made = from_host("tensor", data, dtype, backend_of("tensor", device))
+    if shape is not None:
+        shapes.expected("tensor", made.shape, arguments.integers("tensor", shape))
+    return made
 
 
-def from_host(op: str, data: Any, dtype: type[DType] | None, backend: Backend) -> Value:
+def from_host(
+    op: str, data: Any, dtype: type[DType] | None, backend: Backend, status: Status = DATA
+) -> AnyTensor:
     """A copy of `data`, in C order and this machine's byte order."""
     source = data if type(data) is np.ndarray else as_array(op, data)
     if source.dtype.kind not in "fiub" and source.dtype.name != "bfloat16":
         raise DTypeError(f"{op}: the data must be real numbers or booleans, got {source.dtype}")
-    if dtype is None:
-        dtype = _natural_dtype(op, data, source)
-    target = ARRAY_DTYPES[operands.checked_dtype(op, dtype)]
-    if source.dtype == target:
-        return Value(backend.run(UPLOAD, aligned_copy(source)), backend)
+    dtype = (
+        _natural_dtype(op, data, source) if dtype is None else arguments.checked_dtype(op, dtype)
+    )
+    if source.dtype == ARRAY_DTYPES[dtype]:
+        return upload(aligned_copy(source), backend, status)
 
     if issubclass(dtype, Int) and source.size:
-        low, high = operands.integer_range(dtype)
+        low, high = integer_range(dtype)
         for extreme in (source.min().item(), source.max().item()):
             if not low - 1 < extreme < high + 1:
                 raise DTypeError(f"{op}: {extreme} does not fit in {dtype}: choose another dtype")
     with np.errstate(over="ignore", invalid="ignore"):
-        return Value(backend.run(UPLOAD, source.astype(target, order="C")), backend)
+        return upload(source.astype(ARRAY_DTYPES[dtype], order="C"), backend, status)
 
 
 def as_array(op: str, data: Any) -> np.ndarray[Any, Any]:
@@ -68,46 +109,158 @@ def _natural_dtype(op: str, data: Any, source: np.ndarray[Any, Any]) -> type[DTy
         raise DTypeError(message) from None
 
 
-def full(op: str, shape: Shape, number: Scalar, dtype: type[DType], backend: Backend) -> Value:
-    value = operands.scalar(op, number, dtype, backend)
-    return Value(backend.run(FULL, checked_shape(op, shape), value.data), backend)
+def zeros(
+    shape: OpenShape, dtype: type[DTypeT] | None = None, device: DeviceT | None = None
+) -> Tensor[AnyShape, DTypeT, DeviceT]:
+    """Zero everywhere."""
+    return bind(
+        FULL, 0, name="zeros", shape=shape, dtype=dtype, backend=backend_of("zeros", device)
+    )
+
+
+def ones(
+    shape: OpenShape, dtype: type[DTypeT] | None = None, device: DeviceT | None = None
+) -> Tensor[AnyShape, DTypeT, DeviceT]:
+    """One everywhere."""
+    return bind(FULL, 1, name="ones", shape=shape, dtype=dtype, backend=backend_of("ones", device))
+
+
+def full(
+    shape: OpenShape,
+    fill_value: Scalar,
+    dtype: type[OfData] | None = None,
+    device: DeviceT | None = None,
+) -> Tensor[AnyShape, OfData, DeviceT]:
+    """One number everywhere. Without `dtype`, a float gives `f32` and an int `i64`."""
+    kind = dtype or scalar_dtype("full", fill_value)
+    return bind(FULL, fill_value, shape=shape, dtype=kind, backend=backend_of("full", device))
+
+
+def filled_like(op: str, x: AnyTensor, value: Scalar) -> AnyTensor:
+    spec = checked_tensor(op, x)._spec
+    return bind(FULL, value, name=op, shape=spec.shape, dtype=spec.dtype, backend=spec.backend)
+
+
+def zeros_like(x: Tensor[S, E, D, Any], /) -> Tensor[S, E, D]:
+    """Zeros with the shape, the dtype and the device of `x`."""
+    return filled_like("zeros_like", x, 0)
+
+
+def ones_like(x: Tensor[S, E, D, Any], /) -> Tensor[S, E, D]:
+    """Ones with the shape, the dtype and the device of `x`."""
+    return filled_like("ones_like", x, 1)
+
+
+def full_like(x: Tensor[S, E, D, Any], /, fill_value: Scalar) -> Tensor[S, E, D]:
+    """One number everywhere, with the shape, the dtype and the device of `x`."""
+    return filled_like("full_like", x, fill_value)
+
+
+def _made(out: TensorSpec, **params: object) -> Inferred:
+    return out, params | {"dtype": arguments.array_dtype(out.dtype)}
+
+
+def _infer_arange(
+    op: str, *, start: Any, stop: Any, step: Any, dtype: type[DType] | None, backend: Backend
+) -> Inferred:
+    given = start, stop, step
+    for number in given:
+        arguments.number(op, "an end or a step", number)
+    natural = dtypes.of_scalars(dtypes.i64, *(scalar_dtype(op, number) for number in given))
+    dtype = dtypes.numeric(op, arguments.checked_dtype(op, dtype, natural))
+    dtypes.with_scalar(op, dtype, natural)
+    if any(isinstance(number, Symbolic) for number in given):
+        is_rising = isinstance(step, int) and step > 0 and natural is not f32
+        count = (stop - start + (step - 1)) // step if is_rising else DYN
+    elif step == 0 or not all(map(math.isfinite, given)):
+        raise ValueError(f"arange: cannot count from {start} to {stop} in steps of {step}")
+    elif natural is f32:
+        count = math.ceil(min((stop - start) / step, 2**62))
+    else:
+        count = -((int(start) - int(stop)) // int(step))
+        for end in (start, start + (count - 1) * step) if count > 0 else ():
+            check_fits(op, end, dtype)
+    shape = (max(count, 0) if isinstance(count, int) else count,)
+    return _made(spec_of(shape, dtype, backend), start=start, stop=stop, step=step)
+
+
+_ARANGE = Primitive(
+    "arange",
+    _infer_arange,
+    Kernel(
+        "arange", lambda xp, start, stop, step, dtype: xp.arange(start, stop, step).astype(dtype)
+    ),
+    makes_data=True,
+)
 
 
 def arange(
-    start: float, stop: float, step: float, dtype: type[DType] | None, backend: Backend
-) -> Value:
-    for given in (start, stop, step):
-        operands.number("arange", "an end or a step", given)
-    natural = dtypes.of_scalars(*(operands.scalar_dtype("arange", x) for x in (start, stop, step)))
-    dtype = dtypes.numeric("arange", operands.checked_dtype("arange", dtype, natural))
-    dtypes.with_scalar("arange", dtype, natural)
-    if step == 0 or not all(map(math.isfinite, (start, stop, step))):
-        raise ValueError(f"arange: cannot count from {start} to {stop} in steps of {step}")
-    if issubclass(dtype, Int) and (counted := range(int(start), int(stop), int(step))):
-        for end in (counted[0], counted[-1]):
-            operands.check_fits("arange", end, dtype)
-    return Value(backend.run(_ARANGE, start, stop, step, ARRAY_DTYPES[dtype]), backend)
+    start: float,
+    stop: float | None = None,
+    step: float = 1,
+    dtype: type[OfData] | None = None,
+    device: DeviceT | None = None,
+) -> Tensor[tuple[Any], OfData, DeviceT]:
+    """Counts like `range`. Without `dtype`, ints give `i64` and floats `f32`."""
+    start, stop = (0, start) if stop is None else (start, stop)
+    backend = backend_of("arange", device)
+    return bind(_ARANGE, start=start, stop=stop, step=step, dtype=dtype, backend=backend)
 
 
-def linspace(start: float, stop: float, num: int, dtype: type[DType], backend: Backend) -> Value:
-    (num,) = checked_shape("linspace", (num,))
-    dtypes.requested("linspace", dtype)
-    start, stop = (operands.number("linspace", "an end", end) for end in (start, stop))
-    return Value(backend.run(_LINSPACE, start, stop, num, ARRAY_DTYPES[dtype]), backend)
+def _infer_linspace(op: str, *, start: float, stop: float, **made: Any) -> Inferred:
+    out = arguments.new_spec(op, **made)
+    dtypes.requested(op, out.dtype)
+    start, stop = (arguments.number(op, "an end", end) for end in (start, stop))
+    return _made(out, start=start, stop=stop, count=out.shape[0])
 
 
-def eye(rows: int, columns: int, dtype: type[DType], backend: Backend) -> Value:
-    rows, columns = checked_shape("eye", (rows, columns))
-    return Value(backend.run(_EYE, rows, columns, ARRAY_DTYPES[dtype]), backend)
+_LINSPACE = Primitive(
+    "linspace",
+    _infer_linspace,
+    Kernel("linspace", lambda xp, start, stop, n, dtype: xp.linspace(start, stop, n, dtype=dtype)),
+    makes_data=True,
+)
 
 
-def tri(rows: int, columns: int, k: int, dtype: type[DType], backend: Backend) -> Value:
-    rows, columns = checked_shape("tri", (rows, columns))
-    k = max(-rows, min(operands.integer("tri", k, "k"), columns))
-    return Value(backend.run(_TRI, rows, columns, k, ARRAY_DTYPES[dtype]), backend)
+def linspace(
+    start: float,
+    stop: float,
+    num: int = 50,
+    dtype: type[DTypeT] | None = None,
+    device: DeviceT | None = None,
+) -> Tensor[tuple[Any], DTypeT, DeviceT]:
+    """`num` evenly spaced numbers, both ends included."""
+    backend = backend_of("linspace", device)
+    return bind(_LINSPACE, start=start, stop=stop, shape=(num,), dtype=dtype, backend=backend)
 
 
-def positions(size: int, backend: Backend, trailing: int = 0) -> Value:
-    """`0, 1, ...` along an axis with `trailing` others after it. Like a scalar, it is not data."""
-    counted = backend.run(_ARANGE, 0, size, 1, ARRAY_DTYPES[i64])
-    return Value(counted.reshape((size,) + (1,) * trailing), backend, flags=0)
+def _infer_matrix(op: str, *, k: int, **made: Any) -> Inferred:
+    out = arguments.new_spec(op, **made)
+    rows, columns = out.shape
+    return _made(out, rows=rows, columns=columns, k=arguments.diagonal(op, k, rows, columns))
+
+
+_EYE_KERNEL = Kernel("eye", lambda xp, rows, columns, k, dtype: xp.eye(rows, columns, k, dtype))
+_TRI_KERNEL = Kernel("tri", lambda xp, rows, columns, k, dtype: xp.tri(rows, columns, k, dtype))
+_EYE = Primitive("eye", _infer_matrix, _EYE_KERNEL, makes_data=True)
+_TRI = Primitive("tri", _infer_matrix, _TRI_KERNEL, makes_data=True)
+
+
+def eye(
+    n: int, m: int | None = None, dtype: type[DTypeT] | None = None, device: DeviceT | None = None
+) -> Tensor[tuple[Any, Any], DTypeT, DeviceT]:
+    """Ones on the diagonal of an `(n, m)` matrix, or of a square one."""
+    shape = n, n if m is None else m
+    return bind(_EYE, k=0, shape=shape, dtype=dtype, backend=backend_of("eye", device))
+
+
+def tri(
+    n: int,
+    m: int | None = None,
+    k: int = 0,
+    dtype: type[DTypeT] | None = None,
+    device: DeviceT | None = None,
+) -> Tensor[tuple[Any, Any], DTypeT, DeviceT]:
+    """Ones on and below the `k`-th diagonal. With `dtype=sg.bool_`, a causal mask."""
+    shape = n, n if m is None else m
+    return bind(_TRI, k=k, shape=shape, dtype=dtype, backend=backend_of("tri", device))

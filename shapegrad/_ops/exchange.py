@@ -4,16 +4,25 @@ NumPy does the work, but has no `bf16`. That passes through it as 16-bit words, 
 in the capsule is changed on the way.
 """
 
+from __future__ import annotations
+
 import ctypes
 from typing import Any
 
 import numpy as np
 
-from shapegrad._autodiff.value import CONSTANT, VIEW, Value
 from shapegrad._backends import cuda
 from shapegrad._backends.backend import ARRAY_DTYPES, DTYPES, Backend
+from shapegrad._backends.devices import backend_of
+from shapegrad._core.memory import from_array, to_host
+from shapegrad._ops import arguments
+from shapegrad._rules import dtypes, shapes
 from shapegrad._rules.dtypes import bf16
 from shapegrad._rules.errors import DeviceError, DTypeError
+from shapegrad._types.annotations import AnyShape, AnyTensor, DeviceT, OfData, Tensor
+from shapegrad._types.dims import OpenShape
+
+__all__ = ["from_dlpack"]
 
 _CPU, _CUDA = 1, 2  # DLPack's kinds of device
 _UNSIGNED, _BFLOAT = 1, 4  # DLPack's type codes
@@ -73,7 +82,25 @@ class _AsWords:
         return capsule
 
 
-def from_dlpack(producer: Any, backend: Backend) -> Value:
+def from_dlpack(
+    x: object,
+    /,
+    shape: OpenShape | None = None,
+    dtype: type[OfData] | None = None,
+    device: DeviceT | None = None,
+) -> Tensor[AnyShape, OfData, DeviceT]:
+    """A constant that shares the memory of `x`, such as a PyTorch tensor, and shows what is
+    written there. `shape` and `dtype` are checked, and become its type."""
+    op = "from_dlpack"
+    shared = _imported(x, backend_of(op, device))
+    shared._is_view, shared._version = True, x._version if isinstance(x, Tensor) else None
+    if shape is not None:
+        shapes.expected(op, shared.shape, arguments.integers(op, shape))
+    dtypes.same(op, shared.dtype, arguments.checked_dtype(op, dtype, shared.dtype))
+    return shared
+
+
+def _imported(producer: Any, backend: Backend) -> AnyTensor:
     if not hasattr(producer, "__dlpack__"):
         raise DTypeError(
             f"from_dlpack: {type(producer).__name__} has no __dlpack__: pass the array itself, "
@@ -93,24 +120,24 @@ def from_dlpack(producer: Any, backend: Backend) -> Value:
     return _shared(array.view(ARRAY_DTYPES[bf16]) if source.is_bf16 else array, backend)
 
 
-def _shared(array: Any, backend: Backend) -> Value:
+def _shared(array: Any, backend: Backend) -> AnyTensor:
     if array.dtype not in DTYPES and array.dtype.name != "bfloat16":
         raise DTypeError(
             f"from_dlpack: there is no dtype for {array.dtype}: convert it first, "
             "or copy it with sg.tensor(data, dtype=...)"
         )
-    return Value(array, backend, CONSTANT | VIEW)
+    return from_array(array, backend)
 
 
-def dlpack_device(x: Value) -> tuple[int, int]:
-    return (_CPU, 0) if x.backend.xp is np else tuple(x.data.__dlpack_device__())
+def dlpack_device(x: AnyTensor) -> tuple[int, int]:
+    return (_CPU, 0) if x._spec.backend.xp is np else tuple(x._data.__dlpack_device__())
 
 
-def to_dlpack(x: Value, copy: bool | None, **options: Any) -> Any:
-    if x.backend.xp is not np and options.get("dl_device") != (_CPU, 0):
-        is_flipped = any(step < 0 for step in x.data.strides) and copy is not False
-        return (x.data.copy() if copy or is_flipped else x.data).__dlpack__(**options)
-    array = x.backend.to_host(x.data)
+def to_dlpack(x: AnyTensor, copy: bool | None, **options: Any) -> Any:
+    if x._spec.backend.xp is not np and options.get("dl_device") != (_CPU, 0):
+        is_flipped = any(step < 0 for step in x._data.strides) and copy is not False
+        return (x._data.copy() if copy or is_flipped else x._data).__dlpack__(**options)
+    array = to_host(x)
     # PyTorch aborts on a negative stride, and only DLPack 1.0 can say that memory is read-only.
     is_old = (options.get("max_version") or (0, 0)) < (1, 0)
     must_copy = any(step < 0 for step in array.strides) or (is_old and not array.flags.writeable)

@@ -1,164 +1,265 @@
 """Indexing, and the operations that are forms of it."""
 
-import functools
-from collections.abc import Callable
+from __future__ import annotations
 
-from shapegrad._autodiff.record import record, unrecorded
-from shapegrad._autodiff.value import Value
+from collections.abc import Callable, Sequence
+from types import EllipsisType, NoneType
+from typing import Any, SupportsIndex, TypeAlias
+
+import numpy as np
+
 from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
-from shapegrad._backends.observer import refuse_capture
-from shapegrad._ops import operands
-from shapegrad._ops.arithmetic import add
-from shapegrad._ops.create import checked_shape
-from shapegrad._ops.logic import eq
-from shapegrad._ops.move import astype, unsqueeze
-from shapegrad._ops.select import where
-from shapegrad._ops.take import Key, along_axis, at_axis, put, take, tensor_edges
+from shapegrad._core.abstract import is_abstract
+from shapegrad._core.bind import bind
+from shapegrad._core.context import context
+from shapegrad._core.primitive import Inferred, Primitive
+from shapegrad._core.spec import TensorSpec, alike, same_device
+from shapegrad._core.status import PLAIN
+from shapegrad._core.value import type_name
+from shapegrad._ops import arguments, create, take
+from shapegrad._ops.arithmetic import ADD
+from shapegrad._ops.take import AlongAxis, Bounds, Key, MaskMarker, at_axis, axis_bounds, key_params
 from shapegrad._rules import dtypes, indexing, shapes
-from shapegrad._rules.dtypes import DType, bool_
-from shapegrad._rules.errors import OutOfRangeError
-from shapegrad._rules.shapes import Sizes
+from shapegrad._rules.cases import is_exploring
+from shapegrad._rules.dtypes import Bool, DType, bool_, i64
+from shapegrad._rules.errors import DTypeError, OutOfRangeError
+from shapegrad._rules.indexing import Indices
+from shapegrad._rules.shapes import Shape
+from shapegrad._rules.symbols import DYN
+from shapegrad._types.annotations import AnyShape, AnyTensor, D, DTypeT, E, P, S, Tensor
 
-_COUNT = Kernel("count", lambda xp, mask: xp.asarray(xp.count_nonzero(mask)))
+__all__ = ["gather", "index_add", "index_select", "narrow", "one_hot", "scatter_add"]
 
+# A tensor is a `SupportsIndex` too.
+Item: TypeAlias = SupportsIndex | slice | EllipsisType | Sequence[Any] | np.ndarray[Any, Any] | None
 
-@kernel("check_range", is_check=True)
-def _CHECK_RANGE(
-    xp: Namespace, index: Array, low: int, end: int, error: Callable[[int], Exception]
-) -> None:
-    outside = index[(index < low) | (index >= end)]
-    if outside.size:
-        raise error(int(outside[0]))
-
-
-def _check_range(op: str, x: Value, axis: int, index: Value) -> None:
-    error = functools.partial(_out_of_range, op, x.shape, axis)
-    index.backend.run(_CHECK_RANGE, index.data, -x.shape[axis], x.shape[axis], error)
+_BASIC = frozenset({int, slice, NoneType, EllipsisType})
 
 
-def _out_of_range(op: str, shape: Sizes, axis: int, outside: int) -> Exception:
-    return indexing.out_of_range(op, outside, shape, axis)
+def subscript(x: AnyTensor, key: Any) -> AnyTensor:
+    """`x[key]`."""
+    items = key if isinstance(key, tuple) else (key,)
+    if _BASIC.issuperset(map(type, items)):
+        return bind(_SLICE, x, key=items)
+    markers, tensors = [], []
+    for item in items:
+        if isinstance(item, _WRITTEN_OUT):
+            item = _as_tensor(x, item)
+        if isinstance(item, Tensor):
+            tensors.append(item)
+            item = Indices if item._spec.dtype is i64 else _marker(x, item)
+        elif type(item) not in _BASIC:
+            item = _integer(item)
+        markers.append(item)
+    return bind(_INDEX if tensors else _SLICE, x, *tensors, key=markers)
 
 
-def _check_names(op: str, index: Value, count: int, what: str) -> None:
-    """For an index that names something, and so cannot count from the end."""
-
-    def error(outside: int) -> Exception:
-        return OutOfRangeError(
-            f"{op}: index {outside} is out of range for {count} {what}: use 0 to {count - 1}"
-        )
-
-    index.backend.run(_CHECK_RANGE, index.data, 0, count, error)
+_WRITTEN_OUT = (list, tuple, range, np.ndarray)
 
 
-def index(x: Value, key: Key) -> Value:
-    if len(key) == 1 and type(key[0]) is int and x.shape and 0 <= key[0] < x.shape[0]:
-        return take("index", x, key)  # as in a loop over rows, where the rule would cost the most
-    described = [_described(x, item) if isinstance(item, Value) else item for item in key]
-    indexing.index(x.shape, described)
-    if tensor_edges(key):
-        for item, axis in zip(key, indexing.first_axes(x.shape, described), strict=False):
-            if isinstance(item, Value) and item.dtype is not bool_:
-                _check_range("index", x, axis, item)
-    return take("index", x, key)
+def _as_tensor(x: AnyTensor, item: Any) -> AnyTensor:
+    """A list or an array. Like an int it is not data, so `w[[0, 2]]` is still made of `w` alone."""
+    array = create.as_array("index", item)
+    if array.size and array.dtype.kind not in "iub":
+        raise DTypeError(f"index: needs ints or booleans, got {array.dtype}: convert them to ints")
+    dtype = bool_ if array.dtype == bool else i64
+    return create.from_host("index", array, dtype, x._spec.backend, PLAIN)
 
 
-def _described(x: Value, item: Value) -> indexing.Item:
-    operands.check_beside("index", x, item)
-    if dtypes.indices("index", item.dtype, or_mask=True) is bool_:
-        refuse_capture(
-            "index",
-            "the shape of x[mask] depends on the mask's values. Use where() or masked_fill()",
-        )
-        return indexing.Mask(item.shape, int(item.backend.run(_COUNT, item.data)))
-    return indexing.Indices(item.shape)
+def _marker(x: AnyTensor, item: AnyTensor) -> object:
+    if not dtypes.is_kind(item._spec.dtype, Bool):
+        return Indices
+    same_device("index", x._spec, item._spec)
+    if is_abstract(item) and is_exploring():
+        return MaskMarker(DYN)
+    context.interpreter.refuse_capture(
+        "index", "the shape of x[mask] depends on the mask's values. Use where() or masked_fill()"
+    )
+    return MaskMarker(int(item._spec.backend.xp.count_nonzero(item._data)))
 
 
-def narrow(x: Value, axis: int, start: int, length: int) -> Value:
-    axis = operands.integer("narrow", axis)
-    start = operands.integer("narrow", start, "the start")
-    length = operands.integer("narrow", length, "the length")
-    indexing.narrow(x.shape, axis, start, length)
-    first = start + x.shape[axis] if start < 0 else start
-    return take("narrow", x, at_axis(axis % len(x.shape), slice(first, first + length)))
-
-
-def _checked_axis(op: str, x: Value, axis: int, index: Value) -> int:
-    operands.check_beside(op, x, index)
-    dtypes.indices(op, index.dtype)
-    return shapes.axis_index(op, x.shape, operands.integer(op, axis))
-
-
-def index_select(x: Value, axis: int, index: Value) -> Value:
-    position = _checked_axis("index_select", x, axis, index)
-    _check_range("index_select", x, position, index)
-    return take("index_select", x, at_axis(position, index))
-
-
-def gather(x: Value, axis: int, index: Value) -> Value:
-    position = _checked_axis("gather", x, axis, index)
-    indexing.gather("gather", x.shape, axis, index.shape)
-    _check_range("gather", x, position, index)
-    return take("gather", x, along_axis(position, index))
-
-
-def index_add(x: Value, axis: int, index: Value, source: Value) -> Value:
-    position = _checked_axis("index_add", x, axis, index)
-    indexing.index_add(x.shape, axis, index.shape, source.shape)
-    _check_range("index_add", x, position, index)
-    return _added("index_add", x, at_axis(position, index), source)
-
-
-def scatter_add(x: Value, axis: int, index: Value, source: Value) -> Value:
-    position = _checked_axis("scatter_add", x, axis, index)
-    indexing.scatter_add(x.shape, axis, index.shape, source.shape)
-    _check_range("scatter_add", x, position, index)
-    return _added("scatter_add", x, along_axis(position, index), source)
-
-
-def _added(op: str, x: Value, key: Key, source: Value) -> Value:
-    operands.check_alike(op, x, source)
-    dtypes.numeric(op, x.dtype)
-    out = unrecorded(lambda: add(x, put(op, source, x.shape, key)))
-    return record(
-        op, out, (x, lambda g: g), (source, lambda g: take("index", g, key)), *tensor_edges(key)
+def _integer(item: Any) -> Any:
+    try:
+        if not isinstance(item, bool):
+            return arguments.as_index(item)
+    except TypeError:
+        pass
+    raise DTypeError(
+        f"index: cannot index with {type_name(item)}: use ints, slices of ints, None, ..., "
+        "or Int and Bool tensors"
     )
 
 
-def embedding(index: Value, weight: Value, padding_idx: int | None, op: str = "embedding") -> Value:
-    operands.check_beside(op, index, weight)
+def _with_int_bounds(key: Key) -> Key:
+    return tuple(
+        slice(*(n if n is None else _integer(n) for n in (x.start, x.stop, x.step)))
+        if isinstance(x, slice)
+        else x
+        for x in key
+    )
+
+
+def _sliced(op: str, shape: Shape, key: Key) -> tuple[Shape, Key]:
+    key = _with_int_bounds(key)
+    return indexing.index(shape, key), key
+
+
+def _infer_index(op: str, x: TensorSpec, *indices: TensorSpec, key: Key) -> Inferred:
+    for index in indices:
+        x = same_device(op, x, index)
+        dtypes.indices(op, index.dtype, or_mask=True)
+    key = _with_int_bounds(key)
+    items = take.described(key, indices)
+    shape, axes = indexing.index(x.shape, items), indexing.first_axes(x.shape, items)
+    bounds = [
+        axis_bounds(op, x.shape, axis) if item is Indices else None
+        for item, axis in zip(key, axes, strict=False)
+        if take.is_marker(item)
+    ]
+    return x.with_shape(shape), key_params(key, *bounds)
+
+
+_SLICE = take.slicing("index", _sliced)
+_INDEX = Primitive("index", _infer_index, take.CHECKED_GATHER, take.TAKE.vjp)
+
+
+def _narrowed(op: str, shape: Shape, axis: int, start: int, length: int) -> tuple[Shape, Key]:
+    axis = arguments.integer(op, axis)
+    start, length = (
+        arguments.integer(op, start, "the start"),
+        arguments.integer(op, length, "the length"),
+    )
+    position = shapes.axis_index(op, shape, axis)
+    out = indexing.narrow(shape, axis if isinstance(axis, int) else position, start, length)
+    first: Any = start + shape[position] if isinstance(start, int) and start < 0 else start
+    return out, at_axis(position, slice(first, first + length))
+
+
+_NARROW = take.slicing("narrow", _narrowed)
+
+
+def narrow(
+    x: Tensor[Any, E, D, P], /, axis: int, start: int, length: int
+) -> Tensor[AnyShape, E, D, P]:
+    """`length` elements of one axis, from `start`."""
+    return bind(_NARROW, x, axis=axis, start=start, length=length)
+
+
+def _selecting(
+    name: str, shape_rule: Callable[..., Shape], key_of: Callable[[int], Key]
+) -> Primitive:
+    def infer(op: str, x: TensorSpec, *indices: TensorSpec, axis: int) -> Inferred:
+        x = same_device(op, x, indices[0])
+        dtypes.indices(op, indices[0].dtype)
+        position = shapes.axis_index(op, x.shape, axis := arguments.integer(op, axis))
+        shape = shape_rule(
+            op, x.shape, axis if isinstance(axis, int) else position, indices[0].shape
+        )
+        return x.with_shape(shape), key_params(key_of(position), axis_bounds(op, x.shape, position))
+
+    return Primitive(name, infer, take.CHECKED_GATHER, take.TAKE.vjp)
+
+
+_INDEX_SELECT = _selecting(
+    "index_select", indexing.index_select, lambda axis: at_axis(axis, Indices)
+)
+_GATHER = _selecting("gather", indexing.gather, AlongAxis)
+
+
+def index_select(
+    x: Tensor[Any, E, D, Any], /, axis: int, index: Tensor[Any, Any, D, Any]
+) -> Tensor[AnyShape, E, D, Any]:
+    """The slices at `index` along one axis, which the axes of `index` replace."""
+    return bind(_INDEX_SELECT, x, index, axis=axis)
+
+
+def gather(
+    x: Tensor[Any, E, D, Any], /, axis: int, index: Tensor[S, Any, D, Any]
+) -> Tensor[S, E, D, Any]:
+    """One element for each of `index`, which has the shape of `x` but for `axis`.
+
+    >>> sg.tensor([[1, 2], [3, 4]]).gather(1, sg.tensor([[1], [0]])).tolist()
+    [[2], [3]]
+    """
+    return bind(_GATHER, x, index, axis=axis)
+
+
+def _adding(name: str, selection: Primitive) -> Primitive:
+    """`x`, with `src` added at the places that `selection` would read."""
+
+    def infer(op: str, x: TensorSpec, src: TensorSpec, index: TensorSpec, *, axis: int) -> Inferred:
+        selected: Any = selection.infer(op, x, index, axis=axis)
+        shapes.check_part(op, "src", src.shape, selected[0].shape)
+        x = alike(op, same_device(op, x, index), src)
+        dtypes.numeric(op, x.dtype)
+        return x, selected[1]
+
+    def lower(run: Any, x: Array, src: Array, index: Array, call: Any) -> Array:
+        terms = run(take.CHECKED_SCATTER, src, [index], x.shape, *call.params.values())
+        return run(ADD.kernel, x, terms)
+
+    vjp = [lambda g: g, lambda g, index, key: bind(take.TAKE, g, index, key=key), None]
+    return Primitive(name, infer, vjp=vjp, lower=lower)
+
+
+_INDEX_ADD, _SCATTER_ADD = _adding("index_add", _INDEX_SELECT), _adding("scatter_add", _GATHER)
+
+
+def index_add(
+    x: Tensor[S, E, D, Any],
+    /,
+    axis: int,
+    index: Tensor[Any, Any, D, Any],
+    src: Tensor[Any, E, D, Any],
+) -> Tensor[S, E, D, Any]:
+    """`x`, with `src` added where `index_select` would read. Repeated indices add up."""
+    return bind(_INDEX_ADD, x, src, index, axis=axis)
+
+
+def scatter_add(
+    x: Tensor[S, E, D, Any],
+    /,
+    axis: int,
+    index: Tensor[Any, Any, D, Any],
+    src: Tensor[Any, E, D, Any],
+) -> Tensor[S, E, D, Any]:
+    """`x`, with `src` added where `gather` would read. Repeated indices add up."""
+    return bind(_SCATTER_ADD, x, src, index, axis=axis)
+
+
+def name_bounds(op: str, count: Any, what: str) -> Bounds:
+    """For an index that names something, and so cannot count from the end."""
+    advice = f"is out of range for {count} {what}: use 0 to {count - 1}"
+    return Bounds(0, count, lambda outside: OutOfRangeError(f"{op}: index {outside} {advice}"))
+
+
+def _infer_one_hot(
+    op: str, index: TensorSpec, *, classes: int, dtype: type[DType] | None
+) -> Inferred:
+    dtype = arguments.checked_dtype(op, dtype)
     dtypes.indices(op, index.dtype)
-    indexing.embedding(op, index.shape, weight.shape)
-    shape = weight.shape
-    _check_names(op, index, shape[0], "entries")
-    if padding_idx is not None:
-        padding_idx = operands.integer(op, padding_idx, "padding_idx")
-        if not -shape[0] <= padding_idx < shape[0]:
-            raise indexing.out_of_range(f"{op}: padding_idx", padding_idx, shape, 0)
-
-    def rule(g: Value) -> Value:
-        if padding_idx is not None:
-            is_padding = eq(astype(index, dtypes.i64), padding_idx % shape[0])
-            g = where(unsqueeze(is_padding, -1), 0, g)
-        return put("put", g, shape, (index,))
-
-    return record(op, unrecorded(take, op, weight, (index,)), (weight, rule), (index, None))
+    classes = arguments.integer(op, classes, "num_classes")
+    out = index.with_shape(arguments.checked_shape(op, (*index.shape, classes))).with_dtype(dtype)
+    kind = arguments.array_dtype(dtype)
+    return out, {"classes": classes, "dtype": kind, "bounds": name_bounds(op, classes, "classes")}
 
 
 @kernel("one_hot")
-def _ONE_HOT(xp: Namespace, index: Array, classes: int) -> Array:
-    return index[..., None] == xp.arange(classes)
+def _ONE_HOT_KERNEL(xp: Namespace, index: Array, classes: int, dtype: Any) -> Array:
+    return (index[..., None] == xp.arange(classes)).astype(dtype)
 
 
-def is_class(index: Value, classes: int) -> Value:
-    """A last axis, true at each index. One that is out of range matches nothing."""
-    out = Value(index.backend.run(_ONE_HOT, index.data, classes), index.backend)
-    return record("one_hot", out, (index, None))
+def _one_hot(run: Any, index: Array, classes: int, dtype: Any, bounds: Bounds) -> Array:
+    run(_CHECK_RANGE, index, *bounds)
+    return run(_ONE_HOT_KERNEL, index, classes, dtype)
 
 
-def one_hot(index: Value, classes: int, dtype: type[DType]) -> Value:
-    dtypes.indices("one_hot", index.dtype)
-    classes = operands.integer("one_hot", classes, "num_classes")
-    checked_shape("one_hot", (*index.shape, classes))
-    _check_names("one_hot", index, classes, "classes")
-    return astype(is_class(index, classes), dtype)
+_CHECK_RANGE = Kernel("check_range", take.check_range, is_check=True)
+_ONE_HOT = Primitive("one_hot", _infer_one_hot, lower=_one_hot)
+
+
+def one_hot(
+    indices: Tensor[Any, Any, D, P], /, num_classes: int, dtype: type[DTypeT] | None = None
+) -> Tensor[AnyShape, DTypeT, D, P]:
+    """A new last axis, with 1 at each index and 0 elsewhere."""
+    return bind(_ONE_HOT, indices, classes=num_classes, dtype=dtype)

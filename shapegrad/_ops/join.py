@@ -1,132 +1,241 @@
 """Joining, cutting, repeating and padding."""
 
+from __future__ import annotations
+
+import functools
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, Literal, Protocol, TypeAlias
 
-from shapegrad._autodiff.record import Edge, record, unrecorded
-from shapegrad._autodiff.value import Value
-from shapegrad._backends.backend import Kernel
-from shapegrad._ops import operands
-from shapegrad._ops.broadcast import broadcast_to, sum_to
-from shapegrad._ops.create import checked_shape
-from shapegrad._ops.move import copy, in_shape
-from shapegrad._ops.operands import Scalar
-from shapegrad._ops.take import Item, Key, at_axis, put, surrounded, take
-from shapegrad._rules import joining
-from shapegrad._rules.errors import ShapeError
+import numpy as np
+
+from shapegrad._backends.backend import Array, Kernel
+from shapegrad._core.bind import bind, bind_several
+from shapegrad._core.memory import upload
+from shapegrad._core.numbers import Scalar
+from shapegrad._core.primitive import BoundRule, Call, Inferred, Primitive
+from shapegrad._core.spec import TensorSpec, alike
+from shapegrad._ops import arguments, take
+from shapegrad._ops.families import in_shape, sum_to
+from shapegrad._ops.take import Key, at_axis
+from shapegrad._rules import joining, shapes
+from shapegrad._rules.errors import DTypeError, ShapeError
+from shapegrad._rules.indexing import Indices
 from shapegrad._rules.shapes import Shape, Sizes, show
+from shapegrad._rules.symbols import repetitions
+from shapegrad._types.annotations import AnyShape, AnyTensor, D, E, P, Tensor
 
-_CONCAT = Kernel("concat", lambda xp, parts, axis: xp.concatenate(parts, axis))
-_STACK = Kernel("stack", lambda xp, parts, axis: xp.stack(parts, axis))
-_PAD_SOURCES = Kernel("pad_sources", lambda xp, n, widths, mode: xp.pad(xp.arange(n), widths, mode))
+__all__ = ["concat", "pad", "repeat", "split", "stack", "tile"]
 
+PadMode: TypeAlias = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
 _PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 
 
-def _checked(op: str, parts: Sequence[Value], axis: int) -> int:
+class SomeTensor(Protocol):
+    """Any tensor. In a list of `AnyTensor`, mypy would solve one item's shape from the others'."""
+
+    def split_tape(self) -> object: ...
+
+
+def _several(op: str, tensors: Any) -> Any:
+    if type(tensors) is not list and (
+        isinstance(tensors, Tensor) or not isinstance(tensors, Iterable)
+    ):
+        raise DTypeError(
+            f"{op}: expected a list of tensors, as in {op}([a, b]), got {type(tensors).__name__}"
+        )
+    return tensors
+
+
+def _infer_joined(op: str, *parts: TensorSpec, axis: int) -> Inferred:
     joining.check_any(op, len(parts))
-    operands.check_all_alike(op, *parts)
-    return operands.integer(op, axis)
+    first, axis, is_stack = alike(op, *parts), arguments.integer(op, axis), op == "stack"
+    axis = axis if isinstance(axis, int) else shapes.axis_index(op, first.shape, axis, is_stack)
+    shape = (joining.stack if is_stack else joining.concat)(axis, *(part.shape for part in parts))
+    return first.with_shape(shape), {"axis": axis % len(shape)}
 
 
-def _joined(kernel: Kernel, parts: Sequence[Value], axis: int, places: Iterable[Item]) -> Value:
-    def edge(part: Value, key: Key) -> Edge:
-        return part, lambda g: take("index", g, key)
-
-    backend = parts[0].backend
-    out = Value(backend.run(kernel, [part.data for part in parts], axis), backend)
-    keys = (at_axis(axis % len(out.shape), place) for place in places)
-    return record(kernel.name, out, *map(edge, parts, keys))
+class _Concat(Primitive):
+    def input_vjp(self, call: Call, position: int) -> BoundRule:
+        key = _places(call)[position]
+        return BoundRule.of(call, lambda g: bind(take.SLICE, g, key=key))
 
 
-def concat(parts: Sequence[Value], axis: int) -> Value:
-    axis = _checked("concat", parts, axis)
-    joining.concat(axis, *(part.shape for part in parts))
-    ends = itertools.accumulate((part.shape[axis] for part in parts), initial=0)
-    return _joined(_CONCAT, parts, axis, itertools.starmap(slice, itertools.pairwise(ends)))
+@functools.lru_cache(maxsize=1)  # all the inputs ask in turn
+def _places(call: Call) -> list[Key]:
+    axis = call.params["axis"]
+    ends = itertools.accumulate((part.shape[axis] for part in call.inputs), initial=0)
+    return [at_axis(axis, slice(*pair)) for pair in itertools.pairwise(ends)]
 
 
-def stack(parts: Sequence[Value], axis: int) -> Value:
-    axis = _checked("stack", parts, axis)
-    joining.stack(axis, *(part.shape for part in parts))
-    return _joined(_STACK, parts, axis, range(len(parts)))
+_CONCAT = _Concat(
+    "concat", _infer_joined, Kernel("concat", lambda xp, parts, axis: xp.concatenate(parts, axis))
+)
+_STACK = Primitive(
+    "stack",
+    _infer_joined,
+    Kernel("stack", lambda xp, parts, axis: xp.stack(parts, axis)),
+    [lambda g, axis, position: bind(take.SLICE, g, key=at_axis(axis, position))],
+)
 
 
-def split(x: Value, n: int, axis: int) -> list[Value]:
-    n, axis = operands.integer("split", n, "the number of parts"), operands.integer("split", axis)
-    joining.split(x.shape, n, axis)
-    size, axis = x.shape[axis] // n, axis % len(x.shape)
-    return [take("split", x, at_axis(axis, slice(i * size, (i + 1) * size))) for i in range(n)]
+def concat(tensors: Sequence[SomeTensor], /, axis: int = 0) -> Tensor[AnyShape, Any, Any, Any]:
+    """Joins tensors along an axis that they have."""
+    return bind(_CONCAT, *_several("concat", tensors), axis=axis)
 
 
-def repeat(x: Value, repeats: int, axis: int | None) -> Value:
-    repeats = operands.integer("repeat", repeats, "repeats")
-    axis = None if axis is None else operands.integer("repeat", axis)
-    shape = joining.repeat(x.shape, repeats, axis)
-    cut = len(x.shape) if axis is None else axis % len(x.shape) + 1
+def stack(tensors: Sequence[SomeTensor], /, axis: int = 0) -> Tensor[AnyShape, Any, Any, Any]:
+    """Joins tensors of one shape along a new axis."""
+    return bind(_STACK, *_several("stack", tensors), axis=axis)
+
+
+def _infer_split(op: str, x: TensorSpec, *, n: int, axis: int) -> Inferred:
+    n, axis = arguments.integer(op, n, "the number of parts"), arguments.integer(op, axis)
+    position = shapes.axis_index(op, x.shape, axis)
+    part = x.with_shape(joining.split(x.shape, n, axis if isinstance(axis, int) else position))
+    size, count = part.shape[position], repetitions(n)
+    keys = [at_axis(position, slice(i * size, (i + 1) * size)) for i in range(count)]
+    return [part] * count, {"keys": keys}
+
+
+# The parts are recorded one by one, so that each can be the start of a backward pass of its own.
+_PART = take.slicing("split", lambda op, _, shape, key: (shape, key))
+_SPLIT = Primitive(
+    "split",
+    _infer_split,
+    Kernel("split", lambda xp, x, keys: [x[key] for key in keys], is_quiet=True),
+    decompose=lambda x, keys, call: tuple(
+        bind(_PART, x, shape=call.outputs[0].shape, key=key) for key in keys
+    ),
+    is_view=True,
+)
+
+
+def split(
+    x: Tensor[Any, E, D, P], /, n: int, axis: int = 0
+) -> tuple[Tensor[AnyShape, E, D, P], ...]:
+    """`n` equal parts.
+
+    >>> q, k, v = sg.zeros((2, 12)).split(3, axis=-1)
+    >>> q.shape
+    (2, 4)
+    """
+    return bind_several(_SPLIT, x, n=n, axis=axis)
+
+
+def _stretching(name: str, infer: Any) -> Primitive:
+    """A copy of `x`, broadcast from the shape `narrow` to `wide`, and then reshaped."""
+    return Primitive(
+        name,
+        infer,
+        vjp=[lambda g, spec, narrow, wide: in_shape(spec.shape, sum_to(in_shape(wide, g), narrow))],
+        decompose=lambda x, narrow, wide, call: in_shape(
+            call.outputs[0].shape, in_shape(narrow, x).broadcast_to(wide).copy()
+        ),
+    )
+
+
+def _infer_repeat(op: str, x: TensorSpec, *, repeats: int, axis: int | None) -> Inferred:
+    repeats = arguments.integer(op, repeats, "repeats")
+    shapes.created(op, (repeats,))
+    axis = None if axis is None else shapes.axis_index(op, x.shape, arguments.integer(op, axis))
+    shape = arguments.checked_shape(op, joining.repeat(x.shape, repeats, axis))
+    cut = len(x.shape) if axis is None else axis + 1
     before, after = x.shape[:cut], x.shape[cut:]
-    return _stretched("repeat", x, (*before, 1, *after), (*before, repeats, *after), shape)
+    return x.with_shape(shape), {"narrow": (*before, 1, *after), "wide": (*before, repeats, *after)}
 
 
-def tile(x: Value, reps: Sizes) -> Value:
-    reps = operands.integers("tile", reps, "reps")
-    shape = joining.tile(x.shape, reps)
+def _infer_tile(op: str, x: TensorSpec, *, reps: Sizes) -> Inferred:
+    reps = arguments.integers(op, reps, "reps")
+    shape = arguments.checked_shape(op, joining.tile(x.shape, reps))
     sizes, reps = (((1,) * len(shape) + given)[len(given) :] for given in (x.shape, reps))
     narrow = tuple(itertools.chain(*((1, size) for size in sizes)))
-    return _stretched(
-        "tile", x, narrow, tuple(itertools.chain(*zip(reps, sizes, strict=True))), shape
-    )
+    wide = tuple(itertools.chain(*zip(reps, sizes, strict=True)))
+    return x.with_shape(shape), {"narrow": narrow, "wide": wide}
 
 
-def _stretched(op: str, x: Value, narrow: Sizes, wide: Sizes, shape: Shape) -> Value:
-    """A copy of `x`, broadcast from one shape to another, and then in a third."""
-    source, shape = x.shape, checked_shape(op, shape)
-    out = unrecorded(lambda: in_shape(shape, copy(broadcast_to(in_shape(narrow, x), wide))))
-    return record(op, out, (x, lambda g: in_shape(source, sum_to(in_shape(wide, g), narrow))))
+_REPEAT, _TILE = _stretching("repeat", _infer_repeat), _stretching("tile", _infer_tile)
 
 
-def pad(x: Value, widths: Any, mode: str, fill: Scalar) -> Value:
+def repeat(
+    x: Tensor[Any, E, D, P], /, repeats: int, *, axis: int | None = None
+) -> Tensor[AnyShape, E, D, P]:
+    """Each element `repeats` times over, as in NumPy: PyTorch's `repeat_interleave`."""
+    return bind(_REPEAT, x, repeats=repeats, axis=axis)
+
+
+def tile(x: Tensor[Any, E, D, P], /, reps: Sizes) -> Tensor[AnyShape, E, D, P]:
+    """The whole tensor, `reps` times along its last axes."""
+    return bind(_TILE, x, reps=reps)
+
+
+def _padding(op: str, x: TensorSpec, widths: Any) -> tuple[Shape, list[Any]]:
+    """The padded shape, and `(before, after)` for each axis."""
+    if isinstance(widths, tuple | list):
+        widths = tuple(arguments.per_axis(op, "a width", row) for row in widths)
+    else:
+        widths = arguments.integer(op, widths, "a width")
+    pairs = joining.pad_widths(x.shape, widths)
+    return arguments.checked_shape(op, joining.pad(x.shape, tuple(pairs))), pairs
+
+
+def _infer_constant_pad(op: str, x: TensorSpec, *, widths: Any, fill: Scalar) -> Inferred:
+    shape, pairs = _padding(op, x, widths)
+    arguments.number(op, "constant_values", fill)
+    inside = [slice(pair[0], pair[0] + size) for size, pair in zip(x.shape, pairs, strict=True)]
+    return take.SURROUND.infer(op, x, shape=shape, key=(*inside, ...), fill=fill)
+
+
+def _infer_own_pad(op: str, x: TensorSpec, *, widths: Any, mode: str) -> Inferred:
     if mode not in _PAD_MODES:
         raise ValueError(f"pad: mode must be one of {_PAD_MODES}, got {mode!r}")
-    pairs: list[Any] = joining.pad_widths(x.shape, _nested_ints(widths))
-    shape = checked_shape("pad", joining.pad(x.shape, tuple(pairs)))
-    if mode != "constant":
-        return _padded_with_itself(x, pairs, mode)
-    inside = tuple(
-        slice(pair[0], pair[0] + size) for size, pair in zip(x.shape, pairs, strict=True)
-    )
-    operands.number("pad", "constant_values", fill)
-    out = Value(surrounded("pad", x, shape, inside, fill), x.backend)
-    return record("pad", out, (x, lambda g: take("index", g, inside)))
+    shape, pairs = _padding(op, x, widths)
+    steps = [(axis, x.shape[axis], pair) for axis, pair in enumerate(pairs) if any(pair)]
+    for axis, size, _ in steps:
+        if size == 0:
+            raise ShapeError(f"pad: axis {axis} of {show(x.shape)} is empty: use mode='constant'")
+    return x.with_shape(shape), {"steps": steps, "mode": mode}
 
 
-def _nested_ints(widths: Any) -> Any:
-    if isinstance(widths, tuple | list):
-        return tuple(operands.per_axis("pad", "a width", row) for row in widths)
-    return operands.integer("pad", widths, "a width")
+@functools.lru_cache(maxsize=16)
+def _pad_sources(size: int, pair: tuple[int, int], mode: Any) -> Array:
+    """For each place of a padded axis, the place that it copies."""
+    return np.pad(np.arange(size, dtype=np.int64), pair, mode)
 
 
-def _padded_with_itself(x: Value, pairs: list[tuple[int, int]], mode: str) -> Value:
-    steps: list[tuple[int, Key]] = []
-    for axis, (size, pair) in enumerate(zip(x.shape, pairs, strict=True)):
-        if any(pair):
-            if not size:
-                raise ShapeError(
-                    f"pad: axis {axis} of {show(x.shape)} is empty: use mode='constant'"
-                )
-            sources = Value(x.backend.run(_PAD_SOURCES, size, pair, mode), x.backend)
-            steps.append((axis, at_axis(axis, sources)))
-    shape = x.shape
+def _padded_with_itself(x: AnyTensor, steps: list[Any], mode: str) -> AnyTensor:
+    for axis, size, pair in steps:
+        sources = upload(_pad_sources(size, pair, mode), x._spec.backend)
+        x = bind(take.TAKE, x, sources, key=at_axis(axis, Indices))
+    return x if steps else x.copy()
 
-    def forward(y: Value) -> Value:
-        for _, key in steps:
-            y = take("pad", y, key)
-        return y
 
-    def rule(g: Value) -> Value:
-        for axis, key in steps:
-            g = put("put", g, (*g.shape[:axis], shape[axis], *g.shape[axis + 1 :]), key)
-        return g
+def _own_pad_vjp(g: AnyTensor, steps: list[Any], mode: str) -> AnyTensor:
+    for axis, size, pair in steps:
+        sources = upload(_pad_sources(size, pair, mode), g._spec.backend)
+        shape = shapes.resized(g.shape, axis, size)
+        g = bind(take.PUT, g, sources, shape=shape, key=at_axis(axis, Indices))
+    return g
 
-    return record("pad", unrecorded(forward, x), (x, rule))
+
+_CONSTANT_PAD = replace(take.SURROUND, name="pad", infer=_infer_constant_pad)
+_OWN_PAD = Primitive("pad", _infer_own_pad, vjp=[_own_pad_vjp], decompose=_padded_with_itself)
+
+
+def pad(
+    x: Tensor[Any, E, D, P],
+    /,
+    pad_width: int | tuple[int, int] | Sequence[tuple[int, int]],
+    mode: PadMode = "constant",
+    *,
+    constant_values: Scalar = 0,
+) -> Tensor[AnyShape, E, D, P]:
+    """Pads as NumPy does: by `(before, after)` on every axis, or by one such pair for each.
+
+    >>> sg.ones((1, 1)).pad(((0, 0), (1, 2))).tolist()
+    [[0.0, 1.0, 0.0, 0.0]]
+    """
+    if mode == "constant":
+        return bind(_CONSTANT_PAD, x, widths=pad_width, fill=constant_values)
+    return bind(_OWN_PAD, x, widths=pad_width, mode=mode)

@@ -1,41 +1,24 @@
 """Comparisons, tests and bitwise operations. None has a derivative."""
 
-from collections.abc import Callable
-from typing import TypeAlias
+from __future__ import annotations
 
-from shapegrad._autodiff.record import record
-from shapegrad._autodiff.value import Value
-from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
-from shapegrad._ops.arithmetic import binary
-from shapegrad._ops.operands import Operand, bounded, pair
-from shapegrad._rules import dtypes, shapes
-from shapegrad._rules.dtypes import DTypeRule
+from typing import Any
 
-Binary: TypeAlias = Callable[[Operand, Operand], Value]
+from shapegrad._backends.backend import Array, Namespace, Run
+from shapegrad._core.bind import bind
+from shapegrad._core.numbers import Scalar
+from shapegrad._core.primitive import Primitive
+from shapegrad._core.value import checked_tensor
+from shapegrad._ops.families import Unary, binary
+from shapegrad._rules import dtypes
+from shapegrad._rules.dtypes import bool_
+from shapegrad._types.annotations import AnyShape, D, E, P, S, Tensor
 
-
-def _of_two(
-    name: str, forward: Callable[..., Array], allowed: DTypeRule = dtypes.computable
-) -> Binary:
-    kernel = Kernel(name, forward)
-
-    def operation(left: Operand, right: Operand) -> Value:
-        a, b, out = binary(kernel, left, right, allowed)
-        return record(name, out, (a, None), (b, None))
-
-    return operation
+__all__ = ["allclose", "eq", "isclose", "isfinite", "isinf", "isnan", "ne"]
 
 
-def _of_one(
-    name: str, forward: Callable[..., Array], allowed: DTypeRule = dtypes.computable
-) -> Callable[[Value], Value]:
-    kernel = Kernel(name, forward)
-
-    def operation(x: Value) -> Value:
-        allowed(name, x.dtype)
-        return record(name, Value(x.backend.run(kernel, x.data), x.backend), (x, None))
-
-    return operation
+def _comparison(name: str, forward: Run) -> Primitive:
+    return binary(name, forward, takes=dtypes.computable, gives=bool_)
 
 
 def _count(xp: Namespace, op: str, count: Array) -> Array:
@@ -44,35 +27,84 @@ def _count(xp: Namespace, op: str, count: Array) -> Array:
     return count
 
 
-lt = _of_two("lt", lambda xp, a, b: xp.less(a, b))
-le = _of_two("le", lambda xp, a, b: xp.less_equal(a, b))
-gt = _of_two("gt", lambda xp, a, b: xp.greater(a, b))
-ge = _of_two("ge", lambda xp, a, b: xp.greater_equal(a, b))
-eq = _of_two("eq", lambda xp, a, b: xp.equal(a, b))
-ne = _of_two("ne", lambda xp, a, b: xp.not_equal(a, b))
+LT = _comparison("lt", lambda xp, a, b: xp.less(a, b))
+LE = _comparison("le", lambda xp, a, b: xp.less_equal(a, b))
+GT = _comparison("gt", lambda xp, a, b: xp.greater(a, b))
+GE = _comparison("ge", lambda xp, a, b: xp.greater_equal(a, b))
+EQ = _comparison("eq", lambda xp, a, b: xp.equal(a, b))
+NE = _comparison("ne", lambda xp, a, b: xp.not_equal(a, b))
 
-isnan = _of_one("isnan", lambda xp, x: xp.isnan(x))
-isinf = _of_one("isinf", lambda xp, x: xp.isinf(x))
-isfinite = _of_one("isfinite", lambda xp, x: xp.isfinite(x))
-
-and_ = _of_two("and", lambda xp, a, b: a & b, dtypes.bits)
-or_ = _of_two("or", lambda xp, a, b: a | b, dtypes.bits)
-xor = _of_two("xor", lambda xp, a, b: a ^ b, dtypes.bits)
-invert = _of_one("invert", lambda xp, x: ~x, dtypes.bits)
-lshift = _of_two("lshift", lambda xp, a, b: a << _count(xp, "lshift", b), dtypes.integral)
-rshift = _of_two("rshift", lambda xp, a, b: a >> _count(xp, "rshift", b), dtypes.integral)
+AND = binary("and", lambda xp, a, b: a & b, takes=dtypes.bits)
+OR = binary("or", lambda xp, a, b: a | b, takes=dtypes.bits)
+XOR = binary("xor", lambda xp, a, b: a ^ b, takes=dtypes.bits)
+INVERT = Unary("invert", lambda xp, x: ~x, None, dtypes.bits)
+LSHIFT = binary("lshift", lambda xp, a, b: a << _count(xp, "lshift", b), takes=dtypes.integral)
+RSHIFT = binary("rshift", lambda xp, a, b: a >> _count(xp, "rshift", b), takes=dtypes.integral)
 
 
-@kernel("isclose")
-def _ISCLOSE(xp: Namespace, a: Array, b: Array, rtol: float, atol: float) -> Array:
+def eq(
+    a: Tensor[Any, E, D, Any], b: Tensor[Any, E, D, Any] | Scalar, /
+) -> Tensor[AnyShape, bool_, D, Any]:
+    """Elementwise `==`."""
+    return bind(EQ, checked_tensor("eq", a), b)
+
+
+def ne(
+    a: Tensor[Any, E, D, Any], b: Tensor[Any, E, D, Any] | Scalar, /
+) -> Tensor[AnyShape, bool_, D, Any]:
+    """Elementwise `!=`."""
+    return bind(NE, checked_tensor("ne", a), b)
+
+
+def _is_close(xp: Namespace, a: Array, b: Array, rtol: float, atol: float) -> Array:
     return (a == b) | (xp.isfinite(b) & (xp.abs(a - b) <= atol + rtol * xp.abs(b)))
 
 
-def isclose(op: str, left: Operand, right: Operand, rtol: float, atol: float) -> Value:
-    a, b = pair(op, left, right)
-    dtypes.floating(op, a.dtype)
-    shapes.broadcast(op, a.shape, b.shape)
-    data = a.backend.run(
-        _ISCLOSE, a.data, b.data, bounded(op, "rtol", rtol), bounded(op, "atol", atol)
-    )
-    return record(op, Value(data, a.backend), (a, None), (b, None))
+_ISCLOSE = binary("isclose", _is_close, takes=dtypes.floating, gives=bool_)
+
+
+def isclose(
+    a: Tensor[Any, E, D, Any],
+    b: Tensor[Any, E, D, Any] | Scalar,
+    /,
+    rtol: float = 1e-5,
+    atol: float = 1e-8,
+) -> Tensor[AnyShape, bool_, D, Any]:
+    """Whether `abs(a - b) <= atol + rtol * abs(b)`, element by element."""
+    return bind(_ISCLOSE, checked_tensor("isclose", a), b, rtol=rtol, atol=atol)
+
+
+def allclose(
+    a: Tensor[Any, E, D, Any],
+    b: Tensor[Any, E, D, Any] | Scalar,
+    /,
+    rtol: float = 1e-5,
+    atol: float = 1e-8,
+) -> bool:
+    """Whether `isclose` holds for every element."""
+    op = "allclose"
+    return bool(bind(_ISCLOSE, checked_tensor(op, a), b, name=op, rtol=rtol, atol=atol).all())
+
+
+_ISNAN = Unary("isnan", lambda xp, x: xp.isnan(x), None, dtypes.computable, bool_)
+
+
+def isnan(x: Tensor[S, E, D, P], /) -> Tensor[S, bool_, D, P]:
+    """Whether each element is NaN."""
+    return bind(_ISNAN, x)
+
+
+_ISINF = Unary("isinf", lambda xp, x: xp.isinf(x), None, dtypes.computable, bool_)
+
+
+def isinf(x: Tensor[S, E, D, P], /) -> Tensor[S, bool_, D, P]:
+    """Whether each element is infinite."""
+    return bind(_ISINF, x)
+
+
+_ISFINITE = Unary("isfinite", lambda xp, x: xp.isfinite(x), None, dtypes.computable, bool_)
+
+
+def isfinite(x: Tensor[S, E, D, P], /) -> Tensor[S, bool_, D, P]:
+    """Whether each element is neither infinite nor NaN."""
+    return bind(_ISFINITE, x)

@@ -1,131 +1,237 @@
 """Operations that rearrange or convert elements. Those that can be views copy nothing."""
 
-from collections.abc import Callable
+from __future__ import annotations
 
-from shapegrad._autodiff.record import record
-from shapegrad._autodiff.value import Value
-from shapegrad._backends.backend import ARRAY_DTYPES, COPY, Backend, Kernel
-from shapegrad._ops import operands
+from collections.abc import Callable
+from typing import Any
+
+from shapegrad._backends.backend import SAME, Backend, Kernel
+from shapegrad._backends.devices import backend_of
+from shapegrad._core import memory
+from shapegrad._core.bind import bind
+from shapegrad._core.primitive import Inferred, Primitive
+from shapegrad._core.spec import TensorSpec, spec_of
+from shapegrad._core.value import checked_tensor
+from shapegrad._ops import arguments
+from shapegrad._ops.families import BROADCAST, RESHAPE, reshaping
 from shapegrad._rules import shapes
 from shapegrad._rules.dtypes import DType, Storage, f32
 from shapegrad._rules.errors import ShapeError
-from shapegrad._rules.shapes import Axes, Shape
+from shapegrad._rules.shapes import Axes, Sizes
+from shapegrad._types.annotations import AnyShape, AnyTensor, D, E, OpenShape, P, S, Tensor
 
-RESHAPE = Kernel("reshape", lambda xp, x, shape: x.reshape(shape), is_quiet=True)
-_PERMUTE = Kernel("permute", lambda xp, x, order: x.transpose(order), is_quiet=True)
-_FLIP = Kernel("flip", lambda xp, x, axes: xp.flip(x, axes) if axes else x)
-_ROLL = Kernel("roll", lambda xp, x, by, axes: xp.roll(x, by, axes) if by else x.copy())
-_TRANSFER = Kernel("transfer", lambda xp, x, to_host: xp.array(to_host(x), order="C"))
-_ASTYPE = Kernel("astype", lambda xp, x, dtype: x.astype(dtype, order="C"))
-
-_reshape_rule, _swap_rule = operands.remembered(shapes.reshape), operands.remembered(shapes.swap)
+__all__ = [
+    "astype", "broadcast_to", "contiguous", "copy", "flatten", "flip", "permute", "reshape", "roll",
+    "squeeze", "to", "transpose", "tril", "triu", "unsqueeze",
+]  # fmt: skip
 
 
-def reshaped(op: str, x: Value, target: Shape) -> Value:
-    """`x` in a shape that is known to fit."""
-    shape = x.shape
-    out = x.view(x.backend.run(RESHAPE, x.data, target))
-    return record(op, out, (x, lambda g: reshaped("reshape", g, shape)))
+def reshape(x: Tensor[Any, E, D, P], /, shape: OpenShape) -> Tensor[AnyShape, E, D, P]:
+    """The same elements in another shape, in which one size may be -1."""
+    return bind(RESHAPE, x, shape=shape)
 
 
-def in_shape(shape: Shape, x: Value) -> Value:
-    """For derivative rules: `x` itself if it has this shape already."""
-    return x if x.shape == shape else reshaped("reshape", x, shape)
+def broadcast_to(x: Tensor[Any, E, D, P], /, shape: OpenShape) -> Tensor[AnyShape, E, D, P]:
+    """A view that repeats `x` along new leading axes, and along its axes of size 1."""
+    return bind(BROADCAST, x, shape=shape)
 
 
-def reshape(x: Value, shape: Shape) -> Value:
-    return reshaped("reshape", x, _reshape_rule(x.shape, operands.integers("reshape", shape)))
+_FLATTEN = reshaping(
+    "flatten",
+    lambda op, shape, start, end: shapes.flatten(
+        shape, arguments.integer(op, start), arguments.integer(op, end)
+    ),
+)
 
 
-def flatten(x: Value, start: int, end: int) -> Value:
-    start, end = operands.integer("flatten", start), operands.integer("flatten", end)
-    return reshaped("flatten", x, shapes.flatten(x.shape, start, end))
+def flatten(
+    x: Tensor[Any, E, D, P], /, start_axis: int = 0, end_axis: int = -1
+) -> Tensor[AnyShape, E, D, P]:
+    """Joins the axes from `start_axis` to `end_axis`, both included."""
+    return bind(_FLATTEN, x, start=start_axis, end=end_axis)
 
 
-def squeeze(x: Value, axis: Axes) -> Value:
-    return reshaped("squeeze", x, shapes.squeeze(x.shape, operands.axes("squeeze", axis)))
+_SQUEEZE = reshaping(
+    "squeeze", lambda op, shape, axis: shapes.squeeze(shape, arguments.axes(op, axis))
+)
 
 
-def unsqueeze(x: Value, axis: int) -> Value:
-    return reshaped("unsqueeze", x, shapes.unsqueeze(x.shape, operands.integer("unsqueeze", axis)))
+def squeeze(x: Tensor[Any, E, D, P], /, axis: Axes = None) -> Tensor[AnyShape, E, D, P]:
+    """Drops these axes of size 1, or all of them."""
+    return bind(_SQUEEZE, x, axis=axis)
 
 
-def permuted(op: str, x: Value, order: tuple[int, ...]) -> Value:
-    def rule(g: Value) -> Value:
-        return permuted(op, g, tuple(map(order.index, range(len(order)))))
-
-    return record(op, x.view(x.backend.run(_PERMUTE, x.data, order)), (x, rule))
+_UNSQUEEZE = reshaping(
+    "unsqueeze", lambda op, shape, axis: shapes.unsqueeze(shape, arguments.integer(op, axis))
+)
 
 
-def permute(x: Value, axes: tuple[int, ...]) -> Value:
-    order = shapes.permutation(x.shape, operands.integers("permute", axes, "the axes"))
-    return permuted("permute", x, order)
+def unsqueeze(x: Tensor[Any, E, D, P], /, axis: int) -> Tensor[AnyShape, E, D, P]:
+    """Inserts an axis of size 1."""
+    return bind(_UNSQUEEZE, x, axis=axis)
 
 
-def transpose(x: Value, a: int, b: int) -> Value:
-    a, b = operands.integer("transpose", a), operands.integer("transpose", b)
-    return permuted("transpose", x, _swap_rule(x.shape, a, b))
+def inverse(order: Sizes) -> Sizes:
+    """The permutation that undoes this one."""
+    return tuple(map(order.index, range(len(order))))
 
 
-def reverse_axes(x: Value) -> Value:
-    return permuted("transpose", x, tuple(reversed(range(len(x.shape)))))
+def _permuting(name: str, order_of: Callable[..., Sizes]) -> Primitive:
+    def infer(op: str, x: TensorSpec, **params: object) -> Inferred:
+        order = order_of(op, x.shape, **params)
+        return x.with_shape(tuple(x.shape[axis] for axis in order)), {"order": order}
+
+    vjp = [lambda g, order: bind(_PERMUTE, g, name=name, axes=inverse(order))]
+    return Primitive(name, infer, _PERMUTE_KERNEL, vjp, is_view=True)
 
 
-def flip(x: Value, axis: Axes) -> Value:
-    axes = shapes.axis_indices("flip", x.shape, operands.axes("flip", axis))
-    return record("flip", x.view(x.backend.run(_FLIP, x.data, axes)), (x, lambda g: flip(g, axes)))
+_PERMUTE_KERNEL = Kernel("permute", lambda xp, x, order: x.transpose(order), is_quiet=True)
+_PERMUTE = _permuting(
+    "permute",
+    lambda op, shape, axes: shapes.permutation(shape, arguments.integers(op, axes, "the axes")),
+)
+_TRANSPOSE = _permuting(
+    "transpose",
+    lambda op, shape, a, b: shapes.swap(shape, arguments.integer(op, a), arguments.integer(op, b)),
+)
+REVERSE_AXES = _permuting("transpose", lambda op, shape: tuple(range(len(shape)))[::-1])
 
 
-def roll(x: Value, shift: int | tuple[int, ...], axis: Axes) -> Value:
-    shift, axis = operands.per_axis("roll", "the shift", shift), operands.axes("roll", axis)
+def permute(x: Tensor[Any, E, D, P], /, axes: tuple[int, ...]) -> Tensor[AnyShape, E, D, P]:
+    """The axes in this order."""
+    return bind(_PERMUTE, x, axes=axes)
+
+
+def transpose(x: Tensor[Any, E, D, P], /, a: int, b: int) -> Tensor[AnyShape, E, D, P]:
+    """Exchanges two axes."""
+    return bind(_TRANSPOSE, x, a=a, b=b)
+
+
+def _infer_flip(op: str, x: TensorSpec, *, axis: Axes) -> Inferred:
+    axes = shapes.axis_indices(op, x.shape, arguments.axes(op, axis))
+    key = [slice(None, None, -1 if at in axes else 1) for at in range(len(x.shape))]
+    return x, {"key": (*key, ...), "axes": axes}
+
+
+_FLIP = Primitive(
+    "flip",
+    _infer_flip,
+    Kernel("flip", lambda xp, x, key, axes: x[key], is_quiet=True),
+    [lambda g, axes: flip(g, axes)],
+    is_view=True,
+)
+
+
+def flip(x: Tensor[S, E, D, P], /, axis: Axes = None) -> Tensor[S, E, D, P]:
+    """Reverses these axes, or all of them."""
+    return bind(_FLIP, x, axis=axis)
+
+
+def _infer_roll(op: str, x: TensorSpec, *, shift: int | Sizes, axis: Axes) -> Inferred:
+    shift, axis = arguments.per_axis(op, "the shift", shift), arguments.axes(op, axis)
     axes = axis if isinstance(axis, tuple) else (axis,)
     shifts = shift if isinstance(shift, tuple) else (shift,) * len(axes)
     if len(shifts) != len(axes):
         raise ShapeError(f"roll: give one shift, or one for each axis, got {shift} for {axis}")
-    shapes.along("roll", x.shape, axis)
-    out = Value(x.backend.run(_ROLL, x.data, shifts, axis), x.backend)
-    return record("roll", out, (x, lambda g: roll(g, tuple(-n for n in shifts), axis)))
+    shapes.along(op, x.shape, axis)
+    return x, {"shifts": shifts, "axes": None if axis is None else axes}
 
 
-def _triangle(kernel: Kernel) -> Callable[[Value, int], Value]:
-    name = kernel.name
-
-    def operation(x: Value, k: int) -> Value:
-        shapes.matrices(name, x.shape)
-        k = max(-x.shape[-2], min(operands.integer(name, k, "k"), x.shape[-1]))
-        out = Value(x.backend.run(kernel, x.data, k), x.backend)
-        return record(name, out, (x, lambda g: operation(g, k)))
-
-    return operation
+_ROLL = Primitive(
+    "roll",
+    _infer_roll,
+    Kernel("roll", lambda xp, x, shifts, axes: xp.roll(x, shifts, axes) if shifts else x.copy()),
+    [lambda g, shifts, axes: roll(g, tuple(-n for n in shifts), axes)],
+)
 
 
-tril = _triangle(Kernel("tril", lambda xp, x, k: xp.tril(x, k)))
-triu = _triangle(Kernel("triu", lambda xp, x, k: xp.triu(x, k)))
+def roll(
+    x: Tensor[S, E, D, P], /, shift: int | tuple[int, ...], axis: Axes = None
+) -> Tensor[S, E, D, P]:
+    """Shifts elements towards the end, and round to the start: along axes, or as if flattened."""
+    return bind(_ROLL, x, shift=shift, axis=axis)
 
 
-def copy(x: Value) -> Value:
-    return record("copy", Value(x.backend.run(COPY, x.data), x.backend), (x, lambda g: g))
+def _infer_triangle(op: str, x: TensorSpec, *, k: int) -> Inferred:
+    rows, columns = shapes.matrices(op, x.shape)[-2:]
+    return x, {"k": arguments.diagonal(op, k, rows, columns)}
 
 
-def contiguous(x: Value) -> Value:
-    data = x.snapshot() if x.data.flags.c_contiguous else x.backend.run(COPY, x.data)
-    return record("contiguous", x.view(data), (x, lambda g: g))
+_TRIL = Primitive(
+    "tril",
+    _infer_triangle,
+    Kernel("tril", lambda xp, x, k: xp.tril(x, k)),
+    [lambda g, k: tril(g, k)],
+)
+_TRIU = Primitive(
+    "triu",
+    _infer_triangle,
+    Kernel("triu", lambda xp, x, k: xp.triu(x, k)),
+    [lambda g, k: triu(g, k)],
+)
 
 
-def astype(x: Value, dtype: type[DType]) -> Value:
-    source, dtype = x.dtype, operands.checked_dtype("astype", dtype, default=None)
-    if dtype is source:
-        out = x.view(x.snapshot())
-    else:
-        out = Value(x.backend.run(_ASTYPE, x.data, ARRAY_DTYPES[dtype]), x.backend)
-    of_gradient = f32 if issubclass(source, Storage) else source
-    return record("astype", out, (x, lambda g: astype(g, of_gradient)))
+def tril(x: Tensor[S, E, D, P], /, k: int = 0) -> Tensor[S, E, D, P]:
+    """Zeros above the `k`-th diagonal of the last two axes."""
+    return bind(_TRIL, x, k=k)
 
 
-def to(x: Value, backend: Backend) -> Value:
-    source = x.backend
-    if backend is source:
-        out = x.view(x.snapshot())
-    else:
-        out = Value(backend.run(_TRANSFER, x.data, source.to_host), backend)
-    return record("to", out, (x, lambda g: to(g, source)))
+def triu(x: Tensor[S, E, D, P], /, k: int = 0) -> Tensor[S, E, D, P]:
+    """Zeros below the `k`-th diagonal of the last two axes."""
+    return bind(_TRIU, x, k=k)
+
+
+def copy(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
+    """The same values in new memory, still on the tape."""
+    return bind(memory.COPY, x)
+
+
+# The result of a conversion never changes. So where there is nothing to convert it shares the
+# input's memory, unless that is a parameter's or a buffer's.
+IDENTITY = Primitive("identity", memory.same_spec, SAME, [lambda g: g], is_view=True)
+
+
+def contiguous(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
+    """The same values, laid out in C order."""
+    is_mutable = checked_tensor("contiguous", x)._version
+    return bind(memory.COPY, x, name="contiguous") if is_mutable else bind(memory.CONTIGUOUS, x)
+
+
+def _infer_astype(op: str, x: TensorSpec, *, dtype: type[DType]) -> Inferred:
+    dtype = arguments.checked_dtype(op, dtype, default=None)
+    return x.with_dtype(dtype), {"dtype": arguments.array_dtype(dtype)}
+
+
+def _astype_vjp(g: AnyTensor, spec: TensorSpec) -> AnyTensor:
+    return astype(g, f32 if issubclass(spec.dtype, Storage) else spec.dtype)
+
+
+_ASTYPE_KERNEL = Kernel("astype", lambda xp, x, dtype: x.astype(dtype, order="C"))
+_ASTYPE = Primitive("astype", _infer_astype, _ASTYPE_KERNEL, [_astype_vjp])
+
+
+def astype(x: Tensor[S, Any, D, P], /, dtype: type[E]) -> Tensor[S, E, D, P]:
+    """The same values in another dtype. Gradients pass between the floating-point ones."""
+    if isinstance(x, Tensor) and x._spec.dtype is dtype:
+        return bind(memory.COPY if x._version else IDENTITY, x, name="astype")
+    return bind(_ASTYPE, x, dtype=dtype)
+
+
+def _infer_to(op: str, x: TensorSpec, *, backend: Backend) -> Inferred:
+    return spec_of(x.shape, x.dtype, backend), {"to_host": x.backend.to_host}
+
+
+_TO: Primitive = Primitive(
+    "to",
+    _infer_to,
+    Kernel("transfer", lambda xp, x, to_host: xp.array(to_host(x), order="C")),
+    [lambda g, spec: bind(_TO, g, backend=spec.backend)],
+)
+
+
+def to(x: Tensor[S, E, Any, P], /, device: D) -> Tensor[S, E, D, P]:
+    """The same values on another device. Gradients pass back."""
+    spec, backend = checked_tensor("to", x)._spec, backend_of("to", device, required=True)
+    if backend is spec.backend:
+        return bind(memory.COPY if x._version else IDENTITY, x, name="to")
+    return bind(_TO, x, backend=backend)

@@ -1,106 +1,129 @@
 """Matrix products."""
 
+from __future__ import annotations
+
 import math
+from typing import Any, overload
 
-from shapegrad._autodiff.record import Edge, fused, record, unrecorded
-from shapegrad._autodiff.value import Value
-from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
-from shapegrad._ops.arithmetic import mul
-from shapegrad._ops.broadcast import SUM, sum_to
-from shapegrad._ops.move import RESHAPE, in_shape, transpose
-from shapegrad._ops.operands import check_alike, remembered
+from shapegrad._backends.backend import Kernel
+from shapegrad._core.bind import bind
+from shapegrad._core.primitive import Call, Inferred, Primitive
+from shapegrad._core.spec import TensorSpec, alike
+from shapegrad._ops.families import in_shape, sum_to
 from shapegrad._rules import dtypes, shapes
-from shapegrad._rules.shapes import Shape, Sizes
+from shapegrad._rules.shapes import Shape
+from shapegrad._types.annotations import (
+    AnyShape,
+    AnyTensor,
+    Batch,
+    D,
+    E,
+    K,
+    M,
+    N,
+    P,
+    Stack,
+    Tensor,
+)  # fmt: skip
+from shapegrad._types.tapes import NoneTape
 
-_MATMUL = Kernel("matmul", lambda xp, a, b: xp.matmul(a, b))
-_LINEAR_WEIGHT_BACKWARD = Kernel("linear_weight_backward")
-_matmul_rule, _linear_rule = remembered(shapes.matmul), remembered(shapes.linear)
-
-
-def matmul(a: Value, b: Value) -> Value:
-    check_alike("matmul", a, b)
-    dtypes.numeric("matmul", a.dtype)
-    a_shape, b_shape = a.shape, b.shape
-    shape = _matmul_rule(a_shape, b_shape)
-    if len(a_shape) == 1 or len(b_shape) == 1:
-        return _with_vector(a, b, shape)
-    return record(
-        "matmul",
-        Value(a.backend.run(_MATMUL, a.data, b.data), a.backend),
-        (a, lambda g: _left_gradient(g, b, a_shape)),
-        (b, lambda g: _right_gradient(g, a, b_shape)),
-    )
+__all__ = ["matmul", "outer"]
 
 
-def _left_gradient(g: Value, b: Value, a_shape: Sizes) -> Value:
-    return sum_to(matmul(g, transpose(b, -2, -1)), a_shape)
+def _infer_matmul(op: str, a: TensorSpec, b: TensorSpec) -> Inferred:
+    both = alike(op, a, b)
+    dtypes.numeric(op, both.dtype)
+    return both.with_shape(shapes.matmul(a.shape, b.shape))
 
 
-def _right_gradient(g: Value, a: Value, b_shape: Sizes) -> Value:
-    if len(b_shape) == 2:  # one product over all rows, and not one for each in the batch
-        return _rows_product(a, g)
-    return sum_to(matmul(transpose(a, -2, -1), g), b_shape)
+def _as_matrices(call: Call) -> tuple[Shape, Shape, Shape]:
+    """The shapes of both operands and the product. A vector is a row on the left, and a column
+    on the right."""
+    a, b, out = call.inputs[0].shape, call.inputs[1].shape, call.outputs[0].shape
+    if len(b) == 1:
+        b, out = (*b, 1), (*out, 1)
+    return ((1, *a), b, (*out[:-1], 1, out[-1])) if len(a) == 1 else (a, b, out)
 
 
-def _with_vector(a: Value, b: Value, shape: Shape) -> Value:
-    """A vector is a row on the left, and a column on the right."""
-    a_shape, b_shape, run = a.shape, b.shape, a.backend.run
-    rows = (1, *a_shape) if len(a_shape) == 1 else a_shape
-    columns = (*b_shape, 1) if len(b_shape) == 1 else b_shape
-    product = run(_MATMUL, run(RESHAPE, a.data, rows), run(RESHAPE, b.data, columns))
-    full = product.shape
-
-    def a_rule(g: Value) -> Value:
-        return in_shape(a_shape, _left_gradient(in_shape(full, g), in_shape(columns, b), rows))
-
-    def b_rule(g: Value) -> Value:
-        return in_shape(b_shape, _right_gradient(in_shape(full, g), in_shape(rows, a), columns))
-
-    return record(
-        "matmul", Value(run(RESHAPE, product, shape), a.backend), (a, a_rule), (b, b_rule)
-    )
+def _left_vjp(g: AnyTensor, b: AnyTensor, spec: TensorSpec, call: Call) -> AnyTensor:
+    rows, columns, product = _as_matrices(call)
+    grad = in_shape(product, g) @ in_shape(columns, b).transpose(-2, -1)
+    return in_shape(spec.shape, sum_to(grad, rows))
 
 
-def _rows_product(a: Value, b: Value) -> Value:
-    """`a.T @ b`, where all axes but the last count as rows."""
+def _right_vjp(g: AnyTensor, a: AnyTensor, spec: TensorSpec, call: Call) -> AnyTensor:
+    rows, columns, product = _as_matrices(call)
+    g, a = in_shape(product, g), in_shape(rows, a)
+    if len(columns) == 2:  # one product over all rows, and not one for each in the batch
+        return in_shape(spec.shape, bind(ROWS_PRODUCT, a, g))
+    return sum_to(a.transpose(-2, -1) @ g, columns)
+
+
+def _rows_product(a: AnyTensor, b: AnyTensor) -> AnyTensor:
     count = math.prod(a.shape[:-1])
-    a, b = in_shape((count, a.shape[-1]), a), in_shape((count, b.shape[-1]), b)
-    return matmul(transpose(a, 0, 1), b)
+    return in_shape((count, a.shape[-1]), a).T @ in_shape((count, b.shape[-1]), b)
 
 
-@kernel("linear")
-def _LINEAR(xp: Namespace, x: Array, weight: Array, bias: Array | None = None) -> Array:
-    product = xp.matmul(x, weight.T)
-    return product if bias is None else product + bias
+# `a.T @ b`, where all axes but the last count as rows.
+ROWS_PRODUCT = Primitive(
+    "rows_product",
+    lambda op, a, b: a.with_shape((a.shape[-1], b.shape[-1])),
+    Kernel("linear_weight_backward"),
+    decompose=_rows_product,
+)
+MATMUL = Primitive(
+    "matmul",
+    _infer_matmul,
+    Kernel("matmul", lambda xp, a, b: xp.matmul(a, b)),
+    [_left_vjp, _right_vjp],
+)
 
 
-def weight_gradient(g: Value, x: Value) -> Value:
-    return fused(_LINEAR_WEIGHT_BACKWARD, g, x.data) or _rows_product(g, x)
+@overload
+def matmul(
+    a: Tensor[tuple[*Batch, K], E, D, P], b: Tensor[tuple[K, N], E, D, NoneTape], /
+) -> Tensor[tuple[*Batch, N], E, D, P]: ...
+@overload
+def matmul(
+    a: Tensor[tuple[*Batch, K], E, D, NoneTape], b: Tensor[tuple[K, N], E, D, P], /
+) -> Tensor[tuple[*Batch, N], E, D, P]: ...
+@overload
+def matmul(
+    a: Tensor[tuple[*Batch, K], E, D, P], b: Tensor[tuple[K, N], E, D, P], /
+) -> Tensor[tuple[*Batch, N], E, D, P]: ...
+@overload
+def matmul(
+    a: Tensor[tuple[*Batch, K], E, D, Any], b: Tensor[tuple[K, N], E, D, Any], /
+) -> Tensor[tuple[*Batch, N], E, D, Any]: ...
+@overload
+def matmul(
+    a: Tensor[tuple[*Batch, K], E, D, Any], b: Tensor[tuple[K], E, D, Any], /
+) -> Tensor[tuple[*Batch], E, D, Any]: ...
+@overload
+def matmul(
+    a: Tensor[tuple[*Batch, K], E, D, Any], b: Tensor[tuple[*Stack, M, K, N], E, D, Any], /
+) -> Tensor[AnyShape, E, D, Any]: ...
+def matmul(a: AnyTensor, b: AnyTensor, /) -> AnyTensor:
+    """`a @ b`: of vectors, matrices, or batches of matrices that broadcast."""
+    return bind(MATMUL, a, b)
 
 
-def summed_rows(g: Value) -> Value:
-    return fused(SUM, g, (*range(len(g.shape) - 1),), False) or sum_to(g, g.shape[-1:])
+def _infer_outer(op: str, a: TensorSpec, b: TensorSpec) -> Inferred:
+    both = alike(op, a, b)
+    dtypes.numeric(op, both.dtype)
+    return both.with_shape(shapes.outer(a.shape, b.shape))
 
 
-def linear(x: Value, weight: Value, bias: Value | None, op: str = "linear") -> Value:
-    check_alike(op, x, weight)
-    dtypes.floating(op, x.dtype)
-    _linear_rule(op, x.shape, weight.shape, None if bias is None else bias.shape)
-    kept = x.kept()
-    edges: list[Edge] = [
-        (x, lambda g: fused(_MATMUL, g, weight.data) or matmul(g, weight)),
-        (weight, lambda g: weight_gradient(g, kept())),
-    ]
-    if bias is not None:
-        check_alike(op, x, bias)
-        edges.append((bias, summed_rows))
-    data = x.backend.run(_LINEAR, x.data, weight.data, None if bias is None else bias.data)
-    return record("linear", Value(data, x.backend), *edges)
+_OUTER = Primitive(
+    "outer",
+    _infer_outer,
+    vjp=[lambda g, b: g @ b, lambda g, a: a @ g],
+    decompose=lambda a, b: a.unsqueeze(1) * b.unsqueeze(0),
+)
 
 
-def outer(a: Value, b: Value) -> Value:
-    check_alike("outer", a, b)
-    dtypes.numeric("outer", a.dtype)
-    shapes.outer(a.shape, b.shape)
-    out = unrecorded(lambda: mul(in_shape((*a.shape, 1), a), in_shape((1, *b.shape), b)))
-    return record("outer", out, (a, lambda g: matmul(g, b)), (b, lambda g: matmul(a, g)))
+def outer(
+    a: Tensor[tuple[M], E, D, Any], b: Tensor[tuple[N], E, D, Any], /
+) -> Tensor[tuple[M, N], E, D, Any]:
+    """Each element of one vector times each of another."""
+    return bind(_OUTER, a, b)

@@ -1,5 +1,5 @@
-"""Random numbers. They are counter-based: a draw depends only on the seed and on how many came
-before it, never on the device or on threads."""
+"""Streams of random numbers. They are counter-based: a draw depends only on the seed and on how
+many came before it, never on the device or on threads."""
 
 from __future__ import annotations
 
@@ -14,18 +14,25 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from shapegrad._autodiff.record import record
-from shapegrad._autodiff.value import Value
-from shapegrad._backends.backend import ARRAY_DTYPES, Array, Backend, Namespace, kernel
-from shapegrad._backends.observer import on_host, refuse_capture
-from shapegrad._ops import operands
-from shapegrad._ops.create import checked_shape
-from shapegrad._rules import dtypes, shapes
-from shapegrad._rules.dtypes import DType, f64
-from shapegrad._rules.shapes import Shape
+from shapegrad._backends.backend import Array
+from shapegrad._backends.cpu import CPU
+from shapegrad._core.bind import EAGER, bind
+from shapegrad._core.context import context
+from shapegrad._core.primitive import Primitive
+from shapegrad._core.spec import TensorSpec
+from shapegrad._core.status import PLAIN
+from shapegrad._core.value import new_tensor
+from shapegrad._rules.dtypes import i64
+from shapegrad._types.annotations import (
+    AnyTensor,
+)  # fmt: skip
+
+__all__ = ["Rng", "seed"]
 
 # Five i64 on the host: two words hashed from the rest, then the stream's key, and a place in it.
-Draw: TypeAlias = np.ndarray[Any, Any]
+# A random operation has one as an input.
+Draw: TypeAlias = AnyTensor
+DRAW = TensorSpec((5,), i64, CPU)
 
 
 class Rng:
@@ -35,13 +42,13 @@ class Rng:
         if not isinstance(seed, int | np.integer):
             raise TypeError(f"seed: the seed must be an int, got {seed!r}")
         self._key, self._draws = operator.index(seed) % 2**128, 0
-        on_host(lambda: (None, self._move_to(0)))  # each call of a compiled function has a new one
+        context.interpreter.on_host(lambda: (None, self._move_to(0)))  # anew on each compiled call
 
     def _move_to(self, place: int) -> Callable[[], None]:
         before, self._draws = self._draws, place
         return lambda: setattr(self, "_draws", before)
 
-    def _advance(self) -> tuple[Draw, Callable[[], None]]:
+    def _advance(self) -> tuple[Array, Callable[[], None]]:
         undo = self._move_to(self._draws + 1)
         place = self._key.to_bytes(16, "little") + self._draws.to_bytes(8, "little")
         words = struct.unpack("<2I3q", hashlib.blake2s(place, digest_size=8).digest() + place)
@@ -49,8 +56,8 @@ class Rng:
 
 
 def _next(rng: Rng | None) -> Draw:
-    drawn: Draw = on_host(lambda: (rng or _default.rng)._advance())
-    return drawn
+    numbers = context.interpreter.on_host(lambda: (rng or _default.rng)._advance())
+    return new_tensor(numbers, DRAW, PLAIN)
 
 
 class _Default(threading.local):
@@ -70,7 +77,7 @@ _default = _Default()
 def seed(n: int) -> None:
     """Restarts this thread's random numbers, which also initialise layers."""
     rng = Rng(n)
-    on_host(lambda: (None, _default.replace(rng)))
+    context.interpreter.on_host(lambda: (None, _default.replace(rng)))
 
 
 def stream() -> tuple[int, int]:
@@ -84,8 +91,10 @@ def resume(place: tuple[int, int]) -> None:
 
 
 def permutation(count: int, rng: Rng | None) -> np.ndarray[Any, Any]:
-    refuse_capture("batches", "a replay would keep one order. Loop outside, and pass each batch in")
-    return _generator(draw("batches", rng)).permutation(count)
+    context.interpreter.refuse_capture(
+        "batches", "a replay would keep one order. Loop outside, and pass each batch in"
+    )
+    return generator(draw("batches", rng)._data).permutation(count)
 
 
 class Journal:
@@ -123,71 +132,18 @@ def draw(op: str, rng: Rng | None) -> Draw:
     return _default.sources[-1](rng)
 
 
-def _generator(drawn: Draw) -> np.random.Generator:
+def bind_random(primitive: Primitive, rng: Rng | None, *inputs: object, **params: Any) -> AnyTensor:
+    """`bind`, with a new draw as the last input. An operation that fails uses up no numbers."""
+    drawn = draw(params.get("name", primitive.name), rng)
+    try:
+        return bind(primitive, *inputs, drawn, **params)
+    except Exception:
+        if context.interpreter is EAGER and not is_journalled():
+            (rng or _default.rng)._draws -= 1
+        raise
+
+
+def generator(drawn: Array) -> np.random.Generator:
+    """NumPy's generator, at the place in its stream that a draw names."""
     low, high, place = drawn[2:].view(np.uint64).tolist()
     return np.random.Generator(np.random.Philox(key=high << 64 | low, counter=place << 128))
-
-
-@kernel("random")
-def _RANDOM(xp: Namespace, drawn: Draw, distribution: str, *arguments: object) -> Array:
-    return xp.asarray(getattr(_generator(drawn), distribution)(*arguments))
-
-
-def normal(shape: Shape, dtype: type[DType], backend: Backend, rng: Rng | None) -> Value:
-    sizes, kind = checked_shape("randn", shape), ARRAY_DTYPES[dtypes.requested("randn", dtype)]
-    return Value(backend.run(_RANDOM, draw("randn", rng), "standard_normal", sizes, kind), backend)
-
-
-def uniform(
-    shape: Shape, dtype: type[DType], backend: Backend, rng: Rng | None, op: str = "rand"
-) -> Value:
-    sizes, kind = checked_shape(op, shape), ARRAY_DTYPES[dtypes.requested("rand", dtype)]
-    return Value(backend.run(_RANDOM, draw(op, rng), "random", sizes, kind), backend)
-
-
-def integers(
-    low: int, high: int, shape: Shape, dtype: type[DType], backend: Backend, rng: Rng | None
-) -> Value:
-    sizes = checked_shape("randint", shape)
-    dtypes.requested("randint", dtype, dtypes.Int)
-    low, high = (operands.integer("randint", end, "a bound") for end in (low, high))
-    if low >= high:
-        raise ValueError(f"randint: low must be below high, got {low} and {high}")
-    for end in (low, high - 1):
-        operands.check_fits("randint", end, dtype)
-    arguments = low, high, sizes, ARRAY_DTYPES[dtype]
-    return Value(backend.run(_RANDOM, draw("randint", rng), "integers", *arguments), backend)
-
-
-@kernel("multinomial")
-def _MULTINOMIAL(xp: Namespace, weights: Array, chances: Array, n: int, replacement: bool) -> Array:
-    if not xp.all(xp.isfinite(weights) & (weights >= 0)):
-        raise ValueError(
-            "multinomial: a probability is negative or not finite: apply softmax first"
-        )
-    needed = 1 if replacement else n
-    if xp.any(xp.count_nonzero(weights, axis=-1) < needed):
-        raise ValueError(
-            f"multinomial: a row has fewer than {needed} classes of positive probability"
-            + (": pass replacement=True" if needed > 1 else "")
-        )
-    wide = weights.astype(xp.float64)
-    if not replacement:  # a race of exponential clocks, of which the first `n` to ring are drawn
-        clocks = xp.where(wide > 0, xp.log(-xp.log1p(-chances)) - xp.log(wide), xp.inf)
-        return xp.argsort(clocks, -1)[..., :n].astype(xp.int64)
-    drawn = xp.empty(chances.shape, xp.int64)
-    for row in itertools.product(*map(range, wide.shape[:-1])):
-        ends = xp.cumsum(wide[row] / wide[row].max())
-        drawn[row] = xp.searchsorted(ends / ends[-1], chances[row], "right")
-    return drawn
-
-
-def multinomial(weights: Value, n: int, replacement: bool, rng: Rng | None) -> Value:
-    op, backend = "multinomial", weights.backend
-    dtypes.floating(op, weights.dtype)
-    n, replacement = operands.integer(op, n, "n"), operands.flag(op, "replacement", replacement)
-    shape = shapes.multinomial(weights.shape, n, replacement)
-    replacement = replacement or n == 1  # which is then the same, and needs no sorting
-    chances = uniform(shape if replacement else weights.shape, f64, backend, rng, op)
-    out = Value(backend.run(_MULTINOMIAL, weights.data, chances.data, n, replacement), backend)
-    return record(op, out, (weights, None))

@@ -1,135 +1,247 @@
-"""Reductions. `sum` stands with broadcasting, its derivative."""
+"""Reductions. `axis=None` means all axes.
+
+With `keepdims=True` the shape is declared `Any`, so that to pyright too, `x - x.mean(...)` has the
+shape of `x`.
+"""
+
+from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from typing import Any, Literal, overload
 
-from shapegrad._autodiff.record import record
-from shapegrad._autodiff.value import Value
 from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
-from shapegrad._ops import operands
-from shapegrad._ops.arithmetic import DIV, div, mul
-from shapegrad._ops.broadcast import SUM, reduction, spread, sum
-from shapegrad._ops.join import pad, stack
-from shapegrad._ops.logic import eq, isnan, or_
-from shapegrad._ops.move import astype, flip, in_shape, permuted
-from shapegrad._ops.select import where
-from shapegrad._ops.take import take
+from shapegrad._core.bind import bind
+from shapegrad._core.primitive import Inferred, Primitive
+from shapegrad._core.spec import TensorSpec
+from shapegrad._ops import arguments
+from shapegrad._ops.families import SUM, in_shape, reduction, spread, with_axes
+from shapegrad._ops.join import stack
+from shapegrad._ops.move import inverse
 from shapegrad._rules import dtypes, shapes
-from shapegrad._rules.shapes import Axes
+from shapegrad._rules.dtypes import DType, bool_, i64
+from shapegrad._rules.shapes import Axes, Sizes
+from shapegrad._types.annotations import AnyShape, AnyTensor, D, E, F, P, Tensor
+
+__all__ = ["all", "any", "argmax", "argmin", "max", "mean", "min", "prod", "sum"]
 
 
-def mean(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
-    shape = x.shape
-    dtypes.floating("mean", x.dtype)
-    axes, keepdims = reduction("mean", x, axis, keepdims)
-    count = math.prod(shape[axis] for axis in axes)
-    total = x.backend.run(SUM, x.data, axes, keepdims)
-    divisor = operands.scalar("mean", count, x.dtype, x.backend)
-    out = Value(x.backend.run(DIV, total, divisor.data), x.backend)
-    return record("mean", out, (x, lambda g: spread(div(g, count), shape, axes)))
+# Generated overloads: summing
+@overload
+def sum(
+    x: Tensor[Any, F, D, P], /, axis: Axes = None, *, keepdims: Literal[True]
+) -> Tensor[Any, F, D, P]: ...
+@overload
+def sum(
+    x: Tensor[Any, F, D, P], /, axis: None = None, keepdims: Literal[False] = False
+) -> Tensor[tuple[()], F, D, P]: ...
+@overload
+def sum(
+    x: Tensor[Any, F, D, P], /, axis: Axes = None, keepdims: bool = False
+) -> Tensor[AnyShape, F, D, P]: ...
+@overload
+def sum(
+    x: Tensor[Any, Any, D, P], /, axis: Axes = None, keepdims: bool = False
+) -> Tensor[AnyShape, Any, D, P]: ...
+def sum(x: AnyTensor, /, axis: Axes = None, keepdims: bool = False) -> AnyTensor:
+    """The sum. That of `Int` or `Bool` elements is `i64`."""
+    return bind(SUM, x, axis=axis, keepdims=keepdims)
 
 
-def _extreme(kernel: Kernel) -> Callable[[Value, Axes, bool], Value]:
-    name = kernel.name
-
-    def operation(x: Value, axis: Axes, keepdims: bool) -> Value:
-        dtypes.computable(name, x.dtype)
-        axes, keepdims = reduction(name, x, axis, keepdims)
-        shapes.selected(name, x.shape, axes, keepdims)
-        out = Value(x.backend.run(kernel, x.data, axes, keepdims), x.backend)
-        best = out.saved()
-
-        def rule(g: Value) -> Value:  # ties share the gradient
-            is_best = or_(eq(x, spread(best, x.shape, axes)), isnan(x))
-            ties = astype(sum(is_best, axes, keepdims), x.dtype)
-            return where(is_best, spread(div(g, ties), x.shape, axes), 0)
-
-        return record(name, out, (x, rule))
-
-    return operation
+_MEAN = reduction(
+    "mean",
+    lambda x, axes, keepdims, count: sum(x, axes, keepdims) / count,
+    lambda g, spec, axes, count: spread(g / count, spec, axes),
+    settings=lambda op, count: {"count": count},
+)
 
 
-def _position(kernel: Kernel) -> Callable[[Value, int | None, bool], Value]:
-    name = kernel.name
-
-    def operation(x: Value, axis: int | None, keepdims: bool) -> Value:
-        dtypes.computable(name, x.dtype)
-        axis = None if axis is None else operands.integer(name, axis)
-        keepdims = operands.flag(name, "keepdims", keepdims)
-        shapes.selected(name, x.shape, axis, keepdims)
-        out = Value(x.backend.run(kernel, x.data, axis, keepdims), x.backend)
-        return record(name, out, (x, None))
-
-    return operation
-
-
-def _truth(kernel: Kernel) -> Callable[[Value, Axes, bool], Value]:
-    name = kernel.name
-
-    def operation(x: Value, axis: Axes, keepdims: bool) -> Value:
-        dtypes.computable(name, x.dtype)
-        data = x.backend.run(kernel, x.data, *reduction(name, x, axis, keepdims))
-        return record(name, Value(data, x.backend), (x, None))
-
-    return operation
-
-
-any = _truth(Kernel("any", lambda xp, x, axes, keep: xp.any(x, axes, keepdims=keep)))
-all = _truth(Kernel("all", lambda xp, x, axes, keep: xp.all(x, axes, keepdims=keep)))
-max = _extreme(Kernel("max", lambda xp, x, axes, keep: xp.max(x, axes, keepdims=keep)))
-min = _extreme(Kernel("min", lambda xp, x, axes, keep: xp.min(x, axes, keepdims=keep)))
-argmax = _position(Kernel("argmax", lambda xp, x, axis, keep: xp.argmax(x, axis, keepdims=keep)))
-argmin = _position(Kernel("argmin", lambda xp, x, axis, keep: xp.argmin(x, axis, keepdims=keep)))
-
-
-@kernel("cumsum")
-def _CUMSUM(xp: Namespace, x: Array, axis: int | None) -> Array:
-    if x.dtype.kind != "f":
-        return xp.cumsum(x, axis, dtype=xp.int64)
-    return xp.cumsum(x, axis, dtype=xp.float64).astype(x.dtype, copy=False)
-
-
-def cumsum(x: Value, axis: int | None) -> Value:
-    dtypes.computable("cumsum", x.dtype)
-    shape, axis = x.shape, None if axis is None else operands.integer("cumsum", axis)
-    shapes.cumsum(shape, axis)
-    out = Value(x.backend.run(_CUMSUM, x.data, axis), x.backend)
-    return record(
-        "cumsum", out, (x, lambda g: in_shape(shape, flip(cumsum(flip(g, axis), axis), axis)))
-    )
+# Generated overloads: reduction
+@overload
+def mean(
+    x: Tensor[Any, E, D, P], /, axis: Axes = None, *, keepdims: Literal[True]
+) -> Tensor[Any, E, D, P]: ...
+@overload
+def mean(
+    x: Tensor[Any, E, D, P], /, axis: None = None, keepdims: Literal[False] = False
+) -> Tensor[tuple[()], E, D, P]: ...
+@overload
+def mean(
+    x: Tensor[Any, E, D, P], /, axis: Axes = None, keepdims: bool = False
+) -> Tensor[AnyShape, E, D, P]: ...
+def mean(x: AnyTensor, /, axis: Axes = None, keepdims: bool = False) -> AnyTensor:
+    """The arithmetic mean."""
+    return bind(_MEAN, x, axis=axis, keepdims=keepdims)
 
 
 @kernel("prod")
-def _PROD(xp: Namespace, x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
+def _PROD_KERNEL(xp: Namespace, x: Array, axes: Sizes, keepdims: bool) -> Array:
     if x.dtype.kind != "f":
         return xp.prod(x, axes, dtype=xp.int64, keepdims=keepdims)
     return xp.prod(x, axes, dtype=xp.float64, keepdims=keepdims).astype(x.dtype)
 
 
-def prod(x: Value, axis: Axes, keepdims: bool) -> Value:
-    dtypes.computable("prod", x.dtype)
-    axes, keepdims = reduction("prod", x, axis, keepdims)
-
-    def rule(g: Value) -> Value:
-        order = (*axes, *(axis for axis in range(len(x.shape)) if axis not in axes))
-        moved = permuted("permute", x, order)
-        factors = in_shape((math.prod(moved.shape[: len(axes)]), *moved.shape[len(axes) :]), moved)
-        grad = in_shape(
-            moved.shape, _times_the_others(in_shape((1, *factors.shape[1:]), g), factors)
-        )
-        return permuted("permute", grad, tuple(map(order.index, range(len(order)))))
-
-    return record("prod", Value(x.backend.run(_PROD, x.data, axes, keepdims), x.backend), (x, rule))
+def _prod_vjp(g: AnyTensor, x: AnyTensor, axes: Sizes) -> AnyTensor:
+    order = (*axes, *(axis for axis in range(x.ndim) if axis not in axes))
+    moved = x.permute(order)
+    factors = in_shape((math.prod(moved.shape[: len(axes)]), *moved.shape[len(axes) :]), moved)
+    grad = _times_the_others(in_shape((1, *factors.shape[1:]), g), factors)
+    return in_shape(moved.shape, grad).permute(inverse(order))
 
 
-def _times_the_others(g: Value, x: Value) -> Value:
+def _times_the_others(g: AnyTensor, x: AnyTensor) -> AnyTensor:
     """For each row of `x`, `g` times all other rows. It multiplies in pairs and never divides,
     so a zero is exact to every order."""
     count, *rest = x.shape
     if count <= 1:
-        return take("index", g, (slice(count),))
-    even = pad(x, [(0, count % 2)] + [(0, 0)] * len(rest), "constant", 1)
-    a, b = (take("index", even, (slice(first, None, 2),)) for first in (0, 1))
-    outer = _times_the_others(g, mul(a, b))
-    both = in_shape(even.shape, stack([mul(outer, b), mul(outer, a)], 1))
-    return take("index", both, (slice(count),))
+        return g[:count]
+    even = x.pad([(0, 1)] + [(0, 0)] * len(rest), constant_values=1) if count % 2 else x
+    a, b = even[::2], even[1::2]
+    outer = _times_the_others(g, a * b)
+    return in_shape(even.shape, stack([outer * b, outer * a], 1))[:count]
+
+
+_PROD = reduction("prod", _PROD_KERNEL, _prod_vjp, dtypes.summed)
+
+
+# Generated overloads: summing
+@overload
+def prod(
+    x: Tensor[Any, F, D, P], /, axis: Axes = None, *, keepdims: Literal[True]
+) -> Tensor[Any, F, D, P]: ...
+@overload
+def prod(
+    x: Tensor[Any, F, D, P], /, axis: None = None, keepdims: Literal[False] = False
+) -> Tensor[tuple[()], F, D, P]: ...
+@overload
+def prod(
+    x: Tensor[Any, F, D, P], /, axis: Axes = None, keepdims: bool = False
+) -> Tensor[AnyShape, F, D, P]: ...
+@overload
+def prod(
+    x: Tensor[Any, Any, D, P], /, axis: Axes = None, keepdims: bool = False
+) -> Tensor[AnyShape, Any, D, P]: ...
+def prod(x: AnyTensor, /, axis: Axes = None, keepdims: bool = False) -> AnyTensor:
+    """The product. That of `Int` or `Bool` elements is `i64`."""
+    return bind(_PROD, x, axis=axis, keepdims=keepdims)
+
+
+def _by_namespace(name: str) -> Kernel:
+    return Kernel(name, lambda xp, x, axes, keepdims: getattr(xp, name)(x, axes, keepdims=keepdims))
+
+
+def _extreme_vjp(g: AnyTensor, x: AnyTensor, out: AnyTensor, axes: Sizes) -> AnyTensor:
+    """Ties share the gradient."""
+    is_best = (x == with_axes(out, x.shape, axes)) | x.isnan()
+    ties = sum(is_best.astype(x.dtype), axes, True)
+    return is_best.where(with_axes(g, x.shape, axes) / ties, 0)
+
+
+_MAX = reduction("max", _by_namespace("max"), _extreme_vjp, dtypes.computable, shapes.selected)
+_MIN = reduction("min", _by_namespace("min"), _extreme_vjp, dtypes.computable, shapes.selected)
+
+
+# Generated overloads: reduction
+@overload
+def max(
+    x: Tensor[Any, E, D, P], /, axis: Axes = None, *, keepdims: Literal[True]
+) -> Tensor[Any, E, D, P]: ...
+@overload
+def max(
+    x: Tensor[Any, E, D, P], /, axis: None = None, keepdims: Literal[False] = False
+) -> Tensor[tuple[()], E, D, P]: ...
+@overload
+def max(
+    x: Tensor[Any, E, D, P], /, axis: Axes = None, keepdims: bool = False
+) -> Tensor[AnyShape, E, D, P]: ...
+def max(x: AnyTensor, /, axis: Axes = None, keepdims: bool = False) -> AnyTensor:
+    """The largest element. Ties share the gradient, and a NaN wins."""
+    return bind(_MAX, x, axis=axis, keepdims=keepdims)
+
+
+# Generated overloads: reduction
+@overload
+def min(
+    x: Tensor[Any, E, D, P], /, axis: Axes = None, *, keepdims: Literal[True]
+) -> Tensor[Any, E, D, P]: ...
+@overload
+def min(
+    x: Tensor[Any, E, D, P], /, axis: None = None, keepdims: Literal[False] = False
+) -> Tensor[tuple[()], E, D, P]: ...
+@overload
+def min(
+    x: Tensor[Any, E, D, P], /, axis: Axes = None, keepdims: bool = False
+) -> Tensor[AnyShape, E, D, P]: ...
+def min(x: AnyTensor, /, axis: Axes = None, keepdims: bool = False) -> AnyTensor:
+    """The smallest element. Ties share the gradient, and a NaN wins."""
+    return bind(_MIN, x, axis=axis, keepdims=keepdims)
+
+
+def _truth_dtype(op: str, dtype: type[DType]) -> type[DType]:
+    dtypes.computable(op, dtype)
+    return bool_
+
+
+_ANY = reduction("any", _by_namespace("any"), None, _truth_dtype)
+_ALL = reduction("all", _by_namespace("all"), None, _truth_dtype)
+
+
+# Generated overloads: truth
+@overload
+def any(
+    x: Tensor[Any, Any, D, P], /, axis: Axes = None, *, keepdims: Literal[True]
+) -> Tensor[Any, bool_, D, P]: ...
+@overload
+def any(
+    x: Tensor[Any, Any, D, P], /, axis: None = None, keepdims: Literal[False] = False
+) -> Tensor[tuple[()], bool_, D, P]: ...
+@overload
+def any(
+    x: Tensor[Any, Any, D, P], /, axis: Axes = None, keepdims: bool = False
+) -> Tensor[AnyShape, bool_, D, P]: ...
+def any(x: AnyTensor, /, axis: Axes = None, keepdims: bool = False) -> AnyTensor:
+    """Whether some element is true, or not zero."""
+    return bind(_ANY, x, axis=axis, keepdims=keepdims)
+
+
+# Generated overloads: truth
+@overload
+def all(
+    x: Tensor[Any, Any, D, P], /, axis: Axes = None, *, keepdims: Literal[True]
+) -> Tensor[Any, bool_, D, P]: ...
+@overload
+def all(
+    x: Tensor[Any, Any, D, P], /, axis: None = None, keepdims: Literal[False] = False
+) -> Tensor[tuple[()], bool_, D, P]: ...
+@overload
+def all(
+    x: Tensor[Any, Any, D, P], /, axis: Axes = None, keepdims: bool = False
+) -> Tensor[AnyShape, bool_, D, P]: ...
+def all(x: AnyTensor, /, axis: Axes = None, keepdims: bool = False) -> AnyTensor:
+    """Whether every element is true, or not zero."""
+    return bind(_ALL, x, axis=axis, keepdims=keepdims)
+
+
+def _infer_position(op: str, x: TensorSpec, *, axis: int | None, keepdims: bool) -> Inferred:
+    dtypes.computable(op, x.dtype)
+    axis = None if axis is None else arguments.integer(op, axis)
+    keepdims = arguments.flag(op, "keepdims", keepdims)
+    out = x.with_shape(shapes.selected(op, x.shape, axis, keepdims)).with_dtype(i64)
+    return out, {"axis": axis, "keepdims": keepdims}
+
+
+_ARGMAX = Primitive("argmax", _infer_position, _by_namespace("argmax"))
+_ARGMIN = Primitive("argmin", _infer_position, _by_namespace("argmin"))
+
+
+def argmax(
+    x: Tensor[Any, Any, D, P], /, axis: int | None = None, keepdims: bool = False
+) -> Tensor[AnyShape, i64, D, P]:
+    """The index of the first largest element."""
+    return bind(_ARGMAX, x, axis=axis, keepdims=keepdims)
+
+
+def argmin(
+    x: Tensor[Any, Any, D, P], /, axis: int | None = None, keepdims: bool = False
+) -> Tensor[AnyShape, i64, D, P]:
+    """The index of the first smallest element."""
+    return bind(_ARGMIN, x, axis=axis, keepdims=keepdims)

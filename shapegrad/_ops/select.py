@@ -1,104 +1,201 @@
 """Choosing between elements."""
 
-from shapegrad._autodiff.record import Edge, fused, record, unrecorded
-from shapegrad._autodiff.value import Value
+from __future__ import annotations
+
+from typing import Any, overload
+
 from shapegrad._backends.backend import Kernel
-from shapegrad._ops.arithmetic import binary, div, mul
-from shapegrad._ops.broadcast import sum_to
-from shapegrad._ops.logic import Binary, eq, gt, lt
-from shapegrad._ops.operands import SCALAR_TYPES, Operand, check_beside, pair, scalar, scalar_dtype
+from shapegrad._core.bind import bind
+from shapegrad._core.numbers import SCALAR_TYPES, Scalar
+from shapegrad._core.primitive import Inferred
+from shapegrad._core.spec import TensorSpec, alike, same_device
+from shapegrad._ops.families import Elementwise, Unary, binary, operands
 from shapegrad._rules import dtypes, shapes
+from shapegrad._rules.dtypes import bool_
+from shapegrad._types.annotations import AnyShape, AnyTensor, D, E, P, S, Tensor, typed_like
+from shapegrad._types.tapes import NoneTape
 
-_WHERE = Kernel("where", lambda xp, condition, a, b: xp.where(condition, a, b))
-
-
-def where(condition: Value, if_true: Operand, if_false: Operand) -> Value:
-    dtypes.condition("where", condition.dtype)
-    if not isinstance(if_true, Value) and not isinstance(if_false, Value):
-        dtype = dtypes.of_scalars(scalar_dtype("where", if_true), scalar_dtype("where", if_false))
-        if_true = scalar("where", if_true, dtype, condition.backend)
-    a, b = pair("where", if_true, if_false)
-    check_beside("where", condition, a)
-    shapes.where(condition.shape, a.shape, b.shape)
-    return _chosen("where", condition, a, b)
+__all__ = ["clip", "masked_fill", "maximum", "minimum", "nan_to_num", "where"]
 
 
-def masked_fill(x: Value, mask: Value, value: Operand) -> Value:
-    op = "masked_fill"
-    check_beside(op, x, mask)
-    dtypes.mask(op, mask.dtype)
-    x, fill = pair(op, x, value)
-    shapes.covered(op, x.shape, "the mask", mask.shape)
-    shapes.covered(op, x.shape, "the value", fill.shape)
-    return _chosen(op, mask, fill, x)
+def _infer_where(op: str, condition: TensorSpec, a: TensorSpec, b: TensorSpec) -> Inferred:
+    dtypes.condition(op, condition.dtype)
+    if a.is_number and b.is_number:
+        return condition.with_dtype(dtypes.of_scalars(a.dtype, b.dtype))
+    both = operands(op, a, b)
+    out = same_device(op, condition, both).with_dtype(both.dtype)
+    return out.with_shape(shapes.where(condition.shape, a.shape, b.shape))
 
 
-def _chosen(op: str, condition: Value, a: Value, b: Value) -> Value:
-    a_shape, b_shape = a.shape, b.shape
-    return record(
-        op,
-        Value(a.backend.run(_WHERE, condition.data, a.data, b.data), a.backend),
-        (condition, None),
-        (a, lambda g: sum_to(where(condition, g, 0), a_shape)),
-        (b, lambda g: sum_to(where(condition, 0, g), b_shape)),
-    )
+_WHERE = Elementwise(
+    "where",
+    _infer_where,
+    Kernel("where", lambda xp, condition, a, b: xp.where(condition, a, b), is_quiet=True),
+    [
+        None,
+        lambda g, condition: where(condition, g, 0),
+        lambda g, condition: where(condition, 0, g),
+    ],
+    numbers=("a", "b"),
+)
 
 
-def _extremum(kernel: Kernel, loses: Binary) -> Binary:
-    def share(g: Value, own: Value, other: Value) -> Value:
-        won = where(eq(own, other), mul(g, 0.5), g)
-        return sum_to(where(loses(own, other), 0, won), own.shape)
-
-    def choose(left: Operand, right: Operand) -> Value:
-        a, b, out = binary(kernel, left, right, dtypes.computable)
-        return record(
-            kernel.name, out, (a, lambda g: share(g, a, b)), (b, lambda g: share(g, b, a))
-        )
-
-    return choose
+def where(
+    condition: Tensor[Any, bool_, D, Any], a: AnyTensor | Scalar, b: AnyTensor | Scalar, /
+) -> Tensor[AnyShape, Any, D, Any]:
+    """`a` where the condition holds, and `b` elsewhere."""
+    return bind(_WHERE, condition, a, b)
 
 
-maximum = _extremum(Kernel("maximum", lambda xp, a, b: xp.maximum(a, b)), loses=lt)
-minimum = _extremum(Kernel("minimum", lambda xp, a, b: xp.minimum(a, b)), loses=gt)
+def _infer_masked_fill(op: str, condition: TensorSpec, a: TensorSpec, x: TensorSpec) -> Inferred:
+    x = same_device(op, x, condition)
+    dtypes.mask(op, condition.dtype)
+    x = alike(op, x, a)
+    shapes.covered(op, x.shape, "the mask", condition.shape)
+    shapes.covered(op, x.shape, "the value", a.shape)
+    return x
 
 
-_CLIP = Kernel("clip")
+_MASKED_FILL = Elementwise(
+    "masked_fill", _infer_masked_fill, _WHERE.kernel, _WHERE.vjp, numbers=["a"]
+)
 
 
-def clip(x: Value, low: Operand | None, high: Operand | None) -> Value:
-    """At a bound, `x` has the whole gradient."""
-    dtypes.numeric("clip", x.dtype)
+@overload
+def masked_fill(
+    x: Tensor[S, E, D, P], /, mask: Tensor[Any, bool_, D, NoneTape], value: Scalar
+) -> Tensor[S, E, D, P]: ...
+@overload
+def masked_fill(
+    x: Tensor[S, E, D, Any],
+    /,
+    mask: Tensor[Any, bool_, D, Any],
+    value: Tensor[Any, E, D, Any] | Scalar,
+) -> Tensor[S, E, D, Any]: ...
+def masked_fill(x: AnyTensor, /, mask: AnyTensor, value: AnyTensor | Scalar) -> AnyTensor:
+    """`x`, with `value` where the mask is true. The mask broadcasts to `x`."""
+    return bind(_MASKED_FILL, mask, value, x)
+
+
+def _winner_vjp(g: AnyTensor, loses: AnyTensor, ties: AnyTensor) -> AnyTensor:
+    return where(loses, 0, where(ties, g * 0.5, g))
+
+
+MAXIMUM = binary(
+    "maximum",
+    lambda xp, a, b: xp.maximum(a, b),
+    lambda g, a, b: _winner_vjp(g, a < b, a == b),
+    lambda g, a, b: _winner_vjp(g, b < a, b == a),
+    takes=dtypes.computable,
+)
+MINIMUM = binary(
+    "minimum",
+    lambda xp, a, b: xp.minimum(a, b),
+    lambda g, a, b: _winner_vjp(g, a > b, a == b),
+    lambda g, a, b: _winner_vjp(g, b > a, b == a),
+    takes=dtypes.computable,
+)
+
+
+@overload
+def maximum(a: Tensor[S, E, D, P], b: Scalar, /) -> Tensor[S, E, D, P]: ...
+@overload
+def maximum(a: Scalar, b: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]: ...
+@overload
+def maximum(
+    a: Tensor[Any, E, D, Any], b: Tensor[Any, E, D, Any], /
+) -> Tensor[AnyShape, E, D, Any]: ...
+def maximum(a: AnyTensor | Scalar, b: AnyTensor | Scalar, /) -> AnyTensor:
+    """The larger of each pair. A tie splits the gradient."""
+    return bind(MAXIMUM, a, b)
+
+
+@typed_like(maximum)
+def minimum(a: AnyTensor | Scalar, b: AnyTensor | Scalar, /) -> AnyTensor:
+    """The smaller of each pair. A tie splits the gradient."""
+    return bind(MINIMUM, a, b)
+
+
+def _infer_clip(
+    op: str, x: TensorSpec, low: TensorSpec | None, high: TensorSpec | None
+) -> Inferred:
+    dtypes.numeric(op, x.dtype)
     if low is None and high is None:
         raise ValueError("clip: give min, max or both")
-    if isinstance(low, SCALAR_TYPES) and isinstance(high, SCALAR_TYPES) and low > high:
-        raise ValueError(f"clip: min is above max, {low} and {high}: swap them")
-    lower, upper = (None if bound is None else pair("clip", x, bound)[1] for bound in (low, high))
-    bounds = [bound for bound in (lower, upper) if bound is not None]
-    for bound in bounds:
-        shapes.covered("clip", x.shape, "a bound", bound.shape)
-
-    def raised() -> Value:
-        return x if lower is None else maximum(x, lower)
-
-    def below_upper(g: Value) -> Value:
-        return g if upper is None else where(gt(raised(), upper), 0, g)
-
-    edges: list[Edge] = [
-        (x, lambda g: below_upper(g if lower is None else where(lt(x, lower), 0, g)))
-    ]
-    if lower is not None:
-        edges.append((lower, lambda g: sum_to(where(lt(x, lower), below_upper(g), 0), lower.shape)))
-    if upper is not None:
-        edges.append((upper, lambda g: sum_to(where(gt(raised(), upper), g, 0), upper.shape)))
-
-    def clipped() -> Value:
-        both = lower and upper and fused(_CLIP, x, lower.data, upper.data)
-        return both or (raised() if upper is None else minimum(raised(), upper))
-
-    return record("clip", unrecorded(clipped), *edges)
+    x = alike(op, x, low, high)
+    for bound in filter(None, (low, high)):
+        shapes.covered(op, x.shape, "a bound", bound.shape)
+    return x
 
 
-def divided_or_zero(a: Value, b: Value) -> Value:
+def _raised(x: AnyTensor, low: Any) -> AnyTensor:
+    return x if low is None else bind(MAXIMUM, x, low)
+
+
+def _clipped(x: AnyTensor, low: Any, high: Any) -> AnyTensor:
+    return _raised(x, low) if high is None else bind(MINIMUM, _raised(x, low), high)
+
+
+def _below_high(g: AnyTensor, x: AnyTensor, low: Any, high: Any) -> AnyTensor:
+    return g if high is None else where(_raised(x, low) > high, 0, g)
+
+
+_CLIP = Elementwise(
+    "clip",
+    _infer_clip,
+    Kernel("clip"),
+    [
+        lambda g, x, low, high: _below_high(
+            g if low is None else where(x < low, 0, g), x, low, high
+        ),
+        lambda g, x, low, high: where(x < low, _below_high(g, x, low, high), 0),
+        lambda g, x, low, high: where(_raised(x, low) > high, g, 0),
+    ],
+    decompose=_clipped,
+    optional=("low", "high"),
+    numbers=("low", "high"),
+)
+
+
+@overload
+def clip(
+    x: Tensor[S, E, D, P], /, min: Scalar | None = None, max: Scalar | None = None
+) -> Tensor[S, E, D, P]: ...
+@overload
+def clip(
+    x: Tensor[S, E, D, Any],
+    /,
+    min: Tensor[Any, E, D, Any] | Scalar | None = None,
+    max: Tensor[Any, E, D, Any] | Scalar | None = None,
+) -> Tensor[S, E, D, Any]: ...
+def clip(
+    x: AnyTensor, /, min: AnyTensor | Scalar | None = None, max: AnyTensor | Scalar | None = None
+) -> AnyTensor:
+    """`x`, kept from `min` to `max`. At a bound the gradient is 1."""
+    if isinstance(min, SCALAR_TYPES) and isinstance(max, SCALAR_TYPES) and min > max:
+        raise ValueError(f"clip: min is above max, {min} and {max}: swap them")
+    return bind(_CLIP, x, min, max)
+
+
+_NAN_TO_NUM = Unary(
+    "nan_to_num",
+    lambda xp, x, nan, posinf, neginf: xp.nan_to_num(x, nan=nan, posinf=posinf, neginf=neginf),
+    lambda g, x: where(x.isfinite(), g, 0),
+)
+
+
+def nan_to_num(
+    x: Tensor[S, E, D, P],
+    /,
+    nan: float = 0.0,
+    posinf: float | None = None,
+    neginf: float | None = None,
+) -> Tensor[S, E, D, P]:
+    """Replaces NaN and the infinities, those by default with the largest finite numbers."""
+    return bind(_NAN_TO_NUM, x, nan=nan, posinf=posinf, neginf=neginf)
+
+
+def divided_or_zero(a: AnyTensor, b: AnyTensor) -> AnyTensor:
     """`a / b`, but 0 where `b` is: the derivative of a root, at its kink."""
-    is_zero = eq(b, 0)
-    return where(is_zero, 0, div(a, where(is_zero, 1, b)))
+    is_zero = b == 0
+    return where(is_zero, 0, a / where(is_zero, 1, b))

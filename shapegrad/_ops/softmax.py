@@ -1,18 +1,21 @@
 """Softmax, its logarithm, and `logsumexp`."""
 
-from collections.abc import Callable
+from __future__ import annotations
 
-from shapegrad._autodiff.record import fused, record, unrecorded
-from shapegrad._autodiff.value import Value
-from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
-from shapegrad._ops import operands
-from shapegrad._ops.arithmetic import add, mul, sub
-from shapegrad._ops.broadcast import reduction, sum, with_axes
-from shapegrad._ops.move import in_shape
+from typing import Any, Literal, overload
+
+from shapegrad._backends.backend import Array, Kernel, Namespace, Run, kernel
+from shapegrad._core.bind import bind
+from shapegrad._core.primitive import Inferred, Primitive, Rule
+from shapegrad._core.spec import TensorSpec, floats
+from shapegrad._ops import arguments
+from shapegrad._ops.families import fused, in_shape, reduction, with_axes
 from shapegrad._ops.select import divided_or_zero
-from shapegrad._ops.unary import exp, log
-from shapegrad._rules import dtypes, shapes
-from shapegrad._rules.shapes import Axes
+from shapegrad._rules import shapes
+from shapegrad._rules.shapes import Axes, Sizes
+from shapegrad._types.annotations import AnyShape, AnyTensor, D, E, P, S, Tensor
+
+__all__ = ["log_softmax", "logsumexp", "softmax"]
 
 
 def reference_log_softmax(xp: Namespace, x: Array, axis: int) -> Array:
@@ -23,50 +26,72 @@ def reference_log_softmax(xp: Namespace, x: Array, axis: int) -> Array:
     return shifted - xp.log(total).astype(x.dtype)
 
 
-def _normalising(
-    kernel: Kernel, derivative: Callable[[Value, Value, int], Value]
-) -> Callable[[Value, int], Value]:
-    name, backward = kernel.name, Kernel(f"{kernel.name}_backward")
-
-    def operation(x: Value, axis: int) -> Value:
-        dtypes.floating(name, x.dtype)
-        axis = shapes.axis_index(name, x.shape, operands.integer(name, axis))
-        out = Value(x.backend.run(kernel, x.data, axis), x.backend)
-        y = out.saved()
-        return record(
-            name, out, (x, lambda g: fused(backward, g, y.data, axis) or derivative(g, y, axis))
-        )
-
-    return operation
+def _infer(op: str, x: TensorSpec, *, axis: int) -> Inferred:
+    return floats(op, x), {"axis": shapes.axis_index(op, x.shape, arguments.integer(op, axis))}
 
 
-softmax = _normalising(
-    Kernel("softmax", lambda xp, x, axis: xp.exp(reference_log_softmax(xp, x, axis))),
-    lambda g, y, axis: mul(y, sub(g, sum(mul(g, y), axis, keepdims=True))),
+def _normalising(name: str, forward: Run, derivative: Rule) -> Primitive:
+    """`derivative(a, b, axis)` takes the output's gradient, and the output."""
+    backward = fused(f"{name}_backward", derivative)
+    vjp = [lambda g, out, axis: bind(backward, g, out, axis=axis)]
+    return Primitive(name, _infer, Kernel(name, forward), vjp)
+
+
+_SOFTMAX = _normalising(
+    "softmax",
+    lambda xp, x, axis: xp.exp(reference_log_softmax(xp, x, axis)),
+    lambda a, b, axis: b * (a - (a * b).sum(axis, True)),
 )
-log_softmax = _normalising(
-    Kernel("log_softmax", reference_log_softmax),
-    lambda g, y, axis: sub(g, mul(exp(y), sum(g, axis, keepdims=True))),
+_LOG_SOFTMAX = _normalising(
+    "log_softmax", reference_log_softmax, lambda a, b, axis: a - b.exp() * a.sum(axis, True)
 )
+
+
+def softmax(x: Tensor[S, E, D, P], /, axis: int = -1) -> Tensor[S, E, D, P]:
+    """`exp(x)`, scaled to sum to 1 along `axis`."""
+    return bind(_SOFTMAX, x, axis=axis)
+
+
+def log_softmax(x: Tensor[S, E, D, P], /, axis: int = -1) -> Tensor[S, E, D, P]:
+    """`log(softmax(x))`, which stays finite where the softmax rounds to zero."""
+    return bind(_LOG_SOFTMAX, x, axis=axis)
 
 
 @kernel("finite_max")
-def _FINITE_MAX(xp: Namespace, x: Array, axes: tuple[int, ...]) -> Array:
-    most = xp.max(x, axes, keepdims=True) if x.size else xp.sum(x, axes, keepdims=True)
-    return xp.where(xp.isfinite(most), most, 0)
+def _FINITE_MAX(xp: Namespace, x: Array, axes: Sizes, keepdims: bool) -> Array:
+    largest = xp.max(x, axes, keepdims=True) if x.size else xp.sum(x, axes, keepdims=True)
+    return xp.where(xp.isfinite(largest), largest, 0)
 
 
-def logsumexp(x: Value, axis: Axes, keepdims: bool) -> Value:
-    dtypes.floating("logsumexp", x.dtype)
-    axes, keepdims = reduction("logsumexp", x, axis, keepdims)
-    shift = Value(x.backend.run(_FINITE_MAX, x.data, axes), x.backend)  # any constant would do
+_SHIFT = reduction("finite_max", _FINITE_MAX, None)  # any constant would do, so it has no gradient
 
-    def forward() -> Value:
-        kept = add(log(sum(exp(sub(x, shift)), axes, True)), shift)
-        return in_shape(shapes.reduced("logsumexp", x.shape, axes, keepdims), kept)
 
-    def rule(g: Value) -> Value:
-        terms = exp(sub(x, shift))
-        return mul(terms, divided_or_zero(with_axes(g, x.shape, axes), sum(terms, axes, True)))
+def _logsumexp(x: AnyTensor, axes: Sizes, call: Any) -> AnyTensor:
+    shift = bind(_SHIFT, x, axis=axes, keepdims=True)
+    return in_shape(call.outputs[0].shape, (x - shift).exp().sum(axes, True).log() + shift)
 
-    return record("logsumexp", unrecorded(forward), (x, rule))
+
+def _logsumexp_vjp(g: AnyTensor, x: AnyTensor, axes: Sizes) -> AnyTensor:
+    terms = (x - bind(_SHIFT, x, axis=axes, keepdims=True)).exp()
+    return terms * divided_or_zero(with_axes(g, x.shape, axes), terms.sum(axes, True))
+
+
+_LOGSUMEXP = reduction("logsumexp", _logsumexp, _logsumexp_vjp)
+
+
+# Generated overloads: reduction
+@overload
+def logsumexp(
+    x: Tensor[Any, E, D, P], /, axis: Axes = None, *, keepdims: Literal[True]
+) -> Tensor[Any, E, D, P]: ...
+@overload
+def logsumexp(
+    x: Tensor[Any, E, D, P], /, axis: None = None, keepdims: Literal[False] = False
+) -> Tensor[tuple[()], E, D, P]: ...
+@overload
+def logsumexp(
+    x: Tensor[Any, E, D, P], /, axis: Axes = None, keepdims: bool = False
+) -> Tensor[AnyShape, E, D, P]: ...
+def logsumexp(x: AnyTensor, /, axis: Axes = None, keepdims: bool = False) -> AnyTensor:
+    """`log(sum(exp(x)))`, without overflow."""
+    return bind(_LOGSUMEXP, x, axis=axis, keepdims=keepdims)

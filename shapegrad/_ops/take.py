@@ -1,30 +1,180 @@
-"""Taking elements by position, and adding them back: each is the other's derivative."""
+"""Taking elements by position, and adding them back: each is the other's derivative.
+
+A key is NumPy's, with a marker in place of each tensor, since the tensors are the inputs.
+"""
+
+from __future__ import annotations
 
 import functools
 import itertools
 import math
-from types import EllipsisType
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeAlias
 
-from shapegrad._autodiff.gradients import Patch
-from shapegrad._autodiff.mode import is_grad_enabled
-from shapegrad._autodiff.record import Edge, record
-from shapegrad._autodiff.value import Value
-from shapegrad._backends.backend import ASSIGN, TAKE, Array, Kernel, Namespace, kernel
-from shapegrad._ops import operands
-from shapegrad._ops.create import FULL, positions
-from shapegrad._rules.dtypes import bool_
-from shapegrad._rules.shapes import Sizes
+from shapegrad._backends import backend as kernels
+from shapegrad._backends.backend import Array, Kernel, Namespace, Run
+from shapegrad._core.bind import bind
+from shapegrad._core.context import is_grad_enabled
+from shapegrad._core.gradients import SliceGradient
+from shapegrad._core.numbers import as_scalar_array, check_fits
+from shapegrad._core.primitive import Call, Inferred, Primitive
+from shapegrad._core.spec import TensorSpec
+from shapegrad._ops.families import FULL_KERNEL
+from shapegrad._rules import indexing
+from shapegrad._rules.indexing import Indices
+from shapegrad._rules.shapes import Shape, Sizes
+from shapegrad._rules.symbols import Dim
+from shapegrad._types.annotations import AnyTensor
 
-Item: TypeAlias = int | slice | EllipsisType | Value | None
-Key: TypeAlias = tuple[Item, ...]
+Key: TypeAlias = tuple[Any, ...]
 
 
-@kernel("put")
-def _PUT(xp: Namespace, values: Array, shape: Sizes, key: tuple[Any, ...]) -> Array:
-    out = xp.zeros(shape, values.dtype)
-    if not any(isinstance(item, xp.ndarray) and item.dtype.kind != "b" for item in key):
-        out[key] = values  # no position can repeat
+class MaskMarker(NamedTuple):
+    """Stands for a `Bool` tensor in a key, as the class `Indices` does for an `Int` one."""
+
+    trues: Dim
+
+
+class AlongAxis(NamedTuple):
+    """A whole key: an index tensor along this axis, and each element's own place along others."""
+
+    axis: int
+
+
+class Bounds(NamedTuple):
+    """The range that an index tensor must lie in, and the error for an index outside it."""
+
+    low: int
+    end: int
+    error: Callable[[int], Exception]
+
+
+def axis_bounds(op: str, shape: Shape, axis: int) -> Bounds:
+    size: Any = shape[axis]
+    return Bounds(-size, size, lambda outside: indexing.out_of_range(op, outside, shape, axis))
+
+
+def at_axis(axis: int, item: object) -> Key:
+    return (slice(None),) * axis + (item,)
+
+
+def is_marker(item: object) -> bool:
+    return item is Indices or isinstance(item, MaskMarker)
+
+
+def described(key: Key, tensors: Sequence[TensorSpec]) -> list[indexing.Item]:
+    """The key as the shape rule takes it."""
+    shapes = (x.shape for x in tensors)
+    return [
+        (Indices(next(shapes)) if x is Indices else indexing.Mask(next(shapes), x.trues))
+        if is_marker(x)
+        else x
+        for x in key
+    ]
+
+
+def with_ellipsis(key: Key) -> Key:
+    """So that NumPy returns a view even of one element."""
+    return key if ... in key else (*key, ...)
+
+
+# Keys without tensors give views.
+
+
+def _slice_vjp(g: AnyTensor, spec: TensorSpec, key: Key) -> AnyTensor | SliceGradient:
+    if is_grad_enabled():
+        return bind(SURROUND, g, shape=spec.shape, key=key, fill=0)
+    return SliceGradient(
+        functools.partial(bind, SURROUND, g, shape=spec.shape, key=key, fill=0),
+        lambda total: bind(_ADD_INTO_SLICE, total, g, key=key),
+    )
+
+
+def slicing(name: str, shape_and_key: Callable[..., tuple[Shape, Key]]) -> Primitive:
+    """A view `x[key]`, where `shape_and_key(op, shape, **params)` gives its shape and the key."""
+
+    def infer(op: str, x: TensorSpec, **params: object) -> Inferred:
+        shape, key = shape_and_key(op, x.shape, **params)
+        return x.with_shape(shape), {"key": with_ellipsis(key)}
+
+    return Primitive(name, infer, kernels.TAKE, [_slice_vjp], is_view=True)
+
+
+SLICE = slicing("index", lambda op, shape, key: (indexing.index(shape, key), key))
+# The row is an input and not a parameter, so that a loop over rows has one cached `Call`.
+ROW = Primitive(
+    "index",
+    lambda op, x, row: x.with_shape(x.shape[1:]),
+    Kernel("row", lambda xp, x, row: x[row, ...], is_quiet=True),
+    [lambda g, spec, row: _slice_vjp(g, spec, (row, ...)), None],
+    numbers=["row"],
+    keeps_numbers=True,
+    is_view=True,
+)
+_ADD_INTO_SLICE = Primitive(
+    "add_into",
+    lambda op, total, term, *, key: [],
+    lower=lambda run, total, term, key: run(kernels.ADD_INTO, run(kernels.TAKE, total, key), term),
+    writes_first=True,
+)
+
+
+def infer_surround(op: str, x: TensorSpec, *, shape: Shape, key: Key, fill: float) -> Inferred:
+    check_fits(op, fill, x.dtype)
+    return x.with_shape(shape), {"key": key, "fill": fill}
+
+
+def _surrounded(run: Run, x: Array, key: Key, fill: float, call: Call) -> Array:
+    spec = call.outputs[0]
+    out = run(FULL_KERNEL, as_scalar_array(call.name, fill, spec), spec.shape)
+    run(kernels.ASSIGN, run(kernels.TAKE, out, key), x)
+    return out
+
+
+# A tensor of `fill`, with `x` at a key that has no tensors.
+SURROUND = Primitive(
+    "put", infer_surround, vjp=[lambda g, key: bind(SLICE, g, key=key)], lower=_surrounded
+)
+
+
+# Keys with tensors give copies.
+
+
+def check_range(xp: Namespace, index: Array, low: int, end: int, error: Any) -> None:
+    outside = index[(index < low) | (index >= end)]
+    if outside.size:
+        raise error(int(outside[0]))
+
+
+def _array_key(xp: Namespace, key: Key, indices: list[Array], bounds: Sequence[Any]) -> Key:
+    for index, limits in zip(indices, bounds, strict=False):
+        if limits is not None:
+            check_range(xp, index, *limits)
+    if isinstance(key, AlongAxis):
+        shape = indices[0].shape
+        return tuple(
+            xp.arange(size).reshape((size,) + (1,) * (len(shape) - 1 - axis))
+            if axis != key.axis
+            else indices[0]
+            for axis, size in enumerate(shape)
+        )
+    arrays = iter(indices)
+    return tuple(next(arrays) if is_marker(item) else item for item in key)
+
+
+def _gather(
+    xp: Namespace, x: Array, indices: list[Array], key: Key, bounds: Any, *_: object
+) -> Array:
+    return x[_array_key(xp, key, indices, bounds)]
+
+
+def _scatter(
+    xp: Namespace, x: Array, indices: list[Array], shape: Sizes, key: Key, bounds: Any, *_: object
+) -> Array:
+    out, key = xp.zeros(shape, x.dtype), _array_key(xp, key, indices, bounds)
+    if all(index.dtype.kind == "b" for index in indices):
+        out[key] = x  # no position can repeat
         return out
     # `add.at` is many times quicker with flat positions than with the key itself.
     flat = 0
@@ -33,71 +183,43 @@ def _PUT(xp: Namespace, values: Array, shape: Sizes, key: tuple[Any, ...]) -> Ar
         offsets = (xp.arange(size) * math.prod(after)).reshape((size,) + (1,) * len(after))
         flat = flat + xp.broadcast_to(offsets, shape)[key]
     total = out.astype(xp.int32) if out.itemsize == 1 else out  # CuPy adds no bytes at an index
-    xp.add.at(total.reshape(-1), xp.ravel(flat), values.ravel().astype(total.dtype, copy=False))
+    xp.add.at(total.reshape(-1), xp.ravel(flat), x.ravel().astype(total.dtype, copy=False))
     return total.astype(out.dtype, copy=False)
 
 
-# Fused forms of `take` and `put`, for the commonest keys with tensors: see `_neighbours`.
-_GATHER, _SCATTER = Kernel("gather"), Kernel("scatter")
-
-
-def take(op: str, x: Value, key: Key) -> Value:
-    """`x[key]`, for a key that is known to fit. Without tensors in it, a view."""
-    shape, tensors, run = x.shape, tensor_edges(key), x.backend.run
-    data = run(_GATHER, x.data, *simple) if tensors and (simple := _neighbours(key)) else None
-    data = run(TAKE, x.data, _arrays(key)) if data is None else data
-    out = Value(data, x.backend) if tensors else x.view(data)
-
-    def rule(g: Value) -> Value | Patch:
-        whole = functools.partial(put, "put", g, shape, key)
-        return whole() if tensors or is_grad_enabled() else Patch(_arrays(key), g, whole)
-
-    return record(op, out, (x, rule), *tensors)
-
-
-def put(op: str, values: Value, shape: Sizes, key: Key) -> Value:
-    """Zeros of `shape`, with `values` added at `key`."""
-    backend, tensors, data = values.backend, tensor_edges(key), None
-    if not tensors:
-        data = surrounded(op, values, shape, key, False)
-    elif simple := _neighbours(key):
-        data = backend.run(_SCATTER, values.data, shape, *simple)
-    data = backend.run(_PUT, values.data, shape, _arrays(key)) if data is None else data
-    return record(op, Value(data, backend), (values, lambda g: take("index", g, key)), *tensors)
-
-
-def surrounded(op: str, values: Value, shape: Sizes, key: Key, fill: operands.Scalar) -> Array:
-    """An array of `fill`, with `values` at a key that has no tensors."""
-    backend = values.backend
-    data = backend.run(FULL, shape, operands.scalar(op, fill, values.dtype, backend).data)
-    backend.run(ASSIGN, backend.run(TAKE, data, _arrays(key)), values.data)
-    return data
-
-
-def _neighbours(key: Key) -> tuple[int, list[Array]] | None:
-    """The first axis and the tensors, of a key that is whole axes and then tensors alone."""
+def key_params(key: Key, *bounds: Bounds | None) -> dict[str, Any]:
+    """The parameters of both kernels. The native ones read only the last three, and take a key
+    that is whole axes and then index tensors alone, or is an `AlongAxis`."""
+    is_along = isinstance(key, AlongAxis)
     rest = list(itertools.dropwhile(lambda item: item == slice(None), key))
-    arrays = [item.data for item in rest if isinstance(item, Value) and item.dtype is not bool_]
-    return (len(key) - len(rest), arrays) if len(arrays) == len(rest) else None
-
-
-def tensor_edges(key: Key) -> list[Edge]:
-    return [(item, None) for item in key if isinstance(item, Value)]
-
-
-def _arrays(key: Key) -> tuple[Any, ...]:
-    items = tuple(item.data if isinstance(item, Value) else item for item in key)
-    return items if ... in key else (*items, ...)  # so that one element is a view too
-
-
-def at_axis(axis: int, item: Item) -> Key:
-    return (slice(None),) * axis + (item,)
-
-
-def along_axis(axis: int, index: Value) -> Key:
-    """The key that follows `index` along one axis, and keeps its place along the others."""
-    last = len(index.shape) - 1
-    return tuple(
-        index if other == axis else positions(size, index.backend, last - other)
-        for other, size in enumerate(index.shape)
+    axis = (
+        key[0] if is_along else len(key) - len(rest) if rest.count(Indices) == len(rest) else None
     )
+    wraps = not any(limits and limits.low == 0 for limits in bounds)
+    return {"key": key, "bounds": bounds, "axis": axis, "is_along": is_along, "wraps": wraps}
+
+
+def _infer_take(op: str, x: TensorSpec, *indices: TensorSpec, key: Key) -> Inferred:
+    is_along = isinstance(key, AlongAxis)
+    shape = indices[0].shape if is_along else indexing.index(x.shape, described(key, indices))
+    return x.with_shape(shape), key_params(key)
+
+
+def _infer_put(op: str, x: TensorSpec, *indices: TensorSpec, shape: Shape, key: Key) -> Inferred:
+    return x.with_shape(shape), {"shape": shape} | key_params(key)
+
+
+# `TAKE` and `PUT` are for indices that are known to be in range. A compiled function keeps the
+# kernels of their checked forms for the errors that they may raise.
+_GATHER, _SCATTER = Kernel("gather", _gather), Kernel("scatter", _scatter)
+CHECKED_GATHER, CHECKED_SCATTER = replace(_GATHER, is_check=True), replace(_SCATTER, is_check=True)
+
+TAKE: Primitive = Primitive(
+    "index",
+    _infer_take,
+    _GATHER,
+    [lambda g, indices, spec, key: bind(PUT, g, *indices, shape=spec.shape, key=key), None],
+)
+PUT: Primitive = Primitive(  # zeros of `shape`, with `x` added at `key`
+    "put", _infer_put, _SCATTER, [lambda g, indices, key: bind(TAKE, g, *indices, key=key), None]
+)

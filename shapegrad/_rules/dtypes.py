@@ -7,7 +7,12 @@ a kind, or `DType` itself, for a dtype that it does not know; the rules let thos
 from collections.abc import Callable
 from typing import TypeAlias
 
+from shapegrad._rules.cases import choose
 from shapegrad._rules.errors import DTypeError
+
+__all__ = [
+    "Bool", "DType", "Float", "Int", "bf16", "bool_", "f16", "f32", "f64", "i32", "i64", "u8"
+]  # fmt: skip
 
 
 class _PrintsAsName(type):
@@ -82,6 +87,11 @@ def same(op: str, a: type[DType], b: type[DType]) -> type[DType]:
     if a in UNKNOWN and issubclass(b, a):
         return b
     raise DTypeError(f"{op}: dtypes differ, {a} and {b}: convert one with astype()")
+
+
+def is_kind(dtype: type[DType], kind: type[DType]) -> bool:
+    """For a dtype whose kind is not known, both answers are tried."""
+    return issubclass(dtype, kind) if issubclass(dtype, KINDS) else choose([True, False])
 
 
 def of_kind(
@@ -191,10 +201,3 @@ def class_target(op: str, logits: type[DType], target: type[DType]) -> type[DTyp
 def of_scalars(*scalars: type[DType]) -> type[DType]:
     """The dtype of several numbers together, given the one that each would have alone."""
     return next(dtype for dtype in (DType, f32, i64, bool_) if dtype in scalars)
-
-
-def of_elementwise(op: str) -> DTypeRule:
-    """What an elementwise function of one tensor takes: `Float`, unless it is named here."""
-    if op in ("neg", "abs", "square", "relu", "sign", "floor", "ceil", "round", "trunc"):
-        return numeric
-    return bits if op == "invert" else floating

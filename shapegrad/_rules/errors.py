@@ -3,6 +3,11 @@
 import sys
 from types import FrameType
 
+__all__ = [
+    "AnomalyError", "CheckpointError", "CompileError", "DTypeError", "DeviceError",
+    "DistributedError", "GradcheckError", "ShapeError", "ShapegradError", "TapeError",
+]  # fmt: skip
+
 
 class ShapegradError(Exception):
     """The base of shapegrad's own errors."""
@@ -14,11 +19,6 @@ class ShapeError(ShapegradError, ValueError):
 
 class RankError(ShapeError):
     """The wrong number of axes."""
-
-
-def most_telling(errors: list[ShapeError]) -> ShapeError:
-    """Of the errors for each possible rank, one for a rank that the operation takes."""
-    return next((x for x in reversed(errors) if not isinstance(x, RankError)), errors[-1])
 
 
 class OutOfRangeError(ShapeError, IndexError):

@@ -2,7 +2,7 @@
 
 from shapegrad._rules.errors import ShapeError
 from shapegrad._rules.shapes import Shape, agree, better_known, broadcast, check_part, covered, show
-from shapegrad._rules.symbols import differ, product
+from shapegrad._rules.symbols import Unknown, differ, product
 
 
 def layer_norm(
@@ -37,7 +37,7 @@ def batch_norm(op: str, x: Shape, training: bool, *parts: Shape | None) -> Shape
 def prelu_slopes(x: Shape, weight: Shape) -> Shape:
     """The weight's shape as it broadcasts. As in PyTorch, a vector runs along axis 1."""
     if len(weight) == 1 and len(x) != 1:
-        if weight[0] == 1:
+        if weight[0] == 1 or isinstance(weight[0], Unknown):
             return ()
         if not x or differ(weight[0], x[1]):
             raise ShapeError(

@@ -12,8 +12,6 @@ from shapegrad._rules.shapes import (
     axis_index,
     better_known,
     broadcast,
-    check_part,
-    created,
     resized,
     show,
 )
@@ -162,21 +160,7 @@ def gather(op: str, shape: Shape, axis: int, index: Shape) -> Shape:
     return tuple(map(better_known, index, wanted))
 
 
-def index_add(shape: Shape, axis: int, index: Shape, source: Shape) -> Shape:
-    check_part("index_add", "src", source, index_select("index_add", shape, axis, index))
-    return shape
-
-
-def scatter_add(shape: Shape, axis: int, index: Shape, source: Shape) -> Shape:
-    check_part("scatter_add", "src", source, gather("scatter_add", shape, axis, index))
-    return shape
-
-
 def embedding(op: str, index: Shape, weight: Shape) -> Shape:
     if len(weight) != 2:
         raise ShapeError(f"{op}: the weight must be (entries, width), got {show(weight)}")
     return (*index, weight[1])
-
-
-def one_hot(index: Shape, classes: Dim) -> Shape:
-    return created("one_hot", (*index, classes))

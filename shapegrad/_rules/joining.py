@@ -68,7 +68,6 @@ def split(shape: Shape, n: Dim, axis: int) -> Shape:
 
 
 def repeat(shape: Shape, repeats: Dim, axis: int | None) -> Shape:
-    created("repeat", (repeats,))
     if axis is None:
         return (multiply(product(shape), repeats),)
     position = axis_index("repeat", shape, axis)

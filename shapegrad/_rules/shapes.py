@@ -6,9 +6,11 @@ The run time passes ints and the checker symbolic sizes, so both word a mistake 
 from collections.abc import Sequence
 from typing import TypeAlias
 
+from shapegrad._rules.cases import choose
 from shapegrad._rules.errors import RankError, ShapeError
 from shapegrad._rules.symbols import (
     Dim,
+    Symbolic,
     Unknown,
     cancelled,
     differ,
@@ -194,6 +196,8 @@ def check_part(op: str, what: str, shape: Shape | None, wanted: Shape) -> None:
 def axis_index(op: str, shape: Shape, axis: int, added: int = 0) -> int:
     """`axis` counted from the front, in a shape that is about to gain `added` axes."""
     rank = len(shape) + added
+    if isinstance(axis, Symbolic):
+        axis = choose(range(max(rank, 1)))
     if not -rank <= axis < rank:
         advice = f"use {-rank} to {rank - 1}" if rank else "a scalar has no axes"
         raise ShapeError(f"{op}: axis {axis} is out of range for {show(shape)}: {advice}")
@@ -204,7 +208,7 @@ def axis_indices(op: str, shape: Shape, axes: Axes) -> tuple[int, ...]:
     """The axes counted from the front, ascending. `None` is all of them."""
     if axes is None:
         return tuple(range(len(shape)))
-    if isinstance(axes, int):
+    if not isinstance(axes, tuple):
         return (axis_index(op, shape, axes),)
     indices = {axis_index(op, shape, axis) for axis in axes}
     if len(indices) != len(axes):
@@ -221,7 +225,8 @@ def reduced(op: str, shape: Shape, axes: Axes, keepdims: bool) -> Shape:
 
 def selected(op: str, shape: Shape, axes: Axes, keepdims: bool) -> Shape:
     """A reduction that picks an element, and so needs one."""
-    for axis in axis_indices(op, shape, axes):
+    axes = axis_indices(op, shape, axes)
+    for axis in axes:
         if shape[axis] == 0:
             raise ShapeError(f"{op}: axis {axis} is empty, so it has no {op}: {show(shape)}")
     return reduced(op, shape, axes, keepdims)
@@ -235,10 +240,6 @@ def along(op: str, shape: Shape, axes: Axes) -> Shape:
 def resized(shape: Shape, axis: int, *sizes: Dim) -> Shape:
     """`shape` with `sizes` in place of one axis, which is counted from the front."""
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
-
-
-def cumsum(shape: Shape, axis: int | None) -> Shape:
-    return (product(shape),) if axis is None else along("cumsum", shape, axis)
 
 
 def topk(op: str, shape: Shape, k: Dim, axis: int) -> Shape:
@@ -319,9 +320,11 @@ def unflatten(op: str, shape: Shape, axis: int, sizes: Shape) -> Shape:
 
 
 def squeeze(shape: Shape, axes: Axes) -> Shape:
-    if axes is None:
-        return tuple(size for size in shape if size != 1)
-    for axis in axis_indices("squeeze", shape, axes):
+    if axes is None:  # a symbolic size may turn out to be 1, and so may all of them
+        is_known = all(isinstance(size, int) for size in shape) or choose([True, False])
+        return tuple(size for size in shape if size != 1) if is_known else ()
+    axes = axis_indices("squeeze", shape, axes)
+    for axis in axes:
         if differ(shape[axis], 1):
             raise ShapeError(f"squeeze: axis {axis} has size {shape[axis]}, not 1: {show(shape)}")
     return reduced("squeeze", shape, axes, keepdims=False)
@@ -333,7 +336,8 @@ def unsqueeze(shape: Shape, axis: int) -> Shape:
 
 
 def permutation(shape: Shape, axes: tuple[int, ...]) -> tuple[int, ...]:
-    order = tuple(axis + len(shape) if axis < 0 else axis for axis in axes)
+    known = (axis_index("permute", shape, x) if isinstance(x, Symbolic) else x for x in axes)
+    order = tuple(axis + len(shape) if axis < 0 else axis for axis in known)
     if sorted(order) != list(range(len(shape))):
         raise ShapeError(
             f"permute: {show(axes)} is not a permutation of the axes of {show(shape)}: "
@@ -346,7 +350,3 @@ def swap(shape: Shape, a: int, b: int) -> tuple[int, ...]:
     """The permutation that exchanges two axes."""
     a, b = axis_index("transpose", shape, a), axis_index("transpose", shape, b)
     return tuple(b if axis == a else a if axis == b else axis for axis in range(len(shape)))
-
-
-def permute(shape: Shape, axes: tuple[int, ...]) -> Shape:
-    return tuple(shape[axis] for axis in permutation(shape, axes))

@@ -12,11 +12,70 @@ import operator
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+from shapegrad._rules.cases import Undecided, choose, is_exploring
+
+
+class Symbolic:
+    """A number that abstract evaluation does not know. It has the arithmetic of an int, and a
+    comparison that cannot be decided is tried both ways. `==` is true only for the same size."""
+
+    def __add__(self: Any, other: Any) -> Any:
+        return _arithmetic(add, self, other)
+
+    def __sub__(self: Any, other: Any) -> Any:
+        return _arithmetic(subtract, self, other)
+
+    def __rsub__(self: Any, other: Any) -> Any:
+        return _arithmetic(subtract, other, self)
+
+    def __mul__(self: Any, other: Any) -> Any:
+        return _arithmetic(multiply, self, other)
+
+    def __floordiv__(self: Any, other: Any) -> Any:
+        return _arithmetic(floor_divide, self, other)
+
+    def __rfloordiv__(self: Any, other: Any) -> Any:
+        return _arithmetic(floor_divide, other, self)
+
+    def __neg__(self: Any) -> Any:
+        return 0 - self
+
+    def __truediv__(self, other: Any) -> Any:
+        return UNKNOWN_FLOAT
+
+    def __lt__(self: Any, other: Any) -> bool:
+        return _decided(self - other, operator.lt)
+
+    def __le__(self: Any, other: Any) -> bool:
+        return _decided(self - other, operator.le)
+
+    def __gt__(self: Any, other: Any) -> bool:
+        return _decided(self - other, operator.gt)
+
+    def __ge__(self: Any, other: Any) -> bool:
+        return _decided(self - other, operator.ge)
+
+    def __index__(self) -> int:
+        raise Undecided(str(self))
+
+    __radd__, __rmul__, __rtruediv__, __pow__ = __add__, __mul__, __truediv__, __truediv__
+
+
+def _arithmetic(function: Any, *operands: object) -> Any:
+    if any(isinstance(x, float | UnknownFloat) for x in operands):
+        return UNKNOWN_FLOAT
+    are_sizes = all(isinstance(x, int | Symbolic) for x in operands)
+    return function(*operands) if are_sizes else NotImplemented
+
+
+def _decided(difference: object, compare: Any) -> bool:
+    return bool(compare(difference, 0)) if isinstance(difference, int) else choose([True, False])
 
 
 @dataclass(frozen=True)
-class Unknown:
+class Unknown(Symbolic):
     """A size left to run time. It matches any other, and absorbs arithmetic."""
 
     label: str
@@ -25,6 +84,11 @@ class Unknown:
         return self.label
 
 
+class UnknownFloat(Unknown):
+    """A setting, such as a probability, whose value is left to run time."""
+
+
+UNKNOWN_FLOAT = UnknownFloat("?")
 DYN = Unknown("?")
 ELIDED = Unknown("...")  # one axis of a run whose length is unknown too
 
@@ -54,7 +118,7 @@ Term: TypeAlias = tuple[int, tuple[Factor, ...]]  # a coefficient, and what it m
 
 
 @dataclass(frozen=True)
-class Polynomial:
+class Polynomial(Symbolic):
     terms: tuple[Term, ...]
 
     def __str__(self) -> str:
@@ -71,8 +135,18 @@ Known: TypeAlias = int | Polynomial
 Dim: TypeAlias = Known | Unknown
 
 
+MAX_REPETITIONS = 64
+
+
 def named(label: str, key: Hashable) -> Dim:
     return Polynomial(((1, (Name(label, key),)),))
+
+
+def repetitions(count: Dim) -> int:
+    """How many of something to make. In abstract evaluation, one or two stand for a count that
+    is symbolic, or too large to spell out."""
+    is_known = isinstance(count, int) and (count <= MAX_REPETITIONS or not is_exploring())
+    return operator.index(count) if is_known else choose([1, 2])
 
 
 def differ(a: Dim, b: Dim) -> bool:

@@ -4,14 +4,20 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeVar, cast
 
-from shapegrad._autodiff.mode import NO_GRAD, changed, mode
-from shapegrad._autodiff.record import record
-from shapegrad._autodiff.value import INFERENCE, NEEDS_GRAD, TAPED, Value
-from shapegrad._ops import operands
+from shapegrad._backends.backend import SAME
+from shapegrad._core.bind import bind
+from shapegrad._core.context import changed, is_grad_enabled
+from shapegrad._core.memory import detach
+from shapegrad._core.primitive import Primitive
+from shapegrad._core.spec import TensorSpec, alike
+from shapegrad._core.status import NO_GRAD, PLAIN, RECORDING
+from shapegrad._core.value import checked_tensor, view
 from shapegrad._rules import shapes
 from shapegrad._rules.errors import TapeError
-from shapegrad._tensor.tensor import AnyTensor, Tensor, unwrap
-from shapegrad._tensor.trees import mapped, tensors_in
+from shapegrad._rules.trees import tree_leaves, tree_map
+from shapegrad._tensor.tensor import AnyTensor, Tensor
+
+__all__ = ["custom_op"]
 
 Forward = TypeVar("Forward", bound=Callable[..., AnyTensor])
 
@@ -43,57 +49,59 @@ def custom_op(
 
     @functools.wraps(forward, updated=())
     def operation(*args: object, **kwargs: object) -> AnyTensor:
-        inputs = [x._value for x in args if isinstance(x, Tensor)]
-        others = [
-            x._value for x in tensors_in([kwargs, *(x for x in args if not isinstance(x, Tensor))])
-        ]
-        kwargs = mapped(_constant, kwargs)
-        with changed(flags=mode.flags & NO_GRAD):
-            given = forward(*mapped(_constant, args), **kwargs)
-        result = unwrap(f"{op}: the result of forward", given)
-        is_lost = result.flags & (TAPED | NEEDS_GRAD | INFERENCE) or any(
-            x.flags & NEEDS_GRAD for x in others
-        )
-        if is_lost and not mode.flags & NO_GRAD:
+        inputs = [x for x in args if isinstance(x, Tensor)]
+        others = tree_leaves([kwargs, *(x for x in args if not isinstance(x, Tensor))], Tensor)
+        kwargs = tree_map(view, kwargs, Tensor)
+        with changed(grad_mode=RECORDING if is_grad_enabled() else NO_GRAD, is_internal=True):
+            given = forward(*tree_map(view, args, Tensor), **kwargs)
+        status = checked_tensor(f"{op}: the result of forward", given)._status
+        is_lost = status.is_taped or status.needs_grad or status.is_inference
+        if (is_lost or any(x.requires_grad for x in others)) and is_grad_enabled():
             raise TapeError(
                 f"{op}: forward read a parameter or a traced tensor that is not one of its "
                 "positional arguments, so its gradient would be lost: pass it, or detach() it"
             )
-        out = result.view(result.snapshot())
-        saved: list[object] = [] if reads == "inputs" else [Tensor(out.saved())]
-        saved += () if reads == "output" else args
-        ghosts = [x.ghost() for x in inputs]
+        saved, specs = () if reads == "output" else args, [x._spec for x in inputs]
 
-        def share(g: Value) -> Sequence[object]:
-            prepare = _constant if mode.flags & NO_GRAD else _on_tape
-            grads = backward(*mapped(prepare, [Tensor(g), *saved]), **kwargs)
-            grads = grads if isinstance(grads, tuple | list) else [grads]
-            if len(grads) != len(ghosts):
-                raise TapeError(
-                    f"{op}: backward must give a gradient, or None, for each of {len(ghosts)} "
-                    f"tensor arguments, got {len(grads)}"
-                )
-            return [g, *grads]
+        def derivative(g: AnyTensor, *out: AnyTensor) -> list[AnyTensor | None]:
+            prepare = _on_tape if is_grad_enabled() else view
+            grads = backward(*tree_map(prepare, [g, *out, *saved], Tensor), **kwargs)
+            return [None, *_checked(op, grads, specs, g)]
 
-        def rule(position: int, grads: Sequence[Any]) -> Value | None:
-            g, given = grads[0], grads[position + 1]
-            if given is None:
-                return None
-            what = f"{op}: the gradient of tensor argument {position}"
-            grad = unwrap(what, given)
-            operands.check_alike(what, ghosts[position], grad)
-            shapes.expected(what, grad.shape, ghosts[position].shape)
-            # Through `g`, the term is on the loss's tape, as `Value.saved` needs.
-            return record(op, grad.view(grad.snapshot()), (grad, lambda h: h), (g, None))
-
-        edges = [(x, functools.partial(rule, position)) for position, x in enumerate(inputs)]
-        return Tensor(record(op, out, *edges, *((x, None) for x in others), share=share))
+        result, primitive = (
+            view(detach(given), PLAIN),
+            _SAVING_INPUTS if reads == "inputs" else _SAVING_OUTPUT,
+        )
+        return bind(primitive, result, *inputs, *others, name=op, derivative=derivative)
 
     return cast(Forward, operation)
 
 
-def _constant(x: AnyTensor) -> AnyTensor:
-    return Tensor(x._value.view(x._value.data))
+def _passing_on(vjp: Any) -> Primitive:
+    """Its output is its first input, on the tape of all the others."""
+    return Primitive("custom_op", lambda op, x, *others, **params: x, SAME, vjp, is_view=True)
+
+
+_SAVING_INPUTS = _passing_on(lambda g, derivative: derivative(g))
+_SAVING_OUTPUT = _passing_on(lambda g, out, derivative: derivative(g, out))
+_ON_TAPE_OF = _passing_on([lambda g: g, None])
+
+
+def _checked(op: str, given: Any, specs: list[TensorSpec], g: AnyTensor) -> list[AnyTensor | None]:
+    grads = list(given) if isinstance(given, tuple | list) else [given]
+    if len(grads) != len(specs):
+        raise TapeError(
+            f"{op}: backward must give a gradient, or None, for each of {len(specs)} "
+            f"tensor arguments, got {len(grads)}"
+        )
+    for position, (grad, spec) in enumerate(zip(grads, specs, strict=True)):
+        if grad is not None:
+            what = f"{op}: the gradient of tensor argument {position}"
+            alike(what, spec, checked_tensor(what, grad)._spec)
+            shapes.expected(what, grad.shape, spec.shape)
+            # Through `g` it joins the loss's tape, which saved outputs rely on.
+            grads[position] = bind(_ON_TAPE_OF, grad.copy() if grad._version else grad, g, name=op)
+    return grads
 
 
 def _on_tape(x: AnyTensor) -> AnyTensor:

@@ -4,19 +4,23 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, Literal, ParamSpec, overload
 
-from shapegrad._autodiff.backward import backward
-from shapegrad._autodiff.custom import without_tape
-from shapegrad._autodiff.gradients import GradientStore
-from shapegrad._autodiff.mode import DETECT, NO_GRAD, changed, mode
-from shapegrad._autodiff.record import record
-from shapegrad._autodiff.tape import Node, operations
-from shapegrad._autodiff.value import CONSTANT, INFERENCE, NEEDS_GRAD, PARAMETER, TAPED, VIEW, Value
-from shapegrad._ops import arithmetic, create
+from shapegrad._core.backward import backward
+from shapegrad._core.bind import bind
+from shapegrad._core.context import changed, is_grad_enabled
+from shapegrad._core.status import INFERENCE, NEEDS_GRAD, PLAIN, RECORDING, TAPED, Status
+from shapegrad._core.tape import Node, operations
+from shapegrad._core.tracing import without_tape
+from shapegrad._core.value import alias, checked_tensor, variable_of
+from shapegrad._ops.create import filled_like
+from shapegrad._ops.move import IDENTITY
 from shapegrad._rules import dtypes, shapes, tapes
 from shapegrad._rules.errors import TapeError
-from shapegrad._tensor.annotations import D, E, P, S
-from shapegrad._tensor.tapes import NoneTape, OwnedTape
-from shapegrad._tensor.tensor import AnyTensor, Tensor, unwrap
+from shapegrad._tensor.gradients import new_store
+from shapegrad._tensor.tensor import AnyTensor, Tensor
+from shapegrad._types.annotations import D, E, P, S
+from shapegrad._types.tapes import NoneTape, OwnedTape
+
+__all__ = ["grad", "gradient", "value_and_grad"]
 
 Traced = Tensor[Any, Any, Any, OwnedTape]
 Rest = ParamSpec("Rest")
@@ -76,58 +80,55 @@ def gradient(
     ([3.0, 12.0], [6.0, 12.0])
     """
     op, is_several = "gradient", isinstance(sources, tuple | list)
-    out = unwrap(op, target)
+    out = checked_tensor(op, target)
     if hasattr(sources, "parameters") or isinstance(sources, dict):
         raise TypeError(
             f"gradient: the sources are a tensor, a tuple or a list, got {type(sources).__name__}: "
             "for a module, pass model.parameters()"
         )
-    values = [unwrap(op, x) for x in (sources if isinstance(sources, tuple | list) else [sources])]
-    tapes.traced(op, bool(out.flags & TAPED))
+    values = [
+        checked_tensor(op, x) for x in (sources if isinstance(sources, tuple | list) else [sources])
+    ]
+    tapes.traced(op, out._status.is_taped)
     dtypes.differentiable(op, out.dtype, "target")
     for position, x in enumerate(values):
         _check_source(f"source {position}" if is_several else "the source", x)
-    if out.flags & (CONSTANT | NEEDS_GRAD) == CONSTANT:
+    if out._status.is_data and not out._status.needs_grad:
         raise TapeError(
             "gradient: the target is a constant, with nothing on its tape: compute it outside "
             "no_grad(), from the traced sources"
         )
-    found: list[AnyTensor] = [Tensor(x) for x in _gradients(out, values, retain, create_graph)]
+    found = _gradients(out, values, retain, create_graph)
     return tuple(found) if isinstance(sources, tuple) else found if is_several else found[0]
 
 
-def _check_source(which: str, x: Value) -> None:
+def _check_source(which: str, x: AnyTensor) -> None:
     dtypes.differentiable("gradient", x.dtype, "source")
-    if x.flags & NEEDS_GRAD or x.ghost().is_traced:
+    if x._status.needs_grad or variable_of(x).is_traced:
         return
     cause = (
         "is a frozen parameter: set requires_grad = True"
-        if x.flags & PARAMETER
+        if x._status.is_parameter
         else "wants no gradient: it was traced with requires_grad=False, or made of constants"
-        if x.flags & TAPED
+        if x._status.is_taped
         else "was never traced: write x = x.trace(), and compute the target from that"
     )
     raise TapeError(f"gradient: {which} {cause}")
 
 
-def _gradients(out: Value, sources: list[Value], retain: bool, create_graph: bool) -> list[Value]:
-    store = GradientStore(arithmetic.add)
-    if out.flags & NEEDS_GRAD:
-        store = backward(
-            out,
-            create.full("gradient", out.shape, 1, out.dtype, out.backend),
-            arithmetic.add,
-            wrt={x.id for x in sources},
-            into=None,
-            retain=retain,
-            create_graph=create_graph,
-        )
+def _gradients(
+    out: AnyTensor, sources: list[AnyTensor], retain: bool, create_graph: bool
+) -> list[AnyTensor]:
+    store = new_store({x._id for x in sources})
+    if out._status.needs_grad:
+        backward(out, filled_like("gradient", out, 1), store, retain, create_graph)
 
-    def of(x: Value) -> Value:
-        grad = store.get(x.id) or create.full("gradient", x.shape, 0, x.dtype, x.backend)
+    def of(x: AnyTensor) -> AnyTensor:
+        grad = store.get(x._id)
+        grad = filled_like("gradient", x, 0) if grad is None else grad
         if not create_graph:
             return grad.detach()
-        return grad if grad.flags & NEEDS_GRAD else grad.alias(TAPED, grad.node)
+        return grad if grad._status.needs_grad else alias(grad, TAPED, grad._node)
 
     return [of(x) for x in sources]
 
@@ -162,42 +163,43 @@ def _differentiated(
 
     @functools.wraps(f, updated=())
     def function(x: AnyTensor, /, *args: object, **kwargs: object) -> object:
-        given = unwrap(op, x)
+        given = checked_tensor(op, x)
         dtypes.differentiable(op, given.dtype, "first argument")
-        is_taped, is_enabled = bool(given.flags & TAPED), not mode.flags & NO_GRAD
-        with changed(flags=mode.flags & DETECT):
+        is_taped, is_enabled = given._status.is_taped, is_grad_enabled()
+        with changed(grad_mode=RECORDING):
             own = _fresh(op, given if is_enabled else given.detach())
-            out = unwrap(f"{op}: the function's result", f(Tensor(own), *args, **kwargs))
-            tapes.traced(op, bool(out.flags & TAPED))
+            out = checked_tensor(f"{op}: the function's result", f(own, *args, **kwargs))
+            tapes.traced(op, out._status.is_taped)
             shapes.scalar(op, out.shape)
             dtypes.differentiable(op, out.dtype, "result")
-            outer = _flags_before(own, out) if is_enabled and not is_taped else set()
+            outer = _older_inputs(own, out) if is_enabled and not is_taped else []
             # `f` may have read a traced value, such as the argument of an outer `grad`.
-            is_recorded = is_enabled and (is_taped or any(flags & TAPED for flags in outer))
+            is_recorded = is_enabled and (is_taped or any(status.is_taped for status in outer))
             (slope,) = _gradients(out, [own], retain=False, create_graph=is_recorded)
 
         if is_recorded:
             value, slope = (x if is_taped else without_tape(x) for x in (out, slope))
         else:
             value, slope = out.detach(), slope.detach()
-            value.flags |= given.flags & TAPED | (INFERENCE if outer else 0)
-            slope.flags |= given.flags & TAPED
-        return answer(Tensor(value), Tensor(slope))
+            slope._status |= TAPED if is_taped else PLAIN
+            value._status = slope._status | (INFERENCE if outer else PLAIN)
+        return answer(value, slope)
 
     return function
 
 
-def _fresh(op: str, x: Value) -> Value:
+def _fresh(op: str, x: AnyTensor) -> AnyTensor:
     """`x` on the tape under a new id, so that its other uses do not count as this argument."""
-    own = record(op, x.view(x.data), (x, lambda g: g))
-    if not own.flags & NEEDS_GRAD:  # as an operation's result, no later pass keeps its gradient
-        own.node = Node([x.node] if x.node else [], op, lambda _: None, outputs=(own.id,))
-        own.node.results = (own.outline(),)
-    own.flags = TAPED | NEEDS_GRAD | VIEW
+    own = bind(IDENTITY, x, name=op)
+    if not own._status.needs_grad:  # as an operation's result, no later pass keeps its gradient
+        parents = [x._node] if x._node else []
+        own._node = Node(parents, op, lambda _: None, outputs=[own._id], results=[own._spec])
+    own._status = TAPED | NEEDS_GRAD
     return own
 
 
-def _flags_before(own: Value, out: Value) -> set[int]:
-    """Those of the values that need a gradient, are older than `own`, and went into `out`."""
-    outlines = [out.outline(), *(x for node in operations(out.node) for x in node.operands)]
-    return {flags for id, _, _, flags in outlines if id < own.id and flags & NEEDS_GRAD}
+def _older_inputs(own: AnyTensor, out: AnyTensor) -> list[Status]:
+    """The status of each tensor that needs a gradient, is older than `own`, and went into `out`."""
+    operands = [x for node in operations(out._node) for x in node.operands]
+    operands.append((out._id, out._spec, out._status))
+    return [status for id, _, status in operands if id < own._id and status.needs_grad]

@@ -5,24 +5,28 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, Protocol
 
-from shapegrad._autodiff import backward as _backward, gradients as _core
-from shapegrad._autodiff.gradients import GradientStore, Stats
-from shapegrad._autodiff.tape import Node
-from shapegrad._autodiff.value import NEEDS_GRAD, PARAMETER, TAPED, Ghost, Value
-from shapegrad._backends.backend import ARRAY_DTYPES, Kernel
-from shapegrad._ops import arithmetic, clipping, move, operands
+from shapegrad._core import backward as _backward, gradients as _core
+from shapegrad._core.context import changed
+from shapegrad._core.gradients import GradientStore, Stats
+from shapegrad._core.memory import detach
+from shapegrad._core.spec import alike
+from shapegrad._core.status import HIGHER_ORDER, NO_GRAD
+from shapegrad._core.tape import Node
+from shapegrad._core.value import Variable, checked_tensor, producer_name, variable_of
+from shapegrad._ops import arguments
+from shapegrad._ops.create import filled_like
 from shapegrad._rules import dtypes, shapes, tapes
 from shapegrad._rules.dtypes import Float
 from shapegrad._rules.errors import TapeError
-from shapegrad._tensor import tensor as t
-from shapegrad._tensor.annotations import D, E, S
-from shapegrad._tensor.tapes import NoneTape, OwnedTape
+from shapegrad._tensor import clipping
+from shapegrad._types.annotations import AnyTensor, D, E, S, Tensor
+from shapegrad._types.tapes import NoneTape, OwnedTape
 
-_SEED = Kernel("seed", lambda xp, dtype: xp.asarray(1, dtype), is_quiet=True)
+__all__ = ["Gradients"]
 
 
 class HasParameters(Protocol):
-    def parameters(self) -> Iterable[t.AnyTensor]: ...
+    def parameters(self) -> Iterable[AnyTensor]: ...
 
 
 class Gradients:
@@ -34,7 +38,7 @@ class Gradients:
     __slots__ = ("_running", "_store")
 
     def __init__(self) -> None:
-        self._store = GradientStore(arithmetic.add)
+        self._store = GradientStore()
         self._running: Node | None = None  # the user's closure that was handed this object
 
     @classmethod
@@ -48,43 +52,43 @@ class Gradients:
         """What the latest backward pass allocated, ran and skipped."""
         return self._store.stats
 
-    def __getitem__(self, x: t.Tensor[S, E, D, Any]) -> t.Tensor[S, E, D, NoneTape]:
+    def __getitem__(self, x: Tensor[S, E, D, Any]) -> Tensor[S, E, D, NoneTape]:
         grad = self.get(x)
         if grad is None:
-            raise KeyError(f"no gradient for this tensor: {self._why_absent(x._value)}")
+            raise KeyError(f"no gradient for this tensor: {self._why_absent(x)}")
         return grad
 
-    def get(self, x: t.Tensor[S, E, D, Any]) -> t.Tensor[S, E, D, NoneTape] | None:
+    def get(self, x: Tensor[S, E, D, Any]) -> Tensor[S, E, D, NoneTape] | None:
         """The gradient of `x`, or `None` if it was not reached."""
-        slot = self._store.slots.get(t.unwrap("grads", x).id)
+        slot = self._store.slots.get(checked_tensor("grads", x)._id)
         if slot is None or slot.value is None:
             return None
         slot.is_own = False
         if self._is_recording():  # so that the closure's own arithmetic is recorded too
-            return t.Tensor(slot.value)
-        return t.Tensor(slot.value.detach())
+            return slot.value
+        return detach(slot.value)
 
-    def traced(self, x: t.Tensor[S, E, D, Any]) -> t.Tensor[S, E, D, OwnedTape]:
+    def traced(self, x: Tensor[S, E, D, Any]) -> Tensor[S, E, D, OwnedTape]:
         """The gradient of `x` on its tape, to differentiate again. Needs `create_graph=True`."""
         self[x]
-        value = self._store.get(x._value.id)
-        if value is None or value.node is None:
+        value = self._store.get(x._id)
+        if value is None or value._node is None:
             raise TapeError(
                 "traced: the gradient is a constant: pass create_graph=True to backward, and "
                 "read it before clipping or into="
             )
-        return t.Tensor(value)
+        return value
 
-    def __setitem__(self, x: t.Tensor[S, E, D, Any], grad: t.Tensor[S, E, D, NoneTape]) -> None:
+    def __setitem__(self, x: Tensor[S, E, D, Any], grad: Tensor[S, E, D, NoneTape]) -> None:
         op = "grads[x] = g"
-        ghost, value = t.unwrap(op, x).ghost(), t.unwrap(op, grad)
-        dtypes.floating(op, ghost.dtype)
+        variable, value = variable_of(checked_tensor(op, x)), checked_tensor(op, grad)
+        dtypes.floating(op, variable.spec.dtype)
         if self._running is None:
-            tapes.untraced(op, bool(value.flags & TAPED))
-        self._store.put(ghost, self._term(op, ghost, value))
+            tapes.untraced(op, value._status.is_taped)
+        self._store.put(variable, self._term(op, variable, value))
 
-    def __contains__(self, x: t.AnyTensor) -> bool:
-        return self._store.get(t.unwrap("grads", x).id) is not None
+    def __contains__(self, x: AnyTensor) -> bool:
+        return self._store.get(checked_tensor("grads", x)._id) is not None
 
     def __len__(self) -> int:
         return len(self._store.slots)
@@ -94,29 +98,29 @@ class Gradients:
 
     __iter__ = None  # it keeps no tensors alive, so it has none to list
 
-    def try_alloc_for(self, x: t.Tensor[S, E, D, Any]) -> Slot | None:
+    def try_alloc_for(self, x: Tensor[S, E, D, Any]) -> Slot | None:
         """In a closure: the slot for the gradient of the input `x`, or `None` if it needs none."""
-        value = t.unwrap("try_alloc_for", x)
+        value = checked_tensor("try_alloc_for", x)
         if self._running is None:
             raise TapeError("try_alloc_for: only a closure may call this: use grads[x] = g")
-        if value.id not in self._running.inputs:
-            if not value.flags & NEEDS_GRAD:
+        if value._id not in self._running.inputs:
+            if not value._status.needs_grad:
                 return None
-            if value.op is not None:
+            if (op := producer_name(value)) is not None:
                 raise TapeError(
-                    f"try_alloc_for: the gradient would stop at this result of {value.op}, whose "
+                    f"try_alloc_for: the gradient would stop at this result of {op}, whose "
                     "tape is not the operation's: merge() the tape of every input first"
                 )
-            if value.cell is not None:
-                self._running.check_unwritten(value.cell)
-        slot = self._store.try_alloc_for(value.ghost())
-        return None if slot is None else Slot(self, slot, value.ghost())
+            if value._version is not None:
+                self._running.check_unwritten(value._version)
+        slot = self._store.try_alloc_for(variable_of(value))
+        return None if slot is None else Slot(self, slot, variable_of(value))
 
-    def norm(self) -> t.Tensor[tuple[()], Any, Any, NoneTape]:
+    def norm(self) -> Tensor[tuple[()], Any, Any, NoneTape]:
         """The Euclidean norm of the parameters' gradients, taken together."""
-        return t.Tensor(clipping.norm([*self._of_parameters().values()]))
+        return clipping.norm([*self._of_parameters().values()])
 
-    def clip_norm(self, max: float) -> t.Tensor[tuple[()], Any, Any, NoneTape]:
+    def clip_norm(self, max: float) -> Tensor[tuple[()], Any, Any, NoneTape]:
         """Scales the parameters' gradients to a norm of at most `max`. Gives the norm before."""
         limit, grads = _limit("clip_norm", max), self._of_parameters()
         before = clipping.norm([*grads.values()])
@@ -124,37 +128,38 @@ class Gradients:
             grads, clipping.to_norm([*grads.values()], before, limit), strict=True
         ):
             slot.value = value
-        return t.Tensor(before)
+        return before
 
     def clip_value(self, max: float) -> None:
         """Limits each element of the parameters' gradients to `[-max, max]`."""
         limit, grads = _limit("clip_value", max), self._of_parameters()
-        for slot, value in zip(grads, clipping.to_range([*grads.values()], limit), strict=True):
+        clipped = [value.clip(-limit, limit) for value in grads.values()]
+        for slot, value in zip(grads, clipped, strict=True):
             slot.value = value
 
-    def _of_parameters(self) -> dict[_core.Slot, Value]:
+    def _of_parameters(self) -> dict[_core.Slot, AnyTensor]:
         slots = self._store.slots.values()
-        return {slot: slot.value.detach() for slot in slots if slot.is_parameter and slot.value}
+        return {x: detach(x.value) for x in slots if x.is_parameter and x.value is not None}
 
     def _is_recording(self) -> bool:
         return self._running is not None and self._store.origin is not None
 
-    def _term(self, op: str, ghost: Ghost, grad: Value) -> Value:
-        """A user's tensor, made fit to be a gradient of `ghost`."""
-        operands.check_alike(op, ghost, grad)
-        shapes.expected(op, grad.shape, ghost.shape)
-        return self._store.joined(move.copy(grad)) if self._is_recording() else grad.detach()
+    def _term(self, op: str, variable: Variable, grad: AnyTensor) -> AnyTensor:
+        """A user's tensor, made fit to be a gradient of `variable`."""
+        alike(op, variable.spec, grad._spec)
+        shapes.expected(op, grad.shape, variable.spec.shape)
+        return self._store.joined(grad.copy()) if self._is_recording() else grad.detach()
 
-    def _why_absent(self, x: Value) -> str:
+    def _why_absent(self, x: AnyTensor) -> str:
         if not issubclass(x.dtype, Float):
             return f"it is {x.dtype}, and only Float tensors have one"
-        if x.flags & PARAMETER and not x.flags & NEEDS_GRAD:
+        if x._status.is_parameter and not x._status.needs_grad:
             return "the parameter is frozen: set requires_grad = True"
-        if self._store.wrt is not None and x.id not in self._store.wrt:
+        if self._store.wrt is not None and x._id not in self._store.wrt:
             return "it was not among backward's wrt: add it there"
         if x.op is not None and self._store.wrt is None:
             return f"it is a result of {x.op}, freed during the pass: name it in backward(wrt=...)"
-        if x.flags & NEEDS_GRAD:
+        if x._status.needs_grad:
             return "the loss does not depend on it: use grads.get(x) where that is expected"
         return "it was not traced, or the loss does not depend on it: compute from x.trace()"
 
@@ -162,42 +167,45 @@ class Gradients:
 class Slot:
     """Where a closure puts the gradient of one input."""
 
-    __slots__ = ("_ghost", "_grads", "_slot")
+    __slots__ = ("_grads", "_slot", "_variable")
 
-    def __init__(self, grads: Gradients, slot: _core.Slot, ghost: Ghost) -> None:
-        self._grads, self._slot, self._ghost = grads, slot, ghost
+    def __init__(self, grads: Gradients, slot: _core.Slot, variable: Variable) -> None:
+        self._grads, self._slot, self._variable = grads, slot, variable
 
-    def add(self, grad: t.AnyTensor) -> None:
+    def add(self, grad: AnyTensor) -> None:
         """Adds a term, which has the input's shape, dtype and device."""
-        term = self._grads._term("slot.add", self._ghost, t.unwrap("slot.add", grad))
+        term = self._grads._term("slot.add", self._variable, checked_tensor("slot.add", grad))
         self._slot.add(term, is_own=False)
 
 
+def new_store(wrt: set[int] | None) -> GradientStore:
+    store = GradientStore(wrt)
+    store.for_closure = Gradients._of
+    return store
+
+
 def backward(
-    loss: Value, wrt: object, into: Gradients | None, retain: bool, create_graph: bool
+    loss: AnyTensor, wrt: object, into: Gradients | None, retain: bool, create_graph: bool
 ) -> Gradients:
-    tapes.traced("backward", bool(loss.flags & TAPED))
-    shapes.scalar("backward", loss.shape)
-    dtypes.differentiable("backward", loss.dtype)
+    tapes.traced("backward", loss._status.is_taped)
+    shapes.scalar("backward", loss._spec.shape)
+    dtypes.differentiable("backward", loss._spec.dtype)
     if into is not None and not isinstance(into, Gradients):
         raise TypeError(f"backward: into must be a Gradients, got {type(into).__name__}")
-    store = _backward.backward(
-        loss,
-        Value(loss.backend.run(_SEED, ARRAY_DTYPES[loss.dtype]), loss.backend),
-        arithmetic.add,
-        wrt=None if wrt is None else ids_of(wrt),
-        into=None if into is None else into._store,
-        retain=retain,
-        create_graph=create_graph,
-    )
-    return Gradients._of(store) if into is None else into
+    store = new_store(None if wrt is None else ids_of(wrt))
+    _backward.backward(loss, filled_like("backward", loss, 1), store, retain, create_graph)
+    if into is None:
+        return Gradients._of(store)
+    with changed(grad_mode=HIGHER_ORDER if create_graph else NO_GRAD):
+        into._store.absorb(store)
+    return into
 
 
 def ids_of(wrt: object) -> set[int]:
-    if isinstance(wrt, t.Tensor):
-        return {wrt._value.id}
+    if isinstance(wrt, Tensor):
+        return {wrt._id}
     if hasattr(wrt, "parameters"):
-        return {parameter._value.id for parameter in wrt.parameters()}
+        return {parameter._id for parameter in wrt.parameters()}
     if not isinstance(wrt, Iterable) or isinstance(wrt, str):
         raise TypeError(
             f"backward: wrt takes modules and tensors, or lists of them, got {type(wrt).__name__}"
@@ -206,7 +214,7 @@ def ids_of(wrt: object) -> set[int]:
 
 
 def _limit(op: str, given: float) -> float:
-    limit = operands.number(op, "the limit", given)
+    limit = arguments.number(op, "the limit", given)
     if not limit > 0:
         raise ValueError(f"{op}: the limit must be positive, got {limit}")
     return limit

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from shapegrad._backends.world import world
-from shapegrad._ops import operands, random
+from shapegrad._core.context import meet_ranks
+from shapegrad._ops import arguments, random
 from shapegrad._ops.random import Rng
 from shapegrad._rules.errors import ShapeError
 from shapegrad._tensor.tensor import AnyTensor, Tensor
@@ -32,7 +33,7 @@ class Batches:
         rank, ranks = (world().rank, world().size) if self._shard else (0, 1)
         if self._shard:
             facts = [f"{count} rows", f"{len(self)} batches of {size}", f"shuffle={self._shuffle}"]
-            world().meet("batches", facts)
+            meet_ranks("batches", facts)
             if order is not None:
                 world().broadcast(order)
         for start in self._starts:
@@ -56,7 +57,7 @@ def batches(
     >>> [rows.tolist() for (rows,) in sg.data.batches(sg.arange(5), batch_size=2)]
     [[0, 1], [2, 3], [4]]
     """
-    op, size = "batches", operands.integer("batches", batch_size, "batch_size")
+    op, size = "batches", arguments.integer("batches", batch_size, "batch_size")
     given = tuple(x if isinstance(x, Tensor) else np.asarray(x) for x in arrays)
     if len({x.shape[:1] for x in given}) != 1 or not given[0].shape:
         shapes = " and ".join(str(x.shape) for x in given) or "none"
@@ -64,6 +65,6 @@ def batches(
     if size < 1:
         raise ValueError(f"{op}: batch_size must be positive, got {size}")
     count = len(given[0])
-    end = count - count % size if operands.flag(op, "drop_last", drop_last) else count
-    shuffle, shard = operands.flag(op, "shuffle", shuffle), operands.flag(op, "shard", shard)
+    end = count - count % size if arguments.flag(op, "drop_last", drop_last) else count
+    shuffle, shard = arguments.flag(op, "shuffle", shuffle), arguments.flag(op, "shard", shard)
     return Batches(given, range(0, end, size), shuffle, shard, rng)

@@ -5,12 +5,13 @@ from collections.abc import Iterable
 import numpy as np
 
 from shapegrad._backends.world import world
+from shapegrad._core.context import meet_ranks
 from shapegrad._io import checkpoints
 from shapegrad._io.files import PathLike
 from shapegrad._ops import create
 from shapegrad._rules.errors import CheckpointError
 from shapegrad._rules.shapes import show
-from shapegrad._tensor.tensor import AnyTensor, Tensor
+from shapegrad._tensor.tensor import AnyTensor
 from shapegrad.nn._module import Module, check_module
 from shapegrad.nn._state import State
 from shapegrad.optim._optimizer import Optimizer
@@ -35,16 +36,16 @@ def broadcast_parameters(model: Module) -> None:
     op = "broadcast_parameters"
     check_module(op, model)
     named = [(name, x) for name, x in model._find() if isinstance(x, State)]
-    world().meet(op, described(named))
+    meet_ranks(op, described(named))
     for _, state in named if world_size() > 1 else ():
         array = np.array(state.numpy())
         world().broadcast(array)
-        state.assign(Tensor(create.from_host(op, array, state.dtype, state._value.backend)))
+        state.assign(create.from_host(op, array, state.dtype, state._spec.backend))
 
 
 def save(path: PathLike, model: Module, optimizer: Optimizer | None = None) -> None:
     """`sg.save`, by rank 0 alone. Every rank must call it, and then finds the file there."""
-    world().meet("distributed.save")
+    meet_ranks("distributed.save")
     try:
         if rank() == 0:
             checkpoints.save(path, model, optimizer)

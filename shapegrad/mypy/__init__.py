@@ -1,4 +1,4 @@
-"""The mypy plugin. It runs the same rules as the run time, on the types of a call's arguments.
+"""The mypy plugin. It runs the library's own code, on tensors without data, to type each call.
 
 Enable it with `plugins = shapegrad.mypy` and `allow_redefinition = true`, or run
 `shapegrad check`.

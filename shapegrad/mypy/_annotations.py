@@ -26,7 +26,7 @@ from shapegrad._rules import dtypes
 from shapegrad.mypy import _names
 from shapegrad.mypy._codec import ANY, ARITHMETIC, Codec, is_instance, is_recursive, read_dim
 
-HOOKED = {_names.TENSOR, _names.PARAMETER, _names.BUFFER, *_names.LAYERS, *ARITHMETIC}
+HOOKED = {_names.TENSOR, _names.PARAMETER, _names.BUFFER, *ARITHMETIC}
 
 _VAGUE = {
     "builtins.int",
@@ -126,17 +126,15 @@ def let_sizes_join(ctx: ClassDefContext) -> None:
             covariant.variance = COVARIANT
 
 
-def set_overloads_aside(ctx: ClassDefContext, ruled: set[str]) -> bool:
-    """Gives each method that has a rule one signature, which takes any tensor as `self`.
+def set_overloads_aside(ctx: ClassDefContext, hooked: set[str]) -> bool:
+    """Gives each method that has a hook one signature, which takes any tensor as `self`.
 
     mypy matches `self` before it asks the plugin, and would report a mistake in its own words.
     """
     let_sizes_join(ctx)
     info = ctx.cls.info
     for name, symbol in list(info.names.items()):
-        if f"{info.fullname}.{name}" not in ruled or symbol.plugin_generated:
-            continue
-        if isinstance(symbol.node, Var):  # a function, whose last overload takes any tensor
+        if name not in hooked or symbol.plugin_generated:
             continue
         node = symbol.node.impl if isinstance(symbol.node, OverloadedFuncDef) else symbol.node
         function = node.func if isinstance(node, Decorator) else node

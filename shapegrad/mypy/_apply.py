@@ -1,4 +1,4 @@
-"""Running a rule on a call, and giving mypy its answer."""
+"""Running a hook on a call, and giving mypy its answer."""
 
 from mypy.expandtype import expand_type
 from mypy.nodes import CallExpr
@@ -7,14 +7,14 @@ from mypy.types import CallableType, Instance, TupleType, Type, get_proper_type
 
 from shapegrad._rules.errors import ShapegradError
 from shapegrad.mypy import _names
-from shapegrad.mypy._call import Call, NotUnderstood, Rule, SignatureContext
+from shapegrad.mypy._call import Call, Hook, NotUnderstood, SignatureContext
 from shapegrad.mypy._codec import ANY, Codec, Static, as_base
 from shapegrad.mypy._report import report
 
 
-def apply(rule: Rule, ctx: SignatureContext, codec: Codec) -> CallableType:
-    """The signature of this one call: its result is the rule's, and comes from the arguments
-    alone. The rule has checked the tensors, so mypy is left to check the other arguments."""
+def apply(hook: Hook, ctx: SignatureContext, codec: Codec) -> CallableType:
+    """The signature of this one call: its result is the hook's, and comes from the arguments
+    alone. The hook has checked the tensors, so mypy is left to check the other arguments."""
     signature = ctx.default_signature
     if not is_plain(ctx):
         return signature
@@ -25,7 +25,7 @@ def apply(rule: Rule, ctx: SignatureContext, codec: Codec) -> CallableType:
     mistakes: list[ShapegradError] = []
     while call.next_case():
         try:
-            result = rule(call)
+            result = hook(call)
         except NotUnderstood:
             return signature
         except ShapegradError as error:

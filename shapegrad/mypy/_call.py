@@ -1,9 +1,8 @@
-"""A call's arguments, read into the values that the rules take."""
+"""A call, as a hook sees it."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TypeAlias
 
 from mypy.checker import TypeChecker
@@ -21,7 +20,6 @@ from mypy.nodes import (
     UnaryExpr,
 )
 from mypy.plugin import FunctionSigContext, MethodSigContext
-from mypy.subtypes import is_subtype
 from mypy.types import (
     CallableType,
     Instance,
@@ -39,32 +37,30 @@ from mypy.types import (
 
 from shapegrad._rules.dtypes import DType, f32
 from shapegrad._rules.errors import ShapeError, ShapegradError, TapeError
-from shapegrad._rules.shapes import Shape
 from shapegrad._rules.symbols import DYN, Dim
 from shapegrad.mypy import _names
 from shapegrad.mypy._codec import (
     ANY,
     UNKNOWN_TENSOR,
     Codec,
-    Number,
     Static,
     as_base,
     is_any,
     is_instance,
-    number_of,
     read_device,
+    read_dtype,
 )
 from shapegrad.mypy._joins import cases, widened
-from shapegrad.mypy._patterns import ANY_SHAPE, ANYTHING, MOST_AXES, OneOf, Pattern, Run
+from shapegrad.mypy._patterns import ANY_SHAPE, Pattern
 from shapegrad.mypy._sizes import Reader
 
 SignatureContext: TypeAlias = FunctionSigContext | MethodSigContext
 Key: TypeAlias = int | str  # a position, in which `self` counts, or a parameter's name
-Rule: TypeAlias = Callable[["Call"], Static | Type | None]  # None keeps the declared result
+Hook: TypeAlias = Callable[["Call"], Static | Type | None]  # None keeps the declared result
 
 
 class NotUnderstood(Exception):
-    """An argument is not of a type that the rule takes. mypy will say so itself."""
+    """An argument is not of a type that the hook takes. mypy will say so itself."""
 
 
 class Call:
@@ -72,14 +68,14 @@ class Call:
         assert isinstance(ctx.api, TypeChecker)
         self.ctx, self.codec, self.read = ctx, codec, Reader(ctx.api)
         self.receiver = ctx.type if isinstance(ctx, MethodSigContext) else None
-        self.checked: set[int] = set()  # the parameters that the rule has taken upon itself
+        self.checked: set[int] = set()  # the parameters that the hook has taken upon itself
         self._pending: list[dict[int, Type]] = [{}]
         self._case: dict[int, Type] = {}
         self._unions: set[int] = set()
         self._receivers: list[Type] = []
 
     def next_case(self) -> bool:
-        """A rule runs once for each choice among the operands whose types are unions."""
+        """A hook runs once for each choice among the operands whose types are unions."""
         if not self._pending:
             return False
         self._case = self._pending.pop(0)
@@ -99,32 +95,13 @@ class Call:
         """Keeps mypy from checking this argument itself."""
         self.checked.add(self._index(key))
 
-    def operand(self, key: Key) -> Static | Number:
-        typ = self._operand_type(self._index(key))
-        operand = UNKNOWN_TENSOR if is_any(typ) else self.codec.read_tensor(typ) or number_of(typ)
-        if operand is None:
-            raise NotUnderstood
-        return operand
-
     def tensor(self, key: Key) -> Static:
-        operand = self.operand(key)
-        if isinstance(operand, Number):
-            raise NotUnderstood
-        return operand
-
-    def optional_operand(self, key: Key) -> Static | Number | None:
-        if self.given(key) is None:
-            return None
-        is_none = isinstance(get_proper_type(self._operand_type(self._index(key))), NoneType)
-        return None if is_none else self.operand(key)
-
-    def optional_tensor(self, key: Key) -> Static | None:
-        return None if self.optional_operand(key) is None else self.tensor(key)
+        return self.as_tensor(self.case_of(key))
 
     def tensors(self, key: Key) -> list[Static]:
         """The arguments of a starred parameter."""
         self.take_over(key)
-        return [self._as_tensor(self.read.type_of(x)) for x in self.ctx.args[self._index(key)]]
+        return [self.as_tensor(self.read.type_of(x)) for x in self.ctx.args[self._index(key)]]
 
     def collection(self, key: Key) -> tuple[list[Static], bool]:
         """The tensors in a list or a tuple, and whether those are all, or stand for any number."""
@@ -140,9 +117,9 @@ class Call:
         for item in written:
             typ = self.read.type_of(item.expr if isinstance(item, StarExpr) else item)
             if not isinstance(item, StarExpr):
-                tensors.append(self._as_tensor(typ))
+                tensors.append(self.as_tensor(typ))
             elif isinstance(typ, TupleType) and find_unpack_in_list(typ.items) is None:
-                tensors += map(self._as_tensor, typ.items)
+                tensors += map(self.as_tensor, typ.items)
             else:
                 tensors.append(self._element(typ))
                 is_counted = False
@@ -156,38 +133,18 @@ class Call:
             raise NotUnderstood
         # mypy's type for a list of tensors of different shapes is `list[object]`.
         is_mixed = is_instance(sequence.args[0], "builtins.object")
-        return UNKNOWN_TENSOR if is_mixed else self._as_tensor(sequence.args[0])
+        return UNKNOWN_TENSOR if is_mixed else self.as_tensor(sequence.args[0])
 
-    def _as_tensor(self, typ: Type) -> Static:
+    def as_tensor(self, typ: Type) -> Static:
         typ = widened(get_proper_type(typ))
         tensor = UNKNOWN_TENSOR if is_any(typ) else self.codec.read_tensor(typ)
         if tensor is None:
             raise NotUnderstood
         return tensor
 
-    def may_be_none(self, key: Key) -> bool:
-        typ = self.given(key)
-        return typ is None or is_subtype(NoneType(), typ)
-
-    def text(self, key: Key) -> str | None:
-        value = _literal(self.given(key))
-        return value if isinstance(value, str) else None
-
     def size(self, key: Key) -> Dim:
         expression = self.expression(key)
         return DYN if expression is None else self.read.size(expression)
-
-    def per_axis(
-        self, key: Key, default: int | None = None, may_be_named: bool = False
-    ) -> Dim | Shape | str | None:
-        """A setting such as a stride: one size, one for each axis, or a name."""
-        typ = self.given(key)
-        if typ is None:
-            return default
-        if not isinstance(typ, TupleType):
-            return (self.text(key) if may_be_named else None) or self.size(key)
-        sizes = [item for item in self.sizes(key).items if not isinstance(item, Run)]
-        return tuple(sizes) if len(sizes) == len(self.sizes(key).items) else DYN
 
     def sizes(self, key: Key) -> Pattern:
         expression = self.expression(key)
@@ -200,55 +157,16 @@ class Call:
                     raise ShapeError(f"{op}: a shape must be a tuple of ints: divide with //")
         return ANY_SHAPE if expression is None else self.read.shape(expression)
 
-    def nested_sizes(self, key: Key) -> object:
-        """A size, or tuples of sizes. What cannot be read is one unknown size."""
-        expression = self.expression(key)
-        sizes = None if expression is None else self.read.nested(expression)
-        return DYN if sizes is None else sizes
-
-    def axis(self, key: Key, default: int | None) -> object:
-        return self.axes(key, default, only=int)
-
-    def axes(self, key: Key, default: int | None = None, only: type = object) -> object:
-        """An axis, a tuple of them, or `None`. `only` rules out `int` or `tuple`."""
-        typ = self.given(key)
-        if typ is None and only is not tuple:
-            return default
-        if (
-            typ is None
-            or (number_of(typ) and only is tuple)
-            or (isinstance(typ, TupleType) and only is int)
-        ):
-            raise NotUnderstood
-        if number_of(typ):
-            return OneOf(_axis_values(self.size(key)))
-        if isinstance(typ, TupleType):
-            items = self.sizes(key).items
-            if not any(isinstance(item, Run) for item in items):
-                choices = [_axis_values(item) for item in items]
-                if sum(len(choice) > 1 for choice in choices) <= 3:
-                    return OneOf(list(itertools.product(*choices)))
-        return ANYTHING
-
-    def choice(self, key: Key, default: object, *others: object) -> OneOf:
-        """A flag or an option: its literal value, or else all that it could be."""
-        typ = self.given(key)
-        if (value := _literal(typ)) is not None:
-            if value not in (default, *others):
-                raise NotUnderstood
-            return OneOf([value])
-        return OneOf([default] if typ is None else [default, *others])
-
     def dtype(self, default: type[DType] = f32) -> type[DType]:
         typ = self.given("dtype")
         if isinstance(typ, CallableType) and typ.is_type_obj():
-            return self.codec.read_dtype(typ.ret_type)
+            return read_dtype(typ.ret_type)
         if isinstance(typ, TypeType):
-            return self.codec.read_dtype(typ.item)
+            return read_dtype(typ.item)
         if isinstance(typ, UnionType):  # `type[E] | None`, where None stands for E's default
             classes = [x for x in map(get_proper_type, typ.items) if isinstance(x, TypeType)]
             if len(classes) == 1 and isinstance(classes[0].item, TypeVarType):
-                return self.codec.read_dtype(classes[0].item)
+                return read_dtype(classes[0].item)
         return default if typ is None else DType
 
     def device(self) -> Type:
@@ -307,8 +225,9 @@ class Call:
         typ = self.read.type_of(expression)
         return cases(typ, isinstance(typ, UnionType) and self.read.changes_in_loop(expression))
 
-    def _operand_type(self, index: int) -> Type:
-        """The receiver is at -1."""
+    def case_of(self, key: Key) -> Type:
+        """An operand's type: of a union, the member that this case has."""
+        index = self._index(key)  # the receiver is at -1
         if index not in self._case:
             if index < 0:
                 assert self.receiver is not None
@@ -325,11 +244,7 @@ class Call:
         return self._case[index]
 
 
-def _literal(typ: ProperType | None) -> object:
+def literal(typ: ProperType | None) -> object:
     if isinstance(typ, Instance):
         typ = typ.last_known_value
     return typ.value if isinstance(typ, LiteralType) else None
-
-
-def _axis_values(axis: Dim | Run) -> Sequence[int]:
-    return [axis] if isinstance(axis, int) else range(MOST_AXES + 1)

@@ -141,6 +141,19 @@ def read_shape(typ: Type) -> Pattern:
     return Pattern(tuple(items))
 
 
+def read_dtype(typ: Type) -> type[DType]:
+    typ = get_proper_type(typ)
+    if isinstance(typ, TypeVarType):
+        return _generic_dtype(typ.name, typ)
+    return _DTYPES.get(typ.type.fullname, DType) if isinstance(typ, Instance) else DType
+
+
+@functools.cache
+def _generic_dtype(name: str, variable: TypeVarType) -> type[DType]:
+    """A dtype of its own, of whatever kind the variable's bound is."""
+    return type(name, (read_dtype(variable.upper_bound),), {"variable": variable})
+
+
 def read_device(typ: Type) -> Type:
     typ = get_proper_type(typ)
     known = isinstance(typ, Instance | TypeVarType) and not is_instance(typ, _names.DEVICE)
@@ -148,26 +161,16 @@ def read_device(typ: Type) -> Type:
 
 
 class Codec:
-    """The translations that need to look up a class. One serves a single call."""
+    """The translations that need to look up a class."""
 
     def __init__(self, lookup: Callable[[str], SymbolTableNode | None]) -> None:
         self._lookup = lookup
-        self._generic_dtypes: dict[Type, type[DType]] = {}
 
     def instance(self, fullname: str, *args: Type) -> Instance:
         symbol = self._lookup(fullname)
         assert symbol is not None
         assert isinstance(symbol.node, TypeInfo)
         return Instance(symbol.node, args)
-
-    def read_dtype(self, typ: Type) -> type[DType]:
-        typ = get_proper_type(typ)
-        if isinstance(typ, TypeVarType):  # a dtype of its own, of whatever kind its bound is
-            if typ not in self._generic_dtypes:
-                bound = self.read_dtype(typ.upper_bound)
-                self._generic_dtypes[typ] = type(typ.name, (bound,), {})
-            return self._generic_dtypes[typ]
-        return _DTYPES.get(typ.type.fullname, DType) if isinstance(typ, Instance) else DType
 
     def read_tensor(self, typ: Type) -> Static | None:
         tensor = as_base(typ, _names.TENSOR)
@@ -177,7 +180,7 @@ class Codec:
         tape = get_proper_type(tape)
         is_exact = is_instance(tape, _names.NONE_TAPE) or is_instance(tape, _names.OWNED_TAPE)
         tape = tape if is_exact or isinstance(tape, TypeVarType) else ANY
-        return Static(read_shape(shape), self.read_dtype(dtype), read_device(device), tape)
+        return Static(read_shape(shape), read_dtype(dtype), read_device(device), tape)
 
     def write_dim(self, size: Dim) -> Type:
         if isinstance(size, Unknown):
@@ -222,10 +225,15 @@ class Codec:
     def write_dtype(self, dtype: type[DType]) -> Type:
         if dtype in dtypes.CONCRETE:
             return self.instance(f"{_names.DTYPES}.{dtype.__name__}")
-        return next((typ for typ, own in self._generic_dtypes.items() if own is dtype), ANY)
+        return getattr(dtype, "variable", ANY)
 
     def write_tuple(self, tensors: Sequence[Static]) -> TupleType:
         return TupleType([*map(self.write_tensor, tensors)], self.instance("builtins.tuple", ANY))
+
+    def write_record(self, fullname: str, items: list[Type]) -> TupleType:
+        """A tuple, or a named one of tensors, which has the type arguments of its first."""
+        first = as_base(items[0], _names.TENSOR) if items and fullname != "builtins.tuple" else None
+        return TupleType(items, self.instance(fullname, *(first.args if first else [ANY])))
 
     def write_tensor(self, x: Static) -> Instance:
         shape, dtype = self.write_shape(x.shape), self.write_dtype(x.dtype)

@@ -1,4 +1,4 @@
-"""Rules for the containers. Each checks its layers' calls, as if the user had written them."""
+"""Hooks for the containers. Each checks its layers' calls, as if the user had written them."""
 
 import functools
 from collections.abc import Sequence
@@ -18,14 +18,12 @@ from mypy.types import (
     get_proper_type,
 )
 
-from shapegrad._rules import shapes
+from shapegrad._rules.containers import check_input_count, in_sequence
 from shapegrad._rules.errors import ShapeError
-from shapegrad._rules.layers import check_input_count, in_sequence
 from shapegrad.mypy import _names
-from shapegrad.mypy._call import Call, NotUnderstood, Rule
+from shapegrad.mypy._call import Call, Hook, NotUnderstood
 from shapegrad.mypy._codec import ANY, UNKNOWN_TENSOR, Codec, Static, as_base, is_any
-from shapegrad.mypy._operations.operands import alike
-from shapegrad.mypy._patterns import infer
+from shapegrad.mypy._hooks import library
 from shapegrad.mypy._report import collected, report
 
 SEQUENTIAL = f"{_names.CONTAINERS}.Sequential"
@@ -78,11 +76,9 @@ class _Caller:
         return x
 
     def added(self, results: Sequence[Type]) -> Static:
-        def add(a: Static, b: Static) -> Static:
-            both = alike(self.container, a, b)
-            return replace(both, shape=infer(shapes.equal, self.container, a.shape, b.shape))
-
-        return functools.reduce(add, (self.codec.read_tensor(x) or UNKNOWN_TENSOR for x in results))
+        operands = (self.codec.read_tensor(x) or UNKNOWN_TENSOR for x in results)
+        add = library().added
+        return functools.reduce(functools.partial(add, self.codec, self.container), operands)
 
 
 def _named(callee: Type) -> Expression:
@@ -169,8 +165,8 @@ def _add(call: Call) -> Static:
     )
 
 
-def _layer_at(container: str) -> Rule:
-    def rule(call: Call) -> Type:
+def _layer_at(container: str) -> Hook:
+    def hook(call: Call) -> Type:
         (_, layers), index = _opened(call, container), call.size(1)
         is_known = (
             _is_spelled_out(layers)
@@ -179,10 +175,10 @@ def _layer_at(container: str) -> Rule:
         )
         return layers[index] if is_known and isinstance(index, int) else ANY
 
-    return rule
+    return hook
 
 
-_CALLS: dict[str, Rule] = {
+_CALLS: dict[str, Hook] = {
     "Sequential": _sequential,
     "SplitInto": _split,
     "AddInto": _add,
@@ -190,7 +186,7 @@ _CALLS: dict[str, Rule] = {
 }
 VARIADIC = {f"{_names.CONTAINERS}.{name}": name for name in ("Sequential", "SplitInto", "AddInto")}
 
-RULES: dict[str, Rule] = {
-    **{f"{_names.CONTAINERS}.{name}.__call__": rule for name, rule in _CALLS.items()},
+HOOKS: dict[str, Hook] = {
+    **{f"{_names.CONTAINERS}.{name}.__call__": hook for name, hook in _CALLS.items()},
     **{f"{fullname}.__getitem__": _layer_at(name) for fullname, name in VARIADIC.items()},
 }

@@ -1,24 +1,21 @@
 """Shapes as the checker knows them, and how to run a shape rule on what is only partly known.
 
-A rule takes shapes of known rank, and axes that are numbers. Where the rank or an axis is not
-known, the rule is run on every possibility: the call is wrong only if all of them fail, and its
-result is whatever the others agree on.
+The library takes shapes of known rank. Where the rank is not known, it is run on every possibility:
+the call is wrong only if all of them fail, and its result is whatever the others agree on.
 """
 
 from __future__ import annotations
 
 import itertools
-import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 from shapegrad._rules import shapes, symbols
-from shapegrad._rules.errors import ShapeError, most_telling
+from shapegrad._rules.cases import choose, explore
 from shapegrad._rules.shapes import Shape
 from shapegrad._rules.symbols import DYN, ELIDED, Dim, Unknown
 
-MOST_AXES = 8  # how far an unknown rank or axis is followed
-_MOST_CASES = 1000
+MAX_AXES = 8  # how far an unknown rank is followed
 
 
 @dataclass(frozen=True)
@@ -30,54 +27,51 @@ class Run:
 
     def stand_ins(self) -> Shape:
         """Generic code must hold for every shape, so a variable stands for many distinct sizes."""
-        return tuple(symbols.named(self.label, (self.key, axis)) for axis in range(MOST_AXES))
+        return tuple(symbols.named(self.label, (self.key, axis)) for axis in range(MAX_AXES))
 
 
 @dataclass(frozen=True)
 class Pattern:
     items: tuple[Dim | Run, ...]
 
-    def cases(self, longest: int = MOST_AXES) -> list[Shape]:
+    def cases(self, longest: int = MAX_AXES) -> list[Shape]:
         choices = [_spellings(item, longest) for item in self.items]
         return [sum(parts, ()) for parts in itertools.product(*choices)]
+
+    @property
+    def has_unknown_rank(self) -> bool:
+        return any(isinstance(item, Run) and item.key is None for item in self.items)
 
     def __str__(self) -> str:
         return shapes.show(self.cases()[-1]).replace("...,)", "...)")
 
 
-@dataclass(frozen=True)
-class OneOf:
-    """An argument whose value is not known."""
-
-    values: Sequence[object]
-
-
 ANY_SHAPE = Pattern((Run(),))
-ANYTHING = OneOf(())
 
 
-def infer(
-    rule: Callable[..., Shape], *arguments: object, runs_of: Sequence[Pattern] = ()
-) -> Pattern:
-    """`runs_of` are shapes whose cases are inside other arguments."""
-    items = (item for x in (*arguments, *runs_of) if isinstance(x, Pattern) for item in x.items)
-    runs = [item for item in items if isinstance(item, Run) and item.key is not None]
-    longest = 2 * MOST_AXES if runs else MOST_AXES  # an unknown shape may hold the stand-ins
-    options = [
-        x.cases(longest) if isinstance(x, Pattern) else x.values if isinstance(x, OneOf) else [x]
-        for x in arguments
-    ]
-    if not 0 < math.prod(map(len, options)) <= _MOST_CASES:
-        return ANY_SHAPE
-    results, failures = [], []
-    for case in itertools.product(*options):
-        try:
-            results.append(rule(*case))
-        except ShapeError as error:
-            failures.append(error)
-    if not results:
-        raise most_telling(failures)
-    return _with_runs(_agreement(results), runs)
+def variable_runs(patterns: Iterable[Pattern]) -> list[Run]:
+    items = (item for pattern in patterns for item in pattern.items)
+    return [item for item in items if isinstance(item, Run) and item.key is not None]
+
+
+def longest_run(patterns: Iterable[Pattern]) -> int:
+    """How far to follow an unknown rank, which may hold a variable's stand-ins."""
+    return 2 * MAX_AXES if variable_runs(patterns) else MAX_AXES
+
+
+def infer(rule: Callable[..., Shape], *arguments: object) -> Pattern:
+    """What a shape rule gives, or raises, in every case of the patterns among its arguments."""
+    patterns = [x for x in arguments if isinstance(x, Pattern)]
+    cases = [x.cases(longest_run(patterns)) if isinstance(x, Pattern) else [x] for x in arguments]
+    outcomes = explore(lambda: rule(*map(choose, cases)))
+    if mistake := outcomes.mistake():
+        raise mistake
+    return agreed(outcomes.results, patterns) if outcomes.is_complete else ANY_SHAPE
+
+
+def agreed(results: Sequence[Shape], sources: Iterable[Pattern]) -> Pattern:
+    """The pattern that covers all these shapes, which were computed from cases of `sources`."""
+    return _with_runs(_agreement(results), variable_runs(sources))
 
 
 def _spellings(item: Dim | Run, longest: int) -> list[Shape]:
@@ -88,7 +82,7 @@ def _spellings(item: Dim | Run, longest: int) -> list[Shape]:
     return [(ELIDED,) * count for count in range(longest + 1)]
 
 
-def _agreement(results: list[Shape]) -> tuple[Dim | Run, ...]:
+def _agreement(results: Sequence[Shape]) -> tuple[Dim | Run, ...]:
     rank = min(map(len, results))
     columns = zip(*(shape[len(shape) - rank :] for shape in results), strict=True)
     sizes = [
@@ -105,8 +99,8 @@ def _with_runs(items: tuple[Dim | Run, ...], runs: list[Run]) -> Pattern:
     for run in runs:
         stand_ins = run.stand_ins()
         for start in range(len(items)):
-            if items[start : start + MOST_AXES] == stand_ins:
-                items = (*items[:start], run, *items[start + MOST_AXES :])
+            if items[start : start + MAX_AXES] == stand_ins:
+                items = (*items[:start], run, *items[start + MAX_AXES :])
                 break
         if any(item in stand_ins for item in items):
             return ANY_SHAPE

@@ -3,9 +3,11 @@
 import functools
 import hashlib
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
-from mypy.nodes import FuncDef, PlaceholderNode, SymbolNode, TypeAlias, TypeInfo
+from mypy.checker import TypeChecker
+from mypy.nodes import PlaceholderNode, SymbolNode, TypeAlias, TypeInfo
 from mypy.options import Options
 from mypy.plugin import (
     AnalyzeTypeContext,
@@ -23,19 +25,25 @@ from mypy.types import FunctionLike, Type, get_proper_type
 from shapegrad.mypy import (
     _annotations,
     _containers,
-    _layers,
+    _hooks,
     _names,
-    _operations,
     _rewording,
     _signatures,
+    _tapes,
 )
 from shapegrad.mypy._apply import apply
-from shapegrad.mypy._call import Rule, SignatureContext
-from shapegrad.mypy._codec import Codec
-from shapegrad.mypy._operations import elementwise, movement
+from shapegrad.mypy._call import Hook, SignatureContext
+from shapegrad.mypy._codec import ARITHMETIC, Codec
+from shapegrad.mypy._patterns import infer
 from shapegrad.mypy._relevance import may_concern_tensors
 
-RULES = _operations.RULES | _layers.RULES | _containers.RULES
+
+def _arithmetic(fullname: str) -> Hook:
+    return lambda call: call.codec.write_dim(ARITHMETIC[fullname](call.size(0), call.size(1)))
+
+
+# The calls that are about types themselves. `_hooks` finds the operations and the layers.
+HOOKS = _tapes.HOOKS | _containers.HOOKS | {name: _arithmetic(name) for name in ARITHMETIC}
 
 SignatureHook = Callable[[SignatureContext], FunctionLike]
 
@@ -47,8 +55,8 @@ class ShapegradPlugin(Plugin):
         self._unrelated: set[str] = set()
 
     def get_function_signature_hook(self, fullname: str) -> SignatureHook | None:
-        if rule := self._rule(fullname):
-            return functools.partial(self._ruled, rule)
+        if hook := self._function_hook(fullname):
+            return functools.partial(self._hooked, hook)
         # A local function has a bare name, and cannot be looked up.
         is_local = "." not in fullname
         return self._solved if is_local or may_concern_tensors(self._node(fullname)) else None
@@ -65,10 +73,10 @@ class ShapegradPlugin(Plugin):
         owner = cls.get_containing_type_info(name)
         if owner is None:
             return None
-        # A layer's rule is under its own name, even if a base that it shares has the method.
+        # A layer's hook is under its own name, even if a base that it shares has the method.
         for base in cls.mro[: cls.mro.index(owner) + 1]:
-            if rule := self._rule(f"{base.fullname}.{name}"):
-                return functools.partial(self._ruled, rule)
+            if hook := HOOKS.get(f"{base.fullname}.{name}") or _hooks.method_hook(base, name):
+                return functools.partial(self._hooked, hook)
         return self._solved if may_concern_tensors(owner.names[name].node) else None
 
     def get_function_hook(self, fullname: str) -> Callable[[FunctionContext], Type] | None:
@@ -92,6 +100,8 @@ class ShapegradPlugin(Plugin):
         if fullname in self._unrelated:  # mypy asks about every name in every annotation
             return None
         node = self._node(fullname)
+        if _hooks.is_layer(node):
+            return functools.partial(self._annotated, fullname)
         if isinstance(node, TypeAlias) and may_concern_tensors(node):
             is_own_question, self._is_expanding = self._is_expanding, False
             return None if is_own_question else functools.partial(self._annotated, None)
@@ -108,19 +118,19 @@ class ShapegradPlugin(Plugin):
 
     def get_class_decorator_hook_2(self, fullname: str) -> Callable[[ClassDefContext], bool] | None:
         if fullname == _names.MARKER:
-            return lambda ctx: _annotations.set_overloads_aside(ctx, set(RULES))
+            own = {x.rpartition(".")[2] for x in HOOKS if x.startswith(_names.TENSOR)}
+            return lambda ctx: _annotations.set_overloads_aside(ctx, own | _hooks.OPERATORS)
         return None
 
     def report_config_data(self, ctx: ReportConfigContext) -> str:
-        """mypy's cache is valid only for the rules that filled it."""
+        """mypy's cache is valid only for the code that filled it."""
         return _fingerprint()
 
-    def _rule(self, fullname: str) -> Rule | None:
-        owner, _, name = fullname.rpartition(".")
-        if owner in (_names.TENSOR, _names.ELEMENTWISE) and fullname not in RULES:
-            is_elementwise = isinstance(self._node(f"{_names.ELEMENTWISE}.{name}"), FuncDef)
-            return elementwise.unary(name) if is_elementwise else None
-        return RULES.get(fullname)
+    def _function_hook(self, fullname: str) -> Hook | None:
+        if not fullname.startswith("shapegrad."):
+            return None
+        symbol = self.lookup_fully_qualified(fullname)
+        return HOOKS.get(fullname) or _hooks.function_hook(fullname, symbol)
 
     def _annotated(self, fullname: str | None, ctx: AnalyzeTypeContext) -> Type:
         assert isinstance(ctx.api, TypeAnalyser)
@@ -135,9 +145,12 @@ class ShapegradPlugin(Plugin):
             return typ if is_final else _annotations.normalised(typ, self._codec())
         return _annotations.analyze(fullname, ctx, self._codec())
 
-    def _ruled(self, rule: Rule, ctx: SignatureContext) -> FunctionLike:
+    def _hooked(self, hook: Hook, ctx: SignatureContext) -> FunctionLike:
         _rewording.watch(ctx.api.msg.errors)
-        return apply(rule, ctx, self._codec())
+        assert isinstance(ctx.api, TypeChecker)
+        if ctx.api.tree.fullname.startswith("shapegrad."):  # the library is not run to check itself
+            return ctx.default_signature
+        return apply(hook, ctx, self._codec())
 
     def _solved(self, ctx: SignatureContext) -> FunctionLike:
         _rewording.watch(ctx.api.msg.errors)
@@ -145,8 +158,9 @@ class ShapegradPlugin(Plugin):
 
     def _transposed(self, ctx: AttributeContext) -> Type:
         codec = self._codec()
-        x = codec.read_tensor(ctx.type)
-        return ctx.default_attr_type if x is None else codec.write_tensor(movement.reversed_axes(x))
+        if (x := codec.read_tensor(ctx.type)) is None:
+            return ctx.default_attr_type
+        return codec.write_tensor(replace(x, shape=infer(lambda shape: shape[::-1], x.shape)))
 
     def _codec(self) -> Codec:
         return Codec(self.lookup_fully_qualified)
@@ -158,8 +172,5 @@ class ShapegradPlugin(Plugin):
 
 @functools.cache
 def _fingerprint() -> str:
-    package = Path(__file__).parent.parent
-    sources = sorted(
-        path for folder in ("mypy", "_rules") for path in package.glob(f"{folder}/**/*.py")
-    )
+    sources = sorted(Path(__file__).parent.parent.glob("*/*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()

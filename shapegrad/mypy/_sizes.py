@@ -28,7 +28,7 @@ from shapegrad._rules import dtypes, symbols
 from shapegrad._rules.dtypes import DType
 from shapegrad._rules.symbols import DYN, Dim
 from shapegrad.mypy._codec import as_base, number_of, read_dim, read_shape
-from shapegrad.mypy._patterns import ANY_SHAPE, MOST_AXES, Pattern, Run
+from shapegrad.mypy._patterns import ANY_SHAPE, MAX_AXES, Pattern, Run
 from shapegrad.mypy._statements import Binding, bindings
 
 _OPERATORS = {
@@ -37,8 +37,8 @@ _OPERATORS = {
     "*": symbols.multiply,
     "//": symbols.floor_divide,
 }
-_MOST_BITS = 40
-_MOST_DEFINITIONS = 16  # followed from one use, which also ends `n = n + 1`
+_MAX_BITS = 40
+_MAX_DEFINITIONS = 16  # followed from one use, which also ends `n = n + 1`
 
 
 class Reader:
@@ -74,9 +74,9 @@ class Reader:
                 return int(value)
             case OpExpr(op=op, left=left, right=right) if op in _OPERATORS:
                 return _OPERATORS[op](self.size(left), self.size(right))
-            case OpExpr(op="**", left=base, right=IntExpr(value=power)) if power <= _MOST_BITS:
+            case OpExpr(op="**", left=base, right=IntExpr(value=power)) if power <= _MAX_BITS:
                 return symbols.product([self.size(base)] * power)
-            case OpExpr(op="<<", left=base, right=IntExpr(value=power)) if power <= _MOST_BITS:
+            case OpExpr(op="<<", left=base, right=IntExpr(value=power)) if power <= _MAX_BITS:
                 return symbols.multiply(self.size(base), 2**power)
             case UnaryExpr(op="-"):
                 return symbols.subtract(0, self.size(expression.expr))
@@ -156,7 +156,7 @@ class Reader:
             case NameExpr(node=Var(is_argument=False)), [
                 Binding(value=OpExpr() | TupleExpr() as value)
             ]:
-                if self._depth < _MOST_DEFINITIONS:
+                if self._depth < _MAX_DEFINITIONS:
                     self._earlier = self._earlier or Reader(self.checker, self._depth + 1)
                     return self._earlier, value
         return self, expression
@@ -164,7 +164,7 @@ class Reader:
 
 def _of_lists(typ: Type, depth: int = 0) -> tuple[Pattern, type[DType]]:
     sequence = as_base(typ, "builtins.list")
-    if sequence is not None and depth < MOST_AXES:  # the limit ends a recursive type
+    if sequence is not None and depth < MAX_AXES:  # the limit ends a recursive type
         return _of_lists(sequence.args[0], depth + 1)
     # A NumPy scalar or array keeps its dtype, which NumPy's stubs do not always know.
     is_python = any(as_base(typ, f"builtins.{name}") for name in ("int", "float"))

@@ -1,15 +1,18 @@
 """Activations as layers, for use in a `Sequential`."""
 
-from typing import Generic, Literal
+from typing import Any, Generic, Literal
 
 from shapegrad._ops import activations
+from shapegrad._ops.softmax import softmax
+from shapegrad._rules import functional
 from shapegrad._rules.shapes import Shape
-from shapegrad._tensor import elementwise, reductions
-from shapegrad._tensor.annotations import D, DeviceT, DTypeT, E, P, S
 from shapegrad._tensor.tensor import Tensor
+from shapegrad._types.annotations import D, DeviceT, DTypeT, E, P, S
 from shapegrad.nn._layer import Builtin, Count, Maker
 from shapegrad.nn._module import Module
 from shapegrad.nn._state import Parameter
+
+__all__ = ["GELU", "Identity", "LeakyReLU", "PReLU", "ReLU", "SiLU", "Sigmoid", "Softmax", "Tanh"]
 
 
 class _KeepsShape(Module):
@@ -27,22 +30,22 @@ class Identity(_KeepsShape):
 
 class ReLU(_KeepsShape):
     def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
-        return elementwise.relu(x)
+        return activations.relu(x)
 
 
 class Tanh(_KeepsShape):
     def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
-        return elementwise.tanh(x)
+        return activations.tanh(x)
 
 
 class Sigmoid(_KeepsShape):
     def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
-        return elementwise.sigmoid(x)
+        return activations.sigmoid(x)
 
 
 class SiLU(_KeepsShape):
     def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
-        return elementwise.silu(x)
+        return activations.silu(x)
 
 
 class GELU(_KeepsShape):
@@ -50,7 +53,7 @@ class GELU(_KeepsShape):
         self.approximate: Literal["none", "tanh"] = approximate
 
     def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
-        return elementwise.gelu(x, self.approximate)
+        return activations.gelu(x, self.approximate)
 
 
 class LeakyReLU(_KeepsShape):
@@ -58,7 +61,7 @@ class LeakyReLU(_KeepsShape):
         self.negative_slope = negative_slope
 
     def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
-        return elementwise.leaky_relu(x, self.negative_slope)
+        return activations.leaky_relu(x, self.negative_slope)
 
 
 class Softmax(_KeepsShape):
@@ -66,7 +69,7 @@ class Softmax(_KeepsShape):
         self.axis = axis
 
     def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
-        return reductions.softmax(x, self.axis)
+        return softmax(x, self.axis)
 
 
 class PReLU(Builtin, Generic[Count, DTypeT, DeviceT]):
@@ -83,11 +86,13 @@ class PReLU(Builtin, Generic[Count, DTypeT, DeviceT]):
         device: DeviceT | None = None,
     ) -> None:
         self._take(num_parameters)
-        make = Maker(self._op, dtype, device)
-        self.weight: Parameter[tuple[Count], DTypeT, DeviceT] = make.filled(
-            (self.num_parameters,), init
-        )
+        make, shape = Maker(self._op, dtype, device), (self.num_parameters,)
+        self.weight: Parameter[tuple[Count], DTypeT, DeviceT] = make.filled(shape, init)
 
     def __call__(self, x: Tensor[S, DTypeT, DeviceT, P]) -> Tensor[S, DTypeT, DeviceT, P]:
         self._check(x)
-        return Tensor(activations.prelu(x._value, self.weight._value))
+        return activations.prelu(x, self.weight)
+
+    def _output_shape(self, shape: Shape, **others: Any) -> Shape:
+        functional.prelu_slopes(shape, self.weight.shape)
+        return shape

@@ -1,57 +1,66 @@
-"""Attention."""
+"""`MultiheadAttention`."""
 
 import math
 from typing import Any, Generic, Literal, cast
 
-from shapegrad._ops import attention as ops, operands
-from shapegrad._ops.random import Rng
+from shapegrad._core.abstract import with_known_shape
+from shapegrad._ops import arguments, create
+from shapegrad._rules import shapes
 from shapegrad._rules.dtypes import bool_
-from shapegrad._tensor import create
-from shapegrad._tensor.annotations import (
-    AnyShape,
-    D,
-    DeviceT,
-    DTypeT,
-    E,
-    S,
-)
-from shapegrad._tensor.tensor import AnyTensor, Tensor, optional, unwrap
+from shapegrad._rules.errors import RankError, ShapeError
+from shapegrad._rules.shapes import Shape, check_part, show
+from shapegrad._rules.symbols import Dim, differ
+from shapegrad._tensor.tensor import AnyTensor, Tensor
+from shapegrad._types.annotations import DeviceT, DTypeT, S
 from shapegrad.nn._layer import (
     Builtin,
     Count,
     Maker,
     Width,
     check_batch_first,
+    check_divides,
     on_one_tape,
 )
 from shapegrad.nn._linear import Linear, linear
+from shapegrad.nn._scaled_attention import attention
 from shapegrad.nn._state import Parameter
 
+__all__ = ["MultiheadAttention"]
 
-def attention(
-    q: Tensor[Any, E, D, Any],
-    k: Tensor[Any, E, D, Any],
-    v: Tensor[Any, E, D, Any],
-    mask: Tensor[Any, Any, D, Any] | None = None,
-    causal: bool = False,
-    dropout: float = 0.0,
-    *,
-    scale: float | None = None,
-    rng: Rng | None = None,
-) -> Tensor[AnyShape, E, D, Any]:
-    """`softmax(q @ k.T * scale) @ v`, each `(..., length, width)`, where the batches broadcast.
 
-    The mask broadcasts to the scores, `(..., queries, keys)`: `True` means attend, and a `Float`
-    mask is added. `causal` lets query `i` see keys 0 to `i`. A query that may see no key gives
-    zeros. `scale` defaults to `1 / sqrt(width)`.
+def check_sequences(op: str, x: Shape, width: Dim, what: str = "input") -> None:
+    if len(x) < 2:
+        raise RankError(f"{op}: the {what} must be (batch, length, {width}), got {show(x)}")
+    if differ(x[-1], width):
+        raise ShapeError(f"{op}: expected {width} {what} features, got {x[-1]}: {show(x)}")
 
-    >>> x = sg.zeros((2, 4, 16, 8))
-    >>> nn.attention(x, x, x, causal=True).shape
-    (2, 4, 16, 8)
-    """
-    op = "attention"
-    tensors = unwrap(op, q), unwrap(op, k), unwrap(op, v), optional(op, mask)
-    return Tensor(ops.attention(op, *tensors, causal, dropout, scale, rng))
+
+def attention_shape(
+    op: str,
+    x: Shape,
+    width: Dim,
+    heads: Dim,
+    key: Shape | None = None,
+    value: Shape | None = None,
+    mask: Shape | None = None,
+    key_mask: Shape | None = None,
+    source: str = "key",
+) -> Shape:
+    check_sequences(op, x, width)
+    key = x if key is None else key
+    check_sequences(op, key, width, source)
+    check_part(op, f"the {source}", key, (*x[:-2], *key[-2:]))
+    check_part(op, "the value", value, key)
+    check_part(op, f"the {source} mask", key_mask, key[:-1])
+    if mask is not None:
+        scores = (*x[:-2], heads, x[-2], key[-2])
+        if 2 < len(mask) < len(scores):
+            raise ShapeError(
+                f"{op}: the mask must be (queries, keys), or have every axis of the scores: "
+                f"{show(mask)} for {show(scores)}. For one mask an example, unsqueeze(1) it"
+            )
+        shapes.covered(op, scores, "the mask", mask, whose="the scores")
+    return x
 
 
 class MultiheadAttention(Builtin, Generic[Width, Count, DTypeT, DeviceT]):
@@ -76,9 +85,10 @@ class MultiheadAttention(Builtin, Generic[Width, Count, DTypeT, DeviceT]):
         device: DeviceT | None = None,
     ) -> None:
         self._take(embed_dim, num_heads)
+        check_divides(self._op, self.embed_dim, "features", self.num_heads, "heads")
         check_batch_first(self._op, batch_first)
         make, width = Maker(self._op, dtype, device), self.embed_dim
-        self.dropout = operands.bounded(self._op, "dropout", dropout, 1)
+        self.dropout = arguments.bounded(self._op, "dropout", dropout, 1)
         self.in_proj_weight: Parameter[tuple[Any, Width], DTypeT, DeviceT] = make.xavier(
             (3 * width, width)
         )
@@ -104,7 +114,7 @@ class MultiheadAttention(Builtin, Generic[Width, Count, DTypeT, DeviceT]):
         """The key defaults to the query, and the value to the key. `mask` is `(queries, keys)` or
         broadcasts to `(batch, heads, queries, keys)`; `key_mask` is `(batch, keys)`. In both,
         `True` means attend."""
-        self._check(query, key, value, mask, key_mask)
+        self._check(query, key=key, value=value, mask=mask, key_mask=key_mask)
         key = query if key is None else key
         sources = on_one_tape([query, key, key if value is None else value], mask, key_mask)
         weight, bias = cast(AnyTensor, self.in_proj_weight), self.in_proj_bias
@@ -117,8 +127,10 @@ class MultiheadAttention(Builtin, Generic[Width, Count, DTypeT, DeviceT]):
         q, k, v = (x.reshape((*x.shape[:-1], *heads)).transpose(-3, -2) for x in parts)
         dropout = self.dropout if self.training else 0
         mixed = attention(q, k, v, _combined(mask, key_mask), causal, dropout)
-        out: AnyTensor = self.out_proj(mixed.transpose(-3, -2).flatten(-2))
-        return out
+        return with_known_shape(self.out_proj(mixed.transpose(-3, -2).flatten(-2)), query.shape)
+
+    def _output_shape(self, shape: Shape, **others: Any) -> Shape:
+        return attention_shape(self._op, shape, self.embed_dim, self.num_heads, **others)
 
 
 def _combined(mask: AnyTensor | None, key_mask: AnyTensor | None) -> AnyTensor | None:

@@ -4,13 +4,14 @@ import functools
 from collections.abc import Callable
 from typing import Any, cast
 
-from shapegrad._autodiff.mode import Function
-from shapegrad._autodiff.value import Value
-from shapegrad._ops import checkpoint as recomputing
+from shapegrad._core.context import Function
+from shapegrad._rules.trees import tree_leaves, tree_map
 from shapegrad._tensor.custom_op import name_of
+from shapegrad._tensor.recompute import Recording
 from shapegrad._tensor.tensor import AnyTensor, Tensor
-from shapegrad._tensor.trees import mapped, tensors_in
 from shapegrad.nn._module import Module, Wrapper
+
+__all__ = ["checkpoint"]
 
 
 def checkpoint(f: Function) -> Function:
@@ -43,20 +44,15 @@ class Checkpointed(Wrapper):
 
 def _call(f: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]) -> object:
     def as_given(arguments: object) -> Any:  # `f` or its caller may go on to change a list
-        return mapped(lambda x: x, arguments)
+        return tree_map(lambda x: x, arguments, Tensor)
 
     kept = as_given((args, kwargs))
 
-    def again() -> list[Value]:
+    def again() -> list[AnyTensor]:
         positional, named = as_given(kept)
-        return [x._value for x in tensors_in(f(*positional, **named))]
+        return tree_leaves(f(*positional, **named), Tensor)
 
-    with recomputing.Recording() as recording:
+    with Recording() as recording:
         result = f(*args, **kwargs)
-    values = iter(recording.forget([x._value for x in tensors_in(result)], again, name_of(f)))
-
-    def replaced(x: AnyTensor) -> AnyTensor:
-        value = next(values)
-        return x if value is x._value else Tensor(value)
-
-    return mapped(replaced, result)
+    outputs = iter(recording.forget(tree_leaves(result, Tensor), again, name_of(f)))
+    return tree_map(lambda _: next(outputs), result, Tensor)

@@ -7,15 +7,18 @@ from typing import Any, Generic, Unpack
 
 from typing_extensions import TypeVar, TypeVarTuple
 
-from shapegrad._ops import operands
+from shapegrad._core.spec import alike
+from shapegrad._core.value import checked_tensor
 from shapegrad._rules import shapes
+from shapegrad._rules.containers import check_input_count, in_sequence
 from shapegrad._rules.errors import DeviceError, DTypeError, ShapeError
-from shapegrad._rules.layers import check_input_count, in_sequence
 from shapegrad._rules.shapes import Shape
-from shapegrad._tensor.annotations import D, E, OpenShape, P, S
-from shapegrad._tensor.tensor import AnyTensor, Tensor, unwrap
+from shapegrad._tensor.tensor import AnyTensor, Tensor
+from shapegrad._types.annotations import D, E, OpenShape, P, S
 from shapegrad.nn._layer import on_one_tape
 from shapegrad.nn._module import ANY_RANK, Module
+
+__all__ = ["AddInto", "Residual", "Sequential", "SplitInto"]
 
 Layers = TypeVarTuple("Layers", default=Unpack[tuple[Any, ...]])
 Inner = TypeVar("Inner", default=Any)
@@ -108,9 +111,9 @@ class AddInto(_Container[*Layers]):
         count = len(inputs) if isinstance(inputs, tuple | list) else None
         check_input_count(count, len(self._layers))
         for x in inputs:
-            unwrap("AddInto", x)
+            checked_tensor("AddInto", x)
         total, *others = itertools.starmap(self._call, enumerate(on_one_tape(inputs)))
-        return functools.reduce(functools.partial(_added, "AddInto"), others, total)
+        return functools.reduce(functools.partial(add_alike, "AddInto"), others, total)
 
 
 class Residual(Module, Generic[Inner]):
@@ -123,13 +126,13 @@ class Residual(Module, Generic[Inner]):
 
     def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
         layer: Any = self.layer
-        return _added("Residual", x, layer(x))
+        return add_alike("Residual", x, layer(x))
 
     def _output_shape(self, shape: Shape) -> Shape:
         return shape
 
 
-def _added(op: str, a: AnyTensor, b: AnyTensor) -> AnyTensor:
-    operands.check_alike(op, unwrap(op, a), unwrap(op, b))
+def add_alike(op: str, a: AnyTensor, b: AnyTensor) -> AnyTensor:
+    alike(op, checked_tensor(op, a)._spec, checked_tensor(op, b)._spec)
     shapes.equal(op, a.shape, b.shape)
     return a + b

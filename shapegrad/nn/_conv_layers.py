@@ -1,23 +1,18 @@
 """The convolution layers. Weight and bias start uniform within `1 / sqrt(fan-in)` of zero."""
 
 import math
-from typing import Any, ClassVar, Generic, Literal, TypeAlias, cast
+from typing import Any, ClassVar, Generic, Literal, TypeAlias
 
 from typing_extensions import TypeVar
 
-from shapegrad._ops import convolution, operands
-from shapegrad._rules import layers, windows
-from shapegrad._rules.shapes import Sizes
-from shapegrad._tensor import movement
-from shapegrad._tensor.annotations import (
-    Batch,
-    DeviceT,
-    DTypeT,
-    K,
-    M,
-    P,
-)
-from shapegrad._tensor.tensor import AnyTensor, Tensor, optional, unwrap
+from shapegrad._core.bind import bind
+from shapegrad._ops import arguments, join
+from shapegrad._rules import windows
+from shapegrad._rules.shapes import Shape, Sizes
+from shapegrad._rules.symbols import Dim, Symbolic, floor_divide
+from shapegrad._tensor.tensor import AnyTensor, Tensor
+from shapegrad._types.annotations import Batch, DeviceT, DTypeT, K, M, P
+from shapegrad.nn._convolution import CHECKS, CONV, CONV_TRANSPOSE, convolve
 from shapegrad.nn._layer import (
     Builtin,
     Count,
@@ -28,17 +23,38 @@ from shapegrad.nn._layer import (
     Out,
     Padding,
     Stride,
+    check_divides,
 )
 from shapegrad.nn._state import Parameter
+
+__all__ = ["Conv1d", "Conv2d", "ConvTranspose2d"]
+
 
 Extra = TypeVar("Extra", bound=int | Sizes, default=Any)
 PaddingMode: TypeAlias = Literal["zeros", "reflect", "replicate", "circular"]
 
-_PAD_MODES: dict[str, movement.PadMode] = {
+_PAD_MODES: dict[str, join.PadMode] = {
     "reflect": "reflect",
     "replicate": "edge",
     "circular": "wrap",
 }
+
+
+def _weight_shape(op: str, rank: int, first: Dim, second: Dim, kernel: Any, groups: Dim) -> Shape:
+    for channels in (first, second):
+        check_divides(op, channels, "channels", groups, "groups")
+    each = floor_divide(second, _countable(groups, first, second))
+    return (first, each, *windows.per_axis(op, "the kernel", kernel, rank))
+
+
+def _countable(groups: Dim, *channels: Dim) -> Dim:
+    """Groups decide no size of the result, so among symbolic sizes they are left out."""
+    return 1 if any(isinstance(size, Symbolic) for size in (groups, *channels)) else groups
+
+
+def _params(layer: Any) -> dict[str, Any]:
+    groups = _countable(layer.groups, layer.in_channels, layer.out_channels)
+    return {"name": layer._op, "stride": layer.stride, "dilation": layer.dilation, "groups": groups}
 
 
 class _Convolution(
@@ -74,26 +90,24 @@ class _Convolution(
                 f"{self._op}: padding_mode {padding_mode!r} is not 'zeros' or in {[*_PAD_MODES]}"
             )
         self.padding_mode = padding_mode
-        shape: Any = layers.conv_weight(
+        shape: Any = _weight_shape(
             self._op, self._rank, self.out_channels, self.in_channels, self.kernel_size, self.groups
         )
         make, fan = Maker(self._op, dtype, device), math.prod(shape[1:])
         self.weight: Parameter[Any, DTypeT, DeviceT] = make.uniform(shape, fan)
         self.bias: Parameter[tuple[Out], DTypeT, DeviceT] | Any = make.uniform(shape[:1], fan, bias)
+        self._check_arguments()
 
     def _convolved(self, x: AnyTensor) -> AnyTensor:
-        op, padding = self._op, cast(Any, self.padding)
+        params = _params(self) | {"rank": self._rank, "padding": self.padding}
         if self.padding_mode != "zeros":
-            self._check(x)
-            total: Any = windows.total_padding(op, self.weight.shape[2:], padding, self.dilation)
-            widths = [(0, 0)] * (x.ndim - self._rank) + [(n // 2, n - n // 2) for n in total]
-            x, padding = x.pad(widths, _PAD_MODES[self.padding_mode]), 0
-        tensors = unwrap(op, x), self.weight._value, optional(op, self.bias)
-        return Tensor(
-            convolution.conv(
-                op, self._rank, *tensors, self.stride, padding, self.dilation, self.groups
+            bind(CHECKS[CONV], x, self.weight, self.bias, **params)
+            total: Any = windows.total_padding(
+                self._op, self.weight.shape[2:], self.padding, self.dilation
             )
-        )
+            widths = [(0, 0)] * (x.ndim - self._rank) + [(n // 2, n - n // 2) for n in total]
+            x, params["padding"] = x.pad(widths, _PAD_MODES[self.padding_mode]), 0
+        return convolve(CONV, x, self.weight, self.bias, **params)
 
 
 class Conv1d(_Convolution[In, Out, KernelSize, Stride, Padding, Dilation, Count, DTypeT, DeviceT]):
@@ -147,7 +161,7 @@ class ConvTranspose2d(
         dtype: type[DTypeT] | None = None,
         device: DeviceT | None = None,
     ) -> None:
-        padding = operands.per_axis(self._op, "padding", padding)
+        padding = arguments.per_axis(self._op, "padding", padding)
         self._take(
             in_channels,
             out_channels,
@@ -158,7 +172,7 @@ class ConvTranspose2d(
             groups,
             dilation,
         )
-        shape: Any = layers.conv_weight(
+        shape: Any = _weight_shape(
             self._op, 2, self.in_channels, self.out_channels, self.kernel_size, self.groups
         )
         make, fan = Maker(self._op, dtype, device), math.prod(shape[1:])
@@ -166,20 +180,10 @@ class ConvTranspose2d(
         self.bias: Parameter[tuple[Out], DTypeT, DeviceT] | Any = make.uniform(
             (self.out_channels,), fan, bias
         )
+        self._check_arguments()
 
     def __call__(
         self, x: Tensor[tuple[*Batch, In, K, M], DTypeT, DeviceT, P]
     ) -> Tensor[tuple[*Batch, Out, Any, Any], DTypeT, DeviceT, P]:
-        op = self._op
-        tensors = unwrap(op, x), self.weight._value, optional(op, self.bias)
-        return Tensor(
-            convolution.conv_transpose(
-                op,
-                *tensors,
-                self.stride,
-                self.padding,
-                self.output_padding,
-                self.groups,
-                self.dilation,
-            )
-        )
+        params = _params(self) | {"padding": self.padding, "output_padding": self.output_padding}
+        return convolve(CONV_TRANSPOSE, x, self.weight, self.bias, rank=2, **params)

@@ -1,13 +1,131 @@
-"""Convolutions. An input is `(batch, channels, *sizes)`, or the same without the batch."""
+"""Convolutions. An input is `(batch, channels, *sizes)`, or the same without the batch.
 
+A convolution ties three tensors together, and is linear in each: input, weight and output. A
+kernel gives each one from the other two, so the three are each other's derivatives.
+"""
+
+from dataclasses import replace
 from typing import Any, Literal, TypeAlias
 
-from shapegrad._ops import convolution
-from shapegrad._tensor.annotations import AnyShape, D, E
-from shapegrad._tensor.tensor import Tensor, optional, unwrap
+from shapegrad._core.bind import bind
+from shapegrad._core.primitive import Call, Inferred, Primitive
+from shapegrad._core.spec import TensorSpec, floats, shape_of
+from shapegrad._core.value import checked_tensor
+from shapegrad._ops import arguments
+from shapegrad._rules import windows
+from shapegrad._rules.shapes import Shape
+from shapegrad._tensor.tensor import AnyTensor, Tensor
+from shapegrad._types.annotations import AnyShape, D, E
+from shapegrad.nn import _window_kernels as kernels
+from shapegrad.nn._window import Window
+
+__all__ = ["conv1d", "conv2d", "conv_transpose2d"]
+
 
 Pair: TypeAlias = int | tuple[int, int]  # for both height and width, or for each
 Named: TypeAlias = Literal["same", "valid"]
+
+
+def _infer_conv(
+    op: str, x: TensorSpec, weight: TensorSpec, bias: TensorSpec | None, *, rank: int, **given: Any
+) -> Inferred:
+    out = floats(op, x, weight, bias)
+    stride, padding, dilation, groups = _settings(op, given, "stride", "padding", "dilation")
+    settings, taps = (stride, padding, dilation, groups), weight.shape[2:]
+    shape = windows.conv(op, rank, x.shape, weight.shape, shape_of(bias), *settings)
+    before = tuple(both // 2 for both in windows.total_padding(op, taps, padding, dilation))
+    window = Window.of(x.shape[-rank:], shape[-rank:], taps, stride, before, dilation)
+    return out.with_shape(shape), {"window": window, "groups": groups}
+
+
+def _infer_conv_transpose(
+    op: str, x: TensorSpec, weight: TensorSpec, bias: TensorSpec | None, *, rank: int, **given: Any
+) -> Inferred:
+    out = floats(op, x, weight, bias)
+    arguments.per_axis(op, "padding", given["padding"])  # which has no names here
+    *sizes, dilation, groups = _settings(
+        op, given, "stride", "padding", "output_padding", "dilation"
+    )
+    stride, padding, extra = sizes
+    shape = windows.conv_transpose(
+        op, x.shape, weight.shape, shape_of(bias), stride, padding, extra, groups, dilation
+    )
+    window = Window.of(shape[-2:], x.shape[-2:], weight.shape[2:], stride, padding, dilation)
+    return out.with_shape(shape), {"window": window, "groups": groups}
+
+
+def _settings(op: str, given: dict[str, Any], *names: str) -> list[Any]:
+    """These arguments, checked, and then the number of groups."""
+    return [
+        given[name]
+        if name == "padding" and isinstance(given[name], str)
+        else arguments.per_axis(op, name, given[name])
+        for name in names
+    ] + [arguments.integer(op, given["groups"], "groups")]
+
+
+def _derived(
+    primitive: Primitive, a: AnyTensor, b: AnyTensor, spec: TensorSpec, call: Call
+) -> AnyTensor:
+    """The tensor of a convolution that has this spec, from the other two."""
+    inputs = (a, b) if primitive is _WEIGHT else (a, b, None)
+    return bind(primitive, *inputs, shape=spec.shape, **call.params)
+
+
+def _bias_vjp(g: AnyTensor) -> AnyTensor:
+    return g.sum((0, *range(2, g.ndim)))
+
+
+def _infer_derived(
+    op: str, x: TensorSpec, weight: TensorSpec, bias: None = None, *, shape: Shape, **params: Any
+) -> Inferred:
+    return x.with_shape(shape), params
+
+
+_OUTPUT: Primitive = Primitive(
+    "conv",
+    _infer_derived,
+    kernels.CONV,
+    [
+        lambda g, weight, spec, call: _derived(_INPUT, g, weight, spec, call),
+        lambda g, x, spec, call: _derived(_WEIGHT, x, g, spec, call),
+        _bias_vjp,
+    ],
+    optional=["bias"],
+)
+_INPUT: Primitive = Primitive(
+    "conv_transpose",
+    _infer_derived,
+    kernels.CONV_TRANSPOSE,
+    [
+        lambda g, weight, spec, call: _derived(_OUTPUT, g, weight, spec, call),
+        lambda g, x, spec, call: _derived(_WEIGHT, g, x, spec, call),
+        _bias_vjp,
+    ],
+    optional=["bias"],
+)
+_WEIGHT: Primitive = Primitive(
+    "conv_weight",
+    lambda op, x, y, *, shape, **params: (x.with_shape(shape), params),
+    kernels.CONV_WEIGHT,
+    [
+        lambda g, y, spec, call: _derived(_INPUT, y, g, spec, call),
+        lambda g, x, spec, call: _derived(_OUTPUT, x, g, spec, call),
+    ],
+)
+CONV, CONV_TRANSPOSE = (
+    replace(_OUTPUT, infer=_infer_conv),
+    replace(_INPUT, infer=_infer_conv_transpose),
+)
+CHECKS = {primitive: primitive.checks() for primitive in (CONV, CONV_TRANSPOSE)}
+
+
+def convolve(primitive: Primitive, x: AnyTensor, *parts: object, **params: Any) -> AnyTensor:
+    """`bind`, for an input that may lack the batch."""
+    if checked_tensor(params["name"], x).ndim != params["rank"] + 1:
+        return bind(primitive, x, *parts, **params)
+    bind(CHECKS[primitive], x, *parts, **params)
+    return bind(primitive, x.unsqueeze(0), *parts, **params).squeeze(0)
 
 
 def conv1d(
@@ -20,9 +138,8 @@ def conv1d(
     groups: int = 1,
 ) -> Tensor[AnyShape, E, D, Any]:
     """`conv2d` along one axis: the weight is `(outputs, inputs / groups, width)`."""
-    op = "conv1d"
-    tensors = unwrap(op, x), unwrap(op, weight), optional(op, bias)
-    return Tensor(convolution.conv(op, 1, *tensors, stride, padding, dilation, groups))
+    settings = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    return convolve(CONV, x, weight, bias, name="conv1d", rank=1, **settings)
 
 
 def conv2d(
@@ -39,9 +156,8 @@ def conv2d(
     >>> nn.conv2d(sg.zeros((8, 3, 28, 28)), sg.zeros((16, 3, 3, 3)), stride=2, padding=1).shape
     (8, 16, 14, 14)
     """
-    op = "conv2d"
-    tensors = unwrap(op, x), unwrap(op, weight), optional(op, bias)
-    return Tensor(convolution.conv(op, 2, *tensors, stride, padding, dilation, groups))
+    settings = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    return convolve(CONV, x, weight, bias, name="conv2d", rank=2, **settings)
 
 
 def conv_transpose2d(
@@ -59,8 +175,6 @@ def conv_transpose2d(
     >>> nn.conv_transpose2d(sg.zeros((8, 16, 14, 14)), sg.zeros((16, 3, 2, 2)), stride=2).shape
     (8, 3, 28, 28)
     """
-    op = "conv_transpose2d"
-    tensors = unwrap(op, x), unwrap(op, weight), optional(op, bias)
-    return Tensor(
-        convolution.conv_transpose(op, *tensors, stride, padding, output_padding, groups, dilation)
-    )
+    settings: dict[str, Any] = {"stride": stride, "padding": padding, "dilation": dilation}
+    settings |= {"groups": groups, "name": "conv_transpose2d", "output_padding": output_padding}
+    return convolve(CONV_TRANSPOSE, x, weight, bias, rank=2, **settings)

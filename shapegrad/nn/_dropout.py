@@ -1,25 +1,77 @@
-"""Dropout."""
+"""Dropout. Each element's fate follows from the draw and its position, so no mask is saved."""
 
-from shapegrad._ops import dropout as ops, operands
-from shapegrad._ops.random import Rng
+import math
+
+from shapegrad._backends.backend import Array, Namespace, kernel
+from shapegrad._core.bind import bind
+from shapegrad._core.primitive import Primitive
+from shapegrad._core.spec import floats
+from shapegrad._core.value import alias, checked_tensor
+from shapegrad._ops import arguments
+from shapegrad._ops.random import Rng, bind_random
+from shapegrad._rules import dtypes
 from shapegrad._rules.shapes import Shape
-from shapegrad._tensor.annotations import D, E, P, S
-from shapegrad._tensor.tensor import Tensor, unwrap
+from shapegrad._tensor.tensor import Tensor
+from shapegrad._types.annotations import (
+    D,
+    E,
+    P,
+    S,
+)
 from shapegrad.nn._module import Module
+
+__all__ = ["Dropout", "dropout"]
+
+
+_ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
+
+
+def threefry(key: tuple[int, int], low: Array, high: Array) -> Array:
+    """The first word of Threefry-2x32 with 20 rounds (Salmon et al., 2011), for `uint32` arrays."""
+    keys = (*key, key[0] ^ key[1] ^ 0x1BD11BDA)
+    low, high = low + keys[0], high + keys[1]
+    for block in range(1, 6):
+        for by in _ROTATIONS[:4] if block % 2 else _ROTATIONS[4:]:
+            low = low + high
+            high = (high << by | high >> 32 - by) ^ low
+        low, high = low + keys[block % 3], high + (keys[(block + 1) % 3] + block) % 2**32
+    return low
+
+
+@kernel("dropout")
+def _DROPOUT_KERNEL(xp: Namespace, x: Array, drawn: Array, p: float) -> Array:
+    places = xp.arange(x.size, dtype=xp.uint64)
+    key = int(drawn[0]), int(drawn[1])
+    words = threefry(key, places.astype(xp.uint32), (places >> 32).astype(xp.uint32))
+    kept = (words >> 8 >= math.ceil(p * 2**24)).reshape(x.shape)
+    return xp.where(kept, x * (1 / (1 - p) if p < 1 else 0), 0)
+
+
+# One draw of dropout is linear and elementwise, so it is its own derivative.
+DROPOUT: Primitive = Primitive(
+    "dropout",
+    lambda op, x, drawn, *, p: floats(op, x),
+    _DROPOUT_KERNEL,
+    [lambda g, drawn, p: bind(DROPOUT, g, drawn, p=p), None],
+)
 
 
 def dropout(
     x: Tensor[S, E, D, P], p: float = 0.5, training: bool = True, *, rng: Rng | None = None
 ) -> Tensor[S, E, D, P]:
     """In training, zeros each element with probability `p`, and divides the rest by `1 - p`."""
-    return Tensor(ops.dropout(unwrap("dropout", x), p, training, rng))
+    dtypes.floating("dropout", checked_tensor("dropout", x)._spec.dtype)
+    p = arguments.bounded("dropout", "p", p, 1)
+    if arguments.flag("dropout", "training", training) and p:
+        return bind_random(DROPOUT, rng, x, p=p)
+    return alias(x, x._status, x._node) if x._version else x
 
 
 class Dropout(Module):
     """`dropout` in training, and nothing after `eval()`."""
 
     def __init__(self, p: float = 0.5) -> None:
-        self.p = operands.bounded("Dropout", "p", p, 1)
+        self.p = arguments.bounded("Dropout", "p", p, 1)
 
     def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
         return dropout(x, self.p, self.training)

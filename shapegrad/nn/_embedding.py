@@ -1,13 +1,43 @@
-"""Embedding."""
+"""`Embedding`, and its function."""
 
 from typing import Any, Generic
 
-from shapegrad._ops import index
-from shapegrad._tensor import create
-from shapegrad._tensor.annotations import AnyShape, Batch, D, DeviceT, DTypeT, E, IntT, P
-from shapegrad._tensor.tensor import AnyTensor, Tensor, unwrap
+from shapegrad._core.bind import bind
+from shapegrad._core.primitive import Inferred, Primitive
+from shapegrad._core.spec import TensorSpec, same_device
+from shapegrad._ops import arguments, create, take
+from shapegrad._ops.index import name_bounds
+from shapegrad._ops.sampling import randn
+from shapegrad._rules import dtypes, indexing
+from shapegrad._rules.dtypes import i64
+from shapegrad._rules.indexing import Indices
+from shapegrad._tensor.tensor import AnyTensor, Tensor
+from shapegrad._types.annotations import AnyShape, Batch, D, DeviceT, DTypeT, E, IntT, P
 from shapegrad.nn._layer import Builtin, Count, Maker, Width
 from shapegrad.nn._state import Parameter
+
+__all__ = ["Embedding", "embedding"]
+
+
+def _infer(op: str, weight: TensorSpec, *indices: TensorSpec, padding_idx: int | None) -> Inferred:
+    out = same_device(op, indices[0], weight).with_dtype(weight.dtype)
+    dtypes.indices(op, indices[0].dtype)
+    out, rows = out.with_shape(indexing.embedding(op, out.shape, weight.shape)), weight.shape[0]
+    if padding_idx is not None:
+        padding_idx = arguments.integer(op, padding_idx, "padding_idx")
+        if not -rows <= padding_idx < rows:
+            raise indexing.out_of_range(f"{op}: padding_idx", padding_idx, weight.shape, 0)
+    params = take.key_params((Indices,), name_bounds(op, rows, "entries"))
+    return out, params | {"padding_idx": padding_idx}
+
+
+def _vjp(g: AnyTensor, indices: Any, spec: TensorSpec, padding_idx: int | None) -> AnyTensor:
+    if padding_idx is not None:
+        g = (indices[0].astype(i64) == padding_idx % spec.shape[0]).unsqueeze(-1).where(0, g)
+    return bind(take.PUT, g, *indices, shape=spec.shape, key=(Indices,))
+
+
+_EMBEDDING = Primitive("embedding", _infer, take.CHECKED_GATHER, [_vjp, None])
 
 
 def embedding(
@@ -20,8 +50,7 @@ def embedding(
     >>> nn.embedding(sg.tensor([[0, 2]]), sg.zeros((10, 4))).shape
     (1, 2, 4)
     """
-    op = "embedding"
-    return Tensor(index.embedding(unwrap(op, indices), unwrap(op, weight), padding_idx))
+    return bind(_EMBEDDING, weight, indices, padding_idx=padding_idx)
 
 
 class Embedding(Builtin, Generic[Count, Width, DTypeT, DeviceT]):
@@ -40,9 +69,8 @@ class Embedding(Builtin, Generic[Count, Width, DTypeT, DeviceT]):
         device: DeviceT | None = None,
     ) -> None:
         self._take(num_embeddings, embedding_dim)
-        rows: AnyTensor = create.randn(
-            (self.num_embeddings, self.embedding_dim), Maker(self._op, dtype, device).dtype, device
-        )
+        shape = arguments.checked_shape(self._op, (self.num_embeddings, self.embedding_dim))
+        rows: AnyTensor = randn(shape, Maker(self._op, dtype, device).dtype, device)
         self.padding_idx = padding_idx
         if padding_idx is not None:
             places = create.arange(self.num_embeddings, device=device)
@@ -52,6 +80,4 @@ class Embedding(Builtin, Generic[Count, Width, DTypeT, DeviceT]):
     def __call__(
         self, x: Tensor[tuple[*Batch], IntT, DeviceT, P]
     ) -> Tensor[tuple[*Batch, Width], DTypeT, DeviceT, P]:
-        return Tensor(
-            index.embedding(unwrap(self._op, x), self.weight._value, self.padding_idx, self._op)
-        )
+        return bind(_EMBEDDING, self.weight, x, name=self._op, padding_idx=self.padding_idx)

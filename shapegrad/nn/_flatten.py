@@ -4,12 +4,18 @@ from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
-from shapegrad._ops import move
+from shapegrad._core.bind import bind
+from shapegrad._core.value import checked_tensor
+from shapegrad._ops.families import reshaping
+from shapegrad._ops.move import flatten
+from shapegrad._rules import shapes
 from shapegrad._rules.shapes import Sizes
-from shapegrad._tensor import movement
-from shapegrad._tensor.annotations import AnyShape, D, E, P
-from shapegrad._tensor.tensor import Tensor, unwrap
+from shapegrad._tensor.tensor import Tensor
+from shapegrad._types.annotations import AnyShape, D, E, P
 from shapegrad.nn._layer import Builtin
+
+__all__ = ["Flatten", "Unflatten"]
+
 
 Axis = TypeVar("Axis", bound=int, default=Any)
 EndAxis = TypeVar("EndAxis", bound=int, default=Any)
@@ -24,9 +30,15 @@ class Flatten(Builtin, Generic[Axis, EndAxis]):
 
     def __init__(self, start_axis: int = 1, end_axis: int = -1) -> None:
         self._take(start_axis, end_axis)
+        self._check_arguments()
 
     def __call__(self, x: Tensor[Any, E, D, P]) -> Tensor[AnyShape, E, D, P]:
-        return movement.flatten(x, self.start_axis, self.end_axis)
+        return flatten(x, self.start_axis, self.end_axis)
+
+
+_UNFLATTEN = reshaping(
+    "unflatten", lambda op, shape, axis, sizes: shapes.unflatten("Unflatten", shape, axis, sizes)
+)
 
 
 class Unflatten(Builtin, Generic[Axis, Parts]):
@@ -41,7 +53,8 @@ class Unflatten(Builtin, Generic[Axis, Parts]):
 
     def __init__(self, axis: int, sizes: tuple[int, ...]) -> None:
         self._take(axis, sizes)
+        self._check_arguments()
 
     def __call__(self, x: Tensor[Any, E, D, P]) -> Tensor[AnyShape, E, D, P]:
-        value = unwrap(self._op, x)
-        return Tensor(move.reshaped("unflatten", value, self._output_shape(value.shape)))
+        sizes = self.sizes if isinstance(self.sizes, tuple) else (self.sizes,)
+        return bind(_UNFLATTEN, checked_tensor(self._op, x), axis=self.axis, sizes=sizes)

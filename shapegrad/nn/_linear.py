@@ -1,12 +1,60 @@
-"""`Linear`."""
+"""`Linear`, and its function."""
 
 from typing import Any, Generic
 
-from shapegrad._ops import products
-from shapegrad._tensor.annotations import AnyShape, Batch, D, DeviceT, DTypeT, E, K, P
-from shapegrad._tensor.tensor import Tensor, optional, unwrap
+from shapegrad._backends.backend import Array, Namespace, kernel
+from shapegrad._core.bind import bind
+from shapegrad._core.primitive import Inferred, Primitive
+from shapegrad._core.record import save_or_recompute
+from shapegrad._core.spec import TensorSpec, alike, floats, shape_of
+from shapegrad._core.value import checked_tensor
+from shapegrad._ops import arguments
+from shapegrad._ops.families import sum_to
+from shapegrad._ops.products import ROWS_PRODUCT
+from shapegrad._rules import shapes
+from shapegrad._tensor.tensor import Tensor
+from shapegrad._types.annotations import AnyShape, Batch, D, DeviceT, DTypeT, E, K, P
 from shapegrad.nn._layer import Builtin, In, Maker, Out
 from shapegrad.nn._state import Parameter
+
+__all__ = ["Linear", "linear"]
+
+
+@kernel("linear")
+def _LINEAR_KERNEL(xp: Namespace, x: Array, weight: Array, bias: Array | None = None) -> Array:
+    product = xp.matmul(x, weight.T)
+    return product if bias is None else product + bias
+
+
+def _infer(
+    op: str, x: TensorSpec, weight: TensorSpec, bias: TensorSpec | None, *, layer: str = "linear"
+) -> Inferred:
+    out = floats(layer, x, weight)
+    shape = shapes.linear(layer, x.shape, weight.shape, shape_of(bias))
+    return alike(layer, out, bias).with_shape(shape), {}
+
+
+_LINEAR = Primitive(
+    "linear",
+    _infer,
+    _LINEAR_KERNEL,
+    [
+        lambda g, weight: g @ weight,
+        lambda g, x: bind(ROWS_PRODUCT, g, x()),
+        lambda g, spec: sum_to(g, spec.shape),
+    ],
+    optional=["bias"],
+    save=lambda x, weight, bias: (save_or_recompute(x), weight, bias),
+)
+
+
+def linear(
+    x: Tensor[tuple[*Batch, K], E, D, Any],
+    weight: Tensor[tuple[Any, K], E, D, Any],
+    bias: Tensor[tuple[Any], E, D, Any] | None = None,
+) -> Tensor[AnyShape, E, D, Any]:
+    """`x @ weight.T + bias`, as one operation."""
+    return bind(_LINEAR, x, weight, bias)
 
 
 class Linear(Builtin, Generic[In, Out, DTypeT, DeviceT]):
@@ -31,7 +79,8 @@ class Linear(Builtin, Generic[In, Out, DTypeT, DeviceT]):
         device: DeviceT | None = None,
     ) -> None:
         self._take(in_features, out_features)
-        make, inputs, outputs = Maker(self._op, dtype, device), self.in_features, self.out_features
+        inputs, outputs = arguments.checked_shape(self._op, (self.in_features, self.out_features))
+        make = Maker(self._op, dtype, device)
         self.weight: Parameter[tuple[Out, In], DTypeT, DeviceT] = make.uniform(
             (outputs, inputs), inputs
         )
@@ -42,15 +91,4 @@ class Linear(Builtin, Generic[In, Out, DTypeT, DeviceT]):
     def __call__(
         self, x: Tensor[tuple[*Batch, In], DTypeT, DeviceT, P]
     ) -> Tensor[tuple[*Batch, Out], DTypeT, DeviceT, P]:
-        bias = None if self.bias is None else self.bias._value
-        return Tensor(products.linear(unwrap("Linear", x), self.weight._value, bias, "Linear"))
-
-
-def linear(
-    x: Tensor[tuple[*Batch, K], E, D, Any],
-    weight: Tensor[tuple[Any, K], E, D, Any],
-    bias: Tensor[tuple[Any], E, D, Any] | None = None,
-) -> Tensor[AnyShape, E, D, Any]:
-    """`x @ weight.T + bias`, as one operation."""
-    op = "linear"
-    return Tensor(products.linear(unwrap(op, x), unwrap(op, weight), optional(op, bias)))
+        return bind(_LINEAR, checked_tensor("Linear", x), self.weight, self.bias, layer="Linear")

@@ -3,16 +3,16 @@
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-from shapegrad._autodiff.value import Value
-from shapegrad._backends.observer import refuse_capture
+from shapegrad._core.context import context
+from shapegrad._core.memory import to_host
 from shapegrad._ops import create
 from shapegrad._rules import shapes
 from shapegrad._rules.dtypes import FRACTIONAL
 from shapegrad._rules.errors import CheckpointError, DTypeError, ShapegradError
-from shapegrad._tensor.tensor import Tensor
+from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad.nn._state import State
 
-Writes: TypeAlias = dict[State[Any, Any, Any], tuple[str, Value]]
+Writes: TypeAlias = dict[State[Any, Any, Any], tuple[str, AnyTensor]]
 
 
 def checked(
@@ -32,12 +32,14 @@ def checked(
                 problems.append(f"{name}: the model has no such name")
             continue
         try:
-            value = converted(name, source, targets[name]._value)
+            value = converted(name, source, targets[name])
         except ShapegradError as error:
             problems.append(str(error))
             continue
         first_name, first = values.setdefault(targets[name], (name, value))
-        if first is not value and not first.backend.xp.array_equal(first.data, value.data, True):
+        if first is not value and not first._spec.backend.xp.array_equal(
+            first._data, value._data, True
+        ):
             problems.append(f"{name}: it is tied to {first_name}, but their values differ")
 
     covered = {targets[name] for name in stored if name in targets}
@@ -56,16 +58,18 @@ def commit(op: str, values: Writes, problems: list[str]) -> None:
             "(strict=False allows missing and extra names):\n  " + "\n  ".join(problems)
         )
     for target, (_, value) in values.items():
-        target.assign(Tensor(value))
+        target.assign(value)
 
 
-def converted(name: str, source: Any, target: Value) -> Value:
-    refuse_capture("load", "a replay would write the same values. Load outside, or use assign()")
+def converted(name: str, source: Any, target: AnyTensor) -> AnyTensor:
+    context.interpreter.refuse_capture(
+        "load", "a replay would write the same values. Load outside, or use assign()"
+    )
     if isinstance(source, Tensor):
-        source = source._value.backend.to_host(source._value.data)
+        source = to_host(source)
     has_fractions = "float" in str(getattr(source, "dtype", ""))
     if has_fractions and not issubclass(target.dtype, FRACTIONAL):
         raise DTypeError(f"{name}: expected {target.dtype}, got {source.dtype}")
-    value = create.from_host(name, source, target.dtype, target.backend)
+    value = create.from_host(name, source, target.dtype, target._spec.backend)
     shapes.expected(name, value.shape, target.shape)
     return value

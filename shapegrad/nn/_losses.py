@@ -1,58 +1,85 @@
-"""Losses."""
+"""Losses that compare two tensors element by element."""
 
-from typing import Any, Literal, overload
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, Literal, TypeAlias, overload
 
-from shapegrad._ops import cross_entropy as entropy, losses
-from shapegrad._tensor.annotations import AnyShape, D, E, P, S, typed_like
-from shapegrad._tensor.tapes import NoneTape
-from shapegrad._tensor.tensor import AnyTensor, Tensor, optional, unwrap
+from shapegrad._core.bind import bind
+from shapegrad._core.primitive import Call, Inferred, Primitive, Rule
+from shapegrad._core.spec import TensorSpec, alike, floats
+from shapegrad._ops import arguments
+from shapegrad._ops.families import fused, sum_to
+from shapegrad._ops.select import divided_or_zero
+from shapegrad._rules import functional, shapes
+from shapegrad._tensor.tensor import AnyTensor, Tensor
+from shapegrad._types.annotations import (
+    AnyShape,
+    D,
+    E,
+    P,
+    S,
+)
+from shapegrad._types.tapes import NoneTape
+
+__all__ = [
+    "bce_with_logits",
+    "huber_loss",
+    "kl_div",
+    "l1_loss",
+    "mse_loss",
+    "rmse_loss",
+    "smooth_l1_loss",
+]
+
 
 Reduced = Literal["mean", "sum"]
 Reduction = Literal["mean", "sum", "none"]
+Terms: TypeAlias = Callable[..., Any]  # takes a loss's inputs and its settings
 
 
-@overload
-def cross_entropy(
-    logits: Tensor[Any, E, D, P],
-    target: Tensor[Any, Any, D, NoneTape],
-    *,
-    weight: Tensor[Any, E, D, NoneTape] | None = None,
-    ignore_index: int = -100,
-    reduction: Reduced = "mean",
-    label_smoothing: float = 0.0,
-) -> Tensor[tuple[()], E, D, P]: ...
-@overload
-def cross_entropy(
-    logits: Tensor[Any, E, D, Any],
-    target: Tensor[Any, Any, D, Any],
-    *,
-    weight: Tensor[Any, E, D, Any] | None = None,
-    ignore_index: int = -100,
-    reduction: Reduction = "mean",
-    label_smoothing: float = 0.0,
-) -> Tensor[AnyShape, E, D, Any]: ...
-def cross_entropy(
-    logits: AnyTensor,
-    target: AnyTensor,
-    *,
-    weight: AnyTensor | None = None,
-    ignore_index: int = -100,
-    reduction: Reduction = "mean",
-    label_smoothing: float = 0.0,
-) -> AnyTensor:
-    """The cross-entropy of `logits`, `(..., C)` with the classes last.
+def loss(name: str, infer: Rule, each: Terms, *slopes: Terms, sums_last: bool = False) -> Primitive:
+    """A loss, from its unreduced terms and their derivative by each input, so that it saves only
+    its inputs. With `sums_last`, one term stands for a whole last axis of the inputs."""
 
-    `target` is `Int` labels, `(...)`, or probabilities, `(..., C)`. Labels equal to
-    `ignore_index` count for nothing, also in the mean. `weight`, `(C,)`, weighs the classes.
+    def decompose(inputs: Any, settings: Any, reduction: str, count: int) -> AnyTensor:
+        terms: AnyTensor = each(*inputs, *settings)
+        return terms if reduction == "none" else terms.sum() / count
 
-    >>> round(nn.cross_entropy(sg.zeros((4, 10)), sg.tensor([0, 1, 2, 3])).item(), 3)
-    2.303
-    """
-    op = "cross_entropy"
-    tensors = unwrap(op, logits), unwrap(op, target), optional(op, weight)
-    return Tensor(entropy.cross_entropy(*tensors, ignore_index, label_smoothing, reduction))
+    def vjp(g: AnyTensor, inputs: Any, position: int, spec: TensorSpec, call: Call) -> AnyTensor:
+        settings, reduction, count = call.params.values()
+        scale = g / count if reduction != "none" else g.unsqueeze(-1) if sums_last else g
+        return sum_to(slopes[position](*inputs, *settings) * scale, spec.shape)
+
+    return Primitive(name, infer, vjp=[vjp], decompose=decompose, optional=("weight", "pos_weight"))
 
 
+def reduced(op: str, terms: TensorSpec, reduction: str, settings: Any = ()) -> Inferred:
+    """What the `infer` of a `loss` returns, given the spec of its terms."""
+    out = terms.with_shape(functional.loss(op, terms.shape, reduction))
+    counted = {"mean": terms.shape, "batchmean": terms.shape[:1]}.get(reduction, ())
+    return out, {"settings": settings, "reduction": reduction, "count": math.prod(counted)}
+
+
+def _infer(
+    op: str, a: TensorSpec, b: TensorSpec, *, reduction: str, settings: Any = ()
+) -> Inferred:
+    terms = floats(op, a, b).with_shape(shapes.equal(op, a.shape, b.shape))
+    return reduced(op, terms, reduction, settings)
+
+
+def _of_error(name: str, each: Terms, slope: Terms) -> Primitive:
+    """An even function of `prediction - target`, where `slope` takes that difference."""
+    slopes = (lambda a, b, *more: slope(a - b, *more)), (lambda a, b, *more: slope(b - a, *more))
+    return loss(name, _infer, each, *slopes)
+
+
+_SQUARED_ERROR = fused("squared_error", lambda a, b: (a - b).square())
+_MSE = _of_error("mse_loss", functools.partial(bind, _SQUARED_ERROR), lambda error: error + error)
+_L1 = _of_error("l1_loss", lambda a, b: (a - b).abs(), lambda error: error.sign())
+
+
+# Generated overloads: loss
 @overload
 def mse_loss(
     prediction: Tensor[S, E, D, P],
@@ -62,26 +89,42 @@ def mse_loss(
 ) -> Tensor[tuple[()], E, D, P]: ...
 @overload
 def mse_loss(
-    prediction: Tensor[S, E, D, Any],
-    target: Tensor[S, E, D, Any],
-    *,
-    reduction: Reduction = "mean",
+    prediction: Tensor[S, E, D, Any], target: Tensor[S, E, D, Any], *, reduction: Reduction = "mean"
 ) -> Tensor[AnyShape, E, D, Any]: ...
 def mse_loss(
     prediction: AnyTensor, target: AnyTensor, *, reduction: Reduction = "mean"
 ) -> AnyTensor:
     """The mean squared difference of two tensors of one shape."""
-    a, b = unwrap("mse_loss", prediction), unwrap("mse_loss", target)
-    return Tensor(losses.mse_loss(a, b, reduction))
+    return bind(_MSE, prediction, target, reduction=reduction)
 
 
-@typed_like(mse_loss)
+# Generated overloads: loss
+@overload
+def l1_loss(
+    prediction: Tensor[S, E, D, P],
+    target: Tensor[S, E, D, NoneTape],
+    *,
+    reduction: Reduced = "mean",
+) -> Tensor[tuple[()], E, D, P]: ...
+@overload
+def l1_loss(
+    prediction: Tensor[S, E, D, Any], target: Tensor[S, E, D, Any], *, reduction: Reduction = "mean"
+) -> Tensor[AnyShape, E, D, Any]: ...
 def l1_loss(
     prediction: AnyTensor, target: AnyTensor, *, reduction: Reduction = "mean"
 ) -> AnyTensor:
     """The mean absolute difference of two tensors of one shape."""
-    a, b = unwrap("l1_loss", prediction), unwrap("l1_loss", target)
-    return Tensor(losses.l1_loss(a, b, reduction))
+    return bind(_L1, prediction, target, reduction=reduction)
+
+
+def _rmse_vjp(g: AnyTensor, inputs: Any, out: AnyTensor, position: int, count: int) -> AnyTensor:
+    error: AnyTensor = inputs[position] - inputs[1 - position]
+    return error * divided_or_zero(g / count, out)
+
+
+_RMSE = Primitive(
+    "rmse_loss", _infer, vjp=[_rmse_vjp], decompose=lambda a, b: mse_loss(a, b).sqrt()
+)
 
 
 @overload
@@ -94,9 +137,32 @@ def rmse_loss(
 ) -> Tensor[tuple[()], E, D, Any]: ...
 def rmse_loss(prediction: AnyTensor, target: AnyTensor) -> AnyTensor:
     """The square root of `mse_loss`. Where it is zero, so is the gradient."""
-    return Tensor(losses.rmse_loss(unwrap("rmse_loss", prediction), unwrap("rmse_loss", target)))
+    return bind(_RMSE, prediction, target, reduction="mean")
 
 
+def _huber_terms(a: AnyTensor, b: AnyTensor, width: float, divisor: float = 1) -> AnyTensor:
+    error = a - b
+    return _huber_slope(error, width, divisor) * (error - error.clip(-width, width) * 0.5)
+
+
+def _huber_slope(error: AnyTensor, width: float, divisor: float) -> AnyTensor:
+    inner = error.clip(-width, width)
+    return inner if divisor == 1 else inner / divisor
+
+
+def _huber(a: AnyTensor, b: AnyTensor, width: float, divisor: float) -> AnyTensor:
+    return (
+        bind(_HUBER_TERMS, a, b, width=width)
+        if divisor == 1
+        else _huber_terms(a, b, width, divisor)
+    )
+
+
+_HUBER_TERMS = fused("huber", lambda a, b, width: _huber_terms(a, b, width))
+_HUBER = _of_error("huber_loss", _huber, _huber_slope)
+
+
+# Generated overloads: loss
 @overload
 def huber_loss(
     prediction: Tensor[S, E, D, P],
@@ -117,10 +183,12 @@ def huber_loss(
     prediction: AnyTensor, target: AnyTensor, *, reduction: Reduction = "mean", delta: float = 1.0
 ) -> AnyTensor:
     """Half the squared difference up to `delta`, and linear beyond."""
-    op = "huber_loss"
-    return Tensor(losses.huber_loss(unwrap(op, prediction), unwrap(op, target), reduction, delta))
+    if not (width := arguments.number("huber_loss", "delta", delta)) > 0:
+        raise ValueError(f"huber_loss: delta must be positive, got {delta}")
+    return bind(_HUBER, prediction, target, reduction=reduction, settings=(width, 1))
 
 
+# Generated overloads: loss
 @overload
 def smooth_l1_loss(
     prediction: Tensor[S, E, D, P],
@@ -142,11 +210,37 @@ def smooth_l1_loss(
 ) -> AnyTensor:
     """`l1_loss`, rounded off within `beta` of zero: `huber_loss` over `beta`."""
     op = "smooth_l1_loss"
-    return Tensor(
-        losses.smooth_l1_loss(unwrap(op, prediction), unwrap(op, target), reduction, beta)
-    )
+    if (beta := arguments.bounded(op, "beta", beta)) == 0:
+        return bind(_L1, prediction, target, name=op, reduction=reduction)
+    return bind(_HUBER, prediction, target, name=op, reduction=reduction, settings=(beta, beta))
 
 
+def _chances(target: AnyTensor, is_log: bool) -> AnyTensor:
+    return target.exp() if is_log else target
+
+
+def _gap(logs: AnyTensor, target: AnyTensor, is_log: bool) -> AnyTensor:
+    """What is impossible in the target costs nothing."""
+    impossible = _chances(target, is_log) == 0
+    wanted = target if is_log else impossible.where(1, target).log()
+    return impossible.where(0, wanted - logs)
+
+
+def _target_slope(logs: AnyTensor, target: AnyTensor, is_log: bool) -> AnyTensor:
+    slope = _gap(logs, target, is_log) + 1
+    return target.exp() * slope if is_log else (target == 0).where(0, slope)
+
+
+_KL_DIV = loss(
+    "kl_div",
+    _infer,
+    lambda logs, target, is_log: _chances(target, is_log) * _gap(logs, target, is_log),
+    lambda logs, target, is_log: -_chances(target, is_log),
+    _target_slope,
+)
+
+
+# Generated overloads: loss
 @overload
 def kl_div(
     log_probs: Tensor[S, E, D, P],
@@ -172,10 +266,61 @@ def kl_div(
 ) -> AnyTensor:
     """`target * (log(target) - log_probs)`. As in PyTorch, `"mean"` averages over elements;
     `"batchmean"` divides the sum by the first size, and so is the divergence itself."""
-    op = "kl_div"
-    return Tensor(losses.kl_div(unwrap(op, log_probs), unwrap(op, target), reduction, log_target))
+    settings = (arguments.flag("kl_div", "log_target", log_target),)
+    return bind(_KL_DIV, log_probs, target, reduction=reduction, settings=settings)
 
 
+def _infer_bce(
+    op: str, a: TensorSpec, b: TensorSpec, weight: Any, pos_weight: Any, *, reduction: str
+) -> Inferred:
+    _infer(op, a, b, reduction=reduction)
+    terms = alike(op, a, b, weight, pos_weight).with_shape(shapes.equal(op, a.shape, b.shape))
+    for name, part in (("weight", weight), ("pos_weight", pos_weight)):
+        if part is not None:
+            shapes.covered(op, terms.shape, name, part.shape, whose="the logits")
+    return reduced(op, terms, reduction)
+
+
+def _times(x: AnyTensor, factor: AnyTensor | None) -> AnyTensor:
+    return x if factor is None else x * factor
+
+
+def _mixed(
+    if_true: AnyTensor, if_false: AnyTensor, target: AnyTensor, pos_weight: Any
+) -> AnyTensor:
+    """A side that the target gives no chance counts for nothing, even if it is infinite."""
+    sides = (_times(target, pos_weight), if_true), (1 - target, if_false)
+    yes, no = (chance * ((chance == 0) & x.isinf()).where(0, x) for chance, x in sides)
+    return yes + no
+
+
+def _bce_part(name: str, if_true: Terms, if_false: Terms) -> Terms:
+    """The terms or their slopes, from those for a target of 1 and of 0."""
+    plain = fused(name, lambda a, b: _mixed(if_true(a), if_false(a), b, None))
+
+    def part(logits: AnyTensor, target: AnyTensor, weight: Any, pos_weight: Any) -> AnyTensor:
+        if pos_weight is None:
+            return _times(bind(plain, logits, target), weight)
+        return _times(_mixed(if_true(logits), if_false(logits), target, pos_weight), weight)
+
+    return part
+
+
+_bce_terms = _bce_part("bce", lambda x: (-x).softplus(), lambda x: x.softplus())
+_BCE = loss(
+    "bce_with_logits",
+    _infer_bce,
+    _bce_terms,
+    _bce_part("bce_slope", lambda x: -(-x).sigmoid(), lambda x: x.sigmoid()),
+    lambda x, y, weight, pos_weight: _times(
+        _times((-x).softplus(), pos_weight) - x.softplus(), weight
+    ),
+    lambda x, y, weight, pos_weight: _bce_terms(x, y, None, pos_weight),
+    lambda x, y, weight, pos_weight: _times(y * (-x).softplus(), weight),
+)
+
+
+# Generated overloads: loss
 @overload
 def bce_with_logits(
     logits: Tensor[S, E, D, P],
@@ -204,13 +349,4 @@ def bce_with_logits(
 ) -> AnyTensor:
     """The binary cross-entropy of `sigmoid(logits)` against probabilities of the same shape.
     `weight` weighs whole terms and `pos_weight` their positive side; both broadcast."""
-    op = "bce_with_logits"
-    return Tensor(
-        losses.bce_with_logits(
-            unwrap(op, logits),
-            unwrap(op, target),
-            optional(op, weight),
-            optional(op, pos_weight),
-            reduction,
-        )
-    )
+    return bind(_BCE, logits, target, weight, pos_weight, reduction=reduction)

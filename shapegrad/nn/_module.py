@@ -6,13 +6,17 @@ import textwrap
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
 
-from shapegrad._autodiff.record import has_orphan
-from shapegrad._rules.errors import ShapeError, TapeError, most_telling
+from shapegrad._core.abstract import evaluate_abstractly
+from shapegrad._core.tracing import has_orphan
+from shapegrad._rules.cases import choose
+from shapegrad._rules.errors import ShapeError, TapeError
 from shapegrad._rules.shapes import Shape
 from shapegrad._rules.symbols import ELIDED
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad.nn import _loading
 from shapegrad.nn._state import Buffer, Parameter, State
+
+__all__ = ["Module"]
 
 AnyParameter: TypeAlias = Parameter[Any, Any, Any]
 AnyState: TypeAlias = State[Any, Any, Any]
@@ -121,17 +125,11 @@ class Module:
 
     def _possible_outputs(self, shapes: list[Shape]) -> list[Shape]:
         """What it may give for any of these inputs. It raises if it takes none of them."""
-        results, errors = [], []
-        for shape in shapes:
-            try:
-                result = self._output_shape(shape)
-            except ShapeError as error:
-                errors.append(error)
-            else:
-                results += ANY_RANK if result is None else [result]
-        if not results:
-            raise most_telling(errors)
-        return list(dict.fromkeys(results))
+        outcomes = evaluate_abstractly(lambda: self._output_shape(choose(shapes)))
+        if isinstance(mistake := outcomes.mistake(), ShapeError):
+            raise mistake
+        results = [shape for shape in dict.fromkeys(outcomes.results) if shape is not None]
+        return results if results and outcomes.is_complete else ANY_RANK
 
     def _attributes(self) -> Iterable[tuple[Any, object]]:
         if not getattr(self, "__slots__", None):
@@ -180,7 +178,7 @@ def _check_plain_attribute(module: Module, name: str, value: AnyTensor) -> None:
             f"{where}: a plain tensor would replace this {type(before).__name__}: "
             f"write {name}.assign(value), or wrap the tensor in nn.{type(before).__name__}"
         )
-    if has_orphan(value._value):
+    if has_orphan(value):
         raise TapeError(
             f"{where}: this is made from a parameter that nothing holds, so it would never be "
             "trained: write nn.Parameter(t * scale), not nn.Parameter(t) * scale"

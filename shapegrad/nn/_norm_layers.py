@@ -1,22 +1,40 @@
 """The normalisation layers. A weight starts at one and a bias at zero."""
 
-from typing import Any, Generic
+import math
+from typing import Any, ClassVar, Generic
 
 from typing_extensions import TypeVar
 
-from shapegrad._ops import norms, operands
+from shapegrad._core.bind import bind_several
+from shapegrad._ops import arguments, create
 from shapegrad._rules.dtypes import i64
-from shapegrad._rules.shapes import Sizes
-from shapegrad._tensor import create
-from shapegrad._tensor.annotations import DeviceT, DTypeT, P, S
-from shapegrad._tensor.tensor import AnyTensor, Tensor, optional, unwrap
-from shapegrad.nn._layer import Builtin, Count, Maker, Width
+from shapegrad._rules.errors import RankError, ShapeError
+from shapegrad._rules.shapes import Shape, Sizes, show
+from shapegrad._rules.symbols import Dim, differ
+from shapegrad._tensor.tensor import AnyTensor, Tensor
+from shapegrad._types.annotations import DeviceT, DTypeT, P, S
+from shapegrad.nn._batch_norm import normalise_batch
+from shapegrad.nn._layer import Builtin, Count, Maker, Width, check_divides
+from shapegrad.nn._norms import GROUP_NORM, LAYER_NORM
 from shapegrad.nn._state import Buffer, Parameter
+
+__all__ = ["BatchNorm1d", "BatchNorm2d", "GroupNorm", "LayerNorm", "RMSNorm"]
+
 
 Normalized = TypeVar("Normalized", bound=int | Sizes, default=Any)
 
 
+def _per_channel(op: str, x: Shape, channels: Dim, ranks: range, layout: str) -> Shape:
+    if len(x) not in ranks:
+        raise RankError(f"{op}: expected (batch, channels, {layout}), got {show(x)}")
+    if differ(x[1], channels):
+        raise ShapeError(f"{op}: expected {channels} channels, got {x[1]}: axis 1 of {show(x)}")
+    return x
+
+
 class _BatchNorm(Builtin, Generic[Width, DTypeT, DeviceT]):
+    _ranks: ClassVar[range]
+    _layout: ClassVar[str]  # of the axes after the channels, for a message
     num_features: Width
 
     def __init__(
@@ -32,9 +50,9 @@ class _BatchNorm(Builtin, Generic[Width, DTypeT, DeviceT]):
     ) -> None:
         self._take(num_features)
         make, shape = Maker(self._op, dtype, device), (self.num_features,)
-        self.eps = operands.bounded(self._op, "eps", eps)
+        self.eps = arguments.bounded(self._op, "eps", eps)
         self.momentum = (
-            None if momentum is None else operands.bounded(self._op, "momentum", momentum, 1)
+            None if momentum is None else arguments.bounded(self._op, "momentum", momentum, 1)
         )
         self.weight: Parameter[tuple[Width], DTypeT, DeviceT] | Any = make.filled(shape, 1, affine)
         self.bias: Parameter[tuple[Width], DTypeT, DeviceT] | Any = make.filled(shape, 0, affine)
@@ -42,7 +60,7 @@ class _BatchNorm(Builtin, Generic[Width, DTypeT, DeviceT]):
         def tracked(value: AnyTensor) -> Any:
             return (
                 Buffer(value)
-                if operands.flag(self._op, "track_running_stats", track_running_stats)
+                if arguments.flag(self._op, "track_running_stats", track_running_stats)
                 else None
             )
 
@@ -58,31 +76,36 @@ class _BatchNorm(Builtin, Generic[Width, DTypeT, DeviceT]):
 
     def __call__(self, x: Tensor[S, DTypeT, DeviceT, P]) -> Tensor[S, DTypeT, DeviceT, P]:
         self._check(x)
-        op, count = self._op, self.num_batches_tracked
-        parts = (
-            optional(op, part)
-            for part in (self.running_mean, self.running_var, self.weight, self.bias)
+        count, parts = (
+            self.num_batches_tracked,
+            (self.running_mean, self.running_var, self.weight, self.bias),
         )
-        means, variances, weight, bias = parts
         is_counted = self.training and count is not None
         momentum: Any = self.momentum
         if momentum is None:  # the plain mean of all batches so far
-            momentum = (count + 1).astype(x.dtype).reciprocal()._value if is_counted else 0
+            momentum = (count + 1).astype(x.dtype).reciprocal() if is_counted else 0
         uses_batch = self.training or count is None
-        out = norms.batch_norm(
-            op, x._value, means, variances, weight, bias, uses_batch, momentum, self.eps
+        out = normalise_batch(
+            self._op, x, *parts, training=uses_batch, momentum=momentum, eps=self.eps
         )
         if is_counted:
             count.assign(count + 1)
-        return Tensor(out)
+        return out
+
+    def _output_shape(self, shape: Shape, **others: Any) -> Shape:
+        return _per_channel(self._op, shape, self.num_features, self._ranks, self._layout)
 
 
 class BatchNorm1d(_BatchNorm[Width, DTypeT, DeviceT]):
     """For `(batch, channels)` or `(batch, channels, length)`. See `batch_norm`."""
 
+    _ranks, _layout = range(2, 4), "[length]"
+
 
 class BatchNorm2d(_BatchNorm[Width, DTypeT, DeviceT]):
     """For `(batch, channels, height, width)`. See `batch_norm`."""
+
+    _ranks, _layout = range(4, 5), "height, width"
 
 
 class GroupNorm(Builtin, Generic[Count, Width, DTypeT, DeviceT]):
@@ -102,7 +125,8 @@ class GroupNorm(Builtin, Generic[Count, Width, DTypeT, DeviceT]):
         device: DeviceT | None = None,
     ) -> None:
         self._take(num_groups, num_channels)
-        make, self.eps = Maker(self._op, dtype, device), operands.bounded(self._op, "eps", eps)
+        check_divides(self._op, self.num_channels, "channels", self.num_groups, "groups")
+        make, self.eps = Maker(self._op, dtype, device), arguments.bounded(self._op, "eps", eps)
         self.weight: Parameter[tuple[Width], DTypeT, DeviceT] | Any = make.filled(
             (self.num_channels,), 1, affine
         )
@@ -112,8 +136,15 @@ class GroupNorm(Builtin, Generic[Count, Width, DTypeT, DeviceT]):
 
     def __call__(self, x: Tensor[S, DTypeT, DeviceT, P]) -> Tensor[S, DTypeT, DeviceT, P]:
         self._check(x)
-        parts = optional(self._op, self.weight), optional(self._op, self.bias)
-        return Tensor(norms.group_norm(self._op, x._value, self.num_groups, *parts, self.eps))
+        batch, channels, *rest = x.shape
+        grouped = x.reshape((batch, self.num_groups, channels // self.num_groups, math.prod(rest)))
+        out, _ = bind_several(
+            GROUP_NORM, grouped, self.weight, self.bias, name=self._op, eps=self.eps
+        )
+        return out.reshape(x.shape)
+
+    def _output_shape(self, shape: Shape, **others: Any) -> Shape:
+        return _per_channel(self._op, shape, self.num_channels, range(2, 64), "...")
 
 
 class LayerNorm(Builtin, Generic[Normalized, DTypeT, DeviceT]):
@@ -133,20 +164,18 @@ class LayerNorm(Builtin, Generic[Normalized, DTypeT, DeviceT]):
     ) -> None:
         self._take(normalized_shape)
         make, shape = Maker(self._op, dtype, device), _as_shape(self.normalized_shape)
-        self.eps = operands.bounded(self._op, "eps", eps)
+        self.eps = arguments.bounded(self._op, "eps", eps)
         self.weight: Parameter[Any, DTypeT, DeviceT] | Any = make.filled(
             shape, 1, elementwise_affine
         )
         self.bias: Parameter[Any, DTypeT, DeviceT] | Any = make.filled(
             shape, 0, elementwise_affine and bias
         )
+        self._check_arguments()
 
     def __call__(self, x: Tensor[S, DTypeT, DeviceT, P]) -> Tensor[S, DTypeT, DeviceT, P]:
-        op = self._op
-        parts = optional(op, self.weight), optional(op, self.bias)
-        return Tensor(
-            norms.layer_norm(op, unwrap(op, x), self.normalized_shape, *parts, self.eps, True)
-        )
+        params = {"name": self._op, "sizes": self.normalized_shape, "eps": self.eps}
+        return bind_several(LAYER_NORM, x, self.weight, self.bias, centres=True, **params)[0]
 
 
 class RMSNorm(Builtin, Generic[Normalized, DTypeT, DeviceT]):
@@ -165,17 +194,15 @@ class RMSNorm(Builtin, Generic[Normalized, DTypeT, DeviceT]):
     ) -> None:
         self._take(normalized_shape)
         make, shape = Maker(self._op, dtype, device), _as_shape(self.normalized_shape)
-        self.eps = None if eps is None else operands.bounded(self._op, "eps", eps)
+        self.eps = None if eps is None else arguments.bounded(self._op, "eps", eps)
         self.weight: Parameter[Any, DTypeT, DeviceT] | Any = make.filled(
             shape, 1, elementwise_affine
         )
+        self._check_arguments()
 
     def __call__(self, x: Tensor[S, DTypeT, DeviceT, P]) -> Tensor[S, DTypeT, DeviceT, P]:
-        op = self._op
-        parts = optional(op, self.weight), None
-        return Tensor(
-            norms.layer_norm(op, unwrap(op, x), self.normalized_shape, *parts, self.eps, False)
-        )
+        params = {"name": self._op, "sizes": self.normalized_shape, "eps": self.eps}
+        return bind_several(LAYER_NORM, x, self.weight, None, centres=False, **params)[0]
 
 
 def _as_shape(sizes: int | Sizes) -> Sizes:

@@ -1,10 +1,156 @@
-"""Normalisation."""
+"""Normalisation. Each saves its input, and at most a few statistics beside it.
 
-from typing import Any
+The kernels see a tensor in a `layout` of `(outer, sets, runs, length)`, and normalise each set
+apart. A weight has an entry for each element of a run if `per_element`, and else for each run.
+"""
 
-from shapegrad._ops import norms
-from shapegrad._tensor.annotations import D, E, S
-from shapegrad._tensor.tensor import Tensor, optional, unwrap
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from shapegrad._backends.backend import Kernel
+from shapegrad._core.bind import bind_several
+from shapegrad._core.primitive import Call, Inferred, Primitive, Rule
+from shapegrad._core.spec import TensorSpec, floats, shape_of
+from shapegrad._ops import arguments, create, join
+from shapegrad._ops.families import in_shape
+from shapegrad._ops.statistics import centred
+from shapegrad._rules import dtypes, functional
+from shapegrad._rules.shapes import Sizes
+from shapegrad._tensor.tensor import AnyTensor, Tensor
+from shapegrad._types.annotations import (
+    D,
+    E,
+    S,
+)
+
+__all__ = ["layer_norm", "rms_norm"]
+
+
+Part: TypeAlias = TensorSpec | None  # a weight, a bias or a statistic
+_SET_AXES = (0, 3, 4)  # in the shape that `_arranged` gives
+
+
+def _normalising(
+    x: TensorSpec, layout: Sizes, per_element: bool, centres: bool, eps: float
+) -> Inferred:
+    """The outputs are the result, and for each set its mean in two parts and its variance."""
+    params = {"layout": layout, "per_element": per_element, "centres": centres, "eps": eps}
+    return [x, x.with_shape((layout[1], 3))], params
+
+
+def _arranged(layout: Sizes, per_element: bool, entries: int) -> tuple[Sizes, Sizes]:
+    """The shape of the input, and that in which a weight of this many entries broadcasts to it."""
+    outer, sets, runs, length = layout
+    groups = 1 if per_element else max(entries // max(runs, 1), min(sets, 1))
+    own = (1, 1, 1, 1, length) if per_element else (1, 1, groups, runs, 1)
+    return (outer, sets // groups if groups else 1, groups, runs, length), own
+
+
+def _entries(call: Call) -> int:
+    _, weight, bias = call.inputs
+    layout = call.params["layout"]
+    own = layout[3:] if call.params["per_element"] else layout[2:3]
+    return int(math.prod((weight or bias).shape if weight or bias else own))
+
+
+def affine(x: AnyTensor, weight: Any, bias: Any, shape: Sizes) -> AnyTensor:
+    x = x if weight is None else x * in_shape(shape, weight)
+    return x if bias is None else x + in_shape(shape, bias)
+
+
+def _normalised(
+    x: AnyTensor,
+    weight: Any,
+    bias: Any,
+    layout: Sizes,
+    per_element: bool,
+    centres: bool,
+    call: Call,
+) -> tuple[AnyTensor, AnyTensor]:
+    shape, affine_shape = _arranged(layout, per_element, _entries(call))
+    deviations = in_shape(shape, x)
+    means = [create.zeros((1, *shape[1:3], 1, 1), x.dtype, x.device)] * 2
+    for part in (0, 1) if centres else ():  # the second removes what rounding left of the mean
+        means[part] = deviations.mean(_SET_AXES, True)
+        deviations = deviations - means[part]
+    variance = deviations.square().mean(_SET_AXES, True)
+    out = affine(deviations * (variance + call.params["eps"]).rsqrt(), weight, bias, affine_shape)
+    return in_shape(x.shape, out), join.concat([*means, variance], -1).reshape((layout[1], 3))
+
+
+def _gradients(
+    g: AnyTensor, x: AnyTensor, weight: Any, layout: Sizes, entries: int, call: Call
+) -> list[AnyTensor]:
+    *_, per_element, centres, eps = call.params.values()
+    shape, affine_shape = _arranged(layout, per_element, entries)
+    g, deviations = in_shape(shape, g), in_shape(shape, x)
+    deviations = centred(deviations, _SET_AXES) if centres else deviations
+    scale = (deviations.square().mean(_SET_AXES, True) + eps).rsqrt()
+    standard, weighted = deviations * scale, affine(g, weight, None, affine_shape)
+    along = standard * (weighted * standard).mean(_SET_AXES, True)
+    of_x = ((weighted - weighted.mean(_SET_AXES, True) if centres else weighted) - along) * scale
+    axes = tuple(axis for axis, size in enumerate(affine_shape) if size == 1)
+    of_parts = (terms.sum(axes).flatten()[:entries] for terms in (g * standard, g))
+    return [in_shape(x.shape, of_x), *of_parts]
+
+
+_NORM_BACKWARD = Primitive(
+    "norm_backward",
+    lambda op, g, x, weight, moments, **params: [x, *[x.with_shape((params["entries"],))] * 2],
+    Kernel("norm_backward"),
+    decompose=_gradients,
+    optional=["weight"],
+)
+
+
+def _norm_vjp(
+    g: AnyTensor, x: AnyTensor, weight: Any, residual: AnyTensor, call: Call
+) -> list[Any]:
+    params = {"layout": call.params["layout"], "entries": _entries(call)} | call.params
+    grads = bind_several(_NORM_BACKWARD, g, x, weight, residual, **params)
+    return [
+        spec and in_shape(spec.shape, grad) for spec, grad in zip(call.inputs, grads, strict=True)
+    ]
+
+
+def _norm(name: str, infer: Rule) -> Primitive:
+    kernel, optional = Kernel("norm"), ("weight", "bias")
+    return Primitive(
+        name, infer, kernel, _norm_vjp, decompose=_normalised, optional=optional, residuals=1
+    )
+
+
+def _infer_layer_norm(
+    op: str, x: TensorSpec, weight: Part, bias: Part, *, sizes: Any, eps: Any, centres: bool
+) -> Inferred:
+    x, sizes = floats(op, x, weight, bias), arguments.per_axis(op, "normalized_shape", sizes)
+    sizes = sizes if isinstance(sizes, tuple) else (sizes,)
+    functional.layer_norm(op, x.shape, sizes, shape_of(weight), shape_of(bias))
+    if eps is None:
+        eps = float(np.finfo(np.float64 if x.dtype is dtypes.f64 else np.float32).eps)
+    layout = 1, math.prod(x.shape[: -len(sizes)]), 1, math.prod(sizes)
+    return _normalising(x, layout, True, centres, arguments.bounded(op, "eps", eps))
+
+
+def _infer_batch_norm(op: str, x: TensorSpec, weight: Part, bias: Part, *, eps: float) -> Inferred:
+    layout = *x.shape[:2], 1, math.prod(x.shape[2:])
+    return _normalising(
+        floats(op, x, weight, bias), layout, False, True, arguments.bounded(op, "eps", eps)
+    )
+
+
+def _infer_group_norm(op: str, x: TensorSpec, weight: Part, bias: Part, *, eps: float) -> Inferred:
+    batch, groups, runs, length = x.shape
+    return _normalising(
+        floats(op, x, weight, bias), (1, batch * groups, runs, length), False, True, eps
+    )
+
+
+LAYER_NORM = _norm("layer_norm", _infer_layer_norm)
+GROUP_NORM = _norm("group_norm", _infer_group_norm)  # of `(batch, groups, runs, length)`
+BATCH_NORM = _norm("batch_norm", _infer_batch_norm)
 
 
 def layer_norm(
@@ -19,9 +165,8 @@ def layer_norm(
     >>> nn.layer_norm(sg.tensor([1.0, 3.0]), 2, eps=0).tolist()
     [-1.0, 1.0]
     """
-    op = "layer_norm"
-    parts = optional(op, weight), optional(op, bias)
-    return Tensor(norms.layer_norm(op, unwrap(op, x), normalized_shape, *parts, eps, centres=True))
+    params = {"sizes": normalized_shape, "eps": eps, "centres": True}
+    return bind_several(LAYER_NORM, x, weight, bias, **params)[0]
 
 
 def rms_norm(
@@ -31,27 +176,5 @@ def rms_norm(
     eps: float | None = None,
 ) -> Tensor[S, E, D, Any]:
     """`x` over its root mean square along the last axes. `eps` defaults to the dtype's own."""
-    op = "rms_norm"
-    parts = optional(op, weight), None
-    return Tensor(norms.layer_norm(op, unwrap(op, x), normalized_shape, *parts, eps, centres=False))
-
-
-def batch_norm(
-    x: Tensor[S, E, D, Any],
-    running_mean: Tensor[Any, E, D, Any] | None,
-    running_var: Tensor[Any, E, D, Any] | None,
-    weight: Tensor[Any, E, D, Any] | None = None,
-    bias: Tensor[Any, E, D, Any] | None = None,
-    training: bool = False,
-    momentum: float = 0.1,
-    eps: float = 1e-5,
-) -> Tensor[S, E, D, Any]:
-    """Normalises each channel of `(batch, channels, ...)` by the running statistics.
-
-    In training it uses the batch's own, and moves the running ones towards them. Those must
-    then be `nn.Buffer`s, or both `None`.
-    """
-    op = "batch_norm"
-    statistics = optional(op, running_mean), optional(op, running_var)
-    parts = optional(op, weight), optional(op, bias)
-    return Tensor(norms.batch_norm(op, unwrap(op, x), *statistics, *parts, training, momentum, eps))
+    params = {"sizes": normalized_shape, "eps": eps, "centres": False}
+    return bind_several(LAYER_NORM, x, weight, None, name="rms_norm", **params)[0]

@@ -6,12 +6,16 @@ A state is `(layers * directions, batch, hidden_size)`, and starts at zero if no
 from collections.abc import Sequence
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeAlias
 
-from shapegrad._ops import operands, recurrent
-from shapegrad._rules import layers
-from shapegrad._tensor import create, movement
-from shapegrad._tensor.annotations import DeviceT, DTypeT, K, M, ShapeT, TapeT
-from shapegrad._tensor.tapes import NoneTape
+from shapegrad._core.abstract import with_known_shape
+from shapegrad._core.bind import bind_several
+from shapegrad._ops import arguments, create, join
+from shapegrad._rules.errors import RankError, ShapeError
+from shapegrad._rules.shapes import Shape, check_part, show
+from shapegrad._rules.symbols import is_below, repetitions
 from shapegrad._tensor.tensor import AnyTensor, Tensor
+from shapegrad._types.annotations import DeviceT, DTypeT, K, M, ShapeT, TapeT
+from shapegrad._types.tapes import NoneTape
+from shapegrad.nn._attention import check_sequences
 from shapegrad.nn._dropout import dropout
 from shapegrad.nn._layer import (
     Builtin,
@@ -24,6 +28,10 @@ from shapegrad.nn._layer import (
     on_one_tape,
 )
 from shapegrad.nn._linear import linear
+from shapegrad.nn._recurrence import RECURRENT
+
+__all__ = ["GRU", "LSTM", "LSTMState"]
+
 
 _PARAMETERS = "weight_ih", "bias_ih", "weight_hh", "bias_hh"
 Carried: TypeAlias = Sequence[AnyTensor]  # one layer's state. The first is its output.
@@ -40,7 +48,6 @@ class LSTMState(NamedTuple, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
 
 class _Recurrent(Builtin, Generic[In, Width, Count, Flag, DTypeT, DeviceT]):
     _gates: ClassVar[int]
-    _cell: ClassVar[recurrent.Cell]
     input_size: In
     hidden_size: Width
     num_layers: Count
@@ -60,10 +67,16 @@ class _Recurrent(Builtin, Generic[In, Width, Count, Flag, DTypeT, DeviceT]):
         device: DeviceT | None = None,
     ) -> None:
         self._take(input_size, hidden_size, num_layers, bidirectional)
+        sizes = self.input_size, self.hidden_size, self.num_layers
+        if any(is_below(size, 1) for size in sizes):
+            raise ShapeError(
+                f"{self._op}: sizes and num_layers must be positive, got {show(sizes)}"
+            )
         check_batch_first(self._op, batch_first)
-        self.dropout = operands.bounded(self._op, "dropout", dropout, 1)
+        self.dropout = arguments.bounded(self._op, "dropout", dropout, 1)
         make, rows = Maker(self._op, dtype, device), self._gates * hidden_size
-        for layer in range(num_layers):
+        self._depth = repetitions(num_layers)
+        for layer in range(self._depth):
             inputs = hidden_size * (1 + bidirectional) if layer else input_size
             for suffix in self._suffixes(layer):
                 setattr(self, f"weight_ih{suffix}", make.uniform((rows, inputs), hidden_size))
@@ -71,43 +84,48 @@ class _Recurrent(Builtin, Generic[In, Width, Count, Flag, DTypeT, DeviceT]):
                 for side in ("ih", "hh"):
                     setattr(self, f"bias_{side}{suffix}", make.uniform((rows,), hidden_size, bias))
 
+    def _state_shape(self, x: Shape) -> Shape:
+        return self.num_layers * (1 + self.bidirectional), x[0], self.hidden_size
+
+    def _output_shape(self, shape: Shape, **others: Any) -> Shape:
+        if len(shape) != 3:
+            raise RankError(
+                f"{self._op}: expected (batch, length, {self.input_size}), got {show(shape)}"
+            )
+        check_sequences(self._op, shape, self.input_size)
+        check_part(self._op, "the state", others.get("state"), self._state_shape(shape))
+        return (*shape[:2], self.hidden_size * (1 + self.bidirectional))
+
     def _suffixes(self, layer: int) -> list[str]:
         return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]
 
     def _run(self, x: AnyTensor, given: Sequence[AnyTensor | None]) -> tuple[AnyTensor, Carried]:
         for part in given:
-            self._check(x, part)
-        shape: Any = layers.recurrent_state(
-            x.shape, self.hidden_size, self.num_layers, self.bidirectional
-        )
+            self._check(x, state=part)
+        shape, out_shape = self._state_shape(x.shape), self._output_shape(x.shape)
         zeros = create.zeros(shape, x.dtype, x.device)
         x, *initial = on_one_tape([x, *(zeros if part is None else part for part in given)])
         finals: list[Carried] = []
-        for layer in range(self.num_layers):
+        for layer in range(self._depth):
             x = dropout(x, self.dropout, self.training and layer > 0)
             outputs = []
             for suffix in self._suffixes(layer):
                 out, final = self._sweep(x, [part[len(finals)] for part in initial], suffix)
                 outputs.append(out)
                 finals.append(final)
-            x = movement.concat(outputs, -1) if self.bidirectional else outputs[0]
-        return x, [movement.stack(parts) for parts in zip(*finals, strict=True)]
+            x = join.concat(outputs, -1) if self.bidirectional else outputs[0]
+        states = [with_known_shape(join.stack(parts), shape) for parts in zip(*finals, strict=True)]
+        return with_known_shape(x, out_shape), states
 
     def _sweep(self, x: AnyTensor, state: Carried, suffix: str) -> tuple[AnyTensor, Carried]:
         own = {name: getattr(self, name + suffix) for name in _PARAMETERS}
         seen = linear(x, own["weight_ih"], own["bias_ih"])
         if not x.shape[1]:
             return seen[..., : self.hidden_size], state
-        direction, bias = -1 if suffix.endswith("reverse") else 1, own["bias_hh"]
-        states: AnyTensor = Tensor(
-            recurrent.recurrent(
-                self._op,
-                type(self)._cell,
-                (seen if direction == 1 else seen.flip(1))._value,
-                movement.stack(state)._value,
-                own["weight_hh"]._value,
-                None if bias is None else bias._value,
-            )
+        direction = -1 if suffix.endswith("reverse") else 1
+        inputs = seen if direction == 1 else seen.flip(1), join.stack(state)
+        states, _ = bind_several(
+            RECURRENT, *inputs, own["weight_hh"], own["bias_hh"], name=self._op
         )
         return states[0, :, ::direction], [states[part, :, -1] for part in range(len(state))]
 
@@ -120,7 +138,7 @@ class LSTM(_Recurrent[In, Width, Count, Flag, DTypeT, DeviceT]):
     ((2, 5, 8), (1, 2, 8))
     """
 
-    _gates, _cell = 4, recurrent.lstm
+    _gates = 4
 
     def __call__(
         self,
@@ -139,7 +157,7 @@ class LSTM(_Recurrent[In, Width, Count, Flag, DTypeT, DeviceT]):
 class GRU(_Recurrent[In, Width, Count, Flag, DTypeT, DeviceT]):
     """A gated recurrent unit. Its state is one tensor."""
 
-    _gates, _cell = 3, recurrent.gru
+    _gates = 3
 
     def __call__(
         self, x: Tensor[tuple[K, M, In], DTypeT, DeviceT, Any], state: AnyTensor | None = None

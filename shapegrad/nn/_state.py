@@ -2,32 +2,35 @@
 
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from shapegrad._autodiff.record import write
-from shapegrad._autodiff.tape import Cell
-from shapegrad._autodiff.value import NEEDS_GRAD, PARAMETER, Value
-from shapegrad._backends.backend import COPY
-from shapegrad._ops.operands import check_alike
+from shapegrad._core import memory
+from shapegrad._core.bind import bind
+from shapegrad._core.spec import alike
+from shapegrad._core.status import PLAIN, Status
+from shapegrad._core.tape import VersionCounter
+from shapegrad._core.value import Value, checked_tensor, fill
 from shapegrad._rules import dtypes, shapes
-from shapegrad._tensor.annotations import DeviceT, DTypeT, ShapeT
-from shapegrad._tensor.tapes import NoneTape
-from shapegrad._tensor.tensor import Tensor, unwrap
+from shapegrad._tensor.tensor import Tensor
+from shapegrad._types.annotations import DeviceT, DTypeT, ShapeT
+from shapegrad._types.tapes import NoneTape
+
+__all__ = ["Buffer", "Parameter"]
 
 
 class State(Tensor[ShapeT, DTypeT, DeviceT, NoneTape]):
     """A tensor with memory of its own, which can be written."""
 
-    __slots__ = ("_cell",)
+    __slots__ = ()
+    _version: VersionCounter
 
-    def __init__(self, source: Value, flags: int) -> None:
-        super().__init__(Value(source.backend.run(COPY, source.data), source.backend, flags))
-        self._cell = self._value.cell = Cell()
+    def __init__(self, source: Value, status: Status) -> None:
+        fill(self, bind(memory.SNAPSHOT, source)._data, source._spec, status)
+        self._version = VersionCounter()
 
     def assign(self, value: Tensor[ShapeT, DTypeT, DeviceT, Any]) -> None:
         """Writes `value` in place. The identity of this tensor, and so its ties, are kept."""
-        own, new = self._value, unwrap("assign", value)
-        check_alike("assign", own, new)
-        shapes.expected("assign", new.shape, own.shape)
-        write(own, new)
+        if checked_tensor("assign", value)._spec is not self._spec:
+            shapes.expected("assign", value.shape, alike("assign", self._spec, value._spec).shape)
+        memory.write(self, value)
 
     def _refuse_in_place(self, other: object) -> NoReturn:
         """Python would bind the name to a new tensor, and leave the parameter as it was."""
@@ -53,26 +56,26 @@ class Parameter(State[ShapeT, DTypeT, DeviceT]):
     __slots__ = ()
 
     def __init__(self, t: Tensor[ShapeT, DTypeT, DeviceT, Any], requires_grad: bool = True) -> None:
-        source = unwrap("Parameter", t)
+        source = checked_tensor("Parameter", t)
         dtypes.floating("Parameter", source.dtype)
-        super().__init__(source, PARAMETER)
+        super().__init__(source, PLAIN.but(is_parameter=True))
         self.requires_grad = requires_grad
 
     @property
     def requires_grad(self) -> bool:
         """Set it to `False` to freeze the parameter."""
-        return bool(self._value.flags & NEEDS_GRAD)
+        return self._status.needs_grad
 
     @requires_grad.setter
     def requires_grad(self, trainable: bool) -> None:
-        self._value.flags = PARAMETER | (NEEDS_GRAD if trainable else 0)
+        self._status = self._status.but(needs_grad=bool(trainable))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.detach(), self.requires_grad)
 
     def __del__(self) -> None:
-        if hasattr(self, "_cell"):
-            self._cell.is_orphan = True
+        if hasattr(self, "_version"):
+            self._version.is_orphan = True
 
 
 class Buffer(State[ShapeT, DTypeT, DeviceT]):
@@ -81,7 +84,7 @@ class Buffer(State[ShapeT, DTypeT, DeviceT]):
     __slots__ = ("persistent",)
 
     def __init__(self, t: Tensor[ShapeT, DTypeT, DeviceT, Any], persistent: bool = True) -> None:
-        super().__init__(unwrap("Buffer", t), flags=0)
+        super().__init__(checked_tensor("Buffer", t), PLAIN)
         self.persistent = persistent
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -4,11 +4,15 @@ import sys
 from types import FrameType
 from typing import Any
 
-from shapegrad._autodiff.mode import NO_GRAD, changed
+from shapegrad._core.context import changed
+from shapegrad._core.status import NO_GRAD
 from shapegrad._ops.random import Journal, Rng
 from shapegrad._rules.shapes import show
-from shapegrad._tensor.trees import tensors_in
+from shapegrad._rules.trees import tree_leaves
+from shapegrad._tensor.tensor import Tensor
 from shapegrad.nn._module import Module, check_module
+
+__all__ = ["summary"]
 
 
 class _Text(str):
@@ -53,11 +57,11 @@ def summary(model: Module, *inputs: object, **named: object) -> str:
                 )
                 running.append((frame, module, rows[-1]))
         elif event == "return" and running and running[-1][0] is frame:
-            running.pop()[2][1] = " ".join(show(x.shape) for x in tensors_in(result))
+            running.pop()[2][1] = " ".join(show(x.shape) for x in tree_leaves(result, Tensor))
 
     call: Any = model
     profiler = sys.getprofile()
-    with changed(flags=NO_GRAD, is_replay=True), Journal(Rng(0)):
+    with changed(grad_mode=NO_GRAD, is_replay=True), Journal(Rng(0)):
         sys.setprofile(watch)
         try:
             call(*inputs, **named)
@@ -69,6 +73,6 @@ def summary(model: Module, *inputs: object, **named: object) -> str:
     totals = (
         f"{sum(x.size for x in parameters):,} parameters, "
         f"{sum(x.size for x in parameters if x.requires_grad):,} of them trainable, "
-        f"in {sum(x._value.data.nbytes for x in parameters):,} bytes"
+        f"in {sum(x._spec.nbytes for x in parameters):,} bytes"
     )
     return _Text("\n".join([*(f"{x:<{a}}  {y:<{b}}  {z:>{c}}" for x, y, z in rows), totals]))

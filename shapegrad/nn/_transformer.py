@@ -1,27 +1,53 @@
 """The transformer and its layers, over `(batch, length, d_model)`. `True` in a mask attends."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, ClassVar, Generic, Literal, TypeAlias
 
-from shapegrad._ops import operands
-from shapegrad._ops.create import checked_shape
-from shapegrad._tensor import elementwise
-from shapegrad._tensor.annotations import (
+from shapegrad._ops import activations, arguments
+from shapegrad._rules.shapes import Shape
+from shapegrad._tensor.tensor import AnyTensor, Tensor
+from shapegrad._types.annotations import (
     DeviceT,
     DTypeT,
     S,
 )
-from shapegrad._tensor.tensor import AnyTensor, Tensor
-from shapegrad.nn._attention import MultiheadAttention
+from shapegrad.nn._attention import MultiheadAttention, attention_shape
 from shapegrad.nn._dropout import Dropout
-from shapegrad.nn._layer import Builtin, Count, Maker, Width, check_batch_first, on_one_tape
+from shapegrad.nn._layer import (
+    Builtin,
+    Count,
+    Maker,
+    Width,
+    check_batch_first,
+    check_divides,
+    on_one_tape,
+)
 from shapegrad.nn._linear import Linear
 from shapegrad.nn._module import Module
 from shapegrad.nn._norm_layers import LayerNorm
 
+__all__ = ["Transformer", "TransformerDecoderLayer", "TransformerEncoderLayer"]
+
+
 Activation: TypeAlias = Literal["relu", "gelu"] | Callable[[AnyTensor], AnyTensor]
 Attention: TypeAlias = MultiheadAttention[Any, Any, Any, Any]
 Norm: TypeAlias = LayerNorm[Any, Any, Any]
+
+
+def _checked_shape(
+    layer: Any,
+    x: Shape,
+    mask: Shape | None = None,
+    key_mask: Shape | None = None,
+    memory: Shape | None = None,
+    memory_mask: Shape | None = None,
+    memory_key_mask: Shape | None = None,
+) -> Shape:
+    """The rule of an encoder layer, or with `memory` that of a decoder layer."""
+    attend = functools.partial(attention_shape, layer._op, x, layer.d_model, layer.nhead)
+    attend(None, None, mask, key_mask)
+    return x if memory is None else attend(memory, None, memory_mask, memory_key_mask, "memory")
 
 
 class _TransformerLayer(Builtin, Generic[Width, Count, DTypeT, DeviceT]):
@@ -45,6 +71,7 @@ class _TransformerLayer(Builtin, Generic[Width, Count, DTypeT, DeviceT]):
         device: DeviceT | None = None,
     ) -> None:
         self._take(d_model, nhead)
+        check_divides(self._op, self.d_model, "features", self.nhead, "heads")
         check_batch_first(self._op, batch_first)
         if not callable(activation) and activation not in ("relu", "gelu"):
             raise ValueError(
@@ -64,9 +91,12 @@ class _TransformerLayer(Builtin, Generic[Width, Count, DTypeT, DeviceT]):
             self.norm3: Norm = LayerNorm(d_model, layer_norm_eps, bias=bias, **where)
         self.dropout, self.norm_first = (
             Dropout(dropout),
-            operands.flag(self._op, "norm_first", norm_first),
+            arguments.flag(self._op, "norm_first", norm_first),
         )
-        self.activation = activation if callable(activation) else getattr(elementwise, activation)
+        self.activation = activation if callable(activation) else getattr(activations, activation)
+
+    def _output_shape(self, shape: Shape, **others: Any) -> Shape:
+        return _checked_shape(self, shape, **others)
 
     def _added(
         self, x: AnyTensor, norm: Norm, branch: Callable[[AnyTensor], AnyTensor]
@@ -93,7 +123,7 @@ class TransformerEncoderLayer(_TransformerLayer[Width, Count, DTypeT, DeviceT]):
         key_mask: Tensor[Any, Any, DeviceT, Any] | None = None,
         causal: bool = False,
     ) -> Tensor[S, DTypeT, DeviceT, Any]:
-        self._check(x, mask, key_mask)
+        self._check(x, mask=mask, key_mask=key_mask)
         (h,) = on_one_tape([x], mask, key_mask)
         h = self._added(
             h, self.norm1, lambda y: self.self_attn(y, mask=mask, key_mask=key_mask, causal=causal)
@@ -116,9 +146,9 @@ class TransformerDecoderLayer(_TransformerLayer[Width, Count, DTypeT, DeviceT]):
         memory_key_mask: Tensor[Any, Any, DeviceT, Any] | None = None,
         causal: bool = False,
     ) -> Tensor[S, DTypeT, DeviceT, Any]:
-        masks = mask, memory_mask, key_mask, memory_key_mask
-        self._check(x, memory, *masks)
-        (h,) = on_one_tape([x], memory, *masks)
+        masks = {"mask": mask, "memory_mask": memory_mask, "key_mask": key_mask}
+        self._check(x, memory=memory, **masks, memory_key_mask=memory_key_mask)
+        (h,) = on_one_tape([x], memory, *masks.values(), memory_key_mask)
         h = self._added(
             h, self.norm1, lambda y: self.self_attn(y, mask=mask, key_mask=key_mask, causal=causal)
         )
@@ -166,21 +196,13 @@ class Transformer(Builtin, Generic[Width, Count, DTypeT, DeviceT]):
         device: DeviceT | None = None,
     ) -> None:
         self._take(d_model, nhead)
+        check_divides(self._op, self.d_model, "features", self.nhead, "heads")
         make, where = Maker(self._op, dtype, device), {"dtype": dtype, "device": device}
-        settings = (
-            d_model,
-            nhead,
-            dim_feedforward,
-            dropout,
-            activation,
-            layer_norm_eps,
-            batch_first,
-            norm_first,
-            bias,
-        )
+        sizes = d_model, nhead, dim_feedforward
+        settings = *sizes, dropout, activation, layer_norm_eps, batch_first, norm_first, bias
 
         def stack(kind: Any, count: int) -> _Stack:
-            (count,) = checked_shape(self._op, (count,))
+            (count,) = arguments.checked_shape(self._op, (count,))
             norm = LayerNorm(
                 d_model, layer_norm_eps, bias=bias, dtype=make.dtype, device=make.device
             )
@@ -204,10 +226,16 @@ class Transformer(Builtin, Generic[Width, Count, DTypeT, DeviceT]):
         causal: bool = False,
     ) -> Tensor[S, DTypeT, DeviceT, Any]:
         """`src_key_mask` also hides those positions from the decoder. `causal` is for `tgt`."""
-        masks = src_mask, tgt_mask, memory_mask, src_key_mask, tgt_key_mask
-        self._check(src, tgt, *masks)
-        source, target = on_one_tape([src, tgt], *masks)
+        masks = {"src_mask": src_mask, "mask": tgt_mask, "memory_mask": memory_mask}
+        masks |= {"memory_key_mask": src_key_mask, "key_mask": tgt_key_mask}
+        self._check(src, tgt=tgt, **masks)
+        source, target = on_one_tape([src, tgt], *masks.values())
         memory = self.encoder(source, src_mask, src_key_mask)
         return self.decoder(
             target, memory, tgt_mask, memory_mask, tgt_key_mask, src_key_mask, causal
         )
+
+    def _output_shape(self, shape: Shape, **others: Any) -> Shape:
+        _checked_shape(self, shape, others.pop("src_mask", None), others.get("memory_key_mask"))
+        target = others.pop("tgt", None)
+        return _checked_shape(self, shape if target is None else target, memory=shape, **others)

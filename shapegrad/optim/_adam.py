@@ -4,7 +4,7 @@ import math
 from typing import ClassVar
 
 from shapegrad._backends.backend import Array, Namespace, kernel
-from shapegrad._ops import operands
+from shapegrad._ops import arguments
 from shapegrad.optim._optimizer import Optimizer, Rate, Trainable, Unused
 
 
@@ -64,7 +64,7 @@ class Adam(Optimizer):
             self._is_decoupled,
         )
         self._state_names = ["exp_avg", "exp_avg_sq"]
-        self._state_names += ["max_exp_avg_sq"] * operands.flag(self._name, "amsgrad", amsgrad)
+        self._state_names += ["max_exp_avg_sq"] * arguments.flag(self._name, "amsgrad", amsgrad)
 
 
 class AdamW(Adam):

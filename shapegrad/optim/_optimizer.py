@@ -8,14 +8,22 @@ from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
 
-from shapegrad._autodiff.tape import Cell, touch
-from shapegrad._backends.backend import Array, Backend, Kernel
-from shapegrad._backends.observer import depend_on, on_host, refuse_capture, unobserved
-from shapegrad._ops import operands
-from shapegrad._ops.create import full
+from shapegrad._backends.backend import Array, Backend, Kernel, Run
+from shapegrad._backends.cpu import CPU
+from shapegrad._core.bind import EAGER, bind
+from shapegrad._core.context import changed, context
+from shapegrad._core.memory import no_outputs
+from shapegrad._core.primitive import Primitive
+from shapegrad._core.spec import spec_of
+from shapegrad._core.status import PLAIN
+from shapegrad._core.tape import VersionCounter, mark_written
+from shapegrad._core.value import new_tensor
+from shapegrad._ops import arguments
+from shapegrad._ops.create import filled_like
+from shapegrad._rules.dtypes import f64
 from shapegrad._rules.errors import TapeError
 from shapegrad._tensor.gradients import Gradients
-from shapegrad._tensor.tensor import Tensor
+from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad.nn._module import AnyParameter, Module
 from shapegrad.nn._state import Parameter
 
@@ -47,7 +55,7 @@ class Group:
 
     @property
     def lr(self) -> Rate | None:
-        depend_on(self, "_lr")
+        context.interpreter.depend_on(self, "_lr")
         return self._lr
 
     @lr.setter
@@ -62,7 +70,7 @@ def _set_rate(owner: "Group | Optimizer", rate: Any) -> None:
         before, owner._lr = owner._lr, rate
         return None, lambda: setattr(owner, "_lr", before)
 
-    on_host(replace)
+    context.interpreter.on_host(replace)
 
 
 Trainable: TypeAlias = Module | AnyParameter | Group | Iterable[Module | AnyParameter | Group]
@@ -72,6 +80,21 @@ Trainable: TypeAlias = Module | AnyParameter | Group | Iterable[Module | AnyPara
 class ParameterState:
     arrays: list[Array]
     steps: int = 0
+
+
+@functools.cache
+def _update(kernel: Kernel) -> Primitive:
+    """A step as an operation. Its inputs are the weights, their gradients, the state of each in
+    turn, and the numbers of all the groups."""
+
+    def lower(run: Run, inputs: list[Array], settings: Any) -> None:
+        start, count, own = settings
+        weights, grads, flat = inputs[:count], inputs[count : 2 * count], inputs[2 * count : -1]
+        each = len(flat) // count
+        states = [flat[i * each : (i + 1) * each] for i in range(count)]
+        run(kernel, weights, grads, states, inputs[-1][start : start + 2 + count], *own)
+
+    return Primitive(kernel.name, no_outputs, lower=lower)
 
 
 class Optimizer:
@@ -89,7 +112,9 @@ class Optimizer:
 
     def __init__(self, params: Trainable, lr: Rate, weight_decay: float, unused: Unused) -> None:
         self._name = type(self).__name__
-        refuse_capture(self._name, "a replay would keep its state. Make the optimizer outside")
+        context.interpreter.refuse_capture(
+            self._name, "a replay would keep its state. Make the optimizer outside"
+        )
         if unused not in ("error", "skip"):
             raise ValueError(f"{self._name}: unused must be 'error' or 'skip', got {unused!r}")
         self._steps = 0
@@ -107,7 +132,7 @@ class Optimizer:
     def lr(self) -> float:
         """The learning rate of the next step. It can be set, to a number or a schedule; a group
         that has its own keeps that."""
-        depend_on(self, "_lr", *["_steps"] * callable(self._lr))
+        context.interpreter.depend_on(self, "_lr", *["_steps"] * callable(self._lr))
         return self._now(self._lr)
 
     @lr.setter
@@ -119,27 +144,27 @@ class Optimizer:
     @property
     def steps(self) -> int:
         """How many have been taken. A checkpoint keeps the count."""
-        depend_on(self, "_steps")
+        context.interpreter.depend_on(self, "_steps")
         return self._steps
 
     def step(self, grads: Gradients) -> None:
         """Updates every parameter that is trainable now. If one has no gradient, none changes."""
         if not isinstance(grads, Gradients):
             raise TypeError(f"{self._name}.step: pass the gradients, as in step(loss.backward())")
-        batches: dict[tuple[Backend, Group | None], tuple[list[AnyParameter], list[Array]]] = {}
+        batches: dict[tuple[Backend, Group | None], tuple[list[AnyParameter], list[AnyTensor]]] = {}
         missing = []
         for parameter, (place, group) in self._parameters().items():
             if not parameter.requires_grad:
                 continue
-            grad = grads._store.get(parameter._value.id)
+            grad = grads._store.get(parameter._id)
             if grad is None:
                 listed = f"parameter {place} of shape {parameter.shape}"
                 missing.append(place if isinstance(place, str) else listed)
                 continue
-            key = grad.backend, group
-            parameters, arrays = batches.get(key) or batches.setdefault(key, ([], []))
+            key = grad._spec.backend, group
+            parameters, gradients = batches.get(key) or batches.setdefault(key, ([], []))
             parameters.append(parameter)
-            arrays.append(grad.data)
+            gradients.append(grad)
         if missing and self._unused == "error":
             raise TapeError(
                 f"{self._name}.step: no gradient reached {', '.join(missing)}, and nothing was "
@@ -148,20 +173,31 @@ class Optimizer:
 
         # Whatever can fail comes before the first write: a schedule, or running out of memory.
         states = [[*map(self._state_of, parameters)] for parameters, _ in batches.values()]
-        cells = [parameter._cell for parameters, _ in batches.values() for parameter in parameters]
+        versions = [x._version for parameters, _ in batches.values() for x in parameters]
         groups = [group for _, group in batches]
-        numbers = on_host(functools.partial(self._advance, groups, states, cells))
-        depend_on(self, "_states", "_sources", "_groups")
-        for (backend, _), (parameters, arrays), own in zip(
-            batches, batches.values(), states, strict=True
-        ):
-            weights, count = [parameter._value.data for parameter in parameters], 2 + len(own)
-            kept = [state.arrays for state in own]
-            backend.run(self._kernel, weights, arrays, kept, numbers[:count], *self._settings)
-            numbers = numbers[count:]
+        host = context.interpreter.on_host(
+            functools.partial(self._advance, groups, states, versions)
+        )
+        context.interpreter.depend_on(self, "_states", "_sources", "_groups")
+        numbers = new_tensor(host, spec_of((2 * len(groups) + len(versions),), f64, CPU), PLAIN)
+        start = 0
+        for (parameters, gradients), own in zip(batches.values(), states, strict=True):
+            arrays = [
+                new_tensor(array, parameter._spec, PLAIN)
+                for parameter, state in zip(parameters, own, strict=True)
+                for array in state.arrays
+            ]
+            settings = start, len(parameters), self._settings
+            bind(
+                _update(self._kernel), *parameters, *gradients, *arrays, numbers, settings=settings
+            )
+            start += 2 + len(parameters)
 
     def _advance(
-        self, groups: list[Group | None], states: list[list[ParameterState]], cells: list[Cell]
+        self,
+        groups: list[Group | None],
+        states: list[list[ParameterState]],
+        versions: list[VersionCounter],
     ) -> tuple[Array, Callable[[], None]]:
         """Counts a step. Gives each kernel's numbers, one after another."""
         numbers: list[float] = []
@@ -177,10 +213,10 @@ class Optimizer:
 
         def undo() -> None:
             count(-1)
-            untouch()
+            unmark()
 
         count(1)
-        untouch = touch(cells)
+        unmark = mark_written(versions)
         return np.array(numbers), undo
 
     def _rates(self, group: Group | None) -> tuple[float, float]:
@@ -213,12 +249,8 @@ class Optimizer:
     def _state_of(self, parameter: AnyParameter) -> ParameterState:
         state = self._states.get(parameter)
         if state is None:
-            value = parameter._value
-            with unobserved():
-                arrays = [
-                    full(self._name, value.shape, 0, value.dtype, value.backend).data
-                    for _ in self._state_names
-                ]
+            with changed(interpreter=EAGER):  # the state outlives a capture
+                arrays = [filled_like(self._name, parameter, 0)._data for _ in self._state_names]
             state = self._states[parameter] = ParameterState(arrays)
         return state
 
@@ -227,7 +259,7 @@ class Optimizer:
 
 
 def _checked(op: str, name: str, value: float, below: float = math.inf) -> float:
-    value = operands.number(op, name, value)
+    value = arguments.number(op, name, value)
     if not 0 <= value < below:
         limit = "finite" if below == math.inf else f"below {below}"
         raise ValueError(f"{op}: {name} must be at least 0 and {limit}, got {value}")

@@ -1,7 +1,7 @@
 """`RMSprop`."""
 
 from shapegrad._backends.backend import Array, Namespace, kernel
-from shapegrad._ops import operands
+from shapegrad._ops import arguments
 from shapegrad.optim._optimizer import Optimizer, Rate, Trainable, Unused
 
 
@@ -54,7 +54,7 @@ class RMSprop(Optimizer):
         super().__init__(params, lr, weight_decay, unused)
         momentum, centered = (
             self._checked("momentum", momentum),
-            operands.flag(self._name, "centered", centered),
+            arguments.flag(self._name, "centered", centered),
         )
         self._settings = (
             self._checked("alpha", alpha, below=1),

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from shapegrad._ops import operands
+from shapegrad._ops import arguments
 
 
 @dataclass(frozen=True)
@@ -21,9 +21,9 @@ class _Schedule:
 
     def __post_init__(self) -> None:
         for name, value in (("lr", self.lr), ("the final rate or the factor", self.setting)):
-            operands.bounded(self.kind, name, value)
+            arguments.bounded(self.kind, name, value)
         counts = [
-            operands.integer(self.kind, x, "a number of steps") for x in (self.steps, self.warmup)
+            arguments.integer(self.kind, x, "a number of steps") for x in (self.steps, self.warmup)
         ]
         if counts[0] < 1 or counts[1] < 0 or (self.kind != "step_decay" and counts[1] >= counts[0]):
             raise ValueError(

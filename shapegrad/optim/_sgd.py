@@ -1,7 +1,7 @@
 """`SGD`."""
 
 from shapegrad._backends.backend import Array, Namespace, kernel
-from shapegrad._ops import operands
+from shapegrad._ops import arguments
 from shapegrad.optim._optimizer import Optimizer, Rate, Trainable, Unused
 
 
@@ -57,5 +57,5 @@ class SGD(Optimizer):
         )
         if nesterov and (not momentum or dampening):
             raise ValueError("SGD: nesterov needs a momentum, and no dampening")
-        self._settings = momentum, dampening, operands.flag("SGD", "nesterov", nesterov)
+        self._settings = momentum, dampening, arguments.flag("SGD", "nesterov", nesterov)
         self._state_names = ["momentum_buffer"] * bool(momentum)

@@ -111,7 +111,7 @@ def test_what_annotations_alone_catch(checker, checkers):
     "fullname",
     sorted(
         {
-            *_plugin.RULES,
+            *_plugin.HOOKS,
             *_annotations.HOOKED,
             *(v for k, v in vars(_names).items() if k.isupper() and isinstance(v, str)),
         }

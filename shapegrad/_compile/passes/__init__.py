@@ -2,22 +2,22 @@
 
 from shapegrad._compile.graph import Graph
 from shapegrad._compile.passes.algebra import pool_before_relu, simplify
-from shapegrad._compile.passes.chains import fuse_chains
 from shapegrad._compile.passes.constants import fold_constants
 from shapegrad._compile.passes.dead_code import remove_dead_code
 from shapegrad._compile.passes.epilogues import fuse_epilogues
-from shapegrad._compile.passes.repeats import merge_repeats
+from shapegrad._compile.passes.fusion import fuse_elementwise
+from shapegrad._compile.passes.subexpressions import eliminate_common_subexpressions
 
 
 def optimised(graph: Graph) -> Graph:
     for improve in (
         remove_dead_code,
         fold_constants,
-        merge_repeats,
+        eliminate_common_subexpressions,
         simplify,
         remove_dead_code,
         pool_before_relu,
-        fuse_chains,
+        fuse_elementwise,
         fuse_epilogues,
     ):
         graph = improve(graph)

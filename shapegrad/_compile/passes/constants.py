@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
+from shapegrad._compile.evaluation import evaluate
 from shapegrad._compile.graph import Buffer, Graph, Node, View
-from shapegrad._compile.interpreter import evaluate
 
-_MOST_BYTES = 4 << 20  # a larger result would hold memory that the plan could have shared
+_MAX_BYTES = 4 << 20  # a larger result would hold memory that the plan could have shared
 
 
 def fold_constants(graph: Graph) -> Graph:
@@ -14,7 +14,7 @@ def fold_constants(graph: Graph) -> Graph:
             node.written
             or any(view.buffer.kind != "constant" for view in node.inputs)
             or not all(graph.is_stable(view.buffer) for view in (*node.inputs, *node.outputs))
-            or sum(view.buffer.nbytes for view in node.outputs) > _MOST_BYTES
+            or sum(view.buffer.nbytes for view in node.outputs) > _MAX_BYTES
         ):
             return [node]
         return {

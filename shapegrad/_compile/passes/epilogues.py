@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from shapegrad._compile.graph import Graph, Node, View
 from shapegrad._compile.passes.formulas import (
-    CHAIN,
-    LINEAR_CHAIN,
+    FUSED_ELEMENTWISE,
+    FUSED_LINEAR,
     Formula,
     Use,
-    chain_of,
+    fused_node,
     space_of,
     sum_of,
 )
@@ -22,8 +22,8 @@ def fuse_epilogues(graph: Graph) -> Graph:
         return places[graph.makers[view.buffer]] if view.buffer in graph.makers else -1
 
     for node in graph.nodes:
-        chain = chain_of([node], lambda _: True) if space_of(node) and not sum_of(node) else node
-        if chain.kernel is not CHAIN:
+        chain = fused_node([node], lambda _: True) if space_of(node) and not sum_of(node) else node
+        if chain.kernel is not FUSED_ELEMENTWISE:
             continue
         formula, inputs = chain.args
         last = max(inputs, key=made_at)
@@ -41,7 +41,7 @@ def fuse_epilogues(graph: Graph) -> Graph:
         ):
             others = [view for view in inputs if view is not last]
             args = *operands, _with_first(formula, inputs.index(last)), others
-            changes[product] = [Node(node.backend, LINEAR_CHAIN, args, (last, *chain.outputs))]
+            changes[product] = [Node(node.backend, FUSED_LINEAR, args, (last, *chain.outputs))]
             changes[node] = []
     return graph.rewritten(lambda node: changes.get(node, [node]))
 

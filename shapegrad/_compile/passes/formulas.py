@@ -6,12 +6,12 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from shapegrad._backends.backend import Kernel
-from shapegrad._backends.cpu import CHAINABLE, CPU
+from shapegrad._backends.cpu import CPU, FUSIBLE
 from shapegrad._compile.graph import Node, View
 from shapegrad._rules.shapes import Sizes
 
-CHAIN, LINEAR_CHAIN = Kernel("chain"), Kernel("linear_chain")
-MOST_INPUTS, MOST_STEPS = 16, 128  # as in native/kernels/chain.h
+FUSED_ELEMENTWISE, FUSED_LINEAR = Kernel("fused_elementwise"), Kernel("linear_chain")
+MAX_INPUTS, MAX_STEPS = 16, 128  # as in native/kernels/fused_elementwise.h
 _PERIODS = range(8, 16 << 10)  # other sums are quicker alone
 
 
@@ -38,7 +38,7 @@ class Formula(NamedTuple):
 def space_of(node: Node) -> tuple[Sizes, str] | None:
     """The shape and the dtype that a node runs over, if it can be a part of a chain."""
     is_sum = sum_of(node) is not None
-    if node.backend is not CPU or not (is_sum or node.kernel.name in CHAINABLE):
+    if node.backend is not CPU or not (is_sum or node.kernel.name in FUSIBLE):
         return None
     floats = {view.dtype.name for view in node.inputs} - {"bool"}
     (output,) = node.outputs
@@ -50,7 +50,7 @@ def space_of(node: Node) -> tuple[Sizes, str] | None:
 
 def sum_of(node: Node) -> tuple[Use, int] | None:
     """Its kind and its period, if it is a sum that a chain can take."""
-    if node.kernel.name != "sum" or not CHAINABLE:
+    if node.kernel.name != "sum" or not FUSIBLE:
         return None
     x, axes, _ = node.args
     summed = [axis in axes for axis, size in enumerate(x.shape) if size != 1]
@@ -69,7 +69,7 @@ def outside_inputs(nodes: Sequence[Node]) -> list[View]:
     return list(dict.fromkeys(view for node in nodes for view in node.inputs if view not in made))
 
 
-def chain_of(nodes: Sequence[Node], is_needed: Callable[[View], bool]) -> Node:
+def fused_node(nodes: Sequence[Node], is_needed: Callable[[View], bool]) -> Node:
     """One node for these, which have one space."""
     inputs = outside_inputs(nodes)
     numbers = {view: number for number, view in enumerate(inputs)}
@@ -87,4 +87,4 @@ def chain_of(nodes: Sequence[Node], is_needed: Callable[[View], bool]) -> Node:
         steps.append(step)
         outputs += [output] if step.use else []
     formula = Formula(tuple(steps), tuple(view.shape for view in outputs), len(inputs), period)
-    return Node(CPU, CHAIN, (formula, inputs), tuple(outputs))
+    return Node(CPU, FUSED_ELEMENTWISE, (formula, inputs), tuple(outputs))

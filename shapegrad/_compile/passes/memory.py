@@ -4,7 +4,14 @@ import bisect
 from dataclasses import dataclass
 
 from shapegrad._compile.graph import Buffer, Graph, Node
-from shapegrad._compile.passes.formulas import CHAIN, LINEAR_CHAIN, Formula, Use, space_of, sum_of
+from shapegrad._compile.passes.formulas import (
+    FUSED_ELEMENTWISE,
+    FUSED_LINEAR,
+    Formula,
+    Use,
+    space_of,
+    sum_of,
+)
 
 _ALIGNMENT = 64
 
@@ -58,11 +65,11 @@ def plan_memory(graph: Graph) -> Plan:
 def _overwritable(node: Node, dying: set[Buffer]) -> Buffer | None:
     """The last step of elementwise work may write over an operand that it reads in step."""
     operands = node.inputs
-    if node.kernel in (CHAIN, LINEAR_CHAIN):
+    if node.kernel in (FUSED_ELEMENTWISE, FUSED_LINEAR):
         formula: Formula = node.args[-2]
         if formula.steps[-1].use is not Use.STORED:
             return None
-        if node.kernel is LINEAR_CHAIN:
+        if node.kernel is FUSED_LINEAR:
             operands = [node.outputs[0]]  # other blocks of the product still read its own operands
     elif not space_of(node) or sum_of(node):
         return None

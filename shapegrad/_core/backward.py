@@ -1,0 +1,112 @@
+"""The backward pass."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable
+from typing import TYPE_CHECKING
+
+from shapegrad._core.bind import EAGER
+from shapegrad._core.context import context
+from shapegrad._core.gradients import GradientStore, Stats
+from shapegrad._core.status import HIGHER_ORDER, NO_GRAD, TAPED
+from shapegrad._core.tape import Node, operations
+from shapegrad._core.value import alias, variable_of
+from shapegrad._rules.errors import TapeError
+
+if TYPE_CHECKING:
+    from shapegrad._tensor.tensor import AnyTensor
+
+
+def backward(
+    loss: AnyTensor, seed: AnyTensor, grads: GradientStore, retain: bool, create_graph: bool
+) -> None:
+    """Fills the new store `grads`, by running the closures that `loss` reaches, newest first.
+    `seed` is the gradient of `loss` itself."""
+    if not loss._status.needs_grad:
+        raise TapeError(
+            "backward: the loss depends on nothing that needs a gradient: it was computed under "
+            "no_grad(), or only from constants, detached values and frozen parameters"
+        )
+    tape = operations(loss._node)
+    nodes, grads.wanted = plan(tape, [loss._id], grads.wrt)
+    if create_graph:
+        grads.origin = loss._node or Node(())
+        seed = alias(seed, TAPED, grads.origin)
+    grads.put(variable_of(loss), seed)
+
+    before, context.grad_mode = context.grad_mode, HIGHER_ORDER if create_graph else NO_GRAD
+    try:
+        ran = run(nodes, grads, () if retain or create_graph else _to_release(nodes, grads.wrt))
+        grads.finish()
+    finally:
+        context.grad_mode = before
+    grads.stats = Stats(grads.allocations, grads.peak_bytes, ran, len(tape) - ran)
+
+
+def run(nodes: list[Node], grads: GradientStore, release: Container[Node]) -> int:
+    """Returns how many closures ran. If one is released or stale, it raises before any has run."""
+    for node in nodes:
+        if node.versions or node.backward is None:
+            node.check_runnable()
+    ran, interpreter = 0, context.interpreter
+    for node in nodes:
+        if not _has_gradient(node, grads):
+            continue
+        if interpreter is EAGER and node.backward is not None:
+            node.backward(grads)
+        else:
+            interpreter.differentiate(node, grads)
+        ran += 1
+        for output in node.outputs:
+            grads.free(output)
+        if node in release:  # which frees all that the closure saved
+            node.backward = node.recompute = None
+    return ran
+
+
+def _has_gradient(node: Node, grads: GradientStore) -> bool:
+    for output in node.outputs:
+        if grads.get(output) is not None:
+            return True
+    return not node.outputs  # a closure that was given no output cannot be ruled out
+
+
+def plan(
+    tape: list[Node], outputs: Iterable[int], wrt: set[int] | None
+) -> tuple[list[Node], set[int] | None]:
+    """The operations that a gradient can reach from `outputs` and that lead to `wrt`, newest
+    first, and the ids whose gradients they need."""
+    wanted = None
+    if wrt is not None:
+        useful, wanted = [], set(wrt)
+        for node in tape:
+            if node.hidden and not wrt.isdisjoint(node.hidden):
+                raise TapeError(
+                    "backward: a gradient is asked for a value that is used inside a checkpoint, "
+                    "which keeps none for it: compute that value outside, and pass it in"
+                )
+            if node.is_custom or not wanted.isdisjoint(node.inputs):
+                useful.append(node)
+                wanted.update(node.outputs)
+        tape = useful
+
+    reached, ids = [], set(outputs)
+    for node in reversed(tape):
+        if not node.outputs or not ids.isdisjoint(node.outputs):
+            reached.append(node)
+            ids.update(node.inputs)
+    return reached, wanted
+
+
+def _to_release(nodes: list[Node], wrt: set[int] | None) -> set[Node]:
+    """A pass releases what it runs, with two exceptions. Expressions of parameters serve again,
+    unless one is the loss. So does what runs only because a user's closure might reach `wrt`."""
+    released = {node for node in nodes if not node.is_reusable or node is nodes[0]}
+    if wrt is not None and any(node.is_custom for node in nodes):
+        leading = set(wrt)
+        for node in reversed(nodes):
+            if leading.isdisjoint(node.inputs):
+                released.discard(node)
+            else:
+                leading.update(node.outputs)
+    return released

@@ -1,0 +1,124 @@
+"""`bind`, the one point through which every operation passes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import EllipsisType, NoneType
+from typing import TYPE_CHECKING, Any, Protocol, cast
+
+from shapegrad._backends import cpu
+from shapegrad._backends.backend import Array, Static
+from shapegrad._core import evaluation
+from shapegrad._core.context import Context, HostAction, Interpreter, context
+from shapegrad._core.primitive import Call, Primitive
+from shapegrad._core.record import record
+from shapegrad._core.status import DATA, PLAIN
+from shapegrad._core.tape import Node, tick
+from shapegrad._core.value import Value, new_tensor
+
+if TYPE_CHECKING:
+    from shapegrad._core.gradients import GradientStore
+    from shapegrad._tensor.tensor import AnyTensor
+
+
+def _bind(primitive: Primitive, /, *inputs: object, **params: object) -> Any:
+    """Applies an operation to its inputs, which are tensors, numbers or `None`."""
+    return context.interpreter.process(_cached_call(primitive, inputs, params), inputs)
+
+
+class Eager(Interpreter):
+    """The outermost interpreter: it runs the kernels, and records on the tape."""
+
+    def process(self, call: Call, inputs: Sequence[Any]) -> Any:
+        mode, seen, primitive = context.grad_mode, PLAIN, call.primitive
+        for x in inputs:
+            if isinstance(x, Value):
+                seen |= x._status
+        statuses = [
+            DATA if primitive.makes_data else mode.result(call.name, seen, has_gradient)
+            for has_gradient in call.has_gradient
+        ]
+        is_recorded = mode.is_enabled and any(x.is_taped or x.needs_grad for x in statuses)
+        if is_recorded and call.is_composite and call.decomposition:
+            return call.decomposition.apply(inputs)
+
+        arrays = context.interpreter.evaluate(call, inputs)
+        outputs = tuple(map(new_tensor, arrays, call.outputs, statuses))
+        for out in outputs if primitive.is_view else ():
+            evaluation.mark_view(out, inputs[0])
+        if is_recorded:
+            record(call, inputs, outputs)
+        return outputs[0] if call.is_single else outputs
+
+    def evaluate(self, call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
+        return evaluation.evaluate(call, inputs)
+
+    def differentiate(self, node: Node, grads: GradientStore) -> None:
+        assert node.backward is not None
+        node.backward(grads)
+
+    def on_host(self, action: HostAction) -> Any:
+        return action()[0]
+
+    def add_constant(self, array: Array) -> None: ...
+    def depend_on(self, state: object, *names: str) -> None: ...
+    def refuse_capture(self, op: str, cause: str) -> None: ...
+
+    def allows_replay(self) -> bool:
+        return True
+
+
+EAGER = Context.interpreter = Eager()
+
+MAX_CALLS = 8192  # the cache starts afresh when it has this many
+_calls: dict[object, Call] = {}
+
+
+def _cached_call(primitive: Primitive, inputs: Sequence[Any], params: dict[str, Any]) -> Call:
+    specs = [x._spec if isinstance(x, Value) else type(x) for x in inputs]
+    try:
+        key = primitive, *specs, *params, _key(tuple(params.values()))
+    except TypeError:
+        return Call(primitive, inputs, params)
+    call = _calls.get(key) or Call(primitive, inputs, params)
+    if len(_calls) == MAX_CALLS:
+        _calls.clear()
+    return _calls.setdefault(key, call) if call.is_cacheable else call
+
+
+def _key(x: Any) -> object:
+    """Equal only for parameters that mean the same: `1` is not `True`, nor `0.0` `-0.0`."""
+    if isinstance(x, tuple | list | slice):
+        return type(x), *map(_key, (x.start, x.stop, x.step) if isinstance(x, slice) else x)
+    if isinstance(x, int | float | str):
+        return type(x), repr(x)
+    if isinstance(x, type | Static | NoneType | EllipsisType):
+        return x
+    raise TypeError
+
+
+def use_tensor_class(cls: type[Value]) -> None:
+    """`Tensor` is built on the operations, so it tells them its class once it exists."""
+    Value._tensor_class = cls
+    if cpu.IS_NATIVE:
+        cpu.native.configure_bind(
+            {"tensor_class": cls, "value_class": Value, "static_class": Static, "call_class": Call}
+            | {"context": context, "eager": EAGER, "tick": tick, "data": DATA, "record": record}
+            | {"evaluation": evaluation, "max_calls": MAX_CALLS}
+        )
+
+
+class _Bind(Protocol):
+    def __call__(self, primitive: Primitive, /, *inputs: object, **params: object) -> AnyTensor: ...
+
+
+class _BindSeveral(Protocol):
+    def __call__(
+        self, primitive: Primitive, /, *inputs: object, **params: object
+    ) -> tuple[AnyTensor, ...]: ...
+
+
+# The extension has `_bind` and `Eager.process` as one function, in `native/python/bind.cpp`,
+# which takes a fifth of the time. A test holds the two to the same results.
+bind: _Bind = cpu.native.bind if cpu.IS_NATIVE else _bind
+bind_several = cast(_BindSeveral, bind)  # the same function, typed for a list of outputs

@@ -1,0 +1,158 @@
+"""What a thread does with its operations: whether it records them, and who interprets them."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar, cast
+
+from shapegrad._backends.backend import Array
+from shapegrad._backends.world import world
+from shapegrad._core.status import NO_GRAD, RECORDING, GradMode
+from shapegrad._core.tape import Node
+
+if TYPE_CHECKING:
+    from shapegrad._core.gradients import GradientStore
+    from shapegrad._core.primitive import Call
+
+__all__ = ["is_grad_enabled", "no_grad"]
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Changes Python state, such as a count of steps. It returns the numbers that kernels need of that
+# state, as a NumPy array or `None`, and a function that takes the change back.
+HostAction: TypeAlias = Callable[[], tuple[Any, Callable[[], None]]]
+
+
+class Interpreter:
+    """Stands between `bind` and the kernels, inside its `with` block.
+
+    Interpreters nest, and each method hands its work to the next one out. The outermost is
+    `Eager`. Profiling, anomaly detection, abstract evaluation and capture each override a few.
+    """
+
+    outer: Interpreter
+
+    def __enter__(self) -> Self:
+        self.outer, context.interpreter = context.interpreter, self
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        context.interpreter = self.outer
+
+    def process(self, call: Call, inputs: Sequence[Any]) -> Any:
+        """A whole operation: its output tensors, on their tape."""
+        return self.outer.process(call, inputs)
+
+    def evaluate(self, call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
+        """The data of an operation's outputs."""
+        return self.outer.evaluate(call, inputs)
+
+    def differentiate(self, node: Node, grads: GradientStore) -> None:
+        """Runs an operation's closure in a backward pass."""
+        self.outer.differentiate(node, grads)
+
+    def add_constant(self, array: Array) -> None:
+        """Hears of data that came from Python, as in `sg.tensor`."""
+        self.outer.add_constant(array)
+
+    def on_host(self, action: HostAction) -> Any:
+        """Does the action, and returns its numbers. A compiled function does it on every call."""
+        return self.outer.on_host(action)
+
+    def depend_on(self, state: object, *names: str) -> None:
+        """A compiled function is captured again once these attributes of `state` have changed."""
+        self.outer.depend_on(state, *names)
+
+    def refuse_capture(self, op: str, cause: str) -> None:
+        """Raises inside a compiled function, for what a replay could not repeat."""
+        self.outer.refuse_capture(op, cause)
+
+    def allows_replay(self) -> bool:
+        """False if it must see each operation, so that a compiled function runs its Python."""
+        return self.outer.allows_replay()
+
+
+class Context(threading.local):
+    interpreter: Interpreter  # `bind` supplies the default
+    grad_mode: GradMode = RECORDING
+    is_internal = False  # the operations that run now are parts of another
+    is_replay = False  # a checkpoint is running its function for the second time
+
+    def __init__(self) -> None:
+        self.outer_modes: list[GradMode] = []  # the mode outside each open `no_grad`
+
+
+context = Context()
+
+
+@contextmanager
+def changed(**settings: object) -> Iterator[None]:
+    """Sets attributes of `context` for the length of a `with` block."""
+    before = {name: getattr(context, name) for name in settings}
+    vars(context).update(settings)
+    try:
+        yield
+    finally:
+        vars(context).update(before)
+
+
+def refuse_reading(op: str) -> None:
+    """Call this before a tensor's values reach Python."""
+    context.interpreter.refuse_capture(
+        op,
+        "a tensor's value is read in Python, which a replay cannot repeat. Return the tensor and "
+        "read it outside, or choose with sg.where() in place of `if`",
+    )
+
+
+def meet_ranks(op: str, facts: Sequence[str] = (), number: float = 0) -> list[float]:
+    """`World.meet`, which a compiled function cannot do."""
+    context.interpreter.refuse_capture(
+        op, "a replay cannot talk to other ranks. Return the gradients, and do it outside"
+    )
+    return world().meet(op, facts, number)
+
+
+class _Scope:
+    """A context manager that is also a decorator."""
+
+    def __call__(self, function: Function) -> Function:
+        # The body of these runs after the call returns, in turns with the caller's own code.
+        deferred = (
+            inspect.isgeneratorfunction,
+            inspect.iscoroutinefunction,
+            inspect.isasyncgenfunction,
+        )
+        if any(is_kind(function) for is_kind in deferred):
+            name = type(self).__name__
+            raise TypeError(
+                f"{name}: cannot decorate {function.__name__}, which yields or awaits: "
+                f"use `with sg.{name}():` inside it, around the work between its pauses"
+            )
+
+        @functools.wraps(function)
+        def decorated(*args: object, **kwargs: object) -> object:
+            with cast(Any, self):
+                return function(*args, **kwargs)
+
+        return cast(Function, decorated)
+
+
+class no_grad(_Scope):
+    """Records nothing in this thread: results are constants. A context manager and a decorator."""
+
+    def __enter__(self) -> None:
+        context.outer_modes.append(context.grad_mode)
+        context.grad_mode = NO_GRAD
+
+    def __exit__(self, *exception: object) -> None:
+        context.grad_mode = context.outer_modes.pop()
+
+
+def is_grad_enabled() -> bool:
+    """False inside `no_grad`."""
+    return context.grad_mode.is_enabled

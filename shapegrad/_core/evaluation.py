@@ -1,0 +1,86 @@
+"""Computing the data of an operation's outputs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from shapegrad._backends.backend import Array, check_memory
+from shapegrad._core.context import context
+from shapegrad._core.numbers import as_scalar_array
+from shapegrad._core.primitive import Call
+from shapegrad._core.status import NO_GRAD
+from shapegrad._core.value import Value
+from shapegrad._rules.errors import CompileError
+
+
+class Placeholder:
+    """Stands for the data of a tensor that has none, in abstract evaluation and in a capture."""
+
+    __slots__ = ("__weakref__",)
+
+    def __getattr__(self, name: str) -> Any:
+        raise no_data("tensor")
+
+
+def no_data(op: str) -> CompileError:
+    return CompileError(
+        f"{op}: this tensor was made while a compiled function was being captured, and has no "
+        "values outside that call or on another thread: return it from the function"
+    )
+
+
+def evaluate(call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
+    """By the operation's kernels, or else by its decomposition."""
+    kernel, lowering = call.primitive.kernel, call.lowering
+    result: Any = None
+    if kernel or lowering:
+        arrays = [x._data if isinstance(x, Value) else array_of(call, x) for x in inputs]
+        if Placeholder in map(type, arrays):
+            raise no_data(call.name)
+        if lowering:
+            result = lowering.apply(arrays, call.backend.run)
+        elif kernel:
+            if call.primitive.starred:
+                count = len(call.primitive.input_names)
+                arrays[count:] = [arrays[count:]]
+            result = call.backend.run(kernel, *arrays, *call.params.values())
+    if result is None and call.decomposition:
+        return decompose(call, inputs)
+    return (result,) if call.is_single else result if call.outputs else ()
+
+
+def decompose(call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
+    """The parts are not recorded, since the whole is."""
+    assert call.decomposition is not None
+    before = context.grad_mode, context.is_internal
+    context.grad_mode, context.is_internal = NO_GRAD, True
+    try:
+        result = call.decomposition.apply(inputs)
+    finally:
+        context.grad_mode, context.is_internal = before
+    if call.is_single:
+        return (result._data,)
+    return [None if x is None else x._data for x in result or ()]  # a residual may be left out
+
+
+def array_of(call: Call, number: Any) -> Array:
+    """What a kernel is given for an input that is not a tensor."""
+    if number is None or call.primitive.keeps_numbers:
+        return number
+    return as_scalar_array(call.name, number, call.number_spec)
+
+
+def mark_view(out: Value, base: Value) -> None:
+    """A view of a parameter or a buffer follows its writes, and so shares its version counter."""
+    out._is_view = True
+    if base._version is not None and (
+        type(out._data) is Placeholder
+        or base._spec.backend.xp.may_share_memory(out._data, base._data)
+    ):
+        out._version = base._version
+
+
+def explain_failure(call: Call, inputs: Sequence[Any], error: Exception) -> None:
+    """The extension calls this when a kernel has raised, in case there is a clearer error."""
+    if any(isinstance(x, Value) and type(x._data) is Placeholder for x in inputs):
+        raise no_data(call.name) from None
+    check_memory(call.primitive.kernel.name if call.primitive.kernel else call.name, error)

@@ -1,0 +1,206 @@
+"""An operation as an object, and one application of it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from shapegrad._backends.backend import Kernel, Static
+from shapegrad._core.numbers import NUMBER_SPECS, scalar_dtype
+from shapegrad._core.spec import TensorSpec
+from shapegrad._core.value import Value, checked_tensor
+from shapegrad._rules.cases import is_exploring
+from shapegrad._rules.dtypes import bool_
+
+Rule: TypeAlias = Callable[..., Any]  # a function that picks its arguments by name: see `Primitive`
+Outputs: TypeAlias = TensorSpec | list[TensorSpec]  # with a list, `bind` returns a tuple
+Inferred: TypeAlias = Outputs | tuple[Outputs, dict[str, Any]]
+
+
+@dataclass(eq=False)
+class Primitive:
+    """One operation: its rules for shapes, for data and for gradients.
+
+    `infer(op, x, ..., *, param, ...)` is the only statement of what the operation accepts. It takes
+    the name to use in messages and a `TensorSpec` for each input, and raises or returns the
+    outputs' specs. Beside those it may return the parameters in a checked, normal form. Its sizes
+    may be symbolic, since the checker runs it too.
+
+    Every other rule says what it needs by the names of its parameters: those of `infer`'s inputs,
+    those of the normal parameters, `inputs` for all the inputs, and `call` for the `Call`. A `vjp`
+    rule takes the output's gradient first, and may also name:
+
+    - `out`: the first output, and `residual`: the last;
+    - `spec` and `position`: those of the input whose gradient it gives;
+    - `before` and `after`: the inputs on either side of that one.
+
+    The tape saves just what is named by the rules of the inputs that need a gradient.
+    """
+
+    name: str
+    infer: Callable[..., Inferred]
+    # It is given the inputs' arrays, any starred ones as one list, and then the parameters.
+    kernel: Kernel | None = None
+    # A rule for each input, or `None` for one without a gradient; the last serves all further
+    # inputs. One function in place of the tuple returns the gradients of all inputs at once.
+    vjp: Sequence[Rule | None] | Rule | None = None
+    _: KW_ONLY
+    # In place of `kernel`, `lower(run, ...)` runs kernels itself, on the inputs' arrays.
+    lower: Rule | None = None
+    # The same result from other operations, for where no kernel takes the case. An operation
+    # that has this and no `vjp` is recorded as those others.
+    decompose: Rule | None = None
+    optional: Sequence[str] = ()  # the inputs that may be `None`
+    numbers: Sequence[str] = ()  # the inputs that may be Python numbers
+    keeps_numbers: bool = False  # the kernel takes those as they are, and not as arrays
+    residuals: int = 0  # how many of the last outputs only serve the `vjp`, and have no gradient
+    is_view: bool = False  # the output may share the memory of the first input
+    makes_data: bool = False  # the output is a constant, whatever the inputs are
+    writes_first: bool = False  # it changes its first input, and has no outputs
+    save: Callable[..., tuple[Any, ...]] | None = None  # what to save in place of the inputs
+    only_checks: bool = False  # see `checks`
+
+    def __post_init__(self) -> None:
+        code = self.infer.__code__
+        self.input_names: tuple[str, ...] = code.co_varnames[1 : code.co_argcount]
+        rest = code.co_varnames[code.co_argcount + code.co_kwonlyargcount :]
+        self.starred: str = rest[0] if code.co_flags & inspect.CO_VARARGS else ""
+
+    def checks(self) -> Primitive:
+        """A primitive that makes the checks of this one, and has no outputs."""
+        return replace(self, kernel=None, lower=None, decompose=None, only_checks=True)
+
+    def input_spec(self, op: str, position: int, x: object) -> TensorSpec | None:
+        if isinstance(x, Value):
+            return x._spec
+        name = self.input_names[position] if position < len(self.input_names) else self.starred
+        if x is None and name in self.optional:
+            return None
+        if name in self.numbers:
+            return NUMBER_SPECS[scalar_dtype(op, x)]
+        return checked_tensor(op, x)._spec
+
+    def input_vjp(self, call: Call, position: int) -> BoundRule | None:
+        """A family of operations may override this, to add what its members share."""
+        rules = self.vjp
+        if rules is None:
+            raise NotImplementedError(f"{self.name} has neither a vjp nor a decomposition")
+        if callable(rules):
+            return BoundRule.of(call, lambda gradients: gradients[position])
+        rule = rules[min(position, len(rules) - 1)]
+        return rule and BoundRule.of(call, rule, position)
+
+    def is_worth_recomputing(self, call: Call) -> bool:
+        """Whether a later operation should compute the output again, in place of saving it."""
+        return False
+
+
+class BoundRule(NamedTuple):
+    """A rule, and how to pick its arguments from the inputs and the output of one operation."""
+
+    rule: Rule
+    pick: Callable[
+        [tuple[Any, ...]], tuple[Any, ...]
+    ]  # from `(*inputs, out, residual, *constants)`
+    constants: tuple[Any, ...]
+    reads_output: bool
+
+    @classmethod
+    def of(cls, call: Call, rule: Rule, position: int = 0, skipped: int = 1) -> BoundRule:
+        names, count = call.primitive.input_names, len(call.inputs)
+        places: dict[str, int | slice] = {name: place for place, name in enumerate(names)}
+        places |= {"before": slice(position), "after": slice(position + 1, count), "out": count}
+        places["residual"] = count + 1
+        places["inputs"] = slice(count)
+        places[call.primitive.starred] = slice(len(names), count)
+        own = call.inputs[position] if count else None
+        constants = {"call": call, "spec": own, "position": position} | call.params
+        places |= {name: place for place, name in enumerate(constants, count + 2)}
+        wanted = rule.__code__.co_varnames[skipped : rule.__code__.co_argcount]
+        picker = _picker([places[name] for name in wanted])
+        return cls(
+            rule, picker, tuple(constants.values()), not {"out", "residual"}.isdisjoint(wanted)
+        )
+
+    def apply(self, inputs: Sequence[Any], *first: object) -> Any:
+        return self.rule(*first, *self.pick((*inputs, None, None, *self.constants)))
+
+
+def _picker(places: list[int | slice]) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
+    match places:  # `itemgetter` returns a tuple only for a slice, or for two places or more
+        case []:
+            return itemgetter(slice(0))
+        case [int(place)]:
+            return itemgetter(slice(place, place + 1))
+        case [several]:
+            return lambda values: (values[several],)
+    return itemgetter(*places)
+
+
+class Call(Static):
+    """A primitive, with its parameters and the specs of its inputs and outputs.
+
+    It holds no tensor, so `bind` caches it, and the checks of `infer` run once for each shape.
+    The parameter `name` replaces the primitive's own, in messages and on the tape.
+    """
+
+    def __init__(self, primitive: Primitive, inputs: Sequence[Any], params: dict[str, Any]) -> None:
+        self.primitive = primitive
+        self.name = name = str(params.pop("name", primitive.name))
+        self.inputs: Sequence[Any] = [primitive.input_spec(name, *x) for x in enumerate(inputs)]
+        inferred = primitive.infer(name, *self.inputs, **params)
+        outputs, self.params = inferred if isinstance(inferred, tuple) else (inferred, params)
+        outputs = [] if primitive.only_checks else outputs
+        self.is_single = not isinstance(outputs, list)
+        self.outputs = outputs if isinstance(outputs, list) else [outputs]
+
+        count = len(self.outputs) - primitive.residuals
+        self.has_gradient = [x.is_float and at < count for at, x in enumerate(self.outputs)]
+        self.is_composite = primitive.vjp is None and primitive.decompose is not None
+        self.is_cacheable = not is_exploring()  # or it may rest on a choice among possibilities
+        self.backend = (self.outputs or self.inputs)[0].backend
+        self.kernels = self.backend.candidates(primitive.kernel) if primitive.kernel else ()
+
+    @functools.cached_property
+    def number_spec(self) -> TensorSpec:
+        """Numbers take the output's dtype, or in a comparison that of the other operand."""
+        tensors = [x for x in self.inputs if x is not None and not x.is_number]
+        is_test = self.outputs[0].dtype is bool_ and tensors
+        return tensors[-1] if is_test else self.outputs[0]
+
+    @property
+    def host_number_dtype(self) -> str:
+        """For the extension, which converts numbers itself where the arrays are NumPy's."""
+        return self.number_spec.dtype.__name__ if self.backend.xp is np else ""
+
+    @functools.cached_property
+    def vjps(self) -> list[BoundRule | None]:
+        """For each input, its rule, if it can have a gradient."""
+        return [
+            self.primitive.input_vjp(self, position)
+            if x and x.is_float and not x.is_number and any(self.has_gradient)
+            else None
+            for position, x in enumerate(self.inputs)
+        ]
+
+    @functools.cached_property
+    def joint_vjp(self) -> BoundRule | None:
+        return BoundRule.of(self, self.primitive.vjp) if callable(self.primitive.vjp) else None
+
+    @functools.cached_property
+    def lowering(self) -> BoundRule | None:
+        return self.primitive.lower and BoundRule.of(self, self.primitive.lower)
+
+    @functools.cached_property
+    def decomposition(self) -> BoundRule | None:
+        return self.primitive.decompose and BoundRule.of(self, self.primitive.decompose, skipped=0)
+
+    @functools.cached_property
+    def is_worth_recomputing(self) -> bool:
+        return self.primitive.is_worth_recomputing(self)

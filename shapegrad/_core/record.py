@@ -1,0 +1,117 @@
+"""Recording an operation on the tape."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from shapegrad._core.context import context
+from shapegrad._core.primitive import Call, Rule
+from shapegrad._core.status import NEEDS_GRAD
+from shapegrad._core.tape import Node, merge
+from shapegrad._core.value import Value, Variable, alias, new_tensor, variable_of
+
+if TYPE_CHECKING:
+    from shapegrad._core.gradients import GradientStore
+
+Edge: TypeAlias = tuple[Variable, Rule, tuple[Any, ...]]  # an input, its rule, and what that saved
+
+
+def record(call: Call, inputs: Sequence[Any], outputs: Sequence[Value]) -> None:
+    """Gives the outputs their tape: the inputs' tapes, merged, and then this operation."""
+    first, saved = outputs[0], inputs
+    is_taped = first._status.is_taped
+    if call.primitive.save or not is_taped:
+        saved = _to_save(call, inputs)
+
+    parents, operands, versions, sources, edges = [], [], [], [], []
+    for x, vjp in zip(inputs, call.vjps):  # noqa: B905 (a strict zip is slow to make)
+        if not isinstance(x, Value):
+            continue
+        operands.append((x._id, x._spec, x._status))
+        if x._node is not None:
+            parents.append(x._node)
+        # A view skips the version check on its base, because it aliases it.
+        if x._version is not None and x._version is not first._version:
+            versions.append(x._version)
+        if vjp is not None and x._status.needs_grad:
+            rule, pick, constants, reads_output = vjp
+            ends = _saved_outputs(outputs) if reads_output else (None, None)
+            edges.append((x._variable or variable_of(x), rule, pick((*saved, *ends, *constants))))
+            sources.append(x._id)
+
+    if not edges:
+        head = merge(parents) if is_taped else None
+        for x in outputs:
+            x._node, x._status = head, x._status.but(needs_grad=False)
+        return
+
+    ids = [first._id] if call.is_single else [x._id for x in outputs if x._status.needs_grad]
+    backward = _closure(ids, edges, _joint(call, saved, outputs) if call.joint_vjp else None)
+    node = Node(
+        parents, call.name, backward, sources, ids, versions, not is_taped, operands, call.outputs
+    )
+    for x in outputs:
+        x._node = node if is_taped or x._status.needs_grad else None
+    if call.is_worth_recomputing and not versions:
+        node.recompute = functools.partial(_evaluate_again, call, inputs)
+
+
+def _closure(
+    outputs: list[int], edges: list[Edge], joint: Rule | None
+) -> Callable[[GradientStore], None]:
+    def backward(grads: GradientStore) -> None:
+        grad_out: Any = grads.get(outputs[0]) if len(outputs) == 1 else [*map(grads.get, outputs)]
+        given = grad_out if joint is None else joint(grad_out)
+        for variable, rule, saved in edges:
+            slot = grads.try_alloc_for(variable)
+            if slot is not None and (grad := rule(given, *saved)) is not None:
+                slot.add(grad, grad is not grad_out and not grad._is_view)
+
+    return backward
+
+
+def _joint(call: Call, inputs: Sequence[Any], outputs: Sequence[Value]) -> Rule:
+    assert call.joint_vjp is not None
+    rule, pick, constants, _ = call.joint_vjp
+    saved = pick((*inputs, *_saved_outputs(outputs), *constants))
+    return lambda grad_out: rule(grad_out, *saved)
+
+
+def _to_save(call: Call, inputs: Sequence[Any]) -> Sequence[Any]:
+    if call.primitive.save:
+        return call.primitive.save(*inputs)
+    # An expression of a parameter does not keep the parameter alive, so that a module can tell
+    # when nothing else does.
+    return [
+        alias(x, x._status, x._node) if isinstance(x, Value) and x._version else x for x in inputs
+    ]
+
+
+def _saved_outputs(outputs: Sequence[Value]) -> tuple[Value, Value | None]:
+    """An output that is saved has no link to its node, which would make a cycle. A higher-order
+    pass needs none, because every gradient's tape already holds the whole tape of the loss."""
+    last = outputs[-1]
+    residual = None if len(outputs) == 1 else alias(last, last._status.but(is_taped=False), None)
+    return alias(outputs[0], NEEDS_GRAD, None), residual
+
+
+def _evaluate_again(call: Call, inputs: Sequence[Any]) -> Any:
+    return context.interpreter.evaluate(call, inputs)[0]
+
+
+def save_or_recompute(x: Value) -> Callable[[], Any]:
+    """A function that returns `x`. It holds `x` only if the tape cannot cheaply make it again."""
+    node = x._node
+    if node is None or node.recompute is None or x._id not in node.outputs:
+        saved = alias(x, x._status, node) if x._version else x
+        return lambda: saved
+    recompute, variable = node.recompute, variable_of(x)
+
+    def recomputed() -> Value:
+        twin = new_tensor(recompute(), variable.spec, NEEDS_GRAD)  # as in `_saved_outputs`
+        twin._id, twin._variable = variable.id, variable
+        return twin
+
+    return recomputed

@@ -1,0 +1,87 @@
+"""A tensor's relation to the tape, and the rule for that of an operation's result.
+
+The facts are the bits of an int, so that `bind` can join its inputs' with `|` and look the result
+up in a table. No other file knows the bits.
+"""
+
+from __future__ import annotations
+
+import functools
+
+from shapegrad._rules.errors import TapeError
+
+_FACTS = ("is_taped", "needs_grad", "is_data", "is_inference", "is_parameter")
+
+
+class Status:
+    """Numbers, buffers, and whatever is made of those alone, have none of these facts."""
+
+    __slots__ = (*_FACTS, "bits")
+
+    is_taped: bool  # its type says `OwnedTape`
+    needs_grad: bool
+    is_data: bool  # it is not made of parameters, buffers and numbers alone
+    is_inference: bool  # it was made off the tape, from a trainable parameter and data
+    is_parameter: bool
+
+    def __init__(self, bits: int) -> None:
+        self.bits = bits
+        for position, fact in enumerate(_FACTS):
+            setattr(self, fact, bool(bits >> position & 1))
+
+    def __or__(self, other: Status) -> Status:
+        return _ALL[self.bits | other.bits]
+
+    @functools.cache  # noqa: B019 (there are only 32 of these, and they are never freed)
+    def but(self, **facts: bool) -> Status:
+        """This status with some facts changed."""
+        known = (facts.get(fact, getattr(self, fact)) for fact in _FACTS)
+        return _ALL[sum(holds << position for position, holds in enumerate(known))]
+
+
+_ALL = [Status(bits) for bits in range(1 << len(_FACTS))]
+
+PLAIN = _ALL[0]
+DATA = PLAIN.but(is_data=True)
+TAPED = PLAIN.but(is_taped=True)
+NEEDS_GRAD = PLAIN.but(needs_grad=True)
+INFERENCE = DATA.but(is_inference=True)
+
+
+class GradMode:
+    """Whether a thread records its operations."""
+
+    __slots__ = ("is_enabled", "outcomes")
+
+    def __init__(self, is_enabled: bool, implied: Status = PLAIN) -> None:
+        self.is_enabled = is_enabled
+        self.outcomes = tuple(
+            self._outcome(inputs | implied, is_float) for inputs in _ALL for is_float in (0, 1)
+        )
+
+    def _outcome(self, inputs: Status, is_float: int) -> Status | None:
+        """A result's status, from the union of the inputs'. `None` if a gradient would be lost."""
+        needs_grad = bool(is_float) and inputs.needs_grad
+        if not self.is_enabled:
+            return DATA.but(is_taped=inputs.is_taped)
+        if inputs.is_taped:
+            return None if inputs.is_inference else TAPED.but(needs_grad=needs_grad)
+        if inputs.is_data or inputs.is_inference:
+            return INFERENCE if needs_grad or (is_float and inputs.is_inference) else DATA
+        return PLAIN.but(needs_grad=needs_grad)  # such as `w.T`, which may meet a tape later
+
+    def result(self, op: str, inputs: Status, is_float: bool) -> Status:
+        status = self.outcomes[2 * inputs.bits + is_float]
+        if status is None:
+            raise TapeError(
+                f"{op}: this value was computed from a trainable parameter and an untraced tensor, "
+                "off the tape, so that parameter's gradient would be lost. Put the input c of that "
+                "computation on the tape, as in layer(c.trace()) or w * c.retaped(loss); "
+                "or, if a constant was meant, detach() its result"
+            )
+        return status
+
+
+RECORDING = GradMode(is_enabled=True)
+NO_GRAD = GradMode(is_enabled=False)
+HIGHER_ORDER = GradMode(is_enabled=True, implied=TAPED)  # a backward pass that records itself

@@ -1,0 +1,45 @@
+"""Moving a tensor onto a tape and off it. The data stays where it is."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from shapegrad._core.context import context
+from shapegrad._core.status import DATA, NEEDS_GRAD, TAPED
+from shapegrad._core.tape import operations
+from shapegrad._core.value import Value, alias, variable_of, view
+from shapegrad._rules.dtypes import Float
+
+if TYPE_CHECKING:
+    from shapegrad._tensor.tensor import AnyTensor
+
+
+def onto_tape(op: str, x: Value, wants_grad: bool) -> AnyTensor:
+    """`x` on an `OwnedTape`, with whatever it remembers of how it was made."""
+    mode, status = context.grad_mode, x._status
+    if status.is_taped:
+        return alias(x, status, x._node)
+    if not mode.is_enabled:
+        return view(x, DATA | TAPED)
+    status |= TAPED
+    if status.is_inference:
+        mode.result(op, status, True)  # which raises
+    if wants_grad and issubclass(x._spec.dtype, Float):
+        variable_of(x).is_traced, status = True, status | NEEDS_GRAD
+    return alias(x, status, x._node)
+
+
+def without_tape(x: Value) -> AnyTensor:
+    """`x` typed `NoneTape`. Like an expression of parameters, it remembers how it was made."""
+    status = x._status
+    if status.is_taped:
+        status = status.but(is_taped=False, is_data=False) if status.needs_grad else DATA
+    return alias(x, status, x._node)
+
+
+def has_orphan(x: Value) -> bool:
+    """Whether `x` is an expression of a trainable parameter that nothing refers to any more."""
+    if x._status.is_taped or not x._status.needs_grad:
+        return False
+    versions = [x._version, *(v for node in operations(x._node) for v in node.versions)]
+    return any(version is not None and version.is_orphan for version in versions)

@@ -1,0 +1,147 @@
+"""Drawing from distributions."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+from shapegrad._backends.backend import Array, Namespace, Run, kernel
+from shapegrad._backends.devices import backend_of
+from shapegrad._core.numbers import check_fits
+from shapegrad._core.primitive import Call, Inferred, Primitive
+from shapegrad._core.spec import TensorSpec, floats
+from shapegrad._core.value import checked_tensor
+from shapegrad._ops import arguments
+from shapegrad._ops.random import Rng, bind_random, generator
+from shapegrad._rules import dtypes, shapes
+from shapegrad._rules.dtypes import f64, i64
+from shapegrad._types.annotations import AnyShape, D, DeviceT, DTypeT, E, IntT, P, S, Tensor
+from shapegrad._types.dims import OpenShape
+
+__all__ = ["multinomial", "rand", "rand_like", "randint", "randn", "randn_like"]
+
+
+@kernel("random")
+def _RANDOM(xp: Namespace, drawn: Array, method: str, settings: tuple[object, ...]) -> Array:
+    return xp.asarray(getattr(generator(drawn), method)(*settings))
+
+
+def _infer_floats(op: str, drawn: TensorSpec, **made: Any) -> Inferred:
+    out = arguments.new_spec(op, **made)
+    settings = out.shape, arguments.array_dtype(dtypes.requested(op, out.dtype))
+    return out, {"method": "standard_normal" if op == "randn" else "random", "settings": settings}
+
+
+def _infer_randint(op: str, drawn: TensorSpec, *, low: int, high: int, **made: Any) -> Inferred:
+    out = arguments.new_spec(op, **made)
+    dtypes.requested(op, out.dtype, dtypes.Int)
+    low, high = (arguments.integer(op, end, "a bound") for end in (low, high))
+    if low >= high:
+        raise ValueError(f"randint: low must be below high, got {low} and {high}")
+    for end in (low, high - 1):
+        check_fits(op, end, out.dtype)
+    settings = low, high, out.shape, arguments.array_dtype(out.dtype)
+    return out, {"method": "integers", "settings": settings}
+
+
+_RANDN = Primitive("randn", _infer_floats, _RANDOM, makes_data=True)
+_RAND = Primitive("rand", _infer_floats, _RANDOM, makes_data=True)
+_RANDINT = Primitive("randint", _infer_randint, _RANDOM, makes_data=True)
+
+
+def randn(
+    shape: OpenShape,
+    dtype: type[DTypeT] | None = None,
+    device: DeviceT | None = None,
+    *,
+    rng: Rng | None = None,
+) -> Tensor[AnyShape, DTypeT, DeviceT]:
+    """Draws from the standard normal distribution."""
+    return bind_random(_RANDN, rng, shape=shape, dtype=dtype, backend=backend_of("randn", device))
+
+
+def rand(
+    shape: OpenShape,
+    dtype: type[DTypeT] | None = None,
+    device: DeviceT | None = None,
+    *,
+    rng: Rng | None = None,
+) -> Tensor[AnyShape, DTypeT, DeviceT]:
+    """Draws uniformly from `[0, 1)`."""
+    return bind_random(_RAND, rng, shape=shape, dtype=dtype, backend=backend_of("rand", device))
+
+
+def randn_like(x: Tensor[S, E, D, Any], /, *, rng: Rng | None = None) -> Tensor[S, E, D]:
+    """`randn`, with the shape, the dtype and the device of `x`."""
+    shape = checked_tensor("randn_like", x).shape
+    return bind_random(_RANDN, rng, shape=shape, **arguments.placement(x))
+
+
+def rand_like(x: Tensor[S, E, D, Any], /, *, rng: Rng | None = None) -> Tensor[S, E, D]:
+    """`rand`, with the shape, the dtype and the device of `x`."""
+    shape = checked_tensor("rand_like", x).shape
+    return bind_random(_RAND, rng, shape=shape, **arguments.placement(x))
+
+
+def randint(
+    low: int,
+    high: int,
+    shape: OpenShape,
+    dtype: type[IntT] | None = None,
+    device: DeviceT | None = None,
+    *,
+    rng: Rng | None = None,
+) -> Tensor[AnyShape, IntT, DeviceT]:
+    """Draws uniformly from the ints `low` to `high - 1`."""
+    kind, backend = i64 if dtype is None else dtype, backend_of("randint", device)
+    return bind_random(_RANDINT, rng, low=low, high=high, shape=shape, dtype=kind, backend=backend)
+
+
+@kernel("multinomial")
+def _CHOOSE(xp: Namespace, weights: Array, chances: Array, n: int, replacement: bool) -> Array:
+    if not xp.all(xp.isfinite(weights) & (weights >= 0)):
+        raise ValueError(
+            "multinomial: a probability is negative or not finite: apply softmax first"
+        )
+    needed = 1 if replacement else n
+    if xp.any(xp.count_nonzero(weights, axis=-1) < needed):
+        raise ValueError(
+            f"multinomial: a row has fewer than {needed} classes of positive probability"
+            + (": pass replacement=True" if needed > 1 else "")
+        )
+    wide = weights.astype(xp.float64)
+    if not replacement:  # a race of exponential clocks, of which the first `n` to ring are drawn
+        clocks = xp.where(wide > 0, xp.log(-xp.log1p(-chances)) - xp.log(wide), xp.inf)
+        return xp.argsort(clocks, -1)[..., :n].astype(xp.int64)
+    drawn = xp.empty(chances.shape, xp.int64)
+    for row in itertools.product(*map(range, wide.shape[:-1])):
+        ends = xp.cumsum(wide[row] / wide[row].max())
+        drawn[row] = xp.searchsorted(ends / ends[-1], chances[row], "right")
+    return drawn
+
+
+def _infer_multinomial(
+    op: str, probs: TensorSpec, drawn: TensorSpec, *, n: int, replacement: bool
+) -> Inferred:
+    floats(op, probs)
+    n, replacement = arguments.integer(op, n, "n"), arguments.flag(op, "replacement", replacement)
+    out = probs.with_shape(shapes.multinomial(probs.shape, n, replacement)).with_dtype(i64)
+    return out, {"n": n, "replacement": replacement or n == 1}  # the same, and it needs no sorting
+
+
+def _multinomial(
+    run: Run, probs: Array, drawn: Array, n: int, replacement: bool, call: Call
+) -> Array:
+    shape = call.outputs[0].shape if replacement else probs.shape
+    chances = run(_RANDOM, drawn, "random", (shape, arguments.array_dtype(f64)))
+    return run(_CHOOSE, probs, chances, n, replacement)
+
+
+_MULTINOMIAL = Primitive("multinomial", _infer_multinomial, lower=_multinomial)
+
+
+def multinomial(
+    probs: Tensor[Any, Any, D, P], /, n: int, replacement: bool = False, *, rng: Rng | None = None
+) -> Tensor[AnyShape, i64, D, P]:
+    """Draws `n` indices of the last axis, in proportion to `probs`, which need not sum to 1."""
+    return bind_random(_MULTINOMIAL, rng, probs, n=n, replacement=replacement)

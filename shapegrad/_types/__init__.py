@@ -1,0 +1,1 @@
+"""What a tensor's type is written with: sizes, tapes and type variables."""

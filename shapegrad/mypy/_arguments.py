@@ -1,0 +1,200 @@
+"""Reads a call's arguments for `_evaluation`, guided by the library's own annotations."""
+
+import functools
+import inspect
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from types import NoneType as PythonNone, UnionType as PythonUnion
+from typing import Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
+
+import numpy as np
+from mypy.nodes import Expression, ListExpr, SliceExpr, StarExpr, TempNode, TupleExpr
+from mypy.types import NoneType, ProperType, TupleType, UnionType, get_proper_type
+
+from shapegrad._core.value import Value
+from shapegrad._rules.dtypes import DType, bool_, f32, i64
+from shapegrad._rules.symbols import DYN, UNKNOWN_FLOAT
+from shapegrad.mypy import _names
+from shapegrad.mypy._call import Call, Key, NotUnderstood, literal
+from shapegrad.mypy._codec import (
+    ANY,
+    Static,
+    as_base,
+    is_instance,
+    number_of,
+)
+from shapegrad.mypy._evaluation import Made, OnDevice, OneOf, Repeated
+from shapegrad.mypy._joins import widened
+from shapegrad.mypy._patterns import ANY_SHAPE
+
+ANYTHING = OneOf(())
+_FLAG = OneOf((False, True))
+_NUMBERS: dict[type[DType], Hashable] = {bool_: True, i64: DYN, f32: UNKNOWN_FLOAT}
+_NUMBERS[DType] = OneOf((DYN, UNKNOWN_FLOAT))
+_POSSIBLE: dict[type, list[Hashable]] = {
+    PythonNone: [None],
+    bool: [_FLAG],
+    int: [DYN],
+    float: [_NUMBERS[DType]],
+}
+
+
+class Formal(NamedTuple):
+    """A parameter of one of the library's functions."""
+
+    parameter: inspect.Parameter
+    kinds: tuple[Any, ...]  # the members of its annotation
+
+    def takes(self, cls: type) -> bool:
+        origins = (get_origin(kind) or kind for kind in self.kinds)
+        return any(isinstance(origin, type) and issubclass(origin, cls) for origin in origins)
+
+    def tensors_within(self, container: type) -> int:
+        inside = (x for kind in self.kinds if get_origin(kind) is container for x in get_args(kind))
+        return sum(hasattr(x, "split_tape") or x is Value for x in inside)
+
+    def possibilities(self) -> OneOf:
+        """All that an argument of unknown type could be."""
+        name, options = self.parameter.name, list[Hashable]()
+        for kind in self.kinds:
+            if get_origin(kind) is Literal:
+                options += get_args(kind)
+            elif get_origin(kind) is not tuple:
+                options += _POSSIBLE.get(kind, [])
+            elif name.endswith("axis"):
+                options += [(), (DYN, DYN)]
+            elif int not in self.kinds or name.endswith("shape"):  # else one int means them all
+                options.append(ANY_SHAPE)
+        return OneOf(tuple(options))
+
+
+@functools.cache
+def formals(function: Callable[..., object]) -> dict[str, Formal]:
+    hints = get_type_hints(function)
+    parameters = inspect.signature(function).parameters.items()
+    return {name: Formal(x, tuple(_members(hints.get(name, Value)))) for name, x in parameters}
+
+
+def _members(hint: Any) -> Iterator[Any]:
+    if get_origin(hint) in (Union, PythonUnion):
+        for member in get_args(hint):
+            yield from _members(member)
+    else:
+        yield hint
+
+
+def read_all(call: Call, function: Callable[..., object]) -> dict[str, Hashable]:
+    """The arguments that were given, by name. The receiver is the first parameter's."""
+    declared, names = formals(function), list(formals(function))
+    arguments: dict[str, Hashable] = {names[0]: call.tensor(0)} if _is_tensor_method(call) else {}
+    for position, name in enumerate(call.ctx.default_signature.arg_names, bool(call.receiver)):
+        if call.expression(position) is not None:
+            name = name if name in declared else names[position]
+            arguments[name] = read(call, position, declared[name])
+    return arguments
+
+
+def _is_tensor_method(call: Call) -> bool:
+    return as_base(call.receiver or ANY, _names.TENSOR) is not None
+
+
+def read(call: Call, key: Key, formal: Formal) -> Hashable:
+    expression, name = call.expression(key), formal.parameter.name
+    assert expression is not None
+    if call.given(key) is None:
+        return None
+    if formal.parameter.kind is inspect.Parameter.VAR_POSITIONAL:
+        return tuple(call.tensors(key))
+    if formal.tensors_within(Sequence):
+        tensors, is_counted = call.collection(key)
+        return tuple(tensors) if is_counted else Repeated(tuple(tensors))
+    if formal.takes(Value) or object in formal.kinds or formal.tensors_within(tuple):
+        return _operand(call, get_proper_type(call.case_of(key)), formal)
+    if name in ("dtype", "device"):
+        return call.dtype() if name == "dtype" else OnDevice(call.device())
+    if name == "shape" and isinstance(expression, TupleExpr):
+        return call.sizes(name)
+    return setting(call, expression, formal)
+
+
+def _operand(call: Call, typ: ProperType, formal: Formal) -> Hashable:
+    if isinstance(typ, NoneType) and PythonNone in formal.kinds:
+        return None
+    if count := formal.tensors_within(tuple):
+        return (
+            tuple(map(call.as_tensor, typ.items))
+            if isinstance(typ, TupleType)
+            else (call.as_tensor(typ),) * count
+        )
+    if (number := number_of(typ)) and (float in formal.kinds or object in formal.kinds):
+        return _NUMBERS[number.dtype]
+    if as_base(typ, "numpy.ndarray"):  # left to mypy, an operator would ask the array, which agrees
+        return Made(np.zeros, (0,))
+    return call.as_tensor(typ)
+
+
+def setting(call: Call, expression: Expression, formal: Formal) -> Hashable:
+    """An argument that is not a tensor. mypy checks its type itself."""
+    typ = call.read.type_of(expression)
+    if isinstance(typ, UnionType) and not (
+        number_of(typ) and literal(get_proper_type(typ.items[0])) is None
+    ):
+        return OneOf(tuple(setting(call, TempNode(item), formal) for item in typ.items))
+    if isinstance(typ, NoneType) or isinstance(literal(typ), bool | str):
+        return literal(typ)
+    if number := number_of(typ):
+        size = call.read.size(expression)
+        if number.dtype is f32 and isinstance(size, int):
+            return float(size)
+        return (
+            size
+            if number.dtype is i64
+            else _FLAG
+            if number.dtype is bool_
+            else _NUMBERS[number.dtype]
+        )
+    nested = call.read.nested(expression)
+    if isinstance(nested, tuple) and (
+        isinstance(expression, ListExpr) or tuple in map(type, nested)
+    ):
+        return nested
+    shape = call.read.shape(expression)
+    return formal.possibilities() if shape == ANY_SHAPE else shape
+
+
+def index_key(call: Call) -> tuple[Hashable, ...]:
+    """What stands between the brackets of `x[...]`."""
+    key = call.expression(1)
+    assert key is not None
+    written = key.items if isinstance(key, TupleExpr) else [key]
+    if not isinstance(key, TupleExpr) and isinstance(typ := call.read.type_of(key), TupleType):
+        written = [TempNode(item) for item in typ.items]
+    return tuple(_index_item(call, item) for item in written)
+
+
+def _index_item(call: Call, item: Expression) -> Hashable:
+    def bound(x: Expression | None) -> Hashable:
+        return (
+            None if x is None or isinstance(call.read.type_of(x), NoneType) else call.read.size(x)
+        )
+
+    if isinstance(item, SliceExpr):
+        return Made(slice, tuple(map(bound, (item.begin_index, item.end_index, item.stride))))
+    if isinstance(item, StarExpr):
+        return ANYTHING
+    typ = call.read.type_of(item)
+    if isinstance(typ, NoneType):
+        return None
+    if is_instance(typ, "types.EllipsisType") or is_instance(typ, "builtins.ellipsis"):
+        return ...
+    if is_instance(typ, "builtins.slice"):
+        return Made(slice, (DYN, DYN))
+    if tensor := call.codec.read_tensor(widened(typ)):
+        return tensor
+    if number := number_of(typ):
+        if number.dtype is not i64:
+            raise NotUnderstood
+        return call.read.size(item)
+    shape, dtype = call.read.written_out(item)
+    if dtype in (i64, bool_) and not isinstance(typ, UnionType):
+        return Static(shape, dtype, ANY, call.codec.instance(_names.NONE_TAPE))
+    return ANYTHING

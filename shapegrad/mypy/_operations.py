@@ -1,0 +1,173 @@
+"""The hooks of the library's operations and layers, which evaluate the library itself."""
+
+import contextlib
+import functools
+import inspect
+import pkgutil
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+from mypy.types import LiteralType, NoneType, TupleType, Type, get_proper_type
+
+from shapegrad._core.abstract import evaluate_abstractly
+from shapegrad._rules import shapes
+from shapegrad._rules.cases import Outcomes, Undecided, choose
+from shapegrad._rules.dtypes import DType
+from shapegrad._rules.symbols import DYN, Polynomial
+from shapegrad._tensor.tensor import Tensor
+from shapegrad.mypy import _names
+from shapegrad.mypy._arguments import ANYTHING, Formal, formals, index_key, read, read_all
+from shapegrad.mypy._call import Call, NotUnderstood
+from shapegrad.mypy._codec import (
+    ANY,
+    Codec,
+    Static,
+    as_base,
+    read_device,
+    read_dim,
+    read_dtype,
+)
+from shapegrad.mypy._evaluation import Made, OnDevice, evaluate
+from shapegrad.mypy._patterns import ANY_SHAPE, Pattern, Run, infer
+from shapegrad.nn._containers import add_alike
+from shapegrad.nn._layer import shape_arguments
+
+Answer: TypeAlias = Static | Type | None
+
+_resolve = functools.cache(pkgutil.resolve_name)
+
+
+def _call_by_name(
+    function: Callable[..., object], arguments: tuple[tuple[str, Any], ...]
+) -> object:
+    bound = inspect.BoundArguments(_signature(function), dict(arguments))
+    return function(*bound.args, **bound.kwargs)
+
+
+_signature = functools.cache(inspect.signature)
+
+
+def _evaluated(
+    call: Call, function: Callable[..., object], arguments: dict[str, Hashable]
+) -> Answer:
+    return evaluate(call.codec, _call_by_name, function, tuple(arguments.items()))
+
+
+def function_call(call: Call, fullname: str) -> Answer:
+    function = _resolve(fullname)
+    if function.__name__ in ("tensor", "from_dlpack"):
+        return _from_data(call, function.__name__)
+    if function.__name__ in ("seed", "summary", "checkpoint"):  # which are no operations
+        raise NotUnderstood
+    arguments = read_all(call, function)
+    start, stop = (call.expression(x) if x in arguments else None for x in ("start", "stop"))
+    if function.__name__ == "arange" and start and stop and DYN in arguments.values():
+        distance = call.read.distance(start, stop)  # which may be known where neither end is
+        arguments |= {} if distance == DYN else {"start": 0, "stop": distance}
+    return _evaluated(call, function, arguments)
+
+
+def _from_data(call: Call, op: str) -> Static:
+    """Only the source can tell the shape of Python's data."""
+    data = call.expression(0)
+    shape, natural = call.read.written_out(data) if data and op == "tensor" else (ANY_SHAPE, DType)
+    if call.given("shape") is not None:
+        wanted = call.sizes("shape")
+        if all(isinstance(size, int) for size in wanted.items):
+            infer(shapes.expected, op, shape, wanted)
+        infer(shapes.created, op, shape := wanted)
+    return Static(shape, call.dtype(natural), call.device(), call.codec.instance(_names.NONE_TAPE))
+
+
+def method_call(call: Call, name: str) -> Answer:
+    if name == "__getitem__":
+        x, key = call.tensor(0), index_key(call)
+        if ANYTHING in key:
+            is_traced = any(isinstance(item, Static) for item in key)
+            return replace(x, shape=ANY_SHAPE, tape=ANY if is_traced else x.tape)
+        return evaluate(call.codec, Tensor.__getitem__, x, key)
+    if name == "__iter__":
+        x = call.tensor(0)
+        row = replace(x, shape=infer(lambda shape: shapes.along("iter", shape, 0)[1:], x.shape))
+        return call.codec.instance("typing.Iterator", call.codec.write_tensor(row))
+    function = getattr(Tensor, name)
+    return _evaluated(call, function, read_all(call, function))
+
+
+def added(codec: Codec, container: str, a: Static, b: Static) -> Answer:
+    return evaluate(codec, add_alike, container, a, b)
+
+
+# A layer's constructor writes the arguments that decide shapes into its type. A call reads them
+# back, makes such a layer without data, and calls that.
+
+
+def new_layer(call: Call, fullname: str) -> Type:
+    cls, codec = _resolve(fullname), call.codec
+    declared = formals(cls.__init__) if shape_arguments(cls) else {}
+    types = [
+        _written(
+            default if call.expression(name) is None else read(call, name, declared[name]), codec
+        )
+        for name, default, _ in shape_arguments(cls)
+    ]
+    if "dtype" in declared:
+        types += [codec.write_dtype(call.dtype()), call.device()]
+    with contextlib.suppress(NotUnderstood):  # it is made for the error that it may raise
+        evaluate(codec, _some_layer, cls, _constructor_arguments(cls, types))
+    return codec.instance(fullname, *types)
+
+
+def layer_call(call: Call, fullname: str) -> Answer:
+    cls, instance = _resolve(fullname), as_base(call.receiver or ANY, fullname)
+    if instance is None:
+        raise NotUnderstood
+    layer = Made(_some_layer, (cls, _constructor_arguments(cls, list(instance.args))))
+    return _evaluated(call, cls.__call__, {"self": layer} | read_all(call, cls.__call__))
+
+
+def _some_layer(cls: Any, arguments: tuple[tuple[str, Any], ...]) -> Any:
+    outcomes = _layers(cls, arguments)
+    if not outcomes.results:
+        raise outcomes.mistake() or Undecided
+    return choose(outcomes.results)
+
+
+@functools.lru_cache(maxsize=256)
+def _layers(cls: Any, arguments: tuple[tuple[str, Any], ...]) -> Outcomes[Any]:
+    return evaluate_abstractly(lambda: cls(**dict(arguments)).freeze().eval())
+
+
+def _constructor_arguments(cls: Any, types: list[Type]) -> tuple[tuple[str, Hashable], ...]:
+    names = [argument.name for argument in shape_arguments(cls)]
+    arguments = {
+        x: _read(typ, formals(cls.__init__)[x]) for x, typ in zip(names, types, strict=False)
+    }
+    if len(types) > len(names):
+        arguments |= {"dtype": read_dtype(types[-2]), "device": OnDevice(read_device(types[-1]))}
+    return tuple(arguments.items())
+
+
+def _written(value: object, codec: Codec) -> Type:
+    match value:
+        case None:
+            return NoneType()
+        case bool() | str():
+            return LiteralType(value, codec.instance(f"builtins.{type(value).__name__}"))
+        case int() | Polynomial():
+            return codec.write_dim(value)
+        case Pattern(items) | (tuple() as items) if not any(isinstance(x, Run) for x in items):
+            return codec.write_record("builtins.tuple", [_written(x, codec) for x in items])
+    return ANY
+
+
+def _read(typ: Type, formal: Formal) -> Hashable:
+    match get_proper_type(typ):
+        case NoneType():
+            return None
+        case LiteralType(value=value):
+            return value
+        case TupleType(items=items):
+            return tuple(map(read_dim, items))
+    return formal.possibilities() if read_dim(typ) == DYN else read_dim(typ)

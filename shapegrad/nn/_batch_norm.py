@@ -1,0 +1,146 @@
+"""Batch normalisation, and its running statistics."""
+
+import math
+from typing import Any
+
+from shapegrad._backends.backend import Kernel
+from shapegrad._core.bind import bind, bind_several
+from shapegrad._core.context import changed, no_grad
+from shapegrad._core.memory import write
+from shapegrad._core.primitive import Call, Inferred, Primitive
+from shapegrad._core.spec import TensorSpec, floats, shape_of
+from shapegrad._ops import arguments
+from shapegrad._ops.families import fused, in_shape
+from shapegrad._rules import functional
+from shapegrad._rules.cases import is_exploring
+from shapegrad._rules.errors import TapeError
+from shapegrad._rules.shapes import Sizes
+from shapegrad._tensor.tensor import AnyTensor, Tensor
+from shapegrad._types.annotations import (
+    D,
+    E,
+    S,
+)
+from shapegrad.nn._norms import BATCH_NORM, Part, affine
+
+__all__ = ["batch_norm"]
+
+
+def _infer(
+    op: str, x: TensorSpec, means: Part, variances: Part, weight: Part, bias: Part, **given: Any
+) -> Inferred:
+    parts = means, variances, weight, bias
+    x, training = floats(op, x, *parts), arguments.flag(op, "training", given["training"])
+    functional.batch_norm(op, x.shape, training, *map(shape_of, parts))
+    eps = arguments.bounded(op, "eps", given["eps"])
+    if (means is None or variances is None) and (not training or means is not variances):
+        raise ValueError(f"{op}: give running_mean and running_var, or neither and training=True")
+    return x, {"eps": eps}
+
+
+def _along_channels(call: Call) -> Sizes:
+    shape = call.outputs[0].shape
+    return (1, shape[1]) + (1,) * (len(shape) - 2)
+
+
+def _gain(variances: AnyTensor, weight: AnyTensor | None, call: Call) -> AnyTensor:
+    scale: AnyTensor = (variances + call.params["eps"]).rsqrt()
+    return scale if weight is None else scale * weight
+
+
+def _by_channel(terms: AnyTensor) -> AnyTensor:
+    return terms.sum((0, *range(2, terms.ndim)))
+
+
+def _weight_vjp(
+    g: AnyTensor, x: AnyTensor, means: AnyTensor, variances: Any, call: Call
+) -> AnyTensor:
+    deviations = x - in_shape(_along_channels(call), means)
+    return _by_channel(g * deviations) * _gain(variances, None, call)
+
+
+def _variances_vjp(g: AnyTensor, inputs: Any, call: Call) -> AnyTensor:
+    x, means, variances, weight, _ = inputs
+    slope = _gain(variances, weight, call) * _gain(variances, None, call) * -0.5
+    return _weight_vjp(g, x, means, variances, call) * slope
+
+
+def _normalised(inputs: Any, call: Call) -> AnyTensor:
+    (x, means, variances, weight, bias), shape = inputs, _along_channels(call)
+    return affine(x - in_shape(shape, means), _gain(variances, weight, call), bias, shape)
+
+
+_WITH_STATISTICS = Primitive(
+    "batch_norm",
+    _infer,
+    Kernel("norm_given"),
+    [
+        lambda g, variances, weight, call: (
+            g * in_shape(_along_channels(call), _gain(variances, weight, call))
+        ),
+        lambda g, variances, weight, call: _by_channel(g) * -_gain(variances, weight, call),
+        _variances_vjp,
+        _weight_vjp,
+        lambda g: _by_channel(g),
+    ],
+    decompose=_normalised,
+    optional=("means", "variances", "weight", "bias"),
+)
+_CHECK = _WITH_STATISTICS.checks()
+_BLEND = fused("blend", lambda a, b, momentum: a * (1 - momentum) + b * momentum)
+
+
+def normalise_batch(
+    op: str, x: AnyTensor, *parts: Any, training: bool, momentum: Any, eps: float
+) -> AnyTensor:
+    """`parts` are the running mean and variance, the weight and the bias."""
+    if not isinstance(momentum, Tensor):
+        momentum = arguments.bounded(op, "momentum", momentum, 1)
+    if not arguments.flag(op, "training", training):
+        return bind(_WITH_STATISTICS, x, *parts, name=op, training=False, eps=eps)
+    bind(_CHECK, x, *parts, name=op, training=True, eps=eps)
+    means, variances, weight, bias = parts
+    is_tracked = means is not None and not is_exploring()  # which cannot tell what is a buffer
+    if is_tracked and any(
+        p._version is None or p._is_view or p._status.is_parameter for p in parts[:2]
+    ):
+        raise TapeError(
+            f"{op}: training writes running_mean and running_var, so each must be an nn.Buffer: "
+            "wrap them in one, or pass None for both"
+        )
+    out, moments = bind_several(BATCH_NORM, x, weight, bias, name=op, eps=eps)
+    if is_tracked and (count := x.shape[0] * math.prod(x.shape[2:])):
+        with no_grad(), changed(is_internal=True):
+            now = moments[:, 0], moments[:, 2] * (count / (count - 1))
+            updates = [_blended(*pair, momentum) for pair in zip(parts[:2], now, strict=True)]
+        write(means, updates[0])
+        write(variances, updates[1])
+    return out
+
+
+def _blended(old: AnyTensor, now: AnyTensor, momentum: Any) -> AnyTensor:
+    if isinstance(momentum, Tensor):
+        return old * (1 - momentum) + now * momentum
+    return bind(_BLEND, old, now, momentum=momentum)
+
+
+def batch_norm(
+    x: Tensor[S, E, D, Any],
+    running_mean: Tensor[Any, E, D, Any] | None,
+    running_var: Tensor[Any, E, D, Any] | None,
+    weight: Tensor[Any, E, D, Any] | None = None,
+    bias: Tensor[Any, E, D, Any] | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor[S, E, D, Any]:
+    """Normalises each channel of `(batch, channels, ...)` by the running statistics.
+
+    In training it uses the batch's own, and moves the running ones towards them. Those must
+    then be `nn.Buffer`s, or both `None`.
+    """
+    parts, momentum = (
+        (running_mean, running_var, weight, bias),
+        arguments.number("batch_norm", "momentum", momentum),
+    )
+    return normalise_batch("batch_norm", x, *parts, training=training, momentum=momentum, eps=eps)

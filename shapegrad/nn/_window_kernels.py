@@ -1,0 +1,98 @@
+"""The reference kernels of convolution and pooling."""
+
+import math
+from typing import Any
+
+from shapegrad._backends.backend import Array, Namespace, kernel
+from shapegrad.nn._window import Window
+
+
+def _grouped(x: Array, groups: int, axis: int) -> Array:
+    return x.reshape((*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :]))
+
+
+def _plus_bias(out: Array, bias: Array | None) -> Array:
+    return out if bias is None else out + bias.reshape(bias.shape + (1,) * (out.ndim - 2))
+
+
+@kernel("conv")
+def CONV(
+    xp: Namespace, x: Array, weight: Array, bias: Array | None, window: Window, groups: int
+) -> Array:
+    out = xp.zeros((len(x), len(weight), *window.outputs), x.dtype)
+    x, weight, target = (
+        _grouped(x, groups, 1),
+        _grouped(weight, groups, 0),
+        _grouped(out, groups, 1),
+    )
+    for tap, read, written in window.taps():
+        target[written] += xp.einsum("ngi...,goi->ngo...", x[read], weight[(..., *tap)])
+    return _plus_bias(out, bias)
+
+
+@kernel("conv_transpose")
+def CONV_TRANSPOSE(
+    xp: Namespace, y: Array, weight: Array, bias: Array | None, window: Window, groups: int
+) -> Array:
+    out = xp.zeros((len(y), weight.shape[1] * groups, *window.inputs), y.dtype)
+    y, weight, target = (
+        _grouped(y, groups, 1),
+        _grouped(weight, groups, 0),
+        _grouped(out, groups, 1),
+    )
+    for tap, read, written in window.taps():
+        target[read] += xp.einsum("ngo...,goi->ngi...", y[written], weight[(..., *tap)])
+    return _plus_bias(out, bias)
+
+
+@kernel("conv_weight")
+def CONV_WEIGHT(xp: Namespace, x: Array, y: Array, window: Window, groups: int) -> Array:
+    out = xp.zeros((y.shape[1], x.shape[1] // groups, *window.kernel), x.dtype)
+    x, y, target = _grouped(x, groups, 1), _grouped(y, groups, 1), _grouped(out, groups, 0)
+    space = "hw"[: len(window.kernel)]
+    for tap, read, written in window.taps():
+        target[(..., *tap)] = xp.einsum(
+            f"ngi{space},ngo{space}->goi", x[read], y[written], dtype=xp.float64
+        )
+    return out
+
+
+@kernel("pool_extreme")
+def POOL_EXTREME(xp: Namespace, x: Array, window: Window, largest: bool) -> tuple[Array, Array]:
+    """Each window's first extreme or NaN, and where in its plane that lies."""
+    shape = x.shape[:-2] + window.outputs
+    places = xp.arange(math.prod(window.inputs)).reshape(window.inputs)
+    best, sources = xp.zeros(shape, x.dtype), xp.full(shape, -1, xp.int64)
+    for _, read, written in window.taps():
+        new, old = x[read], best[written]
+        holds = (new <= old if largest else new >= old) | (old != old)
+        wins = ~holds | (sources[written] < 0)
+        best[written] = xp.where(wins, new, old)
+        sources[written] = xp.where(wins, places[read], sources[written])
+    return best, sources.astype(xp.int32) if math.prod(window.inputs) < 2**31 else sources
+
+
+@kernel("pool_sum")
+def POOL_SUM(xp: Namespace, x: Array, window: Window) -> Array:
+    out = xp.zeros(x.shape[:-2] + window.outputs, xp.float64)
+    for _, read, written in window.taps():
+        out[written] += x[read]
+    return out.astype(x.dtype, copy=False)
+
+
+@kernel("pool_spread")
+def POOL_SPREAD(xp: Namespace, y: Array, window: Window) -> Array:
+    out = xp.zeros(y.shape[:-2] + window.inputs, y.dtype)
+    for _, read, written in window.taps():
+        out[read] += y[written]
+    return out
+
+
+@kernel("pool_counts")
+def POOL_COUNTS(xp: Namespace, window: Window, with_padding: bool, dtype: Any) -> Array:
+    """How many elements each window has. What hangs over the padding never counts."""
+    counts = []
+    for size, outputs, taps, stride, padding, _ in zip(*window, strict=True):
+        starts, margin = xp.arange(outputs) * stride - padding, padding if with_padding else 0
+        counts.append(xp.minimum(starts + taps, size + margin) - xp.maximum(starts, -margin))
+    return xp.outer(*counts).astype(dtype)
