@@ -13,7 +13,7 @@ from typing import Any, SupportsFloat, TypeAlias
 
 import numpy as np
 from models import Library, build
-from workloads import Array, Model, ResNet, Workload
+from workloads import Array, Model, Pinn, ResNet, Workload
 
 Step: TypeAlias = Callable[[], SupportsFloat]
 
@@ -84,7 +84,16 @@ class Shapegrad(Contender):
             opt.step(loss.backward(wrt=module))
             return loss, others
 
-        self.tensor, self.step = sg.tensor, step
+        def physics_step(x: sg.AnyTensor, y: sg.AnyTensor) -> tuple[SupportsFloat, list[Any]]:
+            x = x.trace()
+            slope = sg.gradient(module(x), x, create_graph=True)
+            loss: sg.AnyTensor = (
+                (sg.gradient(slope, x, create_graph=True) - x.sin()).square().mean()
+            )
+            opt.step(loss.backward(wrt=module))
+            return loss, []
+
+        self.tensor, self.step = sg.tensor, physics_step if isinstance(model, Pinn) else step
 
 
 class ShapegradCompiled(Shapegrad):
@@ -108,7 +117,14 @@ class TorchEager(Contender):
             loss = torch.nn.functional.cross_entropy(logits.flatten(0, -2), y.flatten())
             return loss, [other.detach() for other in others]
 
-        prepared = self.prepare(loss_of)
+        def physics_loss(x: Any, y: Any) -> tuple[Any, list[Any]]:
+            x = x.detach().requires_grad_()
+            (slope,) = torch.autograd.grad(module(x).sum(), x, create_graph=True)
+            (curvature,) = torch.autograd.grad(slope.sum(), x, create_graph=True)
+            return (curvature - x.sin()).square().mean(), []
+
+        # `torch.compile` cannot differentiate twice, so there it runs eagerly.
+        prepared = physics_loss if isinstance(model, Pinn) else self.prepare(loss_of)
 
         def step(x: Any, y: Any) -> tuple[SupportsFloat, list[Any]]:
             opt.zero_grad()
@@ -137,7 +153,8 @@ class Jax(Contender):
         from jax_models import jax, jnp
 
         weights = {k: jnp.array(x) for k, x in state.items() if k.endswith(("weight", "bias"))}
-        unread = {k: weights.pop(k) for k in list(weights) if re.match(r"heads\.[1-9]", k)}
+        unreached = r"4\.bias" if isinstance(model, Pinn) else r"heads\.[1-9]"
+        unread = {k: weights.pop(k) for k in list(weights) if re.match(unreached, k)}
         moments = (jax.tree.map(jnp.zeros_like, weights) for _ in range(2))
         self.state = weights, *moments, jnp.zeros((), jnp.float32)
         jitted = jax.jit(functools.partial(jax_models.step, model), donate_argnums=0)

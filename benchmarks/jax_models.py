@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from workloads import Cnn, Gpt, Heads, Mlp, Model
+from workloads import Cell, Cnn, Gpt, Heads, Mlp, Model, Pinn
 
 jax, jnp = importlib.import_module("jax"), importlib.import_module("jax.numpy")
 Weights = dict[str, Any]
@@ -46,6 +46,19 @@ def _outputs(model: Model, w: Weights, x: Any) -> list[Any]:
                 hidden = _linear(w, f"{block}.mlp.0", _norm(w, f"{block}.norm2", x))
                 x = x + _linear(w, f"{block}.mlp.2", jax.nn.gelu(hidden, approximate=False))
             return [_linear(w, "head", _norm(w, "norm", x))]
+        case Cell():
+
+            def advance(h: Any, x: Any) -> tuple[Any, None]:
+                seen, held = (
+                    jnp.split(_linear(w, *y), 3, -1) for y in (("inputs", x), ("states", h))
+                )
+                reset, keep = (jax.nn.sigmoid(seen[i] + held[i]) for i in (0, 1))
+                return (1 - keep) * jnp.tanh(seen[2] + reset * held[2]) + keep * h, None
+
+            return [_linear(w, "head", jax.lax.scan(advance, x[:, 0] * 0, x.swapaxes(0, 1))[0])]
+        case Pinn():
+            slope = jax.grad(lambda x: _outputs(Mlp(model.widths, "Tanh"), w, x)[0].sum())
+            return [jax.grad(lambda x: slope(x).sum())(x) - jnp.sin(x)]
         case Heads(layers, heads):
             for layer in range(layers):
                 x = jax.nn.relu(_linear(w, f"trunk.{2 * layer}", x))
@@ -57,6 +70,8 @@ def step(model: Model, state: Any, fixed: Weights, x: Any, y: Any) -> tuple[Any,
 
     def loss_of(trained: Weights) -> tuple[Any, list[Any]]:
         logits, *others = _outputs(model, trained | fixed, x)
+        if isinstance(model, Pinn):
+            return jnp.square(logits).mean(), others
         return -jnp.take_along_axis(jax.nn.log_softmax(logits), y[..., None], -1).mean(), others
 
     weights, first, second, count = state

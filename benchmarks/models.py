@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from workloads import Cnn, Gpt, Heads, Mlp, Model, ResNet
+from workloads import Cell, Cnn, Gpt, Heads, Mlp, Model, Pinn, ResNet
 
 
 class Library(NamedTuple):
@@ -31,6 +31,10 @@ def build(library: Library, model: Model | ResNet) -> Any:
             return _gpt(library, model)
         case Heads():
             return _heads(library, model)
+        case Cell():
+            return _cell(library, model)
+        case Pinn():
+            return nn.Sequential(*_stack(nn, model.widths, "Tanh")[:-1])
         case ResNet(_, classes):
             return _resnet(nn, classes)
 
@@ -90,6 +94,29 @@ def _heads(library: Library, sizes: Heads) -> Any:
         def __call__(self, x: Any) -> list[Any]:
             features = self.trunk(x)
             return [head(features) for head in self.heads]
+
+    return Whole()
+
+
+def _cell(library: Library, sizes: Cell) -> Any:
+    nn, width = library.nn, sizes.classes
+    module: Any = nn.Module
+
+    class Whole(module):  # type: ignore[misc]
+        def __init__(self) -> None:
+            super().__init__()
+            self.inputs, self.states = nn.Linear(width, 3 * width), nn.Linear(width, 3 * width)
+            self.head = nn.Linear(width, width)
+
+        def __call__(self, x: Any) -> Any:
+            h = x[:, 0] * 0
+            for t in range(sizes.steps):
+                seen, held = self.inputs(x[:, t]), self.states(h)
+                reset = (seen[:, :width] + held[:, :width]).sigmoid()
+                keep = (seen[:, width:-width] + held[:, width:-width]).sigmoid()
+                new = (seen[:, -width:] + reset * held[:, -width:]).tanh()
+                h = (1 - keep) * new + keep * h
+            return self.head(h)
 
     return Whole()
 

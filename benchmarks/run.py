@@ -10,6 +10,7 @@ import inference
 import memory
 import operations
 import ranks
+import small
 import startup
 import training
 from contenders import CONTENDERS
@@ -19,6 +20,7 @@ SECTIONS = {
     "steps": training.steps,
     "inference": inference.run,
     "operations": operations.run,
+    "small": small.run,
     "threads": training.threads,
     "memory": memory.peaks,
     "growth": memory.growth,

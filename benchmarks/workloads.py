@@ -94,6 +94,40 @@ class Heads:
 
 
 @dataclass(frozen=True)
+class Cell:
+    """A gated recurrent cell, written by hand. A linear layer reads its last state."""
+
+    steps: int
+    classes: int  # the width of the input and the state too
+
+    @property
+    def example(self) -> tuple[int, ...]:
+        return self.steps, self.classes
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.classes**2 * (15 * self.steps + 3)
+
+
+@dataclass(frozen=True)
+class Pinn:
+    """A tanh MLP `u`, trained to satisfy `u'' = sin(x)`. Its loss reads no labels."""
+
+    width: int
+    classes = 1
+    example = (1,)
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        return 1, self.width, self.width, 1
+
+    @property
+    def flops(self) -> int:
+        """The value and its two derivatives take four products, and each has two gradients."""
+        return 2 * 12 * self.width**2
+
+
+@dataclass(frozen=True)
 class ResNet:
     """Of 18 layers. It is only run forward."""
 
@@ -105,13 +139,13 @@ class ResNet:
         return 3, self.side, self.side
 
 
-Model: TypeAlias = Mlp | Cnn | Gpt | Heads
+Model: TypeAlias = Mlp | Cnn | Gpt | Heads | Cell | Pinn
 M = TypeVar("M", bound=Model | ResNet, default=Model, covariant=True)
 
 
 @dataclass(frozen=True)
 class Workload(Generic[M]):
-    """One step is forward, cross-entropy, backward and AdamW, in f32."""
+    """One step is forward, the loss, backward and AdamW, in f32."""
 
     name: str
     model: M
@@ -138,6 +172,10 @@ WORKLOADS: dict[str, Workload] = {
     for workload in (
         Workload("tiny", Mlp((16, 32, 32, 4), "Tanh"), batch=32),
         Workload("tiny-odd", Mlp((17, 33, 29, 5), "Tanh"), batch=31),
+        Workload("cell", Cell(50, 32), batch=16),
+        Workload("cell-odd", Cell(47, 33), batch=15),
+        Workload("pinn", Pinn(32), batch=512),
+        Workload("pinn-odd", Pinn(33), batch=509),
         Workload("mlp", Mlp((784, 512, 128, 32, 10), "ReLU"), batch=128),
         Workload("mlp-odd", Mlp((781, 509, 131, 35, 11), "ReLU"), batch=125),
         Workload("cnn", Cnn(28, (32, 64), 10), batch=64),
