@@ -1,5 +1,6 @@
 """What an operation costs beyond its arithmetic: each one on 8x8 tensors, beside PyTorch."""
 
+import functools
 import importlib
 import statistics
 import timeit
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 from timing import processes, show
 
-CALLS = 300  # in one measurement
+CALLS = 100  # in one measurement. The libraries take turns, and the quickest of each counts.
 
 _UNARY = """abs square sqrt rsqrt reciprocal exp exp2 expm1 log log2 log1p sin cos tanh erf relu
 sigmoid sign floor ceil round trunc isnan isinf isfinite nan_to_num sum prod mean max min norm
@@ -50,6 +51,7 @@ OPERATIONS = {
 }
 
 
+@functools.lru_cache(maxsize=1)
 def _functions(library: str, source: str) -> list[Callable[[], object]]:
     """The operation with no tape, and then with the backward pass of its sum, if it has one."""
     lib, rng = importlib.import_module(library), np.random.default_rng(0)
@@ -86,11 +88,9 @@ def run(options: Namespace) -> None:
                     both[x].call(_microseconds, x, options.threads, y)
                     for x, y in zip(both, sources, strict=True)
                 ]
-                for _ in range(min(options.rounds, 3))
+                for _ in range(options.rounds)
             ]
-            ours, theirs = (
-                [*map(statistics.median, zip(*x, strict=True))] for x in zip(*turns, strict=True)
-            )
+            ours, theirs = ([*map(min, zip(*x, strict=True))] for x in zip(*turns, strict=True))
             cells = [f"`{sources[0]}`"]
             for own, peer, column in zip(ours, theirs, ratios, strict=False):
                 column.append(peer / own)

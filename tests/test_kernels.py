@@ -357,9 +357,9 @@ def test_sorting_on_any_layout(dtype, length, descending, rng):
     special = rng.choice([np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0], x.shape).astype(dtype)
     x = np.where(rng.random(x.shape) < 0.2, special, x)
     for count in (1, length // 40, length):
-        expected = order._ARGSORT.reference(np, x, axis, descending, count)
-        actual = KERNELS["argsort"](x, axis, descending, count)
-        np.testing.assert_array_equal(actual, expected, strict=True)
+        expected = order._SORT_KERNEL.reference(np, x, axis, descending, count)
+        for ours, theirs in zip(KERNELS["sort"](x, axis, descending, count), expected, strict=True):
+            np.testing.assert_array_equal(ours, theirs, strict=True)
 
 
 @both_dtypes
@@ -395,7 +395,7 @@ def test_bad_arguments_are_exceptions_not_crashes():
         "attention": (x, x.T, x, None, None, False, 1.0, 0.0),
         "recurrent": (x[None], x[None], x, None),
         "recurrent_backward": (x, x[None], np.ones((9, 3), np.float32), x, x),
-        "argsort": (x, 1, False, 4),
+        "sort": (x, 1, False, 4),
         "cumsum": (x, 2),
         "gather": (x, [np.zeros(1, np.int64)], None, None, 2, False, True),
         "fused_elementwise": (((("add", (0, 1), 0.0, 1),), ((2, 3),), 1, 1), [x]),

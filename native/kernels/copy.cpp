@@ -181,6 +181,41 @@ Result full(const Array& value, const Sizes& shape) {
 Result concat(const Arrays& parts, int axis) { return joined(parts, axis, false); }
 Result stack(const Arrays& parts, int axis) { return joined(parts, axis, true); }
 
+Result roll(const Array& x, const Sizes& shifts, const std::vector<int>& axes) {
+  if (axes.size() != 1 || shifts.size() != 1 || x.count() == 0 || x.dtype() == DType::Other)
+    return std::nullopt;
+  const int axis = axes[0];
+  require(axis >= -x.rank() && axis < x.rank(), "roll: bad axes");
+  const Array out = Array::result(x.shape(), x.dtype());
+  const Index size = x.size(axis), shift = (shifts[0] % size + size) % size;
+  copy_into(out.sliced(axis, shift, size - shift), x.sliced(axis, 0, size - shift));
+  copy_into(out.sliced(axis, 0, shift), x.sliced(axis, size - shift, shift));
+  return out;
+}
+
+Result triangle(const Array& x, Index k, bool is_lower) {
+  require(x.rank() >= 2 && k >= -x.size(-2) && k <= x.size(-1), "triangle: bad shapes");
+  const Result out = copy(x);
+  if (!out || x.count() == 0) return out;
+  const Index columns = x.size(-1), bytes = x.item_size();
+  for (Index row = 0; row < x.count() / columns; ++row) {
+    const Index edge = std::clamp<Index>(row % x.size(-2) + k + is_lower, 0, columns);
+    char* const first = out->data<char>() + row * columns * bytes;
+    if (is_lower) std::memset(first + edge * bytes, 0, (columns - edge) * bytes);
+    else std::memset(first, 0, edge * bytes);
+  }
+  return out;
+}
+
+Result stretch(const Array& x, const Sizes& narrow, const Sizes& wide, const Sizes& shape) {
+  if (x.dtype() == DType::Other) return std::nullopt;
+  const Array out = Array::result(shape, x.dtype());
+  const Array target = out.reshaped(wide), source = contiguous(x).reshaped(narrow);
+  require(broadcast(target, source) == target.shape(), "stretch: bad shapes");
+  copy_into(target, source);
+  return out;
+}
+
 Done assign(const Array& target, const Array& source) {
   if (!can_write(target, source)) return std::nullopt;
   copy_into(target, source);

@@ -70,19 +70,31 @@ std::optional<Choice> choose(const Dims& shape, const Arrays& indices, int axis,
   return choice;
 }
 
-}  // namespace
-
-Done check_range(const Array& index, Index low, Index end, Ignored) {
-  if (index.dtype() != DType::I64) return std::nullopt;
-  const Array dense = contiguous(index);
-  const std::int64_t* const first = dense.data<std::int64_t>();
-  const auto inside = [=](Index at) { return at >= low && at < end; };
-  return std::all_of(first, first + dense.count(), inside) ? Done(true) : std::nullopt;
+// The mask covers the first axes.
+Result select_by_mask(const Array& x, const Array& mask) {
+  if (mask.rank() > x.rank() ||
+      mask.shape() != Dims(x.shape().data(), mask.rank())) {
+    return std::nullopt;
+  }
+  const Array dense = contiguous(mask);
+  const char* const chosen = dense.data<char>();
+  Dims shape(x.shape().data() + mask.rank(), x.rank() - mask.rank());
+  const Index bytes = shape.product() * x.item_size();
+  shape.insert(0, dense.count() - std::count(chosen, chosen + dense.count(), 0));
+  const Array out = Array::result(shape, x.dtype());
+  for (Index i = 0, taken = 0; taken < shape[0]; ++i) {
+    if (chosen[i]) std::memcpy(out.data<char>() + taken++ * bytes, x.data<char>() + i * bytes, bytes);
+  }
+  return out;
 }
+
+}  // namespace
 
 Result gather(const Array& x, const Arrays& indices, Ignored, Ignored, int axis, bool is_along,
               bool wraps, Ignored) {
   if (!x.contiguous() || x.dtype() == DType::Other) return std::nullopt;
+  if (axis == 0 && indices.size() == 1 && indices[0].dtype() == DType::Bool && x.count() <= kSmall)
+    return select_by_mask(x, indices[0]);
   const std::optional<Choice> c = choose(x.shape(), indices, axis, is_along, wraps);
   if (!c) return std::nullopt;
   const Array out = Array::result(c->shape, x.dtype());
@@ -132,6 +144,13 @@ Result scatter(const Array& values, const Arrays& indices, const Sizes& shape, I
     });
     return out;
   });
+}
+
+Result scatter_add(const Array& x, const Array& values, const Array& index, Ignored, Ignored,
+                   int axis, bool is_along, bool wraps) {
+  const Sizes shape(x.shape().data(), x.shape().data() + x.rank());
+  const Result out = scatter(values, {index}, shape, {}, {}, axis, is_along, wraps);
+  return out && add_into(*out, x) ? out : std::nullopt;
 }
 
 }  // namespace sg

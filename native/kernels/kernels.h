@@ -18,6 +18,10 @@ using Results = std::optional<Arrays>;
 using Done = std::optional<bool>;  // of a kernel that only writes or checks
 struct Ignored {};                 // an argument that only the reference kernel reads
 
+// Up to this many elements a call costs more than its arithmetic, so that a plain loop beats several
+// vectorised kernels. Some kernels below take nothing larger.
+constexpr Index kSmall = 1024;
+
 // elementwise.cpp. `function` is a position in `Loops::elementwise`.
 Result elementwise(int function, std::span<const Array* const> inputs, double constant);
 Results fused_elementwise(const Formula& formula, const Arrays& inputs);
@@ -38,14 +42,40 @@ Result stack(const Arrays& parts, int axis);
 Done assign(const Array& target, const Array& source);
 Done add_into(const Array& total, const Array& term);
 
+Result roll(const Array& x, const Sizes& shifts, const std::vector<int>& axes);
+Result triangle(const Array& x, Index k, bool is_lower);
+Result stretch(const Array& x, const Sizes& narrow, const Sizes& wide, const Sizes& shape);
+
+// slices.cpp. A key is NumPy's, of ints, slices, `None` and `...`.
+struct KeyItem {
+  enum Kind { kInt, kSlice, kNewAxis, kEllipsis } kind;
+  Index start, stop, step;
+};
+struct Key {
+  std::vector<KeyItem> items;
+};
+Result surround(const Array& x, const Sizes& shape, const Key& key, double fill);
+Done add_into_slice(const Array& total, const Array& term, const Key& key);
+
+// scalar.cpp: plain loops, for what has no form in `simd/`. The first gives the kernel of an
+// operation on ints or bools, if there is one.
+using Binary = Result (*)(const Array& a, const Array& b);
+Binary integer_kernel(std::string_view name);
+Result invert(const Array& x);
+Result remainder(const Array& a, const Array& b, bool gives_quotient);
+Result nan_to_num(const Array& x, double nan, std::optional<double> posinf, std::optional<double> neginf);
+Result astype(const Array& x, DType dtype);
+Result eye(Index rows, Index columns, Index k, DType dtype);
+Result one_hot(const Array& index, Index classes, DType dtype, Ignored bounds);
+
 // indexing.cpp. The indices broadcast together, and stand for neighbouring axes from `axis` on.
 // With `is_along` there is one, which has the rank of `x` and chooses along `axis` alone. A
 // negative index counts from the end if `wraps`.
-Done check_range(const Array& index, Index low, Index end, Ignored);
 Result gather(const Array& x, const Arrays& indices, Ignored key, Ignored bounds, int axis,
               bool is_along, bool wraps, Ignored padding);
 Result scatter(const Array& values, const Arrays& indices, const Sizes& shape, Ignored key,
                Ignored bounds, int axis, bool is_along, bool wraps);
+Result scatter_add(const Array& x, const Array& values, const Array& index, Ignored key, Ignored bounds, int axis, bool is_along, bool wraps);
 
 // reduce.cpp. Axes are ascending.
 enum class Reduce { Sum, Max, Min };
@@ -55,13 +85,24 @@ void sum_parts(const Array& parts, const Array& out);
 Result vector_norm(const Array& x, const std::vector<int>& axes, bool keepdims, double order);
 Result sum_of_squares(const Arrays& arrays);
 
+
+// statistics.cpp. All but `prod` take only small arrays.
+Result mean(const Array& x, const std::vector<int>& axes, bool keepdims, Index count);
+Result variance(const Array& x, const std::vector<int>& axes, bool keepdims, double divisor, bool takes_root);
+Result prod(const Array& x, const std::vector<int>& axes, bool keepdims);
+Result prod_backward(const Array& x, const Array& grad, const std::vector<int>& axes);
+Result logsumexp(const Array& x, const std::vector<int>& axes, bool keepdims);
+Result any_or_all(const Array& x, const std::vector<int>& axes, bool keepdims, bool is_any);
+Result arg_extreme(const Array& x, std::optional<int> axis, bool keepdims, bool largest);
+
 // scans.cpp
-Result argsort(const Array& x, int axis, bool descending, Index count);
+Results sort(const Array& x, int axis, bool descending, Index count);  // values, and their indices
 Result cumsum(const Array& x, int axis);
 
 // matmul.cpp
 constexpr Index kThin = 4;  // the most rows for which packing the other operand does not pay
 Result matmul(const Array& a, const Array& b);
+Result outer(const Array& a, const Array& b);
 Result linear(const Array& x, const Array& weight, const Optional& bias);
 Result linear_weight_backward(const Array& grad, const Array& x);
 // The product, and then the results of a chain that has it as its first input.
@@ -79,6 +120,7 @@ Result conv_weight(const Array& x, const Array& y, const Window& window, Index g
 Results pool_extreme(const Array& x, const Window& window, bool largest);
 Result pool_extreme_backward(const Array& grad, const Array& places, const Window& window);
 Result pool_sum(const Array& x, const Window& window);
+Result pool_mean(const Array& x, const Window& window, Ignored with_padding, Index divisor);
 Result pool_spread(const Array& y, const Window& window);
 
 // softmax.cpp

@@ -139,6 +139,19 @@ Result matmul(const Array& a, const Array& b) {
   });
 }
 
+Result outer(const Array& a, const Array& b) {
+  require(a.rank() == 1 && b.rank() == 1, "outer: bad shapes");
+  if (a.count() * b.count() > kSmall) return std::nullopt;
+  return with_float_type(common_dtype(a, b), [&]<class T>(T) {
+    const Array out = Array::result({a.count(), b.count()}, a.dtype());
+    T* to = out.data<T>();
+    for (Index i = 0; i < a.count(); ++i) {
+      for (Index j = 0; j < b.count(); ++j) *to++ = a.data<T>()[i * a.stride(0)] * b.data<T>()[j * b.stride(0)];
+    }
+    return out;
+  });
+}
+
 Result linear(const Array& x, const Array& weight, const Optional& bias) {
   return with_float_type(check_linear(x, weight, bias), [&](auto zero) {
     const Array out = result_with_columns(x, weight.size(0));

@@ -128,6 +128,31 @@ Result pool_sum(const Array& x, const Window& window) {
   return with_ones(conv, x, window, &Sweep::inputs, &Sweep::outputs);
 }
 
+Result pool_mean(const Array& x, const Window& window, Ignored, Index divisor) {
+  if (x.count() > kSmall) return std::nullopt;
+  const Geometry geometry(window);
+  const Sweep &down = geometry.y, &across = geometry.x;
+  require(has_plane(x, geometry, &Sweep::inputs), "pool: bad shapes");
+  return with_float_type(x.dtype(), [&]<class T>(T) {
+    const Array out = Array::result(with_plane(x, down.outputs, across.outputs), x.dtype());
+    const Array in = contiguous(x);
+    for (Index i = 0; i < out.count(); ++i) {
+      const Index row = i / across.outputs, plane = row / down.outputs;
+      double total = 0;
+      for (Index dy : down.offsets) {
+        for (Index dx : across.offsets) {
+          const Index y = row % down.outputs * down.stride + dy;
+          const Index at = i % across.outputs * across.stride + dx;
+          if (y >= 0 && y < down.inputs && at >= 0 && at < across.inputs)
+            total += in.data<T>()[(plane * down.inputs + y) * across.inputs + at];
+        }
+      }
+      out.data<T>()[i] = T(total / divisor);
+    }
+    return out;
+  });
+}
+
 Result pool_spread(const Array& y, const Window& window) {
   return with_ones(conv_transpose, y, window, &Sweep::outputs, &Sweep::inputs);
 }

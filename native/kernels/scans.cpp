@@ -31,7 +31,7 @@ Item* radix_sorted(Item* items, Item* room, Index count) {
 
 }  // namespace
 
-Result argsort(const Array& x, int axis, bool descending, Index count) {
+Results sort(const Array& x, int axis, bool descending, Index count) {
   require(axis >= 0 && axis < x.rank() && count >= 0 && count <= x.size(axis), "sort: bad shapes");
   const Index length = x.size(axis), inner = x.shape().product(axis + 1, x.rank());
   if (x.count() == 0 || length > std::numeric_limits<std::uint32_t>::max()) return std::nullopt;
@@ -40,7 +40,8 @@ Result argsort(const Array& x, int axis, bool descending, Index count) {
     using Item = std::pair<decltype(key_of(zero)), std::uint32_t>;
     Dims shape = x.shape();
     shape[axis] = count;
-    const Array out = Array::result(shape, DType::I64), in = contiguous(x);
+    const Array values = Array::result(shape, x.dtype()), order = Array::result(shape, DType::I64);
+    const Array in = contiguous(x);
     parallel_ranges(x.count() / length, 16 * length, [&](Index begin, Index end) {
       Scratch scratch;
       Item* const items = scratch.take<Item>(2 * length);
@@ -57,11 +58,12 @@ Result argsort(const Array& x, int axis, bool descending, Index count) {
         }
         const Index first = line / inner * count * inner + line % inner;
         for (Index i = 0; i < count; ++i) {
-          out.data<std::int64_t>()[first + i * inner] = sorted[i].second;
+          values.data<T>()[first + i * inner] = from[sorted[i].second * inner];
+          order.data<std::int64_t>()[first + i * inner] = sorted[i].second;
         }
       }
     });
-    return out;
+    return Arrays{values, order};
   });
 }
 

@@ -1,10 +1,9 @@
 // The short path of an operation: find the cached `Call`, run its kernel, and wrap the result.
 // Every decision is Python's. The checks are in the `Call`, a result's status is looked up in the
-// table of `status.py`, and `record` writes the tape.
+// table of `status.py`, and the closure on the tape is that of `record.py`.
 #include "python/bind.h"
 
 #include <nanobind/stl/string.h>
-#include <structmember.h>
 
 #include <cmath>
 #include <memory>
@@ -12,74 +11,11 @@
 #include <unordered_map>
 
 #include "python/call_key.h"
-#include "runtime/array.h"
-
-namespace nb = nanobind;
+#include "python/objects.h"
+#include "python/record.h"
 
 namespace sg {
 namespace {
-
-nb::object checked(PyObject* result) {
-  if (!result) throw nb::python_error();
-  return nb::steal(result);
-}
-
-nb::tuple to_tuple(const nb::object& items) {
-  return nb::borrow<nb::tuple>(checked(PySequence_Tuple(items.ptr())));
-}
-
-PyTypeObject* as_type(nb::handle cls) { return reinterpret_cast<PyTypeObject*>(cls.ptr()); }
-
-// One of the `__slots__` of a Python class, which is read and written directly.
-class Slot {
- public:
-  Slot(nb::handle cls, const char* name) {
-    const nb::object member = cls.attr(name);
-    require(Py_IS_TYPE(member.ptr(), &PyMemberDescr_Type), "bind: an attribute is not a slot");
-    offset_ = reinterpret_cast<PyMemberDescrObject*>(member.ptr())->d_member->offset;
-  }
-  PyObject* get(PyObject* owner) const {
-    if (!at(owner)) throw nb::type_error("Tensor: it was never initialised: use sg.tensor(data)");
-    return at(owner);
-  }
-  void fill(PyObject* owner, PyObject* value) const { at(owner) = Py_NewRef(value); }
-
- private:
-  PyObject*& at(PyObject* owner) const {
-    return *reinterpret_cast<PyObject**>(reinterpret_cast<char*>(owner) + offset_);
-  }
-  Py_ssize_t offset_;
-};
-
-// What `configure_bind` was given.
-struct Library {
-  nb::dict given;
-  nb::object tensor_class = given["tensor_class"], value_class = given["value_class"],
-             static_class = given["static_class"], call_class = given["call_class"],
-             context = given["context"], eager = given["eager"], tick = given["tick"],
-             data_status = given["data"], record = given["record"],
-             evaluate = given["evaluation"].attr("evaluate"),
-             array_of = given["evaluation"].attr("array_of"),
-             mark_view = given["evaluation"].attr("mark_view"),
-             explain_failure = given["evaluation"].attr("explain_failure");
-  std::size_t max_calls = nb::cast<std::size_t>(given["max_calls"]);
-  nb::object interpreter_name = checked(PyUnicode_InternFromString("interpreter")),
-             mode_name = checked(PyUnicode_InternFromString("grad_mode")),
-             status_class = nb::borrow(data_status.type()),
-             mode_class = nb::borrow(nb::object(context.attr("grad_mode")).type());
-  Slot data{value_class, "_data"}, spec{value_class, "_spec"}, status{value_class, "_status"},
-      id{value_class, "_id"}, node{value_class, "_node"}, variable{value_class, "_variable"},
-      version{value_class, "_version"}, is_view{value_class, "_is_view"},
-      bits{status_class, "bits"}, is_taped{status_class, "is_taped"},
-      needs_grad{status_class, "needs_grad"}, is_enabled{mode_class, "is_enabled"},
-      outcomes{mode_class, "outcomes"};
-
-  bool is_tensor(PyObject* x) const {
-    return Py_IS_TYPE(x, as_type(tensor_class)) || PyObject_TypeCheck(x, as_type(value_class));
-  }
-};
-
-const Library* library = nullptr;  // never destroyed, since it holds Python objects
 
 // The fields of a `Call`, read once.
 struct Call {
@@ -89,32 +25,19 @@ struct Call {
             params = to_tuple(call.attr("params").attr("values")());
   bool is_single = nb::cast<bool>(call.attr("is_single")),
        is_composite = nb::cast<bool>(call.attr("is_composite")),
+       is_decomposed = primitive.attr("lower").is_none() && !primitive.attr("decompose").is_none(),
        is_view = nb::cast<bool>(primitive.attr("is_view")),
        makes_data = nb::cast<bool>(primitive.attr("makes_data")),
        keeps_numbers = nb::cast<bool>(primitive.attr("keeps_numbers")),
        is_variadic = nb::len(nb::getattr(primitive, "starred")) > 0;
   std::size_t named_inputs = nb::len(nb::getattr(primitive, "input_names"));
   std::optional<DType> number_dtype = {};
+  std::optional<Recorder> recorder = {};
   std::string key = {};
   std::vector<nb::object> keyed_objects = {};
 };
 
 auto& calls = *new std::unordered_map<std::string_view, std::shared_ptr<Call>>();
-
-using Objects = std::span<PyObject* const>;
-
-nb::object as_tuple(Objects items) {
-  nb::object tuple = checked(PyTuple_New(items.size()));
-  for (std::size_t i = 0; i < items.size(); ++i)
-    PyTuple_SET_ITEM(tuple.ptr(), i, Py_NewRef(items[i]));
-  return tuple;
-}
-
-template <class... Arguments>
-nb::object invoke(nb::handle function, const Arguments&... arguments) {
-  PyObject* const all[] = {nb::handle(arguments).ptr()...};
-  return checked(PyObject_Vectorcall(function.ptr(), all, sizeof...(arguments), nullptr));
-}
 
 std::shared_ptr<Call> find_call(PyObject* primitive, Objects inputs, PyObject* names) {
   const Py_ssize_t count = names ? PyTuple_GET_SIZE(names) : 0;
@@ -149,21 +72,6 @@ std::shared_ptr<Call> find_call(PyObject* primitive, Objects inputs, PyObject* n
     calls.emplace(made->key, made);
   }
   return made;
-}
-
-nb::object new_tensor(PyObject* data, PyObject* spec, PyObject* status, bool is_view = false) {
-  const nb::object id = checked(PyObject_CallNoArgs(library->tick.ptr()));
-  PyTypeObject* const cls = as_type(library->tensor_class);
-  nb::object tensor = checked(cls->tp_alloc(cls, 0));
-  PyObject* const x = tensor.ptr();
-  library->data.fill(x, data);
-  library->spec.fill(x, spec);
-  library->status.fill(x, status);
-  library->id.fill(x, id.ptr());
-  library->is_view.fill(x, is_view ? Py_True : Py_False);
-  for (const Slot* slot : {&library->node, &library->variable, &library->version})
-    slot->fill(x, Py_None);
-  return tensor;
 }
 
 // The usual numbers are converted here, and all others by Python, which checks their range.
@@ -258,7 +166,8 @@ nb::object apply(PyObject* primitive, Objects inputs, PyObject* names) {
 
   nb::object arrays = run_kernels(call, inputs);
   const bool is_listed = !arrays.is_valid() || !call.is_single;
-  if (!arrays.is_valid()) arrays = invoke(library->evaluate, call.call, as_tuple(inputs));
+  if (!arrays.is_valid()) 
+    arrays = invoke(call.is_decomposed ? library->decompose : library->evaluate, call.call, as_tuple(inputs));
   nb::object outputs[kMaxOutputs];
   PyObject* pointers[kMaxOutputs];
   for (std::size_t i = 0; i < count; ++i) {
@@ -269,8 +178,14 @@ nb::object apply(PyObject* primitive, Objects inputs, PyObject* names) {
     if (call.is_view && library->is_tensor(inputs[0]) && library->version.get(inputs[0]) != Py_None)
       invoke(library->mark_view, outputs[i], inputs[0]);
   }
-  if (is_recorded)
-    invoke(library->record, call.call, as_tuple(inputs), as_tuple({pointers, count}));
+  if (is_recorded) {
+    if (!call.recorder) {
+      Recorder made(call.call);  // which runs Python, so another thread may come here meanwhile
+      if (!call.recorder) call.recorder = std::move(made);
+    }
+    if (!call.recorder->record(inputs, pointers[0]))
+      invoke(library->record, call.call, as_tuple(inputs), as_tuple({pointers, count}));
+  }
   return call.is_single ? std::move(outputs[0]) : as_tuple({pointers, count});
 }
 

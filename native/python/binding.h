@@ -30,9 +30,10 @@ struct Kernel {
   std::function<Instruction(const nb::tuple&)> bind;  // gives an empty one for arguments it refuses
 };
 
-// By name. Defined in kernel_table.cpp, as is the next.
+// By name. Defined in kernel_table.cpp, as are the next two.
 const std::map<std::string, Kernel>& kernel_table();
 bool read(nb::handle source, Formula& formula);
+bool read(nb::handle source, Key& key);
 
 template <class T>
 bool read(nb::handle source, T& value) {
@@ -40,6 +41,11 @@ bool read(nb::handle source, T& value) {
 }
 
 inline bool read(nb::handle source, Array& array) { return Array::from(source, array); }
+
+inline bool read(nb::handle source, DType& dtype) {
+  dtype = Array::dtype_from(source);
+  return true;
+}
 
 // An argument that is left out is `None`.
 template <class... Values>

@@ -14,12 +14,12 @@ namespace {
 // NumPy's own, so that `tracemalloc` counts these buffers with other arrays.
 constexpr unsigned kTraceDomain = 389047;
 
-DType dtype_of(PyArrayObject* array) {
-  if (PyArray_TYPE(array) == NPY_FLOAT32) return DType::F32;
-  if (PyArray_TYPE(array) == NPY_FLOAT64) return DType::F64;
-  if (PyArray_TYPE(array) == NPY_BOOL) return DType::Bool;
-  if (!PyArray_ISSIGNED(array) || PyArray_ITEMSIZE(array) < 4) return DType::Other;
-  return PyArray_ITEMSIZE(array) == 8 ? DType::I64 : DType::I32;
+DType dtype_of(PyArray_Descr* type) {
+  if (type->type_num == NPY_FLOAT32) return DType::F32;
+  if (type->type_num == NPY_FLOAT64) return DType::F64;
+  if (type->type_num == NPY_BOOL) return DType::Bool;
+  if (!PyDataType_ISSIGNED(type) || PyDataType_ELSIZE(type) < 4) return DType::Other;
+  return PyDataType_ELSIZE(type) == 8 ? DType::I64 : DType::I32;
 }
 
 // NumPy's number and the size, of each `DType`.
@@ -53,13 +53,18 @@ bool Array::from(nb::handle object, Array& array) {
   }
   array.source_ = object.ptr();
   array.data_ = PyArray_BYTES(source);
-  array.dtype_ = dtype_of(source);
+  array.dtype_ = dtype_of(PyArray_DESCR(source));
   array.type_number_ = PyArray_TYPE(source), array.item_size_ = size;
   array.writable_ = PyArray_ISWRITEABLE(source);
   array.sizes_ = {PyArray_DIMS(source), PyArray_NDIM(source)};
   array.strides_ = {PyArray_STRIDES(source), PyArray_NDIM(source)};
   for (int axis = 0; axis < array.rank(); ++axis) array.strides_[axis] >>= __builtin_ctz(size);
   return true;
+}
+
+DType Array::dtype_from(nb::handle object) {
+  if (!PyArray_DescrCheck(object.ptr())) return DType::Other;
+  return dtype_of(reinterpret_cast<PyArray_Descr*>(object.ptr()));
 }
 
 nb::object Array::to_numpy() const {
@@ -89,6 +94,26 @@ nb::object Array::scalar_from(DType dtype, const void* value) {
   if (!array.is_valid()) throw nb::python_error();
   std::memcpy(PyArray_DATA(reinterpret_cast<PyArrayObject*>(array.ptr())), value, size);
   return array;
+}
+
+nb::object Array::broadcast_view(nb::handle object, const std::vector<Index>& shape) {
+  Array x;
+  if (!from(object, x) || x.rank() > int(shape.size())) return nb::none();
+  const Dims sizes(shape);
+  Dims strides = sizes;
+  for (int axis = -sizes.rank(); axis < 0; ++axis) {
+    if (x.size(axis) != 1 && x.size(axis) != sizes[sizes.rank() + axis]) return nb::none();
+    strides[sizes.rank() + axis] = x.stride(axis) * x.item_size_;
+  }
+  PyArray_Descr* const type = PyArray_DESCR(reinterpret_cast<PyArrayObject*>(object.ptr()));
+  Py_INCREF(type);
+  const nb::object view = nb::steal(PyArray_NewFromDescr(
+      &PyArray_Type, type, sizes.rank(), sizes.data(), strides.data(), x.data_, 0, nullptr));
+  if (!view.is_valid() || PyArray_SetBaseObject(reinterpret_cast<PyArrayObject*>(view.ptr()),
+                                                object.inc_ref().ptr()) < 0) {
+    throw nb::python_error();
+  }
+  return view;
 }
 
 void Array::lay_out(const Dims& shape) {
@@ -166,6 +191,22 @@ Array Array::sliced(int axis, Index start, Index count, Index step) const {
   view.source_ = nullptr;
   view.data_ += start * stride(axis) * item_size_;
   view.sizes_[position(axis)] = count, view.strides_[position(axis)] *= step;
+  return view;
+}
+
+Array Array::without_axis(int axis) const {
+  Array view = *this;
+  view.source_ = nullptr;
+  view.sizes_.erase(axis);
+  view.strides_.erase(axis);
+  return view;
+}
+
+Array Array::with_axis(int axis) const {
+  Array view = *this;
+  view.source_ = nullptr;
+  view.sizes_.insert(axis, 1);
+  view.strides_.insert(axis, 0);
   return view;
 }
 

@@ -38,6 +38,14 @@ class Dims {
   Index& operator[](int axis) { return values_[axis]; }
   Index& back() { return values_[rank_ - 1]; }
   void push(Index value) { values_[checked_rank(++rank_) - 1] = value; }
+  void insert(int axis, Index value) {
+    push(value);
+    std::rotate(values_ + axis, values_ + rank_ - 1, values_ + rank_);
+  }
+  void erase(int axis) {
+    std::copy(values_ + axis + 1, values_ + rank_, values_ + axis);
+    --rank_;
+  }
 
   Index product(int begin, int end) const {
     Index result = 1;
@@ -66,6 +74,8 @@ class Array {
   static void import_numpy();
   // It borrows the object's memory, so it must not outlive that. Misaligned memory is refused.
   static bool from(nanobind::handle object, Array& array);
+  // Of a NumPy dtype. Anything else is `Other`.
+  static DType dtype_from(nanobind::handle object);
   // For an array that was made here, or one that `from` gave.
   nanobind::object to_numpy() const;
 
@@ -74,6 +84,9 @@ class Array {
   static nanobind::object scalar(DType dtype, T value) {
     return scalar_from(dtype, &value);
   }
+
+  // A read-only view of a NumPy array, or `None` if this is not one that broadcasts to `shape`.
+  static nanobind::object broadcast_view(nanobind::handle object, const std::vector<Index>& shape);
 
   // Both are contiguous. A kernel makes what it gives back with `result`, and in that order.
   static Array empty(const Dims& shape, DType dtype);
@@ -111,6 +124,8 @@ class Array {
   Array reshaped(const Dims& shape) const;
   Array swapped(int first, int second) const;
   Array sliced(int axis, Index start, Index count, Index step = 1) const;
+  Array without_axis(int axis) const;  // at its first position
+  Array with_axis(int axis) const;     // of size one
   bool overlaps(const Array& other) const;
 
  private:

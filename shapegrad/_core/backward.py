@@ -101,7 +101,7 @@ def plan(
 def _to_release(nodes: list[Node], wrt: set[int] | None) -> set[Node]:
     """A pass releases what it runs, with two exceptions. Expressions of parameters serve again,
     unless one is the loss. So does what runs only because a user's closure might reach `wrt`."""
-    released = {node for node in nodes if not node.is_reusable or node is nodes[0]}
+    released = {node for node in nodes if not node.is_reusable}.union(nodes[:1])
     if wrt is not None and any(node.is_custom for node in nodes):
         leading = set(wrt)
         for node in reversed(nodes):

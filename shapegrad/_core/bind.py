@@ -11,10 +11,10 @@ from shapegrad._backends.backend import Array, Static
 from shapegrad._core import evaluation
 from shapegrad._core.context import Context, HostAction, Interpreter, context
 from shapegrad._core.primitive import Call, Primitive
-from shapegrad._core.record import record
-from shapegrad._core.status import DATA, PLAIN
+from shapegrad._core.record import closure, record
+from shapegrad._core.status import DATA, NEEDS_GRAD, PLAIN
 from shapegrad._core.tape import Node, tick
-from shapegrad._core.value import Value, new_tensor
+from shapegrad._core.value import Value, Variable, new_tensor
 
 if TYPE_CHECKING:
     from shapegrad._core.gradients import GradientStore
@@ -104,7 +104,8 @@ def use_tensor_class(cls: type[Value]) -> None:
         cpu.native.configure_bind(
             {"tensor_class": cls, "value_class": Value, "static_class": Static, "call_class": Call}
             | {"context": context, "eager": EAGER, "tick": tick, "data": DATA, "record": record}
-            | {"evaluation": evaluation, "max_calls": MAX_CALLS}
+            | {"evaluation": evaluation, "max_calls": MAX_CALLS, "closure": closure}
+            | {"node_class": Node, "variable_class": Variable, "needs_grad": NEEDS_GRAD}
         )
 
 
@@ -118,7 +119,7 @@ class _BindSeveral(Protocol):
     ) -> tuple[AnyTensor, ...]: ...
 
 
-# The extension has `_bind` and `Eager.process` as one function, in `native/python/bind.cpp`,
-# which takes a fifth of the time. A test holds the two to the same results.
+# The extension has `_bind`, `Eager.process` and the usual case of `record` as one function, in
+# `native/python/bind.cpp`, for speed. A test holds the two to the same results.
 bind: _Bind = cpu.native.bind if cpu.IS_NATIVE else _bind
 bind_several = cast(_BindSeveral, bind)  # the same function, typed for a list of outputs

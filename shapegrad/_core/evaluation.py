@@ -30,33 +30,37 @@ def no_data(op: str) -> CompileError:
 
 def evaluate(call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
     """By the operation's kernels, or else by its decomposition."""
-    kernel, lowering = call.primitive.kernel, call.lowering
     result: Any = None
-    if kernel or lowering:
+    if call.primitive.kernel or call.lowering:
         arrays = [x._data if isinstance(x, Value) else array_of(call, x) for x in inputs]
         if Placeholder in map(type, arrays):
             raise no_data(call.name)
-        if lowering:
-            result = lowering.apply(arrays, call.backend.run)
-        elif kernel:
-            if call.primitive.starred:
-                count = len(call.primitive.input_names)
-                arrays[count:] = [arrays[count:]]
-            result = call.backend.run(kernel, *arrays, *call.params.values())
+        result = _run(call, arrays)
     if result is None and call.decomposition:
         return decompose(call, inputs)
     return (result,) if call.is_single else result if call.outputs else ()
 
 
+def _run(call: Call, arrays: list[Any]) -> Any:
+    if call.lowering:
+        return call.lowering.apply(arrays, call.backend.run)
+    if call.primitive.starred:
+        count = len(call.primitive.input_names)
+        arrays[count:] = [arrays[count:]]
+    assert call.primitive.kernel is not None
+    return call.backend.run(call.primitive.kernel, *arrays, *call.params.values())
+
+
 def decompose(call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
     """The parts are not recorded, since the whole is."""
     assert call.decomposition is not None
-    before = context.grad_mode, context.is_internal
+    rule, pick, constants, _ = call.decomposition
+    mode, is_internal = context.grad_mode, context.is_internal
     context.grad_mode, context.is_internal = NO_GRAD, True
     try:
-        result = call.decomposition.apply(inputs)
+        result = rule(*pick((*inputs, None, None, *constants)))
     finally:
-        context.grad_mode, context.is_internal = before
+        context.grad_mode, context.is_internal = mode, is_internal
     if call.is_single:
         return (result._data,)
     return [None if x is None else x._data for x in result or ()]  # a residual may be left out

@@ -5,13 +5,13 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from shapegrad._core import memory
 from shapegrad._core.bind import bind
 from shapegrad._core.status import TAPED
 from shapegrad._core.tape import Node, merge
-from shapegrad._core.value import Variable, alias
+from shapegrad._core.value import Value, Variable, alias
 
 if TYPE_CHECKING:
     from shapegrad._tensor.tensor import AnyTensor
@@ -30,13 +30,13 @@ class Stats:
     """Operations on the loss's tape that nothing reached, or that `wrt` pruned."""
 
 
-@dataclass(slots=True)
-class SliceGradient:
+class SliceGradient(Protocol):
     """A gradient that is zero outside one slice. Many are summed without making each dense."""
 
-    dense: Callable[[], AnyTensor]
-    add_into: Callable[[AnyTensor], object]
-    _is_view = False
+    _is_view: bool
+
+    def dense(self) -> AnyTensor: ...
+    def add_into(self, total: AnyTensor) -> None: ...
 
 
 class Slot:
@@ -54,18 +54,19 @@ class Slot:
 
     def add(self, term: AnyTensor | SliceGradient, is_own: bool) -> None:
         total = self.value
-        is_writable = self.is_own and total is not None and total._node is None
-        if isinstance(term, SliceGradient):
-            if is_writable and total is not None:
-                term.add_into(total)
-                return
-            term = term.dense()
         if total is None:
-            self.value, self.is_own = term, is_own
-        elif is_writable and term._node is None:
+            self.value, self.is_own = term if isinstance(term, Value) else term.dense(), is_own
+        elif not self.is_own or total._node is not None:
+            self.value, self.is_own = (
+                total + (term if isinstance(term, Value) else term.dense()),
+                True,
+            )
+        elif not isinstance(term, Value):
+            term.add_into(total)
+        elif term._node is None:
             bind(memory.ADD_INTO, total, term)
         else:
-            self.value, self.is_own = total + term, True
+            self.value = total + term
 
 
 class GradientStore:

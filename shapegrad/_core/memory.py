@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from shapegrad._backends import backend as kernels
-from shapegrad._backends.backend import DTYPES, Array, Backend, Run
+from shapegrad._backends.backend import DTYPES, Array, Backend, Kernel
 from shapegrad._core.bind import bind
 from shapegrad._core.context import context
 from shapegrad._core.evaluation import Placeholder
@@ -28,13 +28,11 @@ def no_outputs(op: str, *tensors: TensorSpec, **params: object) -> Inferred:
     return []
 
 
-def _in_c_order(run: Run, x: Array) -> Array:
-    return x if x.flags.c_contiguous else run(kernels.COPY, x)
-
-
-CONTIGUOUS = Primitive(
-    "contiguous", same_spec, None, [lambda g: g], lower=_in_c_order, is_view=True
+_IN_C_ORDER = Kernel(
+    "contiguous", lambda xp, x: x if x.flags.c_contiguous else xp.array(x, order="C")
 )
+
+CONTIGUOUS = Primitive("contiguous", same_spec, _IN_C_ORDER, [lambda g: g], is_view=True)
 COPY = Primitive("copy", same_spec, kernels.COPY, [lambda g: g])
 SNAPSHOT = Primitive("copy", same_spec, kernels.COPY, makes_data=True)
 ADD_INTO = Primitive("add_into", lambda op, total, term: [], kernels.ADD_INTO, writes_first=True)

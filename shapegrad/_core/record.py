@@ -48,7 +48,10 @@ def record(call: Call, inputs: Sequence[Any], outputs: Sequence[Value]) -> None:
         return
 
     ids = [first._id] if call.is_single else [x._id for x in outputs if x._status.needs_grad]
-    backward = _closure(ids, edges, _joint(call, saved, outputs) if call.joint_vjp else None)
+    if call.joint_vjp is None and len(ids) == 1:
+        backward = closure(ids[0], edges)
+    else:
+        backward = _joint_closure(ids, edges, _joint(call, saved, outputs))
     node = Node(
         parents, call.name, backward, sources, ids, versions, not is_taped, operands, call.outputs
     )
@@ -58,22 +61,38 @@ def record(call: Call, inputs: Sequence[Any], outputs: Sequence[Value]) -> None:
         node.recompute = functools.partial(_evaluate_again, call, inputs)
 
 
-def _closure(
-    outputs: list[int], edges: list[Edge], joint: Rule | None
-) -> Callable[[GradientStore], None]:
+def closure(output: int, edges: Sequence[Edge]) -> Callable[[GradientStore], None]:
+    """What the backward pass calls if it reaches the operation, and only then."""
+
     def backward(grads: GradientStore) -> None:
-        grad_out: Any = grads.get(outputs[0]) if len(outputs) == 1 else [*map(grads.get, outputs)]
-        given = grad_out if joint is None else joint(grad_out)
+        grad_out = grads.slots[output].value
         for variable, rule, saved in edges:
             slot = grads.try_alloc_for(variable)
-            if slot is not None and (grad := rule(given, *saved)) is not None:
+            if slot is not None and (grad := rule(grad_out, *saved)) is not None:
                 slot.add(grad, grad is not grad_out and not grad._is_view)
 
     return backward
 
 
+def _joint_closure(
+    outputs: list[int], edges: list[Edge], joint: Rule
+) -> Callable[[GradientStore], None]:
+    """The same, where one rule gives all the gradients. Each edge picks its own from those."""
+
+    def backward(grads: GradientStore) -> None:
+        given = [grads.get(output) for output in outputs]
+        found = joint(given[0] if len(given) == 1 else given)
+        for variable, rule, saved in edges:
+            slot = grads.try_alloc_for(variable)
+            if slot is not None and (grad := rule(found, *saved)) is not None:
+                slot.add(grad, is_own=not grad._is_view and all(grad is not x for x in given))
+
+    return backward
+
+
 def _joint(call: Call, inputs: Sequence[Any], outputs: Sequence[Value]) -> Rule:
-    assert call.joint_vjp is not None
+    if call.joint_vjp is None:
+        return lambda grad_outs: grad_outs
     rule, pick, constants, _ = call.joint_vjp
     saved = pick((*inputs, *_saved_outputs(outputs), *constants))
     return lambda grad_out: rule(grad_out, *saved)

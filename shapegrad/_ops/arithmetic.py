@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from shapegrad._backends.backend import Array, Namespace
+from shapegrad._backends.backend import Array, Kernel, Namespace
 from shapegrad._core.bind import bind
 from shapegrad._core.numbers import Scalar, check_fits
 from shapegrad._core.primitive import Inferred, Primitive
@@ -74,14 +74,8 @@ def _one_for_zero(x: Any) -> AnyTensor:
 
 
 POW = binary("pow", _power, _base_vjp, _exponent_vjp)
-_SQUARED = Elementwise(
-    "pow",
-    POW.infer,
-    vjp=POW.vjp,
-    lower=lambda run, a: run(MUL.kernel, a, a),
-    numbers=["b"],
-    keeps_numbers=True,
-)
+_SQUARE_KERNEL = Kernel("square", lambda xp, a, exponent: xp.square(a))
+_SQUARED = Elementwise("pow", POW.infer, _SQUARE_KERNEL, POW.vjp, numbers=["b"], keeps_numbers=True)
 
 
 def power(base: AnyTensor, exponent: object) -> AnyTensor:

@@ -188,7 +188,8 @@ _ARANGE = Primitive(
     "arange",
     _infer_arange,
     Kernel(
-        "arange", lambda xp, start, stop, step, dtype: xp.arange(start, stop, step).astype(dtype)
+        "arange",
+        lambda xp, start, stop, step, dtype: xp.arange(start, stop, step).astype(dtype, copy=False),
     ),
     makes_data=True,
 )

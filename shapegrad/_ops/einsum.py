@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from operator import itemgetter, matmul, mul
+from typing import Any, NamedTuple, TypeAlias
 
 from shapegrad._core.bind import bind
 from shapegrad._core.primitive import Call, Inferred, Primitive
@@ -22,18 +24,25 @@ from shapegrad._types.annotations import AnyShape, AnyTensor, D, E, Tensor
 __all__ = ["einsum"]
 
 
+Sizes: TypeAlias = dict[Label, int]
+Compute: TypeAlias = Callable[[Sequence[AnyTensor]], AnyTensor]
+
+
 class _Factor(NamedTuple):
-    value: AnyTensor
+    """A step of the plan, which is made once for each `Call`."""
+
+    compute: Compute  # from all the operands
     term: Term
 
-    def sizes(self) -> dict[Label, int]:
-        return dict(zip(self.term, self.value.shape, strict=True))
+    def then(self, step: Callable[[AnyTensor], AnyTensor], term: Term) -> _Factor:
+        return _Factor(lambda operands: step(self.compute(operands)), term)
 
-    def arranged(self, *groups: Sequence[Label]) -> AnyTensor:
+    def arranged(self, sizes: Sizes, *groups: Sequence[Label]) -> Compute:
         """With one axis for each group of labels."""
-        sizes, order = self.sizes(), tuple(map(self.term.index, itertools.chain(*groups)))
+        order = tuple(map(self.term.index, itertools.chain(*groups)))
         shape = tuple(math.prod(sizes[label] for label in group) for group in groups)
-        return in_shape(shape, self.value.permute(order))
+        moved = self if order == tuple(sorted(order)) else self.then(lambda x: x.permute(order), ())
+        return moved.then(functools.partial(in_shape, shape), ()).compute
 
 
 def einsum(subscripts: str, /, *operands: Tensor[Any, E, D, Any]) -> Tensor[AnyShape, E, D, Any]:
@@ -87,7 +96,7 @@ def _vjp(g: AnyTensor, before: Any, after: Any, position: int, call: Call) -> An
     )
 
 
-def _diagonal(like: AnyTensor, term: Term, sizes: dict[Label, int]) -> list[AnyTensor]:
+def _diagonal(like: AnyTensor, term: Term, sizes: Sizes) -> list[AnyTensor]:
     """The indices that give each label one axis."""
     after = {label: len(sizes) - 1 - axis for axis, label in enumerate(sizes)}
     return [
@@ -96,9 +105,12 @@ def _diagonal(like: AnyTensor, term: Term, sizes: dict[Label, int]) -> list[AnyT
     ]
 
 
-def _contracted(operands: Sequence[AnyTensor], terms: list[Term], output: Term) -> AnyTensor:
-    factors = [_without_repeats(factor) for factor in map(_Factor, operands, terms)]
-    sizes = {label: size for factor in factors for label, size in factor.sizes().items()}
+@functools.lru_cache(maxsize=256)
+def _plan(call: Call) -> Compute:
+    terms, output = call.params["terms"], call.params["output"]
+    shapes = (x.shape for x in call.inputs)
+    sizes = dict(zip(itertools.chain(*terms), itertools.chain(*shapes), strict=True))
+    factors = [_operand(position, term, sizes) for position, term in enumerate(terms)]
 
     def needed(*taken: int) -> set[Label]:
         return {*output, *(x for i, f in enumerate(factors) if i not in taken for x in f.term)}
@@ -112,35 +124,40 @@ def _contracted(operands: Sequence[AnyTensor], terms: list[Term], output: Term) 
         i, j = min(itertools.combinations(range(len(factors)), 2), key=result_size)
         product = _product(factors[i], factors[j], needed(i, j), sizes)
         factors = [factor for k, factor in enumerate(factors) if k not in (i, j)] + [product]
-    return factors[0].arranged(*([label] for label in output))
+    return factors[0].arranged(sizes, *([label] for label in output))
 
 
-def _without_repeats(factor: _Factor) -> _Factor:
-    (x, term), sizes = factor, factor.sizes()
-    if len(sizes) == len(term):
+def _operand(position: int, term: Term, sizes: Sizes) -> _Factor:
+    """With one axis for a label that it repeats."""
+    factor, own = _Factor(itemgetter(position), term), {label: sizes[label] for label in term}
+    if len(own) == len(term):
         return factor
-    diagonal = bind(take.TAKE, x, *_diagonal(x, term, sizes), key=(Indices,) * len(term))
-    return _Factor(diagonal, tuple(sizes))
+    key = (Indices,) * len(term)
+    return factor.then(lambda x: bind(take.TAKE, x, *_diagonal(x, term, own), key=key), tuple(own))
 
 
 def _summed(factor: _Factor, needed: set[Label]) -> _Factor:
-    x, term = factor
-    axes = tuple(axis for axis, label in enumerate(term) if label not in needed)
-    kept = tuple(label for label in term if label in needed)
-    return _Factor(x.sum(axes).astype(x.dtype), kept) if axes else factor
+    axes = tuple(axis for axis, label in enumerate(factor.term) if label not in needed)
+    kept = tuple(label for label in factor.term if label in needed)
+    return factor.then(lambda x: x.sum(axes).astype(x.dtype), kept) if axes else factor
 
 
-def _product(a: _Factor, b: _Factor, needed: set[Label], sizes: dict[Label, int]) -> _Factor:
+def _product(a: _Factor, b: _Factor, needed: set[Label], sizes: Sizes) -> _Factor:
     batch = [label for label in a.term if label in b.term and label in needed]
     inner = [label for label in a.term if label in b.term and label not in needed]
     rows = [label for label in a.term if label not in b.term]
     columns = [label for label in b.term if label not in a.term]
-    left, right = a.arranged(batch, rows, inner), b.arranged(batch, inner, columns)
-    product = left @ right if inner else left * right
-    term = (*batch, *rows, *columns)
-    return _Factor(in_shape(tuple(sizes[label] for label in term), product), term)
+    outer = [batch] if batch else []
+    left, right = a.arranged(sizes, *outer, rows, inner), b.arranged(sizes, *outer, inner, columns)
+    term, multiply = (*batch, *rows, *columns), matmul if inner else mul
+    shape = tuple(sizes[label] for label in term)
+    return _Factor(
+        lambda operands: in_shape(shape, multiply(left(operands), right(operands))), term
+    )
 
 
-_EINSUM = Primitive("einsum", _infer, vjp=[_vjp], decompose=_contracted)
+_EINSUM = Primitive(
+    "einsum", _infer, vjp=[_vjp], decompose=lambda operands, call: _plan(call)(operands)
+)
 _EINSUM_OF_ONE = replace(_EINSUM, is_view=True)
 _LABELLED = replace(_EINSUM_OF_ONE, infer=_infer_labelled)

@@ -103,7 +103,7 @@ def binary(
 
 
 def fused(name: str, decompose: Rule) -> Primitive:
-    """One native kernel for the elementwise operations of `decompose(a, b, ...)`, whose result is
+    """One native kernel for the operations of `decompose(a, b, ...)`, whose result is
     like `a`. It is a part of other operations, which have checked the operands."""
     return Primitive(name, lambda op, a, b, **params: a, Kernel(name), decompose=decompose)
 
@@ -140,7 +140,7 @@ def reduction(
 
     if isinstance(how, Kernel):
         return Primitive(name, infer, how, [vjp])
-    return Primitive(name, infer, None, [vjp], decompose=how)
+    return Primitive(name, infer, Kernel(name), [vjp], decompose=how)
 
 
 # Every derivative needs the operations below, so they stand here, beneath all the others.

@@ -8,7 +8,7 @@ from typing import Any, SupportsIndex, TypeAlias
 
 import numpy as np
 
-from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
+from shapegrad._backends.backend import Array, Namespace, kernel
 from shapegrad._core.abstract import is_abstract
 from shapegrad._core.bind import bind
 from shapegrad._core.context import context
@@ -17,7 +17,6 @@ from shapegrad._core.spec import TensorSpec, alike, same_device
 from shapegrad._core.status import PLAIN
 from shapegrad._core.value import type_name
 from shapegrad._ops import arguments, create, take
-from shapegrad._ops.arithmetic import ADD
 from shapegrad._ops.take import AlongAxis, Bounds, Key, MaskMarker, at_axis, axis_bounds, key_params
 from shapegrad._rules import dtypes, indexing, shapes
 from shapegrad._rules.cases import is_exploring
@@ -194,12 +193,8 @@ def _adding(name: str, selection: Primitive) -> Primitive:
         dtypes.numeric(op, x.dtype)
         return x, selected[1]
 
-    def lower(run: Any, x: Array, src: Array, index: Array, call: Any) -> Array:
-        terms = run(take.CHECKED_SCATTER, src, [index], x.shape, *call.params.values())
-        return run(ADD.kernel, x, terms)
-
     vjp = [lambda g: g, lambda g, index, key: bind(take.TAKE, g, index, key=key), None]
-    return Primitive(name, infer, vjp=vjp, lower=lower)
+    return Primitive(name, infer, take.SCATTER_ADD, vjp)
 
 
 _INDEX_ADD, _SCATTER_ADD = _adding("index_add", _INDEX_SELECT), _adding("scatter_add", _GATHER)
@@ -244,18 +239,13 @@ def _infer_one_hot(
     return out, {"classes": classes, "dtype": kind, "bounds": name_bounds(op, classes, "classes")}
 
 
-@kernel("one_hot")
-def _ONE_HOT_KERNEL(xp: Namespace, index: Array, classes: int, dtype: Any) -> Array:
+@kernel("one_hot", is_check=True)
+def _ONE_HOT_KERNEL(xp: Namespace, index: Array, classes: int, dtype: Any, bounds: Bounds) -> Array:
+    take.check_range(xp, index, *bounds)
     return (index[..., None] == xp.arange(classes)).astype(dtype)
 
 
-def _one_hot(run: Any, index: Array, classes: int, dtype: Any, bounds: Bounds) -> Array:
-    run(_CHECK_RANGE, index, *bounds)
-    return run(_ONE_HOT_KERNEL, index, classes, dtype)
-
-
-_CHECK_RANGE = Kernel("check_range", take.check_range, is_check=True)
-_ONE_HOT = Primitive("one_hot", _infer_one_hot, lower=_one_hot)
+_ONE_HOT = Primitive("one_hot", _infer_one_hot, _ONE_HOT_KERNEL)
 
 
 def one_hot(

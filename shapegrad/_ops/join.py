@@ -10,7 +10,7 @@ from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 
-from shapegrad._backends.backend import Array, Kernel
+from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
 from shapegrad._core.bind import bind, bind_several
 from shapegrad._core.memory import upload
 from shapegrad._core.numbers import Scalar
@@ -129,11 +129,14 @@ def _stretching(name: str, infer: Any) -> Primitive:
     return Primitive(
         name,
         infer,
-        vjp=[lambda g, spec, narrow, wide: in_shape(spec.shape, sum_to(in_shape(wide, g), narrow))],
-        decompose=lambda x, narrow, wide, call: in_shape(
-            call.outputs[0].shape, in_shape(narrow, x).broadcast_to(wide).copy()
-        ),
+        _STRETCH,
+        [lambda g, spec, narrow, wide: in_shape(spec.shape, sum_to(in_shape(wide, g), narrow))],
     )
+
+
+@kernel("stretch")
+def _STRETCH(xp: Namespace, x: Array, narrow: Sizes, wide: Sizes, shape: Sizes) -> Array:
+    return xp.array(xp.broadcast_to(x.reshape(narrow), wide), order="C").reshape(shape)
 
 
 def _infer_repeat(op: str, x: TensorSpec, *, repeats: int, axis: int | None) -> Inferred:
@@ -143,7 +146,8 @@ def _infer_repeat(op: str, x: TensorSpec, *, repeats: int, axis: int | None) -> 
     shape = arguments.checked_shape(op, joining.repeat(x.shape, repeats, axis))
     cut = len(x.shape) if axis is None else axis + 1
     before, after = x.shape[:cut], x.shape[cut:]
-    return x.with_shape(shape), {"narrow": (*before, 1, *after), "wide": (*before, repeats, *after)}
+    narrow, wide = (*before, 1, *after), (*before, repeats, *after)
+    return x.with_shape(shape), {"narrow": narrow, "wide": wide, "shape": shape}
 
 
 def _infer_tile(op: str, x: TensorSpec, *, reps: Sizes) -> Inferred:
@@ -152,7 +156,7 @@ def _infer_tile(op: str, x: TensorSpec, *, reps: Sizes) -> Inferred:
     sizes, reps = (((1,) * len(shape) + given)[len(given) :] for given in (x.shape, reps))
     narrow = tuple(itertools.chain(*((1, size) for size in sizes)))
     wide = tuple(itertools.chain(*zip(reps, sizes, strict=True)))
-    return x.with_shape(shape), {"narrow": narrow, "wide": wide}
+    return x.with_shape(shape), {"narrow": narrow, "wide": wide, "shape": shape}
 
 
 _REPEAT, _TILE = _stretching("repeat", _infer_repeat), _stretching("tile", _infer_tile)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any, overload
 
-from shapegrad._backends.backend import Array, Namespace, Run, kernel
+from shapegrad._backends.backend import Array, Namespace, kernel
 from shapegrad._core.bind import bind, bind_several
-from shapegrad._core.primitive import Call, Inferred, Primitive
+from shapegrad._core.primitive import Inferred, Primitive
 from shapegrad._core.spec import TensorSpec
 from shapegrad._ops import arguments, take
 from shapegrad._ops.families import in_shape
@@ -52,14 +52,15 @@ def cumsum(x: AnyTensor, /, axis: int | None = None) -> AnyTensor:
     return bind(_CUMSUM, x, axis=axis)
 
 
-@kernel("argsort")
-def _ARGSORT(xp: Namespace, x: Array, axis: int, descending: bool, count: int) -> Array:
+@kernel("sort")
+def _SORT_KERNEL(xp: Namespace, x: Array, axis: int, descending: bool, count: int) -> Array:
     """The first `count` in order. Equal elements keep their order, and NaN is the largest."""
     if descending:
         order = x.shape[axis] - 1 - xp.flip(xp.argsort(xp.flip(x, axis), axis, kind="stable"), axis)
     else:
         order = xp.argsort(x, axis, kind="stable")
-    return xp.take(order, xp.arange(count), axis).astype(xp.int64, copy=False)
+    order = xp.take(order, xp.arange(count), axis).astype(xp.int64, copy=False)
+    return xp.take_along_axis(x, order, axis), order
 
 
 def _infer_sort(
@@ -71,28 +72,18 @@ def _infer_sort(
     if k is not None:
         x = x.with_shape(shapes.topk(op, x.shape, k, axis if isinstance(axis, int) else position))
     (descending,) = (arguments.flag(op, *item) for item in flag.items())
-    params = take.key_params(take.AlongAxis(position))
-    return [x, x.with_dtype(i64)], {"descending": descending, "axis": position, "taking": params}
+    return [x, x.with_dtype(i64)], {
+        "axis": position,
+        "descending": descending,
+        "k": x.shape[position],
+    }
 
 
-def _sorted(
-    run: Run, x: Array, axis: int, descending: bool, taking: dict[str, Any], call: Call
-) -> tuple[Array, Array]:
-    order = run(_ARGSORT, x, axis, descending, call.outputs[0].shape[axis])
-    return run(take.TAKE.kernel, x, [order], *taking.values()), order
+def _sort_vjp(g: AnyTensor, residual: AnyTensor, spec: TensorSpec, axis: int) -> AnyTensor:
+    return bind(take.PUT, g, residual, shape=spec.shape, key=take.AlongAxis(axis))
 
 
-_SORT = Primitive(
-    "sort",
-    _infer_sort,
-    vjp=[
-        lambda g, residual, spec, taking: bind(
-            take.PUT, g, residual, shape=spec.shape, key=taking["key"]
-        )
-    ],
-    lower=_sorted,
-    residuals=1,
-)
+_SORT = Primitive("sort", _infer_sort, _SORT_KERNEL, [_sort_vjp], residuals=1)
 
 
 def sort(

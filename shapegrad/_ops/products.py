@@ -117,7 +117,8 @@ def _infer_outer(op: str, a: TensorSpec, b: TensorSpec) -> Inferred:
 _OUTER = Primitive(
     "outer",
     _infer_outer,
-    vjp=[lambda g, b: g @ b, lambda g, a: a @ g],
+    Kernel("outer"),
+    [lambda g, b: g @ b, lambda g, a: a @ g],
     decompose=lambda a, b: a.unsqueeze(1) * b.unsqueeze(0),
 )
 

@@ -3,6 +3,7 @@ many came before it, never on the device or on threads."""
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import itertools
 import operator
@@ -65,6 +66,10 @@ class _Default(threading.local):
         self.rng = Rng.__new__(Rng)  # not as an action of a compiled function that draws first
         self.rng._key, self.rng._draws = int.from_bytes(os.urandom(16)), 0
         self.sources: list[Callable[[Rng | None], Draw]] = [_next]  # and each open `Journal`
+
+    @functools.cached_property
+    def generator(self) -> np.random.Generator:
+        return np.random.Generator(np.random.Philox(0))
 
     def replace(self, rng: Rng) -> Callable[[], None]:
         before, self.rng = self.rng, rng
@@ -143,7 +148,18 @@ def bind_random(primitive: Primitive, rng: Rng | None, *inputs: object, **params
         raise
 
 
+_FRESH: Any = {
+    "bit_generator": "Philox",
+    "buffer": (0,) * 4,
+    "buffer_pos": 4,
+    "has_uint32": 0,
+    "uinteger": 0,
+}
+
+
 def generator(drawn: Array) -> np.random.Generator:
     """NumPy's generator, at the place in its stream that a draw names."""
     low, high, place = drawn[2:].view(np.uint64).tolist()
-    return np.random.Generator(np.random.Philox(key=high << 64 | low, counter=place << 128))
+    state = {"key": (low, high), "counter": (0, 0, place, 0)}
+    _default.generator.bit_generator.state = _FRESH | {"state": state}  # quicker than a new one
+    return _default.generator

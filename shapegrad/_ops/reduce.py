@@ -14,7 +14,7 @@ from shapegrad._core.bind import bind
 from shapegrad._core.primitive import Inferred, Primitive
 from shapegrad._core.spec import TensorSpec
 from shapegrad._ops import arguments
-from shapegrad._ops.families import SUM, in_shape, reduction, spread, with_axes
+from shapegrad._ops.families import SUM, fused, in_shape, reduction, spread, with_axes
 from shapegrad._ops.join import stack
 from shapegrad._ops.move import inverse
 from shapegrad._rules import dtypes, shapes
@@ -100,7 +100,10 @@ def _times_the_others(g: AnyTensor, x: AnyTensor) -> AnyTensor:
     return in_shape(even.shape, stack([outer * b, outer * a], 1))[:count]
 
 
-_PROD = reduction("prod", _PROD_KERNEL, _prod_vjp, dtypes.summed)
+_PROD_BACKWARD = fused("prod_backward", lambda a, b, axes: _prod_vjp(b, a, axes))
+_PROD = reduction(
+    "prod", _PROD_KERNEL, lambda g, x, axes: bind(_PROD_BACKWARD, x, g, axes=axes), dtypes.summed
+)
 
 
 # Generated overloads: summing

@@ -5,7 +5,6 @@ A key is NumPy's, with a marker in place of each tensor, since the tensors are t
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -13,14 +12,13 @@ from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 from shapegrad._backends import backend as kernels
-from shapegrad._backends.backend import Array, Kernel, Namespace, Run
+from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
 from shapegrad._core.bind import bind
 from shapegrad._core.context import is_grad_enabled
 from shapegrad._core.gradients import SliceGradient
-from shapegrad._core.numbers import as_scalar_array, check_fits
-from shapegrad._core.primitive import Call, Inferred, Primitive
+from shapegrad._core.numbers import check_fits
+from shapegrad._core.primitive import Inferred, Primitive
 from shapegrad._core.spec import TensorSpec
-from shapegrad._ops.families import FULL_KERNEL
 from shapegrad._rules import indexing
 from shapegrad._rules.indexing import Indices
 from shapegrad._rules.shapes import Shape, Sizes
@@ -85,10 +83,21 @@ def with_ellipsis(key: Key) -> Key:
 def _slice_vjp(g: AnyTensor, spec: TensorSpec, key: Key) -> AnyTensor | SliceGradient:
     if is_grad_enabled():
         return bind(SURROUND, g, shape=spec.shape, key=key, fill=0)
-    return SliceGradient(
-        functools.partial(bind, SURROUND, g, shape=spec.shape, key=key, fill=0),
-        lambda total: bind(_ADD_INTO_SLICE, total, g, key=key),
-    )
+    return _SliceGradient(g, spec.shape, key)
+
+
+class _SliceGradient:
+    __slots__ = ("_g", "_key", "_shape")
+    _is_view = False
+
+    def __init__(self, g: AnyTensor, shape: Shape, key: Key) -> None:
+        self._g, self._shape, self._key = g, shape, key
+
+    def dense(self) -> AnyTensor:
+        return bind(SURROUND, self._g, shape=self._shape, key=self._key, fill=0)
+
+    def add_into(self, total: AnyTensor) -> None:
+        bind(_ADD_INTO_SLICE, total, self._g, key=self._key)
 
 
 def slicing(name: str, shape_and_key: Callable[..., tuple[Shape, Key]]) -> Primitive:
@@ -115,26 +124,28 @@ ROW = Primitive(
 _ADD_INTO_SLICE = Primitive(
     "add_into",
     lambda op, total, term, *, key: [],
-    lower=lambda run, total, term, key: run(kernels.ADD_INTO, run(kernels.TAKE, total, key), term),
+    Kernel(
+        "add_into_slice", lambda xp, x, term, key: xp.add(x[key], term, out=x[key]), writes=(0,)
+    ),
     writes_first=True,
 )
 
 
 def infer_surround(op: str, x: TensorSpec, *, shape: Shape, key: Key, fill: float) -> Inferred:
     check_fits(op, fill, x.dtype)
-    return x.with_shape(shape), {"key": key, "fill": fill}
+    return x.with_shape(shape), {"shape": shape, "key": key, "fill": fill}
 
 
-def _surrounded(run: Run, x: Array, key: Key, fill: float, call: Call) -> Array:
-    spec = call.outputs[0]
-    out = run(FULL_KERNEL, as_scalar_array(call.name, fill, spec), spec.shape)
-    run(kernels.ASSIGN, run(kernels.TAKE, out, key), x)
+@kernel("surround")
+def _SURROUND_KERNEL(xp: Namespace, x: Array, shape: Sizes, key: Key, fill: float) -> Array:
+    out = xp.full(shape, fill, x.dtype)
+    out[key] = x
     return out
 
 
 # A tensor of `fill`, with `x` at a key that has no tensors.
 SURROUND = Primitive(
-    "put", infer_surround, vjp=[lambda g, key: bind(SLICE, g, key=key)], lower=_surrounded
+    "put", infer_surround, _SURROUND_KERNEL, [lambda g, key: bind(SLICE, g, key=key)]
 )
 
 
@@ -192,9 +203,7 @@ def key_params(key: Key, *bounds: Bounds | None) -> dict[str, Any]:
     that is whole axes and then index tensors alone, or is an `AlongAxis`."""
     is_along = isinstance(key, AlongAxis)
     rest = list(itertools.dropwhile(lambda item: item == slice(None), key))
-    axis = (
-        key[0] if is_along else len(key) - len(rest) if rest.count(Indices) == len(rest) else None
-    )
+    axis = key[0] if is_along else len(key) - len(rest) if all(map(is_marker, rest)) else None
     wraps = not any(limits and limits.low == 0 for limits in bounds)
     return {"key": key, "bounds": bounds, "axis": axis, "is_along": is_along, "wraps": wraps}
 
@@ -212,7 +221,12 @@ def _infer_put(op: str, x: TensorSpec, *indices: TensorSpec, shape: Shape, key: 
 # `TAKE` and `PUT` are for indices that are known to be in range. A compiled function keeps the
 # kernels of their checked forms for the errors that they may raise.
 _GATHER, _SCATTER = Kernel("gather", _gather), Kernel("scatter", _scatter)
-CHECKED_GATHER, CHECKED_SCATTER = replace(_GATHER, is_check=True), replace(_SCATTER, is_check=True)
+CHECKED_GATHER = replace(_GATHER, is_check=True)
+SCATTER_ADD = Kernel(
+    "scatter_add",
+    lambda xp, x, src, index, *key: x + _scatter(xp, src, [index], x.shape, *key),
+    is_check=True,
+)
 
 TAKE: Primitive = Primitive(
     "index",

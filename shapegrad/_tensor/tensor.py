@@ -482,7 +482,7 @@ class Tensor(Methods, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
 
     def __getitem__(self, key: index.Item) -> Tensor[AnyShape, DTypeT, DeviceT, Any]:
         """NumPy's indexing. Ints, slices, `None` and `...` give a view."""
-        if type(key) is int and 0 <= key < self._spec.length:
+        if type(key) is int and -self._spec.length <= key < self._spec.length:
             return bind(take.ROW, self, key)
         return index.subscript(self, key)
 

@@ -139,7 +139,8 @@ _SPREAD: Primitive = Primitive(
 AVERAGE = Primitive(
     "avg_pool2d",
     _infer_average,
-    vjp=[lambda g, window, call: bind(_SPREAD, _averaged(g, call), window=window)],
+    Kernel("pool_mean"),
+    [lambda g, window, call: bind(_SPREAD, _averaged(g, call), window=window)],
     decompose=lambda x, window, call: _averaged(bind(_SUM, x, window=window), call),
 )
 
