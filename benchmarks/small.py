@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import itertools
 import statistics
 import timeit
 from argparse import Namespace
@@ -32,6 +33,12 @@ lib.eye(8); lib.randn((8, 8)); lib.rand((8, 8))
 nn.linear(a, b, v); nn.layer_norm(a, (8,), v, v); nn.dropout(a, 0.1); nn.embedding(ids, a)
 nn.cross_entropy(a, ids); nn.mse_loss(a, b); nn.l1_loss(a, b); nn.huber_loss(a, b)
 nn.conv2d(image, kernel); nn.max_pool2d(image, 2); nn.avg_pool2d(image, 2)
+a.clip(min=0.7); a.clip(max=1.5); a.var(0); a.prod(1); a.cumsum(0); a.softmax(0); a.roll(1)
+ids << 2; ids // 2; ids % 2; ids.sum(); ids.max(); mask.sum(); grid.sort()[0]; a[:, ids]; a[..., ids]
+lib.einsum('ii', a); lib.randn_like(a); lib.randint(0, 8, (8, 8)); lib.linspace(0, 1, 8)
+a.multinomial(1); a.prelu(v); nn.smooth_l1_loss(a, b); nn.kl_div(a, b, reduction='sum')
+nn.rms_norm(a, (8,), v); nn.batch_norm(a, None, None, v, v, training=True)
+nn.conv_transpose2d(image, kernel); nn.avg_pool2d(image, 3, ceil_mode=True)
 """
 # Ours, and PyTorch's spelling.
 OPERATIONS = {
@@ -45,13 +52,19 @@ OPERATIONS = {
     "a.split(2)[0]": "a.chunk(2)[0]",
     "a.repeat(2, axis=0)": "a.repeat_interleave(2, 0)",
     "a.pad(1)": "nn.pad(a, (1, 1, 1, 1))",
+    "image.pad(((0, 0), (0, 0), (1, 1), (1, 1)), 'reflect')": "nn.pad(image, (1,) * 4, 'reflect')",
+    "nn.upscale2d(image, 2)": "nn.interpolate(image, None, 2)",
+    "nn.upscale2d(image, 2, 'bilinear')": "nn.interpolate(image, None, 2, 'bilinear')",
+    "a.norm(0)": "lib.linalg.vector_norm(a, 2, 0)",
+    "a.norm(1, ord=1)": "lib.linalg.vector_norm(a, 1, 1)",
+    "a.astype(lib.i64)": "a.long()",
     "ids.one_hot(8)": "nn.one_hot(ids, 8)",
     "nn.attention(a, b, b)": "nn.scaled_dot_product_attention(a, b, b)",
     "nn.bce_with_logits(a, b)": "nn.binary_cross_entropy_with_logits(a, b)",
 }
 
 
-@functools.lru_cache(maxsize=1)
+@functools.cache
 def _functions(library: str, source: str) -> list[Callable[[], object]]:
     """The operation with no tape, and then with the backward pass of its sum, if it has one."""
     lib, rng = importlib.import_module(library), np.random.default_rng(0)
@@ -80,22 +93,20 @@ def _microseconds(library: str, threads: int, source: str) -> list[float]:
 
 
 def run(options: Namespace) -> None:
-    rows, ratios = [], list[list[float]]([[], []])
+    chosen = [pair for pair in OPERATIONS.items() if options.matching in pair[0]]
+    turns: dict[str, list[list[list[float]]]] = {ours: [] for ours, _ in chosen}
     with processes(("shapegrad", "torch")) as both:
-        for sources in (pair for pair in OPERATIONS.items() if options.matching in pair[0]):
-            turns = [
-                [
-                    both[x].call(_microseconds, x, options.threads, y)
-                    for x, y in zip(both, sources, strict=True)
-                ]
-                for _ in range(options.rounds)
-            ]
-            ours, theirs = ([*map(min, zip(*x, strict=True))] for x in zip(*turns, strict=True))
-            cells = [f"`{sources[0]}`"]
-            for own, peer, column in zip(ours, theirs, ratios, strict=False):
-                column.append(peer / own)
-                cells += [f"{own:.2f}", f"{peer:.2f}", f"{peer / own:.2f}"]
-            rows.append(cells + [""] * (7 - len(cells)))
+        for _, sources in itertools.product(range(options.rounds), chosen):
+            pairs = zip(both, sources, strict=True)
+            turn = [both[x].call(_microseconds, x, options.threads, y) for x, y in pairs]
+            turns[sources[0]].append(turn)
+    rows, ratios = [], list[list[float]]([[], []])
+    for source, times in turns.items():
+        cells = [f"`{source}`"]
+        for own, peer, column in zip(*np.min(times, axis=0), ratios, strict=False):
+            column.append(peer / own)
+            cells += [f"{own:.2f}", f"{peer:.2f}", f"{peer / own:.2f}"]
+        rows.append(cells + [""] * (7 - len(cells)))
     header = ["operation", "no tape", "PyTorch", "ratio", "with backward", "PyTorch", "ratio"]
     show("Microseconds an operation on 8x8 tensors, and PyTorch's time over ours.", header, rows)
     summary = [

@@ -181,16 +181,21 @@ Result full(const Array& value, const Sizes& shape) {
 Result concat(const Arrays& parts, int axis) { return joined(parts, axis, false); }
 Result stack(const Arrays& parts, int axis) { return joined(parts, axis, true); }
 
-Result roll(const Array& x, const Sizes& shifts, const std::vector<int>& axes) {
-  if (axes.size() != 1 || shifts.size() != 1 || x.count() == 0 || x.dtype() == DType::Other)
-    return std::nullopt;
-  const int axis = axes[0];
-  require(axis >= -x.rank() && axis < x.rank(), "roll: bad axes");
-  const Array out = Array::result(x.shape(), x.dtype());
-  const Index size = x.size(axis), shift = (shifts[0] % size + size) % size;
-  copy_into(out.sliced(axis, shift, size - shift), x.sliced(axis, 0, size - shift));
-  copy_into(out.sliced(axis, 0, shift), x.sliced(axis, size - shift, shift));
-  return out;
+Result roll(const Array& x, const Sizes& shifts, const std::optional<std::vector<int>>& axes) {
+  if (shifts.empty() || x.count() == 0 || x.dtype() == DType::Other) return std::nullopt;
+  require(shifts.size() == (axes ? axes->size() : 1), "roll: bad axes");
+  Array from = axes ? x : contiguous(x).reshaped({x.count()});
+  for (std::size_t i = 0; i < shifts.size(); ++i) {
+    const int axis = axes ? (*axes)[i] : 0;
+    require(axis >= -from.rank() && axis < from.rank(), "roll: bad axes");
+    const Array to =
+        (i + 1 == shifts.size() ? Array::result : Array::empty)(from.shape(), x.dtype());
+    const Index size = from.size(axis), shift = (shifts[i] % size + size) % size;
+    copy_into(to.sliced(axis, shift, size - shift), from.sliced(axis, 0, size - shift));
+    copy_into(to.sliced(axis, 0, shift), from.sliced(axis, size - shift, shift));
+    from = to;
+  }
+  return from.reshaped(x.shape());
 }
 
 Result triangle(const Array& x, Index k, bool is_lower) {

@@ -1,5 +1,5 @@
 // Runs elementwise functions one after another on a block small enough for the L1 cache, so that
-// memory is passed over once. A single operation is a chain of one step.
+// memory is passed over once. A single operation is a formula of one step.
 #pragma once
 
 #include "runtime/array.h"
@@ -8,7 +8,7 @@
 
 namespace sg {
 
-// Columns are summed this many rows at a time, in a chain or out of one, so that both round alike.
+// Columns are summed this many rows at a time, in a formula or not, so that both round alike.
 constexpr Index kColumnLength = 32;
 
 // Values are numbered: first the inputs, and then the result of each step.
@@ -106,8 +106,9 @@ class Reader {
   Dims sizes_, strides_;
 };
 
-// One task's run of a chain. `outputs` has an array for each step that is used. That of a total has
-// an entry for each task, and that of column sums a row for each kColumnLength. Both start as zero.
+// One task's run of a formula. `outputs` has an array for each step that is used. That of a total
+// has an entry for each task, and that of column sums a row for each kColumnLength. Both start as
+// zero.
 template <class T>
 class FusedLoop {
  public:

@@ -40,13 +40,13 @@ std::optional<Choice> choose_along(const Dims& shape, int axis, const Array& ind
 std::optional<Choice> choose(const Dims& shape, const Arrays& indices, int axis, bool is_along,
                              bool wraps) {
   if (is_along) return indices.size() == 1 ? choose_along(shape, axis, indices[0]) : std::nullopt;
-  const int end = axis + int(indices.size());
-  require(axis >= 0 && axis < end && end <= shape.rank(), "index: bad axes");
   std::vector<const Array*> pointers;
   for (const Array& index : indices) {
     if (index.dtype() != DType::I64) return std::nullopt;
     pointers.push_back(&index);
   }
+  const int end = axis + int(indices.size());
+  require(axis >= 0 && axis < end && end <= shape.rank(), "index: bad axes");
   const Dims each = together(pointers).first;
   Choice choice{{shape.data(), axis},     shape.product(0, axis),
                 shape.product(axis, end), shape.product(end, shape.rank()),
@@ -72,8 +72,7 @@ std::optional<Choice> choose(const Dims& shape, const Arrays& indices, int axis,
 
 // The mask covers the first axes.
 Result select_by_mask(const Array& x, const Array& mask) {
-  if (mask.rank() > x.rank() ||
-      mask.shape() != Dims(x.shape().data(), mask.rank())) {
+  if (mask.rank() > x.rank() || mask.shape() != Dims(x.shape().data(), mask.rank())) {
     return std::nullopt;
   }
   const Array dense = contiguous(mask);
@@ -83,7 +82,8 @@ Result select_by_mask(const Array& x, const Array& mask) {
   shape.insert(0, dense.count() - std::count(chosen, chosen + dense.count(), 0));
   const Array out = Array::result(shape, x.dtype());
   for (Index i = 0, taken = 0; taken < shape[0]; ++i) {
-    if (chosen[i]) std::memcpy(out.data<char>() + taken++ * bytes, x.data<char>() + i * bytes, bytes);
+    if (chosen[i])
+      std::memcpy(out.data<char>() + taken++ * bytes, x.data<char>() + i * bytes, bytes);
   }
   return out;
 }

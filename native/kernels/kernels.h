@@ -3,6 +3,7 @@
 #pragma once
 
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "kernels/fused_elementwise.h"
@@ -18,8 +19,8 @@ using Results = std::optional<Arrays>;
 using Done = std::optional<bool>;  // of a kernel that only writes or checks
 struct Ignored {};                 // an argument that only the reference kernel reads
 
-// Up to this many elements a call costs more than its arithmetic, so that a plain loop beats several
-// vectorised kernels. Some kernels below take nothing larger.
+// Up to this many elements a call costs more than its arithmetic, so that a plain loop beats
+// several vectorised kernels. Some kernels below take nothing larger.
 constexpr Index kSmall = 1024;
 
 // elementwise.cpp. `function` is a position in `Loops::elementwise`.
@@ -42,7 +43,7 @@ Result stack(const Arrays& parts, int axis);
 Done assign(const Array& target, const Array& source);
 Done add_into(const Array& total, const Array& term);
 
-Result roll(const Array& x, const Sizes& shifts, const std::vector<int>& axes);
+Result roll(const Array& x, const Sizes& shifts, const std::optional<std::vector<int>>& axes);
 Result triangle(const Array& x, Index k, bool is_lower);
 Result stretch(const Array& x, const Sizes& narrow, const Sizes& wide, const Sizes& shape);
 
@@ -63,8 +64,11 @@ using Binary = Result (*)(const Array& a, const Array& b);
 Binary integer_kernel(std::string_view name);
 Result invert(const Array& x);
 Result remainder(const Array& a, const Array& b, bool gives_quotient);
-Result nan_to_num(const Array& x, double nan, std::optional<double> posinf, std::optional<double> neginf);
+Result nan_to_num(const Array& x, double nan, std::optional<double> posinf,
+                  std::optional<double> neginf);
 Result astype(const Array& x, DType dtype);
+Result arange(Index start, Index stop, Index step, DType dtype);
+Result linspace(double start, double stop, Index count, DType dtype);
 Result eye(Index rows, Index columns, Index k, DType dtype);
 Result one_hot(const Array& index, Index classes, DType dtype, Ignored bounds);
 
@@ -75,7 +79,8 @@ Result gather(const Array& x, const Arrays& indices, Ignored key, Ignored bounds
               bool is_along, bool wraps, Ignored padding);
 Result scatter(const Array& values, const Arrays& indices, const Sizes& shape, Ignored key,
                Ignored bounds, int axis, bool is_along, bool wraps);
-Result scatter_add(const Array& x, const Array& values, const Array& index, Ignored key, Ignored bounds, int axis, bool is_along, bool wraps);
+Result scatter_add(const Array& x, const Array& values, const Array& index, Ignored key,
+                   Ignored bounds, int axis, bool is_along, bool wraps);
 
 // reduce.cpp. Axes are ascending.
 enum class Reduce { Sum, Max, Min };
@@ -85,19 +90,28 @@ void sum_parts(const Array& parts, const Array& out);
 Result vector_norm(const Array& x, const std::vector<int>& axes, bool keepdims, double order);
 Result sum_of_squares(const Arrays& arrays);
 
-
 // statistics.cpp. All but `prod` take only small arrays.
 Result mean(const Array& x, const std::vector<int>& axes, bool keepdims, Index count);
-Result variance(const Array& x, const std::vector<int>& axes, bool keepdims, double divisor, bool takes_root);
+Result variance(const Array& x, const std::vector<int>& axes, bool keepdims, double divisor,
+                bool takes_root);
 Result prod(const Array& x, const std::vector<int>& axes, bool keepdims);
 Result prod_backward(const Array& x, const Array& grad, const std::vector<int>& axes);
 Result logsumexp(const Array& x, const std::vector<int>& axes, bool keepdims);
 Result any_or_all(const Array& x, const std::vector<int>& axes, bool keepdims, bool is_any);
+Result small_norm(const Array& x, const std::vector<int>& axes, bool keepdims, double order);
+Result reduce_integers(Reduce kind, const Array& x, const std::vector<int>& axes, bool keepdims);
 Result arg_extreme(const Array& x, std::optional<int> axis, bool keepdims, bool largest);
 
 // scans.cpp
 Results sort(const Array& x, int axis, bool descending, Index count);  // values, and their indices
-Result cumsum(const Array& x, int axis);
+Result cumsum(const Array& x, std::optional<int> axis);
+
+// resample.cpp. Both take only small arrays. The transpose of a resizing is its derivative.
+using Padding = std::tuple<int, Index, std::tuple<Index, Index>>;  // an axis, its size, two widths
+// Inputs, outputs, the scale factor, the mode, and whether the corners are aligned.
+using Resizing = std::tuple<Index, Index, std::optional<double>, std::string, bool>;
+Result pad(const Array& x, const std::vector<Padding>& steps, const std::string& mode);
+Result upscale2d(const Array& x, const std::vector<Resizing>& axes, bool is_transposed);
 
 // matmul.cpp
 constexpr Index kThin = 4;  // the most rows for which packing the other operand does not pay
@@ -105,7 +119,7 @@ Result matmul(const Array& a, const Array& b);
 Result outer(const Array& a, const Array& b);
 Result linear(const Array& x, const Array& weight, const Optional& bias);
 Result linear_weight_backward(const Array& grad, const Array& x);
-// The product, and then the results of a chain that has it as its first input.
+// The product, and then the results of a formula that has it as its first input.
 Results linear_chain(const Array& x, const Array& weight, const Optional& bias,
                      const Formula& formula, const Arrays& others);
 
@@ -120,7 +134,9 @@ Result conv_weight(const Array& x, const Array& y, const Window& window, Index g
 Results pool_extreme(const Array& x, const Window& window, bool largest);
 Result pool_extreme_backward(const Array& grad, const Array& places, const Window& window);
 Result pool_sum(const Array& x, const Window& window);
-Result pool_mean(const Array& x, const Window& window, Ignored with_padding, Index divisor);
+Result pool_mean(const Array& x, const Window& window, bool with_padding,
+                 std::optional<Index> divisor);
+Result pool_counts(const Window& window, bool with_padding, DType dtype);
 Result pool_spread(const Array& y, const Window& window);
 
 // softmax.cpp

@@ -146,7 +146,8 @@ Result outer(const Array& a, const Array& b) {
     const Array out = Array::result({a.count(), b.count()}, a.dtype());
     T* to = out.data<T>();
     for (Index i = 0; i < a.count(); ++i) {
-      for (Index j = 0; j < b.count(); ++j) *to++ = a.data<T>()[i * a.stride(0)] * b.data<T>()[j * b.stride(0)];
+      for (Index j = 0; j < b.count(); ++j)
+        *to++ = a.data<T>()[i * a.stride(0)] * b.data<T>()[j * b.stride(0)];
     }
     return out;
   });

@@ -45,6 +45,13 @@ Result with_ones(decltype(&conv) convolve, const Array& x, const Window& window,
   return out ? Result(out->reshaped(with_plane(x, geometry.y.*to, geometry.x.*to))) : std::nullopt;
 }
 
+// How many elements a window has along one axis. What hangs over the padding never counts.
+Index counted(const Sweep& sweep, Index output, bool with_padding) {
+  const Index first = output * sweep.stride + sweep.lowest();
+  const Index margin = with_padding ? -sweep.lowest() : 0;
+  return std::min(first + sweep.taps(), sweep.inputs + margin) - std::max(first, -margin);
+}
+
 }  // namespace
 
 Results pool_extreme(const Array& x, const Window& window, bool largest) {
@@ -128,7 +135,21 @@ Result pool_sum(const Array& x, const Window& window) {
   return with_ones(conv, x, window, &Sweep::inputs, &Sweep::outputs);
 }
 
-Result pool_mean(const Array& x, const Window& window, Ignored, Index divisor) {
+Result pool_counts(const Window& window, bool with_padding, DType dtype) {
+  const Geometry geometry(window);
+  const Sweep &down = geometry.y, &across = geometry.x;
+  return with_float_type(dtype, [&]<class T>(T) {
+    const Array out = Array::result({down.outputs, across.outputs}, dtype);
+    for (Index i = 0; i < out.count(); ++i) {
+      out.data<T>()[i] = T(counted(down, i / across.outputs, with_padding) *
+                           counted(across, i % across.outputs, with_padding));
+    }
+    return out;
+  });
+}
+
+Result pool_mean(const Array& x, const Window& window, bool with_padding,
+                 std::optional<Index> divisor) {
   if (x.count() > kSmall) return std::nullopt;
   const Geometry geometry(window);
   const Sweep &down = geometry.y, &across = geometry.x;
@@ -147,7 +168,9 @@ Result pool_mean(const Array& x, const Window& window, Ignored, Index divisor) {
             total += in.data<T>()[(plane * down.inputs + y) * across.inputs + at];
         }
       }
-      out.data<T>()[i] = T(total / divisor);
+      const Index count = counted(down, row % down.outputs, with_padding) *
+                          counted(across, i % across.outputs, with_padding);
+      out.data<T>()[i] = T(total / divisor.value_or(count));
     }
     return out;
   });

@@ -41,7 +41,9 @@ void reduce_middle(const Reduction<T>& op, const Array& x, Index outer, Index le
 }  // namespace
 
 Result reduce(Reduce kind, const Array& x, const std::vector<int>& axes, bool keepdims) {
-  if (axes.empty()) return std::nullopt;
+  if (x.dtype() == DType::I64 || x.dtype() == DType::Bool)
+    return reduce_integers(kind, x, axes, keepdims);
+  if (axes.empty()) return with_float_type(x.dtype(), [&](auto) { return *copy(x); });
   for (std::size_t i = 0; i < axes.size(); ++i) {
     require(axes[i] >= (i ? axes[i - 1] + 1 : 0) && axes[i] < x.rank(), "reduce: bad axes");
   }
@@ -85,7 +87,7 @@ Result vector_norm(const Array& x, const std::vector<int>& axes, bool keepdims, 
   const int kept = x.rank() - int(axes.size());
   // The squares of f32 cannot overflow in f64, so they need no scaling.
   if (x.dtype() != DType::F32 || order != 2 || axes.empty() || kept < 0 || axes[0] != kept) {
-    return std::nullopt;
+    return small_norm(x, axes, keepdims, order);
   }
   Dims shape(x.shape().data(), kept);
   while (keepdims && shape.rank() < x.rank()) shape.push(1);

@@ -56,7 +56,8 @@ Array map(const Array& a, const Array& b, DType dtype, const Function& function)
   parallel_ranges(out.count(), 1, [&](Index begin, Index end) {
     const In *const x = left.data<In>(), *const y = right.data<In>();
     const auto run = [&, to = out.data<Out>()](const auto& first, const auto& second) {
-      for (Index i = begin; i < end; ++i) to[i] = Out(function(normal(first(i)), normal(second(i))));
+      for (Index i = begin; i < end; ++i)
+        to[i] = Out(function(normal(first(i)), normal(second(i))));
     };
     const auto each = [](const In* from) { return [=](Index i) { return from[i]; }; };
     const auto one = [](const In* from) { return [value = *from](Index) { return value; }; };
@@ -73,7 +74,8 @@ enum class Family { kArithmetic, kBits, kComparison };
 template <class Operation, Family family>
 Result on_integers(const Array& a, const Array& b) {
   return with_type(common_dtype(a, b), [&]<class T>(T) -> Result {
-    if constexpr (std::is_floating_point_v<T> || (family == Family::kArithmetic && sizeof(T) == 1)) {
+    if constexpr (std::is_floating_point_v<T> ||
+                  (family == Family::kArithmetic && sizeof(T) == 1)) {
       return std::nullopt;
     } else if constexpr (family == Family::kComparison) {
       return map<T, Byte>(a, b, DType::Bool, Operation());
@@ -83,6 +85,21 @@ Result on_integers(const Array& a, const Array& b) {
     }
   });
 }
+
+// Where the second operand of a division or a shift is not from `low` to `high`, the reference
+// kernel gives the result or the error.
+template <Index low, Index high, auto function>
+Result with_bounded_operand(const Array& a, const Array& b) {
+  if (common_dtype(a, b) != DType::I64 || !b.contiguous()) return std::nullopt;
+  const auto is_within = [](Index n) { return n >= low && n <= high; };
+  if (!std::all_of(b.data<Index>(), b.data<Index>() + b.count(), is_within)) return std::nullopt;
+  return map<Index, Index>(a, b, DType::I64, function);
+}
+
+constexpr auto kShiftLeft = [](Index a, Index b) { return a << b; };
+constexpr auto kShiftRight = [](Index a, Index b) { return a >> b; };
+constexpr auto kFloorDivide = [](Index a, Index b) { return a / b - (a % b < 0); };
+constexpr auto kModulo = [](Index a, Index b) { return a % b + (a % b < 0) * b; };
 
 // Python's `divmod`: the remainder has the sign of the divisor.
 template <class T>
@@ -111,6 +128,8 @@ Binary integer_kernel(std::string_view name) {
       {"and", on_integers<std::bit_and<>, Family::kBits>},
       {"or", on_integers<std::bit_or<>, Family::kBits>},
       {"xor", on_integers<std::bit_xor<>, Family::kBits>},
+      {"lshift", with_bounded_operand<0, 63, kShiftLeft>},
+      {"rshift", with_bounded_operand<0, 63, kShiftRight>},
       {"lt", on_integers<std::less<>, Family::kComparison>},
       {"le", on_integers<std::less_equal<>, Family::kComparison>},
       {"gt", on_integers<std::greater<>, Family::kComparison>},
@@ -130,6 +149,12 @@ Result invert(const Array& x) {
 }
 
 Result remainder(const Array& a, const Array& b, bool gives_quotient) {
+  if (a.dtype() == DType::I64) {
+    constexpr Index kLargest = std::numeric_limits<Index>::max();
+    if (a.count() > kSmall) return std::nullopt;  // NumPy divides many by one number without `div`
+    return gives_quotient ? with_bounded_operand<1, kLargest, kFloorDivide>(a, b)
+                          : with_bounded_operand<1, kLargest, kModulo>(a, b);
+  }
   return with_float_type(common_dtype(a, b), [&]<class T>(T) {
     return map<T, T>(a, b, a.dtype(), [=](T x, T y) {
       const auto [quotient, rest] = divide(x, y);
@@ -142,7 +167,8 @@ Result nan_to_num(const Array& x, double nan, std::optional<double> posinf,
                   std::optional<double> neginf) {
   return with_float_type(x.dtype(), [&]<class T>(T) {
     constexpr T kLargest = std::numeric_limits<T>::max();
-    const T other = T(nan), high = T(posinf.value_or(kLargest)), low = T(neginf.value_or(-kLargest));
+    const T other = T(nan), high = T(posinf.value_or(kLargest)),
+            low = T(neginf.value_or(-kLargest));
     return map<T, T>(x, x.dtype(), [=](T value) {
       return value != value ? other : value > kLargest ? high : value < -kLargest ? low : value;
     });
@@ -155,8 +181,32 @@ Result astype(const Array& x, DType dtype) {
       // C++ does not say what a float that is out of range gives as an int.
       if (std::is_floating_point_v<In> && std::is_integral_v<Out> && sizeof(Out) > 1)
         return std::nullopt;
-      return map<In, Out>(x, dtype, [](In value) { return sizeof(Out) == 1 ? In(value != 0) : value; });
+      return map<In, Out>(x, dtype,
+                          [](In value) { return sizeof(Out) == 1 ? In(value != 0) : value; });
     });
+  });
+}
+
+Result arange(Index start, Index stop, Index step, DType dtype) {
+  const auto is_exact = [](Index n) { return n > -(1ll << 52) && n < 1ll << 52; };
+  if (!is_exact(start) || !is_exact(stop) || !is_exact(step) || step <= 0 || stop <= start)
+    return std::nullopt;
+  return with_type(dtype == DType::Bool ? DType::Other : dtype, [&]<class T>(T) -> Result {
+    const Index count = ceil_div(stop - start, step);
+    if (count > kSmall) return std::nullopt;
+    const Array out = Array::result({count}, dtype);
+    for (Index i = 0; i < count; ++i) out.data<T>()[i] = T(start + i * step);
+    return out;
+  });
+}
+
+Result linspace(double start, double stop, Index count, DType dtype) {
+  const double step = count < 2 ? 0 : (stop - start) / (count - 1);
+  if (count > kSmall || !std::isnormal(step)) return std::nullopt;
+  return with_float_type(dtype, [&]<class T>(T) {
+    const Array out = Array::result({count}, dtype);
+    for (Index i = 0; i < count; ++i) out.data<T>()[i] = T(i + 1 < count ? i * step + start : stop);
+    return out;
   });
 }
 

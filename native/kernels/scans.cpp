@@ -14,6 +14,7 @@ auto key_of(T x) {
   using Key = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
   constexpr Key kSign = Key(1) << (8 * sizeof(T) - 1);
   const Key bits = std::bit_cast<Key>(x + T(0));
+  if constexpr (std::is_integral_v<T>) return bits ^ kSign;
   return x != x ? ~Key(0) : bits & kSign ? ~bits : bits | kSign;
 }
 
@@ -35,7 +36,7 @@ Results sort(const Array& x, int axis, bool descending, Index count) {
   require(axis >= 0 && axis < x.rank() && count >= 0 && count <= x.size(axis), "sort: bad shapes");
   const Index length = x.size(axis), inner = x.shape().product(axis + 1, x.rank());
   if (x.count() == 0 || length > std::numeric_limits<std::uint32_t>::max()) return std::nullopt;
-  return with_float_type(x.dtype(), [&](auto zero) {
+  const auto sorted_as = [&](auto zero) {
     using T = decltype(zero);
     using Item = std::pair<decltype(key_of(zero)), std::uint32_t>;
     Dims shape = x.shape();
@@ -64,10 +65,13 @@ Results sort(const Array& x, int axis, bool descending, Index count) {
       }
     });
     return Arrays{values, order};
-  });
+  };
+  return x.dtype() == DType::I64 ? sorted_as(Index{}) : with_float_type(x.dtype(), sorted_as);
 }
 
-Result cumsum(const Array& x, int axis) {
+Result cumsum(const Array& x, std::optional<int> along) {
+  if (!along) return x.contiguous() ? cumsum(x.reshaped({x.count()}), 0) : std::nullopt;
+  const int axis = *along;
   require(axis >= -x.rank() && axis < x.rank(), "cumsum: bad axes");
   if (x.count() == 0) return std::nullopt;
   const Index length = x.size(axis);

@@ -8,26 +8,31 @@
 namespace sg {
 namespace {
 
-// Each result is reduce(first, length, step), over a line of `x`. Empty unless the axes are
-// neighbours.
+// Each result is reduce(first, length, step), over a line of `x`. Axes that are not neighbours are
+// first moved to the end, in a copy.
 template <class In, class Out, class Reduce>
 Result each_line(const Array& x, const std::vector<int>& axes, bool keepdims, DType dtype,
                  const Reduce& reduce) {
   if (axes.empty() || x.count() == 0) return std::nullopt;
-  const int begin = axes.front(), end = axes.back() + 1;
-  require(begin >= 0 && begin < end && end <= x.rank(), "reduce: bad axes");
-  if (end - begin != int(axes.size())) return std::nullopt;
+  for (std::size_t i = 0; i < axes.size(); ++i)
+    require(axes[i] >= (i ? axes[i - 1] + 1 : 0) && axes[i] < x.rank(), "reduce: bad axes");
+  const bool are_neighbours = axes.back() - axes.front() + 1 == int(axes.size());
+  const Index inner = are_neighbours ? x.shape().product(axes.back() + 1, x.rank()) : 1;
+  // With a step between its elements, a long line would miss the cache.
+  if ((inner > 1 || !are_neighbours) && x.count() > kSmall) return std::nullopt;
   Dims shape = x.shape();
-  const Index length = shape.product(begin, end), inner = shape.product(end, shape.rank());
-  if (inner > 1 && x.count() > kSmall) return std::nullopt;  // each step would miss the cache
-  for (int axis = end - 1; axis >= begin; --axis) {
-    if (keepdims) shape[axis] = 1;
-    else shape.erase(axis);
+  Array moved = x;
+  for (int i = int(axes.size()) - 1, end = x.rank() - 1; i >= 0; --i, --end) {
+    if (keepdims) shape[axes[i]] = 1;
+    else shape.erase(axes[i]);
+    for (int at = axes[i]; !are_neighbours && at < end; ++at) moved = moved.swapped(at, at + 1);
   }
-  const Array out = Array::result(shape, dtype), in = contiguous(x);
+  const Array out = Array::result(shape, dtype), in = contiguous(moved);
+  const Index length = x.count() / out.count();
   parallel_ranges(out.count(), length, [&](Index first, Index last) {
     for (Index i = first; i < last; ++i)
-      out.data<Out>()[i] = Out(reduce(in.data<In>() + i / inner * length * inner + i % inner, length, inner));
+      out.data<Out>()[i] =
+          Out(reduce(in.data<In>() + i / inner * length * inner + i % inner, length, inner));
   });
   return out;
 }
@@ -52,53 +57,99 @@ Result variance(const Array& x, const std::vector<int>& axes, bool keepdims, dou
                 bool takes_root) {
   if (x.count() > kSmall) return std::nullopt;
   return on_floats(x, [&]<class T>(T) {
-    return each_line<T, T>(x, axes, keepdims, x.dtype(), [=](const T* line, Index length, Index step) {
-      // The second pass removes what rounding the mean left behind.
-      double mean = 0, rest = 0, squares = 0;
-      for (Index i = 0; i < length; ++i) mean += line[i * step];
-      mean /= length;
-      for (Index i = 0; i < length; ++i) rest += line[i * step] - mean;
-      rest /= length;
-      for (Index i = 0; i < length; ++i) {
-        const double deviation = line[i * step] - mean - rest;
-        squares += deviation * deviation;
-      }
-      return takes_root ? std::sqrt(squares / divisor) : squares / divisor;
-    });
+    return each_line<T, T>(x, axes, keepdims, x.dtype(),
+                           [=](const T* line, Index length, Index step) {
+                             // The second pass removes what rounding the mean left behind.
+                             double mean = 0, rest = 0, squares = 0;
+                             for (Index i = 0; i < length; ++i) mean += line[i * step];
+                             mean /= length;
+                             for (Index i = 0; i < length; ++i) rest += line[i * step] - mean;
+                             rest /= length;
+                             for (Index i = 0; i < length; ++i) {
+                               const double deviation = line[i * step] - mean - rest;
+                               squares += deviation * deviation;
+                             }
+                             return takes_root ? std::sqrt(squares / divisor) : squares / divisor;
+                           });
   });
 }
 
 Result prod(const Array& x, const std::vector<int>& axes, bool keepdims) {
   return on_floats(x, [&]<class T>(T) {
-    return each_line<T, T>(x, axes, keepdims, x.dtype(), [](const T* line, Index length, Index step) {
-      double product = 1;
-      for (Index i = 0; i < length; ++i) product *= line[i * step];
-      return product;
-    });
+    return each_line<T, T>(x, axes, keepdims, x.dtype(),
+                           [](const T* line, Index length, Index step) {
+                             double product = 1;
+                             for (Index i = 0; i < length; ++i) product *= line[i * step];
+                             return product;
+                           });
   });
+}
+
+// It is scaled by the largest element, so that no power overflows unless the norm does.
+Result small_norm(const Array& x, const std::vector<int>& axes, bool keepdims, double order) {
+  if (x.count() > kSmall / 4 || !std::isfinite(order)) return std::nullopt;
+  return on_floats(x, [&]<class T>(T) {
+    return each_line<T, T>(
+        x, axes, keepdims, x.dtype(), [=](const T* line, Index length, Index step) {
+          double largest = 0, total = 0;
+          for (Index i = 0; i < length; ++i)
+            largest = std::max<double>(largest, std::abs(line[i * step]));
+          double scale = largest > 0 && std::isfinite(largest) ? largest : 1;
+          if (order <= 2) scale = std::ldexp(1.0, std::ilogb(scale));  // by which dividing is exact
+          for (Index i = 0; i < length; ++i) {
+            const double size = std::abs(line[i * step]) / scale;
+            total += order == 1 ? size : order == 2 ? size * size : std::pow(size, order);
+          }
+          return scale * (order == 1   ? total
+                          : order == 2 ? std::sqrt(total)
+                                       : std::pow(total, 1 / order));
+        });
+  });
+}
+
+Result reduce_integers(Reduce kind, const Array& x, const std::vector<int>& axes, bool keepdims) {
+  const auto reduce = [=]<class T>(const T* line, Index length, Index step) {
+    std::uint64_t total = 0;  // which wraps
+    T best = line[0];
+    for (Index i = 0; i < length; ++i) {
+      const T value = line[i * step];
+      total += sizeof(T) == 1 ? value != 0 : value;
+      best = kind == Reduce::Max ? std::max(best, value) : std::min(best, value);
+    }
+    return kind == Reduce::Sum ? Index(total) : best;
+  };
+  if (x.count() > kSmall) return std::nullopt;
+  if (x.dtype() == DType::I64)
+    return each_line<Index, Index>(x, axes, keepdims, DType::I64, reduce);
+  if (kind != Reduce::Sum) return any_or_all(x, axes, keepdims, kind == Reduce::Max);
+  return each_line<char, Index>(x, axes, keepdims, DType::I64, reduce);
 }
 
 Result any_or_all(const Array& x, const std::vector<int>& axes, bool keepdims, bool is_any) {
   if (x.dtype() != DType::Bool || x.count() > kSmall) return std::nullopt;
-  return each_line<char, char>(x, axes, keepdims, DType::Bool, [=](const char* line, Index length, Index step) {
-    for (Index i = 0; i < length; ++i) {
-      if ((line[i * step] != 0) == is_any) return is_any;
-    }
-    return !is_any;
-  });
+  return each_line<char, char>(x, axes, keepdims, DType::Bool,
+                               [=](const char* line, Index length, Index step) {
+                                 for (Index i = 0; i < length; ++i) {
+                                   if ((line[i * step] != 0) == is_any) return is_any;
+                                 }
+                                 return !is_any;
+                               });
 }
 
 Result logsumexp(const Array& x, const std::vector<int>& axes, bool keepdims) {
   if (x.count() > kSmall / 4) return std::nullopt;
   return on_floats(x, [&]<class T>(T) {
-    return each_line<T, T>(x, axes, keepdims, x.dtype(), [](const T* line, Index length, Index step) {
-      T largest = line[0];
-      for (Index i = 1; i < length; ++i) largest = std::max(largest, line[i * step]);
-      const double shift = std::isfinite(largest) ? largest : 0;
-      double total = 0;
-      for (Index i = 0; i < length; ++i) total += std::exp(line[i * step] - shift);
-      return std::log(total) + shift;
-    });
+    return each_line<T, T>(x, axes, keepdims, x.dtype(),
+                           [](const T* line, Index length, Index step) {
+                             T largest = line[0];
+                             for (Index i = 1; i < length; ++i)
+                               largest = std::max(largest, line[i * step]);
+                             const double shift = std::isfinite(largest) ? largest : 0;
+                             double total = 0;
+                             for (Index i = 0; i < length; ++i)
+                               total += std::exp(line[i * step] - shift);
+                             return std::log(total) + shift;
+                           });
   });
 }
 
@@ -116,7 +167,8 @@ Result prod_backward(const Array& x, const Array& grad, const std::vector<int>& 
     for (Index line = 0; line < g.count(); ++line) {
       const Index first = line / inner * length * inner + line % inner;
       before[0] = 1;
-      for (Index i = 1; i < length; ++i) before[i] = before[i - 1] * in.data<T>()[first + (i - 1) * inner];
+      for (Index i = 1; i < length; ++i)
+        before[i] = before[i - 1] * in.data<T>()[first + (i - 1) * inner];
       double after = g.data<T>()[line];
       for (Index i = length - 1; i >= 0; --i) {
         out.data<T>()[first + i * inner] = T(before[i] * after);
@@ -133,15 +185,16 @@ Result arg_extreme(const Array& x, std::optional<int> axis, bool keepdims, bool 
   std::vector<int> axes(axis ? 1 : x.rank());
   std::iota(axes.begin(), axes.end(), axis ? *axis + (*axis < 0) * x.rank() : 0);
   return on_floats(x, [&]<class T>(T) {
-    return each_line<T, std::int64_t>(x, axes, keepdims, DType::I64, [=](const T* line, Index length, Index step) {
-      Index best = 0;
-      for (Index i = 0; i < length; ++i) {
-        const T value = line[i * step];
-        if (value != value) return i;
-        if (largest ? value > line[best * step] : value < line[best * step]) best = i;
-      }
-      return best;
-    });
+    return each_line<T, std::int64_t>(
+        x, axes, keepdims, DType::I64, [=](const T* line, Index length, Index step) {
+          Index best = 0;
+          for (Index i = 0; i < length; ++i) {
+            const T value = line[i * step];
+            if (value != value) return i;
+            if (largest ? value > line[best * step] : value < line[best * step]) best = i;
+          }
+          return best;
+        });
   });
 }
 

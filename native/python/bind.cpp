@@ -166,8 +166,9 @@ nb::object apply(PyObject* primitive, Objects inputs, PyObject* names) {
 
   nb::object arrays = run_kernels(call, inputs);
   const bool is_listed = !arrays.is_valid() || !call.is_single;
-  if (!arrays.is_valid()) 
-    arrays = invoke(call.is_decomposed ? library->decompose : library->evaluate, call.call, as_tuple(inputs));
+  if (!arrays.is_valid())
+    arrays = invoke(call.is_decomposed ? library->decompose : library->evaluate, call.call,
+                    as_tuple(inputs));
   nb::object outputs[kMaxOutputs];
   PyObject* pointers[kMaxOutputs];
   for (std::size_t i = 0; i < count; ++i) {

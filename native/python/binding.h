@@ -79,7 +79,8 @@ inline void deliver(std::span<const Array> results, const Arrays& outputs) {
       is_in_place &= result.stride(axis) == output.stride(axis);
     if (is_in_place) continue;
     const Array apart = result.empty_like();
-    copy_into(apart, result), copy_into(output, apart);
+    copy_into(apart, result);
+    copy_into(output, apart);
   }
 }
 inline void deliver(const Array& result, const Arrays& outputs) { deliver({&result, 1}, outputs); }

@@ -29,8 +29,9 @@ std::map<std::string, Kernel> make_table() {
 
   const Elementwise<float>* functions = loops<float>().elementwise;
   for (int i = 0; functions[i].name; ++i)
-    table[functions[i].name] = elementwise_kernel(i, functions[i].inputs, integer_kernel(functions[i].name));
-  for (const char* name : {"and", "or", "xor"}) add(name, integer_kernel(name));
+    table[functions[i].name] =
+        elementwise_kernel(i, functions[i].inputs, integer_kernel(functions[i].name));
+  for (const char* name : {"and", "or", "xor", "lshift", "rshift"}) add(name, integer_kernel(name));
   for (auto pair : {std::pair("sum", Reduce::Sum), {"max", Reduce::Max}, {"min", Reduce::Min}}) {
     add(pair.first,
         [kind = pair.second](const Array& x, const std::vector<int>& axes, bool keepdims) {
@@ -49,17 +50,82 @@ std::map<std::string, Kernel> make_table() {
   using Axes = const std::vector<int>&;
   for (bool first : {true, false}) {
     add(first ? "floordiv" : "mod", [=](A a, A b) { return remainder(a, b, first); });
+    add(first ? "upscale2d_backward" : "upscale2d",
+        [=](A x, const std::vector<Resizing>& axes) { return upscale2d(x, axes, first); });
     add(first ? "tril" : "triu", [=](A x, Index k) { return triangle(x, k, first); });
-    add(first ? "any" : "all", [=](A x, Axes axes, bool keepdims) { return any_or_all(x, axes, keepdims, first); });
-    add(first ? "argmax" : "argmin", [=](A x, std::optional<int> axis, bool keepdims) { return arg_extreme(x, axis, keepdims, first); });
-    add(first ? "std" : "var", [=](A x, Axes axes, bool keepdims, double divisor) { return variance(x, axes, keepdims, divisor, first); });
+    add(first ? "any" : "all",
+        [=](A x, Axes axes, bool keepdims) { return any_or_all(x, axes, keepdims, first); });
+    add(first ? "argmax" : "argmin", [=](A x, std::optional<int> axis, bool keepdims) {
+      return arg_extreme(x, axis, keepdims, first);
+    });
+    add(first ? "std" : "var", [=](A x, Axes axes, bool keepdims, double divisor) {
+      return variance(x, axes, keepdims, divisor, first);
+    });
   }
   add("contiguous", [](A x) { return x.contiguous() ? Result(x) : copy(x); });
   // A view is no step of a replay, so it needs no instruction.
-  table["broadcast_to"] = {nb::cpp_function(&Array::broadcast_view), [](const nb::tuple&) { return Instruction(); }};
+  table["broadcast_to"] = {nb::cpp_function(&Array::broadcast_view),
+                           [](const nb::tuple&) { return Instruction(); }};
 
 #define SG_KERNEL(name) {#name, kernel_of(std::function(sg::name))}
-  table.insert({SG_KERNEL(fused_elementwise), SG_KERNEL(dropout), SG_KERNEL(invert), SG_KERNEL(nan_to_num), SG_KERNEL(astype), SG_KERNEL(eye), SG_KERNEL(one_hot), SG_KERNEL(copy), SG_KERNEL(reshape), SG_KERNEL(full), SG_KERNEL(concat), SG_KERNEL(stack), SG_KERNEL(roll), SG_KERNEL(stretch), SG_KERNEL(assign), SG_KERNEL(add_into), SG_KERNEL(surround), SG_KERNEL(add_into_slice), SG_KERNEL(gather), SG_KERNEL(scatter), SG_KERNEL(scatter_add), SG_KERNEL(sum_of_squares), SG_KERNEL(vector_norm), SG_KERNEL(mean), SG_KERNEL(prod), SG_KERNEL(prod_backward), SG_KERNEL(logsumexp), SG_KERNEL(sort), SG_KERNEL(cumsum), SG_KERNEL(matmul), SG_KERNEL(outer), SG_KERNEL(linear), SG_KERNEL(linear_weight_backward), SG_KERNEL(linear_chain), SG_KERNEL(conv), SG_KERNEL(conv_transpose), SG_KERNEL(conv_weight), SG_KERNEL(pool_extreme), SG_KERNEL(pool_extreme_backward), SG_KERNEL(pool_sum), SG_KERNEL(pool_mean), SG_KERNEL(pool_spread), SG_KERNEL(cross_entropy), SG_KERNEL(cross_entropy_backward), SG_KERNEL(norm), SG_KERNEL(norm_backward), SG_KERNEL(norm_given), SG_KERNEL(attention), SG_KERNEL(attention_backward), SG_KERNEL(recurrent), SG_KERNEL(recurrent_backward), SG_KERNEL(sgd), SG_KERNEL(adam), SG_KERNEL(rmsprop)});
+  table.insert({SG_KERNEL(fused_elementwise),
+                SG_KERNEL(dropout),
+                SG_KERNEL(invert),
+                SG_KERNEL(nan_to_num),
+                SG_KERNEL(astype),
+                SG_KERNEL(arange),
+                SG_KERNEL(linspace),
+                SG_KERNEL(eye),
+                SG_KERNEL(pad),
+                SG_KERNEL(one_hot),
+                SG_KERNEL(copy),
+                SG_KERNEL(reshape),
+                SG_KERNEL(full),
+                SG_KERNEL(concat),
+                SG_KERNEL(stack),
+                SG_KERNEL(roll),
+                SG_KERNEL(stretch),
+                SG_KERNEL(assign),
+                SG_KERNEL(add_into),
+                SG_KERNEL(surround),
+                SG_KERNEL(add_into_slice),
+                SG_KERNEL(gather),
+                SG_KERNEL(scatter),
+                SG_KERNEL(scatter_add),
+                SG_KERNEL(sum_of_squares),
+                SG_KERNEL(vector_norm),
+                SG_KERNEL(mean),
+                SG_KERNEL(prod),
+                SG_KERNEL(prod_backward),
+                SG_KERNEL(logsumexp),
+                SG_KERNEL(sort),
+                SG_KERNEL(cumsum),
+                SG_KERNEL(matmul),
+                SG_KERNEL(outer),
+                SG_KERNEL(linear),
+                SG_KERNEL(linear_weight_backward),
+                SG_KERNEL(linear_chain),
+                SG_KERNEL(conv),
+                SG_KERNEL(conv_transpose),
+                SG_KERNEL(conv_weight),
+                SG_KERNEL(pool_extreme),
+                SG_KERNEL(pool_extreme_backward),
+                SG_KERNEL(pool_sum),
+                SG_KERNEL(pool_mean),
+                SG_KERNEL(pool_counts),
+                SG_KERNEL(pool_spread),
+                SG_KERNEL(cross_entropy),
+                SG_KERNEL(cross_entropy_backward),
+                SG_KERNEL(norm),
+                SG_KERNEL(norm_backward),
+                SG_KERNEL(norm_given),
+                SG_KERNEL(attention),
+                SG_KERNEL(attention_backward),
+                SG_KERNEL(recurrent),
+                SG_KERNEL(recurrent_backward),
+                SG_KERNEL(sgd),
+                SG_KERNEL(adam),
+                SG_KERNEL(rmsprop)});
   return table;
 }
 
@@ -79,7 +145,8 @@ bool read(nb::handle source, Key& key) {
       item.kind = given.is_none() ? KeyItem::kNewAxis : KeyItem::kEllipsis;
     } else if (PySlice_Check(given.ptr())) {
       item.kind = KeyItem::kSlice;
-      if (PySlice_Unpack(given.ptr(), &item.start, &item.stop, &item.step) < 0) throw nb::python_error();
+      if (PySlice_Unpack(given.ptr(), &item.start, &item.stop, &item.step) < 0)
+        throw nb::python_error();
     } else if (!PyLong_CheckExact(given.ptr()) || !nb::try_cast(given, item.start)) {
       return false;
     }

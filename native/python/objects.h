@@ -92,10 +92,10 @@ struct Library {
       needs_grad{status_class, "needs_grad"}, is_enabled{mode_class, "is_enabled"},
       outcomes{mode_class, "outcomes"}, is_parameter{status_class, "is_parameter"};
   Fields<4> variable_fields{variable_class, {"id", "spec", "is_parameter", "is_traced"}};
-  Fields<13> node_fields{node_class,
-                         {"parents", "name", "backward", "inputs", "outputs", "versions",
-                          "is_reusable", "operands", "results", "recompute", "is_custom", "hidden",
-                          "sequence"}};
+  Fields<13> node_fields{
+      node_class,
+      {"parents", "name", "backward", "inputs", "outputs", "versions", "is_reusable", "operands",
+       "results", "recompute", "is_custom", "hidden", "sequence"}};
   nb::object nothing_hidden = checked(PyFrozenSet_New(nullptr));
 
   bool is_tensor(PyObject* x) const {
@@ -122,7 +122,8 @@ nb::object invoke(nb::handle function, const Arguments&... arguments) {
 
 inline nb::object tick() { return checked(PyObject_CallNoArgs(library->tick.ptr())); }
 
-inline nb::object new_tensor(PyObject* data, PyObject* spec, PyObject* status, bool is_view = false) {
+inline nb::object new_tensor(PyObject* data, PyObject* spec, PyObject* status,
+                             bool is_view = false) {
   const nb::object id = tick();
   PyTypeObject* const cls = as_type(library->tensor_class);
   nb::object tensor = checked(cls->tp_alloc(cls, 0));

@@ -16,8 +16,9 @@ class Recorder {
                 !nb::cast<bool>(call.attr("is_worth_recomputing"));
     for (nb::handle vjp : to_tuple(call.attr("vjps"))) {
       if (vjp.is_none()) vjps_.emplace_back();
-      else vjps_.push_back({vjp.attr("rule"), vjp.attr("pick"), to_tuple(vjp.attr("constants")),
-                            nb::cast<bool>(vjp.attr("reads_output"))});
+      else
+        vjps_.push_back({vjp.attr("rule"), vjp.attr("pick"), to_tuple(vjp.attr("constants")),
+                         nb::cast<bool>(vjp.attr("reads_output"))});
     }
   }
 

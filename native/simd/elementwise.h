@@ -162,6 +162,7 @@ const Elementwise<T>* elementwise_loops() {
 
       SG_BINARY(squared_error, a, b, (a - b) * (a - b)),
       SG_BINARY(huber, a, b, huber<T>(a - b, constant)),
+      SG_BINARY(kl, x, y, y == T(0) ? V{} : y * (M::log(y) - x)),
       SG_BINARY(bce, x, y, binary_cross_entropy<T>(x, y)),
       SG_BINARY(bce_slope, x, y, binary_cross_entropy_slope<T>(x, y)),
       {},

@@ -98,11 +98,12 @@ def _vjp(g: AnyTensor, before: Any, after: Any, position: int, call: Call) -> An
 
 def _diagonal(like: AnyTensor, term: Term, sizes: Sizes) -> list[AnyTensor]:
     """The indices that give each label one axis."""
-    after = {label: len(sizes) - 1 - axis for axis, label in enumerate(sizes)}
-    return [
-        arange(sizes[label], device=like.device).reshape((sizes[label],) + (1,) * after[label])
-        for label in term
-    ]
+    device, after = like.device, range(len(sizes) - 1, -1, -1)
+    places = {
+        label: in_shape((size,) + (1,) * ones, arange(size, device=device))
+        for (label, size), ones in zip(sizes.items(), after, strict=True)
+    }
+    return [places[label] for label in term]
 
 
 @functools.lru_cache(maxsize=256)
@@ -139,7 +140,7 @@ def _operand(position: int, term: Term, sizes: Sizes) -> _Factor:
 def _summed(factor: _Factor, needed: set[Label]) -> _Factor:
     axes = tuple(axis for axis, label in enumerate(factor.term) if label not in needed)
     kept = tuple(label for label in factor.term if label in needed)
-    return factor.then(lambda x: x.sum(axes).astype(x.dtype), kept) if axes else factor
+    return factor.then(lambda x: x.sum(axes).astype(x._spec.dtype), kept) if axes else factor
 
 
 def _product(a: _Factor, b: _Factor, needed: set[Label], sizes: Sizes) -> _Factor:

@@ -115,6 +115,8 @@ def _infer_index(op: str, x: TensorSpec, *indices: TensorSpec, key: Key) -> Infe
         for item, axis in zip(key, axes, strict=False)
         if take.is_marker(item)
     ]
+    if key[0] is ...:  # the native kernels count the axes before the indices
+        key = (slice(None),) * axes[1] + key[1:]
     return x.with_shape(shape), key_params(key, *bounds)
 
 

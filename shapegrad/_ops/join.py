@@ -208,7 +208,7 @@ def _pad_sources(size: int, pair: tuple[int, int], mode: Any) -> Array:
     return np.pad(np.arange(size, dtype=np.int64), pair, mode)
 
 
-def _padded_with_itself(x: AnyTensor, steps: list[Any], mode: str) -> AnyTensor:
+def _self_padded(x: AnyTensor, steps: list[Any], mode: str) -> AnyTensor:
     for axis, size, pair in steps:
         sources = upload(_pad_sources(size, pair, mode), x._spec.backend)
         x = bind(take.TAKE, x, sources, key=at_axis(axis, Indices))
@@ -224,7 +224,7 @@ def _own_pad_vjp(g: AnyTensor, steps: list[Any], mode: str) -> AnyTensor:
 
 
 _CONSTANT_PAD = replace(take.SURROUND, name="pad", infer=_infer_constant_pad)
-_OWN_PAD = Primitive("pad", _infer_own_pad, vjp=[_own_pad_vjp], decompose=_padded_with_itself)
+_OWN_PAD = Primitive("pad", _infer_own_pad, Kernel("pad"), [_own_pad_vjp], decompose=_self_padded)
 
 
 def pad(

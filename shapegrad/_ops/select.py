@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any, overload
 
 from shapegrad._backends.backend import Kernel
 from shapegrad._core.bind import bind
 from shapegrad._core.numbers import SCALAR_TYPES, Scalar
-from shapegrad._core.primitive import Inferred
+from shapegrad._core.primitive import Inferred, Primitive, Rule
 from shapegrad._core.spec import TensorSpec, alike, same_device
 from shapegrad._ops.families import Elementwise, Unary, binary, operands
 from shapegrad._rules import dtypes, shapes
@@ -116,42 +117,36 @@ def minimum(a: AnyTensor | Scalar, b: AnyTensor | Scalar, /) -> AnyTensor:
     return bind(MINIMUM, a, b)
 
 
-def _infer_clip(
-    op: str, x: TensorSpec, low: TensorSpec | None, high: TensorSpec | None
-) -> Inferred:
+def _infer_clip(op: str, x: TensorSpec, *bounds: TensorSpec) -> Inferred:
     dtypes.numeric(op, x.dtype)
-    if low is None and high is None:
+    if not bounds:
         raise ValueError("clip: give min, max or both")
-    x = alike(op, x, low, high)
-    for bound in filter(None, (low, high)):
+    x = alike(op, x, *bounds)
+    for bound in bounds:
         shapes.covered(op, x.shape, "a bound", bound.shape)
     return x
 
 
-def _raised(x: AnyTensor, low: Any) -> AnyTensor:
-    return x if low is None else bind(MAXIMUM, x, low)
+def _one_bound(extreme: Primitive, is_beyond: Rule) -> Primitive:
+    vjp = [
+        lambda g, inputs: where(is_beyond(*inputs), 0, g),
+        lambda g, inputs: where(is_beyond(*inputs), g, 0),
+    ]
+    return Elementwise(
+        "clip", lambda op, x, b: _infer_clip(op, x, b), extreme.kernel, vjp, numbers=["b"]
+    )
 
 
-def _clipped(x: AnyTensor, low: Any, high: Any) -> AnyTensor:
-    return _raised(x, low) if high is None else bind(MINIMUM, _raised(x, low), high)
-
-
-def _below_high(g: AnyTensor, x: AnyTensor, low: Any, high: Any) -> AnyTensor:
-    return g if high is None else where(_raised(x, low) > high, 0, g)
-
-
+_AT_LEAST, _AT_MOST = _one_bound(MAXIMUM, operator.lt), _one_bound(MINIMUM, operator.gt)
 _CLIP = Elementwise(
     "clip",
-    _infer_clip,
-    Kernel("clip"),
+    lambda op, x, low, high: _infer_clip(op, x, *filter(None, (low, high))),
+    Kernel("clip", lambda xp, x, low, high: xp.minimum(xp.maximum(x, low), high)),
     [
-        lambda g, x, low, high: _below_high(
-            g if low is None else where(x < low, 0, g), x, low, high
-        ),
-        lambda g, x, low, high: where(x < low, _below_high(g, x, low, high), 0),
-        lambda g, x, low, high: where(_raised(x, low) > high, g, 0),
+        lambda g, x, low, high: where(maximum(x, low) > high, 0, where(x < low, 0, g)),
+        lambda g, x, low, high: where(x < low, where(maximum(x, low) > high, 0, g), 0),
+        lambda g, x, low, high: where(maximum(x, low) > high, g, 0),
     ],
-    decompose=_clipped,
     optional=("low", "high"),
     numbers=("low", "high"),
 )
@@ -174,6 +169,8 @@ def clip(
     """`x`, kept from `min` to `max`. At a bound the gradient is 1."""
     if isinstance(min, SCALAR_TYPES) and isinstance(max, SCALAR_TYPES) and min > max:
         raise ValueError(f"clip: min is above max, {min} and {max}: swap them")
+    if (min is None) != (max is None):
+        return bind(_AT_MOST, x, max) if min is None else bind(_AT_LEAST, x, min)
     return bind(_CLIP, x, min, max)
 
 

@@ -5,8 +5,8 @@ A key is NumPy's, with a marker in place of each tensor, since the tensors are t
 
 from __future__ import annotations
 
-import itertools
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
@@ -200,10 +200,11 @@ def _scatter(
 
 def key_params(key: Key, *bounds: Bounds | None) -> dict[str, Any]:
     """The parameters of both kernels. The native ones read only the last three, and take a key
-    that is whole axes and then index tensors alone, or is an `AlongAxis`."""
+    that is neighbouring index tensors among whole axes, or is an `AlongAxis`."""
     is_along = isinstance(key, AlongAxis)
-    rest = list(itertools.dropwhile(lambda item: item == slice(None), key))
-    axis = key[0] if is_along else len(key) - len(rest) if all(map(is_marker, rest)) else None
+    kinds = "".join("i" if is_marker(x) else ":" if x in (slice(None), ...) else "?" for x in key)
+    is_plain = re.fullmatch(":*i+:*", kinds) and ... not in key[:-1]
+    axis = key[0] if is_along else kinds.index("i") if is_plain else None
     wraps = not any(limits and limits.low == 0 for limits in bounds)
     return {"key": key, "bounds": bounds, "axis": axis, "is_along": is_along, "wraps": wraps}
 

@@ -151,11 +151,9 @@ def _huber_slope(error: AnyTensor, width: float, divisor: float) -> AnyTensor:
 
 
 def _huber(a: AnyTensor, b: AnyTensor, width: float, divisor: float) -> AnyTensor:
-    return (
-        bind(_HUBER_TERMS, a, b, width=width)
-        if divisor == 1
-        else _huber_terms(a, b, width, divisor)
-    )
+    if divisor == 1:
+        return bind(_HUBER_TERMS, a, b, width=width)
+    return _huber_terms(a, b, width, divisor)
 
 
 _HUBER_TERMS = fused("huber", lambda a, b, width: _huber_terms(a, b, width))
@@ -231,13 +229,12 @@ def _target_slope(logs: AnyTensor, target: AnyTensor, is_log: bool) -> AnyTensor
     return target.exp() * slope if is_log else (target == 0).where(0, slope)
 
 
-_KL_DIV = loss(
-    "kl_div",
-    _infer,
-    lambda logs, target, is_log: _chances(target, is_log) * _gap(logs, target, is_log),
-    lambda logs, target, is_log: -_chances(target, is_log),
-    _target_slope,
-)
+def _kl_terms(logs: AnyTensor, target: AnyTensor, is_log: bool) -> AnyTensor:
+    return target.exp() * _gap(logs, target, True) if is_log else bind(_KL_TERMS, logs, target)
+
+
+_KL_TERMS = fused("kl", lambda a, b: b * _gap(a, b, False))
+_KL_DIV = loss("kl_div", _infer, _kl_terms, lambda _, y, is_log: -_chances(y, is_log), _target_slope)
 
 
 # Generated overloads: loss

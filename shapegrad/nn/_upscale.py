@@ -6,7 +6,7 @@ from typing import Any, Literal, cast
 
 import numpy as np
 
-from shapegrad._backends.backend import Array
+from shapegrad._backends.backend import Array, Kernel
 from shapegrad._core.bind import bind
 from shapegrad._core.memory import upload
 from shapegrad._core.primitive import Inferred, Primitive
@@ -103,19 +103,23 @@ def _upscaled(x: AnyTensor, axes: list[Any]) -> AnyTensor:
     return x
 
 
-def _vjp(g: AnyTensor, axes: list[Any]) -> AnyTensor:
+def _transposed(g: AnyTensor, axes: list[Any]) -> AnyTensor:
     for axis, settings in enumerate(axes, g.ndim - 2):
-        params = {
-            "shape": shapes.resized(g.shape, axis, settings[0]),
-            "key": take.at_axis(axis, Indices),
-        }
+        shape, key = shapes.resized(g.shape, axis, settings[0]), take.at_axis(axis, Indices)
         terms = _terms(g, axis, settings)
-        parts = [bind(take.PUT, _weighted(g, by), places, **params) for places, by in terms]
+        parts = [bind(take.PUT, _weighted(g, by), at, shape=shape, key=key) for at, by in terms]
         g = sum(parts[1:], parts[0])
     return g
 
 
-UPSCALE = Primitive("upscale2d", _infer, vjp=[_vjp], decompose=_upscaled)
+_BACKWARD = Primitive(
+    "upscale2d_backward",
+    lambda op, g, *, axes: g.with_shape((*g.shape[:-2], axes[0][0], axes[1][0])),
+    Kernel("upscale2d_backward"),
+    decompose=_transposed,
+)
+_VJP = [lambda g, axes: bind(_BACKWARD, g, axes=axes)]
+UPSCALE = Primitive("upscale2d", _infer, Kernel("upscale2d"), _VJP, decompose=_upscaled)
 
 
 def upscale2d(
