@@ -27,6 +27,7 @@ docs: .venv/docs.stamp
 
 generate: .venv/dev.stamp
 	$(BIN)/python tools/generate.py
+	$(BIN)/python tests/test_interface.py
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

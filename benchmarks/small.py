@@ -34,7 +34,8 @@ nn.linear(a, b, v); nn.layer_norm(a, (8,), v, v); nn.dropout(a, 0.1); nn.embeddi
 nn.cross_entropy(a, ids); nn.mse_loss(a, b); nn.l1_loss(a, b); nn.huber_loss(a, b)
 nn.conv2d(image, kernel); nn.max_pool2d(image, 2); nn.avg_pool2d(image, 2)
 a.clip(min=0.7); a.clip(max=1.5); a.var(0); a.prod(1); a.cumsum(0); a.softmax(0); a.roll(1)
-ids << 2; ids // 2; ids % 2; ids.sum(); ids.max(); mask.sum(); grid.sort()[0]; a[:, ids]; a[..., ids]
+ids << 2; ids // 2; ids % 2; ids.sum(); ids.max(); mask.sum(); grid.sort()[0]
+a[:, ids]; a[..., ids]
 lib.einsum('ii', a); lib.randn_like(a); lib.randint(0, 8, (8, 8)); lib.linspace(0, 1, 8)
 a.multinomial(1); a.prelu(v); nn.smooth_l1_loss(a, b); nn.kl_div(a, b, reduction='sum')
 nn.rms_norm(a, (8,), v); nn.batch_norm(a, None, None, v, v, training=True)

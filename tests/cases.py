@@ -62,6 +62,7 @@ ELEMENTWISE = [
     Case("a.masked_fill(b, -2.0)", CUBE, mask(3, 5)),
     Case("sg.masked_fill(a, b, c)", M, mask(3, 1), (), torch="torch.where(b, c, a)"),
     *(Case(f"sg.clip(a, {x})", M) for x in ("-0.5, 0.5", "min=0", "max=0")),
+    *(Case(f"a.clip({x}=b)", M, V) for x in ("min", "max")),
     Case("(a * 2).clip(b, b[None] + c)", M, positive(*V), positive(3, 1)),
     *(
         Case(f"sg.{f}(a.log() / (b > 0).astype(a.dtype))", M, M, torch=f"(a.log() / (b > 0)).{f}()")
@@ -141,6 +142,7 @@ ALONG_AXES = [
     Case("a.sum(axis=0)", (0, 3)),
     Case("a.sum()", ()),
     Case("(a > 0).sum(axis=1)", M),
+    Case("a.sum(0) + a.max(0) - a.min()", labels(9, *M), torch="a.sum(0) + a.amax(0) - a.min()"),
 ]
 
 MOVEMENT = [
@@ -210,6 +212,7 @@ INDEXING = [
     ),
     Case("a[::-1, :, 3::-2]", CUBE, torch="a.flip(0)[:, :, [3, 1]]"),
     Case("a[b]", M, labels(3, 2, 4)),
+    *(Case(f"a[{key}]", CUBE, labels(2, 4)) for key in ("..., b", "b, :", "b, ...", "..., b, :")),
     Case("a[:, b - 3]", CUBE, labels(6, 7)),
     Case("a[b]", M, labels(3)),
     Case("a[:, b, c]", CUBE, labels(3, 4, 1), labels(5, 2)),
@@ -236,6 +239,27 @@ INDEXING = [
         for x in ("1", "3, replacement=True")
     ),
     Case("nn.embedding(a, b)", labels(4, 2, 5), (4, 3)),
+]
+
+CONSTANTS = [
+    *(
+        Case(f"a + sg.{f}({x}, dtype=a.dtype, device=a.device)", (3, 4), torch=f"a + torch.{twin}")
+        for f, x, twin in [
+            ("zeros", "(3, 4)", "zeros(3, 4)"),
+            ("ones", "(4,)", "ones(4)"),
+            ("full", "(3, 1), 2", "full((3, 1), 2)"),
+            ("eye", "3, 4", "eye(3, 4)"),
+            ("tri", "3, 4, 1", "ones(3, 4).tril(1)"),
+            ("arange", "9, 1, -2", "arange(9, 1, -2)"),
+            ("tensor", "[3, 1, 4, 1]", "tensor([3, 1, 4, 1])"),
+        ]
+    ),
+    Case(
+        "a.sqrt() + sg.linspace(-1, 0.5, 4, dtype=a.dtype, device=a.device)",
+        positive(3, 4),
+        torch="a.sqrt() + torch.linspace(-1, 0.5, 4)",
+    ),
+    Case("a * sg.full_like(a, 3) + sg.ones_like(a) + sg.zeros_like(a)", M),
 ]
 
 PRODUCTS = [
@@ -491,3 +515,4 @@ LOSSES = [
 ]
 
 CASES = ELEMENTWISE + ALONG_AXES + MOVEMENT + INDEXING + PRODUCTS + WINDOWS + LAYERS + LOSSES
+CASES += CONSTANTS

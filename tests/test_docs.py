@@ -65,22 +65,7 @@ def test_docstrings_run():
     assert sum(result.failed for result in results) == 0
 
 
-def test_every_public_name_is_in_the_manual():
-    words = set(re.findall(r"\w+", " ".join(page.read_text() for page in PAGES)))
-    ranks = {f"Rank{n}" for n in range(7)}
-    assert {
-        *sg.__all__,
-        *nn.__all__,
-        *optim.__all__,
-        *sg.data.__all__,
-        *sg.distributed.__all__,
-    } - words - ranks == set()
-
-
-def test_what_the_manual_quotes_is_current():
-    quoted = re.findall(r"```py\n(.*?)\n```", (ROOT / "docs" / "architecture.md").read_text(), re.S)
-    for line, path in zip(quoted, ("shapegrad/_ops/unary.py", "tests/cases.py"), strict=True):
-        assert line in (ROOT / path).read_text()
+def test_the_picture_of_a_tape_is_current():
     names = {}
     exec(BLOCKS["debugging0"], names)
     assert names["explanation"].to_svg() == (ROOT / "docs" / "tape.svg").read_text().strip()

@@ -1,6 +1,6 @@
 """The public names and signatures, which every later release must keep.
 
-After adding to them, write the file again: `python tests/test_interface.py`.
+After adding to them, write the file again with `make generate`.
 """
 
 import inspect
@@ -59,5 +59,26 @@ def test_the_interface_is_the_pinned_one():
     assert list(interface()) == PINNED.read_text().splitlines()
 
 
+def lost(before, after):
+    """The lines that are gone, and have not just gained optional arguments at their end."""
+    optional = r"(?:(?:, )?(?:\*|\w+=.*))*\)"
+    return [
+        line
+        for line in sorted(set(before) - set(after))
+        if not any(
+            x.startswith(line[:-1]) and re.fullmatch(optional, x[len(line) - 1 :]) for x in after
+        )
+    ]
+
+
+def test_only_additions_can_be_pinned():
+    before = ["sg.f(x)", "sg.g(x, y=1)", "sg.h(x)", "sg.k(x, y=1)", "sg.C"]
+    after = ["sg.f(x, *, y=1)", "sg.g(x)", "sg.h(x, y)", "sg.k(x, y=12)", "sg.new(x)"]
+    assert lost(before, after) == ["sg.C", "sg.g(x, y=1)", "sg.h(x)", "sg.k(x, y=1)"]
+
+
 if __name__ == "__main__":
-    PINNED.write_text("".join(f"{line}\n" for line in interface()))
+    lines = list(interface())
+    if gone := lost(PINNED.read_text().splitlines(), lines):
+        raise SystemExit(f"These are released, so they must stay as they are: {gone}")
+    PINNED.write_text("".join(f"{line}\n" for line in lines))

@@ -14,15 +14,6 @@ from shapegrad import DTypeError, ShapeError, nn
 every_layer = pytest.mark.parametrize("case", LAYER_CASES, ids=repr)
 
 
-def test_every_public_layer_has_a_row():
-    layers = {
-        x
-        for x in nn.__all__
-        if isinstance(getattr(nn, x), type) and issubclass(getattr(nn, x), nn.Module)
-    }
-    assert layers - {case.layer[3:].partition("(")[0] for case in LAYER_CASES} == {"Module"}
-
-
 # A padding row is read, and yet by definition gets no gradient. PyTorch is the measure of that.
 @pytest.mark.parametrize("case", [x for x in LAYER_CASES if "padding_idx" not in x.layer], ids=repr)
 def test_gradients_match_finite_differences(case):

@@ -1,7 +1,5 @@
 """Every row of the table, against finite differences and against the reference device."""
 
-import re
-
 import numpy as np
 import pytest
 from cases import CASES
@@ -110,17 +108,6 @@ def test_other_dtypes_match_f64_or_are_refused(case, device):
             assert out.tolist() == expected.tolist(), dtype
             continue
         assert str(dtype) in refusal
-
-
-def test_every_public_operation_has_a_row():
-    families = ("elementwise", "selection", "reductions", "movement", "indexing", "products")
-    modules = {f"shapegrad._tensor.{family}" for family in families}
-    names = [name for name in sg.__all__ if getattr(getattr(sg, name), "__module__", "") in modules]
-    assert len(names) > 80
-    assert {name for name in names if not hasattr(sg.Tensor, name)} == {"concat", "stack", "einsum"}
-    names += [name for name in nn.__all__ if name.islower() and name != "summary"]
-    written = set(re.findall(r"(\w+)\(", " ".join(case.source for case in CASES)))
-    assert set(names) - written == {"allclose"}  # it gives no tensor
 
 
 def test_every_operator_has_a_row(monkeypatch):

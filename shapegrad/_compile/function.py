@@ -5,14 +5,7 @@ import threading
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import (
-    TYPE_CHECKING,
-    Any,
-    Generic,
-    Self,
-    TypeVar,
-    cast,
-)
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
 
 from shapegrad._backends.backend import Backend
 from shapegrad._compile.capture import Capture, Var

@@ -6,15 +6,7 @@ from types import EllipsisType
 from typing import TypeAlias
 
 from shapegrad._rules.errors import OutOfRangeError, ShapeError
-from shapegrad._rules.shapes import (
-    Shape,
-    agree,
-    axis_index,
-    better_known,
-    broadcast,
-    resized,
-    show,
-)
+from shapegrad._rules.shapes import Shape, agree, axis_index, better_known, broadcast, resized, show
 from shapegrad._rules.symbols import (
     DYN,
     Dim,

@@ -56,11 +56,7 @@ def gradient(
 ) -> tuple[AnyTensor, ...]: ...
 @overload
 def gradient(
-    target: Traced,
-    sources: list[Any],
-    *,
-    retain: bool = False,
-    create_graph: bool = False,
+    target: Traced, sources: list[Any], *, retain: bool = False, create_graph: bool = False
 ) -> list[AnyTensor]: ...
 def gradient(
     target: Traced,

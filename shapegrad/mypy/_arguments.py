@@ -15,13 +15,7 @@ from shapegrad._rules.dtypes import DType, bool_, f32, i64
 from shapegrad._rules.symbols import DYN, UNKNOWN_FLOAT
 from shapegrad.mypy import _names
 from shapegrad.mypy._call import Call, Key, NotUnderstood, literal
-from shapegrad.mypy._codec import (
-    ANY,
-    Static,
-    as_base,
-    is_instance,
-    number_of,
-)
+from shapegrad.mypy._codec import ANY, Static, as_base, is_instance, number_of
 from shapegrad.mypy._evaluation import Made, OnDevice, OneOf, Repeated
 from shapegrad.mypy._joins import widened
 from shapegrad.mypy._patterns import ANY_SHAPE

@@ -19,15 +19,7 @@ from shapegrad._tensor.tensor import Tensor
 from shapegrad.mypy import _names
 from shapegrad.mypy._arguments import ANYTHING, Formal, formals, index_key, read, read_all
 from shapegrad.mypy._call import Call, NotUnderstood
-from shapegrad.mypy._codec import (
-    ANY,
-    Codec,
-    Static,
-    as_base,
-    read_device,
-    read_dim,
-    read_dtype,
-)
+from shapegrad.mypy._codec import ANY, Codec, Static, as_base, read_device, read_dim, read_dtype
 from shapegrad.mypy._evaluation import Made, OnDevice, evaluate
 from shapegrad.mypy._patterns import ANY_SHAPE, Pattern, Run, infer
 from shapegrad.nn._containers import add_alike

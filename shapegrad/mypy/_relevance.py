@@ -11,12 +11,7 @@ from mypy.nodes import (
     TypeInfo,
     Var,
 )
-from mypy.types import (
-    CallableType,
-    FunctionLike,
-    Type,
-    get_proper_type,
-)
+from mypy.types import CallableType, FunctionLike, Type, get_proper_type
 
 from shapegrad.mypy import _names
 from shapegrad.mypy._annotations import has_tensors, is_size_variable, is_tensor_or_module, mentions

@@ -26,13 +26,7 @@ from shapegrad.mypy import _names
 from shapegrad.mypy._annotations import normalised
 from shapegrad.mypy._apply import forgotten, is_plain
 from shapegrad.mypy._call import Call, SignatureContext
-from shapegrad.mypy._codec import (
-    Codec,
-    as_base,
-    label,
-    read_dim,
-    read_shape,
-)
+from shapegrad.mypy._codec import Codec, as_base, label, read_dim, read_shape
 from shapegrad.mypy._joins import widened
 from shapegrad.mypy._patterns import infer
 from shapegrad.mypy._relevance import concerns_sizes, concerns_tensors

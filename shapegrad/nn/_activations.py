@@ -24,31 +24,43 @@ class _KeepsShape(Module):
 
 
 class Identity(_KeepsShape):
+    """Returns its input."""
+
     def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
         return x
 
 
 class ReLU(_KeepsShape):
+    """`relu` of each element."""
+
     def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
         return activations.relu(x)
 
 
 class Tanh(_KeepsShape):
+    """`tanh` of each element."""
+
     def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
         return activations.tanh(x)
 
 
 class Sigmoid(_KeepsShape):
+    """`sigmoid` of each element."""
+
     def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
         return activations.sigmoid(x)
 
 
 class SiLU(_KeepsShape):
+    """`silu` of each element."""
+
     def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
         return activations.silu(x)
 
 
 class GELU(_KeepsShape):
+    """`gelu` of each element: exact, or with `approximate="tanh"` its usual approximation."""
+
     def __init__(self, approximate: Literal["none", "tanh"] = "none") -> None:
         self.approximate: Literal["none", "tanh"] = approximate
 
@@ -57,6 +69,8 @@ class GELU(_KeepsShape):
 
 
 class LeakyReLU(_KeepsShape):
+    """`leaky_relu` of each element, which multiplies negative ones by `negative_slope`."""
+
     def __init__(self, negative_slope: float = 0.01) -> None:
         self.negative_slope = negative_slope
 
@@ -65,6 +79,8 @@ class LeakyReLU(_KeepsShape):
 
 
 class Softmax(_KeepsShape):
+    """`softmax` along `axis`. The shape stays the same."""
+
     def __init__(self, axis: int = -1) -> None:
         self.axis = axis
 

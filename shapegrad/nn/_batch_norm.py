@@ -16,11 +16,7 @@ from shapegrad._rules.cases import is_exploring
 from shapegrad._rules.errors import TapeError
 from shapegrad._rules.shapes import Sizes
 from shapegrad._tensor.tensor import AnyTensor, Tensor
-from shapegrad._types.annotations import (
-    D,
-    E,
-    S,
-)
+from shapegrad._types.annotations import D, E, S
 from shapegrad.nn._norms import BATCH_NORM, Part, affine
 
 __all__ = ["batch_norm"]

@@ -12,12 +12,7 @@ from shapegrad._ops.random import Rng, bind_random
 from shapegrad._rules import dtypes
 from shapegrad._rules.shapes import Shape
 from shapegrad._tensor.tensor import Tensor
-from shapegrad._types.annotations import (
-    D,
-    E,
-    P,
-    S,
-)
+from shapegrad._types.annotations import D, E, P, S
 from shapegrad.nn._module import Module
 
 __all__ = ["Dropout", "dropout"]

@@ -13,13 +13,7 @@ from shapegrad._ops.families import fused, sum_to
 from shapegrad._ops.select import divided_or_zero
 from shapegrad._rules import functional, shapes
 from shapegrad._tensor.tensor import AnyTensor, Tensor
-from shapegrad._types.annotations import (
-    AnyShape,
-    D,
-    E,
-    P,
-    S,
-)
+from shapegrad._types.annotations import AnyShape, D, E, P, S
 from shapegrad._types.tapes import NoneTape
 
 __all__ = [
@@ -234,7 +228,9 @@ def _kl_terms(logs: AnyTensor, target: AnyTensor, is_log: bool) -> AnyTensor:
 
 
 _KL_TERMS = fused("kl", lambda a, b: b * _gap(a, b, False))
-_KL_DIV = loss("kl_div", _infer, _kl_terms, lambda _, y, is_log: -_chances(y, is_log), _target_slope)
+_KL_DIV = loss(
+    "kl_div", _infer, _kl_terms, lambda _, y, is_log: -_chances(y, is_log), _target_slope
+)
 
 
 # Generated overloads: loss

@@ -19,11 +19,7 @@ from shapegrad._ops.statistics import centred
 from shapegrad._rules import dtypes, functional
 from shapegrad._rules.shapes import Sizes
 from shapegrad._tensor.tensor import AnyTensor, Tensor
-from shapegrad._types.annotations import (
-    D,
-    E,
-    S,
-)
+from shapegrad._types.annotations import D, E, S
 
 __all__ = ["layer_norm", "rms_norm"]
 

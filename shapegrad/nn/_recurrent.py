@@ -38,6 +38,8 @@ Carried: TypeAlias = Sequence[AnyTensor]  # one layer's state. The first is its 
 
 
 class LSTMState(NamedTuple, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
+    """An LSTM's hidden state and cell state, each `(layers * directions, batch, hidden)`."""
+
     h: Tensor[ShapeT, DTypeT, DeviceT, TapeT]
     c: Tensor[ShapeT, DTypeT, DeviceT, TapeT]
 

@@ -7,11 +7,7 @@ from typing import Any, ClassVar, Generic, Literal, TypeAlias
 from shapegrad._ops import activations, arguments
 from shapegrad._rules.shapes import Shape
 from shapegrad._tensor.tensor import AnyTensor, Tensor
-from shapegrad._types.annotations import (
-    DeviceT,
-    DTypeT,
-    S,
-)
+from shapegrad._types.annotations import DeviceT, DTypeT, S
 from shapegrad.nn._attention import MultiheadAttention, attention_shape
 from shapegrad.nn._dropout import Dropout
 from shapegrad.nn._layer import (

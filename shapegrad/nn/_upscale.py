@@ -18,12 +18,7 @@ from shapegrad._rules.indexing import Indices
 from shapegrad._rules.shapes import show
 from shapegrad._rules.symbols import DYN, Dim, Symbolic, UnknownFloat
 from shapegrad._tensor.tensor import AnyTensor, Tensor
-from shapegrad._types.annotations import (
-    AnyShape,
-    D,
-    E,
-    P,
-)
+from shapegrad._types.annotations import AnyShape, D, E, P
 from shapegrad.nn._convolution import Pair
 
 __all__ = ["upscale2d"]

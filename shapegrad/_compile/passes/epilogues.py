@@ -1,4 +1,4 @@
-"""Fuses a chain into the product before it, which runs it on each block as that is finished."""
+"""Fuses elementwise kernels into the product before them, to run on each finished block."""
 
 from dataclasses import replace
 
@@ -22,10 +22,10 @@ def fuse_epilogues(graph: Graph) -> Graph:
         return places[graph.makers[view.buffer]] if view.buffer in graph.makers else -1
 
     for node in graph.nodes:
-        chain = fused_node([node], lambda _: True) if space_of(node) and not sum_of(node) else node
-        if chain.kernel is not FUSED_ELEMENTWISE:
+        fused = fused_node([node], lambda _: True) if space_of(node) and not sum_of(node) else node
+        if fused.kernel is not FUSED_ELEMENTWISE:
             continue
-        formula, inputs = chain.args
+        formula, inputs = fused.args
         last = max(inputs, key=made_at)
         product = graph.makers.get(last.buffer)
         if product is None or product in changes or not (operands := _as_linear(product)):
@@ -41,7 +41,7 @@ def fuse_epilogues(graph: Graph) -> Graph:
         ):
             others = [view for view in inputs if view is not last]
             args = *operands, _with_first(formula, inputs.index(last)), others
-            changes[product] = [Node(node.backend, FUSED_LINEAR, args, (last, *chain.outputs))]
+            changes[product] = [Node(node.backend, FUSED_LINEAR, args, (last, *fused.outputs))]
             changes[node] = []
     return graph.rewritten(lambda node: changes.get(node, [node]))
 

@@ -1,4 +1,4 @@
-"""Elementwise kernels, and sums of their results, written as one kernel: a chain."""
+"""Elementwise kernels, and sums of their results, written as the formula of one kernel."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -36,7 +36,7 @@ class Formula(NamedTuple):
 
 
 def space_of(node: Node) -> tuple[Sizes, str] | None:
-    """The shape and the dtype that a node runs over, if it can be a part of a chain."""
+    """The shape and the dtype that a node runs over, if it can be a step of a formula."""
     is_sum = sum_of(node) is not None
     if node.backend is not CPU or not (is_sum or node.kernel.name in FUSIBLE):
         return None
@@ -49,7 +49,7 @@ def space_of(node: Node) -> tuple[Sizes, str] | None:
 
 
 def sum_of(node: Node) -> tuple[Use, int] | None:
-    """Its kind and its period, if it is a sum that a chain can take."""
+    """Its kind and its period, if it is a sum that a formula can take."""
     if node.kernel.name != "sum" or not FUSIBLE:
         return None
     x, axes, _ = node.args

@@ -1,7 +1,7 @@
 """Fuses elementwise kernels with each other, and with the sums of their results.
 
 A node's level is how many edges that cannot be fused lie on the way to it. Only nodes of one level
-are fused, so nothing outside a chain can both follow it and lead to it. No node moves past a write.
+are fused, so nothing outside a group can both follow it and lead to it. No node moves past a write.
 """
 
 import heapq
@@ -40,7 +40,7 @@ def _groups(nodes: list[Node]) -> list[list[Node]]:
     makers = {view.buffer: node for node in nodes for view in node.outputs}
     spaces = {node: space_of(node) for node in nodes}
     levels: dict[Node, int] = {}
-    periods: dict[object, int] = {}  # a chain has only one
+    periods: dict[object, int] = {}  # a fused kernel has only one
     leaders = {node: node for node in nodes}
 
     def leader(node: Node) -> Node:
