@@ -104,7 +104,7 @@ def test_one_file_and_one_row_each(project):
     output = project.python("-m", "shapegrad", "check", "use.py", status=1)
     assert re.findall(r"^(\S+): error: (.*?)  \[", output, re.M) == [
         ("use.py:8", "pair_sums: the last axis of (Seq, 1) holds no pair: pad it"),
-        ("use.py:9", "mul: cannot broadcast (Seq, 5) * (4,)"),
+        ("use.py:9", "Gate: expected shape (Seq, 4), got (Seq, 5)"),
     ]
 
 

@@ -42,17 +42,9 @@ class _DTypes(dict[np.dtype[Any], type[DType]]):
         return self.setdefault(array_dtype, bf16)
 
 
-ARRAY_DTYPES = _ArrayDTypes(
-    {
-        f32: np.dtype(np.float32),
-        f64: np.dtype(np.float64),
-        i64: np.dtype(np.int64),
-        i32: np.dtype(np.int32),
-        u8: np.dtype(np.uint8),
-        bool_: np.dtype(np.bool_),
-        f16: np.dtype(np.float16),
-    }
-)
+_NUMPY_NAMES: dict[type[DType], str] = {f16: "float16", f32: "float32", f64: "float64"}
+_NUMPY_NAMES |= {i32: "int32", i64: "int64", u8: "uint8", bool_: "bool"}
+ARRAY_DTYPES = _ArrayDTypes({x: np.dtype(code) for x, code in _NUMPY_NAMES.items()})
 DTYPES = _DTypes({array_dtype: dtype for dtype, array_dtype in ARRAY_DTYPES.items()})
 
 

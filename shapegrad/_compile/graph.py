@@ -120,11 +120,9 @@ class Graph:
 
         def moved(view: View) -> View:
             to = moves.get(view.buffer)
-            return (
-                view
-                if to is None
-                else replace(view, buffer=to.buffer, offset=to.offset + view.offset)
-            )
+            if to is None:
+                return view
+            return replace(view, buffer=to.buffer, offset=to.offset + view.offset)
 
         def nodes() -> Iterator[Node]:
             for node in self.nodes:

@@ -23,11 +23,9 @@ class Listing(str):
         )
         way = "kernel by kernel"
         if replay.is_native:
-            way = (
-                f"in native code, but for {len(replay.in_python)} on NumPy"
-                if replay.in_python
-                else "in one native call"
-            )
+            way = "in one native call"
+            if replay.in_python:
+                way = f"in native code, but for {len(replay.in_python)} on NumPy"
         lines = [
             f"before: {len(captured.nodes)} kernels, with {apart:,} bytes of inputs and results",
             *_lines(captured, ()),

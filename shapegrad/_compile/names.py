@@ -42,13 +42,8 @@ def names_in(code: CodeType) -> Names:
             names.modules.add(name)
         elif kind in _VARIABLES or kind in _ATTRIBUTES:
             is_method = kind == "LOAD_METHOD" or "self" in instruction.argrepr.replace(name, "", 1)
-            own = (
-                names.variables
-                if kind in _VARIABLES
-                else names.methods
-                if is_method
-                else names.attributes
-            )
+            members = names.methods if is_method else names.attributes
+            own = names.variables if kind in _VARIABLES else members
             own.add(name)
             if not _only_updates(name, instructions[position + 1 : position + 12]):
                 names.used.add(name)

@@ -120,9 +120,8 @@ def _gradients_builder(
     store: GradientStore, inputs: Sequence[AnyTensor], found: list[AnyTensor]
 ) -> Builder:
     positions = {x._id: position for position, x in enumerate(inputs)}
-    owners: list[
-        int | Variable
-    ] = []  # an argument's position, or else a tensor that outlives calls
+    # An argument's position, or else a tensor that outlives calls.
+    owners: list[int | Variable] = []
     for id, slot in store.slots.items():
         if slot.value is not None and (owner := positions.get(id, slot.variable())) is not None:
             owners.append(owner)

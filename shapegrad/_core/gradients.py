@@ -57,10 +57,8 @@ class Slot:
         if total is None:
             self.value, self.is_own = term if isinstance(term, Value) else term.dense(), is_own
         elif not self.is_own or total._node is not None:
-            self.value, self.is_own = (
-                total + (term if isinstance(term, Value) else term.dense()),
-                True,
-            )
+            self.value = total + (term if isinstance(term, Value) else term.dense())
+            self.is_own = True
         elif not isinstance(term, Value):
             term.add_into(total)
         elif term._node is None:

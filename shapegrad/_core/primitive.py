@@ -19,6 +19,7 @@ from shapegrad._rules.cases import is_exploring
 from shapegrad._rules.dtypes import bool_
 
 Rule: TypeAlias = Callable[..., Any]  # a function that picks its arguments by name: see `Primitive`
+Picker: TypeAlias = Callable[[tuple[Any, ...]], tuple[Any, ...]]
 Outputs: TypeAlias = TensorSpec | list[TensorSpec]  # with a list, `bind` returns a tuple
 Inferred: TypeAlias = Outputs | tuple[Outputs, dict[str, Any]]
 
@@ -105,9 +106,7 @@ class BoundRule(NamedTuple):
     """A rule, and how to pick its arguments from the inputs and the output of one operation."""
 
     rule: Rule
-    pick: Callable[
-        [tuple[Any, ...]], tuple[Any, ...]
-    ]  # from `(*inputs, out, residual, *constants)`
+    pick: Picker  # from `(*inputs, out, residual, *constants)`
     constants: tuple[Any, ...]
     reads_output: bool
 
@@ -132,7 +131,7 @@ class BoundRule(NamedTuple):
         return self.rule(*first, *self.pick((*inputs, None, None, *self.constants)))
 
 
-def _picker(places: list[int | slice]) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
+def _picker(places: list[int | slice]) -> Picker:
     match places:  # `itemgetter` returns a tuple only for a slice, or for two places or more
         case []:
             return itemgetter(slice(0))

@@ -48,11 +48,9 @@ class Value:
 
         def __class_getitem__(cls, arguments: object) -> object:
             """The files of operations know `Tensor` by this class, in their annotations too."""
-            return (
-                Value._tensor_class[arguments]
-                if cls is Value
-                else super().__class_getitem__(arguments)
-            )
+            if cls is Value:
+                return Value._tensor_class[arguments]
+            return super().__class_getitem__(arguments)
 
 
 def fill(x: Value, data: Array, spec: TensorSpec, status: Status) -> None:

@@ -73,10 +73,8 @@ class Explanation:
         return "\n\n".join((*tables, self._summary()))
 
     def _summary(self) -> str:
-        reached, allocated = (
-            sum(x.reached for x in self.operations),
-            sum(x.has_gradient for x in self.leaves),
-        )
+        reached = sum(x.reached for x in self.operations)
+        allocated = sum(x.has_gradient for x in self.leaves)
         saved = sum(x.saved_bytes for x in self.operations)
         return (
             f"backward reaches {reached} of {len(self.operations)} operations and {allocated} of "

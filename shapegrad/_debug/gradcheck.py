@@ -180,11 +180,8 @@ def _traced(x: object, variables: dict[AnyTensor, AnyTensor]) -> object:
 
 def _weighted(outputs: Sequence[AnyTensor], rng: Rng) -> AnyTensor:
     """Random weights, since with equal ones a transposed derivative would pass."""
-    floats = [
-        x
-        for x in outputs
-        if issubclass(checked_tensor("gradcheck: the result of f", x).dtype, Float)
-    ]
+    what = "gradcheck: the result of f"
+    floats = [x for x in outputs if issubclass(checked_tensor(what, x).dtype, Float)]
     if not floats:
         raise ValueError("gradcheck: f gives no Float tensor, so it has no derivative")
     first, *rest = [

@@ -192,9 +192,7 @@ def save_tensors(path: PathLike, d: Mapping[str, AnyTensor | np.ndarray[Any, Any
     refuse_reading("save_tensors")
     cpu = backend_of("save_tensors", None)
     values = {
-        name: x
-        if isinstance(x, Tensor)
-        else create.from_host(f"save_tensors: {name}", x, None, cpu)
-        for name, x in d.items()
+        k: x if isinstance(x, Tensor) else create.from_host(f"save_tensors: {k}", x, None, cpu)
+        for k, x in d.items()
     }
     files.write("save_tensors", path, {name: to_host(x) for name, x in values.items()}, {})

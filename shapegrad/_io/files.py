@@ -37,11 +37,8 @@ def read(op: str, given: PathLike) -> Contents:
     path = Path(given)
     if path.is_dir():
         path = next((path / x for x in _IN_A_FOLDER if (path / x).exists()), path / _IN_A_FOLDER[0])
-    return _read(
-        op,
-        path,
-        {".npz": npz.read, ".json": lambda x: _read_shards(op, x)}.get(path.suffix.lower()),
-    )
+    readers: dict[str, Any] = {".npz": npz.read, ".json": lambda x: _read_shards(op, x)}
+    return _read(op, path, readers.get(path.suffix.lower()))
 
 
 def _read(op: str, path: Path, reader: Callable[[Path], Contents] | None = None) -> Contents:

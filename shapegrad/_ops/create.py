@@ -33,7 +33,7 @@ from shapegrad._types.annotations import (
     OfData,
     S,
     Tensor,
-)  # fmt: skip
+)
 from shapegrad._types.dims import OpenShape
 
 __all__ = [

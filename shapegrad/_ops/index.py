@@ -126,10 +126,8 @@ _INDEX = Primitive("index", _infer_index, take.CHECKED_GATHER, take.TAKE.vjp)
 
 def _narrowed(op: str, shape: Shape, axis: int, start: int, length: int) -> tuple[Shape, Key]:
     axis = arguments.integer(op, axis)
-    start, length = (
-        arguments.integer(op, start, "the start"),
-        arguments.integer(op, length, "the length"),
-    )
+    start = arguments.integer(op, start, "the start")
+    length = arguments.integer(op, length, "the length")
     position = shapes.axis_index(op, shape, axis)
     out = indexing.narrow(shape, axis if isinstance(axis, int) else position, start, length)
     first: Any = start + shape[position] if isinstance(start, int) and start < 0 else start

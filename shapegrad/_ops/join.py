@@ -126,12 +126,8 @@ def split(
 
 def _stretching(name: str, infer: Any) -> Primitive:
     """A copy of `x`, broadcast from the shape `narrow` to `wide`, and then reshaped."""
-    return Primitive(
-        name,
-        infer,
-        _STRETCH,
-        [lambda g, spec, narrow, wide: in_shape(spec.shape, sum_to(in_shape(wide, g), narrow))],
-    )
+    vjp = [lambda g, spec, narrow, wide: in_shape(spec.shape, sum_to(in_shape(wide, g), narrow))]
+    return Primitive(name, infer, _STRETCH, vjp)
 
 
 @kernel("stretch")

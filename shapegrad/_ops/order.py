@@ -72,11 +72,8 @@ def _infer_sort(
     if k is not None:
         x = x.with_shape(shapes.topk(op, x.shape, k, axis if isinstance(axis, int) else position))
     (descending,) = (arguments.flag(op, *item) for item in flag.items())
-    return [x, x.with_dtype(i64)], {
-        "axis": position,
-        "descending": descending,
-        "k": x.shape[position],
-    }
+    params = {"axis": position, "descending": descending, "k": x.shape[position]}
+    return [x, x.with_dtype(i64)], params
 
 
 def _sort_vjp(g: AnyTensor, residual: AnyTensor, spec: TensorSpec, axis: int) -> AnyTensor:

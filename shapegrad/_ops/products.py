@@ -12,19 +12,7 @@ from shapegrad._core.spec import TensorSpec, alike
 from shapegrad._ops.families import in_shape, sum_to
 from shapegrad._rules import dtypes, shapes
 from shapegrad._rules.shapes import Shape
-from shapegrad._types.annotations import (
-    AnyShape,
-    AnyTensor,
-    Batch,
-    D,
-    E,
-    K,
-    M,
-    N,
-    P,
-    Stack,
-    Tensor,
-)  # fmt: skip
+from shapegrad._types.annotations import AnyShape, AnyTensor, Batch, D, E, K, M, N, P, Stack, Tensor
 from shapegrad._types.tapes import NoneTape
 
 __all__ = ["matmul", "outer"]

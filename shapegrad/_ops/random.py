@@ -24,9 +24,7 @@ from shapegrad._core.spec import TensorSpec
 from shapegrad._core.status import PLAIN
 from shapegrad._core.value import new_tensor
 from shapegrad._rules.dtypes import i64
-from shapegrad._types.annotations import (
-    AnyTensor,
-)  # fmt: skip
+from shapegrad._types.annotations import AnyTensor
 
 __all__ = ["Rng", "seed"]
 

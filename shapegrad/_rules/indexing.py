@@ -7,17 +7,7 @@ from typing import TypeAlias
 
 from shapegrad._rules.errors import OutOfRangeError, ShapeError
 from shapegrad._rules.shapes import Shape, agree, axis_index, better_known, broadcast, resized, show
-from shapegrad._rules.symbols import (
-    DYN,
-    Dim,
-    Polynomial,
-    Unknown,
-    add,
-    floor_divide,
-    is_below,
-    is_negative,
-    subtract,
-)
+from shapegrad._rules.symbols import DYN, Dim, Polynomial, Unknown, is_below, is_negative
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +30,7 @@ Item: TypeAlias = Dim | slice | EllipsisType | Indices | Mask | None
 
 def out_of_range(op: str, index: Dim, shape: Shape, axis: int) -> OutOfRangeError:
     size = shape[axis]
-    advice = f"use {subtract(0, size)} to {subtract(size, 1)}" if size else "it is empty"
+    advice = f"use {-size} to {size - 1}" if size else "it is empty"
     return OutOfRangeError(
         f"{op}: {index} is out of range for axis {axis} of {show(shape)}: {advice}"
     )
@@ -100,7 +90,7 @@ def _picked(shape: Shape, axis: int, item: Dim | Indices | Mask) -> Shape:
             )
         return (item.count,)
     size = shape[axis]
-    if is_below(size, add(item, 1)) or is_below(add(size, item), 0):
+    if is_below(size, item + 1) or is_below(size + item, 0):
         raise out_of_range("index", item, shape, axis)
     return ()
 
@@ -117,20 +107,20 @@ def _sliced(size: Dim, part: slice) -> Dim:
         return len(range(*part.indices(size)))
 
     def place(bound: Dim | None, default: Dim) -> Dim:
-        return default if bound is None else add(size, bound) if is_negative(bound) else bound
+        return default if bound is None else size + bound if is_negative(bound) else bound
 
     if step > 0:
-        span = subtract(place(stop, size), place(start, 0))
+        span = place(stop, size) - place(start, 0)
     else:
-        span = subtract(place(start, subtract(size, 1)), place(stop, -1))
-    return 0 if is_below(span, 0) else floor_divide(add(span, abs(step) - 1), abs(step))
+        span = place(start, size - 1) - place(stop, -1)
+    return 0 if is_below(span, 0) else (span + (abs(step) - 1)) // abs(step)
 
 
 def narrow(shape: Shape, axis: int, start: Dim, length: Dim) -> Shape:
     position = axis_index("narrow", shape, axis)
     size = shape[position]
-    first = add(size, start) if is_negative(start) else start
-    if is_below(first, 0) or is_below(length, 0) or is_below(size, add(first, length)):
+    first = size + start if is_negative(start) else start
+    if is_below(first, 0) or is_below(length, 0) or is_below(size, first + length):
         raise OutOfRangeError(
             f"narrow: {length} elements from {start} do not fit in axis {axis} of {show(shape)}"
         )

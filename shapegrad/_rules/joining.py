@@ -14,16 +14,7 @@ from shapegrad._rules.shapes import (
     resized,
     show,
 )
-from shapegrad._rules.symbols import (
-    DYN,
-    Dim,
-    add,
-    cancelled,
-    floor_divide,
-    is_below,
-    multiply,
-    product,
-)
+from shapegrad._rules.symbols import DYN, Dim, cancelled, is_below, multiply, product
 
 # NumPy's: one width, one (before, after), or one of those for each axis.
 Widths: TypeAlias = Dim | tuple[Dim, ...] | tuple[tuple[Dim, ...], ...]
@@ -44,7 +35,7 @@ def concat(axis: int, *parts: Shape) -> Shape:
                 f"concat: shapes may differ only in axis {axis}: {show(parts[0])} and {show(part)}"
             )
         others = resized(tuple(map(better_known, others, part)), position, DYN)
-        total = add(total, part[position])
+        total += part[position]
     return resized(others, position, cancelled(total))  # so that it undoes a `split`
 
 
@@ -64,14 +55,14 @@ def split(shape: Shape, n: Dim, axis: int) -> Shape:
             f"split: size {size} does not divide into {n} equal parts: axis {axis} of "
             f"{show(shape)}. For parts of other sizes, use narrow()"
         )
-    return resized(shape, position, floor_divide(size, n))
+    return resized(shape, position, size // n)
 
 
 def repeat(shape: Shape, repeats: Dim, axis: int | None) -> Shape:
     if axis is None:
-        return (multiply(product(shape), repeats),)
+        return (product(shape) * repeats,)
     position = axis_index("repeat", shape, axis)
-    return resized(shape, position, cancelled(multiply(shape[position], repeats)))
+    return resized(shape, position, cancelled(shape[position] * repeats))
 
 
 def tile(shape: Shape, reps: Shape) -> Shape:
@@ -97,4 +88,4 @@ def pad_widths(shape: Shape, widths: Widths) -> list[tuple[Dim, Dim]]:
 
 def pad(shape: Shape, widths: Widths) -> Shape:
     pairs = pad_widths(shape, widths)
-    return tuple(add(size, add(*pair)) for size, pair in zip(shape, pairs, strict=True))
+    return tuple(size + sum(pair) for size, pair in zip(shape, pairs, strict=True))

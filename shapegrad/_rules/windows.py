@@ -7,16 +7,7 @@ from typing import TypeAlias
 
 from shapegrad._rules.errors import RankError, ShapeError
 from shapegrad._rules.shapes import Shape, check_part, show
-from shapegrad._rules.symbols import (
-    DYN,
-    Dim,
-    add,
-    differ,
-    floor_divide,
-    is_below,
-    multiply,
-    subtract,
-)
+from shapegrad._rules.symbols import DYN, Dim, add, differ, is_below, multiply, subtract
 
 PerAxis: TypeAlias = Dim | Shape  # one number for all spatial axes, or one for each
 
@@ -44,7 +35,7 @@ def _check_layout(op: str, x: Shape, rank: int) -> None:
 
 def _spans(op: str, kernel: PerAxis, dilation: PerAxis, rank: int) -> Shape:
     sizes, gaps = per_axis(op, "the kernel", kernel, rank), per_axis(op, "dilation", dilation, rank)
-    return tuple(add(multiply(subtract(k, 1), gap), 1) for k, gap in zip(sizes, gaps, strict=True))
+    return tuple((k - 1) * gap + 1 for k, gap in zip(sizes, gaps, strict=True))
 
 
 def _slid(op: str, x: Shape, spans: Shape, stride: PerAxis, padding: Shape) -> Shape:
@@ -56,19 +47,19 @@ def _slid(op: str, x: Shape, spans: Shape, stride: PerAxis, padding: Shape) -> S
             f"{show(x)} needs more padding or a smaller kernel"
         )
     rooms, steps = map(subtract, padded, spans), per_axis(op, "stride", stride, len(spans))
-    return tuple(add(floor_divide(room, step), 1) for room, step in zip(rooms, steps, strict=True))
+    return tuple(room // step + 1 for room, step in zip(rooms, steps, strict=True))
 
 
 def total_padding(op: str, kernel: Shape, padding: PerAxis | str, dilation: PerAxis) -> Shape:
     """A convolution's padding at both ends together. If it is odd, the far end has more."""
     if padding == "same":
-        total = tuple(subtract(span, 1) for span in _spans(op, kernel, dilation, len(kernel)))
+        total = tuple(span - 1 for span in _spans(op, kernel, dilation, len(kernel)))
         return per_axis(op, "the padding for 'same'", total, len(kernel), least=0)
     if isinstance(padding, str):
         if padding != "valid":
             raise ShapeError(f"{op}: padding must be ints, 'same' or 'valid', got {padding!r}")
         padding = 0
-    return tuple(multiply(2, x) for x in per_axis(op, "padding", padding, len(kernel), least=0))
+    return tuple(2 * x for x in per_axis(op, "padding", padding, len(kernel), least=0))
 
 
 def _check_weight(op: str, rank: int, x: Shape, weight: Shape, groups: Dim, layout: str) -> None:
@@ -105,7 +96,7 @@ def conv(
     groups: Dim,
 ) -> Shape:
     _check_weight(op, rank, x, weight, groups, "outputs, inputs / groups")
-    _check_channels(op, rank, x, weight, multiply(weight[1], groups))
+    _check_channels(op, rank, x, weight, weight[1] * groups)
     check_part(op, "the bias", bias, weight[:1])
     if padding == "same" and any(is_below(1, n) for n in per_axis(op, "stride", stride, rank)):
         raise ShapeError(f"{op}: padding='same' needs a stride of 1: give the padding as an int")
@@ -127,7 +118,7 @@ def conv_transpose(
 ) -> Shape:
     _check_weight(op, 2, x, weight, groups, "inputs, outputs / groups")
     _check_channels(op, 2, x, weight, weight[0])
-    channels = multiply(weight[1], groups)
+    channels = weight[1] * groups
     check_part(op, "the bias", bias, (channels,))
     sizes = []
     for size, span, step, gap, cut, extra in zip(
@@ -139,12 +130,12 @@ def conv_transpose(
         per_axis(op, "output_padding", output_padding, 2, least=0),
         strict=True,
     ):
-        if is_below(step, add(extra, 1)) and is_below(gap, add(extra, 1)):
+        if is_below(step, extra + 1) and is_below(gap, extra + 1):
             raise ShapeError(
                 f"{op}: output_padding must be below the stride or the dilation, got {extra}"
             )
-        full = add(add(multiply(subtract(size, 1), step), span), extra)
-        sizes.append(subtract(full, multiply(2, cut)))
+        full = (size - 1) * step + span + extra
+        sizes.append(full - 2 * cut)
         if is_below(sizes[-1], 1):
             raise ShapeError(f"{op}: a padding of {cut} leaves nothing of size {full}: {show(x)}")
     return (*x[:-3], channels, *sizes)
@@ -172,17 +163,17 @@ def pool(
         per_axis(op, "padding", padding, 2, least=0),
         strict=True,
     ):
-        if is_below(taps, multiply(2, before)) or (is_below(0, before) and is_below(size, gap)):
+        if is_below(taps, 2 * before) or (is_below(0, before) and is_below(size, gap)):
             raise ShapeError(
                 f"{op}: a window could hold only padding: keep the padding, {before}, within half "
                 f"the kernel, {taps}, and the dilation, {gap}, within {show(x)}"
             )
         after = before
         if ceil_mode:  # a last window may hang over the end, if it starts inside the input
-            most, wanted = subtract(span, 1), add(before, subtract(step, 1))
-            is_known = isinstance(subtract(most, wanted), int)
+            most, wanted = span - 1, before + (step - 1)
+            is_known = isinstance(most - wanted, int)
             after = DYN if not is_known else most if is_below(most, wanted) else wanted
-        totals.append(add(before, after))
+        totals.append(before + after)
     return (*x[:-2], *_slid(op, x, spans, steps, tuple(totals)))
 
 

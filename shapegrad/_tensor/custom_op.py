@@ -68,10 +68,8 @@ def custom_op(
             grads = backward(*tree_map(prepare, [g, *out, *saved], Tensor), **kwargs)
             return [None, *_checked(op, grads, specs, g)]
 
-        result, primitive = (
-            view(detach(given), PLAIN),
-            _SAVING_INPUTS if reads == "inputs" else _SAVING_OUTPUT,
-        )
+        result = view(detach(given), PLAIN)
+        primitive = _SAVING_INPUTS if reads == "inputs" else _SAVING_OUTPUT
         return bind(primitive, result, *inputs, *others, name=op, derivative=derivative)
 
     return cast(Forward, operation)

@@ -29,7 +29,7 @@ from shapegrad._ops import (
     select,
     take,
     unary,
-)  # fmt: skip
+)
 from shapegrad._rules import dtypes, shapes, tapes
 from shapegrad._rules.cases import choose, is_exploring
 from shapegrad._rules.dtypes import bool_
@@ -53,7 +53,7 @@ from shapegrad._types.annotations import (
     TapeT,
     checked_by_plugin,
     typed_like,
-)  # fmt: skip
+)
 from shapegrad._types.dims import OpenShape
 from shapegrad._types.tapes import NoneTape, OwnedTape, Tape, tape_of
 

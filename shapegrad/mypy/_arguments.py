@@ -114,11 +114,9 @@ def _operand(call: Call, typ: ProperType, formal: Formal) -> Hashable:
     if isinstance(typ, NoneType) and PythonNone in formal.kinds:
         return None
     if count := formal.tensors_within(tuple):
-        return (
-            tuple(map(call.as_tensor, typ.items))
-            if isinstance(typ, TupleType)
-            else (call.as_tensor(typ),) * count
-        )
+        if isinstance(typ, TupleType):
+            return tuple(map(call.as_tensor, typ.items))
+        return (call.as_tensor(typ),) * count
     if (number := number_of(typ)) and (float in formal.kinds or object in formal.kinds):
         return _NUMBERS[number.dtype]
     if as_base(typ, "numpy.ndarray"):  # left to mypy, an operator would ask the array, which agrees
@@ -139,13 +137,9 @@ def setting(call: Call, expression: Expression, formal: Formal) -> Hashable:
         size = call.read.size(expression)
         if number.dtype is f32 and isinstance(size, int):
             return float(size)
-        return (
-            size
-            if number.dtype is i64
-            else _FLAG
-            if number.dtype is bool_
-            else _NUMBERS[number.dtype]
-        )
+        if number.dtype is i64:
+            return size
+        return _FLAG if number.dtype is bool_ else _NUMBERS[number.dtype]
     nested = call.read.nested(expression)
     if isinstance(nested, tuple) and (
         isinstance(expression, ListExpr) or tuple in map(type, nested)

@@ -5,20 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeAlias
 
+from mypy import nodes
 from mypy.checker import TypeChecker
-from mypy.nodes import (
-    CallExpr,
-    ComparisonExpr,
-    Expression,
-    IndexExpr,
-    ListExpr,
-    MemberExpr,
-    OperatorAssignmentStmt,
-    OpExpr,
-    StarExpr,
-    TupleExpr,
-    UnaryExpr,
-)
+from mypy.nodes import Expression
 from mypy.plugin import FunctionSigContext, MethodSigContext
 from mypy.types import (
     CallableType,
@@ -110,13 +99,13 @@ class Call:
         assert expression is not None
         written = (
             expression.items
-            if isinstance(expression, ListExpr | TupleExpr)
-            else [StarExpr(expression)]
+            if isinstance(expression, nodes.ListExpr | nodes.TupleExpr)
+            else [nodes.StarExpr(expression)]
         )
         tensors, is_counted = [], True
         for item in written:
-            typ = self.read.type_of(item.expr if isinstance(item, StarExpr) else item)
-            if not isinstance(item, StarExpr):
+            typ = self.read.type_of(item.expr if isinstance(item, nodes.StarExpr) else item)
+            if not isinstance(item, nodes.StarExpr):
                 tensors.append(self.as_tensor(typ))
             elif isinstance(typ, TupleType) and find_unpack_in_list(typ.items) is None:
                 tensors += map(self.as_tensor, typ.items)
@@ -148,9 +137,9 @@ class Call:
 
     def sizes(self, key: Key) -> Pattern:
         expression = self.expression(key)
-        if isinstance(expression, TupleExpr) and key == "shape":
+        if isinstance(expression, nodes.TupleExpr) and key == "shape":
             for item in expression.items:
-                if not isinstance(item, StarExpr) and as_base(
+                if not isinstance(item, nodes.StarExpr) and as_base(
                     self.read.type_of(item), "builtins.float"
                 ):
                     op = getattr(getattr(self.ctx.context, "callee", None), "name", "call")
@@ -186,13 +175,19 @@ class Call:
     def _written_receiver(self) -> Expression | None:
         """mypy calls a method on each member of a union in turn. This has the whole union."""
         match self.ctx.context:
-            case CallExpr(callee=callee):
-                written = [callee, callee.expr] if isinstance(callee, MemberExpr) else [callee]
-            case OpExpr(left=left, right=right):
+            case nodes.CallExpr(callee=callee):
+                written = (
+                    [callee, callee.expr] if isinstance(callee, nodes.MemberExpr) else [callee]
+                )
+            case nodes.OpExpr(left=left, right=right):
                 written = [left, right]
-            case ComparisonExpr(operands=written):
+            case nodes.ComparisonExpr(operands=written):
                 pass
-            case IndexExpr(base=one) | UnaryExpr(expr=one) | OperatorAssignmentStmt(lvalue=one):
+            case (
+                nodes.IndexExpr(base=one)
+                | nodes.UnaryExpr(expr=one)
+                | nodes.OperatorAssignmentStmt(lvalue=one)
+            ):
                 written = [one]
             case _:
                 return None
@@ -216,10 +211,8 @@ class Call:
 
     def is_own_case(self) -> bool:
         """Whether the result belongs to this call, and not to another member of its receiver."""
-        return (
-            self._case.get(-1, self.receiver) == self.receiver
-            or self.receiver not in self._receivers
-        )
+        is_chosen = self._case.get(-1, self.receiver) == self.receiver
+        return is_chosen or self.receiver not in self._receivers
 
     def options(self, expression: Expression) -> list[Type]:
         typ = self.read.type_of(expression)

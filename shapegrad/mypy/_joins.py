@@ -23,10 +23,8 @@ def cases(typ: ProperType, is_from_loop: bool) -> list[Type]:
     mypy follows only a few turns of one, so a size that changes there is not known."""
     if not isinstance(typ, UnionType):
         return [typ]
-    wide, tensors = (
-        as_base(widened(typ), _names.TENSOR),
-        [as_base(x, _names.TENSOR) for x in typ.items],
-    )
+    wide = as_base(widened(typ), _names.TENSOR)
+    tensors = [as_base(x, _names.TENSOR) for x in typ.items]
     shapes = [read_shape(x.args[0]) for x in tensors if x is not None]
     if (
         wide is None
@@ -53,8 +51,6 @@ def _common(types: Sequence[Type]) -> Type:
 
 def _has_rank(shape: ProperType, rank: int) -> TypeGuard[TupleType]:
     items = shape.items if isinstance(shape, TupleType) else None
-    return (
-        items is not None
-        and len(items) == rank
-        and not any(isinstance(x, UnpackType) for x in items)
-    )
+    if items is None or len(items) != rank:
+        return False
+    return not any(isinstance(x, UnpackType) for x in items)

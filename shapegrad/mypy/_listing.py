@@ -2,19 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 
+from mypy import nodes
 from mypy.build import BuildResult
 from mypy.lookup import lookup_fully_qualified
 from mypy.modulefinder import BuildSource
-from mypy.nodes import (
-    AssignmentStmt,
-    Expression,
-    ListExpr,
-    MemberExpr,
-    NameExpr,
-    StarExpr,
-    Statement,
-    TupleExpr,
-)
+from mypy.nodes import Expression, Statement
 from mypy.types import TupleType, Type, get_proper_type
 
 from shapegrad.mypy import _names
@@ -39,7 +31,7 @@ def _typed_targets(
 ) -> Iterator[tuple[Expression, Type]]:
     """By the value, where possible: a variable's own type covers all that it is ever given."""
     values: dict[Expression, Type] = {}
-    if isinstance(statement, AssignmentStmt):
+    if isinstance(statement, nodes.AssignmentStmt):
         value = statement.type if statement.unanalyzed_type is not None else None
         for target in statement.lvalues:
             values.update(_unpacked(target, value or types.get(statement.rvalue)))
@@ -50,19 +42,19 @@ def _typed_targets(
 
 def _unpacked(target: Expression, typ: Type | None) -> Iterator[tuple[Expression, Type]]:
     typ = get_proper_type(typ)
-    if typ is not None and not isinstance(target, TupleExpr | ListExpr):
+    if typ is not None and not isinstance(target, nodes.TupleExpr | nodes.ListExpr):
         yield target, typ
-    elif isinstance(target, TupleExpr | ListExpr) and isinstance(typ, TupleType):
+    elif isinstance(target, nodes.TupleExpr | nodes.ListExpr) and isinstance(typ, TupleType):
         for pair in zip(target.items, typ.items, strict=False):
-            if isinstance(pair[0], StarExpr):
+            if isinstance(pair[0], nodes.StarExpr):
                 break
             yield from _unpacked(*pair)
 
 
 def _written(target: Expression) -> str | None:
-    if isinstance(target, MemberExpr):
+    if isinstance(target, nodes.MemberExpr):
         return f"{_written(target.expr) or '...'}.{target.name}"
-    return target.name if isinstance(target, NameExpr) else None
+    return target.name if isinstance(target, nodes.NameExpr) else None
 
 
 def _described(typ: Type) -> str | None:

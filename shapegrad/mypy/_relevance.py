@@ -1,16 +1,7 @@
 """Which code has to do with tensors. The plugin leaves the rest exactly as mypy has it."""
 
+from mypy import nodes
 from mypy.checker import TypeChecker
-from mypy.nodes import (
-    Decorator,
-    FuncDef,
-    MemberExpr,
-    NameExpr,
-    SymbolNode,
-    TypeAlias,
-    TypeInfo,
-    Var,
-)
 from mypy.types import CallableType, FunctionLike, Type, get_proper_type
 
 from shapegrad.mypy import _names
@@ -19,7 +10,7 @@ from shapegrad.mypy._codec import ARITHMETIC
 from shapegrad.mypy._statements import assigned, walk
 
 
-def has_sizes(info: TypeInfo) -> bool:
+def has_sizes(info: nodes.TypeInfo) -> bool:
     """Whether a class is a module, or is generic in a size as a configuration is."""
     return info.has_base(_names.MODULE) or any(map(is_size_variable, info.defn.type_vars))
 
@@ -36,23 +27,23 @@ def concerns_sizes(formal: Type) -> bool:
     )
 
 
-def may_concern_tensors(node: SymbolNode | None) -> bool:
+def may_concern_tensors(node: nodes.SymbolNode | None) -> bool:
     """For a name that mypy asks about. Only the first plugin to claim one is heard."""
-    if isinstance(node, TypeInfo):
+    if isinstance(node, nodes.TypeInfo):
         return has_sizes(node) or _has_tensors(node)
     return _has_tensors(node)
 
 
-def _has_tensors(node: SymbolNode | None) -> bool:
+def _has_tensors(node: nodes.SymbolNode | None) -> bool:
     match node:
-        case TypeInfo():
+        case nodes.TypeInfo():
             initialiser = node.get("__init__")
             return node.has_base(_names.MODULE) or bool(
                 initialiser and _has_tensors(initialiser.node)
             )
-        case FuncDef() | Decorator() | Var():
+        case nodes.FuncDef() | nodes.Decorator() | nodes.Var():
             return mentions_tensors(node.type)
-        case TypeAlias():
+        case nodes.TypeAlias():
             return mentions_tensors(node.target)
     return False
 
@@ -69,7 +60,9 @@ def concerns_tensors(signature: CallableType, checker: TypeChecker) -> bool:
     for statement in walk(checker.tree.defs):
         for target, _ in assigned(statement):
             match target:  # a field that is given another value cannot be a size
-                case MemberExpr(name=field, expr=NameExpr(name=owner)) if owner != "self":
+                case nodes.MemberExpr(name=field, expr=nodes.NameExpr(name=owner)) if (
+                    owner != "self"
+                ):
                     if field in info.names:
                         return False
     for module in filter(None, (checker.tree, checker.modules.get(info.module_name))):
@@ -82,8 +75,8 @@ def concerns_tensors(signature: CallableType, checker: TypeChecker) -> bool:
     return False
 
 
-def _takes(node: SymbolNode | None, info: TypeInfo) -> bool:
-    function = node.get_method("__init__") if isinstance(node, TypeInfo) else node
-    return isinstance(function, FuncDef | Decorator) and mentions(
+def _takes(node: nodes.SymbolNode | None, info: nodes.TypeInfo) -> bool:
+    function = node.get_method("__init__") if isinstance(node, nodes.TypeInfo) else node
+    return isinstance(function, nodes.FuncDef | nodes.Decorator) and mentions(
         function.type, lambda x: x.type is info
     )

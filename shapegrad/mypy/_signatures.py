@@ -62,10 +62,8 @@ def solve(ctx: SignatureContext, codec: Codec) -> CallableType:
     solution = solver.solution()
     solved = get_proper_type(normalised(expand_type(signature, solution), codec))
     assert isinstance(solved, CallableType)
-    result, name = (
-        solved.ret_type,
-        (signature.name or "call").removeprefix("__call__ of ").split(" of ")[0],
-    )
+    result = solved.ret_type
+    name = (signature.name or "call").removeprefix("__call__ of ").split(" of ")[0]
     try:
         for index, value in taken:
             op = f"{name}: argument {signature.arg_names[index] or index + 1}"
@@ -86,11 +84,8 @@ def solve(ctx: SignatureContext, codec: Codec) -> CallableType:
 def _one_tensor(actual: ProperType, formal: Type) -> Type:
     """A union of tensors binds what its members share."""
     if isinstance(actual, UnionType) and is_subtype(NoneType(), formal):
-        actual = get_proper_type(
-            UnionType.make_union(
-                [x for x in actual.items if not isinstance(get_proper_type(x), NoneType)]
-            )
-        )
+        given = [x for x in actual.items if not isinstance(get_proper_type(x), NoneType)]
+        actual = get_proper_type(UnionType.make_union(given))
     return widened(actual)
 
 

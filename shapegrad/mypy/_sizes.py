@@ -2,26 +2,10 @@
 
 from __future__ import annotations
 
+from mypy import nodes
 from mypy.checker import TypeChecker
 from mypy.literals import literal_hash
-from mypy.nodes import (
-    GDEF,
-    Expression,
-    FloatExpr,
-    FuncItem,
-    IndexExpr,
-    IntExpr,
-    ListExpr,
-    MemberExpr,
-    NameExpr,
-    OpExpr,
-    RefExpr,
-    StarExpr,
-    TempNode,
-    TupleExpr,
-    UnaryExpr,
-    Var,
-)
+from mypy.nodes import Expression
 from mypy.types import ProperType, TupleType, Type, find_unpack_in_list, get_proper_type
 
 from shapegrad._rules import dtypes, symbols
@@ -68,30 +52,34 @@ class Reader:
 
     def _size(self, expression: Expression) -> Dim:
         match expression:
-            case IntExpr():
+            case nodes.IntExpr():
                 return expression.value
-            case FloatExpr(value=value) if value.is_integer():  # as in `arange(12.0)`
+            case nodes.FloatExpr(value=value) if value.is_integer():  # as in `arange(12.0)`
                 return int(value)
-            case OpExpr(op=op, left=left, right=right) if op in _OPERATORS:
+            case nodes.OpExpr(op=op, left=left, right=right) if op in _OPERATORS:
                 return _OPERATORS[op](self.size(left), self.size(right))
-            case OpExpr(op="**", left=base, right=IntExpr(value=power)) if power <= _MAX_BITS:
+            case nodes.OpExpr(op="**", left=base, right=nodes.IntExpr(value=power)) if (
+                power <= _MAX_BITS
+            ):
                 return symbols.product([self.size(base)] * power)
-            case OpExpr(op="<<", left=base, right=IntExpr(value=power)) if power <= _MAX_BITS:
+            case nodes.OpExpr(op="<<", left=base, right=nodes.IntExpr(value=power)) if (
+                power <= _MAX_BITS
+            ):
                 return symbols.multiply(self.size(base), 2**power)
-            case UnaryExpr(op="-"):
+            case nodes.UnaryExpr(op="-"):
                 return symbols.subtract(0, self.size(expression.expr))
         size = read_dim(self.type_of(expression))
         if size != DYN:
             return size
         match expression:  # a `Final` that is itself arithmetic has a value, but the type `int`
-            case RefExpr(node=Var(final_value=int(constant))):
+            case nodes.RefExpr(node=nodes.Var(final_value=int(constant))):
                 return constant
         reader, value = self._defined(expression)
         return DYN if reader is self else reader.size(value)
 
     def distance(self, start: Expression, stop: Expression) -> Dim:
         """From `t` to `t + n` it is `n`, whatever `t` is."""
-        if isinstance(stop, OpExpr) and stop.op == "+":
+        if isinstance(stop, nodes.OpExpr) and stop.op == "+":
             for base, rest in ((stop.left, stop.right), (stop.right, stop.left)):
                 if literal_hash(start) is not None and literal_hash(base) == literal_hash(start):
                     return self.size(rest)
@@ -100,12 +88,14 @@ class Reader:
     def shape(self, expression: Expression) -> Pattern:
         reader, value = self._defined(expression)
         match value:
-            case TupleExpr(items=written):
+            case nodes.TupleExpr(items=written):
                 parts = [
-                    reader.shape(x.expr).items if isinstance(x, StarExpr) else (reader.size(x),)
+                    reader.shape(x.expr).items
+                    if isinstance(x, nodes.StarExpr)
+                    else (reader.size(x),)
                     for x in written
                 ]
-            case OpExpr(op="+", left=left, right=right):
+            case nodes.OpExpr(op="+", left=left, right=right):
                 parts = [reader.shape(left).items, reader.shape(right).items]
             case _:
                 return read_shape(self.type_of(expression))
@@ -116,19 +106,21 @@ class Reader:
         """A size, or tuples of sizes to any depth; or `None`, if that is not what it is."""
         reader, value = self._defined(expression)
         typ = reader.type_of(value)
-        if isinstance(value, ListExpr | TupleExpr):
+        if isinstance(value, nodes.ListExpr | nodes.TupleExpr):
             items = value.items
         elif isinstance(typ, TupleType) and find_unpack_in_list(typ.items) is None:
-            items = [TempNode(item) for item in typ.items]
+            items = [nodes.TempNode(item) for item in typ.items]
         else:
             return reader.size(value) if number_of(typ) else None
-        sizes = tuple(None if isinstance(item, StarExpr) else reader.nested(item) for item in items)
+        sizes = tuple(
+            None if isinstance(item, nodes.StarExpr) else reader.nested(item) for item in items
+        )
         return None if None in sizes else sizes
 
     def written_out(self, data: Expression) -> tuple[Pattern, type[DType]]:
         """The shape and dtype of nested lists, as far as the source shows them."""
-        if not isinstance(data, ListExpr | TupleExpr) or any(
-            isinstance(x, StarExpr) for x in data.items
+        if not isinstance(data, nodes.ListExpr | nodes.TupleExpr) or any(
+            isinstance(x, nodes.StarExpr) for x in data.items
         ):
             return _of_lists(self.type_of(data))
         if not data.items:
@@ -139,22 +131,26 @@ class Reader:
 
     def changes_in_loop(self, expression: Expression) -> bool:
         """Whether it is, or is part of, a variable that a loop assigns."""
-        while isinstance(expression, MemberExpr | IndexExpr):
-            expression = expression.expr if isinstance(expression, MemberExpr) else expression.base
+        while isinstance(expression, nodes.MemberExpr | nodes.IndexExpr):
+            expression = (
+                expression.expr if isinstance(expression, nodes.MemberExpr) else expression.base
+            )
         return any(binding.is_in_loop for binding in self._bindings(expression))
 
     def _bindings(self, name: Expression) -> list[Binding]:
-        if not isinstance(name, NameExpr) or not isinstance(name.node, Var):
+        if not isinstance(name, nodes.NameExpr) or not isinstance(name.node, nodes.Var):
             return []
-        functions = [x for x in self.checker.scope.stack if isinstance(x, FuncItem)]
-        scope = [functions[0].body] if functions and name.kind != GDEF else self.checker.tree.defs
+        functions = [x for x in self.checker.scope.stack if isinstance(x, nodes.FuncItem)]
+        scope = (
+            [functions[0].body] if functions and name.kind != nodes.GDEF else self.checker.tree.defs
+        )
         return [x for x in bindings(tuple(scope)).get(name.name, ()) if x.target.node is name.node]
 
     def _defined(self, expression: Expression) -> tuple[Reader, Expression]:
         """For a variable that is assigned once, to arithmetic or a tuple, that expression."""
         match expression, self._bindings(expression):
-            case NameExpr(node=Var(is_argument=False)), [
-                Binding(value=OpExpr() | TupleExpr() as value)
+            case nodes.NameExpr(node=nodes.Var(is_argument=False)), [
+                Binding(value=nodes.OpExpr() | nodes.TupleExpr() as value)
             ]:
                 if self._depth < _MAX_DEFINITIONS:
                     self._earlier = self._earlier or Reader(self.checker, self._depth + 1)

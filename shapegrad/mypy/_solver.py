@@ -45,9 +45,8 @@ class Solver:
         self._variables = {variable.id for variable in signature.variables}
         self._known: dict[TypeVarId, Type] = {}
         self._fallbacks: dict[TypeVarId, Type] = {}
-        self._equations: list[
-            tuple[Dim, Dim]
-        ] = []  # a declared size such as `2 * C`, and its value
+        # Each declared size, such as `2 * C`, and its value.
+        self._equations: list[tuple[Dim, Dim]] = []
 
     def solution(self) -> dict[TypeVarId, Type]:
         for formal, size in self._equations * 2:  # again, as one may supply what another lacks

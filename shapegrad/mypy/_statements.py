@@ -4,28 +4,8 @@ import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from mypy.nodes import (
-    AssignmentExpr,
-    AssignmentStmt,
-    Block,
-    ClassDef,
-    Decorator,
-    Expression,
-    ForStmt,
-    FuncDef,
-    IfStmt,
-    ListExpr,
-    MatchStmt,
-    NameExpr,
-    OperatorAssignmentStmt,
-    OverloadedFuncDef,
-    StarExpr,
-    Statement,
-    TryStmt,
-    TupleExpr,
-    WhileStmt,
-    WithStmt,
-)
+from mypy import nodes
+from mypy.nodes import Expression, Statement
 from mypy.server.subexpr import get_subexpressions
 
 
@@ -39,28 +19,24 @@ def walk(statements: Sequence[Statement | None]) -> Iterator[Statement]:
 
 def _inside(statement: Statement) -> Sequence[Statement | None]:
     match statement:
-        case Block():
+        case nodes.Block():
             return statement.body
-        case IfStmt():
+        case nodes.IfStmt():
             return [*statement.body, statement.else_body]
-        case ForStmt() | WhileStmt():
+        case nodes.ForStmt() | nodes.WhileStmt():
             return [statement.body, statement.else_body]
-        case WithStmt() | FuncDef():
+        case nodes.WithStmt() | nodes.FuncDef():
             return [statement.body]
-        case TryStmt():
-            return [
-                statement.body,
-                *statement.handlers,
-                statement.else_body,
-                statement.finally_body,
-            ]
-        case MatchStmt():
+        case nodes.TryStmt():
+            ends = statement.else_body, statement.finally_body
+            return [statement.body, *statement.handlers, *ends]
+        case nodes.MatchStmt():
             return statement.bodies
-        case ClassDef():
+        case nodes.ClassDef():
             return [statement.defs]
-        case Decorator():
+        case nodes.Decorator():
             return [statement.func]
-        case OverloadedFuncDef():
+        case nodes.OverloadedFuncDef():
             return [*statement.items, statement.impl]
     return []
 
@@ -68,16 +44,15 @@ def _inside(statement: Statement) -> Sequence[Statement | None]:
 def assigned(statement: Statement) -> Iterator[tuple[Expression, Expression | None]]:
     """Each name or attribute that a statement binds, and its value where that is written out."""
     match statement:
-        case AssignmentStmt():
+        case nodes.AssignmentStmt():
+            value = statement.rvalue if statement.unanalyzed_type is None else None
             for target in statement.lvalues:
-                yield from _paired(
-                    target, statement.rvalue if statement.unanalyzed_type is None else None
-                )
-        case OperatorAssignmentStmt():
+                yield from _paired(target, value)
+        case nodes.OperatorAssignmentStmt():
             yield statement.lvalue, None
-        case ForStmt():
+        case nodes.ForStmt():
             yield from _paired(statement.index, None)
-        case WithStmt():
+        case nodes.WithStmt():
             for target in filter(None, statement.target):
                 yield from _paired(target, None)
 
@@ -85,13 +60,13 @@ def assigned(statement: Statement) -> Iterator[tuple[Expression, Expression | No
 def _paired(
     target: Expression, value: Expression | None
 ) -> Iterator[tuple[Expression, Expression | None]]:
-    if isinstance(target, StarExpr):
+    if isinstance(target, nodes.StarExpr):
         yield target.expr, None
-    elif not isinstance(target, TupleExpr | ListExpr):
+    elif not isinstance(target, nodes.TupleExpr | nodes.ListExpr):
         yield target, value
     else:
-        values = value.items if isinstance(value, TupleExpr) else []
-        is_plain = not any(isinstance(x, StarExpr) for x in (*target.items, *values))
+        values = value.items if isinstance(value, nodes.TupleExpr) else []
+        is_plain = not any(isinstance(x, nodes.StarExpr) for x in (*target.items, *values))
         for position, item in enumerate(target.items):
             is_paired = is_plain and len(values) == len(target.items)
             yield from _paired(item, values[position] if is_paired else None)
@@ -99,7 +74,7 @@ def _paired(
 
 @dataclass
 class Binding:
-    target: NameExpr
+    target: nodes.NameExpr
     value: Expression | None
     is_in_loop: bool
 
@@ -108,12 +83,12 @@ class Binding:
 def bindings(scope: tuple[Statement, ...]) -> dict[str, list[Binding]]:
     """Every assignment to each name."""
     statements = list(walk(scope))
-    looped = set(walk([x for x in statements if isinstance(x, ForStmt | WhileStmt)]))
+    looped = set(walk([x for x in statements if isinstance(x, nodes.ForStmt | nodes.WhileStmt)]))
     pairs = [(*pair, x in looped) for x in statements for pair in assigned(x)]
     inside = (x for statement in scope for x in get_subexpressions(statement))
-    pairs += [(x.target, None, False) for x in inside if isinstance(x, AssignmentExpr)]
+    pairs += [(x.target, None, False) for x in inside if isinstance(x, nodes.AssignmentExpr)]
     found: dict[str, list[Binding]] = {}
     for target, value, is_in_loop in pairs:
-        if isinstance(target, NameExpr):
+        if isinstance(target, nodes.NameExpr):
             found.setdefault(target.name, []).append(Binding(target, value, is_in_loop))
     return found

@@ -135,8 +135,6 @@ def batch_norm(
     In training it uses the batch's own, and moves the running ones towards them. Those must
     then be `nn.Buffer`s, or both `None`.
     """
-    parts, momentum = (
-        (running_mean, running_var, weight, bias),
-        arguments.number("batch_norm", "momentum", momentum),
-    )
+    parts = (running_mean, running_var, weight, bias)
+    momentum = arguments.number("batch_norm", "momentum", momentum)
     return normalise_batch("batch_norm", x, *parts, training=training, momentum=momentum, eps=eps)

@@ -44,11 +44,9 @@ class _Container(Module, Generic[*Layers]):
         return iter(self._layers)
 
     def __getitem__(self, index: int | slice) -> Any:
-        return (
-            self._builtin()(*self._layers[index])
-            if isinstance(index, slice)
-            else self._layers[index]
-        )
+        if isinstance(index, slice):
+            return self._builtin()(*self._layers[index])
+        return self._layers[index]
 
     def _builtin(self) -> Any:
         return next(cls for cls in type(self).__mro__ if cls.__module__ == __name__)

@@ -113,10 +113,8 @@ _WEIGHT: Primitive = Primitive(
         lambda g, x, spec, call: _derived(_OUTPUT, x, g, spec, call),
     ],
 )
-CONV, CONV_TRANSPOSE = (
-    replace(_OUTPUT, infer=_infer_conv),
-    replace(_INPUT, infer=_infer_conv_transpose),
-)
+CONV = replace(_OUTPUT, infer=_infer_conv)
+CONV_TRANSPOSE = replace(_INPUT, infer=_infer_conv_transpose)
 CHECKS = {primitive: primitive.checks() for primitive in (CONV, CONV_TRANSPOSE)}
 
 

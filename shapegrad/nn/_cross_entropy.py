@@ -71,12 +71,8 @@ def cross_entropy(
     labels = target if target.dtype is i64 else target.astype(i64)
     if weight is None:
         return bind(_AGAINST_LABELS, logits, labels, **settings)
-    bind(
-        _CHECK_LABELS,
-        labels,
-        classes=logits.shape[-1],
-        ignored=arguments.integer(_OP, ignore_index),
-    )
+    ignored = arguments.integer(_OP, ignore_index)
+    bind(_CHECK_LABELS, labels, classes=logits.shape[-1], ignored=ignored)
     counted, chosen = _chosen(logits, labels, ignore_index)
     logits = counted.where(logits, 0)  # an ignored row may hold anything
     wanted = counted.where(_smoothed(chosen, label_smoothing) * weight, 0)

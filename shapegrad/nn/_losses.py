@@ -17,14 +17,8 @@ from shapegrad._types.annotations import AnyShape, D, E, P, S
 from shapegrad._types.tapes import NoneTape
 
 __all__ = [
-    "bce_with_logits",
-    "huber_loss",
-    "kl_div",
-    "l1_loss",
-    "mse_loss",
-    "rmse_loss",
-    "smooth_l1_loss",
-]
+    "bce_with_logits", "huber_loss", "kl_div", "l1_loss", "mse_loss", "rmse_loss", "smooth_l1_loss",
+]  # fmt: skip
 
 
 Reduced = Literal["mean", "sum"]

@@ -58,11 +58,8 @@ class _BatchNorm(Builtin, Generic[Width, DTypeT, DeviceT]):
         self.bias: Parameter[tuple[Width], DTypeT, DeviceT] | Any = make.filled(shape, 0, affine)
 
         def tracked(value: AnyTensor) -> Any:
-            return (
-                Buffer(value)
-                if arguments.flag(self._op, "track_running_stats", track_running_stats)
-                else None
-            )
+            is_kept = arguments.flag(self._op, "track_running_stats", track_running_stats)
+            return Buffer(value) if is_kept else None
 
         self.running_mean: Buffer[tuple[Width], DTypeT, DeviceT] | Any = tracked(
             create.zeros(shape, dtype, device)
@@ -76,10 +73,8 @@ class _BatchNorm(Builtin, Generic[Width, DTypeT, DeviceT]):
 
     def __call__(self, x: Tensor[S, DTypeT, DeviceT, P]) -> Tensor[S, DTypeT, DeviceT, P]:
         self._check(x)
-        count, parts = (
-            self.num_batches_tracked,
-            (self.running_mean, self.running_var, self.weight, self.bias),
-        )
+        count = self.num_batches_tracked
+        parts = (self.running_mean, self.running_var, self.weight, self.bias)
         is_counted = self.training and count is not None
         momentum: Any = self.momentum
         if momentum is None:  # the plain mean of all batches so far

@@ -16,14 +16,9 @@ from shapegrad.nn._pooling import AVERAGE, extreme_pool
 from shapegrad.nn._upscale import UPSCALE, check_mode
 
 __all__ = [
-    "AvgPool2d",
-    "GlobalAvgPool2d",
-    "GlobalMaxPool2d",
-    "GlobalMinPool2d",
-    "MaxPool2d",
-    "MinPool2d",
+    "AvgPool2d", "GlobalAvgPool2d", "GlobalMaxPool2d", "GlobalMinPool2d", "MaxPool2d", "MinPool2d",
     "Upscale2d",
-]
+]  # fmt: skip
 
 
 Factor = TypeVar("Factor", bound=int | Sizes | None, default=Any)

@@ -101,12 +101,10 @@ def _infer_average(op: str, x: TensorSpec, *, settings: Any, counting: Any) -> I
     kernel, stride, padding, ceil_mode = settings
     out, window = _window(op, floats(op, x), kernel, stride, padding, 1, ceil_mode)
     with_padding, divisor = arguments.flag(op, "count_include_pad", counting[0]), counting[1]
+    if divisor is not None and not (divisor := arguments.integer(op, divisor, "divisor_override")):
+        raise ValueError(f"{op}: divisor_override cannot be 0")
     if divisor is None and not ceil_mode and (with_padding or not any(window.padding)):
         divisor = math.prod(window.kernel)
-    elif divisor is not None and not (
-        divisor := arguments.integer(op, divisor, "divisor_override")
-    ):
-        raise ValueError(f"{op}: divisor_override cannot be 0")
     return out, {"window": window, "with_padding": with_padding, "divisor": divisor}
 
 

@@ -30,12 +30,10 @@ class _Step(NamedTuple):
 
 def _lstm(seen: AnyTensor, recalled: AnyTensor, before: State) -> _Step:
     sums = (seen + recalled).split(4, -1)
-    admit, keep, news, emit = (
-        sums[0].sigmoid(),
-        sums[1].sigmoid(),
-        sums[2].tanh(),
-        sums[3].sigmoid(),
-    )
+    admit = sums[0].sigmoid()
+    keep = sums[1].sigmoid()
+    news = sums[2].tanh()
+    emit = sums[3].sigmoid()
     cell = keep * before[1] + admit * news
     squashed = cell.tanh()
 
@@ -128,10 +126,8 @@ def _infer(
     op: str, seen: TensorSpec, initial: TensorSpec, weight: TensorSpec, bias: Any
 ) -> Inferred:
     (parts, batch, width), length = initial.shape, seen.shape[1]
-    return [
-        seen.with_shape((parts, batch, length, width)),
-        seen.with_shape((batch, length, 4 * width)),
-    ]
+    states, gates = (parts, batch, length, width), (batch, length, 4 * width)
+    return [seen.with_shape(states), seen.with_shape(gates)]
 
 
 # The states `(parts, batch, length, width)`, from `seen` `(batch, length, gates * width)` and

@@ -42,19 +42,11 @@ def summary(model: Module, *inputs: object, **named: object) -> str:
         code = frame.f_code
         if event == "call" and code.co_name == "__call__" and code.co_argcount:
             module = frame.f_locals.get(code.co_varnames[0])
-            if (
-                isinstance(module, Module)
-                and id(module) in names
-                and not (running and running[-1][1] is module)
-            ):
+            is_running = running and running[-1][1] is module
+            if isinstance(module, Module) and id(module) in names and not is_running:
                 label = f"{names[id(module)]}: {type(module).__name__}".removeprefix(": ")
-                rows.append(
-                    [
-                        "  " * len(running) + label,
-                        "",
-                        f"{sum(x.size for x in module.parameters()):,}",
-                    ]
-                )
+                count = sum(x.size for x in module.parameters())
+                rows.append(["  " * len(running) + label, "", f"{count:,}"])
                 running.append((frame, module, rows[-1]))
         elif event == "return" and running and running[-1][0] is frame:
             running.pop()[2][1] = " ".join(show(x.shape) for x in tree_leaves(result, Tensor))

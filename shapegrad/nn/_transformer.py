@@ -85,10 +85,8 @@ class _TransformerLayer(Builtin, Generic[Width, Count, DTypeT, DeviceT]):
         self.norm2: Norm = LayerNorm(d_model, layer_norm_eps, bias=bias, **where)
         if self._has_memory:
             self.norm3: Norm = LayerNorm(d_model, layer_norm_eps, bias=bias, **where)
-        self.dropout, self.norm_first = (
-            Dropout(dropout),
-            arguments.flag(self._op, "norm_first", norm_first),
-        )
+        self.dropout = Dropout(dropout)
+        self.norm_first = arguments.flag(self._op, "norm_first", norm_first)
         self.activation = activation if callable(activation) else getattr(activations, activation)
 
     def _output_shape(self, shape: Shape, **others: Any) -> Shape:
@@ -97,11 +95,9 @@ class _TransformerLayer(Builtin, Generic[Width, Count, DTypeT, DeviceT]):
     def _added(
         self, x: AnyTensor, norm: Norm, branch: Callable[[AnyTensor], AnyTensor]
     ) -> AnyTensor:
-        return (
-            x + self.dropout(branch(norm(x)))
-            if self.norm_first
-            else norm(x + self.dropout(branch(x)))
-        )
+        if self.norm_first:
+            return x + self.dropout(branch(norm(x)))
+        return norm(x + self.dropout(branch(x)))
 
     def _feed_forward(self, x: AnyTensor) -> AnyTensor:
         return self.linear2(self.dropout(self.activation(self.linear1(x))))

@@ -20,11 +20,9 @@ def CONV(
     xp: Namespace, x: Array, weight: Array, bias: Array | None, window: Window, groups: int
 ) -> Array:
     out = xp.zeros((len(x), len(weight), *window.outputs), x.dtype)
-    x, weight, target = (
-        _grouped(x, groups, 1),
-        _grouped(weight, groups, 0),
-        _grouped(out, groups, 1),
-    )
+    x = _grouped(x, groups, 1)
+    weight = _grouped(weight, groups, 0)
+    target = _grouped(out, groups, 1)
     for tap, read, written in window.taps():
         target[written] += xp.einsum("ngi...,goi->ngo...", x[read], weight[(..., *tap)])
     return _plus_bias(out, bias)
@@ -35,11 +33,9 @@ def CONV_TRANSPOSE(
     xp: Namespace, y: Array, weight: Array, bias: Array | None, window: Window, groups: int
 ) -> Array:
     out = xp.zeros((len(y), weight.shape[1] * groups, *window.inputs), y.dtype)
-    y, weight, target = (
-        _grouped(y, groups, 1),
-        _grouped(weight, groups, 0),
-        _grouped(out, groups, 1),
-    )
+    y = _grouped(y, groups, 1)
+    weight = _grouped(weight, groups, 0)
+    target = _grouped(out, groups, 1)
     for tap, read, written in window.taps():
         target[read] += xp.einsum("ngo...,goi->ngi...", y[written], weight[(..., *tap)])
     return _plus_bias(out, bias)

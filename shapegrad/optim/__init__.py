@@ -7,13 +7,5 @@ from shapegrad.optim._schedules import cosine, linear, step_decay
 from shapegrad.optim._sgd import SGD
 
 __all__ = [
-    "SGD",
-    "Adam",
-    "AdamW",
-    "Group",
-    "Optimizer",
-    "RMSprop",
-    "cosine",
-    "linear",
-    "step_decay",
-]
+    "SGD", "Adam", "AdamW", "Group", "Optimizer", "RMSprop", "cosine", "linear", "step_decay",
+]  # fmt: skip

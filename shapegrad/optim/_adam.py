@@ -57,12 +57,9 @@ class Adam(Optimizer):
     ) -> None:
         super().__init__(params, lr, weight_decay, unused)
         beta1, beta2 = betas
-        self._settings = (
-            self._checked("betas[0]", beta1, below=1),
-            self._checked("betas[1]", beta2, below=1),
-            self._checked("eps", eps),
-            self._is_decoupled,
-        )
+        beta1 = self._checked("betas[0]", beta1, below=1)
+        beta2 = self._checked("betas[1]", beta2, below=1)
+        self._settings = beta1, beta2, self._checked("eps", eps), self._is_decoupled
         self._state_names = ["exp_avg", "exp_avg_sq"]
         self._state_names += ["max_exp_avg_sq"] * arguments.flag(self._name, "amsgrad", amsgrad)
 

@@ -47,11 +47,9 @@ class Group:
         self._sources = _listed("Group", params)
         self._lr: Rate | None = None
         self.lr = lr
-        self.weight_decay = (
-            weight_decay
-            if weight_decay is None
-            else _checked("Group", "weight_decay", weight_decay)
-        )
+        if weight_decay is not None:
+            weight_decay = _checked("Group", "weight_decay", weight_decay)
+        self.weight_decay = weight_decay
 
     @property
     def lr(self) -> Rate | None:
@@ -271,11 +269,9 @@ def _listed(op: str, params: object, *others: type) -> list[Any]:
     sources = list(params) if is_several and isinstance(params, Iterable) else [params]
     for source in sources:
         if not isinstance(source, (Module, Parameter, *others)):
-            fix = (
-                "write optim.Group(params, lr=...)"
-                if isinstance(source, dict)
-                else "wrap a tensor in nn.Parameter"
-            )
+            fix = "wrap a tensor in nn.Parameter"
+            if isinstance(source, dict):
+                fix = "write optim.Group(params, lr=...)"
             raise TypeError(
                 f"{op}: expected modules or parameters, got {type(source).__name__}: {fix}"
             )

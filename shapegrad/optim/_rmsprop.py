@@ -52,16 +52,10 @@ class RMSprop(Optimizer):
         unused: Unused = "error",
     ) -> None:
         super().__init__(params, lr, weight_decay, unused)
-        momentum, centered = (
-            self._checked("momentum", momentum),
-            arguments.flag(self._name, "centered", centered),
-        )
-        self._settings = (
-            self._checked("alpha", alpha, below=1),
-            self._checked("eps", eps),
-            momentum,
-            centered,
-        )
+        momentum = self._checked("momentum", momentum)
+        centered = arguments.flag(self._name, "centered", centered)
+        alpha, eps = self._checked("alpha", alpha, below=1), self._checked("eps", eps)
+        self._settings = alpha, eps, momentum, centered
         self._state_names = (
             ["square_avg"] + ["grad_avg"] * centered + ["momentum_buffer"] * bool(momentum)
         )

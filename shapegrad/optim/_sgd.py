@@ -51,10 +51,8 @@ class SGD(Optimizer):
         unused: Unused = "error",
     ) -> None:
         super().__init__(params, lr, weight_decay, unused)
-        momentum, dampening = (
-            self._checked("momentum", momentum),
-            self._checked("dampening", dampening),
-        )
+        momentum = self._checked("momentum", momentum)
+        dampening = self._checked("dampening", dampening)
         if nesterov and (not momentum or dampening):
             raise ValueError("SGD: nesterov needs a momentum, and no dampening")
         self._settings = momentum, dampening, arguments.flag("SGD", "nesterov", nesterov)

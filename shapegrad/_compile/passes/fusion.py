@@ -11,14 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from shapegrad._compile.graph import Buffer, Graph, Node, View
-from shapegrad._compile.passes.formulas import (
-    MAX_INPUTS,
-    MAX_STEPS,
-    fused_node,
-    outside_inputs,
-    space_of,
-    sum_of,
-)
+from shapegrad._compile.passes import formulas
 
 
 def fuse_elementwise(graph: Graph) -> Graph:
@@ -26,7 +19,7 @@ def fuse_elementwise(graph: Graph) -> Graph:
         def is_needed(view: View) -> bool:
             return any(reader not in group for reader in graph.readers[view.buffer])
 
-        return fused_node(group, is_needed) if len(group) > 1 else group[0]
+        return formulas.fused_node(group, is_needed) if len(group) > 1 else group[0]
 
     nodes: list[Node] = []
     for writes, stretch in itertools.groupby(graph.nodes, lambda node: bool(node.written)):
@@ -38,7 +31,7 @@ def fuse_elementwise(graph: Graph) -> Graph:
 def _groups(nodes: list[Node]) -> list[list[Node]]:
     """All the nodes, in groups that are ordered by their last members."""
     makers = {view.buffer: node for node in nodes for view in node.outputs}
-    spaces = {node: space_of(node) for node in nodes}
+    spaces = {node: formulas.space_of(node) for node in nodes}
     levels: dict[Node, int] = {}
     periods: dict[object, int] = {}  # a fused kernel has only one
     leaders = {node: node for node in nodes}
@@ -50,9 +43,9 @@ def _groups(nodes: list[Node]) -> list[list[Node]]:
         return node
 
     def can_fuse(maker: Node, view: View, node: Node) -> bool:
-        if not spaces[node] or spaces[node] != spaces[maker] or sum_of(maker):
+        if not spaces[node] or spaces[node] != spaces[maker] or formulas.sum_of(maker):
             return False
-        _, period = sum_of(node) or (None, 1)
+        _, period = formulas.sum_of(node) or (None, 1)
         fits = period == 1 or periods.setdefault((levels[maker], spaces[node]), period) == period
         return fits and view == maker.outputs[0]
 
@@ -75,7 +68,10 @@ def _groups(nodes: list[Node]) -> list[list[Node]]:
 def _within_limits(group: list[Node]) -> Iterator[list[Node]]:
     piece: list[Node] = []
     for node in group:
-        if piece and (len(piece) == MAX_STEPS or len(outside_inputs([*piece, node])) > MAX_INPUTS):
+        if piece and (
+            len(piece) == formulas.MAX_STEPS
+            or len(formulas.outside_inputs([*piece, node])) > formulas.MAX_INPUTS
+        ):
             yield piece
             piece = []
         piece.append(node)

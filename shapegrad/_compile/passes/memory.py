@@ -4,14 +4,7 @@ import bisect
 from dataclasses import dataclass
 
 from shapegrad._compile.graph import Buffer, Graph, Node
-from shapegrad._compile.passes.formulas import (
-    FUSED_ELEMENTWISE,
-    FUSED_LINEAR,
-    Formula,
-    Use,
-    space_of,
-    sum_of,
-)
+from shapegrad._compile.passes import formulas
 
 _ALIGNMENT = 64
 
@@ -65,13 +58,13 @@ def plan_memory(graph: Graph) -> Plan:
 def _overwritable(node: Node, dying: set[Buffer]) -> Buffer | None:
     """The last step of elementwise work may write over an operand that it reads in step."""
     operands = node.inputs
-    if node.kernel in (FUSED_ELEMENTWISE, FUSED_LINEAR):
-        formula: Formula = node.args[-2]
-        if formula.steps[-1].use is not Use.STORED:
+    if node.kernel in (formulas.FUSED_ELEMENTWISE, formulas.FUSED_LINEAR):
+        formula: formulas.Formula = node.args[-2]
+        if formula.steps[-1].use is not formulas.Use.STORED:
             return None
-        if node.kernel is FUSED_LINEAR:
+        if node.kernel is formulas.FUSED_LINEAR:
             operands = [node.outputs[0]]  # other blocks of the product still read its own operands
-    elif not space_of(node) or sum_of(node):
+    elif not formulas.space_of(node) or formulas.sum_of(node):
         return None
     output = node.outputs[-1]
     layout = 0, output.shape, output.strides, output.dtype, output.buffer.nbytes
