@@ -26,7 +26,7 @@ file(GLOB sources CONFIGURE_DEPENDS native/kernels/*.cpp native/python/*.cpp nat
 nanobind_add_module(_shapegrad_native NOMINSIZE ${sources})
 target_include_directories(_shapegrad_native PRIVATE native)
 target_compile_options(_shapegrad_native PRIVATE -Wall)
-target_link_libraries(_shapegrad_native PRIVATE Python::NumPy Threads::Threads)
+target_link_libraries(_shapegrad_native PRIVATE Python::NumPy Threads::Threads ${CMAKE_DL_LIBS})
 
 # Compiles native/simd once more, with the flags of one instruction set.
 function(add_isa name)

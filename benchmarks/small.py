@@ -37,7 +37,8 @@ a.clip(min=0.7); a.clip(max=1.5); a.var(0); a.prod(1); a.cumsum(0); a.softmax(0)
 ids << 2; ids // 2; ids % 2; ids.sum(); ids.max(); mask.sum(); grid.sort()[0]
 a[:, ids]; a[..., ids]
 lib.einsum('ii', a); lib.randn_like(a); lib.randint(0, 8, (8, 8)); lib.linspace(0, 1, 8)
-a.multinomial(1); a.prelu(v); nn.smooth_l1_loss(a, b); nn.kl_div(a, b, reduction='sum')
+a.multinomial(1); a.multinomial(3)
+a.prelu(v); nn.smooth_l1_loss(a, b); nn.kl_div(a, b, reduction='sum')
 nn.rms_norm(a, (8,), v); nn.batch_norm(a, None, None, v, v, training=True)
 nn.conv_transpose2d(image, kernel); nn.avg_pool2d(image, 3, ceil_mode=True)
 """

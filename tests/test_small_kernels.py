@@ -84,3 +84,32 @@ def test_constants_are_exact(source, dtype):
 @pytest.mark.parametrize("count", [0, 1, 2, 7, 1000])
 def test_linspace_is_exact(ends, count):
     assert sg.linspace(*ends, count, dtype=sg.f64).tolist() == np.linspace(*ends, count).tolist()
+
+
+DRAWS = [
+    *(f"sg.{f}(shape, sg.{x}, device)" for f in ("rand", "randn") for x in ("f32", "f64")),
+    *(f"sg.randint({x}, shape, sg.i32, device)" for x in ("0, 1", "-3, 8", "-2**31, 2**31")),
+    *(
+        f"sg.randint({x}, shape, sg.i64, device)"
+        for x in ("-3, 8", "5, 2**32 + 5", "-2**63, 2**62")
+    ),
+    *(
+        f"(sg.rand((3, 7), sg.{dtype}, device) - 0.1).relu().T.multinomial({x})"
+        for dtype in ("f32", "f64")
+        for x in ("1", "9, True")
+    ),
+    "sg.rand((5, 9), device=device).multinomial(4)",
+    "sg.tensor([0.0, 1e-30, 0.0, 1e30, 2.0], device=device).multinomial(3)",
+]
+
+
+@pytest.mark.parametrize("source", DRAWS)
+def test_draws_are_numpys_own(source):
+    def drawn(seed, shape, device):
+        sg.seed(seed)
+        names = {"sg": sg, "shape": shape, "device": device}
+        return [eval(source, names).tolist() for _ in range(3)]
+
+    for seed in (0, 7, -1, 2**100 + 3):
+        for shape in [(), (0,), (7,), (32, 32), (1025,)]:
+            assert drawn(seed, shape, sg.Cpu()) == drawn(seed, shape, sg.Reference())

@@ -63,7 +63,8 @@ struct Problem {
     const bool is_side_by_side =
         like.rank() > 2 && like.stride(-3) > 0 && like.stride(-3) < like.stride(-2);
     Dims shape = batch;
-    shape.push(rows), shape.push(columns);
+    shape.push(rows);
+    shape.push(columns);
     if (!is_side_by_side) return Array::result(shape, q.dtype());
     std::swap(shape[shape.rank() - 3], shape[shape.rank() - 2]);
     return Array::result(shape, q.dtype()).swapped(-3, -2);
@@ -111,7 +112,8 @@ Results attention_backward(const Array& grad, const Array& q, const Array& k, co
   return with_float_type(problem.dtype(), [&](auto zero) {
     using T = decltype(zero);
     Dims shape = problem.batch;
-    shape.push(problem.queries), shape.push(v.size(-1));
+    shape.push(problem.queries);
+    shape.push(v.size(-1));
     require(grad.shape() == shape && grad.dtype() == q.dtype(), "attention: bad shapes");
     const Arrays out{problem.result(q, problem.queries, q.size(-1)),
                      problem.result(k, problem.keys, k.size(-1)),

@@ -94,7 +94,8 @@ Results fused_elementwise(const Formula& formula, const Arrays& arrays) {
 
   return with_float_type(both.second, [&](auto zero) {
     Arrays results, outputs;
-    results.reserve(formula.shapes.size()), outputs.reserve(formula.shapes.size());
+    results.reserve(formula.shapes.size());
+    outputs.reserve(formula.shapes.size());
     for (const Step& step : formula.steps) {
       if (step.use == Step::kNone) continue;
       const Array& result = results.emplace_back(

@@ -38,17 +38,23 @@ template <class T>
 class Reader {
  public:
   void open(const Array& array, const Dims& shape, T* room) {
-    array_ = &array, room_ = room;
+    array_ = &array;
+    room_ = room;
     for (int axis = -shape.rank(); axis < 0; ++axis) {  // axes merge where they step as one
       const Index size = shape[shape.rank() + axis], stride = array.stride(axis);
       if (size == 1) continue;
       if (sizes_.rank() && strides_.back() == stride * size) {
-        sizes_.back() *= size, strides_.back() = stride;
+        sizes_.back() *= size;
+        strides_.back() = stride;
       } else {
-        sizes_.push(size), strides_.push(stride);
+        sizes_.push(size);
+        strides_.push(stride);
       }
     }
-    if (!sizes_.rank()) sizes_.push(1), strides_.push(1);
+    if (!sizes_.rank()) {
+      sizes_.push(1);
+      strides_.push(1);
+    }
   }
 
   // A block that ends with a long row can be read in place.

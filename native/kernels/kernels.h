@@ -113,6 +113,16 @@ using Resizing = std::tuple<Index, Index, std::optional<double>, std::string, bo
 Result pad(const Array& x, const std::vector<Padding>& steps, const std::string& mode);
 Result upscale2d(const Array& x, const std::vector<Resizing>& axes, bool is_transposed);
 
+// random.cpp. Both take only small arrays. A sampler is NumPy's C functions for one distribution,
+// in 32 and in 64 bits. Those of integers take two bounds.
+struct Sampler {
+  void *narrow, *wide;
+  bool is_bounded;
+};
+Result draw(const Array& drawn, Sampler sampler, const Sizes& bounds, const Sizes& shape,
+            DType dtype);
+Result multinomial(const Array& weights, const Array& chances, Index n, bool replacement);
+
 // matmul.cpp
 constexpr Index kThin = 4;  // the most rows for which packing the other operand does not pay
 Result matmul(const Array& a, const Array& b);

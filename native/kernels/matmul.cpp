@@ -63,7 +63,9 @@ void multiply(Index count, Index m, Index n, Index k, const Locate& locate, cons
     Product<T> p = locate(task / across / down);
     p.m = std::min(m, row_tiles * (row + 1) / down * table.tile_rows) - top;
     p.n = std::min(n, column_tiles * (column + 1) / across * table.tile_columns) - left;
-    p.a = p.a.from(top, 0), p.b = p.b.from(0, left), p.c = p.c.from(top, left);
+    p.a = p.a.from(top, 0);
+    p.b = p.b.from(0, left);
+    p.c = p.c.from(top, left);
     if (p.bias) p.bias += left;
     if (few_rows || few_columns) multiply_thin(p, few_rows);
     else table.product(p, Scratch().take<T>(kProductScratchBytes / sizeof(T)));
@@ -123,7 +125,8 @@ Result matmul(const Array& a, const Array& b) {
     const Index m = a.size(-2), n = b.size(-1), k = a.size(-1);
     const Dims batch = broadcast(a, b, 2);
     Dims shape = batch;
-    shape.push(m), shape.push(n);
+    shape.push(m);
+    shape.push(n);
     const Array out = Array::result(shape, a.dtype());
     const auto locate = [&](Index i) {
       return Product<T>{m,

@@ -16,7 +16,10 @@ struct Layout {
       : entries(entries), per_element(per_element) {
     require(sizes.size() == 4 && *std::min_element(sizes.begin(), sizes.end()) >= 0,
             "norm: bad shapes");
-    outer = sizes[0], sets = sizes[1], runs = sizes[2], length = sizes[3];
+    outer = sizes[0];
+    sets = sizes[1];
+    runs = sizes[2];
+    length = sizes[3];
     require(double(outer) * sets * runs * length == x.count() && (outer == 1 || runs == 1),
             "norm: bad shapes");
     require(!x.count() ||
@@ -152,7 +155,8 @@ Results norm_backward(const Array& grad, const Array& x, const Optional& weight,
       }
     });
     layout.restore(room, out[0]);
-    sum_parts(of_weight, out[1]), sum_parts(of_bias, out[2]);
+    sum_parts(of_weight, out[1]);
+    sum_parts(of_bias, out[2]);
     return out;
   });
 }

@@ -10,7 +10,8 @@ constexpr Index kMaxSummedTaps = 1024;  // the reference kernel sums more in f64
 
 Dims with_plane(const Array& x, Index height, Index width) {
   Dims shape = x.shape();
-  shape[x.rank() - 2] = height, shape.back() = width;
+  shape[x.rank() - 2] = height;
+  shape.back() = width;
   return shape;
 }
 

@@ -30,10 +30,11 @@ struct Kernel {
   std::function<Instruction(const nb::tuple&)> bind;  // gives an empty one for arguments it refuses
 };
 
-// By name. Defined in kernel_table.cpp, as are the next two.
+// By name. Defined in kernel_table.cpp, as are the next three.
 const std::map<std::string, Kernel>& kernel_table();
 bool read(nb::handle source, Formula& formula);
 bool read(nb::handle source, Key& key);
+bool read(nb::handle source, Sampler& sampler);
 
 template <class T>
 bool read(nb::handle source, T& value) {

@@ -1,4 +1,6 @@
 // Every kernel, under the name that its reference has.
+#include <dlfcn.h>
+
 #include "python/binding.h"
 
 namespace sg {
@@ -62,6 +64,7 @@ std::map<std::string, Kernel> make_table() {
       return variance(x, axes, keepdims, divisor, first);
     });
   }
+  add("random", draw);
   add("contiguous", [](A x) { return x.contiguous() ? Result(x) : copy(x); });
   // A view is no step of a replay, so it needs no instruction.
   table["broadcast_to"] = {nb::cpp_function(&Array::broadcast_view),
@@ -78,6 +81,7 @@ std::map<std::string, Kernel> make_table() {
                 SG_KERNEL(eye),
                 SG_KERNEL(pad),
                 SG_KERNEL(one_hot),
+                SG_KERNEL(multinomial),
                 SG_KERNEL(copy),
                 SG_KERNEL(reshape),
                 SG_KERNEL(full),
@@ -152,6 +156,30 @@ bool read(nb::handle source, Key& key) {
     }
   }
   return true;
+}
+
+// From the name of a method of NumPy's `Generator`, whose module exports the functions behind it.
+// They are found in the running NumPy, so that every device draws the same numbers under any
+// version.
+bool read(nb::handle source, Sampler& sampler) {
+  static void* library = nullptr;
+  if (!library) {
+    const nb::object path = nb::module_::import_("numpy.random._generator").attr("__file__");
+    library = dlopen(nb::cast<std::string>(path).c_str(), RTLD_LAZY);
+  }
+  std::string method;
+  if (!library || !nb::try_cast(source, method)) return false;
+  const auto find = [](const char* narrow, const char* wide, bool is_bounded) {
+    return Sampler{dlsym(library, narrow), dlsym(library, wide), is_bounded};
+  };
+  static const std::map<std::string, Sampler> samplers = {
+      {"random", find("random_standard_uniform_fill_f", "random_standard_uniform_fill", false)},
+      {"standard_normal",
+       find("random_standard_normal_fill_f", "random_standard_normal_fill", false)},
+      {"integers", find("random_bounded_uint32_fill", "random_bounded_uint64_fill", true)}};
+  const auto found = samplers.find(method);
+  if (found != samplers.end()) sampler = found->second;
+  return found != samplers.end();
 }
 
 // From (steps, shapes, inputs, period), where a step is (name, operands, constant, use).

@@ -54,7 +54,8 @@ bool Array::from(nb::handle object, Array& array) {
   array.source_ = object.ptr();
   array.data_ = PyArray_BYTES(source);
   array.dtype_ = dtype_of(PyArray_DESCR(source));
-  array.type_number_ = PyArray_TYPE(source), array.item_size_ = size;
+  array.type_number_ = PyArray_TYPE(source);
+  array.item_size_ = size;
   array.writable_ = PyArray_ISWRITEABLE(source);
   array.sizes_ = {PyArray_DIMS(source), PyArray_NDIM(source)};
   array.strides_ = {PyArray_STRIDES(source), PyArray_NDIM(source)};
@@ -190,7 +191,8 @@ Array Array::sliced(int axis, Index start, Index count, Index step) const {
   Array view = *this;
   view.source_ = nullptr;
   view.data_ += start * stride(axis) * item_size_;
-  view.sizes_[position(axis)] = count, view.strides_[position(axis)] *= step;
+  view.sizes_[position(axis)] = count;
+  view.strides_[position(axis)] *= step;
   return view;
 }
 

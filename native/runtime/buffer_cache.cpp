@@ -57,7 +57,8 @@ class Segments {
     if (fit->is_whole()) idle_bytes_ -= fit->bytes;
 
     const Block block{fit->begin, bytes, fit->segment, fit->segment_bytes};
-    fit->begin += bytes, fit->bytes -= bytes;
+    fit->begin += bytes;
+    fit->bytes -= bytes;
     ++taken_;
     return block;
   }
@@ -70,9 +71,14 @@ class Segments {
       return x.segment == block.segment && x.begin > block.begin;
     });
     at = free_.insert(at, block);
-    if (at->meets(at[1])) at->bytes += at[1].bytes, free_.erase(at + 1);
-    if (at != free_.begin() && at[-1].meets(*at))
-      at[-1].bytes += at->bytes, at = free_.erase(at) - 1;
+    if (at->meets(at[1])) {
+      at->bytes += at[1].bytes;
+      free_.erase(at + 1);
+    }
+    if (at != free_.begin() && at[-1].meets(*at)) {
+      at[-1].bytes += at->bytes;
+      at = free_.erase(at) - 1;
+    }
     if (!at->is_whole()) return;
     if (idle_bytes_ + at->bytes <= kMaxIdleBytes) return void(idle_bytes_ += at->bytes);
     munmap(at->segment, at->segment_bytes);

@@ -25,7 +25,10 @@ class Buffer {
   explicit Buffer(std::size_t bytes);
   Buffer(const Buffer& other);
   Buffer(Buffer&& other) noexcept : data_(std::exchange(other.data_, nullptr)) {}
-  Buffer& operator=(Buffer other) noexcept { return std::swap(data_, other.data_), *this; }
+  Buffer& operator=(Buffer other) noexcept {
+    std::swap(data_, other.data_);
+    return *this;
+  }
   ~Buffer();
 
   void* data() const { return data_; }

@@ -37,7 +37,8 @@ class Job {
   Job(Index count, int threads, void (*task)(const void*, Index), const void* context)
       : share_count_(std::min(threads, kMaxShares)), task_(task), context_(context) {
     for (int i = 0; i < share_count_; ++i) {
-      shares_[i].next = count * i / share_count_, shares_[i].end = count * (i + 1) / share_count_;
+      shares_[i].next = count * i / share_count_;
+      shares_[i].end = count * (i + 1) / share_count_;
     }
   }
 

@@ -127,13 +127,15 @@ class Attention {
       const Matrix<std::uint8_t> mask = h.mask.from(query, 0);
       for (Index j = 0; j < count; ++j) {
         const int attends = mask.data[j * mask.column_stride];
-        row[j] += attends ? 0 : kHidden, sees |= attends;
+        row[j] += attends ? 0 : kHidden;
+        sees |= attends;
       }
     } else if (h.offsets.data) {
       const Matrix<T> offsets = h.offsets.from(query, 0);
       for (Index j = 0; j < count; ++j) {
         const T offset = offsets.data[j * offsets.column_stride];
-        row[j] += offset, sees |= offset != kHidden;
+        row[j] += offset;
+        sees |= offset != kHidden;
       }
     }
     return sees;

@@ -11,13 +11,17 @@ template <class Words>
 SG_INLINE Words threefry(const std::uint32_t (&key)[2], Words low, Words high) {
   constexpr int kRotations[] = {13, 15, 26, 6, 17, 29, 16, 24};
   const std::uint32_t keys[] = {key[0], key[1], key[0] ^ key[1] ^ 0x1BD11BDA};
-  low += keys[0], high += keys[1];
+  low += keys[0];
+  high += keys[1];
 #pragma GCC unroll 20
   for (unsigned round = 1; round <= 20; ++round) {
     const int by = kRotations[(round - 1) % 8];
     low += high;
     high = (high << by | high >> (32 - by)) ^ low;
-    if (round % 4 == 0) low += keys[round / 4 % 3], high += keys[(round / 4 + 1) % 3] + round / 4;
+    if (round % 4 == 0) {
+      low += keys[round / 4 % 3];
+      high += keys[(round / 4 + 1) % 3] + round / 4;
+    }
   }
   return low;
 }

@@ -269,7 +269,8 @@ struct Math {
   static SG_INLINE Wide polynomial(const Number (&terms)[N], Wide x) {
     const Wide square = x * x;
     Wide halves[2];
-    halves[(N - 1) % 2] = terms[N - 1] - Wide{}, halves[N % 2] = terms[N - 2] - Wide{};
+    halves[(N - 1) % 2] = terms[N - 1] - Wide{};
+    halves[N % 2] = terms[N - 2] - Wide{};
 #pragma GCC unroll 32
     for (int k = N - 3; k > 0; --k) halves[k % 2] = halves[k % 2] * square + terms[k];
     return (halves[0] * x + halves[1]) * x + terms[0];

@@ -61,8 +61,10 @@ struct Norm {
         const V plain = load(g + i, lanes);
         return Sums<V>{plain, plain * standard(load(row + i, lanes))};
       });
-      of_bias[run * set.step] += own.first, of_weight[run * set.step] += own.second;
-      total.first += own.first * weight.same[0], total.second += own.second * weight.same[0];
+      of_bias[run * set.step] += own.first;
+      of_weight[run * set.step] += own.second;
+      total.first += own.first * weight.same[0];
+      total.second += own.second * weight.same[0];
     }
 
     const double count = double(set.runs) * set.length;
@@ -114,12 +116,14 @@ struct Norm {
       Index i = begin;
       for (; i + 2 * kStep <= end; i += 2 * kStep) {
         const Sums<V> a = read(i, kStep), b = read(i + kStep, kStep);
-        first += a.first + b.first, second += a.second + b.second;
+        first += a.first + b.first;
+        second += a.second + b.second;
       }
       for (; i < end; i += kStep) {
         const Sums<V> a = read(i, smaller(kStep, end - i));
         const Bits<T> real = first_lanes<T>(end - i);
-        first += real ? a.first : V{}, second += real ? a.second : V{};
+        first += real ? a.first : V{};
+        second += real ? a.second : V{};
       }
       total.first += joined<T, Sum<T>>(first), total.second += joined<T, Sum<T>>(second);
     }

@@ -108,7 +108,10 @@ struct Gemm {
     SG_INLINE void fetch(Index count) {
       for (; count && row_ < rows_; --count) {
         __builtin_prefetch(block_.from(row_, smaller(column_, columns_ - 1)).data, 0, 2);
-        if ((column_ += kLine) > columns_) column_ = 0, ++row_;
+        if ((column_ += kLine) > columns_) {
+          column_ = 0;
+          ++row_;
+        }
       }
     }
 

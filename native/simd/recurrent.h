@@ -25,8 +25,12 @@ struct Lstm {
       const V admit = M::sigmoid(sum(0)), keep = M::sigmoid(sum(1));
       const V news = M::tanh(sum(2)), emit = M::sigmoid(sum(3));
       const V cell = keep * get(s.before) + admit * news;
-      put(s.gates, 0, admit), put(s.gates, 1, keep), put(s.gates, 2, news), put(s.gates, 3, emit);
-      put(s.output, 0, emit * M::tanh(cell)), put(s.cell, 0, cell);
+      put(s.gates, 0, admit);
+      put(s.gates, 1, keep);
+      put(s.gates, 2, news);
+      put(s.gates, 3, emit);
+      put(s.output, 0, emit * M::tanh(cell));
+      put(s.cell, 0, cell);
     });
   }
 
@@ -40,7 +44,8 @@ struct Lstm {
       put(s.of_recalled, 1, of_cell * get(s.before) * keep * (T(1) - keep));
       put(s.of_recalled, 2, of_cell * admit * (T(1) - news * news));
       put(s.of_recalled, 3, of_output * squashed * emit * (T(1) - emit));
-      put(s.of_output, 0, V{}), put(s.of_cell, 0, of_cell * keep);
+      put(s.of_output, 0, V{});
+      put(s.of_cell, 0, of_cell * keep);
     });
   }
 };
@@ -55,8 +60,10 @@ struct Gru {
       const V reset = M::sigmoid(get(s.seen, 0) + get(s.gates, 0));
       const V keep = M::sigmoid(get(s.seen, 1) + get(s.gates, 1));
       const V recalled = get(s.gates, 2), news = M::tanh(get(s.seen, 2) + reset * recalled);
-      put(s.gates, 0, reset), put(s.gates, 1, keep);
-      put(s.gates, 2, news), put(s.gates, 3, recalled);
+      put(s.gates, 0, reset);
+      put(s.gates, 1, keep);
+      put(s.gates, 2, news);
+      put(s.gates, 3, recalled);
       put(s.output, 0, news + keep * (get(s.before) - news));
     });
   }
@@ -68,9 +75,13 @@ struct Gru {
       const V of_news = of_output * (T(1) - keep) * (T(1) - news * news);
       const V of_reset = of_news * get(s.gates, 3) * reset * (T(1) - reset);
       const V of_keep = of_output * (get(s.before) - news) * keep * (T(1) - keep);
-      put(s.of_seen, 0, of_reset), put(s.of_seen, 1, of_keep), put(s.of_seen, 2, of_news);
-      put(s.of_recalled, 0, of_reset), put(s.of_recalled, 1, of_keep);
-      put(s.of_recalled, 2, of_news * reset), put(s.of_output, 0, of_output * keep);
+      put(s.of_seen, 0, of_reset);
+      put(s.of_seen, 1, of_keep);
+      put(s.of_seen, 2, of_news);
+      put(s.of_recalled, 0, of_reset);
+      put(s.of_recalled, 1, of_keep);
+      put(s.of_recalled, 2, of_news * reset);
+      put(s.of_output, 0, of_output * keep);
     });
   }
 };

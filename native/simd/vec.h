@@ -146,7 +146,8 @@ SG_INLINE void store(T* to, Vec<T> v, Index count = kLanes<T>) {
   for (Index part = kLanes<T> / 2; part > 0; part /= 2) {
     if (!(count & part)) continue;
     std::memcpy(to, from, part * sizeof(T));
-    to += part, from += part * sizeof(T);
+    to += part;
+    from += part * sizeof(T);
   }
 #endif
 }

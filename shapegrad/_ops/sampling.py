@@ -22,14 +22,19 @@ __all__ = ["multinomial", "rand", "rand_like", "randint", "randn", "randn_like"]
 
 
 @kernel("random")
-def _RANDOM(xp: Namespace, drawn: Array, method: str, settings: tuple[object, ...]) -> Array:
-    return xp.asarray(getattr(generator(drawn), method)(*settings))
+def _RANDOM(xp: Namespace, drawn: Array, method: str, bounds: shapes.Sizes, *form: object) -> Array:
+    return xp.asarray(getattr(generator(drawn), method)(*bounds, *form))
+
+
+def _drawing(out: TensorSpec, method: str, *bounds: int) -> Inferred:
+    dtype = arguments.array_dtype(out.dtype)
+    return out, {"method": method, "bounds": bounds, "shape": out.shape, "dtype": dtype}
 
 
 def _infer_floats(op: str, drawn: TensorSpec, **made: Any) -> Inferred:
     out = arguments.new_spec(op, **made)
-    settings = out.shape, arguments.array_dtype(dtypes.requested(op, out.dtype))
-    return out, {"method": "standard_normal" if op == "randn" else "random", "settings": settings}
+    dtypes.requested(op, out.dtype)
+    return _drawing(out, "standard_normal" if op == "randn" else "random")
 
 
 def _infer_randint(op: str, drawn: TensorSpec, *, low: int, high: int, **made: Any) -> Inferred:
@@ -40,8 +45,7 @@ def _infer_randint(op: str, drawn: TensorSpec, *, low: int, high: int, **made: A
         raise ValueError(f"randint: low must be below high, got {low} and {high}")
     for end in (low, high - 1):
         check_fits(op, end, out.dtype)
-    settings = low, high, out.shape, arguments.array_dtype(out.dtype)
-    return out, {"method": "integers", "settings": settings}
+    return _drawing(out, "integers", low, high)
 
 
 _RANDN = Primitive("randn", _infer_floats, _RANDOM, makes_data=True)
@@ -133,7 +137,7 @@ def _multinomial(
     run: Run, probs: Array, drawn: Array, n: int, replacement: bool, call: Call
 ) -> Array:
     shape = call.outputs[0].shape if replacement else probs.shape
-    chances = run(_RANDOM, drawn, "random", (shape, arguments.array_dtype(f64)))
+    chances = run(_RANDOM, drawn, "random", (), shape, arguments.array_dtype(f64))
     return run(_CHOOSE, probs, chances, n, replacement)
 
 

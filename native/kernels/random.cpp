@@ -1,0 +1,159 @@
+// Small random draws. Setting the state of NumPy's generator takes longer than such a draw, so the
+// bits are made here, and given to the very functions that NumPy's own methods call.
+#include <numpy/random/bitgen.h>
+
+#include <array>
+#include <cmath>
+#include <numeric>
+
+#include "kernels/kernels.h"
+
+namespace sg {
+namespace {
+
+using Word = std::uint64_t;
+
+// Philox4x64-10 (Salmon et al., 2011), read in the order in which `numpy.random.Philox` reads it.
+class Philox {
+ public:
+  Philox(Word low, Word high, Word place) : key_{low, high}, place_(place) {}
+
+  bitgen_t interface() {
+    const auto word = [](void* self) { return static_cast<Philox*>(self)->word(); };
+    const auto half = [](void* self) { return static_cast<Philox*>(self)->half(); };
+    const auto real = [](void* self) {
+      return (static_cast<Philox*>(self)->word() >> 11) * 0x1p-53;
+    };
+    return {this, word, half, real, word};
+  }
+
+ private:
+  Word word() {
+    if (words_ % 4 == 0) block_ = encrypt({words_ / 4 + 1, 0, place_, 0});
+    return block_[words_++ % 4];
+  }
+
+  std::uint32_t half() {
+    halves_ = has_half_ ? halves_ >> 32 : word();
+    has_half_ = !has_half_;
+    return std::uint32_t(halves_);
+  }
+
+  std::array<Word, 4> encrypt(std::array<Word, 4> x) const {
+    for (Word round = 0; round < 10; ++round) {
+      const auto a = __uint128_t(0xD2E7470EE14C6C93) * x[0];
+      const auto b = __uint128_t(0xCA5A826395121157) * x[2];
+      x = {Word(b >> 64) ^ x[1] ^ (key_[0] + round * 0x9E3779B97F4A7C15), Word(b),
+           Word(a >> 64) ^ x[3] ^ (key_[1] + round * 0xBB67AE8584CAA73B), Word(a)};
+    }
+    return x;
+  }
+
+  std::array<Word, 2> key_;
+  std::array<Word, 4> block_ = {};
+  Word place_, words_ = 0, halves_ = 0;
+  bool has_half_ = false;
+};
+
+template <class T>
+void fill_floats(void* function, bitgen_t* bits, const Array& out) {
+  reinterpret_cast<void (*)(bitgen_t*, Index, T*)>(function)(bits, out.count(), out.data<T>());
+}
+
+template <class T>
+void fill_integers(void* function, bitgen_t* bits, const Sizes& bounds, const Array& out) {
+  reinterpret_cast<void (*)(bitgen_t*, T, T, Index, bool, T*)>(function)(
+      bits, T(bounds[0]), T(bounds[1]) - T(bounds[0]) - 1, out.count(), false, out.data<T>());
+}
+
+// Each chance picks the class in whose share of the interval from 0 to 1 it lies.
+void draw_with_replacement(std::span<double> weights, const double* chances,
+                           std::span<Index> drawn) {
+  const double largest = *std::max_element(weights.begin(), weights.end());
+  double total = 0;
+  for (double& x : weights) {
+    total += x / largest;
+    x = total;
+  }
+  for (double& x : weights) x /= total;
+  for (Index& at : drawn)
+    at = std::upper_bound(weights.begin(), weights.end(), *chances++) - weights.begin();
+}
+
+// A race of exponential clocks, of which the first to ring are drawn.
+void draw_without_replacement(std::span<double> weights, const double* chances,
+                              std::span<Index> drawn) {
+  for (double& x : weights) {
+    x = x > 0 ? std::log(-std::log1p(-*chances)) - std::log(x) : INFINITY;
+    ++chances;
+  }
+  std::vector<Index> order(weights.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::partial_sort_copy(order.begin(), order.end(), drawn.begin(), drawn.end(),
+                         [&](Index i, Index j) { return weights[i] < weights[j]; });
+}
+
+}  // namespace
+
+Result draw(const Array& drawn, Sampler sampler, const Sizes& bounds, const Sizes& shape,
+            DType dtype) {
+  double count = 1;
+  for (Index size : shape) count *= std::max<Index>(size, 1);
+  const bool is_integer = dtype == DType::I32 || dtype == DType::I64;
+  void* const function = dtype == DType::F32 || dtype == DType::I32   ? sampler.narrow
+                         : dtype == DType::F64 || dtype == DType::I64 ? sampler.wide
+                                                                      : nullptr;
+  if (!function || count > kSmall || is_integer != sampler.is_bounded) return std::nullopt;
+  require(drawn.dtype() == DType::I64 && drawn.count() == 5 && drawn.contiguous() &&
+              bounds.size() == 2u * is_integer,
+          "random: bad state");
+
+  const Word* const words = drawn.data<Word>();
+  Philox philox(words[2], words[3], words[4]);
+  bitgen_t bits = philox.interface();
+  const Array out = Array::result(shape, dtype);
+  if (dtype == DType::I64) fill_integers<Word>(function, &bits, bounds, out);
+  else if (dtype == DType::I32) fill_integers<std::uint32_t>(function, &bits, bounds, out);
+  else if (dtype == DType::F64) fill_floats<double>(function, &bits, out);
+  else fill_floats<float>(function, &bits, out);
+  return out;
+}
+
+Result multinomial(const Array& weights, const Array& chances, Index n, bool replacement) {
+  if (!weights.count() || weights.count() > kSmall || n < 1 || n > kSmall) return std::nullopt;
+  require(weights.rank() > 0, "multinomial: bad shapes");
+  const Index classes = weights.size(-1), rows = weights.count() / classes;
+  const Index chances_in_row = replacement ? n : classes;
+  require(chances.dtype() == DType::F64 && chances.count() == rows * chances_in_row,
+          "multinomial: bad shapes");
+
+  const Result table = with_float_type(weights.dtype(), [&]<class T>(T) {
+    const Array dense = contiguous(weights), wide = Array::empty(weights.shape(), DType::F64);
+    std::copy_n(dense.data<T>(), dense.count(), wide.data<double>());
+    return wide;
+  });
+  if (!table) return std::nullopt;
+  const auto row_of = [&](Index row) {
+    return std::span(table->data<double>() + row * classes, classes);
+  };
+  for (Index row = 0; row < rows; ++row) {
+    Index possible = 0;
+    for (double x : row_of(row)) {
+      if (!(x >= 0 && std::isfinite(x))) return std::nullopt;  // the reference kernel says why
+      possible += x > 0;
+    }
+    if (possible < (replacement ? 1 : n)) return std::nullopt;
+  }
+
+  Dims shape = weights.shape();
+  shape.back() = n;
+  const Array out = Array::result(shape, DType::I64), dense = contiguous(chances);
+  for (Index row = 0; row < rows; ++row) {
+    const auto choose = replacement ? draw_with_replacement : draw_without_replacement;
+    choose(row_of(row), dense.data<double>() + row * chances_in_row,
+           std::span(out.data<Index>() + row * n, n));
+  }
+  return out;
+}
+
+}  // namespace sg
