@@ -44,6 +44,7 @@ FUNCTIONS = {
     "roll": "a, shift, axis=None",
     "searchsorted": "a, v, side='left'",
     "take": "a, indices, axis=None",
+    "take_along_axis": "a, indices, axis",
     "tri": "N, M=None, k=0, dtype=float",
     "where": "condition, x=None, y=None",
 }

@@ -105,7 +105,8 @@ def test_only_a_view_shares_memory_with_an_input(case, device):
             result = super().process(call, inputs)
             for out in result if isinstance(result, tuple) else [result]:
                 for x in inputs:
-                    if isinstance(x, Value) and out._data is not None and not out._is_view:
+                    is_near = isinstance(x, Value) and x._spec.backend is call.backend
+                    if is_near and out._data is not None and not out._is_view:
                         assert not call.backend.xp.may_share_memory(out._data, x._data), call.name
             return result
 

@@ -306,6 +306,7 @@ def test_a_threaded_model_matches_reference(dtype):
         (optim.AdamW, {}),
         (optim.Adam, {"weight_decay": 0.1, "amsgrad": True}),
         (optim.RMSprop, {"weight_decay": 0.1}),
+        (optim.RMSprop, {"alpha": 0.9, "eps": 1.0, "momentum": 0.5, "centered": True}),
     ],
 )
 def test_optimizers_match_reference(optimizer, options, dtype):

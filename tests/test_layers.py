@@ -142,3 +142,18 @@ def test_bad_arguments(source, error, message):
     with pytest.raises(error) as raised:
         eval(source, {"sg": sg, "nn": nn, "x": sg.zeros((2, 3, 4))})
     assert message in str(raised.value)
+
+
+@pytest.mark.parametrize("run", [lambda f: f, sg.compile], ids=["eager", "compiled"])
+def test_a_replaced_part_decides_the_shape(run):
+    layer = nn.MultiheadAttention(4, 2)
+    layer.out_proj = nn.Linear(4, 6)
+    out = run(lambda x: layer(x) * 2)(sg.ones((2, 3, 4)))
+    assert out.shape == out.numpy().shape == (2, 3, 6)
+
+
+def test_a_recurrent_layer_reads_its_depth_when_it_is_called():
+    lstm, x = nn.LSTM(4, 3, np.int64(2)), sg.ones((5, 6, 4))
+    assert lstm(x)[1].h.shape == (2, 5, 3)
+    lstm.num_layers = 1
+    assert lstm(x)[1].h.shape == (1, 5, 3)

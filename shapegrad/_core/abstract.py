@@ -18,7 +18,7 @@ from shapegrad._core.primitive import Call
 from shapegrad._core.spec import TensorSpec
 from shapegrad._core.status import DATA, RECORDING, Status
 from shapegrad._core.value import Value, alias, new_tensor
-from shapegrad._rules.cases import Outcomes, Undecided, explore
+from shapegrad._rules.cases import Outcomes, Undecided, explore, is_exploring
 from shapegrad._rules.shapes import Shape
 
 if TYPE_CHECKING:
@@ -64,8 +64,8 @@ def evaluate_abstractly(run: Callable[[], T]) -> Outcomes[T]:
 
 def with_known_shape(x: AnyTensor, shape: Shape) -> AnyTensor:
     """`x`, whose shape is known to be this one. It restores sizes that arithmetic on unknown ones
-    has lost, and does nothing to a tensor with data."""
-    if x._spec.shape == shape:
+    has lost, so it does nothing at run time."""
+    if not is_exploring() or x._spec.shape == shape:
         return x
     twin = alias(x, x._status, x._node)
     twin._spec = x._spec.with_shape(shape)

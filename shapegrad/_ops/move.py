@@ -157,18 +157,10 @@ def _infer_triangle(op: str, x: TensorSpec, *, k: int) -> Inferred:
     return x, {"k": arguments.diagonal(op, k, rows, columns)}
 
 
-_TRIL = Primitive(
-    "tril",
-    _infer_triangle,
-    Kernel("tril", lambda xp, x, k: xp.tril(x, k)),
-    [lambda g, k: tril(g, k)],
-)
-_TRIU = Primitive(
-    "triu",
-    _infer_triangle,
-    Kernel("triu", lambda xp, x, k: xp.triu(x, k)),
-    [lambda g, k: triu(g, k)],
-)
+_LOWER = Kernel("tril", lambda xp, x, k: xp.tril(x, k))
+_UPPER = Kernel("triu", lambda xp, x, k: xp.triu(x, k))
+_TRIL = Primitive("tril", _infer_triangle, _LOWER, [lambda g, k: tril(g, k)])
+_TRIU = Primitive("triu", _infer_triangle, _UPPER, [lambda g, k: triu(g, k)])
 
 
 def tril(x: Tensor[S, E, D, P], /, k: int = 0) -> Tensor[S, E, D, P]:

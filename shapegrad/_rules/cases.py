@@ -14,6 +14,7 @@ from shapegrad._rules.errors import RankError, ShapeError, ShapegradError
 T = TypeVar("T")
 
 MAX_CASES = 1000
+_REFUSALS = ShapegradError, ValueError  # anything else means that the code could not be followed
 
 
 class Undecided(Exception):
@@ -29,7 +30,8 @@ class Outcomes(Generic[T]):
     def mistake(self) -> ShapegradError | None:
         """The most telling error, if the code is wrong in every case."""
         ours = [error for error in self.errors if isinstance(error, ShapegradError)]
-        if self.results or not ours or len(ours) < len(self.errors):
+        # A plain `ValueError` is a case in which an unknown setting was taken to be out of range.
+        if self.results or not ours or not all(isinstance(x, _REFUSALS) for x in self.errors):
             return None
         shapes = [error for error in ours if isinstance(error, ShapeError)]
         if shapes and not self.is_complete:  # another rank or axis might have fitted
@@ -71,7 +73,7 @@ def explore(run: Callable[[], T]) -> Outcomes[T]:
                 outcomes.results.append(run())
             except Exception as error:
                 outcomes.errors.append(error)
-                outcomes.is_complete &= isinstance(error, ShapegradError | ValueError)
+                outcomes.is_complete &= isinstance(error, _REFUSALS)
             while path and path[-1][0] + 1 == path[-1][1]:
                 path.pop()
             if not path:

@@ -134,7 +134,8 @@ def _patterns(x: object) -> Iterator[Pattern]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _outcomes(function: Callable[..., object], arguments: tuple[Hashable, ...]) -> Any:
+def _outcomes(function: Callable[..., object], arguments: tuple[Hashable, ...], _: str) -> Any:
+    """The last argument tells `1`, `1.0` and `True` apart, which are equal to the cache."""
     patterns = list(_patterns(arguments))
     is_coupled = sum(pattern.has_unknown_rank for pattern in patterns) > _MAX_UNKNOWN_RANKS
 
@@ -153,7 +154,7 @@ def evaluate(
 ) -> Static | Type | None:
     """What all cases agree that `function(*arguments)` gives, or `None` if that is no tensor. It
     raises the library's own error if every case does."""
-    results, is_complete, mistake = _outcomes(function, arguments)
+    results, is_complete, mistake = _outcomes(function, arguments, repr(arguments))
     if mistake is not None:
         raise mistake.with_traceback(None)
     if not results:

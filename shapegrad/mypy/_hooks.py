@@ -5,6 +5,8 @@ No operation or layer is named here: the plugin knows one by where it is defined
 
 import functools
 import importlib
+import os
+import sys
 import warnings
 from typing import Any
 
@@ -25,8 +27,13 @@ OPERATORS = {
 @functools.cache
 def library() -> Any:
     """`_operations`. It imports the library and NumPy, which code without tensors does not need."""
-    with warnings.catch_warnings(action="ignore"):  # no kernel runs, so none is missed
-        return importlib.import_module("shapegrad.mypy._operations")
+    # Under `python -m`, a file of the user's such as `numbers.py` would run in place of Python's.
+    path, sys.path = sys.path, [x for x in sys.path if x not in ("", os.getcwd())]
+    try:
+        with warnings.catch_warnings(action="ignore"):  # no kernel runs, so none is missed
+            return importlib.import_module("shapegrad.mypy._operations")
+    finally:
+        sys.path = path
 
 
 def is_layer(node: SymbolNode | None) -> bool:

@@ -120,14 +120,14 @@ def layer_call(call: Call, fullname: str) -> Answer:
 
 
 def _some_layer(cls: Any, arguments: tuple[tuple[str, Any], ...]) -> Any:
-    outcomes = _layers(cls, arguments)
+    outcomes = _layers(cls, arguments, repr(arguments))  # to the cache, `1` would equal `True`
     if not outcomes.results:
         raise outcomes.mistake() or Undecided
     return choose(outcomes.results)
 
 
 @functools.lru_cache(maxsize=256)
-def _layers(cls: Any, arguments: tuple[tuple[str, Any], ...]) -> Outcomes[Any]:
+def _layers(cls: Any, arguments: tuple[tuple[str, Any], ...], _: str) -> Outcomes[Any]:
     return evaluate_abstractly(lambda: cls(**dict(arguments)).freeze().eval())
 
 

@@ -73,7 +73,7 @@ def cross_entropy(
         return bind(_AGAINST_LABELS, logits, labels, **settings)
     ignored = arguments.integer(_OP, ignore_index)
     bind(_CHECK_LABELS, labels, classes=logits.shape[-1], ignored=ignored)
-    counted, chosen = _chosen(logits, labels, ignore_index)
+    counted, chosen = _chosen(logits, labels, ignored)
     logits = counted.where(logits, 0)  # an ignored row may hold anything
     wanted = counted.where(_smoothed(chosen, label_smoothing) * weight, 0)
     if reduction != "mean":

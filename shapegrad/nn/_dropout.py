@@ -59,7 +59,7 @@ def dropout(
     p = arguments.bounded("dropout", "p", p, 1)
     if arguments.flag("dropout", "training", training) and p:
         return bind_random(DROPOUT, rng, x, p=p)
-    return alias(x, x._status, x._node) if x._version else x
+    return alias(x, x._status, x._node)
 
 
 class Dropout(Module):

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeAlias
 from shapegrad._core.abstract import with_known_shape
 from shapegrad._core.bind import bind_several
 from shapegrad._ops import arguments, create, join
+from shapegrad._rules.cases import is_exploring
 from shapegrad._rules.errors import RankError, ShapeError
 from shapegrad._rules.shapes import Shape, check_part, show
 from shapegrad._rules.symbols import is_below, repetitions
@@ -77,8 +78,7 @@ class _Recurrent(Builtin, Generic[In, Width, Count, Flag, DTypeT, DeviceT]):
         check_batch_first(self._op, batch_first)
         self.dropout = arguments.bounded(self._op, "dropout", dropout, 1)
         make, rows = Maker(self._op, dtype, device), self._gates * hidden_size
-        self._depth = repetitions(num_layers)
-        for layer in range(self._depth):
+        for layer in range(repetitions(self.num_layers)):
             inputs = hidden_size * (1 + bidirectional) if layer else input_size
             for suffix in self._suffixes(layer):
                 setattr(self, f"weight_ih{suffix}", make.uniform((rows, inputs), hidden_size))
@@ -108,7 +108,9 @@ class _Recurrent(Builtin, Generic[In, Width, Count, Flag, DTypeT, DeviceT]):
         zeros = create.zeros(shape, x.dtype, x.device)
         x, *initial = on_one_tape([x, *(zeros if part is None else part for part in given)])
         finals: list[Carried] = []
-        for layer in range(self._depth):
+        # In abstract evaluation, the layers that were made stand for all of them.
+        made = {name.removesuffix("_reverse") for name in vars(self) if "weight_hh_l" in name}
+        for layer in range(len(made) if is_exploring() else self.num_layers):
             x = dropout(x, self.dropout, self.training and layer > 0)
             outputs = []
             for suffix in self._suffixes(layer):

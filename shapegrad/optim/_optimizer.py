@@ -89,7 +89,7 @@ def _update(kernel: Kernel) -> Primitive:
         start, count, own = settings
         weights, grads, flat = inputs[:count], inputs[count : 2 * count], inputs[2 * count : -1]
         each = len(flat) // count
-        states = [flat[i * each : (i + 1) * each] for i in range(count)]
+        states = [list(flat[i * each : (i + 1) * each]) for i in range(count)]
         run(kernel, weights, grads, states, inputs[-1][start : start + 2 + count], *own)
 
     return Primitive(kernel.name, no_outputs, lower=lower)
