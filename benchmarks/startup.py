@@ -14,6 +14,7 @@ from timing import medians, milliseconds, show
 import shapegrad
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
+EDITS = 5  # after each cold run. These runs are short, so they vary more.
 IMPORTS = ["import shapegrad", "from shapegrad import Tensor, nn, optim", "import numpy"]
 CHECKERS = {
     "shapegrad check": ["shapegrad", "check"],
@@ -52,7 +53,7 @@ def checking(options: Namespace) -> None:
             for name, command in CHECKERS.items():
                 with tempfile.TemporaryDirectory() as folder:
                     model = Path(shutil.copy(EXAMPLES / example, Path(folder, "model.py")))
-                    for state in times.values():
+                    for state in (times["cold"], *[times["after an edit"]] * EDITS):
                         arguments = "-m", *command, "--strict", model.name
                         state.setdefault(name, []).append(_seconds(*arguments, folder=model.parent))
                         model.write_text(model.read_text() + "\n")

@@ -1,6 +1,7 @@
 """The `shapegrad` command."""
 
 import argparse
+import gc
 import os
 import sys
 import time
@@ -31,6 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _check(arguments: list[str], may_exit: bool) -> int:
     """mypy has no flag for a plugin, so its options are parsed, amended, and then run."""
+    gc.set_threshold(200_000, 30, 30)  # as mypy will, but in time for the imports too
     from mypy import defaults, util
     from mypy.fscache import FileSystemCache
     from mypy.main import process_options, run_build

@@ -72,7 +72,9 @@ struct Library {
   nb::object tensor_class = given["tensor_class"], value_class = given["value_class"],
              static_class = given["static_class"], call_class = given["call_class"],
              context = given["context"], eager = given["eager"], tick = given["tick"],
-             data_status = given["data"], record = given["record"], closure = given["closure"],
+             data_status = given["data"], record = given["record"],
+             add_gradients = given["add_gradients"],
+             partial = nb::module_::import_("functools").attr("partial"),
              node_class = given["node_class"], variable_class = given["variable_class"],
              needs_grad_status = given["needs_grad"],
              evaluate = given["evaluation"].attr("evaluate"),
@@ -82,6 +84,7 @@ struct Library {
              explain_failure = given["evaluation"].attr("explain_failure");
   std::size_t max_calls = nb::cast<std::size_t>(given["max_calls"]);
   nb::object interpreter_name = checked(PyUnicode_InternFromString("interpreter")),
+             args_name = checked(PyUnicode_InternFromString("args")),
              mode_name = checked(PyUnicode_InternFromString("grad_mode")),
              status_class = nb::borrow(data_status.type()),
              mode_class = nb::borrow(nb::object(context.attr("grad_mode")).type());

@@ -61,12 +61,15 @@ class Recorder {
       sources.add(lib.id.get(x));
     }
     PyObject* const id = lib.id.get(out);
-    const nb::object backward = invoke(lib.closure, id, tracked_if_needed(edges.tuple()));
+    const nb::object closure = tracked_if_needed(
+        invoke(lib.partial, lib.add_gradients, id, tracked_if_needed(edges.tuple())));
+    tracked_if_needed(nb::getattr(closure, lib.args_name));
     const nb::object node = lib.node_fields.make(
-        {tracked_if_needed(parents.tuple()), name_, backward, untracked(sources.tuple()),
+        {tracked_if_needed(parents.tuple()), name_, closure, untracked(sources.tuple()),
          untracked(as_tuple({&id, 1})), untracked(versions.tuple()), Py_False,
          untracked(operands.tuple()), results_, Py_None, Py_False, lib.nothing_hidden, tick()});
     lib.node.set(out, tracked_if_needed(node));
+    tracked_if_needed(nb::borrow(out));
     return true;
   }
 

@@ -11,7 +11,7 @@ from shapegrad._backends.backend import Array, Static
 from shapegrad._core import evaluation
 from shapegrad._core.context import Context, HostAction, Interpreter, context
 from shapegrad._core.primitive import Call, Primitive
-from shapegrad._core.record import closure, record
+from shapegrad._core.record import add_gradients, record
 from shapegrad._core.status import DATA, NEEDS_GRAD, PLAIN
 from shapegrad._core.tape import Node, tick
 from shapegrad._core.value import Value, Variable, new_tensor
@@ -104,7 +104,7 @@ def use_tensor_class(cls: type[Value]) -> None:
         cpu.native.configure_bind(
             {"tensor_class": cls, "value_class": Value, "static_class": Static, "call_class": Call}
             | {"context": context, "eager": EAGER, "tick": tick, "data": DATA, "record": record}
-            | {"evaluation": evaluation, "max_calls": MAX_CALLS, "closure": closure}
+            | {"evaluation": evaluation, "max_calls": MAX_CALLS, "add_gradients": add_gradients}
             | {"node_class": Node, "variable_class": Variable, "needs_grad": NEEDS_GRAD}
         )
 

@@ -48,12 +48,13 @@ def record(call: Call, inputs: Sequence[Any], outputs: Sequence[Value]) -> None:
         return
 
     ids = [first._id] if call.is_single else [x._id for x in outputs if x._status.needs_grad]
+    # Unlike a nested function, a `partial` can be kept out of the garbage collector's scans.
     if call.joint_vjp is None and len(ids) == 1:
-        backward = closure(ids[0], edges)
+        closure = functools.partial(add_gradients, ids[0], edges)
     else:
-        backward = _joint_closure(ids, edges, _joint(call, saved, outputs))
+        closure = functools.partial(_add_jointly, ids, edges, _joint(call, saved, outputs))
     node = Node(
-        parents, call.name, backward, sources, ids, versions, not is_taped, operands, call.outputs
+        parents, call.name, closure, sources, ids, versions, not is_taped, operands, call.outputs
     )
     for x in outputs:
         x._node = node if is_taped or x._status.needs_grad else None
@@ -61,33 +62,23 @@ def record(call: Call, inputs: Sequence[Any], outputs: Sequence[Value]) -> None:
         node.recompute = functools.partial(_evaluate_again, call, inputs)
 
 
-def closure(output: int, edges: Sequence[Edge]) -> Callable[[GradientStore], None]:
-    """What the backward pass calls if it reaches the operation, and only then."""
-
-    def backward(grads: GradientStore) -> None:
-        grad_out = grads.slots[output].value
-        for variable, rule, saved in edges:
-            slot = grads.try_alloc_for(variable)
-            if slot is not None and (grad := rule(grad_out, *saved)) is not None:
-                slot.add(grad, grad is not grad_out and not grad._is_view)
-
-    return backward
+def add_gradients(output: int, edges: Sequence[Edge], grads: GradientStore) -> None:
+    """The body of an operation's closure. The backward pass calls it only if it gets there."""
+    grad_out = grads.slots[output].value
+    for variable, rule, saved in edges:
+        slot = grads.try_alloc_for(variable)
+        if slot is not None and (grad := rule(grad_out, *saved)) is not None:
+            slot.add(grad, grad is not grad_out and not grad._is_view)
 
 
-def _joint_closure(
-    outputs: list[int], edges: list[Edge], joint: Rule
-) -> Callable[[GradientStore], None]:
+def _add_jointly(outputs: list[int], edges: list[Edge], joint: Rule, grads: GradientStore) -> None:
     """The same, where one rule gives all the gradients. Each edge picks its own from those."""
-
-    def backward(grads: GradientStore) -> None:
-        given = [grads.get(output) for output in outputs]
-        found = joint(given[0] if len(given) == 1 else given)
-        for variable, rule, saved in edges:
-            slot = grads.try_alloc_for(variable)
-            if slot is not None and (grad := rule(found, *saved)) is not None:
-                slot.add(grad, is_own=not grad._is_view and all(grad is not x for x in given))
-
-    return backward
+    given = [grads.get(output) for output in outputs]
+    found = joint(given[0] if len(given) == 1 else given)
+    for variable, rule, saved in edges:
+        slot = grads.try_alloc_for(variable)
+        if slot is not None and (grad := rule(found, *saved)) is not None:
+            slot.add(grad, is_own=not grad._is_view and all(grad is not x for x in given))
 
 
 def _joint(call: Call, inputs: Sequence[Any], outputs: Sequence[Value]) -> Rule:
