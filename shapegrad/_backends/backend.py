@@ -78,6 +78,7 @@ class Backend(Static):
     native_kernels: Mapping[str, Run]  # each may decline a case, by returning `None`
     wait: Callable[[], None] = lambda: None  # until the kernels that were started have finished
 
+    @functools.lru_cache(maxsize=1024)  # noqa: B019 (a back end is never freed)
     def candidates(self, kernel: Kernel) -> tuple[Run, ...]:
         """The kernel's implementations here, in the order in which to try them."""
         native = self.native_kernels.get(kernel.name)

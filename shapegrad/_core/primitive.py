@@ -19,6 +19,7 @@ from shapegrad._rules.cases import is_exploring
 from shapegrad._rules.dtypes import bool_
 
 Rule: TypeAlias = Callable[..., Any]  # a function that picks its arguments by name: see `Primitive`
+Names: TypeAlias = tuple[str, ...]
 Picker: TypeAlias = Callable[[tuple[Any, ...]], tuple[Any, ...]]
 Outputs: TypeAlias = TensorSpec | list[TensorSpec]  # with a list, `bind` returns a tuple
 Inferred: TypeAlias = Outputs | tuple[Outputs, dict[str, Any]]
@@ -112,26 +113,26 @@ class BoundRule(NamedTuple):
 
     @classmethod
     def of(cls, call: Call, rule: Rule, position: int = 0, skipped: int = 1) -> BoundRule:
-        names, count = call.primitive.input_names, len(call.inputs)
-        places: dict[str, int | slice] = {name: place for place, name in enumerate(names)}
-        places |= {"before": slice(position), "after": slice(position + 1, count), "out": count}
-        places["residual"] = count + 1
-        places["inputs"] = slice(count)
-        places[call.primitive.starred] = slice(len(names), count)
-        own = call.inputs[position] if count else None
-        constants = {"call": call, "spec": own, "position": position} | call.params
-        places |= {name: place for place, name in enumerate(constants, count + 2)}
-        wanted = rule.__code__.co_varnames[skipped : rule.__code__.co_argcount]
-        picker = _picker([places[name] for name in wanted])
-        return cls(
-            rule, picker, tuple(constants.values()), not {"out", "residual"}.isdisjoint(wanted)
-        )
+        count, code = len(call.inputs), rule.__code__
+        wanted = code.co_varnames[skipped : code.co_argcount]
+        pick = _picker(call.primitive, count, position, tuple(call.params), wanted)
+        constants = call, call.inputs[position] if count else None, position, *call.params.values()
+        return cls(rule, pick, constants, "out" in wanted or "residual" in wanted)
 
     def apply(self, inputs: Sequence[Any], *first: object) -> Any:
         return self.rule(*first, *self.pick((*inputs, None, None, *self.constants)))
 
 
-def _picker(places: list[int | slice]) -> Picker:
+@functools.lru_cache(maxsize=1024)
+def _picker(
+    primitive: Primitive, count: int, position: int, params: Names, wanted: Names
+) -> Picker:
+    names, rest = primitive.input_names, ("out", "residual", "call", "spec", "position", *params)
+    known: dict[str, int | slice] = {name: place for place, name in enumerate(names)}
+    known |= {"before": slice(position), "after": slice(position + 1, count)}
+    known |= {"inputs": slice(count), primitive.starred: slice(len(names), count)}
+    known |= {name: place for place, name in enumerate(rest, count)}
+    places = [known[name] for name in wanted]
     match places:  # `itemgetter` returns a tuple only for a slice, or for two places or more
         case []:
             return itemgetter(slice(0))

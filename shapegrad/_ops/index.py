@@ -90,11 +90,14 @@ def _integer(item: Any) -> Any:
 
 
 def _with_int_bounds(key: Key) -> Key:
+    def bound(n: Any) -> Any:
+        return n if n is None or type(n) is int else _integer(n)
+
     return tuple(
-        slice(*(n if n is None else _integer(n) for n in (x.start, x.stop, x.step)))
-        if isinstance(x, slice)
-        else x
-        for x in key
+        [
+            slice(bound(x.start), bound(x.stop), bound(x.step)) if type(x) is slice else x
+            for x in key
+        ]
     )
 
 

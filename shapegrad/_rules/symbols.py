@@ -174,7 +174,7 @@ def add(a: Dim, b: Dim) -> Dim:
 
 
 def subtract(a: Dim, b: Dim) -> Dim:
-    return add(a, multiply(-1, b))
+    return a - b if type(a) is int and type(b) is int else add(a, multiply(-1, b))
 
 
 def multiply(a: Dim, b: Dim) -> Dim:
