@@ -179,8 +179,12 @@ Result astype(const Array& x, DType dtype) {
   return with_type(x.dtype(), [&]<class In>(In) {
     return with_type(dtype, [&]<class Out>(Out) -> Result {
       // C++ does not say what a float that is out of range gives as an int.
-      if (std::is_floating_point_v<In> && std::is_integral_v<Out> && sizeof(Out) > 1)
-        return std::nullopt;
+      if (std::is_floating_point_v<In> && std::is_integral_v<Out> && sizeof(Out) > 1) {
+        const auto fits = [](In value) { return value > In(-2e9) && value < In(2e9); };
+        if (x.count() > kSmall || !x.contiguous() ||
+            !std::all_of(x.data<In>(), x.data<In>() + x.count(), fits))
+          return std::nullopt;
+      }
       return map<In, Out>(x, dtype,
                           [](In value) { return sizeof(Out) == 1 ? In(value != 0) : value; });
     });
