@@ -50,12 +50,10 @@ def steps(options: Namespace) -> None:
             torch = np.fmin(seconds["PyTorch"], seconds["torch.compile"])
             eager, compiled = speedups[workload.name] = [torch / seconds[name] for name in OURS]
             speeds = [workload.batch * workload.model.flops / seconds[name] for name in OURS]
+            plain = seconds["PyTorch"] / seconds["shapegrad"]
+            jax = seconds["jax.jit"] / seconds["sg.compile"]
             ratios.append(
-                [workload.name]
-                + [
-                    f"{x:.2f}"
-                    for x in (eager, compiled, seconds["jax.jit"] / seconds["sg.compile"])
-                ]
+                [workload.name, *(f"{x:.2f}" for x in (plain, eager, compiled, jax))]
                 + [f"{speed / 1e9:.0f} ({speed / ceiling:.0%})" for speed in speeds]
                 + [f"{first.get(name, np.nan):.2f}" for name in ("sg.compile", "torch.compile")]
             )
@@ -70,8 +68,9 @@ def steps(options: Namespace) -> None:
         f"({ceiling / 1e9:.0f}), and seconds for the first call.",
         [
             "workload",
-            "PyTorch / eager",
-            "PyTorch / compiled",
+            "eager PyTorch / eager",
+            "faster PyTorch / eager",
+            "faster PyTorch / compiled",
             "JAX / compiled",
             "GFLOP/s, eager",
             "GFLOP/s, compiled",
