@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 import generate
-from cases import CASES
+from cases import CASES, CONSTANTS
 from harness import tensors
 from layer_cases import LAYER_CASES
 
@@ -64,6 +64,13 @@ def test_every_public_operation_has_a_row():
 def test_a_row_counts_only_for_what_it_calls_itself():
     (row,) = (case for case in CASES if case.source == "nn.rmse_loss(a, b)")
     assert called_by([row]) == {nn.rmse_loss.__code__}
+
+
+def test_an_operation_on_one_tensor_is_a_method_too():
+    called = called_by(CASES) - called_by(CONSTANTS)
+    names = [name for name in sg.__all__ if getattr(getattr(sg, name), "__code__", 0) in called]
+    assert len(names) > 80
+    assert {name for name in names if not hasattr(sg.Tensor, name)} == {"concat", "stack", "einsum"}
 
 
 def test_every_public_layer_has_a_row():
