@@ -85,7 +85,8 @@ def test_the_kernels_under_sanitizers(scripts, tmp_path):
         run("g++", f"-print-file-name={name}", cwd=tmp_path).strip()
         for name in ("libasan.so", "libstdc++.so")
     ]
-    names = "kernels small_kernels bind operations values errors random_programs exchange passes compile"
+    names = "kernels small_kernels bind operations values errors random_programs exchange"
+    names += " passes compile"
     suites = [ROOT / "tests" / f"test_{name}.py" for name in names.split()]
     counts_buffers = "allocates_only_its_results"  # this build makes one of each bit of scratch
     run(
