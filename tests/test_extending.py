@@ -116,6 +116,6 @@ def test_with_a_native_kernel_and_against_pytorch(project):
     (extension,) = project.folder.glob("built/_shapegrad_native*")
     shutil.copy(extension, project.folder)
     project.python("-c", "from shapegrad._backends.cpu import CPU; CPU.native_kernels['softsign']")
-    chosen = f"{NEW} or native_kernel_is_reached or run_time_type"
-    passed = project.passes("-m", "not slow", "-k", chosen)
-    assert re.search(r"test_torch.py::test_values_and_gradients\S*softsign", passed)
+    suites = (f"tests/test_{name}.py" for name in ("operations", "compile", "torch"))
+    passed = project.passes("-m", "not slow", "-k", f"{NEW} or kernel_is_reached", *suites)
+    assert all(re.search(rf"test_torch.py::\S*{name}", passed) for name in NEW.split(" or "))
