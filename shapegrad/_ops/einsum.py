@@ -140,11 +140,7 @@ def _operand(position: int, term: Term, sizes: Sizes) -> _Factor:
 def _summed(factor: _Factor, needed: set[Label]) -> _Factor:
     axes = tuple(axis for axis, label in enumerate(factor.term) if label not in needed)
     kept = tuple(label for label in factor.term if label in needed)
-
-    def summed(x: AnyTensor) -> AnyTensor:
-        return x.sum(axes) if x._spec.is_float else x.sum(axes).astype(x.dtype)
-
-    return factor.then(summed, kept) if axes else factor
+    return factor.then(lambda x: x.sum(axes).astype(x._spec.dtype), kept) if axes else factor
 
 
 def _product(a: _Factor, b: _Factor, needed: set[Label], sizes: Sizes) -> _Factor:

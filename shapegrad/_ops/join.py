@@ -39,6 +39,8 @@ class SomeTensor(Protocol):
 
 
 def _several(op: str, tensors: Any) -> Any:
+    if type(tensors) in (list, tuple):  # asking an abstract class is slow
+        return tensors
     if isinstance(tensors, Tensor) or not isinstance(tensors, Iterable):
         raise DTypeError(
             f"{op}: expected a list of tensors, as in {op}([a, b]), got {type(tensors).__name__}"
@@ -80,14 +82,12 @@ _STACK = Primitive(
 
 def concat(tensors: Sequence[SomeTensor], /, axis: int = 0) -> Tensor[AnyShape, Any, Any, Any]:
     """Joins tensors along an axis that they have."""
-    parts = tensors if type(tensors) in (list, tuple) else _several("concat", tensors)
-    return bind(_CONCAT, *parts, axis=axis)
+    return bind(_CONCAT, *_several("concat", tensors), axis=axis)
 
 
 def stack(tensors: Sequence[SomeTensor], /, axis: int = 0) -> Tensor[AnyShape, Any, Any, Any]:
     """Joins tensors of one shape along a new axis."""
-    parts = tensors if type(tensors) in (list, tuple) else _several("stack", tensors)
-    return bind(_STACK, *parts, axis=axis)
+    return bind(_STACK, *_several("stack", tensors), axis=axis)
 
 
 def _infer_split(op: str, x: TensorSpec, *, n: int, axis: int) -> Inferred:

@@ -146,8 +146,13 @@ def bind_random(primitive: Primitive, rng: Rng | None, *inputs: object, **params
         raise
 
 
-_FRESH: Any = {"bit_generator": "Philox", "buffer": (0,) * 4, "buffer_pos": 4}
-_FRESH |= {"has_uint32": 0, "uinteger": 0}
+_FRESH: Any = {
+    "bit_generator": "Philox",
+    "buffer": (0,) * 4,
+    "buffer_pos": 4,
+    "has_uint32": 0,
+    "uinteger": 0,
+}
 
 
 def generator(drawn: Array) -> np.random.Generator:

@@ -108,9 +108,10 @@ class _Recurrent(Builtin, Generic[In, Width, Count, Flag, DTypeT, DeviceT]):
         zeros = create.zeros(shape, x.dtype, x.device)
         x, *initial = on_one_tape([x, *(zeros if part is None else part for part in given)])
         finals: list[Carried] = []
-        # In abstract evaluation, the layers that were made stand for all of them.
-        made = {name.removesuffix("_reverse") for name in vars(self) if "weight_hh_l" in name}
-        for layer in range(len(made) if is_exploring() else self.num_layers):
+        depth: int = self.num_layers
+        if is_exploring():  # the layers that were made stand for all of them
+            depth = sum("weight_hh_l" in name and "_reverse" not in name for name in vars(self))
+        for layer in range(depth):
             x = dropout(x, self.dropout, self.training and layer > 0)
             outputs = []
             for suffix in self._suffixes(layer):

@@ -6,13 +6,15 @@ from dataclasses import replace
 from shapegrad._compile.graph import Buffer, Graph, Node, View
 
 # The kernel, the position of its neutral operand, and that operand's value.
-_NEUTRAL: list[tuple[str, int, float]] = [
+_NEUTRAL = [
     ("mul", 0, 1),
     ("mul", 1, 1),
     ("div", 1, 1),
     ("pow", 1, 1),
+    ("sub", 1, 0.0),
+    ("add", 0, -0.0),
+    ("add", 1, -0.0),
 ]
-_NEUTRAL += [("sub", 1, 0.0), ("add", 0, -0.0), ("add", 1, -0.0)]
 
 
 def _is_all(view: View, number: float) -> bool:

@@ -68,10 +68,8 @@ def _groups(nodes: list[Node]) -> list[list[Node]]:
 def _within_limits(group: list[Node]) -> Iterator[list[Node]]:
     piece: list[Node] = []
     for node in group:
-        if piece and (
-            len(piece) == formulas.MAX_STEPS
-            or len(formulas.outside_inputs([*piece, node])) > formulas.MAX_INPUTS
-        ):
+        inputs = formulas.outside_inputs([*piece, node])
+        if piece and (len(piece) == formulas.MAX_STEPS or len(inputs) > formulas.MAX_INPUTS):
             yield piece
             piece = []
         piece.append(node)
