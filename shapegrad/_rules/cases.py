@@ -26,6 +26,7 @@ class Outcomes(Generic[T]):
     results: list[T] = field(default_factory=list)
     errors: list[Exception] = field(default_factory=list)
     is_complete: bool = True  # every case was run to its end
+    assumed: list[object] = field(default_factory=list)  # the unknowns that were taken to fit
 
     def mistake(self) -> ShapegradError | None:
         """The most telling error, if the code is wrong in every case."""
@@ -42,6 +43,7 @@ class Outcomes(Generic[T]):
 class _Search(threading.local):
     path: list[list[int]] | None = None  # for each choice, the option taken and how many there are
     depth = 0
+    assumed: list[object] | None = None
 
 
 _search = _Search()
@@ -62,10 +64,17 @@ def choose(options: Sequence[T]) -> T:
     return options[path[_search.depth - 1][0]]
 
 
+def assume(unknowns: Sequence[object]) -> None:
+    """Notes that a check passed only because these are not known."""
+    if _search.assumed is not None:
+        _search.assumed += unknowns
+
+
 def explore(run: Callable[[], T]) -> Outcomes[T]:
     """What `run` returns or raises, for every combination of its choices, up to `MAX_CASES`."""
-    outer, path = (_search.path, _search.depth), list[list[int]]()
+    outer, path = (_search.path, _search.depth, _search.assumed), list[list[int]]()
     outcomes = Outcomes[T]()
+    _search.assumed = outcomes.assumed
     try:
         for _ in range(MAX_CASES):
             _search.path, _search.depth = path, 0
@@ -80,6 +89,6 @@ def explore(run: Callable[[], T]) -> Outcomes[T]:
                 return outcomes
             path[-1][0] += 1
     finally:
-        _search.path, _search.depth = outer
+        _search.path, _search.depth, _search.assumed = outer
     outcomes.is_complete = False
     return outcomes

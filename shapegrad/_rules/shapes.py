@@ -45,7 +45,7 @@ def _show_pair(op: str, a: Shape, b: Shape) -> str:
 
 
 def better_known(a: Dim, b: Dim) -> Dim:
-    return b if isinstance(a, Unknown) else a
+    return b if isinstance(a, Unknown) or isinstance(b, int) else a
 
 
 def agree(a: Shape, b: Shape) -> bool:

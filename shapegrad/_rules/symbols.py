@@ -14,7 +14,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from shapegrad._rules.cases import Undecided, choose, is_exploring
+from shapegrad._rules.cases import Undecided, assume, choose, is_exploring
 
 
 class Symbolic:
@@ -102,6 +102,14 @@ class Name:
         return self.label
 
 
+@dataclass(eq=False)
+class Hidden:
+    """The key of a name whose value the program fixes out of the checker's sight, as the length of
+    a file does. Such a size may equal any other, unless arithmetic rules that out."""
+
+    is_free: bool = False  # a caller may choose it, whatever the other free sizes are
+
+
 @dataclass(frozen=True)
 class Quotient:
     """A floor division that does not simplify."""
@@ -151,7 +159,27 @@ def repetitions(count: Dim) -> int:
 
 def differ(a: Dim, b: Dim) -> bool:
     """Whether two sizes cannot be taken as equal. Two different names never match."""
-    return a != b and not isinstance(a, Unknown) and not isinstance(b, Unknown)
+    if a == b or isinstance(a, Unknown) or isinstance(b, Unknown):
+        return False
+    if isinstance(a, int) and isinstance(b, int):
+        return True
+    gap = subtract(a, b)
+    hidden = [name.key for name in names(gap) if isinstance(name.key, Hidden)]
+    if not hidden or _are_free_names(a, b):
+        return True
+    if names(gap) <= names(a) & names(b) and (is_negative(gap) or is_negative(-gap)):
+        return True  # as `2 * n` and `n` do
+    assume(hidden)
+    return False
+
+
+def _are_free_names(*sizes: Known) -> bool:
+    for size in sizes:
+        match _terms(size):
+            case ((1, (Name(key=Hidden(is_free=True)),)),):
+                continue
+        return False
+    return True
 
 
 def is_below(a: Dim, b: Dim) -> bool:

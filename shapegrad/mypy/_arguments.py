@@ -1,15 +1,15 @@
 """Reads a call's arguments for `_evaluation`, guided by the library's own annotations."""
 
-import functools
 import inspect
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from types import NoneType as PythonNone, UnionType as PythonUnion
-from typing import Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
+from collections.abc import Callable, Hashable, Sequence
+from types import NoneType as PythonNone
+from typing import Literal, get_args, get_origin
 
 import numpy as np
 from mypy.nodes import Expression, ListExpr, SliceExpr, StarExpr, TempNode, TupleExpr
 from mypy.types import NoneType, ProperType, TupleType, UnionType, get_proper_type
 
+from shapegrad._core.formals import Formal, formals
 from shapegrad._core.value import Value
 from shapegrad._rules.dtypes import DType, bool_, f32, i64
 from shapegrad._rules.symbols import DYN, UNKNOWN_FLOAT
@@ -32,48 +32,19 @@ _POSSIBLE: dict[type, list[Hashable]] = {
 }
 
 
-class Formal(NamedTuple):
-    """A parameter of one of the library's functions."""
-
-    parameter: inspect.Parameter
-    kinds: tuple[Any, ...]  # the members of its annotation
-
-    def takes(self, cls: type) -> bool:
-        origins = (get_origin(kind) or kind for kind in self.kinds)
-        return any(isinstance(origin, type) and issubclass(origin, cls) for origin in origins)
-
-    def tensors_within(self, container: type) -> int:
-        inside = (x for kind in self.kinds if get_origin(kind) is container for x in get_args(kind))
-        return sum(hasattr(x, "split_tape") or x is Value for x in inside)
-
-    def possibilities(self) -> OneOf:
-        """All that an argument of unknown type could be."""
-        name, options = self.parameter.name, list[Hashable]()
-        for kind in self.kinds:
-            if get_origin(kind) is Literal:
-                options += get_args(kind)
-            elif get_origin(kind) is not tuple:
-                options += _POSSIBLE.get(kind, [])
-            elif name.endswith("axis"):
-                options += [(), (DYN, DYN)]
-            elif int not in self.kinds or name.endswith("shape"):  # else one int means them all
-                options.append(ANY_SHAPE)
-        return OneOf(tuple(options))
-
-
-@functools.cache
-def formals(function: Callable[..., object]) -> dict[str, Formal]:
-    hints = get_type_hints(function)
-    parameters = inspect.signature(function).parameters.items()
-    return {name: Formal(x, tuple(_members(hints.get(name, Value)))) for name, x in parameters}
-
-
-def _members(hint: Any) -> Iterator[Any]:
-    if get_origin(hint) in (Union, PythonUnion):
-        for member in get_args(hint):
-            yield from _members(member)
-    else:
-        yield hint
+def possibilities(formal: Formal) -> OneOf:
+    """All that an argument of unknown type could be."""
+    name, options = formal.parameter.name, list[Hashable]()
+    for kind in formal.kinds:
+        if get_origin(kind) is Literal:
+            options += get_args(kind)
+        elif get_origin(kind) is not tuple:
+            options += _POSSIBLE.get(kind, [])
+        elif name.endswith("axis"):
+            options += [(), (DYN, DYN)]
+        elif int not in formal.kinds or name.endswith("shape"):  # else one int means them all
+            options.append(ANY_SHAPE)
+    return OneOf(tuple(options))
 
 
 def read_all(call: Call, function: Callable[..., object]) -> dict[str, Hashable]:
@@ -146,7 +117,7 @@ def setting(call: Call, expression: Expression, formal: Formal) -> Hashable:
     ):
         return nested
     shape = call.read.shape(expression)
-    return formal.possibilities() if shape == ANY_SHAPE else shape
+    return possibilities(formal) if shape == ANY_SHAPE else shape
 
 
 def index_key(call: Call) -> tuple[Hashable, ...]:

@@ -11,13 +11,14 @@ from typing import Any, TypeAlias
 from mypy.types import LiteralType, NoneType, TupleType, Type, get_proper_type
 
 from shapegrad._core.abstract import evaluate_abstractly
+from shapegrad._core.formals import Formal, formals
 from shapegrad._rules import shapes
 from shapegrad._rules.cases import Outcomes, Undecided, choose
 from shapegrad._rules.dtypes import DType
 from shapegrad._rules.symbols import DYN, Polynomial
 from shapegrad._tensor.tensor import Tensor
 from shapegrad.mypy import _names
-from shapegrad.mypy._arguments import ANYTHING, Formal, formals, index_key, read, read_all
+from shapegrad.mypy._arguments import ANYTHING, index_key, possibilities, read, read_all
 from shapegrad.mypy._call import Call, NotUnderstood
 from shapegrad.mypy._codec import ANY, Codec, Static, as_base, read_device, read_dim, read_dtype
 from shapegrad.mypy._evaluation import Made, OnDevice, evaluate
@@ -162,4 +163,4 @@ def _read(typ: Type, formal: Formal) -> Hashable:
             return value
         case TupleType(items=items):
             return tuple(map(read_dim, items))
-    return formal.possibilities() if read_dim(typ) == DYN else read_dim(typ)
+    return possibilities(formal) if read_dim(typ) == DYN else read_dim(typ)
