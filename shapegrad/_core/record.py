@@ -81,6 +81,14 @@ def _add_jointly(outputs: list[int], edges: list[Edge], joint: Rule, grads: Grad
             slot.add(grad, is_own=not grad._is_view and all(grad is not x for x in given))
 
 
+def variables_of(node: Node) -> list[Variable] | None:
+    """What the closure of a built-in operation gives gradients to; `None` for any other closure."""
+    closure = node.backward
+    if isinstance(closure, functools.partial) and closure.func in (add_gradients, _add_jointly):
+        return [variable for variable, _, _ in closure.args[1]]
+    return None
+
+
 def _joint(call: Call, inputs: Sequence[Any], outputs: Sequence[Value]) -> Rule:
     if call.joint_vjp is None:
         return lambda grad_outs: grad_outs

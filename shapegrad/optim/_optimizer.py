@@ -72,6 +72,7 @@ def _set_rate(owner: "Group | Optimizer", rate: Any) -> None:
 
 
 Trainable: TypeAlias = Module | AnyParameter | Group | Iterable[Module | AnyParameter | Group]
+Batches: TypeAlias = dict[tuple[Backend, Group | None], tuple[list[AnyParameter], list[AnyTensor]]]
 
 
 @dataclass(slots=True)
@@ -147,27 +148,7 @@ class Optimizer:
 
     def step(self, grads: Gradients) -> None:
         """Updates every parameter that is trainable now. If one has no gradient, none changes."""
-        if not isinstance(grads, Gradients):
-            raise TypeError(f"{self._name}.step: pass the gradients, as in step(loss.backward())")
-        batches: dict[tuple[Backend, Group | None], tuple[list[AnyParameter], list[AnyTensor]]] = {}
-        missing = []
-        for parameter, (place, group) in self._parameters().items():
-            if not parameter.requires_grad:
-                continue
-            grad = grads._store.get(parameter._id)
-            if grad is None:
-                listed = f"parameter {place} of shape {parameter.shape}"
-                missing.append(place if isinstance(place, str) else listed)
-                continue
-            key = grad._spec.backend, group
-            parameters, gradients = batches.get(key) or batches.setdefault(key, ([], []))
-            parameters.append(parameter)
-            gradients.append(grad)
-        if missing and self._unused == "error":
-            raise TapeError(
-                f"{self._name}.step: no gradient reached {', '.join(missing)}, and nothing was "
-                "changed. If that is meant, freeze them or pass unused='skip' to the optimizer"
-            )
+        batches = self._matched(grads)
 
         # Whatever can fail comes before the first write: a schedule, or running out of memory.
         states = [[*map(self._state_of, parameters)] for parameters, _ in batches.values()]
@@ -190,6 +171,31 @@ class Optimizer:
                 _update(self._kernel), *parameters, *gradients, *arrays, numbers, settings=settings
             )
             start += 2 + len(parameters)
+
+    def _matched(self, grads: Gradients) -> Batches:
+        """The trainable parameters and their gradients, by device and group."""
+        if not isinstance(grads, Gradients):
+            raise TypeError(f"{self._name}.step: pass the gradients, as in step(loss.backward())")
+        batches: Batches = {}
+        missing = []
+        for parameter, (place, group) in self._parameters().items():
+            if not parameter.requires_grad:
+                continue
+            grad = grads._store.get(parameter._id)
+            if grad is None:
+                listed = f"parameter {place} of shape {parameter.shape}"
+                missing.append(place if isinstance(place, str) else listed)
+                continue
+            key = grad._spec.backend, group
+            parameters, gradients = batches.get(key) or batches.setdefault(key, ([], []))
+            parameters.append(parameter)
+            gradients.append(grad)
+        if missing and self._unused == "error":
+            raise TapeError(
+                f"{self._name}.step: no gradient reached {', '.join(missing)}, and nothing was "
+                "changed. If that is meant, freeze them or pass unused='skip' to the optimizer"
+            )
+        return batches
 
     def _advance(
         self,

@@ -1,0 +1,35 @@
+"""A reshape in plain code that can be right only by reordering axes."""
+
+import itertools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from shapegrad._follow.state import run
+from shapegrad._follow.values import Size
+from shapegrad._rules import axis_order
+
+
+def check(source: tuple[Any, ...], written: Any, target: tuple[Any, ...]) -> None:
+    """A number counts as a named axis if it was read from a shape, as in `b, t, c = x.shape`."""
+    if not isinstance(written, tuple | list) or len(written) != len(target):
+        return
+    if all(type(size) is int for size in (*source, *target)):
+        moved = _straddling(source, written, target)
+    else:
+        moved = axis_order.moved_axis(source, target)
+    if moved is not None:
+        run.add(run.finding(axis_order.message(moved, source, target), "axis-order"))
+
+
+def _straddling(source: Sequence[int], written: Sequence[Any], target: Sequence[int]) -> int | None:
+    """Two sizes may be equal by chance, so this asks for more than the rule for names does: the
+    axis must take its elements from a part of one axis and from a neighbour of that."""
+    edges = {1, *itertools.accumulate(source, operator.mul)}
+    ends = itertools.accumulate(target, operator.mul)
+    for size, end in zip(written, ends, strict=True):
+        if isinstance(size, Size) and size.is_axis and size > 1 and size in source:
+            start = end // size
+            if any(start < edge < end for edge in edges) and not {start, end} <= edges:
+                return int(size)
+    return None

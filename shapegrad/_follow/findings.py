@@ -1,0 +1,28 @@
+"""What following a program gives."""
+
+from dataclasses import dataclass, field
+
+from shapegrad._follow.values import Cause, Site
+
+
+@dataclass
+class Finding:
+    site: Site
+    message: str
+    code: str = "shape"
+    calls: list[Site] = field(default_factory=list)  # those that led there, innermost first
+    notes: list[Cause] = field(default_factory=list)
+    layer: Site | None = None  # where the layer that refused its input was made
+    time: int = 0  # the count of steps when it was found
+
+
+@dataclass
+class Report:
+    findings: list[Finding] = field(default_factory=list)
+    # Each place where an operation is written, and what kept it from being checked, if anything.
+    operations: dict[Site, set[Cause]] = field(default_factory=dict)
+    # By path, line and target: what each assignment of a tensor gave.
+    shapes: dict[tuple[str, int, str], dict[str, None]] = field(default_factory=dict)
+    # By path, first line and last line: the count of steps when each statement was first reached.
+    reached: dict[tuple[str, int, int], int] = field(default_factory=dict)
+    failures: list[str] = field(default_factory=list)  # the follower's own exceptions, for tests

@@ -1,0 +1,44 @@
+"""The `Interpreter` under which followed code calls the library."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from shapegrad._backends.backend import Array
+from shapegrad._core.abstract import Abstract, abstract_tensor
+from shapegrad._core.gradients import GradientStore
+from shapegrad._core.primitive import Call
+from shapegrad._core.record import variables_of
+from shapegrad._core.status import DATA, NEEDS_GRAD, TAPED
+from shapegrad._core.tape import Node
+from shapegrad._follow import heap, indices
+from shapegrad._follow.heap import Kind
+
+
+class Following(Abstract):
+    """Abstract evaluation that also knows the range of some indices, and runs no derivative."""
+
+    recorded_gradients = 0  # how many have been put on a tape, which then lacks their operations
+
+    def evaluate(self, call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
+        outputs = super().evaluate(call, inputs)
+        indices.follow(call, inputs, outputs)
+        return outputs
+
+    def differentiate(self, node: Node, grads: GradientStore) -> None:
+        """A gradient has the type of its tensor, so there is nothing to work out."""
+        heap.will_change(Kind.FIELD, node, "backward")  # the pass is about to release it
+        variables = variables_of(node)
+        if variables is None:
+            return super().differentiate(node, grads)
+        for variable in variables:
+            slot = grads.try_alloc_for(variable)
+            if slot is not None and slot.value is None:
+                status = DATA if grads.origin is None else TAPED | NEEDS_GRAD
+                slot.value, slot.is_own = abstract_tensor(variable.spec, status), True
+                slot.value._node = grads.origin
+                Following.recorded_gradients += grads.origin is not None
+        return None
+
+    def refuse_capture(self, op: str, cause: str) -> None:
+        if "optimizer" not in cause:  # one is refused only because a replay would keep its state
+            super().refuse_capture(op, cause)

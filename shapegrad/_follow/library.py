@@ -1,0 +1,259 @@
+"""Calling the library's own code, on arguments that are known only in part."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from shapegrad._core.context import changed
+from shapegrad._core.status import NO_GRAD
+from shapegrad._core.value import Value
+from shapegrad._follow import axis_order, provenance, stand_ins
+from shapegrad._follow.interpreter import Following
+from shapegrad._follow.joins import join
+from shapegrad._follow.paths import fail, for_each_case, forks_in
+from shapegrad._follow.provenance import Provenance, TapeDoubt
+from shapegrad._follow.state import OPERATION_STEPS, run
+from shapegrad._follow.values import (
+    MAX_ITEMS,
+    MAX_NESTING,
+    OTHERS,
+    SCALARS,
+    Cause,
+    Doubt,
+    Either,
+    HiddenSize,
+    Parts,
+    Several,
+    Size,
+    Unknown,
+    hidden_size,
+    rebuilt,
+)
+from shapegrad._ops.join import split
+from shapegrad._ops.move import reshape
+from shapegrad._rules import dtypes, shapes, symbols
+from shapegrad._rules.cases import Outcomes, Undecided, explore
+from shapegrad._rules.errors import ShapegradError, TapeError
+from shapegrad._rules.symbols import Polynomial, Symbolic
+from shapegrad._tensor.gradients import Gradients
+from shapegrad.nn._module import Module
+
+_MAX_TERMS = 6  # of a symbolic size. A longer one is replaced by a new name.
+
+
+def apply(
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: dict[str, Any] | None = None,
+    has_effects: bool = False,
+) -> Any:
+    """What the function gives. One that has effects, or calls the user's code, is run only once."""
+    names, count = list(kwargs or ()), len(args)
+    values = [*args, *(kwargs or {}).values()]
+    if OTHERS in names or Several in map(type, args):
+        return unchecked(run.cause("it is not known what arguments this has"))
+
+    def in_one_case(*values: Any) -> Any:
+        args, kwargs = values[:count], dict(zip(names, values[count:], strict=True))
+        if (unknown := stand_ins.first_unknown(values)) is None:
+            return _Operation(function, args, kwargs, has_effects).result()
+        try:
+            return apply(function, *stand_ins.filled(function, args, kwargs), has_effects)
+        except Undecided:
+            return unchecked(unknown.cause)
+
+    return over_cases(in_one_case, *values)
+
+
+def over_cases(operation: Callable[..., Any], *values: Any) -> Any:
+    """`for_each_case`, for an operation: one whose operands keep several ranks is not checked."""
+    forks = forks_in(values, {}, 3)
+    result = for_each_case(operation, *values, depth=2) if forks else operation(*values)
+    ranks = [fork.cause for fork in forks if fork.doubt is Doubt.RANK and len(fork.live) > 1]
+    for cause in ranks or ([result.cause] if forks and type(result) is Unknown else []):
+        run.count_unchecked(cause)
+    return result
+
+
+def unchecked(cause: Cause) -> Unknown:
+    run.count_unchecked(cause)
+    return Unknown(cause)
+
+
+@dataclass
+class _Operation:
+    """One call, with no `Unknown` or `Either` among its arguments."""
+
+    function: Callable[..., Any]
+    args: Sequence[Any]
+    kwargs: dict[str, Any]
+    has_effects: bool
+    operands: list[Any] = field(default_factory=list)  # tensors, layers and gradients
+    defaults: dict[Cause, None] = field(default_factory=dict)
+    is_symbolic: bool = False
+    doubt: TapeDoubt = TapeDoubt.NONE
+
+    def result(self) -> Any:
+        run.spend(OPERATION_STEPS)
+        node, recorded = run.node, Following.recorded_gradients
+        try:
+            args = self._plain(self.args)
+            kwargs = {name: self._plain(x) for name, x in self.kwargs.items()}
+        except Undecided:
+            return unchecked(run.cause("the number of items here is not known"))
+        if self.function is split and not _is_few(args[1] if args[1:] else kwargs.get("n")):
+            return unchecked(run.cause("the number of parts is not known, or is too large"))
+        outcomes = self._outcomes(lambda: self.function(*args, **kwargs))
+        run.node = node
+        self._trace()
+        if Following.recorded_gradients != recorded:
+            self.doubt = max(self.doubt, TapeDoubt.OPERATIONS)
+        if not outcomes.results or not outcomes.is_complete:
+            return self._failure(outcomes)
+        results = outcomes.results[-1:] if isinstance(self.function, type) else outcomes.results
+        result = join([self._adopted(x) for x in results])
+        if _has_tensor(result) or _has_tensor(self.operands):
+            run.count_operation(*(x.cause for x in outcomes.assumed if isinstance(x, HiddenSize)))
+            run.passed.add(run.place)
+        if self.function is reshape and isinstance(result, Value):
+            written = self.args[1] if self.args[1:] else self.kwargs["shape"]
+            axis_order.check(self.args[0].shape, written, results[0].shape)
+        return result
+
+    def _plain(self, x: Any, depth: int = 0) -> Any:
+        """The argument as the library takes it. What else it carries is kept for the result."""
+        if type(x) is Size:
+            self.defaults |= dict.fromkeys(x.defaults)
+            return int(x)
+        if type(x) in SCALARS:
+            return x
+        if isinstance(x, Value | Module | Gradients):
+            known = provenance.of(x)
+            self.operands.append(x)
+            self.defaults |= dict.fromkeys(known.defaults)
+            self.doubt = max(self.doubt, known.tape_doubt)
+            self.is_symbolic |= known.is_symbolic or (isinstance(x, Value) and _is_symbolic(x))
+        elif isinstance(x, Symbolic) or x is dtypes.DType:
+            self.is_symbolic = True
+        elif type(x) is slice:
+            return slice(*self._plain((x.start, x.stop, x.step)))
+        elif type(x) in (Several, Either) or (isinstance(x, range) and x[MAX_ITEMS:]):
+            raise Undecided
+        elif isinstance(x, tuple | list) and depth < MAX_NESTING:
+            items = [self._plain(item, depth + 1) for item in x]
+            return tuple(items) if type(x) is Parts else rebuilt(x, items)
+        return x
+
+    def _outcomes(self, act: Callable[[], Any]) -> Outcomes[Any]:
+        outcomes = self._attempt(act)
+        if self.doubt is TapeDoubt.TRACED and isinstance(outcomes.mistake(), TapeError):
+            with changed(grad_mode=NO_GRAD):  # in which the tapes of operands always agree
+                return self._attempt(act)
+        return outcomes
+
+    def _attempt(self, act: Callable[[], Any]) -> Outcomes[Any]:
+        """Where every size is a number, a plain call is exact, and `bind` has its answer cached."""
+        if self.has_effects or not (self.is_symbolic or isinstance(self.function, type)):
+            try:
+                return Outcomes([act()])
+            except Exception as error:
+                if self.has_effects:
+                    is_sure = not self.is_symbolic or isinstance(error, TapeError)
+                    return Outcomes(errors=[error if is_sure else Undecided()])
+        return explore(act)
+
+    def _trace(self) -> None:
+        """So that a loop can tell when its turns repeat."""
+        held = [id(x) for x in self.operands if isinstance(x, Module) or getattr(x, "_version", 0)]
+        made = run.steps if isinstance(self.function, type) else 0
+        run.outline = hash((run.outline, run.node, made, *held))
+        types = [(x._spec.shape, x._status) for x in self.operands if isinstance(x, Value)]
+        run.trace = hash((run.trace, run.node, made, *held, *types))
+
+    def _failure(self, outcomes: Outcomes[Any]) -> Any:
+        mistake = outcomes.mistake()
+        if isinstance(mistake, TapeError) and self.doubt is TapeDoubt.TRACED:
+            return Unknown(run.cause("it is not known whether this is on a tape"))
+        if mistake is not None:
+            return refuse(mistake, self.operands, tuple(self.defaults))
+        if _has_tensor(self.operands):
+            run.count_unchecked(run.cause("this call could not be followed"))
+        error = (outcomes.errors or [Undecided()])[0]
+        if self.is_symbolic or isinstance(error, Undecided | MemoryError):
+            return run.unknown("this call could not be followed")
+        return fail(error)
+
+    def _adopted(self, x: Any, depth: int = 0) -> Any:
+        """A result, with its provenance, and with a name for each size that was lost."""
+        if isinstance(x, tuple | list) and depth < 2:
+            items = [self._adopted(item, depth + 1) for item in x]
+            return Parts(items) if type(x) is tuple else rebuilt(x, items)
+        if not isinstance(x, Value | Module | Gradients) or any(x is y for y in self.operands):
+            return x
+        defaults = tuple(self.defaults)
+        if not isinstance(x, Value):
+            known = Provenance(run.site, defaults, self.doubt, self.is_symbolic)
+            return provenance.remember(x, known)
+        if self.is_symbolic and any(map(_is_lost, x._spec.shape)):
+            cause = run.cause("a size here depends on values")
+            shape = tuple(hidden_size(cause) if _is_lost(n) else n for n in x._spec.shape)
+            x._spec = x._spec.with_shape(shape)
+        is_fresh = self.function.__name__ == "detach" or x._version is not None
+        doubt = TapeDoubt.NONE if is_fresh and not x._is_view else self.doubt
+        return provenance.remember(x, Provenance(self._source(x), defaults, doubt))
+
+    def _source(self, result: Value) -> Any:
+        for x in self.operands:
+            if isinstance(x, Value) and x._spec.shape == result._spec.shape:
+                if x._spec.dtype is result._spec.dtype:
+                    return provenance.of(x).source
+        layer = next((x for x in self.operands if isinstance(x, Module)), None)
+        return provenance.of(layer).source or run.site
+
+
+def refuse(error: ShapegradError, operands: Sequence[Any], defaults: Sequence[Cause] = ()) -> Any:
+    """Raises the mistake, with notes that lead to where its operands were made."""
+    finding = run.finding(re.sub(r"\?\d+", "?", str(error)))
+    for x in operands[:4]:
+        if (source := provenance.of(x).source) is None:
+            continue
+        if isinstance(x, Module):
+            finding.layer = source
+            finding.notes.append(Cause(source, f"the {type(x).__name__} is made here"))
+        elif isinstance(x, Value) and not isinstance(error, TapeError):
+            shown = re.sub(r"\?\d+", "?", f"{shapes.show(x._spec.shape)} {x._spec.dtype}")
+            finding.notes.append(Cause(source, f"the {shown} tensor gets that type here"))
+    finding.notes += [] if isinstance(error, TapeError) else defaults[:6]
+    run.count_operation()
+    return fail(error, finding)
+
+
+def _is_few(count: object) -> bool:
+    return not isinstance(count, Symbolic) and not (isinstance(count, int) and count > MAX_ITEMS)
+
+
+def _is_symbolic(x: Value) -> bool:
+    spec = x._spec
+    return not spec.nbytes and (
+        spec.dtype not in dtypes.CONCRETE or any(type(size) is not int for size in spec.shape)
+    )
+
+
+def _is_lost(size: object) -> bool:
+    return isinstance(size, symbols.Unknown) or (
+        isinstance(size, Polynomial) and len(size.terms) > _MAX_TERMS
+    )
+
+
+def _has_tensor(x: Any) -> bool:
+    if type(x) is Either:
+        return _has_tensor(list(x.options.values()))
+    return isinstance(x, Value) or (isinstance(x, tuple | list) and any(map(_has_tensor, x)))
+
+
+def annotate(x: Any, **facts: Any) -> Any:
+    """Changes the provenance of a result, in each of its cases."""
+    for option in x.options.values() if type(x) is Either else [x]:
+        provenance.remember(option, replace(provenance.of(option), **facts))
+    return x

@@ -1,0 +1,86 @@
+"""Where the follower is, and what it has found. There is one run at a time."""
+
+from __future__ import annotations
+
+import ast
+from typing import Any
+
+from shapegrad._follow.findings import Finding, Report
+from shapegrad._follow.values import AFTER_MISTAKE, Cause, Site, Unknown
+
+MAX_STEPS = 600_000  # for one entry point: a few seconds
+OPERATION_STEPS = 10  # what a call of the library costs, where a statement costs 1
+
+
+class OutOfSteps(BaseException):
+    """Ends an entry point. What it has not reached by then is left unchecked."""
+
+
+class Run:
+    def __init__(self) -> None:
+        self.report = Report()
+        self.lists_shapes = False
+        self.path = ""
+        self.node: Any = ast.Pass(lineno=1, col_offset=0, end_lineno=1, end_col_offset=0)
+        self.calls: list[tuple[str, Any]] = []  # the path and the node of each open call
+        self.steps, self.limit = 0, MAX_STEPS
+        self.quiet = 0  # above zero, mistakes are not reported
+        self.summaries = 0  # how many open loops stand for all their remaining turns at once
+        self.unknown_calls = 0  # each of which may have raised
+        self.shape_reads = 0
+        # The library's calls so far, as hashes: with their shapes, and by their callees alone.
+        self.trace = self.outline = 0
+        self.passed: set[int] = set()  # each `place` at which an operation has succeeded
+        self.assumption = object()  # replaced while the path rests on another unknown condition
+
+    def restart(self) -> None:
+        vars(self).update(vars(Run()))
+
+    def spend(self, steps: int = 1) -> None:
+        self.steps += steps
+        if self.steps > self.limit:
+            raise OutOfSteps
+
+    @property
+    def site(self) -> Site:
+        return site_of(self.path, self.node)
+
+    @property
+    def place(self) -> int:
+        """The present node, together with the calls that led to it."""
+        return hash((self.node, *self.calls))
+
+    def cause(self, text: str) -> Cause:
+        return Cause(self.site, text)
+
+    def unknown(self, text: str = "this value is not followed", **facts: Any) -> Unknown:
+        return Unknown(self.cause(text), **facts)
+
+    def finding(self, message: str, code: str = "shape") -> Finding:
+        calls = [site_of(*call) for call in reversed(self.calls) if call[0]]
+        return Finding(self.site, message, code, calls, time=self.steps)
+
+    def add(self, finding: Finding) -> None:
+        if not self.quiet:
+            self.report.findings.append(finding)
+
+    def count_operation(self, *causes: Cause) -> None:
+        """The present node is an operation, which was checked unless there are causes."""
+        if self.path:
+            self.report.operations.setdefault(self.site, set()).update(causes)
+
+    def count_unchecked(self, cause: Cause) -> None:
+        if cause is not AFTER_MISTAKE or self.site not in self.report.operations:
+            self.count_operation(cause)
+
+
+def site_of(path: str, node: Any) -> Site:
+    """In a chain of methods, a call stands on the line of its own method."""
+    line, column = node.lineno, node.col_offset
+    callee = node.func if type(node) is ast.Call else None
+    if type(callee) is ast.Attribute and callee.end_lineno and callee.end_lineno != line:
+        line, column = callee.end_lineno, (callee.end_col_offset or 0) - len(callee.attr)
+    return Site(path, line, column, node.end_lineno, node.end_col_offset)
+
+
+run = Run()
