@@ -14,7 +14,7 @@ from shapegrad._rules.shapes import (
     resized,
     show,
 )
-from shapegrad._rules.symbols import DYN, Dim, cancelled, is_below, multiply, product
+from shapegrad._rules.symbols import DYN, Dim, cancelled, is_below, product
 
 # NumPy's: one width, one (before, after), or one of those for each axis.
 Widths: TypeAlias = Dim | tuple[Dim, ...] | tuple[tuple[Dim, ...], ...]
@@ -67,7 +67,8 @@ def repeat(shape: Shape, repeats: Dim, axis: int | None) -> Shape:
 
 def tile(shape: Shape, reps: Shape) -> Shape:
     rank = max(len(shape), len(created("tile", reps)))
-    return tuple(map(multiply, *(((1,) * rank + sizes)[len(sizes) :] for sizes in (shape, reps))))
+    aligned = (((1,) * rank + sizes)[len(sizes) :] for sizes in (shape, reps))
+    return tuple(a if b == 1 else cancelled(a * b) for a, b in zip(*aligned, strict=True))
 
 
 def pad_widths(shape: Shape, widths: Widths) -> list[tuple[Dim, Dim]]:

@@ -19,6 +19,7 @@ from shapegrad._rules.symbols import (
     floor_divide,
     is_below,
     product,
+    rounded_down,
 )
 
 Shape: TypeAlias = tuple[Dim, ...]
@@ -278,12 +279,13 @@ def reshape(shape: Shape, target: Shape) -> Shape:
     have, want = product(shape), product(given)
     top, bottom = exact_ratio(have, want)  # a symbolic division is taken as exact
     if len(given) == len(target):
-        if differ(top, bottom):
+        if differ(top, bottom) and differ(*exact_ratio(rounded_down(have), rounded_down(want))):
             raise ShapeError(
                 f"reshape: element counts differ, {have} and {want}: "
                 f"{show(shape)} to {show(target)}"
             )
-        return target
+        # Axes that are merged again have their product cancelled, as in `flatten`.
+        return tuple(x if type(x) is int or x in shape else cancelled(x) for x in target)
 
     if want == 0 or (isinstance(have, int) and isinstance(want, int) and have % want):
         cause = f"{have} elements do not divide by {want}" if want else "-1 is ambiguous beside 0"

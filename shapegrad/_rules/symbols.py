@@ -10,7 +10,7 @@ import functools
 import math
 import operator
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -163,6 +163,8 @@ def differ(a: Dim, b: Dim) -> bool:
         return False
     if isinstance(a, int) and isinstance(b, int):
         return True
+    if _agree_if_divisible(a, b):
+        return False
     gap = subtract(a, b)
     hidden = [name.key for name in names(gap) if isinstance(name.key, Hidden)]
     if not hidden or _are_free_names(a, b):
@@ -171,6 +173,15 @@ def differ(a: Dim, b: Dim) -> bool:
         return True  # as `2 * n` and `n` do
     assume(hidden)
     return False
+
+
+def _agree_if_divisible(a: Known, b: Known) -> bool:
+    """Whether they are equal where each name divides as the code takes it to: `k * (h // k)` and
+    `h`, or the `(d + 1) // 2` even places and the `d // 2` odd ones."""
+    if not any(isinstance(x, Quotient) for size in (a, b) for _, by in _terms(size) for x in by):
+        return False
+    x, y = (_cancelled(rounded_down(size), by_numbers=False) for size in (a, b))
+    return x == y
 
 
 def _are_free_names(*sizes: Known) -> bool:
@@ -238,6 +249,10 @@ def floor_divide(a: Dim, b: Dim) -> Dim:
         whole, a = _normal(parts), _normal([*_terms(a), *((-scale * b, by) for scale, by in parts)])
     if isinstance(a, int) and isinstance(b, int):
         return add(whole, a // b)
+    if isinstance(b, Polynomial):  # and so that `(n - p) // p + 1` is `n // p`
+        for term in _terms(a):
+            if (times := divide_exactly(_normal([term]), b)) is not None:
+                return add(times, floor_divide(subtract(a, _normal([term])), b))
     match _terms(a):  # and `n // 2 // 2` is `n // 4`
         case ((1, (Quotient(dividend, divisor),)), *offset) if not any(by for _, by in offset):
             if not is_negative(divisor) and not is_negative(b):
@@ -281,14 +296,54 @@ def _fraction(size: Dim) -> tuple[Dim, Dim]:
     return total
 
 
+def rounded_down(size: Dim) -> Dim:
+    """The size with each `(d + 1) // 2` taken as `d // 2`, which it is if `d` divides."""
+
+    def rounded(factor: Factor) -> Dim:
+        if isinstance(factor, Name) or not isinstance(factor.divisor, int):
+            return _normal([(1, (factor,))])
+        return floor_divide(_normal(x for x in _terms(factor.dividend) if x[1]), factor.divisor)
+
+    return _rebuilt(size, rounded)
+
+
+def with_odd_names(size: Dim, odd: set[Name]) -> Dim:
+    """The size with each of these names, `k`, replaced by `2 * k + 1`."""
+
+    def replaced(factor: Factor) -> Dim:
+        if isinstance(factor, Quotient):
+            return floor_divide(
+                *(with_odd_names(x, odd) for x in (factor.dividend, factor.divisor))
+            )
+        return _normal([(2, (factor,)), (1, ())] if factor in odd else [(1, (factor,))])
+
+    return _rebuilt(size, replaced)
+
+
+def _rebuilt(size: Dim, change: Callable[[Factor], Dim]) -> Dim:
+    if not isinstance(size, Polynomial):
+        return size
+    return functools.reduce(add, (product([c, *map(change, by)]) for c, by in size.terms))
+
+
 def cancelled(size: Dim) -> Dim:
-    """The size with each `h * (c // h)` taken as `c`."""
+    """The size with each `h * (c // h)` taken as `c`, and `2 * ((d + 1) // 2)` as `d`."""
+    if isinstance(size, Polynomial) and all(scale > 0 and by for scale, by in size.terms):
+        rounded = rounded_down(size)
+        if rounded != size and (whole := _cancelled(rounded)) != rounded:
+            return whole
+    return _cancelled(size)
+
+
+def _cancelled(size: Dim, by_numbers: bool = True) -> Dim:
     for scale, factors in size.terms if isinstance(size, Polynomial) else ():
         for place, factor in enumerate(factors):
             others = _normal([(scale, factors[:place] + factors[place + 1 :])])
-            if isinstance(factor, Quotient) and (times := divide_exactly(others, factor.divisor)):
+            if not isinstance(factor, Quotient) or not (by_numbers or names(factor.divisor)):
+                continue
+            if times := divide_exactly(others, factor.divisor):
                 rest = subtract(size, _normal([(scale, factors)]))
-                return cancelled(add(rest, multiply(times, factor.dividend)))
+                return _cancelled(add(rest, multiply(times, factor.dividend)), by_numbers)
     return size
 
 

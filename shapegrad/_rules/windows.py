@@ -7,7 +7,18 @@ from typing import TypeAlias
 
 from shapegrad._rules.errors import RankError, ShapeError
 from shapegrad._rules.shapes import Shape, check_part, show
-from shapegrad._rules.symbols import DYN, Dim, add, differ, is_below, multiply, subtract
+from shapegrad._rules.symbols import (
+    DYN,
+    Dim,
+    Polynomial,
+    add,
+    differ,
+    is_below,
+    multiply,
+    names,
+    subtract,
+    with_odd_names,
+)
 
 PerAxis: TypeAlias = Dim | Shape  # one number for all spatial axes, or one for each
 
@@ -40,7 +51,7 @@ def _spans(op: str, kernel: PerAxis, dilation: PerAxis, rank: int) -> Shape:
 
 def _slid(op: str, x: Shape, spans: Shape, stride: PerAxis, padding: Shape) -> Shape:
     """How many windows fit along each axis. `padding` counts both ends together."""
-    padded = tuple(map(add, x[-len(spans) :], padding))
+    padded = tuple(map(add, x[-len(spans) :], map(_around_odd_kernel, padding, spans)))
     if any(map(is_below, padded, spans)):
         raise ShapeError(
             f"{op}: the kernel is larger than the padded input, {show(spans)} and {show(padded)}: "
@@ -48,6 +59,13 @@ def _slid(op: str, x: Shape, spans: Shape, stride: PerAxis, padding: Shape) -> S
         )
     rooms, steps = map(subtract, padded, spans), per_axis(op, "stride", stride, len(spans))
     return tuple(room // step + 1 for room, step in zip(rooms, steps, strict=True))
+
+
+def _around_odd_kernel(padding: Dim, span: Dim) -> Dim:
+    """A symbolic kernel `k` that is padded by `k // 2` is taken to be odd, as such kernels are."""
+    if not isinstance(span, Polynomial):
+        return padding
+    return span - 1 if with_odd_names(subtract(padding, span - 1), names(span)) == 0 else padding
 
 
 def total_padding(op: str, kernel: Shape, padding: PerAxis | str, dilation: PerAxis) -> Shape:

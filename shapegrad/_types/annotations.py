@@ -64,5 +64,5 @@ def typed_like(template: _Same) -> Callable[[Callable[..., object]], _Same]:
 
 
 def checked_by_plugin(cls: _Same) -> _Same:
-    """Marks the class whose overloads the plugin sets aside, since it has exact rules for them."""
+    """Marks a class whose signatures the plugin amends, since it has its own rules for them."""
     return cls

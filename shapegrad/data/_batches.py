@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic
 
 import numpy as np
+from typing_extensions import TypeVar
 
 from shapegrad._backends.world import world
 from shapegrad._core.context import meet_ranks
@@ -13,9 +14,11 @@ from shapegrad._ops.random import Rng
 from shapegrad._rules.errors import ShapeError
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 
+Item = TypeVar("Item", covariant=True, default=tuple[Any, ...])  # which the plugin works out
+
 
 @dataclass(frozen=True, eq=False)
-class Batches:
+class Batches(Generic[Item]):
     """Each pass over it is an epoch."""
 
     _arrays: tuple[Any, ...]
@@ -27,7 +30,7 @@ class Batches:
     def __len__(self) -> int:
         return len(self._starts)
 
-    def __iter__(self) -> Iterator[tuple[Any, ...]]:
+    def __iter__(self) -> Iterator[Item]:
         count, size = len(self._arrays[0]), self._starts.step
         order = random.permutation(count, self._rng) if self._shuffle else None
         rank, ranks = (world().rank, world().size) if self._shard else (0, 1)
@@ -39,7 +42,8 @@ class Batches:
         for start in self._starts:
             length = min(size, count - start)
             rows = slice(*(start - -length * share // ranks for share in (rank, rank + 1)))
-            yield tuple(array[rows if order is None else order[rows]] for array in self._arrays)
+            item: Any = tuple(x[rows if order is None else order[rows]] for x in self._arrays)
+            yield item
 
 
 def batches(

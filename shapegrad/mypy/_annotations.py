@@ -40,6 +40,8 @@ _JOINED = ("builtins.int", "builtins.tuple", f"{_names.DTYPES}.DType", _names.DE
 def analyze(fullname: str, ctx: AnalyzeTypeContext, codec: Codec) -> Type:
     assert isinstance(ctx.api, TypeAnalyser)
     info, written = codec.instance(fullname).type, ctx.type
+    if not written.args and not written.empty_tuple_index and info.has_base(_names.TENSOR):
+        return Instance(info, [ANY] * len(info.defn.type_vars), written.line, written.column)
     typ = ctx.api.analyze_type_with_type_info(
         info, written.args, written, written.empty_tuple_index
     )

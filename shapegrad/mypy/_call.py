@@ -63,6 +63,10 @@ class Call:
         self._unions: set[int] = set()
         self._receivers: list[Type] = []
 
+    def restart(self) -> None:
+        self._pending = [{}]
+        self.read.forget_sizes()
+
     def next_case(self) -> bool:
         """A hook runs once for each choice among the operands whose types are unions."""
         if not self._pending:
@@ -172,7 +176,7 @@ class Call:
             return self.ctx.default_signature.arg_names.index(key)
         return key - 1 if self.receiver else key
 
-    def _written_receiver(self) -> Expression | None:
+    def written_receiver(self) -> Expression | None:
         """mypy calls a method on each member of a union in turn. This has the whole union."""
         match self.ctx.context:
             case nodes.CallExpr(callee=callee):
@@ -200,7 +204,7 @@ class Call:
     def may_not_happen(self) -> bool:
         """In a loop over unlike layers, mypy pairs each with the others' inputs too."""
         is_layer = self.receiver is not None and not as_base(self.receiver, _names.TENSOR)
-        written = self._written_receiver() if is_layer else None
+        written = self.written_receiver() if is_layer else None
         return written is not None and self.read.changes_in_loop(written)
 
     def is_mistake(self, errors: list[ShapegradError], successes: int) -> bool:
@@ -224,7 +228,7 @@ class Call:
         if index not in self._case:
             if index < 0:
                 assert self.receiver is not None
-                written = self._written_receiver()
+                written = self.written_receiver()
                 options = self._receivers = self.options(written) if written else [self.receiver]
             elif self.ctx.args[index]:
                 self.checked.add(index)

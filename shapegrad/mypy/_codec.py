@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from mypy.maptype import map_instance_to_supertype
@@ -66,6 +67,23 @@ class Static:
 UNKNOWN_TENSOR = Static(ANY_SHAPE, DType, ANY, ANY)
 
 
+_assumed: dict[Hashable, Dim] = {}
+
+
+@contextmanager
+def assuming(facts: Mapping[Hashable, Dim]) -> Iterator[None]:
+    """Reads these names as these sizes. A variable for a shape or a dtype is read as unknown."""
+    _assumed.update(facts)
+    try:
+        yield
+    finally:
+        _assumed.clear()
+
+
+def is_assumed(typ: Type) -> bool:
+    return get_proper_type(typ) in _assumed
+
+
 def is_instance(typ: Type, fullname: str) -> bool:
     typ = get_proper_type(typ)
     return isinstance(typ, Instance) and typ.type.fullname == fullname
@@ -115,6 +133,8 @@ def read_dim(typ: Type) -> Dim:
     typ = get_proper_type(typ)
     if isinstance(typ, Instance) and typ.last_known_value is not None:
         typ = typ.last_known_value
+    if _assumed and typ in _assumed:
+        return _assumed[typ]
     if isinstance(typ, LiteralType) and type(typ.value) is int:
         return typ.value
     if isinstance(typ, TypeVarType):
@@ -132,7 +152,7 @@ def read_shape(typ: Type) -> Pattern:
         return ANY_SHAPE
     typ = get_proper_type(typ)
     if isinstance(typ, TypeVarType | TypeVarTupleType):
-        return Pattern((Run(f"*{typ.name}", typ),))
+        return ANY_SHAPE if typ in _assumed else Pattern((Run(f"*{typ.name}", typ),))
     if not isinstance(typ, TupleType):
         return ANY_SHAPE
     items: list[Dim | Run] = []
@@ -144,7 +164,7 @@ def read_shape(typ: Type) -> Pattern:
 def read_dtype(typ: Type) -> type[DType]:
     typ = get_proper_type(typ)
     if isinstance(typ, TypeVarType):
-        return _generic_dtype(typ.name, typ)
+        return DType if typ in _assumed else _generic_dtype(typ.name, typ)
     return _DTYPES.get(typ.type.fullname, DType) if isinstance(typ, Instance) else DType
 
 
@@ -157,7 +177,7 @@ def _generic_dtype(name: str, variable: TypeVarType) -> type[DType]:
 def read_device(typ: Type) -> Type:
     typ = get_proper_type(typ)
     known = isinstance(typ, Instance | TypeVarType) and not is_instance(typ, _names.DEVICE)
-    return typ if known else ANY
+    return typ if known and typ not in _assumed else ANY
 
 
 class Codec:
@@ -171,6 +191,9 @@ class Codec:
         assert symbol is not None
         assert isinstance(symbol.node, TypeInfo)
         return Instance(symbol.node, args)
+
+    def any_tensor(self) -> Instance:
+        return self.instance(_names.TENSOR, ANY, ANY, ANY, ANY)
 
     def read_tensor(self, typ: Type) -> Static | None:
         tensor = as_base(typ, _names.TENSOR)

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
+from mypy.checker import TypeChecker
 from mypy.errorcodes import ARG_TYPE
 from mypy.nodes import ARG_POS, CallExpr, Context, Expression, NameExpr, TempNode, Var
 from mypy.plugin import CheckerPluginInterface, FunctionContext
+from mypy.typeops import make_simplified_union
 from mypy.types import (
     CallableType,
     TupleType,
@@ -22,8 +24,11 @@ from shapegrad._rules.containers import check_input_count, in_sequence
 from shapegrad._rules.errors import ShapeError
 from shapegrad.mypy import _names
 from shapegrad.mypy._call import Call, Hook, NotUnderstood
-from shapegrad.mypy._codec import ANY, UNKNOWN_TENSOR, Codec, Static, as_base, is_any
+from shapegrad.mypy._codec import ANY, UNKNOWN_TENSOR, Codec, Static, as_base, assuming, is_any
+from shapegrad.mypy._guards import Guards
 from shapegrad.mypy._hooks import library
+from shapegrad.mypy._joins import widened
+from shapegrad.mypy._places import start
 from shapegrad.mypy._report import collected, report
 
 SEQUENTIAL = f"{_names.CONTAINERS}.Sequential"
@@ -36,7 +41,7 @@ class _Misfit(ShapeError):
 
 
 @dataclass
-class _Caller:
+class Caller:
     container: str
     api: CheckerPluginInterface
     codec: Codec
@@ -57,22 +62,23 @@ class _Caller:
         ):
             result = get_proper_type(self.api.get_expression_type(call))
         if several is None:
-            mistakes += [x.message for x in others.filtered_errors() if x.code == ARG_TYPE]
+            refused = [x for x in others.filtered_errors() if x.code == ARG_TYPE]
+            mistakes += [ShapeError(x.message) for x in refused]
         if mistakes:
-            is_numbered = self.container != "Residual"
-            raise _Misfit(
-                index,
-                in_sequence(index, mistakes[0], self.container) if is_numbered else mistakes[0],
-            )
-        if isinstance(result, TupleType | UnionType) or as_base(result, _names.TENSOR):
+            first, is_numbered = mistakes[0], self.container != "Residual"
+            message = in_sequence(index, first, self.container) if is_numbered else str(first)
+            raise _Misfit(index, message) from first.__cause__ or first
+        tensor = self.codec.read_tensor(result)
+        if isinstance(result, TupleType | UnionType) or (tensor and not _is_unknown(tensor)):
             return result
         given = self.codec.read_tensor(x) or UNKNOWN_TENSOR
         return self.codec.write_tensor(replace(UNKNOWN_TENSOR, tape=given.tape))
 
     def in_turn(self, layers: Sequence[Type], x: Type) -> Type:
         for index, layer in enumerate(layers):
-            for _ in range(1 if _several(layer) is None else 2):  # each must take what it gives
-                x = self.call(index, layer, x)
+            x = self.call(index, layer, x)
+            if _several(layer) is not None:  # each must take what it gives, and may change a size
+                x = widened(get_proper_type(make_simplified_union([x, self.call(index, layer, x)])))
         return x
 
     def added(self, results: Sequence[Type]) -> Static:
@@ -105,25 +111,32 @@ def new_container(fullname: str, ctx: FunctionContext, codec: Codec) -> Type:
     if any(kind != ARG_POS for kind in chain(*ctx.arg_kinds)):
         return ctx.default_return_type
     layers, expressions = list(chain(*ctx.arg_types)), list(chain(*ctx.args))
-    try:
-        if fullname == SEQUENTIAL:
-            _Caller("Sequential", ctx.api, codec, ctx.context).in_turn(
-                layers, codec.write_tensor(UNKNOWN_TENSOR)
-            )
-    except _Misfit as misfit:
-        report(ctx.api, str(misfit), Context(expressions[misfit.index].line))
+
+    def misfit_of() -> _Misfit | None:
+        try:
+            Caller("Sequential", ctx.api, codec, ctx.context).in_turn(layers, codec.any_tensor())
+        except _Misfit as found:
+            return found
+        return None
+
+    if fullname == SEQUENTIAL and (misfit := misfit_of()):
+        assert isinstance(ctx.api, TypeChecker)
+        guards = Guards(ctx.api, codec, start(ctx.context))
+        with assuming(guards.facts):
+            is_excused = guards.excuses(misfit) or (bool(guards.facts) and misfit_of() is None)
+        report(ctx.api, misfit, Context(expressions[misfit.index].line), is_excused=is_excused)
         return codec.instance(fullname, UnpackType(codec.instance("builtins.tuple", ANY)))
     return codec.instance(fullname, *layers)
 
 
-def _opened(call: Call, container: str) -> tuple[_Caller, Sequence[Type]]:
+def _opened(call: Call, container: str) -> tuple[Caller, Sequence[Type]]:
     instance = as_base(call.receiver or ANY, f"{_names.CONTAINERS}.{container}")
     if instance is None:
         raise NotUnderstood
-    return _Caller(container, call.ctx.api, call.codec, call.ctx.context), instance.args
+    return Caller(container, call.ctx.api, call.codec, call.ctx.context), instance.args
 
 
-def _is_spelled_out(layers: Sequence[Type]) -> bool:
+def is_spelled_out(layers: Sequence[Type]) -> bool:
     return all(_several(layer) is None for layer in layers)
 
 
@@ -143,7 +156,7 @@ def _residual(call: Call) -> Static:
 def _split(call: Call) -> Type:
     (caller, layers), x = _opened(call, "SplitInto"), call.codec.write_tensor(call.tensor(1))
     results = [caller.call(index, layer, x) for index, layer in enumerate(layers)]
-    if _is_spelled_out(layers):
+    if is_spelled_out(layers):
         return TupleType(results, call.codec.instance("builtins.tuple", ANY))
     return call.codec.instance("builtins.tuple", UnionType.make_union(results))
 
@@ -154,7 +167,7 @@ def _add(call: Call) -> Static:
         call.take_over(1)
         return UNKNOWN_TENSOR
     if (
-        not _is_spelled_out(layers)
+        not is_spelled_out(layers)
         or not isinstance(given, TupleType)
         or find_unpack_in_list(given.items) is not None
     ):
@@ -169,7 +182,7 @@ def _layer_at(container: str) -> Hook:
     def hook(call: Call) -> Type:
         (_, layers), index = _opened(call, container), call.size(1)
         is_known = (
-            _is_spelled_out(layers)
+            is_spelled_out(layers)
             and isinstance(index, int)
             and -len(layers) <= index < len(layers)
         )

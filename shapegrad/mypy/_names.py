@@ -16,9 +16,12 @@ OWNED_TAPE = "shapegrad._types.tapes.OwnedTape"
 
 COMPILED = "shapegrad._compile.function.Compiled"
 
+BATCHES = "shapegrad.data._batches"
+
 NN = "shapegrad.nn"
 MODULE = "shapegrad.nn._module.Module"
 BUILTIN = "shapegrad.nn._layer.Builtin"
 PARAMETER = "shapegrad.nn._state.Parameter"
 BUFFER = "shapegrad.nn._state.Buffer"
+IDENTITY = "shapegrad.nn._activations.Identity"
 CONTAINERS = "shapegrad.nn._containers"

@@ -12,17 +12,20 @@ from mypy.types import LiteralType, NoneType, TupleType, Type, get_proper_type
 
 from shapegrad._core.abstract import evaluate_abstractly
 from shapegrad._core.formals import Formal, formals
-from shapegrad._rules import shapes
+from shapegrad._rules import axis_order, shapes
 from shapegrad._rules.cases import Outcomes, Undecided, choose
 from shapegrad._rules.dtypes import DType
-from shapegrad._rules.symbols import DYN, Polynomial
+from shapegrad._rules.errors import ShapeError
+from shapegrad._rules.symbols import DYN, Polynomial, names
 from shapegrad._tensor.tensor import Tensor
-from shapegrad.mypy import _names
+from shapegrad.mypy import _arrays, _names, _places
 from shapegrad.mypy._arguments import ANYTHING, index_key, possibilities, read, read_all
 from shapegrad.mypy._call import Call, NotUnderstood
 from shapegrad.mypy._codec import ANY, Codec, Static, as_base, read_device, read_dim, read_dtype
 from shapegrad.mypy._evaluation import Made, OnDevice, evaluate
+from shapegrad.mypy._guards import Guards
 from shapegrad.mypy._patterns import ANY_SHAPE, Pattern, Run, infer
+from shapegrad.mypy._report import AXIS_ORDER, report
 from shapegrad.nn._containers import add_alike
 from shapegrad.nn._layer import shape_arguments
 
@@ -44,7 +47,23 @@ _signature = functools.cache(inspect.signature)
 def _evaluated(
     call: Call, function: Callable[..., object], arguments: dict[str, Hashable]
 ) -> Answer:
-    return evaluate(call.codec, _call_by_name, function, tuple(arguments.items()))
+    answer = evaluate(call.codec, _call_by_name, function, tuple(arguments.items()))
+    source = arguments.get("x")
+    if function.__name__ == "reshape" and isinstance(source, Static) and isinstance(answer, Static):
+        _check_axis_order(call, source.shape.cases(1)[-1], answer.shape.cases(1)[-1])
+    return answer
+
+
+def _check_axis_order(call: Call, source: shapes.Shape, target: shapes.Shape) -> None:
+    """The reshape itself succeeds, so its result stays, and no handler can expect the mistake."""
+    if (axis := axis_order.moved_axis(source, target)) is None:
+        return
+    guards = Guards(call.read.checker, call.codec, _places.start(call.ctx.context))
+    ones = {key for key, size in guards.facts.items() if size == 1}  # which may stand anywhere
+    has_one = any(name.key in ones for size in source for name in names(size))
+    error = ShapeError(axis_order.message(axis, source, target))
+    is_excused = has_one or guards.is_never_reached
+    report(call.ctx.api, error, call.ctx.context, AXIS_ORDER, is_excused)
 
 
 def function_call(call: Call, fullname: str) -> Answer:
@@ -65,6 +84,8 @@ def _from_data(call: Call, op: str) -> Static:
     """Only the source can tell the shape of Python's data."""
     data = call.expression(0)
     shape, natural = call.read.written_out(data) if data and op == "tensor" else (ANY_SHAPE, DType)
+    if data and natural is DType:
+        natural = _arrays.dtype_of(data, call.read)
     if call.given("shape") is not None:
         wanted = call.sizes("shape")
         if all(isinstance(size, int) for size in wanted.items):
@@ -133,11 +154,11 @@ def _layers(cls: Any, arguments: tuple[tuple[str, Any], ...], _: str) -> Outcome
 
 
 def _constructor_arguments(cls: Any, types: list[Type]) -> tuple[tuple[str, Hashable], ...]:
-    names = [argument.name for argument in shape_arguments(cls)]
+    written = [argument.name for argument in shape_arguments(cls)]
     arguments = {
-        x: _read(typ, formals(cls.__init__)[x]) for x, typ in zip(names, types, strict=False)
+        x: _read(typ, formals(cls.__init__)[x]) for x, typ in zip(written, types, strict=False)
     }
-    if len(types) > len(names):
+    if len(types) > len(written):
         arguments |= {"dtype": read_dtype(types[-2]), "device": OnDevice(read_device(types[-1]))}
     return tuple(arguments.items())
 

@@ -7,13 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from mypy.checker import TypeChecker
-from mypy.nodes import PlaceholderNode, SymbolNode, TypeAlias, TypeInfo
+from mypy.nodes import PlaceholderNode, SymbolNode, TypeAlias, TypeInfo, Var
 from mypy.options import Options
 from mypy.plugin import (
     AnalyzeTypeContext,
     AttributeContext,
     ClassDefContext,
     FunctionContext,
+    MethodContext,
+    MethodSigContext,
     Plugin,
     ReportConfigContext,
 )
@@ -24,16 +26,24 @@ from mypy.types import FunctionLike, Type, get_proper_type
 
 from shapegrad.mypy import (
     _annotations,
+    _batches,
+    _choices,
     _containers,
+    _conversions,
     _hooks,
+    _imports,
+    _markers,
     _names,
+    _preparing,
     _rewording,
     _signatures,
+    _subclasses,
     _tapes,
+    _totals,
 )
 from shapegrad.mypy._apply import apply
 from shapegrad.mypy._call import Hook, SignatureContext
-from shapegrad.mypy._codec import ARITHMETIC, Codec
+from shapegrad.mypy._codec import ANY, ARITHMETIC, Codec, is_any
 from shapegrad.mypy._patterns import infer
 from shapegrad.mypy._relevance import may_concern_tensors
 
@@ -43,25 +53,51 @@ def _arithmetic(fullname: str) -> Hook:
 
 
 # The calls that are about types themselves. `_hooks` finds the operations and the layers.
-HOOKS = _tapes.HOOKS | _containers.HOOKS | {name: _arithmetic(name) for name in ARITHMETIC}
+HOOKS = {
+    **_tapes.HOOKS,
+    **_containers.HOOKS,
+    **_batches.HOOKS,
+    **{name: _arithmetic(name) for name in ARITHMETIC},
+    f"{_names.MODULE}.__call__": _subclasses.any_module,
+}
 
 SignatureHook = Callable[[SignatureContext], FunctionLike]
+MethodSignatureHook = Callable[[MethodSigContext], FunctionLike]
 
 
 class ShapegradPlugin(Plugin):
     def __init__(self, options: Options) -> None:
         super().__init__(options)
+        _imports.follow_library(options)
         self._is_expanding = False  # an alias, for which mypy is about to ask for a hook again
         self._unrelated: set[str] = set()
 
     def get_function_signature_hook(self, fullname: str) -> SignatureHook | None:
         if hook := self._function_hook(fullname):
             return functools.partial(self._hooked, hook)
+        node = self._node(fullname)
+        if hook := _subclasses.constructor(node):
+            return functools.partial(self._hooked, hook)
         # A local function has a bare name, and cannot be looked up.
         is_local = "." not in fullname
-        return self._solved if is_local or may_concern_tensors(self._node(fullname)) else None
+        return self._function if is_local or may_concern_tensors(node) else None
 
-    def get_method_signature_hook(self, fullname: str) -> SignatureHook | None:
+    def get_method_signature_hook(self, fullname: str) -> MethodSignatureHook | None:
+        if fullname == _markers.CALL:
+            return _markers.hide_arguments
+        if fullname in _choices.GROWING:
+            return lambda ctx: _choices.grown(ctx, self._codec())
+        hook = self._method_hook(fullname)
+        if hook is None or not fullname.endswith(".__call__"):
+            return hook
+        return lambda ctx: _choices.either(ctx, self._codec()) or hook(ctx)
+
+    def get_method_hook(self, fullname: str) -> Callable[[MethodContext], Type] | None:
+        if fullname == _conversions.FORMAT:
+            return lambda ctx: _conversions.in_format(ctx, self._codec())
+        return _markers.run if fullname == _markers.CALL else None
+
+    def _method_hook(self, fullname: str) -> SignatureHook | None:
         class_name, _, name = fullname.rpartition(".")
         if fullname == f"{_names.COMPILED}.__call__":  # which has the type of the user's function
             return self._solved
@@ -82,11 +118,15 @@ class ShapegradPlugin(Plugin):
     def get_function_hook(self, fullname: str) -> Callable[[FunctionContext], Type] | None:
         if fullname in _containers.VARIADIC:
             return lambda ctx: _containers.new_container(fullname, ctx, self._codec())
-        return None
+        if op := _conversions.FUNCTIONS.get(fullname):
+            return lambda ctx: _conversions.in_function(op, ctx, self._codec())
+        return _totals.summed if fullname == _totals.SUM else None
 
     def get_attribute_hook(self, fullname: str) -> Callable[[AttributeContext], Type] | None:
         if fullname == f"{_names.TENSOR}.T":
             return self._transposed
+        if fullname == f"{_names.TENSOR}.shape":
+            return self._shape
         class_name, _, name = fullname.rpartition(".")
         cls = self._node(class_name)
         symbol = cls.get(name) if isinstance(cls, TypeInfo) and cls.defn.type_vars else None
@@ -97,6 +137,8 @@ class ShapegradPlugin(Plugin):
     def get_type_analyze_hook(self, fullname: str) -> Callable[[AnalyzeTypeContext], Type] | None:
         if fullname in _annotations.HOOKED:
             return functools.partial(self._annotated, fullname)
+        if fullname == "builtins.str":
+            return self._string
         if fullname in self._unrelated:  # mypy asks about every name in every annotation
             return None
         node = self._node(fullname)
@@ -118,8 +160,7 @@ class ShapegradPlugin(Plugin):
 
     def get_class_decorator_hook_2(self, fullname: str) -> Callable[[ClassDefContext], bool] | None:
         if fullname == _names.MARKER:
-            own = {x.rpartition(".")[2] for x in HOOKS if x.startswith(_names.TENSOR)}
-            return lambda ctx: _annotations.set_overloads_aside(ctx, own | _hooks.OPERATORS)
+            return _amend_class
         return None
 
     def report_config_data(self, ctx: ReportConfigContext) -> str:
@@ -131,6 +172,32 @@ class ShapegradPlugin(Plugin):
             return None
         symbol = self.lookup_fully_qualified(fullname)
         return HOOKS.get(fullname) or _hooks.function_hook(fullname, symbol)
+
+    def _string(self, ctx: AnalyzeTypeContext) -> Type:
+        """mypy begins each module by declaring its `__name__`, under this spelling of `str`."""
+        assert isinstance(ctx.api, TypeAnalyser)
+        codec, written = self._codec(), ctx.type
+        if written.name == "__builtins__.str" and isinstance(ctx.api.api, SemanticAnalyzer):
+            _preparing.schedule(ctx.api.api.cur_mod_node, codec)
+        return ctx.api.analyze_type_with_type_info(
+            codec.instance("builtins.str").type, written.args, written, written.empty_tuple_index
+        )
+
+    def _function(self, ctx: SignatureContext) -> FunctionLike:
+        """A variable may be another name for an operation, as after `z = sg.zeros`."""
+        variable = getattr(getattr(ctx.context, "callee", None), "node", None)
+        name = ctx.default_signature.name
+        for module in ("shapegrad", _names.NN) if isinstance(variable, Var) and name else ():
+            original = self._node(f"{module}.{name}")
+            typ = get_proper_type(getattr(original, "type", None))
+            if (
+                original
+                and isinstance(typ, FunctionLike)
+                and (hook := self._function_hook(original.fullname))
+            ):
+                if str(ctx.default_signature) in map(str, typ.items):
+                    return self._hooked(hook, ctx)
+        return self._solved(ctx)
 
     def _annotated(self, fullname: str | None, ctx: AnalyzeTypeContext) -> Type:
         assert isinstance(ctx.api, TypeAnalyser)
@@ -156,6 +223,13 @@ class ShapegradPlugin(Plugin):
         _rewording.watch(ctx.api.msg.errors)
         return _signatures.solve(ctx, self._codec())
 
+    def _shape(self, ctx: AttributeContext) -> Type:
+        """Even a shape of which nothing is known is a tuple."""
+        is_unknown = is_any(ctx.default_attr_type)
+        return (
+            self._codec().instance("builtins.tuple", ANY) if is_unknown else ctx.default_attr_type
+        )
+
     def _transposed(self, ctx: AttributeContext) -> Type:
         codec = self._codec()
         if (x := codec.read_tensor(ctx.type)) is None:
@@ -168,6 +242,14 @@ class ShapegradPlugin(Plugin):
     def _node(self, fullname: str) -> SymbolNode | None:
         symbol = self.lookup_fully_qualified(fullname)
         return None if symbol is None else symbol.node
+
+
+def _amend_class(ctx: ClassDefContext) -> bool:
+    if ctx.cls.fullname == _names.MODULE:
+        _subclasses.make_callable(ctx)
+        return True
+    own = {x.rpartition(".")[2] for x in HOOKS if x.startswith(_names.TENSOR)}
+    return _annotations.set_overloads_aside(ctx, own | _hooks.OPERATORS)
 
 
 @functools.cache

@@ -42,7 +42,11 @@ def _has_tensors(node: nodes.SymbolNode | None) -> bool:
                 initialiser and _has_tensors(initialiser.node)
             )
         case nodes.FuncDef() | nodes.Decorator() | nodes.Var():
-            return mentions_tensors(node.type)
+            typ = get_proper_type(node.type)
+            is_alias = isinstance(node, nodes.Var) and isinstance(typ, FunctionLike)
+            return mentions_tensors(
+                typ.items[0] if isinstance(typ, FunctionLike) and is_alias else typ
+            )
         case nodes.TypeAlias():
             return mentions_tensors(node.target)
     return False

@@ -20,24 +20,49 @@ from mypy.types import (
 )
 
 from shapegrad._rules import shapes
-from shapegrad._rules.errors import ShapegradError
+from shapegrad._rules.errors import DeviceError, DTypeError, ShapeError, ShapegradError, TapeError
 from shapegrad._rules.symbols import Dim, differ
-from shapegrad.mypy import _names
-from shapegrad.mypy._annotations import normalised
+from shapegrad.mypy import _constants, _conversions, _names
+from shapegrad.mypy._annotations import is_size_variable, normalised
 from shapegrad.mypy._apply import forgotten, is_plain
 from shapegrad.mypy._call import Call, SignatureContext
-from shapegrad.mypy._codec import Codec, as_base, label, read_dim, read_shape
+from shapegrad.mypy._codec import Codec, as_base, assuming, is_assumed, label, read_dim, read_shape
+from shapegrad.mypy._guards import Guards
 from shapegrad.mypy._joins import widened
 from shapegrad.mypy._patterns import infer
+from shapegrad.mypy._places import start
 from shapegrad.mypy._relevance import concerns_sizes, concerns_tensors
-from shapegrad.mypy._report import report
+from shapegrad.mypy._report import is_collecting, report
 from shapegrad.mypy._solver import Solver
+
+_PARTS = {"dtype": DTypeError, "device": DeviceError, "tape": TapeError}
 
 
 def solve(ctx: SignatureContext, codec: Codec) -> CallableType:
     call = Call(ctx, codec)
-    if not is_plain(ctx) or not concerns_tensors(ctx.default_signature, call.read.checker):
+    checker = call.read.checker
+    if not is_plain(ctx) or not concerns_tensors(ctx.default_signature, checker):
         return ctx.default_signature
+    solved, errors, some_fit = _solved(call)
+    if not errors:
+        _conversions.check_result(solved.ret_type, checker, ctx.context, codec)
+        return solved
+    if not call.may_not_happen():
+        is_excused = False
+        if not is_collecting():  # a container's own call answers for those of its layers
+            guards = Guards(checker, codec, start(ctx.context))
+            is_excused = guards.excuses(errors[0], some_fit)
+            if guards.facts and not is_excused:
+                call.restart()
+                with assuming(guards.facts):
+                    is_excused = not _solved(call)[1]
+        report(ctx.api, errors[0], ctx.context, is_excused=is_excused)
+    return solved.copy_modified(ret_type=forgotten(solved.ret_type, codec))
+
+
+def _solved(call: Call) -> tuple[CallableType, list[ShapegradError], bool]:
+    """The call's signature, its mistakes, and whether each argument has a member that fits."""
+    ctx, codec = call.ctx, call.codec
     signature = freshen_function_type_vars(ctx.default_signature)
     solver = Solver(signature, codec)
 
@@ -45,6 +70,10 @@ def solve(ctx: SignatureContext, codec: Codec) -> CallableType:
     taken: list[tuple[int, Dim | Instance]] = []
     for index, (formal, given) in enumerate(zip(signature.arg_types, ctx.args, strict=True)):
         if len(given) == 1 and (size := solver.pin(formal, given[0], call)) is not None:
+            taken.append((index, size))
+        elif not given and signature.arg_kinds[index].is_optional() and is_size_variable(formal):
+            size = _constants.default(call.read.checker, signature, signature.arg_names[index])
+            solver.pin_default(formal, size)
             taken.append((index, size))
     for index, (formal, given) in enumerate(zip(signature.arg_types, ctx.args, strict=True)):
         if not concerns_sizes(formal):
@@ -62,23 +91,22 @@ def solve(ctx: SignatureContext, codec: Codec) -> CallableType:
     solution = solver.solution()
     solved = get_proper_type(normalised(expand_type(signature, solution), codec))
     assert isinstance(solved, CallableType)
-    result = solved.ret_type
     name = (signature.name or "call").removeprefix("__call__ of ").split(" of ")[0]
-    try:
-        for index, value in taken:
-            op = f"{name}: argument {signature.arg_names[index] or index + 1}"
+    errors, fitting = [], set()
+    for index, value in taken:
+        op = f"{name}: argument {signature.arg_names[index] or index + 1}"
+        try:
             _check(op, solved.arg_types[index], value, solver)
-    except ShapegradError as error:
-        if not call.may_not_happen():
-            report(ctx.api, str(error), ctx.context)
-        result = forgotten(result, codec)
+            fitting.add(index)
+        except ShapegradError as error:
+            errors.append(error)
 
     anything, relaxed = codec.instance("builtins.object"), {index for index, _ in taken}
-    return solved.copy_modified(
+    solved = solved.copy_modified(
         arg_types=[anything if index in relaxed else x for index, x in enumerate(solved.arg_types)],
-        ret_type=result,
         variables=[v for v in signature.variables if v.id not in solution],
     )
+    return solved, errors, fitting == relaxed
 
 
 def _one_tensor(actual: ProperType, formal: Type) -> Type:
@@ -106,19 +134,19 @@ def _tensor(typ: Type) -> Instance:
 def _check(op: str, solved: Type, value: Dim | Instance, solver: Solver) -> None:
     if not isinstance(value, Instance):
         if differ(read_dim(solved), value):
-            raise ShapegradError(f"{op}: expected size {read_dim(solved)}, got {value}")
+            raise ShapeError(f"{op}: expected size {read_dim(solved)}, got {value}")
         return
     declared = _declared_tensor(solved)
     assert declared is not None
     wanted, got = _tensor(declared).args, _tensor(normalised(value, solver.codec)).args
     infer(shapes.expected, op, read_shape(got[0]), read_shape(wanted[0]))
-    for part, expected, found in zip(("dtype", "device", "tape"), wanted[1:], got[1:], strict=True):
+    for part, expected, found in zip(_PARTS, wanted[1:], got[1:], strict=True):
         expected = get_proper_type(expected)
         if isinstance(expected, TypeVarType) and solver.is_variable(expected):
             expected = expected.upper_bound  # which is why it was left unsolved
-        elif is_equivalent(expected, found):
+        elif is_equivalent(expected, found) or is_assumed(expected) or is_assumed(found):
             continue
-        raise ShapegradError(f"{op}: expected {part} {label(expected)}, got {label(found)}")
+        raise _PARTS[part](f"{op}: expected {part} {label(expected)}, got {label(found)}")
 
 
 def bind_compiled(ctx: SignatureContext) -> CallableType:

@@ -2,26 +2,34 @@
 
 from __future__ import annotations
 
+import functools
+
 from mypy import nodes
 from mypy.checker import TypeChecker
 from mypy.literals import literal_hash
 from mypy.nodes import Expression
-from mypy.types import ProperType, TupleType, Type, find_unpack_in_list, get_proper_type
+from mypy.types import (
+    CallableType,
+    Instance,
+    ProperType,
+    TupleType,
+    Type,
+    TypeType,
+    TypeVarType,
+    find_unpack_in_list,
+    get_proper_type,
+)
 
 from shapegrad._rules import dtypes, symbols
 from shapegrad._rules.dtypes import DType
 from shapegrad._rules.symbols import DYN, Dim
-from shapegrad.mypy._codec import as_base, number_of, read_dim, read_shape
+from shapegrad.mypy import _constants, _names
+from shapegrad.mypy._bindings import Bindings, bindings, is_variable
+from shapegrad.mypy._codec import ANY, Number, as_base, number_of, read_dim, read_shape
+from shapegrad.mypy._joins import widened
+from shapegrad.mypy._markers import unwrapped
 from shapegrad.mypy._patterns import ANY_SHAPE, MAX_AXES, Pattern, Run
-from shapegrad.mypy._statements import Binding, bindings
 
-_OPERATORS = {
-    "+": symbols.add,
-    "-": symbols.subtract,
-    "*": symbols.multiply,
-    "//": symbols.floor_divide,
-}
-_MAX_BITS = 40
 _MAX_DEFINITIONS = 16  # followed from one use, which also ends `n = n + 1`
 
 
@@ -45,47 +53,89 @@ class Reader:
             self._types[expression] = get_proper_type(typ)
         return self._types[expression]
 
+    def recorded_type(self, expression: Expression) -> ProperType:
+        """The type that mypy has already found, which is `Any` if it has not come there."""
+        return get_proper_type(self.checker.lookup_type_or_none(expression) or ANY)
+
+    @functools.cached_property
+    def bindings(self) -> Bindings:
+        return bindings(self.checker.tree)
+
+    def forget_sizes(self) -> None:
+        self._sizes, self._earlier = {}, None
+
+    def is_int(self, expression: Expression) -> bool:
+        return number_of(self.type_of(expression)) == Number(dtypes.i64)
+
     def size(self, expression: Expression) -> Dim:
         if expression not in self._sizes:
-            self._sizes[expression] = self._size(expression)
+            self._sizes[expression] = self._size(unwrapped(expression))
         return self._sizes[expression]
 
     def _size(self, expression: Expression) -> Dim:
         match expression:
-            case nodes.IntExpr():
-                return expression.value
             case nodes.FloatExpr(value=value) if value.is_integer():  # as in `arange(12.0)`
                 return int(value)
-            case nodes.OpExpr(op=op, left=left, right=right) if op in _OPERATORS:
-                return _OPERATORS[op](self.size(left), self.size(right))
-            case nodes.OpExpr(op="**", left=base, right=nodes.IntExpr(value=power)) if (
-                power <= _MAX_BITS
-            ):
-                return symbols.product([self.size(base)] * power)
-            case nodes.OpExpr(op="<<", left=base, right=nodes.IntExpr(value=power)) if (
-                power <= _MAX_BITS
-            ):
-                return symbols.multiply(self.size(base), 2**power)
-            case nodes.UnaryExpr(op="-"):
-                return symbols.subtract(0, self.size(expression.expr))
+            case nodes.CallExpr(callee=nodes.NameExpr(fullname="builtins.len"), args=[x]):
+                first = self._shape_of(x).items[:1]
+                return first[0] if first and not isinstance(first[0], Run) else DYN
+            case nodes.MemberExpr(name="size", expr=x) if not is_variable(expression):
+                items = self._shape_of(x).items
+                if sizes := [size for size in items if not isinstance(size, Run)]:
+                    return symbols.product(sizes) if len(sizes) == len(items) else DYN
+        if (size := _constants.arithmetic(expression, self.size)) is not None:
+            return size
         size = read_dim(self.type_of(expression))
         if size != DYN:
             return size
         match expression:  # a `Final` that is itself arithmetic has a value, but the type `int`
             case nodes.RefExpr(node=nodes.Var(final_value=int(constant))):
                 return constant
+            case nodes.IndexExpr(base=base, index=index) if not isinstance(index, nodes.SliceExpr):
+                items, at = self.shape(base).items, self.size(index)
+                is_fixed = not any(isinstance(item, Run) for item in items)
+                if is_fixed and isinstance(at, int) and -len(items) <= at < len(items):
+                    return DYN if isinstance(item := items[at], Run) else item
+        if typ := self._constant(expression):
+            return read_dim(typ)
         reader, value = self._defined(expression)
-        return DYN if reader is self else reader.size(value)
+        if reader is self:
+            return DYN
+        size, binding = reader.size(value), self.bindings.only(expression)
+        return size if binding and _constants.is_stated_by(binding, size) else DYN
+
+    def _shape_of(self, tensor: Expression) -> Pattern:
+        found = as_base(widened(self.type_of(tensor)), _names.TENSOR)
+        return ANY_SHAPE if found is None else read_shape(found.args[0])
+
+    def _constant(self, expression: Expression) -> Type | None:
+        """The value of a global variable or an attribute, if nothing in sight changes it."""
+        if isinstance(expression, nodes.RefExpr) and is_variable(expression):
+            return _constants.of_global(self.checker, expression)
+        if not isinstance(expression, nodes.MemberExpr):
+            return None
+        owner = self.type_of(expression.expr)
+        if isinstance(owner, CallableType) and owner.is_type_obj():
+            owner = get_proper_type(owner.ret_type)
+        owner = owner.item if isinstance(owner, TypeType) else owner
+        owner = get_proper_type(owner.upper_bound) if isinstance(owner, TypeVarType) else owner
+        if not isinstance(owner, Instance):
+            return None
+        return _constants.of_attribute(self.checker, owner, expression.name)
 
     def distance(self, start: Expression, stop: Expression) -> Dim:
         """From `t` to `t + n` it is `n`, whatever `t` is."""
         if isinstance(stop, nodes.OpExpr) and stop.op == "+":
-            for base, rest in ((stop.left, stop.right), (stop.right, stop.left)):
+            left, right = unwrapped(stop.left), unwrapped(stop.right)
+            for base, rest in ((left, right), (right, left)):
                 if literal_hash(start) is not None and literal_hash(base) == literal_hash(start):
                     return self.size(rest)
         return symbols.subtract(self.size(stop), self.size(start))
 
     def shape(self, expression: Expression) -> Pattern:
+        expression = unwrapped(expression)
+        if typ := self._constant(expression):
+            return read_shape(typ)
         reader, value = self._defined(expression)
         match value:
             case nodes.TupleExpr(items=written):
@@ -105,13 +155,13 @@ class Reader:
     def nested(self, expression: Expression) -> object:
         """A size, or tuples of sizes to any depth; or `None`, if that is not what it is."""
         reader, value = self._defined(expression)
-        typ = reader.type_of(value)
+        typ = get_proper_type(self._constant(expression)) or reader.type_of(value)
         if isinstance(value, nodes.ListExpr | nodes.TupleExpr):
             items = value.items
         elif isinstance(typ, TupleType) and find_unpack_in_list(typ.items) is None:
             items = [nodes.TempNode(item) for item in typ.items]
         else:
-            return reader.size(value) if number_of(typ) else None
+            return self.size(expression) if number_of(typ) else None
         sizes = tuple(
             None if isinstance(item, nodes.StarExpr) else reader.nested(item) for item in items
         )
@@ -131,31 +181,22 @@ class Reader:
 
     def changes_in_loop(self, expression: Expression) -> bool:
         """Whether it is, or is part of, a variable that a loop assigns."""
+        expression = unwrapped(expression)
         while isinstance(expression, nodes.MemberExpr | nodes.IndexExpr):
             expression = (
                 expression.expr if isinstance(expression, nodes.MemberExpr) else expression.base
             )
-        return any(binding.is_in_loop for binding in self._bindings(expression))
-
-    def _bindings(self, name: Expression) -> list[Binding]:
-        if not isinstance(name, nodes.NameExpr) or not isinstance(name.node, nodes.Var):
-            return []
-        functions = [x for x in self.checker.scope.stack if isinstance(x, nodes.FuncItem)]
-        scope = (
-            [functions[0].body] if functions and name.kind != nodes.GDEF else self.checker.tree.defs
-        )
-        return [x for x in bindings(tuple(scope)).get(name.name, ()) if x.target.node is name.node]
+        return any(binding.is_in_loop for binding in self.bindings.of(expression))
 
     def _defined(self, expression: Expression) -> tuple[Reader, Expression]:
-        """For a variable that is assigned once, to arithmetic or a tuple, that expression."""
-        match expression, self._bindings(expression):
-            case nodes.NameExpr(node=nodes.Var(is_argument=False)), [
-                Binding(value=nodes.OpExpr() | nodes.TupleExpr() as value)
-            ]:
-                if self._depth < _MAX_DEFINITIONS:
-                    self._earlier = self._earlier or Reader(self.checker, self._depth + 1)
-                    return self._earlier, value
-        return self, expression
+        """For a variable that is assigned once, and not to a list, the expression of its value."""
+        binding = self.bindings.only(expression) if isinstance(expression, nodes.NameExpr) else None
+        if binding is None or binding.owner or self._depth >= _MAX_DEFINITIONS:
+            return self, expression
+        if binding.value is None or isinstance(binding.value, nodes.ListExpr | nodes.FloatExpr):
+            return self, expression
+        self._earlier = self._earlier or Reader(self.checker, self._depth + 1)
+        return self._earlier, binding.value
 
 
 def _of_lists(typ: Type, depth: int = 0) -> tuple[Pattern, type[DType]]:

@@ -81,6 +81,9 @@ class Solver:
         self._match_size(read_dim(formal), size)
         return size
 
+    def pin_default(self, formal: Type, size: Dim) -> None:
+        self._match_size(read_dim(formal), size)
+
     def match(self, formal: Type, actual: Type) -> None:
         """Binds what stands in a tensor, a module or a configuration, also inside containers."""
         if is_recursive(formal) or is_recursive(actual):

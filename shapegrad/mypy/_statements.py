@@ -1,10 +1,8 @@
 """Walking statements. mypy's own visitors are compiled, and cannot be subclassed."""
 
-import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
-from mypy import nodes
+from mypy import nodes, patterns
 from mypy.nodes import Expression, Statement
 from mypy.server.subexpr import get_subexpressions
 
@@ -14,10 +12,10 @@ def walk(statements: Sequence[Statement | None]) -> Iterator[Statement]:
     for statement in statements:
         if statement is not None:
             yield statement
-            yield from walk(_inside(statement))
+            yield from walk(inside(statement))
 
 
-def _inside(statement: Statement) -> Sequence[Statement | None]:
+def inside(statement: Statement) -> Sequence[Statement | None]:
     match statement:
         case nodes.Block():
             return statement.body
@@ -45,9 +43,8 @@ def assigned(statement: Statement) -> Iterator[tuple[Expression, Expression | No
     """Each name or attribute that a statement binds, and its value where that is written out."""
     match statement:
         case nodes.AssignmentStmt():
-            value = statement.rvalue if statement.unanalyzed_type is None else None
             for target in statement.lvalues:
-                yield from _paired(target, value)
+                yield from _paired(target, statement.rvalue)
         case nodes.OperatorAssignmentStmt():
             yield statement.lvalue, None
         case nodes.ForStmt():
@@ -55,6 +52,46 @@ def assigned(statement: Statement) -> Iterator[tuple[Expression, Expression | No
         case nodes.WithStmt():
             for target in filter(None, statement.target):
                 yield from _paired(target, None)
+        case nodes.DelStmt():
+            yield from _paired(statement.expr, None)
+        case nodes.TryStmt():
+            yield from ((name, None) for name in statement.vars if name)
+        case nodes.MatchStmt():
+            yield from ((name, None) for x in statement.patterns for name in _captured(x))
+
+
+def _captured(pattern: patterns.Pattern | None) -> Iterator[nodes.NameExpr]:
+    name: nodes.NameExpr | None = None
+    parts: Sequence[patterns.Pattern | None] = ()
+    match pattern:
+        case patterns.AsPattern():
+            name, parts = pattern.name, [pattern.pattern]
+        case patterns.StarredPattern():
+            name = pattern.capture
+        case patterns.MappingPattern():
+            name, parts = pattern.rest, pattern.values
+        case patterns.OrPattern() | patterns.SequencePattern():
+            parts = pattern.patterns
+        case patterns.ClassPattern():
+            parts = [*pattern.positionals, *pattern.keyword_values]
+    yield from [name] if name else []
+    for part in parts:
+        yield from _captured(part)
+
+
+def own_expressions(statement: Statement) -> list[Expression]:
+    """Those that a statement evaluates itself, and not in one of its blocks."""
+    written: Sequence[Expression | None] = ()
+    match statement:
+        case nodes.AssignmentStmt() | nodes.OperatorAssignmentStmt():
+            written = [statement.rvalue]
+        case nodes.IfStmt() | nodes.WithStmt():
+            written = statement.expr
+        case nodes.ExpressionStmt() | nodes.ReturnStmt() | nodes.AssertStmt():
+            written = [statement.expr]
+        case nodes.ForStmt() | nodes.WhileStmt():
+            written = [statement.expr]
+    return [part for x in written if x is not None for part in get_subexpressions(x)]
 
 
 def _paired(
@@ -70,25 +107,3 @@ def _paired(
         for position, item in enumerate(target.items):
             is_paired = is_plain and len(values) == len(target.items)
             yield from _paired(item, values[position] if is_paired else None)
-
-
-@dataclass
-class Binding:
-    target: nodes.NameExpr
-    value: Expression | None
-    is_in_loop: bool
-
-
-@functools.lru_cache(maxsize=16)
-def bindings(scope: tuple[Statement, ...]) -> dict[str, list[Binding]]:
-    """Every assignment to each name."""
-    statements = list(walk(scope))
-    looped = set(walk([x for x in statements if isinstance(x, nodes.ForStmt | nodes.WhileStmt)]))
-    pairs = [(*pair, x in looped) for x in statements for pair in assigned(x)]
-    inside = (x for statement in scope for x in get_subexpressions(statement))
-    pairs += [(x.target, None, False) for x in inside if isinstance(x, nodes.AssignmentExpr)]
-    found: dict[str, list[Binding]] = {}
-    for target, value, is_in_loop in pairs:
-        if isinstance(target, nodes.NameExpr):
-            found.setdefault(target.name, []).append(Binding(target, value, is_in_loop))
-    return found

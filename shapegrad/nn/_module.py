@@ -13,6 +13,7 @@ from shapegrad._rules.errors import ShapeError, TapeError
 from shapegrad._rules.shapes import Shape
 from shapegrad._rules.symbols import ELIDED
 from shapegrad._tensor.tensor import AnyTensor, Tensor
+from shapegrad._types.annotations import checked_by_plugin
 from shapegrad.nn import _loading
 from shapegrad.nn._state import Buffer, Parameter, State
 
@@ -24,6 +25,7 @@ AnyState: TypeAlias = State[Any, Any, Any]
 ANY_RANK: list[Shape] = [(ELIDED,) * rank for rank in range(1, 7)]
 
 
+@checked_by_plugin
 class Module:
     """The base of models and layers. A subclass defines `__call__`.
 

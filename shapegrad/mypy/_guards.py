@@ -1,0 +1,166 @@
+"""Whether the code around a mistake keeps it from happening, or expects it."""
+
+import functools
+import itertools
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+
+from mypy import nodes
+from mypy.checker import TypeChecker
+from mypy.nodes import Expression
+from mypy.server.subexpr import get_subexpressions
+from mypy.types import Type
+
+from shapegrad._rules.errors import ShapegradError
+from shapegrad.mypy import _handlers, _places
+from shapegrad.mypy._bindings import bindings, key_of
+from shapegrad.mypy._codec import Codec
+from shapegrad.mypy._conditions import PROPERTIES, Condition, Facts, tensor_members, tied, together
+from shapegrad.mypy._markers import unwrapped
+from shapegrad.mypy._places import Position
+from shapegrad.mypy._report import report
+from shapegrad.mypy._sizes import Reader
+from shapegrad.mypy._statements import own_expressions
+
+_MAX_CHOICES = 64
+
+_turns: list[set[object]] = []
+
+
+@contextmanager
+def one_turn(variables: set[object]) -> Iterator[None]:
+    """While one turn of a loop is checked, code under a condition on these may be for another."""
+    _turns.append(variables)
+    try:
+        yield
+    finally:
+        _turns.pop()
+
+
+class Guards:
+    """The conditions and handlers on the way to one place."""
+
+    def __init__(self, checker: TypeChecker, codec: Codec, position: Position) -> None:
+        self._position = position
+        self._read, self._bindings = Reader(checker, depth=1), bindings(checker.tree)
+        self._tree, self._steps = checker.tree, _places.path(checker.tree, position)
+
+        self.is_never_reached = False
+        self._excludes_some = False  # of a union's members, so that not all of them need to fit
+        found: list[Facts] = []
+        for test, holds in _places.conditions(self._steps, position):
+            outcomes = [
+                Condition(self._read, codec, x).facts(test, holds) for x in self._choices(test)
+            ]
+            possible = [facts for facts in outcomes if facts is not None]
+            found += possible
+            if self._is_for_another_turn(test):
+                self.is_never_reached = True
+            elif len(possible) < len(outcomes) and not self._operands.isdisjoint(self._keys(test)):
+                self.is_never_reached |= not possible
+                self._excludes_some = True
+        self.facts = together(found)
+
+    @property
+    def names(self) -> frozenset[Hashable]:
+        return tied(self.facts)
+
+    def excuses(self, error: BaseException | None, some_fit: bool = False) -> bool:
+        """`some_fit` is true if the error is that of only some members of a union."""
+        if self.is_never_reached or (
+            some_fit and (self._excludes_some or self._chooses_by_sizes())
+        ):
+            return True
+        # A container's error has the class of its layer's.
+        raised = error and (error.__cause__ or error)
+        return raised is not None and _handlers.is_caught(
+            type(raised), self._steps, self._position, self._bindings
+        )
+
+    def _chooses_by_sizes(self) -> bool:
+        """Whether an operand is a union because the code picked what fits, as a projection that
+        is applied only where the sizes differ."""
+        for part in self._sources:
+            tests = [part.cond] if isinstance(part, nodes.ConditionalExpr) else []
+            assignments = self._bindings.of(part)
+            for binding in assignments if len(assignments) > 1 else ():
+                tests += branches(self._tree, binding.target)
+            if any(compares_sizes(test, self._read) for test in tests):
+                return True
+        return False
+
+    @functools.cached_property
+    def _sources(self) -> list[Expression]:
+        """All that goes into the expressions which start at the place."""
+        statement = self._steps[-1].statement if self._steps else nodes.PassStmt()
+        parts = own_expressions(statement)
+        if isinstance(statement, nodes.OperatorAssignmentStmt):
+            parts.append(statement.lvalue)
+        here = [x for x in parts if _places.start(x) == self._position]
+        is_whole = not here or _places.start(statement) == self._position
+        return [x for part in (parts if is_whole else here) for x in self._bindings.sources(part)]
+
+    @functools.cached_property
+    def _operands(self) -> set[object]:
+        return set(map(key_of, self._sources)) - {None}
+
+    def _keys(self, test: Expression) -> set[object]:
+        return set(map(key_of, self._bindings.sources(test)))
+
+    def _choices(self, test: Expression) -> list[dict[object, Type]]:
+        unions: dict[object, list[Type]] = {}
+        for part in self._bindings.sources(test):
+            if key_of(part) and (typ := self._read.checker.lookup_type_or_none(part)):
+                members = tensor_members(self._read.recorded_type(part))
+                if members and members != [typ]:
+                    unions.setdefault(key_of(part), members)
+        choices = itertools.islice(itertools.product(*unions.values()), _MAX_CHOICES)
+        return [dict(zip(unions, choice, strict=True)) for choice in choices]
+
+    def _is_for_another_turn(self, test: Expression) -> bool:
+        is_narrowing = getattr(getattr(test, "callee", None), "name", "") == "isinstance"
+        keys = set(map(key_of, get_subexpressions(test)))
+        return not is_narrowing and any(keys & variables for variables in _turns)
+
+
+def report_unless_guarded(
+    checker: TypeChecker, codec: Codec, error: ShapegradError, context: nodes.Context
+) -> None:
+    is_excused = Guards(checker, codec, _places.start(context)).excuses(error)
+    report(checker, error, context, is_excused=is_excused)
+
+
+def branches(tree: nodes.MypyFile, node: nodes.Context) -> list[Expression]:
+    """The conditions of the `if` statements around a node."""
+    around = (step.statement for step in _places.path(tree, _places.start(node)))
+    return [test for x in around if isinstance(x, nodes.IfStmt) for test in x.expr]
+
+
+def compares_sizes(test: Expression, read: Reader) -> bool:
+    """Whether a condition looks at a tensor's shape, or asks if two sizes are equal. It may do so
+    through a variable, as `self.projection is None` does."""
+    checker = read.checker
+    pending, seen = [test], set[object]()
+    while pending:
+        for part in get_subexpressions(pending.pop()):
+            match part:
+                case nodes.MemberExpr(name=name) if name in PROPERTIES and not key_of(part):
+                    return True
+                case nodes.ComparisonExpr(operators=["==" | "!="], operands=sides):
+                    if all(_may_be_size(unwrapped(x), read) for x in sides):
+                        return True
+            if (key := key_of(part)) and key not in seen:
+                seen.add(key)
+                for binding in read.bindings.of(part):
+                    pending += branches(checker.tree, binding.target)
+                    value = binding.value
+                    if isinstance(value, nodes.ConditionalExpr):
+                        pending.append(value.cond)
+                    elif isinstance(value, nodes.ComparisonExpr | nodes.OpExpr | nodes.UnaryExpr):
+                        pending.append(value)
+    return False
+
+
+def _may_be_size(expression: Expression, read: Reader) -> bool:
+    is_computed = isinstance(expression, nodes.RefExpr | nodes.OpExpr | nodes.IndexExpr)
+    return is_computed and read.is_int(expression)

@@ -1,0 +1,101 @@
+"""What the plugin does to a module after mypy has resolved its names, and before it is checked."""
+
+from collections.abc import Iterator
+
+from mypy import nodes
+from mypy.checker import TypeChecker
+from mypy.nodes import MypyFile, Statement
+
+from shapegrad.mypy import (
+    _choices,
+    _constants,
+    _conversions,
+    _defaults,
+    _loops,
+    _markers,
+    _operands,
+    _subclasses,
+    _totals,
+)
+from shapegrad.mypy._bindings import bindings
+from shapegrad.mypy._codec import Codec
+from shapegrad.mypy._statements import own_expressions, walk
+
+
+def schedule(tree: MypyFile, codec: Codec) -> None:
+    """Puts a marker at the top of a module, since no hook runs when mypy starts to check one."""
+    is_library = tree.fullname.partition(".")[0] == "shapegrad"
+    if tree.is_stub or is_library or not tree.defs or _markers.is_marker(tree.defs[0]):
+        return
+    is_marked = False
+
+    def prepare(checker: TypeChecker) -> None:
+        nonlocal is_marked
+        if not _imports_tensors(checker):
+            checker.tree.defs[0] = nodes.PassStmt()
+            if "site-packages" not in checker.tree.path:
+                _constants.record(checker, codec, with_tensors=False)
+            return
+        _constants.record(checker, codec, with_tensors=True)
+        _subclasses.check_classes(checker, codec)
+        if not is_marked:  # the daemon checks the same statements again
+            is_marked = True
+            _mark(checker, codec)
+
+    tree.defs.insert(0, _markers.statement(prepare, nodes.Context(1, 0), codec))
+
+
+def _imports_tensors(checker: TypeChecker) -> bool:
+    modules = (checker.modules.get(name) for name in _imported(checker.tree))
+    return "shapegrad._tensor.tensor" in checker.modules and any(
+        x.fullname.partition(".")[0] == "shapegrad" or _constants.has_tensors(x)
+        for x in modules
+        if x is not None
+    )
+
+
+def _imported(tree: MypyFile) -> Iterator[str]:
+    for statement in tree.imports:
+        if isinstance(statement, nodes.Import) and not statement.is_unreachable:
+            yield from (name for name, _ in statement.ids)
+    # A relative import or a re-export is easier to follow by what it has bound.
+    for symbol in tree.names.values():
+        fullname = symbol.fullname or ""
+        yield fullname if isinstance(symbol.node, MypyFile) else fullname.rpartition(".")[0]
+    for statement in tree.imports:
+        if isinstance(statement, nodes.ImportFrom) and not statement.relative:
+            yield from [] if statement.is_unreachable else [statement.id]
+
+
+def _mark(checker: TypeChecker, codec: Codec) -> None:
+    tree = checker.tree
+    assignments = bindings(tree)
+    totals = _totals.accumulators(assignments)
+    _defaults.mark(tree, codec)
+    blocks = [x.body for x in walk(tree.defs) if isinstance(x, nodes.Block)]
+    for block in (tree.defs, *blocks):
+        marked: list[Statement] = []
+        for statement in block:
+            if not _markers.is_marker(statement) and not _is_special(statement):
+                parts = own_expressions(statement)
+                actions = (
+                    _totals.before(parts, totals),
+                    _conversions.before(statement, parts, codec),
+                    _choices.before(statement, assignments),
+                    _loops.before(statement, codec),
+                )
+                marked += [_markers.statement(x, statement, codec) for x in actions if x]
+                _operands.mark(statement, parts, assignments, checker, codec)
+                _subclasses.mark(parts, codec)
+            marked.append(statement)
+        block[:] = marked
+
+
+def _is_special(statement: Statement) -> bool:
+    """Whether mypy gives it a meaning by its very form, which a marker would hide."""
+    match statement:
+        case nodes.AssignmentStmt():
+            return statement.is_alias_def or bool(getattr(statement.rvalue, "analyzed", None))
+        case nodes.AssertStmt(expr=nodes.NameExpr(name="False")):
+            return True
+    return False
