@@ -112,6 +112,7 @@ class ClassFacts:
     node: Any
     is_open: bool  # a base is unknown, so it may have any attribute
     instances: list[Any]  # the first few that were made, of it or of a subclass
+    hooks: dict[str, Any]  # such as `__getattr__`: Python itself would call them, so they are apart
 
 
 def is_users(cls: type) -> bool:
@@ -136,7 +137,7 @@ def _instantiate(cls: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if not cls.__module__.startswith("shapegrad.") or cls.__module__.startswith(__package__):
             return pure(cls, args, kwargs) if cls in _PURE_CLASSES else run.unknown()
         return _born(library.apply(cls, args, kwargs))
-    if issubclass(cls, Value) or isinstance(cls.__new__, Model) or type(cls) is not type:
+    if issubclass(cls, Value) or any("__new__" in x.hooks for x in facts_of(cls)) or type(cls) is not type:
         return run.unknown(f"{cls.__name__} makes its instances in its own way")
     instance = _born(heap.new(cls.__new__(cls)))
     for facts in facts_of(cls):

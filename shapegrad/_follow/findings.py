@@ -1,6 +1,7 @@
 """What following a program gives."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from shapegrad._follow.values import Cause, Site
 
@@ -25,4 +26,7 @@ class Report:
     shapes: dict[tuple[str, int, str], dict[str, None]] = field(default_factory=dict)
     # By path, first line and last line: the count of steps when each statement was first reached.
     reached: dict[tuple[str, int, int], int] = field(default_factory=dict)
+    entered: set[object] = field(default_factory=set)  # the syntax of each function called
+    functions: list[Any] = field(default_factory=list)  # defined at the top level of a module
+    classes: list[type] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)  # the follower's own exceptions, for tests

@@ -147,6 +147,14 @@ class Several(Opaque):
     count: Any
 
 
+class Spread(NamedTuple):
+    """Ints from `low` to `high`: each of them, or this many drawn from them at random."""
+
+    low: int
+    high: int
+    draws: int | None = None
+
+
 @dataclass(eq=False)
 class Array(Opaque):
     """A NumPy array. Its shape, or its dtype, is `None` where that is not known."""
@@ -155,6 +163,7 @@ class Array(Opaque):
     dtype: Any
     cause: Cause
     length: Any = None  # of the first axis, for one of unknown rank
+    spread: Spread | None = None
 
 
 class Stream(list[Any]):

@@ -1,0 +1,164 @@
+"""NumPy arrays, as shapes and dtypes. What NumPy would refuse is unknown, and no alarm."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from shapegrad._backends.backend import ARRAY_DTYPES
+from shapegrad._core.value import Value
+from shapegrad._follow.indices import part_of
+from shapegrad._follow.joins import join, options_of, settled
+from shapegrad._follow.state import run
+from shapegrad._follow.values import (
+    MAX_NESTING,
+    Array,
+    Either,
+    Several,
+    Spread,
+    Unknown,
+    count_of,
+    hidden_size,
+    is_size,
+    is_whole,
+)
+from shapegrad._rules import indexing, shapes
+from shapegrad._rules.cases import explore
+from shapegrad._rules.symbols import UNKNOWN_FLOAT
+
+BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
+
+
+def array(shape: Sequence[Any] | None, dtype: Any, spread: Spread | None = None) -> Array:
+    cause = run.cause("the shape of this array is not known")
+    if shape is None:
+        return Array(None, dtype, cause)
+    return Array(tuple(_plain_size(n) for n in shape), dtype, cause, spread=spread)
+
+
+def _plain_size(n: Any) -> Any:
+    if type(n) is Unknown:
+        return n.size
+    return n if is_size(n) else hidden_size(run.cause("this size of an array is not known"))
+
+
+def as_array(x: Any, depth: int = 0) -> Array:
+    """`np.asarray(x)`."""
+    x = settled(x)
+    if type(x) is Array:
+        return x
+    if type(x) is Unknown:
+        found: Array = x.remembered("array", lambda: Array(None, None, x.cause))
+        return replace(found, length=x.memo.get("length")) if found.length is None else found
+    if isinstance(x, Value):
+        return array(x._spec.shape, ARRAY_DTYPES.get(x._spec.dtype))
+    if isinstance(x, bool):
+        return array((), BOOL)
+    if is_size(x):
+        return array((), INT, Spread(x, x) if isinstance(x, int) else None)
+    if isinstance(x, float) or x is UNKNOWN_FLOAT:
+        return array((), FLOAT)
+    if isinstance(x, range):
+        ends = sorted((x[0], x[-1])) if x and abs(x.step) == 1 else None
+        return array((count_of(x),), INT, ends and Spread(*ends))
+    if type(x) is Either and depth < MAX_NESTING:
+        return _alike([as_array(option, depth + 1) for option in options_of(x)], exactly=False)
+    if isinstance(x, tuple | list) and depth < MAX_NESTING:
+        return _from_items(x, depth)
+    return array(None, None)
+
+
+def _from_items(items: Sequence[Any], depth: int) -> Array:
+    if not items:
+        return array((0,), FLOAT)
+    run.spend(len(items) // 20)
+    if all(type(x) is int for x in items):
+        return array((len(items),), INT, Spread(min(items), max(items)))
+    distinct = {id(x): x.item if type(x) is Several else x for x in items}
+    row = _alike([as_array(x, depth + 1) for x in distinct.values()], exactly=True)
+    if row.shape is None:
+        return Array(None, row.dtype, row.cause, count_of(items))
+    return array((count_of(items), *row.shape), row.dtype, row.spread if is_whole(items) else None)
+
+
+def _alike(found: Sequence[Array], exactly: bool) -> Array:
+    """An array that stands for each of these. `exactly` says that their shapes must be the same."""
+    dtypes = {x.dtype for x in found}
+    dtype = result_type(*dtypes) if exactly or len(dtypes) == 1 else None
+    known = [x.shape for x in found if x.shape is not None]
+    if len({len(shape) for shape in known}) != 1 or len(known) < len(found):
+        return Array(None, dtype, next((x for x in found if x.shape is None), found[0]).cause)
+    spreads = [x.spread for x in found if x.spread and x.spread.draws is None]
+    spread = None
+    if exactly and len(spreads) == len(found):
+        spread = Spread(min(x.low for x in spreads), max(x.high for x in spreads))
+    return array([join(sizes) for sizes in zip(*known, strict=True)], dtype, spread)
+
+
+def result_type(*dtypes: Any) -> Any:
+    return None if any(x is None for x in dtypes) else np.result_type(*dtypes)
+
+
+def shaped(rule: Callable[[], Any], like: Array, dtype: Any, keeps_values: bool = False) -> Array:
+    """An array of the shape that the rule gives."""
+    found = set(explore(rule).results) if like.shape is not None else set()
+    if len(found) != 1:
+        return Array(None, dtype, like.cause if like.shape is None else array(None, None).cause)
+    return array(found.pop(), dtype, like.spread if keeps_values else None)
+
+
+def elementwise(function: Callable[..., Any], *operands: Any) -> Array:
+    """The result of one of NumPy's own functions, whose dtype is found on single elements."""
+    found = [as_array(x) for x in operands]
+    dtype = None
+    if all(x.dtype is not None for x in found):
+        samples = [
+            np.ones(1, x.dtype) if isinstance(given, Array | list | tuple) else x.dtype.type(1).item()
+            for given, x in zip(operands, found, strict=True)
+        ]
+        with np.errstate(all="ignore"):
+            dtype = next((np.asarray(x).dtype for x in explore(lambda: function(*samples)).results), None)
+    if unknown := [x for x in found if x.shape is None]:
+        is_alone = len(unknown) == 1 and not any(x.shape for x in found)
+        return Array(None, dtype, unknown[0].cause, unknown[0].length if is_alone else None)
+
+    def broadcast() -> Any:
+        shape: Any = ()
+        for x in found:
+            shape = shapes.broadcast("", shape, x.shape or (), strict=False)
+        return shape
+
+    return shaped(broadcast, found[0], dtype)
+
+
+def product(a: Any, b: Any) -> Array:
+    left, right = as_array(a), as_array(b)
+    like = right if right.shape is None else left
+    dtype = result_type(left.dtype, right.dtype)
+    return shaped(lambda: shapes.matmul(left.shape or (), right.shape or ()), like, dtype)
+
+
+def indexed(x: Array, key: Any) -> Array:
+    parts = [_index(part) for part in (key if isinstance(key, tuple) else (key,))]
+    if any(type(part) is Unknown for part in parts):
+        return Array(None, x.dtype, next(p for p in parts if type(p) is Unknown).cause)
+    if x.shape is None:
+        rows = (hidden_size(x.cause) if x.length is None else x.length,)
+        is_rows = len(parts) == 1 and isinstance(parts[0], slice | indexing.Indices)
+        first = explore(lambda: indexing.index(rows, parts)).results if is_rows else []
+        return Array(None, x.dtype, x.cause, _plain_size(first[0][0]) if first and first[0] else None)
+    result = shaped(lambda: indexing.index(x.shape or (), parts), x, x.dtype)
+    return replace(result, spread=part_of(x.spread, x.shape, result.shape))
+
+
+def _index(part: Any) -> Any:
+    if part is None or part is ... or is_size(part):
+        return part
+    if type(part) is slice:
+        bounds = part.start, part.stop, part.step
+        return slice(*(x if x is None else _plain_size(x) for x in bounds))
+    found = as_array(part)
+    if found.shape is None or found.dtype is None:
+        return Unknown(found.cause)
+    return indexing.Mask(found.shape) if found.dtype == BOOL else indexing.Indices(found.shape)
