@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from mypy import nodes
@@ -170,6 +170,10 @@ def class_of_self(expression: Expression) -> TypeInfo | None:
         info = getattr(getattr(typ, "upper_bound", typ), "type", None)
         return info if isinstance(info, TypeInfo) else None
     return None
+
+
+def keys_of(expressions: Iterable[Expression]) -> set[object]:
+    return set(filter(None, map(key_of, expressions)))
 
 
 def key_of(expression: Expression) -> Var | str | None:

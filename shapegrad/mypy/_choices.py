@@ -52,9 +52,9 @@ def before(statement: Statement, assignments: Bindings) -> Action | None:
         if variable is None or variable.type is None or not _holds_layers(variable.type):
             return
         value = Reader(checker).type_of(statement.rvalue)
-        if _holds_layers(UnionType.make_union([variable.type, value])):
-            if not is_subtype(value, variable.type):
-                _retype(target, variable, make_simplified_union([variable.type, value]), checker)
+        both = make_simplified_union([variable.type, value])
+        if _holds_layers(both) and not is_subtype(value, variable.type):
+            _retype(target, variable, both, checker)
 
     return action
 

@@ -27,7 +27,7 @@ from shapegrad.mypy._codec import ANY, Codec, Static, as_base, is_any, read_dtyp
 from shapegrad.mypy._constants import arithmetic
 from shapegrad.mypy._markers import unwrapped
 from shapegrad.mypy._patterns import Pattern, Run
-from shapegrad.mypy._sizes import Reader
+from shapegrad.mypy._sizes import Reader, known_slice
 
 PROPERTIES = ("shape", "ndim", "size", "dtype", "device")
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -115,13 +115,13 @@ class Condition:
                 sizes = {left: a, right: b}
                 size = arithmetic(expression, lambda x: _as_size(sizes[x]))
                 return _Open(_keys((a, b))) if size is None or size == DYN else size
-        if key_of(expression) and (value := self._definition(expression)):
-            if self._depth < _MAX_DEPTH and not isinstance(value, nodes.ListExpr | nodes.SetExpr):
-                self._depth += 1
-                found = self._value(value)
-                self._depth -= 1
-                if found not in (DYN, _Open()):
-                    return found
+        value = self._definition(expression) if self._depth < _MAX_DEPTH else None
+        if value and not isinstance(value, nodes.ListExpr | nodes.SetExpr):
+            self._depth += 1
+            found = self._value(value)
+            self._depth -= 1
+            if found not in (DYN, _Open()):
+                return found
         typ = self._type(expression)
         if isinstance(typ, CallableType) and typ.is_type_obj():
             return _dtype(read_dtype(typ.ret_type))
@@ -147,10 +147,8 @@ class Condition:
     def _item(self, whole: object, expression: nodes.IndexExpr) -> object:
         index = expression.index
         if isinstance(whole, tuple) and isinstance(index, nodes.SliceExpr):
-            ends = index.begin_index, index.end_index, index.stride
-            bounds = [x and self._value(x) for x in ends]
-            if all(x is None or isinstance(x, int) for x in bounds) and bounds[2] != 0:
-                return whole[slice(*bounds)]
+            if part := known_slice(index, self._value):
+                return whole[part]
         elif isinstance(whole, tuple):
             at = self._value(index)
             if isinstance(at, int) and -len(whole) <= at < len(whole):

@@ -13,7 +13,7 @@ from mypy.types import Type
 
 from shapegrad._rules.errors import ShapegradError
 from shapegrad.mypy import _handlers, _places
-from shapegrad.mypy._bindings import bindings, key_of
+from shapegrad.mypy._bindings import bindings, key_of, keys_of
 from shapegrad.mypy._codec import Codec
 from shapegrad.mypy._conditions import PROPERTIES, Condition, Facts, tensor_members, tied, together
 from shapegrad.mypy._markers import unwrapped
@@ -102,10 +102,10 @@ class Guards:
 
     @functools.cached_property
     def _operands(self) -> set[object]:
-        return set(map(key_of, self._sources)) - {None}
+        return keys_of(self._sources)
 
     def _keys(self, test: Expression) -> set[object]:
-        return set(map(key_of, self._bindings.sources(test)))
+        return keys_of(self._bindings.sources(test))
 
     def _choices(self, test: Expression) -> list[dict[object, Type]]:
         unions: dict[object, list[Type]] = {}
@@ -119,7 +119,7 @@ class Guards:
 
     def _is_for_another_turn(self, test: Expression) -> bool:
         is_narrowing = getattr(getattr(test, "callee", None), "name", "") == "isinstance"
-        keys = set(map(key_of, get_subexpressions(test)))
+        keys = keys_of(get_subexpressions(test))
         return not is_narrowing and any(keys & variables for variables in _turns)
 
 

@@ -1,5 +1,6 @@
 """Whether the code around an operation expects it to fail."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 from mypy import nodes
@@ -24,7 +25,7 @@ def is_caught(error: type, steps: Sequence[Step], position: Position, bindings: 
             return False
         return any(map(takes, call.args))
 
-    for step, inner in zip(steps, steps[1:], strict=False):
+    for step, inner in itertools.pairwise(steps):
         match step.statement:
             case nodes.TryStmt() as attempt if inner.block is attempt.body:
                 handlers = zip(attempt.types, attempt.vars, attempt.handlers, strict=True)

@@ -10,13 +10,13 @@ from mypy.server.subexpr import get_subexpressions
 from mypy.types import TupleType, Type, UnionType, UnpackType, get_proper_type
 
 from shapegrad.mypy import _markers, _names
-from shapegrad.mypy._bindings import key_of
+from shapegrad.mypy._bindings import keys_of
 from shapegrad.mypy._codec import ANY, Codec, as_base
 from shapegrad.mypy._containers import SEQUENTIAL, is_spelled_out
 from shapegrad.mypy._guards import one_turn
 from shapegrad.mypy._joins import widened
 from shapegrad.mypy._places import leaves
-from shapegrad.mypy._sizes import Reader
+from shapegrad.mypy._sizes import Reader, known_slice
 from shapegrad.mypy._statements import assigned, walk
 
 _MAX_TURNS = 32
@@ -32,12 +32,12 @@ def before(loop: Statement, codec: Codec) -> _markers.Action | None:
         return None
 
     def action(checker: TypeChecker) -> None:
-        items = (
-            _Items(checker, codec).of(loop.expr, 0) if checker.options.allow_redefinition else None
-        )
-        if items and len(items) <= _MAX_TURNS and not checker.current_node_deferred:
-            if any(map(_has_layer, items)):
-                _unroll(loop, items, checker, codec)
+        if not checker.options.allow_redefinition:
+            return
+        items = _Items(checker, codec).of(loop.expr, 0) or ()
+        is_ready = not checker.current_node_deferred
+        if is_ready and len(items) <= _MAX_TURNS and any(map(_has_layer, items)):
+            _unroll(loop, items, checker, codec)
 
     return action
 
@@ -52,13 +52,12 @@ def _unroll(loop: ForStmt, items: Sequence[Type], checker: TypeChecker, codec: C
     """Does what mypy does for a loop, except that no turn can be skipped or repeated."""
     binder, body, errors = checker.binder, loop.body, IterationDependentErrors()
     targets = [target for x in walk([loop]) for target, _ in assigned(x)]
-    with one_turn(set(map(key_of, targets)) - {None}):
-        with binder.frame_context(can_skip=False, conditional_frame=True):
-            for item in items:
-                with binder.frame_context(can_skip=False, break_frame=2, continue_frame=1):
-                    checker.analyze_index_variables(loop.index, item, loop.index_type is None, loop)
-                    with IterationErrorWatcher(checker.errors, errors):
-                        checker.accept(body)
+    with one_turn(keys_of(targets)), binder.frame_context(can_skip=False, conditional_frame=True):
+        for item in items:
+            with binder.frame_context(can_skip=False, break_frame=2, continue_frame=1):
+                checker.analyze_index_variables(loop.index, item, loop.index_type is None, loop)
+                with IterationErrorWatcher(checker.errors, errors):
+                    checker.accept(body)
     checker.msg.iteration_dependent_errors(errors)
     # A union here comes from a branch that only some turns take.
     for name in (x for x in targets if isinstance(x, NameExpr)):
@@ -92,10 +91,8 @@ class _Items:
                 left, right = self.of(iterable.left, depth), self.of(iterable.right, depth)
                 return None if left is None or right is None else [*left, *right]
             case nodes.IndexExpr(index=nodes.SliceExpr() as part):
-                items = self.of(iterable.base, depth)
-                ends = [x and read.size(x) for x in (part.begin_index, part.end_index, part.stride)]
-                is_known = all(x is None or isinstance(x, int) for x in ends) and ends[2] != 0
-                return items[slice(*ends)] if items and is_known else None
+                items, known = self.of(iterable.base, depth), known_slice(part, read.size)
+                return items[known] if items and known else None
             case nodes.CallExpr(callee=NameExpr(fullname=name)) if name.startswith("builtins."):
                 return self._of_builtin(name.removeprefix("builtins."), iterable, depth)
         typ = read.type_of(iterable)

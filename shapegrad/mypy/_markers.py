@@ -75,7 +75,7 @@ def run(ctx: MethodContext) -> Type:
 
 
 def _state(callee: Type) -> nodes.JsonDict:
-    assert isinstance(callee, Instance)  # type: ignore[misc]
+    assert isinstance(callee, Instance)
     return callee.type.metadata["shapegrad"]
 
 

@@ -93,7 +93,7 @@ def _kept(
 
 
 def _is_number(expression: Expression, read: Reader, depth: int) -> bool:
-    """Whether it is certainly no tensor, though its type may be `Any`, as that of `d ** -0.5` is."""
+    """Whether it is certainly no tensor, even if mypy types it `Any`, as it does `d ** -0.5`."""
     expression = unwrapped(expression)
     typ = read.type_of(expression)
     if not is_any(typ) or depth > _MAX_DEPTH:

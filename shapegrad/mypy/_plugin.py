@@ -190,13 +190,10 @@ class ShapegradPlugin(Plugin):
         for module in ("shapegrad", _names.NN) if isinstance(variable, Var) and name else ():
             original = self._node(f"{module}.{name}")
             typ = get_proper_type(getattr(original, "type", None))
-            if (
-                original
-                and isinstance(typ, FunctionLike)
-                and (hook := self._function_hook(original.fullname))
-            ):
-                if str(ctx.default_signature) in map(str, typ.items):
-                    return self._hooked(hook, ctx)
+            items = typ.items if isinstance(typ, FunctionLike) else []
+            hook = original and self._function_hook(original.fullname)
+            if hook and str(ctx.default_signature) in map(str, items):
+                return self._hooked(hook, ctx)
         return self._solved(ctx)
 
     def _annotated(self, fullname: str | None, ctx: AnalyzeTypeContext) -> Type:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 
 from mypy import nodes
 from mypy.checker import TypeChecker
@@ -197,6 +198,17 @@ class Reader:
             return self, expression
         self._earlier = self._earlier or Reader(self.checker, self._depth + 1)
         return self._earlier, binding.value
+
+
+def known_slice(written: nodes.SliceExpr, value: Callable[[Expression], object]) -> slice | None:
+    """The slice, if each bound that it has is a known number."""
+    bounds: list[int | None] = []
+    for end in (written.begin_index, written.end_index, written.stride):
+        number = None if end is None else value(end)
+        if not isinstance(number, int | None):
+            return None
+        bounds.append(number)
+    return None if bounds[2] == 0 else slice(*bounds)
 
 
 def _of_lists(typ: Type, depth: int = 0) -> tuple[Pattern, type[DType]]:

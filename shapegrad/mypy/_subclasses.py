@@ -43,9 +43,12 @@ def any_module(call: Call) -> Type:
         checker.msg.not_callable(receiver, call.ctx.context)
         return ANY
     expected = get_proper_type(checker.type_context[-1])
-    if isinstance(expected, TupleType | Instance) and not as_base(expected, _names.TENSOR):
-        if not any(x.id.is_meta_var() for x in get_all_type_vars(expected)):
-            return ANY if expected == call.codec.instance("builtins.object") else expected
+    if (
+        isinstance(expected, TupleType | Instance)
+        and not as_base(expected, _names.TENSOR)
+        and not any(x.id.is_meta_var() for x in get_all_type_vars(expected))
+    ):
+        return ANY if expected == call.codec.instance("builtins.object") else expected
     given = [widened(call.read.type_of(x)) for formal in call.ctx.args for x in formal]
     return call.codec.any_tensor() if any(as_base(x, _names.TENSOR) for x in given) else ANY
 
@@ -181,7 +184,7 @@ def _formal(base: TypeInfo, method: str, call: CallExpr, position: int) -> Type 
         signature.argument_by_name(name) if name else signature.argument_by_position(position + 1)
     )
     if formal is None or not _hooks.is_layer(base):
-        return formal and formal.typ
+        return formal.typ if formal else None
     attribute = base.get(formal.name or "")
     if attribute is None or attribute.implicit or not isinstance(attribute.node, nodes.Var):
         return None

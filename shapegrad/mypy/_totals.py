@@ -50,9 +50,9 @@ def accumulators(bindings: Bindings) -> set[NameExpr]:
     for assignments in bindings.by_name.values():
         for first in assignments:
             is_number = isinstance(first.value, nodes.IntExpr | nodes.FloatExpr)
-            if is_number and isinstance(first.target, NameExpr):
-                if any(map(_updates, bindings.of(first.target))):
-                    found.add(first.target)
+            name = first.target
+            if is_number and isinstance(name, NameExpr) and any(map(_updates, bindings.of(name))):
+                found.add(name)
     # Code that tells the two cases apart itself needs both.
     return {x for x in found if not any(x.node is y.node for y in bindings.narrowed)}
 
