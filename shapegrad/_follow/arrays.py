@@ -114,11 +114,15 @@ def elementwise(function: Callable[..., Any], *operands: Any) -> Array:
     dtype = None
     if all(x.dtype is not None for x in found):
         samples = [
-            np.ones(1, x.dtype) if isinstance(given, Array | list | tuple) else x.dtype.type(1).item()
+            np.ones(1, x.dtype)
+            if isinstance(given, Array | list | tuple)
+            else x.dtype.type(1).item()
             for given, x in zip(operands, found, strict=True)
         ]
         with np.errstate(all="ignore"):
-            dtype = next((np.asarray(x).dtype for x in explore(lambda: function(*samples)).results), None)
+            dtype = next(
+                (np.asarray(x).dtype for x in explore(lambda: function(*samples)).results), None
+            )
     if unknown := [x for x in found if x.shape is None]:
         is_alone = len(unknown) == 1 and not any(x.shape for x in found)
         return Array(None, dtype, unknown[0].cause, unknown[0].length if is_alone else None)
@@ -147,7 +151,9 @@ def indexed(x: Array, key: Any) -> Array:
         rows = (hidden_size(x.cause) if x.length is None else x.length,)
         is_rows = len(parts) == 1 and isinstance(parts[0], slice | indexing.Indices)
         first = explore(lambda: indexing.index(rows, parts)).results if is_rows else []
-        return Array(None, x.dtype, x.cause, _plain_size(first[0][0]) if first and first[0] else None)
+        return Array(
+            None, x.dtype, x.cause, _plain_size(first[0][0]) if first and first[0] else None
+        )
     result = shaped(lambda: indexing.index(x.shape or (), parts), x, x.dtype)
     return replace(result, spread=part_of(x.spread, x.shape, result.shape))
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from shapegrad._core.value import Value
 from shapegrad._follow import foreign, heap, library, sequences
-from shapegrad._follow.calls import METHODS, Model, call, facts_of, is_open, is_users
+from shapegrad._follow.calls import METHODS, Model, call, facts_of, forget, is_open, is_users
 from shapegrad._follow.functions import Function
 from shapegrad._follow.heap import Kind
 from shapegrad._follow.joins import options_of, settled
@@ -23,6 +23,8 @@ from shapegrad.nn._module import Module, _check_plain_attribute
 
 # In place of a real property, by a class and a name.
 PROPERTIES: dict[tuple[type, str], Model] = {}
+
+ANY_OTHER = "\0other"  # the attribute of an object that may have more than are known
 
 _SPECIAL = {"__init__", "__call__", "__len__", "__iter__", "__getitem__", "__setitem__"}
 _SPECIAL |= {"__enter__", "__exit__", "__contains__", "_fields", "_replace", "_asdict"}
@@ -51,7 +53,11 @@ def get(x: Any, name: str) -> Any:
 
 def method(x: Any, name: str) -> Any:
     """An attribute that is about to be called."""
-    if type(x) is Unknown and name != "astype" and isinstance(getattr(Tensor, name, None), types.FunctionType):
+    if (
+        type(x) is Unknown
+        and name != "astype"
+        and isinstance(getattr(Tensor, name, None), types.FunctionType)
+    ):
         is_tensor = name in _OF_TENSORS or "tensor" in x.memo or (x.is_free and "." not in x.name)
         if is_tensor and not x.is_data and (x.is_free or not x.name) and name[0] != "_":
             x = as_tensor(x)
@@ -66,12 +72,16 @@ def find(x: Any, name: str) -> Any:
     if type(x) is Source:
         return _of_module(x, name)
     if isinstance(x, Model):
-        return getattr(x, "attributes", {}).get(name) or run.unknown()
+        return x.attributes[name] if name in x.attributes else run.unknown()
     if type(x) is Super:
         cls = x.receiver if isinstance(x.receiver, type) else type(x.receiver)
         found = _in_classes(cls.__mro__[cls.__mro__.index(x.after) + 1 :], name)
         is_unsure = is_open(cls) and not isinstance(found, Model | Property)
-        return run.unknown("a base class is not known") if is_unsure else _bound(found, x.receiver, name)
+        return (
+            run.unknown("a base class is not known")
+            if is_unsure
+            else _bound(found, x.receiver, name)
+        )
     if isinstance(x, type):
         return _of_class(x, name)
     if isinstance(x, Symbolic | types.FunctionType | types.MethodType | types.BuiltinFunctionType):
@@ -122,6 +132,10 @@ def _of_instance(x: Any, name: str) -> Any:
     own = getattr(x, "__dict__", {}) if name[0] != "_" or _is_plain_object(x) else {}
     if name in own:
         return own[name]
+    if ANY_OTHER in own and not isinstance(
+        _in_classes(cls.__mro__, name), Model | Property | types.FunctionType
+    ):
+        return foreign.member(own[ANY_OTHER], name)
     if name == "shape" and isinstance(x, Value):
         run.shape_reads += 1
         return Parts(map(sequences.axis, x._spec.shape))
@@ -137,8 +151,6 @@ def _of_instance(x: Any, name: str) -> Any:
         return _bound(found, x, name)
     if (fallback := hook(cls, "__getattr__")) is not None:
         return call(fallback, [x, name])
-    if "__unknown__" in getattr(x, "__dict__", ()):
-        return foreign.member(vars(x)["__unknown__"], name)
     return run.unknown("a base class is not known") if is_open(cls) else MISSING
 
 
@@ -203,6 +215,9 @@ def put(x: Any, name: str, value: Any) -> None:
 
 
 def put_plainly(x: Any, name: str, value: Any) -> None:
+    if name == "requires_grad":
+        run.doubts_freezing |= bool(run.summaries) or type(x) is Unknown
+        run.trace = run.outline = hash((run.trace, id(x)))  # so that a loop takes every turn
     if type(x) is Unknown:
         foreign.set_member(x, name, value)
     elif type(x) is Source:
@@ -222,7 +237,17 @@ def put_plainly(x: Any, name: str, value: Any) -> None:
         if isinstance(x, Module) and type(value) is Tensor:
             _check_attribute(x, name, value)
         if hasattr(x, "__dict__"):
-            heap.assign(vars(x), name, False if name == "training" and isinstance(value, Opaque) else value)
+            heap.assign(
+                vars(x), name, False if name == "training" and isinstance(value, Opaque) else value
+            )
+
+
+def put_anywhere(x: Any) -> None:
+    """Sets an attribute whose name is not known."""
+    cause = run.cause("an attribute is set by a name that is not known")
+    forget(x, cause)
+    if _is_plain_object(x):
+        heap.assign(vars(x), ANY_OTHER, Unknown(cause, is_stable=True))
 
 
 def _check_attribute(module: Module, name: str, value: Any) -> None:

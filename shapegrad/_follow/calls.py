@@ -6,6 +6,7 @@ strings. No other real function is ever among the values that a program can reac
 
 from __future__ import annotations
 
+import functools
 import sys
 import types
 from collections.abc import Callable, Sequence
@@ -13,7 +14,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from shapegrad._core.value import Value
-from shapegrad._follow import heap, library
+from shapegrad._follow import heap, library, provenance
+from shapegrad._follow.provenance import TapeDoubt
+from shapegrad._tensor.gradients import Gradients
 from shapegrad._follow.heap import Kind
 from shapegrad._follow.joins import options_of
 from shapegrad._follow.paths import fail, for_each_case
@@ -41,11 +44,24 @@ class Model:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
+        self.attributes: dict[str, Any] = {}
+
+    @staticmethod
+    def of(function: Any) -> Model:
+        """What Python itself can call in place of any followed value."""
+        return Model(lambda *args, **kwargs: call(function, args, kwargs))
+
+    def __get__(self, instance: object, owner: object = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
 
     def invoke(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         try:
             return self._function(*args, **kwargs)
         except Exception:  # the arguments are not of the kinds that it takes
+            if DEBUG:
+                import traceback
+
+                print("MODEL", run.site[:2], traceback.format_exc(limit=-2))
             return unknown_result("", [*args, *kwargs.values()], is_data=False)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -65,6 +81,23 @@ def models(*real: object) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
         return function
 
     return register
+
+
+def method(cls: type, name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """The decorated function is called in place of this method."""
+
+    def register(function: Callable[..., Any]) -> Callable[..., Any]:
+        METHODS[cls, name] = Model(function)
+        return function
+
+    return register
+
+
+def over_options(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function, taking an `Either` for any positional argument or in a tuple there."""
+    return lambda *args, **kwargs: for_each_case(
+        functools.partial(function, **kwargs), *args, depth=1
+    )
 
 
 def call(function: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None) -> Any:
@@ -93,7 +126,7 @@ def call(function: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None 
         if is_open(type(function)) and not isinstance(type(function).__call__, Model):
             return _call_unknown(run.unknown("a base of this class is not known"), args)
         return call(function.__call__, args, kwargs)
-    return library.apply(type(function).__call__, [function, *args], kwargs)
+    return call(type(function).__call__, [function, *args], kwargs)
 
 
 _NATIVE = (
@@ -137,7 +170,11 @@ def _instantiate(cls: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if not cls.__module__.startswith("shapegrad.") or cls.__module__.startswith(__package__):
             return pure(cls, args, kwargs) if cls in _PURE_CLASSES else run.unknown()
         return _born(library.apply(cls, args, kwargs))
-    if issubclass(cls, Value) or any("__new__" in x.hooks for x in facts_of(cls)) or type(cls) is not type:
+    if (
+        issubclass(cls, Value)
+        or any("__new__" in x.hooks for x in facts_of(cls))
+        or type(cls) is not type
+    ):
         return run.unknown(f"{cls.__name__} makes its instances in its own way")
     instance = _born(heap.new(cls.__new__(cls)))
     for facts in facts_of(cls):
@@ -265,7 +302,10 @@ def _call_unknown(function: Unknown, values: Sequence[Any]) -> Unknown:
 def forget(x: Any, cause: Cause) -> None:
     """Makes all that a container or an object holds unknown."""
     for option in options_of(x):
-        if isinstance(option, list | set):
+        run.doubts_freezing |= isinstance(option, Module)
+        if isinstance(option, Gradients):
+            provenance.doubt_tape(option, TapeDoubt.OPERATIONS)
+        elif isinstance(option, list | set):
             heap.put(Kind.CONTENT, option, None, [Several(Unknown(cause), hidden_size(cause))])
         elif isinstance(option, dict):
             for key in (*option, OTHERS):
@@ -274,4 +314,9 @@ def forget(x: Any, cause: Cause) -> None:
             for name in list(vars(option)):
                 heap.assign(vars(option), name, Unknown(cause))
         elif isinstance(option, Module) and hasattr(option, "_layers"):
-            heap.assign(vars(option), "_layers", (Unknown(cause),))
+            heap.assign(vars(option), "_layers", (Several(Unknown(cause), hidden_size(cause)),))
+
+
+import os
+
+DEBUG = os.environ.get("FOLLOW_DEBUG")

@@ -22,7 +22,9 @@ class NamedTuple: ...
 class Enum: ...
 
 
-foreign.KNOWN |= dict.fromkeys(["typing.Generic", "typing.Protocol", "abc.ABC", "abc.ABCMeta"], Ignored)
+foreign.KNOWN |= dict.fromkeys(
+    ["typing.Generic", "typing.Protocol", "abc.ABC", "abc.ABCMeta"], Ignored
+)
 foreign.KNOWN |= {"typing.NamedTuple": NamedTuple, "enum.Enum": Enum}
 
 # The special methods that Python calls only when the follower asks it to.
@@ -70,7 +72,11 @@ def annotated(node: ast.ClassDef) -> list[tuple[str, str]]:
 
 
 def _enumeration(node: ast.ClassDef, members: dict[str, Any]) -> Any:
-    assigned = {x.targets[0].id for x in node.body if isinstance(x, ast.Assign) and isinstance(x.targets[0], ast.Name)}
+    assigned = {
+        x.targets[0].id
+        for x in node.body
+        if isinstance(x, ast.Assign) and isinstance(x.targets[0], ast.Name)
+    }
     values = {name: x for name, x in members.items() if name in assigned and name[0] != "_"}
     if len(values) < len(members) or not all(map(is_concrete, values.values())):
         return run.unknown(f"the members of {node.name} are not followed")

@@ -53,12 +53,20 @@ def compare(name: str, a: Any, b: Any, depth: int = 0) -> Any:
     if is_users(type(a)) and not isinstance(a, tuple | enum.Enum):
         if found := hook(type(a), f"__{name}__"):
             return call(found, [a, b])
-        return (a is b or (hasattr(a, "__dataclass_fields__") and maybe())) if name == "eq" else maybe()
+        return (
+            (a is b or (hasattr(a, "__dataclass_fields__") and maybe()))
+            if name == "eq"
+            else maybe()
+        )
     if is_size(a) and is_size(b):
         gap = a - b
         return getattr(operator, name)(gap, 0) if isinstance(gap, int) else maybe()
     if isinstance(a, Symbolic) or isinstance(b, Symbolic):
-        return False if name == "eq" and (isinstance(a, str | None) or isinstance(b, str | None)) else maybe()
+        return (
+            False
+            if name == "eq" and (isinstance(a, str | None) or isinstance(b, str | None))
+            else maybe()
+        )
     if _is_vague(a) or _is_vague(b):
         return maybe()
     if is_concrete([a, b]):
@@ -70,7 +78,9 @@ def compare(name: str, a: Any, b: Any, depth: int = 0) -> Any:
         if is_whole(a) and is_whole(b) and depth < MAX_NESTING:
             if isinstance(a, list) != isinstance(b, list) or len(a) != len(b):
                 return False
-            return every(x is y or compare("eq", x, y, depth + 1) for x, y in zip(a, b, strict=True))
+            return every(
+                x is y or compare("eq", x, y, depth + 1) for x, y in zip(a, b, strict=True)
+            )
     return maybe()
 
 
@@ -85,13 +95,13 @@ def _with_unknown(name: str, a: Any, b: Any) -> Any:
     x, other = (a, b) if type(a) is Unknown else (b, a)
     if name in ("eq", "ne") and isinstance(other, str | None):
         x.is_free = False  # a test of it may lead to code that takes it for no tensor
-        return (negated if name == "ne" else truth)(_fact(x, ("eq", other)))
+        return (negated if name == "ne" else truth)(fact(x, ("eq", other)))
     result = unknown_result("", [x], is_data=x.is_data)  # which may be a mask
     result.is_widened = True
     return result
 
 
-def _fact(x: Unknown, key: Hashable) -> Any:
+def fact(x: Unknown, key: Hashable) -> Any:
     """An answer that is the same each time that it is asked for."""
     return settled(maybe(x.remembered(key, lambda: loose_fork(x.cause.text, True, False))))
 
@@ -105,8 +115,10 @@ def identical(a: Any, b: Any) -> Any:
     for x, other in ((a, b), (b, a)):
         if type(x) is Unknown:
             is_used = other is None and "tensor" in x.memo
-            return not is_used and (_fact(x, ("eq", other)) if type(other) in SCALARS else maybe())
-    is_unsure = _is_vague(a) or _is_vague(b) or (isinstance(a, Value | Array) and type(a) is type(b))
+            return not is_used and (fact(x, ("eq", other)) if type(other) in SCALARS else maybe())
+    is_unsure = (
+        _is_vague(a) or _is_vague(b) or (isinstance(a, Value | Array) and type(a) is type(b))
+    )
     return is_unsure and a is not None and b is not None and maybe()
 
 
@@ -117,7 +129,9 @@ def contains(container: Any, x: Any) -> Any:
     if isinstance(found := getattr(type(container), "__contains__", None), Model):
         return truth(call(found, [container, x]))
     if isinstance(container, str | range):
-        return x in container if type(x) is (str if isinstance(container, str) else int) else maybe()
+        return (
+            x in container if type(x) is (str if isinstance(container, str) else int) else maybe()
+        )
     if isinstance(container, dict | set | frozenset):
         if not is_key(x):
             return bool(container) and maybe()

@@ -30,7 +30,9 @@ _BOTH: frozenset[Hashable] = frozenset({True, False})
 
 def maybe(fork: Fork | None = None) -> Either:
     """A bool that is not known. By default, one of its values may well be impossible."""
-    return Either(fork or loose_fork("this condition is not known", *_BOTH), {True: True, False: False})
+    return Either(
+        fork or loose_fork("this condition is not known", *_BOTH), {True: True, False: False}
+    )
 
 
 def truth(x: Any) -> Any:

@@ -6,12 +6,20 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from shapegrad._core.value import Value
-from shapegrad._follow import attributes, comparisons, heap, listing, operators, sequences, subscripts
+from shapegrad._follow import (
+    attributes,
+    comparisons,
+    heap,
+    listing,
+    operators,
+    sequences,
+    subscripts,
+)
 from shapegrad._follow.calls import call
 from shapegrad._follow.conditions import check_single, choose, negated, nothing
 from shapegrad._follow.functions import Function, parameters
 from shapegrad._follow.joins import settled
-from shapegrad._follow.loops import for_each
+from shapegrad._follow.loops import for_each, keep_count
 from shapegrad._follow.scopes import Scope
 from shapegrad._follow.state import run
 from shapegrad._follow.values import (
@@ -104,7 +112,9 @@ def _globals(scope: Scope) -> Any:
 
 def _forget_names(names: dict[str, Any]) -> None:
     for name, value in list(names.items()):
-        if name != "__name__" and isinstance(value, int | float | tuple | list | dict | Value | Array):
+        if name != "__name__" and isinstance(
+            value, int | float | tuple | list | dict | Value | Array
+        ):
             heap.assign(names, name, run.unknown("code that is not followed may have changed this"))
 
 
@@ -116,7 +126,9 @@ def _entries(x: Any) -> dict[Any, Any]:
     x = settled(x)
     if isinstance(x, dict):
         return x
-    return {OTHERS: x.derived() if type(x) is Unknown else run.unknown("these entries are not known")}
+    return {
+        OTHERS: x.derived() if type(x) is Unknown else run.unknown("these entries are not known")
+    }
 
 
 def _dict(node: ast.Dict, scope: Scope) -> Any:
@@ -144,7 +156,9 @@ def _binary(node: ast.BinOp, scope: Scope) -> Any:
 def _unary(node: ast.UnaryOp, scope: Scope) -> Any:
     x = evaluate(node.operand, scope)
     run.node = node
-    return negated(x) if isinstance(node.op, ast.Not) else operators.unary(OPERATORS[type(node.op)], x)
+    return (
+        negated(x) if isinstance(node.op, ast.Not) else operators.unary(OPERATORS[type(node.op)], x)
+    )
 
 
 def _boolean(node: ast.BoolOp, scope: Scope, position: int = 0) -> Any:
@@ -201,7 +215,9 @@ def _formatted(node: ast.FormattedValue, scope: Scope) -> Any:
     if isinstance(x, Value) and spec != "" and node.conversion == -1:
         run.node = node.value
         check_single("format", x)
-    is_short = isinstance(spec, str) and len(spec) <= 3 and spec.endswith("d") and isinstance(x, int)
+    is_short = (
+        isinstance(spec, str) and len(spec) <= 3 and spec.endswith("d") and isinstance(x, int)
+    )
     is_plain = isinstance(x, int | str) and is_concrete(x) and node.conversion == -1
     return format(x, spec) if is_plain and (is_short or spec == "") else None
 
@@ -222,7 +238,9 @@ def _comprehension(node: Any, scope: Scope) -> Any:
 
         def filtered(position: int) -> None:
             if position < len(clause.ifs):
-                choose(evaluate(clause.ifs[position], inner), lambda: filtered(position + 1), nothing)
+                choose(
+                    evaluate(clause.ifs[position], inner), lambda: filtered(position + 1), nothing
+                )
             elif level + 1 < len(node.generators):
                 loop(level + 1)
             else:
@@ -236,10 +254,9 @@ def _comprehension(node: Any, scope: Scope) -> Any:
         for_each(found, turn)
         return found
 
-    count = count_of(loop(0))
-    is_one_each = len(node.generators) == 1 and not node.generators[0].ifs
-    if not is_dict and is_one_each and not is_whole(made) and count_of(made) != count:
-        heap.put(heap.Kind.CONTENT, made, None, [Several(sequences.any_item(made), count)])
+    found = loop(0)
+    if not is_dict and len(node.generators) == 1 and not node.generators[0].ifs:
+        keep_count(made, found)
     return as_set(made) if isinstance(node, ast.SetComp) else made
 
 
@@ -251,7 +268,9 @@ def defaults_of(declared: ast.arguments, scope: Scope) -> dict[str, Any]:
 
 
 def _lambda(node: ast.Lambda, scope: Scope) -> Function:
-    return Function(node, scope, defaults_of(node.args, scope), functools.partial(evaluate, node.body))
+    return Function(
+        node, scope, defaults_of(node.args, scope), functools.partial(evaluate, node.body)
+    )
 
 
 def _named(node: ast.NamedExpr, scope: Scope) -> Any:

@@ -1,5 +1,7 @@
 """What following a program gives."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,4 +31,8 @@ class Report:
     entered: set[object] = field(default_factory=set)  # the syntax of each function called
     functions: list[Any] = field(default_factory=list)  # defined at the top level of a module
     classes: list[type] = field(default_factory=list)
+    gave_up: list[Site] = field(default_factory=list)  # where an entry point ran out of steps
+    trials: list[tuple[object, Report]] = field(
+        default_factory=list
+    )  # by the syntax of what was tried
     failures: list[str] = field(default_factory=list)  # the follower's own exceptions, for tests

@@ -4,6 +4,7 @@ A foreign module is an `Unknown` that has its dotted name. Nothing is ever impor
 """
 
 import builtins
+import types
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -23,7 +24,16 @@ KNOWN: dict[str, Any] = {
 _modules: dict[str, Unknown] = {}
 
 # The parts of the library that only compute. The others write files, start processes or print.
-_COMPUTING = ("_ops.", "nn.", "optim.", "_tensor.", "_types.", "_rules.", "_backends.devices", "_core.context")
+_COMPUTING = (
+    "_ops.",
+    "nn.",
+    "optim.",
+    "_tensor.",
+    "_types.",
+    "_rules.",
+    "_backends.devices",
+    "_core.context",
+)
 _PACKAGES = ("nn", "optim", "data", "distributed")
 
 
@@ -60,7 +70,8 @@ def known(name: str) -> Any:
     owner = getattr(shapegrad, path[0]) if path else shapegrad
     found = getattr(owner, last) if last in owner.__all__ and last != "summary" else None
     home = getattr(found, "__module__", "").removeprefix("shapegrad.")
-    return KNOWN.setdefault(name, found if home.startswith(_COMPUTING) else MISSING)
+    is_real = home.startswith(_COMPUTING) and isinstance(found, type | types.FunctionType)
+    return KNOWN.setdefault(name, found if is_real else MISSING)
 
 
 def is_builtin(name: str) -> bool:

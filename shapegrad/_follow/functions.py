@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import functools
-import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -31,9 +30,6 @@ class Function(Model):
         self.name = getattr(node, "name", "<lambda>")
         self.attributes: dict[str, Any] = {"__name__": self.name}
         self._open: list[tuple[object, int]] = []  # the assumption and the steps at each entry
-
-    def __get__(self, instance: object, owner: object = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
 
     def invoke(
         self,

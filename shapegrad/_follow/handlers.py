@@ -45,7 +45,9 @@ def catches(kinds: Any, error: Any) -> bool:
     return not (root in sys.stdlib_module_names or root == "numpy") or type(error) is Unknown
 
 
-def attempt(body: Callable[[], object], handlers: Sequence[Handler], after: Callable[[], object]) -> None:
+def attempt(
+    body: Callable[[], object], handlers: Sequence[Handler], after: Callable[[], object]
+) -> None:
     """`try`, `except` and `else`."""
 
     def handler_of(exit: Exit) -> Handler | None:

@@ -195,7 +195,9 @@ def _widen_alike(old: Any, new: Any, depth: int) -> Any:
         is_covered = shape is old._spec.shape and old._version is None
         is_covered |= shape is old._spec.shape and type(old) is type(new)
         wide = old if is_covered else provenance.with_spec(old, old._spec.with_shape(shape))
-        provenance.doubt_tape(wide, TapeDoubt.OPERATIONS if wide._status.needs_grad else TapeDoubt.NONE)
+        provenance.doubt_tape(
+            wide, TapeDoubt.OPERATIONS if wide._status.needs_grad else TapeDoubt.NONE
+        )
         return _kept(wide, new)
     if type(old) is Array:
         return _widen_array(old, new)

@@ -9,6 +9,7 @@ from shapegrad._core.context import changed
 from shapegrad._core.status import NO_GRAD
 from shapegrad._core.value import Value
 from shapegrad._follow import axis_order, provenance, stand_ins
+from shapegrad._follow.findings import Finding
 from shapegrad._follow.interpreter import Following
 from shapegrad._follow.joins import join
 from shapegrad._follow.paths import fail, for_each_case, forks_in
@@ -219,14 +220,19 @@ def refuse(error: ShapegradError, operands: Sequence[Any], defaults: Sequence[Ca
         if (source := provenance.of(x).source) is None:
             continue
         if isinstance(x, Module):
-            finding.layer = source
-            finding.notes.append(Cause(source, f"the {type(x).__name__} is made here"))
+            point_to_layer(finding, x)
         elif isinstance(x, Value) and not isinstance(error, TapeError):
             shown = re.sub(r"\?\d+", "?", f"{shapes.show(x._spec.shape)} {x._spec.dtype}")
             finding.notes.append(Cause(source, f"the {shown} tensor gets that type here"))
     finding.notes += [] if isinstance(error, TapeError) else defaults[:6]
     run.count_operation()
     return fail(error, finding)
+
+
+def point_to_layer(finding: Finding, layer: Any) -> None:
+    if source := provenance.of(layer).source:
+        finding.layer = source
+        finding.notes.append(Cause(source, f"the {type(layer).__name__} is made here"))
 
 
 def _is_few(count: object) -> bool:

@@ -9,7 +9,7 @@ from shapegrad._follow.calls import forget
 from shapegrad._follow.conditions import choose, maybe, nothing
 from shapegrad._follow.heap import Kind
 from shapegrad._follow.joins import one_of, widen, widen_items
-from shapegrad._follow.paths import Break, Continue, Dead, until
+from shapegrad._follow.paths import Break, Continue, Dead, Exit, until
 from shapegrad._follow.sequences import any_item
 from shapegrad._follow.state import run
 from shapegrad._follow.values import MISSING, OTHERS, Several, Unknown, count_of, is_whole
@@ -79,7 +79,9 @@ class _Turns:
             for key, (items, added) in self.growth.items():
                 if key in first and first[key][1] > 0 and added > 0:
                     total = first[key][1] + added * count
-                    heap.put(Kind.CONTENT, items, None, [*items[:-1], Several(items[-1].item, total)])
+                    heap.put(
+                        Kind.CONTENT, items, None, [*items[:-1], Several(items[-1].item, total)]
+                    )
 
     def _widen(self) -> bool:
         """Makes the state cover those before and after the last turn. Returns whether it had to."""
@@ -173,7 +175,7 @@ def _alike(turns: _Turns, item: Any, count: int) -> None:
         turns.take(one_of(item))
 
 
-class _Skip(Dead):
+class _Skip(Exit):
     """Leaves a run of items whose number is not known."""
 
 
@@ -202,3 +204,16 @@ def repeat(body: Callable[[], object]) -> None:
 
 def _is_long(turns: _Turns) -> bool:
     return turns.are_too_many(max(_ASSUMED_TURNS if turns.cost > 100 else 0, turns.taken))
+
+
+def mapped(act: Callable[[Any], Any], found: Sequence[Any], results: list[Any]) -> Any:
+    """Appends what `act` gives for each item to the empty list `results`, and returns that."""
+    for_each(found, lambda item: heap.append(results, act(item)))
+    keep_count(results, found)
+    return results
+
+
+def keep_count(results: list[Any], found: Sequence[Any]) -> None:
+    """There is one result for each item, though a loop may have lost count."""
+    if not is_whole(results) and count_of(results) != count_of(found):
+        heap.put(Kind.CONTENT, results, None, [Several(any_item(results), count_of(found))])

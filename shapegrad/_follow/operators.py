@@ -119,7 +119,9 @@ def _on_symbols(name: str, a: Any, b: Any) -> Any:
         return 0
     elif name == "pow" and b in (0, 1, 2, 3):
         result = (1, a, a * a, a * a * a)[b]
-    if isinstance(result, int) or (isinstance(result, Polynomial) and len(result.terms) <= _MAX_TERMS):
+    if isinstance(result, int) or (
+        isinstance(result, Polynomial) and len(result.terms) <= _MAX_TERMS
+    ):
         return result
     return hidden_size(run.cause("this number is not known"))
 
@@ -129,7 +131,9 @@ def _on_unknowns(name: str, a: Any, b: Any) -> Any:
     unknowns = [x for x in (a, b) if type(x) is Unknown]
     result = Unknown(unknowns[0].cause, is_data=all(x.is_data for x in unknowns))
     if name in _EXACT and all(type(x) is Unknown or is_size(x) for x in (a, b)):
-        result.memo["size"] = _on_symbols(name, *(x.size if type(x) is Unknown else x for x in (a, b)))
+        result.memo["size"] = _on_symbols(
+            name, *(x.size if type(x) is Unknown else x for x in (a, b))
+        )
         if isinstance(result.memo["size"], int):  # as in `n - n`, which may be tensors
             del result.memo["size"]
     return result
@@ -139,9 +143,13 @@ def _on_sequences(name: str, a: Any, b: Any) -> Any:
     if isinstance(a, str):
         return _on_others(name, a, b)
     sequence, other = (a, b) if isinstance(a, tuple | list) else (b, a)
-    if name == "add" and isinstance(other, type(sequence) if type(sequence) is list else tuple | list):
+    if name == "add" and isinstance(
+        other, type(sequence) if type(sequence) is list else tuple | list
+    ):
         items = [*a, *b]
-    elif name == "add" and type(other) is Unknown and (other.is_data or isinstance(sequence, tuple)):
+    elif (
+        name == "add" and type(other) is Unknown and (other.is_data or isinstance(sequence, tuple))
+    ):
         items = [*sequences.items(a), *sequences.items(b)]
     elif name == "mul" and (is_size(other) or type(other) is bool or type(other) is Unknown):
         count = other.size if type(other) is Unknown else other

@@ -178,15 +178,19 @@ def branch(fork: Fork, sides: Sequence[tuple[frozenset[Hashable], Callable[[], A
     """Follows each side in its cases of the fork, and gives the joined result."""
     start, assumption, outcomes = heap.mark(), run.assumption, list[Outcome]()
     fork.assumption = fork.assumption or assumption
+    is_guess = fork.doubt is Doubt.RANK  # the data may well not have the rank of a side
     for cases, act in sides:
+        run.quiet += is_guess
         heap.put(Kind.LIVE, fork, "live", cases)
         run.assumption = object()
         try:
             outcomes.append(Outcome(list(cases), act(), heap.capture(start)))
         except Exit as exit:
-            if isinstance(exit, Raised) and fork.doubt is Doubt.RANK:
-                exit.finding = None  # the data may well not have that rank
+            if isinstance(exit, Raised) and is_guess:
+                exit.finding = None
             set_aside(exit)
+        finally:
+            run.quiet -= is_guess
         heap.roll_back(start)
     if not outcomes:
         raise Dead

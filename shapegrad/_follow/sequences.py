@@ -209,7 +209,9 @@ def miscounted(sequence: Any, error: Exception) -> Any:
         return fail(error)
     is_shape = isinstance(sequence, Value) or all(map(is_size, sequence))
     shape = sequence.shape if isinstance(sequence, Tensor) else sequence
-    shown = ", ".join(str(x) if isinstance(x, int) else "?" for x in shape) + "," * (len(shape) == 1)
+    shown = ", ".join(str(x) if isinstance(x, int) else "?" for x in shape) + "," * (
+        len(shape) == 1
+    )
     about = f"the shape is ({shown})" if is_shape else f"there are {len(sequence)} results"
     return fail(error, run.finding(f"{error}: {about}"))
 
@@ -250,7 +252,10 @@ def zipped(columns: list[list[Any]]) -> list[Any]:
             if not short:
                 count = next(count_of(x) for x in columns if not isinstance(count_of(x), int))
                 return [*rows, Several(tuple(map(any_item, columns)), count)]
-            rest = [x[::-1] if is_whole(x) else [any_item(x) for _ in range(min(short))] for x in columns]
+            rest = [
+                x[::-1] if is_whole(x) else [any_item(x) for _ in range(min(short))]
+                for x in columns
+            ]
             return rows + list(zip(*rest, strict=False))
         count, firsts = min(counts), [column.pop() for column in columns]
         row = tuple(x.item if type(x) is Several else x for x in firsts)

@@ -6,7 +6,15 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from shapegrad._follow import attributes, classes, comparisons, handlers, operators, sequences, subscripts
+from shapegrad._follow import (
+    attributes,
+    classes,
+    comparisons,
+    handlers,
+    operators,
+    sequences,
+    subscripts,
+)
 from shapegrad._follow.calls import call
 from shapegrad._follow.conditions import choose, maybe, nothing, truth
 from shapegrad._follow.expressions import OPERATORS, assign, defaults_of, evaluate, spread_out
@@ -34,7 +42,9 @@ def execute(block: Sequence[ast.stmt], scope: Scope) -> None:
             set_aside(raised)
             _unfollowed(node, scope, AFTER_MISTAKE)
         except Exception:
-            run.report.failures.append(f"{scope.source.path}:{node.lineno}: {traceback.format_exc()}")
+            run.report.failures.append(
+                f"{scope.source.path}:{node.lineno}: {traceback.format_exc()}"
+            )
             run.node = node
             _unfollowed(node, scope)
 
@@ -46,7 +56,9 @@ def _unfollowed(node: Any, scope: Scope, cause: Cause | None = None) -> None:
         match x:
             case ast.Name(id=name, ctx=ast.Store()) | ast.MatchAs(name=str(name)):
                 scope.write(name, Unknown(cause))
-            case ast.FunctionDef(name=name) | ast.ClassDef(name=name) | ast.MatchStar(name=str(name)):
+            case (
+                ast.FunctionDef(name=name) | ast.ClassDef(name=name) | ast.MatchStar(name=str(name))
+            ):
                 scope.write(name, Unknown(cause))
             case ast.Attribute(value=ast.Name(id=name), attr=attr, ctx=ast.Store()):
                 attributes.put_plainly(scope.read(name), attr, Unknown(cause))
@@ -128,10 +140,14 @@ def _assert(node: ast.Assert, scope: Scope) -> None:
     """One about sizes that is sure to fail is a shape mistake. Any other is a guard."""
     reads = run.shape_reads
     holds = truth(evaluate(node.test, scope))
-    about_sizes = run.shape_reads != reads or any(isinstance(x, ast.Mod) for x in ast.walk(node.test))
+    about_sizes = run.shape_reads != reads or any(
+        isinstance(x, ast.Mod) for x in ast.walk(node.test)
+    )
     finding, run.node = None, node
     if holds is False and about_sizes and not run.summaries:
-        finding = run.finding(f"assert: {ast.unparse(node.test)} is false{_sides(node.test, scope)}")
+        finding = run.finding(
+            f"assert: {ast.unparse(node.test)} is false{_sides(node.test, scope)}"
+        )
     choose(holds, nothing, lambda: _leave(Raised(AssertionError(), finding, is_guard=not finding)))
 
 
@@ -140,7 +156,10 @@ def _sides(test: ast.expr, scope: Scope) -> str:
     if not isinstance(test, ast.Compare) or any(isinstance(x, ast.Call) for x in ast.walk(test)):
         return ""
     values = [evaluate(side, scope) for side in (test.left, *test.comparators)]
-    is_shown = all(isinstance(x, int) or (isinstance(x, tuple) and all(isinstance(n, int) for n in x)) for x in values)
+    is_shown = all(
+        isinstance(x, int) or (isinstance(x, tuple) and all(isinstance(n, int) for n in x))
+        for x in values
+    )
     return f": the sides are {' and '.join(map(str, values))}" * is_shown
 
 
@@ -158,7 +177,9 @@ def _try(node: ast.Try, scope: Scope) -> None:
         return handlers.Handler(evaluate(clause.type, scope) if clause.type else BaseException, act)
 
     try:
-        handlers.attempt(_then(node.body, scope), [*map(handler, node.handlers)], _then(node.orelse, scope))
+        handlers.attempt(
+            _then(node.body, scope), [*map(handler, node.handlers)], _then(node.orelse, scope)
+        )
     except Exit:
         execute(node.finalbody, scope)
         raise
@@ -227,7 +248,9 @@ def _decorated(node: Any, make: Callable[[], Any], scope: Scope) -> None:
 
 def _function(node: ast.FunctionDef, scope: Scope) -> None:
     def make() -> Function:
-        made = Function(node, scope, defaults_of(node.args, scope), functools.partial(execute, node.body))
+        made = Function(
+            node, scope, defaults_of(node.args, scope), functools.partial(execute, node.body)
+        )
         if scope.parent is None:
             run.report.functions.append(made)
         return made
@@ -259,7 +282,9 @@ def _import(node: ast.Import, scope: Scope) -> None:
     source = scope.source
     for alias in node.names:
         module, first = source.load(source, alias.name, 0), alias.name.partition(".")[0]
-        scope.write(alias.asname or first, module if alias.asname else source.load(source, first, 0))
+        scope.write(
+            alias.asname or first, module if alias.asname else source.load(source, first, 0)
+        )
 
 
 def _import_from(node: ast.ImportFrom, scope: Scope) -> None:

@@ -47,7 +47,11 @@ def _in_one_case(x: Any, key: Any) -> Any:
     if type(x) is Unknown:
         return _of_unknown(x, key)
     if isinstance(x, type):
-        return x.__members__.get(key) or run.unknown() if hasattr(x, "__members__") and is_key(key) else x
+        return (
+            x.__members__.get(key) or run.unknown()
+            if hasattr(x, "__members__") and is_key(key)
+            else x
+        )
     if isinstance(getattr(type(x), "__getitem__", None), Model):
         return call(x.__getitem__, [key])
     if isinstance(x, dict):
@@ -86,7 +90,9 @@ def _of_tensor(x: Value, key: Any) -> Any:
     parts = [_tensor_index(part, x) for part in (key if isinstance(key, tuple) else (key,))]
     if unknown := [part for part in parts if type(part) is Unknown]:
         return library.unchecked(unknown[0].cause)
-    return library.apply(Tensor.__getitem__, [x, tuple(parts) if isinstance(key, tuple) else parts[0]])
+    return library.apply(
+        Tensor.__getitem__, [x, tuple(parts) if isinstance(key, tuple) else parts[0]]
+    )
 
 
 def _tensor_index(part: Any, x: Value) -> Any:
@@ -108,7 +114,13 @@ def entry(entries: dict[Any, Any], key: Any, default: Any = MISSING) -> Any:
     """`entries[key]`, or `entries.get(key, default)`."""
     if is_key(key) and key in entries:
         return entries[key]
-    options = list(entries.values()) if not is_key(key) else [entries[OTHERS]] if OTHERS in entries else []
+    options = (
+        list(entries.values())
+        if not is_key(key)
+        else [entries[OTHERS]]
+        if OTHERS in entries
+        else []
+    )
     if default is not MISSING:
         options.append(default)
     elif isinstance(entries, defaultdict) and entries.default_factory is not None:
@@ -162,10 +174,16 @@ def _put_in_list(items: list[Any], index: Any, value: Any) -> None:
             items[index] = value
     elif items:
         item = widen(sequences.any_item(items), value) if len(items) > 8 else None
-        changed = [Several(item, count_of(items))] if item is not None else [
-            Several(join([one_of(x.item), value]), x.count) if type(x) is Several else join([x, value])
-            for x in items
-        ]
+        changed = (
+            [Several(item, count_of(items))]
+            if item is not None
+            else [
+                Several(join([one_of(x.item), value]), x.count)
+                if type(x) is Several
+                else join([x, value])
+                for x in items
+            ]
+        )
         heap.put(Kind.CONTENT, items, None, changed)
     return None
 

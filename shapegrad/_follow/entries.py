@@ -1,0 +1,217 @@
+"""Where following starts: a module's top level, its tests, and then whatever nothing has reached."""
+
+import ast
+import functools
+import inspect
+import itertools
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from shapegrad._core.context import changed
+from shapegrad._core.status import RECORDING
+from shapegrad._follow import attributes, foreign, heap, models, provenance, sequences
+from shapegrad._follow.calls import Model, call, facts_of
+from shapegrad._follow.findings import Report
+from shapegrad._follow.functions import Function, is_generator, parameters
+from shapegrad._follow.importer import Importer
+from shapegrad._follow.interpreter import Following
+from shapegrad._follow.paths import Exit, Raised, set_aside
+from shapegrad._follow.scopes import Source
+from shapegrad._follow.state import MAX_STEPS, OutOfSteps, run, site_of
+from shapegrad._follow.values import Cause, Unknown, is_whole
+from shapegrad.nn._module import Module
+
+__all__ = ["follow", "models"]
+
+_TRIAL_STEPS = 60_000
+_MAX_PARAMETER_SETS = 8
+
+
+def follow(source: Source, importer: Importer, report: Report, lists_shapes: bool) -> None:
+    """Follows a module as a program, and adds what is found to the report."""
+    for clear in (run.restart, heap.clear, provenance.clear, foreign.clear):
+        clear()
+    run.report, run.lists_shapes = report, lists_shapes
+    report.functions.clear()
+    report.classes.clear()
+    source.names["__name__"] = "__main__"
+    with Following():
+        _enter(lambda: importer.start(source), MAX_STEPS)
+        functions = [x for x in report.functions if x.scope.source is source]
+        classes = [x for x in report.classes if facts_of(x)[0].path == source.path]
+        fixtures = {x.name: x for x in functions if "fixture" in _marks(x)}
+        for test in functions:
+            _test(test, [], fixtures)
+        for cls in classes:
+            _test_class(cls, fixtures)
+        for cls in reversed(classes):
+            if issubclass(cls, Module) and not facts_of(cls)[0].instances:
+                _trial(facts_of(cls)[0].node, functools.partial(_make_and_call, cls), is_loud=True)
+        for cls in reversed(classes):
+            for instance in facts_of(cls)[0].instances[:1]:
+                for function in vars(cls).values():
+                    _try_function(function, [instance], source)
+        for function in reversed(functions):
+            _try_function(function, [], source)
+
+
+def _enter(act: Callable[[], object], steps: int) -> None:
+    run.limit, run.path, run.calls = run.steps + steps, "", []
+    run.quiet = run.summaries = 0
+    try:
+        with changed(grad_mode=RECORDING):
+            act()
+    except Raised as raised:
+        set_aside(raised)
+    except Exit:
+        pass
+    except (OutOfSteps, RecursionError):
+        run.report.gave_up.append(run.site)
+
+
+def _marks(function: Any) -> dict[str, list[Any]]:
+    found: dict[str, list[Any]] = {}
+    for name, args in function.attributes.get("pytestmark", ()):
+        found.setdefault(name, []).append(args)
+    return found
+
+
+def _test(test: Any, given: list[Any], fixtures: dict[str, Function]) -> None:
+    if type(test) is not Function or not test.name.startswith("test"):
+        return
+    marks = _marks(test)
+    if marks.keys() & {"skip", "skipif", "xfail"}:
+        run.report.entered.add(test.node)
+        return
+    start = heap.mark()
+
+    def run_once(chosen: Sequence[dict[str, Any]]) -> None:
+        values = {name: x for case in chosen for name, x in case.items()}
+        call(test, given, _requested(test, len(given), values, fixtures))
+
+    tables = [list(_cases(*args[:2])) for args in marks.get("parametrize", ())]
+    for chosen in itertools.islice(itertools.product(*tables), _MAX_PARAMETER_SETS):
+        _enter(functools.partial(run_once, chosen), MAX_STEPS // 4)
+        heap.roll_back(start)
+
+
+def _cases(names: Any, rows: Any) -> Iterator[dict[str, Any]]:
+    names = [x.strip() for x in names.split(",")] if isinstance(names, str) else names
+    is_known = (
+        isinstance(rows, tuple | list | range)
+        and is_whole(rows)
+        and isinstance(names, tuple | list)
+    )
+    for row in rows[:_MAX_PARAMETER_SETS] if is_known else [None]:
+        values = [row] if is_known and len(names) == 1 else row
+        yield dict(zip(names, values, strict=False)) if isinstance(values, tuple | list) else {}
+
+
+def _requested(
+    function: Function, skipped: int, values: dict[str, Any], fixtures: dict[str, Function]
+) -> dict[str, Any]:
+    """The arguments that pytest gives."""
+    names = [
+        x.arg for x in parameters(function.node.args)[skipped:] if x.arg not in function.defaults
+    ]
+    for name in names:
+        if name not in values:
+            values[name] = Unknown(_cause(function, f"the fixture {name} is not followed"))
+            if fixture := fixtures.get(name):
+                made = call(fixture, [], _requested(fixture, 0, values, fixtures))
+                values[name] = sequences.any_item(made) if is_generator(fixture.node) else made
+    return {name: values[name] for name in names}
+
+
+def _test_class(cls: Any, fixtures: dict[str, Function]) -> None:
+    node = facts_of(cls)[0].node
+    if "Test" not in cls.__name__ + "".join(map(ast.unparse, node.bases)) or issubclass(
+        cls, Module | tuple
+    ):
+        return
+    if node.decorator_list:  # which may skip it
+        return
+    instance = cls.__new__(cls)
+    for name in ("setUp", "setup_method"):
+        if type(prepare := getattr(cls, name, None)) is Function:
+            _enter(functools.partial(call, prepare, [instance], _free(prepare, 1)), _TRIAL_STEPS)
+    for test in vars(cls).values():
+        _test(test, [instance], fixtures)
+
+
+def _cause(function: Function, text: str) -> Cause:
+    node = function.node
+    return Cause(
+        site_of(function.scope.source.path, node)._replace(
+            end_line=node.lineno, end_column=node.col_offset + 1
+        ),
+        text,
+    )
+
+
+def _free(function: Function, skipped: int) -> dict[str, Any]:
+    """An unknown for each parameter that has no default."""
+    declared = function.node.args
+    return {
+        x.arg: Unknown(
+            _cause(
+                function,
+                f"nothing that is followed calls {function.name}(), so {x.arg} is not known",
+            ),
+            x.arg,
+            is_stable=True,
+            is_free=True,
+        )
+        for x in parameters(declared)[skipped:]
+        if x.arg not in function.defaults
+    }
+
+
+def _call_freely(function: Function, given: list[Any]) -> Any:
+    free = _free(function, len(given))
+    only = [free.pop(x.arg) for x in function.node.args.posonlyargs[len(given) :] if x.arg in free]
+    return call(function, [*given, *only], free)
+
+
+def _make_and_call(cls: Any) -> None:
+    initializer = cls.__init__
+    if type(initializer) is Function:
+        instance = cls.__new__(cls)
+        facts_of(cls)[0].instances.append(instance)
+        _call_freely(initializer, [instance])
+    else:
+        fields = getattr(cls, "__dataclass_fields__", {})
+        instance = call(cls, [], {name: run.unknown() for name in fields if not hasattr(cls, name)})
+    if isinstance(instance, Module) and type(type(instance).__call__) is Function:
+        _call_freely(type(instance).__call__, [instance])
+
+
+def _try_function(function: Any, given: list[Any], source: Source) -> None:
+    if (
+        type(function) is Function
+        and function.node not in run.report.entered
+        and not _marks(function)
+    ):
+        is_loud = function.name == "__call__" or function.name not in _names_read(source.tree)
+        _trial(function.node, lambda: _call_freely(function, given), is_loud)
+
+
+@functools.lru_cache(maxsize=1)
+def _names_read(tree: ast.Module) -> set[str]:
+    """A function that is named somewhere but was not called may be guarded, or meant to fail."""
+    return {
+        getattr(x, "id", None) or x.attr
+        for x in ast.walk(tree)
+        if isinstance(x, ast.Name | ast.Attribute)
+    }  # type: ignore[union-attr]
+
+
+def _trial(node: Any, act: Callable[[], object], is_loud: bool) -> None:
+    """Tries code on unknown arguments. What it finds counts only if no real call turns up."""
+    main = run.report
+    run.report = trial = Report(entered=set(main.entered))
+    _enter(act, _TRIAL_STEPS)
+    run.report = main
+    trial.findings *= is_loud
+    main.trials.append((node, trial))

@@ -1,0 +1,36 @@
+"""What the follower calls in place of Python's, NumPy's and some of the library's functions.
+
+Importing a module here registers its models.
+"""
+
+from shapegrad._follow.models import (
+    array_methods,
+    array_random,
+    arrays,
+    builtin,
+    command_line,
+    containers,
+    iteration,
+    layers,
+    numbers,
+    records,
+    standard,
+    tensors,
+    training,
+)
+
+__all__ = [
+    "array_methods",
+    "array_random",
+    "arrays",
+    "builtin",
+    "command_line",
+    "containers",
+    "iteration",
+    "layers",
+    "numbers",
+    "records",
+    "standard",
+    "tensors",
+    "training",
+]

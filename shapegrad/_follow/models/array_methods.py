@@ -1,0 +1,120 @@
+"""What an array has, most of which is also a function of NumPy's."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from shapegrad._follow import heap
+from shapegrad._follow.arrays import INT, array, as_array, shaped
+from shapegrad._follow.attributes import PROPERTIES
+from shapegrad._follow.calls import Model, method, over_options
+from shapegrad._follow.models.arrays import cast, numpy, shape_of
+from shapegrad._follow.models.numbers import any_int
+from shapegrad._follow.provenance import any_shape
+from shapegrad._follow.stand_ins import as_number
+from shapegrad._follow.values import Array, Several, Unknown
+from shapegrad._rules import shapes, symbols
+
+
+def _both(*names: str) -> Callable[[Any], Any]:
+    def register(function: Any) -> Any:
+        for name in names:
+            method(Array, name)(over_options(function))
+            numpy(name)(lambda x, *args, **kwargs: function(as_array(x), *args, **kwargs))
+        return function
+
+    return register
+
+
+def _shape(x: Array) -> Any:
+    if x.shape is not None:
+        return x.shape
+    x.length = any_int(x) if x.length is None else x.length
+    return x.length, Several(Unknown(x.cause, is_data=True), any_int(x))
+
+
+PROPERTIES[Array, "shape"] = Model(_shape)
+PROPERTIES[Array, "ndim"] = Model(lambda x: any_int(x) if x.shape is None else len(x.shape))
+PROPERTIES[Array, "size"] = Model(
+    lambda x: any_int(x) if x.shape is None else symbols.product(x.shape)
+)
+PROPERTIES[Array, "dtype"] = Model(lambda x: Unknown(x.cause) if x.dtype is None else x.dtype)
+PROPERTIES[Array, "T"] = Model(lambda x: _transpose(x))
+method(Array, "astype")(over_options(cast))
+method(Array, "copy")(cast)
+method(Array, "item")(lambda x: Unknown(x.cause, is_data=True) if x.dtype is None else as_number(x))
+
+
+@method(Array, "tolist")
+def to_list(x: Array) -> Any:
+    if x.shape is None or x.dtype is None or x.dtype.kind == "b":
+        return Unknown(x.cause, is_data=True)
+    if not x.shape:
+        item = as_number(x)
+        return item if x.dtype.kind == "f" else Unknown(x.cause, is_data=True)
+    return heap.new([Several(to_list(replace(x, shape=x.shape[1:])), x.shape[0])])
+
+
+@_both("reshape")
+def _reshape(x: Array, *sizes: Any) -> Array:
+    target = shape_of(sizes[0] if len(sizes) == 1 else sizes)
+    wanted = array(target, x.dtype)
+    if wanted.shape is None:
+        return wanted
+    if x.shape is None:
+        return array([None if size == -1 else size for size in wanted.shape], x.dtype)
+    return shaped(lambda: shapes.reshape(x.shape or (), wanted.shape or ()), x, x.dtype, True)
+
+
+_both("flatten", "ravel")(lambda x: _reshape(x, -1))
+
+
+@_both("transpose")
+def _transpose(x: Array, *axes: Any) -> Array:
+    shape, order = x.shape or (), axes[0] if len(axes) == 1 else axes
+    return shaped(
+        lambda: tuple(shape[axis] for axis in order) if order else shape[::-1], x, x.dtype, True
+    )
+
+
+@_both("squeeze")
+def _squeeze(x: Array, axis: Any = None) -> Array:
+    axes = (axis,) if isinstance(axis, int) else axis
+    return shaped(lambda: shapes.squeeze(x.shape or (), axes), x, x.dtype, True)
+
+
+@numpy("expand_dims")
+def _expand_dims(x: Any, axis: Any) -> Array:
+    found = as_array(x)
+    return shaped(lambda: shapes.unsqueeze(found.shape or (), axis), found, found.dtype, True)
+
+
+def _reduced(name: str, x: Array, axis: Any = None, *, keepdims: Any = False) -> Array:
+    dtype = None if x.dtype is None else getattr(np, name)(np.ones(1, x.dtype)).dtype
+    if axis is None and keepdims is False:
+        return array((), dtype)
+    axes = (axis,) if isinstance(axis, int) else axis
+    return shaped(lambda: shapes.reduced("", x.shape or (), axes, keepdims), x, dtype)
+
+
+for _name in "sum mean std var min max argmin argmax any all nanmean nanstd median".split():
+    _both(_name)(functools.partial(_reduced, _name))
+
+
+@_both("cumsum", "cumprod")
+def _accumulated(x: Array, axis: Any = None) -> Array:
+    dtype = x.dtype if x.dtype is None or x.dtype.kind == "f" else None
+    return replace(_reshape(x, -1) if axis is None else x, dtype=dtype, spread=None)
+
+
+numpy("roll", "flip", "tril", "triu", "sort")(lambda x, *args, **kwargs: cast(x))
+numpy("argsort")(lambda x: replace(cast(x, INT), spread=None))
+numpy("bincount")(lambda x, minlength=0: array((None,), INT))
+method(Array, "clip")(
+    lambda x, *limits: replace(
+        x, dtype=x.dtype if x.dtype and x.dtype.kind == "f" else None, spread=None
+    )
+)

@@ -1,0 +1,196 @@
+"""Containers, and the methods of a module that visit its parts, any of which may be unknown."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from shapegrad._core.value import Value
+from shapegrad._follow import attributes, heap, library, provenance, sequences
+from shapegrad._follow.calls import call, models
+from shapegrad._follow.joins import options_of, settled
+from shapegrad._follow.loops import for_each, mapped
+from shapegrad._follow.paths import Raised, for_each_case
+from shapegrad._follow.state import run
+from shapegrad._follow.values import Cause, Either, Parts, Several, Unknown, is_whole
+from shapegrad._rules.containers import check_input_count
+from shapegrad._rules.errors import TapeError
+from shapegrad.nn._containers import AddInto, Residual, Sequential, SplitInto, _Container, add_alike
+from shapegrad.nn._layer import on_one_tape
+from shapegrad.nn._module import ANY_RANK, Module
+from shapegrad.nn._state import Parameter, State
+
+
+def _new(cls: Any, *args: Any, **kwargs: Any) -> Any:
+    made = library.annotate(cls.__new__(cls), source=run.site)
+    heap.new(vars(made))
+    call(made.__init__, args, kwargs)
+    return made
+
+
+for _cls in (Sequential, SplitInto, AddInto, Residual):
+    models(_cls)(functools.partial(_new, _cls))
+
+
+@models(_Container.__init__)
+def _hold(container: Any, *layers: Any) -> None:
+    if len(layers) == 1 and isinstance(layers[0], list | tuple):
+        layers = tuple(layers[0])
+    heap.assign(vars(container), "_layers", tuple(sequences.spelled(layers)))
+    try:
+        library.apply(_try_each_rank, [container])
+    except Raised as raised:
+        for index, layer in enumerate(container._layers):
+            if raised.finding and raised.finding.message.startswith(container._at(index, "")):
+                raised.finding.notes.clear()
+                library.point_to_layer(raised.finding, layer)
+        raise
+
+
+def _try_each_rank(container: Any) -> None:
+    container._possible_outputs(ANY_RANK)
+
+
+def _through(container: Any, index: int | None, layer: Any, x: Any, node: Any) -> Any:
+    run.node = node
+    try:
+        return call(layer, [x])
+    except Raised as raised:
+        if raised.finding and index is not None and not isinstance(raised.value, TapeError):
+            raised.finding.message = container._at(index, raised.finding.message)
+        raise
+
+
+def _numbered(container: Any) -> list[Any]:
+    layers, is_known = container._layers, is_whole(container._layers)
+    return [
+        Several((None, x.item), x.count) if type(x) is Several else (at if is_known else None, x)
+        for at, x in enumerate(layers)
+    ]
+
+
+@models(Sequential.__call__)
+def _sequential(container: Any, x: Any) -> Any:
+    state, node = heap.new({"x": x}), run.node
+
+    def turn(entry: Any) -> None:
+        heap.assign(state, "x", _through(container, *entry, state["x"], node))
+
+    if is_whole(container._layers):
+        for entry in _numbered(container):
+            turn(entry)
+    else:
+        for_each(_numbered(container), turn)
+    return state["x"]
+
+
+@models(SplitInto.__call__)
+def _split_into(container: Any, x: Any) -> Any:
+    node = run.node
+    return Parts(
+        mapped(
+            lambda entry: _through(container, *entry, x, node), _numbered(container), heap.new([])
+        )
+    )
+
+
+@models(AddInto.__call__)
+def _add_into(container: Any, inputs: Any) -> Any:
+    node = run.node
+    if not isinstance(inputs, tuple | list) or not is_whole([*inputs, *container._layers]):
+        return library.unchecked(run.cause("the number of inputs is not known"))
+    library.apply(check_input_count, [len(inputs), len(container._layers)])
+    inputs = sequences.unpack(library.apply(on_one_tape, [list(inputs)]), len(inputs), None)
+    results = [
+        _through(container, *entry, x, node)
+        for entry, x in zip(_numbered(container), inputs, strict=True)
+    ]
+    return functools.reduce(lambda a, b: library.apply(add_alike, ["AddInto", a, b]), results)
+
+
+models(Residual.__init__)(lambda residual, layer: heap.assign(vars(residual), "layer", layer))
+
+
+@models(Residual.__call__)
+def _residual(residual: Any, x: Any) -> Any:
+    return library.apply(add_alike, ["Residual", x, call(residual.layer, [x])])
+
+
+models(_Container.__len__)(lambda container: sequences.length(container._layers))
+models(_Container.__iter__)(lambda container: list(container._layers))
+
+
+@models(_Container.__getitem__)
+def _item(container: Any, index: Any) -> Any:
+    found = sequences.item_at(container._layers, index)
+    return _new(container._builtin(), *found) if type(index) is slice else found
+
+
+def members(module: Any) -> tuple[list[tuple[Any, Any]], bool]:
+    """The named modules and tensors in a module, and whether those are surely all."""
+    found: dict[int, tuple[Any, Any]] = {id(module): ("", module)}
+    seen, doubts = {id(module)}, []
+
+    def visit(name: Any, x: Any) -> None:
+        if type(x) is Unknown and not x.is_data and "size" not in x.memo:
+            doubts.append(x)
+        if id(x) in seen or not isinstance(
+            x, State | Module | list | tuple | dict | Either | Several
+        ):
+            return
+        seen.add(id(x))
+        run.spend()
+        if isinstance(x, State | Module):
+            found[id(x)] = name, x
+        if isinstance(x, Either | Several):
+            doubts.append(x)
+        for key, inner in _parts(x):
+            visit(name if key is None else f"{name}.{key}", inner)
+
+    for key, part in _parts(module):
+        visit(str(key), part)
+    return list(found.values()), not doubts
+
+
+def _parts(x: Any) -> list[tuple[Any, Any]]:
+    if isinstance(x, Module):
+        return list(x._attributes())
+    if isinstance(x, Either | Several):
+        return [(None, option) for option in ([x.item] if type(x) is Several else options_of(x))]
+    return [] if isinstance(x, Value) else list(x.items() if isinstance(x, dict) else enumerate(x))
+
+
+def _listing(kind: type, is_named: bool, module: Any) -> Any:
+    found, is_complete = members(module)
+    kept = [(name, x) if is_named else x for name, x in found if isinstance(x, kind)]
+    rest = run.unknown("some parts of this module are not known")
+    more = Several((rest.derived(), rest) if is_named else rest, sequences.any_index())
+    return heap.new(kept if is_complete else [*kept, more])
+
+
+models(Module.modules)(functools.partial(_listing, Module, False))
+models(Module.named_modules)(functools.partial(_listing, Module, True))
+models(Module.parameters)(functools.partial(_listing, Parameter, False))
+models(Module.named_parameters)(functools.partial(_listing, Parameter, True))
+models(Module.state_dict)(lambda module: run.unknown("state_dict() is not followed"))
+models(Module.load_state_dict)(lambda module, *args, **kwargs: None)
+
+
+def _setting(kind: type, name: str, module: Any, value: Any) -> Any:
+    for _, x in members(module)[0]:
+        if isinstance(x, kind):
+            attributes.put_plainly(x, name, value)
+    return module
+
+
+models(Module.train)(lambda module, mode=True: _setting(Module, "training", module, mode))
+models(Module.eval)(lambda module: call(attributes.get(module, "train"), [False]))
+models(Module.freeze)(lambda module: _setting(Parameter, "requires_grad", module, False))
+models(Module.unfreeze)(lambda module: _setting(Parameter, "requires_grad", module, True))
+
+
+@models(Module.apply)
+def _apply(module: Any, fn: Any) -> Any:
+    for _, x in reversed(members(module)[0]):
+        if isinstance(x, Module):
+            call(fn, [x])
+    return module
