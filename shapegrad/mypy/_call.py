@@ -40,6 +40,7 @@ from shapegrad.mypy._codec import (
     read_dtype,
 )
 from shapegrad.mypy._joins import cases, widened
+from shapegrad.mypy._markers import unwrapped
 from shapegrad.mypy._patterns import ANY_SHAPE, Pattern
 from shapegrad.mypy._sizes import Reader
 
@@ -106,10 +107,14 @@ class Call:
             if isinstance(expression, nodes.ListExpr | nodes.TupleExpr)
             else [nodes.StarExpr(expression)]
         )
+        plain = (x for x in written if not isinstance(x, nodes.StarExpr))
+        unions = [x for x in plain if isinstance(self.read.type_of(x), UnionType)]
         tensors, is_counted = [], True
         for item in written:
             typ = self.read.type_of(item.expr if isinstance(item, nodes.StarExpr) else item)
-            if not isinstance(item, nodes.StarExpr):
+            if unions == [item]:  # several could be combined in ways that never happen
+                tensors.append(self.as_tensor(self._chosen(self._index(key), self.options(item))))
+            elif not isinstance(item, nodes.StarExpr):
                 tensors.append(self.as_tensor(typ))
             elif isinstance(typ, TupleType) and find_unpack_in_list(typ.items) is None:
                 tensors += map(self.as_tensor, typ.items)
@@ -195,7 +200,8 @@ class Call:
                 written = [one]
             case _:
                 return None
-        for expression in written:
+        arguments = [x for given in self.ctx.args for x in given]
+        for expression in (x for x in written if x not in arguments):
             typ = get_proper_type(self.read.checker.lookup_type_or_none(expression))
             if isinstance(typ, UnionType) and self.receiver in typ.items:
                 return expression
@@ -219,22 +225,26 @@ class Call:
         return is_chosen or self.receiver not in self._receivers
 
     def options(self, expression: Expression) -> list[Type]:
-        typ = self.read.type_of(expression)
+        typ, written = self.read.type_of(expression), self.read.recorded_type(unwrapped(expression))
+        if unwrapped(expression) is not expression and isinstance(written, UnionType):
+            typ = written
         return cases(typ, isinstance(typ, UnionType) and self.read.changes_in_loop(expression))
 
     def case_of(self, key: Key) -> Type:
         """An operand's type: of a union, the member that this case has."""
         index = self._index(key)  # the receiver is at -1
+        if index < 0:
+            assert self.receiver is not None
+            written = self.written_receiver()
+            self._receivers = self.options(written) if written else [self.receiver]
+            return self._chosen(index, self._receivers)
+        if not self.ctx.args[index]:
+            raise NotUnderstood
+        self.checked.add(index)
+        return self._chosen(index, self.options(self.ctx.args[index][0]))
+
+    def _chosen(self, index: int, options: list[Type]) -> Type:
         if index not in self._case:
-            if index < 0:
-                assert self.receiver is not None
-                written = self.written_receiver()
-                options = self._receivers = self.options(written) if written else [self.receiver]
-            elif self.ctx.args[index]:
-                self.checked.add(index)
-                options = self.options(self.ctx.args[index][0])
-            else:
-                raise NotUnderstood
             self._case[index], *others = options
             self._pending += [{**self._case, index: other} for other in others]
             self._unions |= {index} if others else set()

@@ -92,6 +92,8 @@ class Condition:
         """A size, a dtype, a device, a tuple of those, or `_Open`."""
         expression = unwrapped(expression)
         match expression:
+            case nodes.IntExpr():
+                return expression.value
             case nodes.EllipsisExpr():
                 return _Open()
             case MemberExpr(name=name) if name in PROPERTIES and (

@@ -108,9 +108,15 @@ def _several(layer: Type) -> Type | None:
 
 def new_container(fullname: str, ctx: FunctionContext, codec: Codec) -> Type:
     """Neighbours that disagree are a mistake on any input, so it is reported where they meet."""
-    if any(kind != ARG_POS for kind in chain(*ctx.arg_kinds)):
-        return ctx.default_return_type
-    layers, expressions = list(chain(*ctx.arg_types)), list(chain(*ctx.args))
+    layers, expressions = list[Type](), list[Expression]()
+    given = zip(chain(*ctx.arg_types), chain(*ctx.arg_kinds), strict=True)
+    # mypy lists a tuple that is unpacked once for each of its items.
+    for expression, (typ, kind) in dict(zip(chain(*ctx.args), given, strict=True)).items():
+        items = [typ] if kind == ARG_POS else _listed(typ)
+        if items is None:
+            return ctx.default_return_type
+        layers += items
+        expressions += [expression] * len(items)
 
     def misfit_of() -> _Misfit | None:
         try:
@@ -127,6 +133,12 @@ def new_container(fullname: str, ctx: FunctionContext, codec: Codec) -> Type:
         report(ctx.api, misfit, Context(expressions[misfit.index].line), is_excused=is_excused)
         return codec.instance(fullname, UnpackType(codec.instance("builtins.tuple", ANY)))
     return codec.instance(fullname, *layers)
+
+
+def _listed(typ: Type) -> list[Type] | None:
+    typ = get_proper_type(typ)
+    is_fixed = isinstance(typ, TupleType) and find_unpack_in_list(typ.items) is None
+    return typ.items if isinstance(typ, TupleType) and is_fixed else None
 
 
 def _opened(call: Call, container: str) -> tuple[Caller, Sequence[Type]]:

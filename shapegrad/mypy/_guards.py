@@ -11,7 +11,6 @@ from mypy.nodes import Expression
 from mypy.server.subexpr import get_subexpressions
 from mypy.types import Type
 
-from shapegrad._rules.errors import ShapegradError
 from shapegrad.mypy import _handlers, _places
 from shapegrad.mypy._bindings import bindings, key_of, keys_of
 from shapegrad.mypy._codec import Codec
@@ -48,7 +47,8 @@ class Guards:
         self.is_never_reached = False
         self._excludes_some = False  # of a union's members, so that not all of them need to fit
         found: list[Facts] = []
-        for test, holds in _places.conditions(self._steps, position):
+        self._tests = list(_places.conditions(self._steps, position))
+        for test, holds in self._tests:
             outcomes = [
                 Condition(self._read, codec, x).facts(test, holds) for x in self._choices(test)
             ]
@@ -67,25 +67,22 @@ class Guards:
 
     def excuses(self, error: BaseException | None, some_fit: bool = False) -> bool:
         """`some_fit` is true if the error is that of only some members of a union."""
-        if self.is_never_reached or (
-            some_fit and (self._excludes_some or self._chooses_by_sizes())
-        ):
+        if self.is_never_reached or (some_fit and (self._excludes_some or self._picks_member())):
             return True
         # A container's error has the class of its layer's.
         raised = error and (error.__cause__ or error)
-        return raised is not None and _handlers.is_caught(
-            type(raised), self._steps, self._position, self._bindings
-        )
+        return raised is not None and _handlers.is_caught(type(raised), self._tree, self._position)
 
-    def _chooses_by_sizes(self) -> bool:
-        """Whether an operand is a union because the code picked what fits, as a projection that
-        is applied only where the sizes differ."""
+    def _picks_member(self) -> bool:
+        """Whether the code sees to it that the right member of a union comes here. It may choose
+        by sizes, as for a projection, or test again the flag by which it chose."""
+        tested = {key for test, _ in self._tests for key in self._keys(test)}
         for part in self._sources:
             tests = [part.cond] if isinstance(part, nodes.ConditionalExpr) else []
             assignments = self._bindings.of(part)
             for binding in assignments if len(assignments) > 1 else ():
                 tests += branches(self._tree, binding.target)
-            if any(compares_sizes(test, self._read) for test in tests):
+            if any(compares_sizes(x, self._read) or tested & self._keys(x) for x in tests):
                 return True
         return False
 
@@ -124,7 +121,7 @@ class Guards:
 
 
 def report_unless_guarded(
-    checker: TypeChecker, codec: Codec, error: ShapegradError, context: nodes.Context
+    checker: TypeChecker, codec: Codec, error: Exception, context: nodes.Context
 ) -> None:
     is_excused = Guards(checker, codec, _places.start(context)).excuses(error)
     report(checker, error, context, is_excused=is_excused)
@@ -162,5 +159,5 @@ def compares_sizes(test: Expression, read: Reader) -> bool:
 
 
 def _may_be_size(expression: Expression, read: Reader) -> bool:
-    is_computed = isinstance(expression, nodes.RefExpr | nodes.OpExpr | nodes.IndexExpr)
-    return is_computed and read.is_int(expression)
+    is_number = isinstance(expression, nodes.IntExpr | nodes.UnaryExpr)
+    return not is_number and read.is_int(expression)

@@ -1,7 +1,8 @@
 """Operands that mypy would settle without asking the plugin.
 
-An operator with an operand of type `Any` gives `Any`, which erases the tensor beside it. And a
-comparison of two shapes is an error to mypy if their types differ, though that is why it is made.
+An operator with an operand of type `Any` gives `Any`, which erases the tensor beside it. `a < b`
+with a union on the right is read as `b > a`, with no hook. And a comparison of two shapes is an
+error to mypy if their types differ, though that is why it is made.
 """
 
 from collections.abc import Sequence
@@ -15,11 +16,13 @@ from shapegrad.mypy import _markers, _names
 from shapegrad.mypy._bindings import Bindings
 from shapegrad.mypy._codec import Codec, as_base, is_any, is_instance, number_of
 from shapegrad.mypy._conditions import tensor_members
+from shapegrad.mypy._joins import widened
 from shapegrad.mypy._markers import unwrapped
 from shapegrad.mypy._report import is_ignored
 from shapegrad.mypy._sizes import Reader
 
-_ARITHMETIC = {"+", "-", "*", "/", "//", "%", "**", "&", "^", "<<", ">>", "<", "<=", ">", ">="}
+_ORDERS = {"<", "<=", ">", ">="}
+_ARITHMETIC = {"+", "-", "*", "/", "//", "%", "**", "&", "^", "<<", ">>", *_ORDERS}
 _EQUALITIES = {"==", "!=", "is", "is not", "in", "not in"}
 _COMPUTED = (
     nodes.RefExpr
@@ -77,13 +80,16 @@ def _kept(
 ) -> Expression:
     def action(checker: TypeChecker) -> Type:
         typ = _markers.checked(operand, checker)
-        if not is_any(typ) or checker.current_node_deferred:
+        wide = widened(get_proper_type(typ))
+        is_reflected = op in _ORDERS and not is_left and wide is not get_proper_type(typ)
+        if not (is_any(typ) or is_reflected) or checker.current_node_deferred:
             return typ
         read = Reader(checker)
         beside = read.type_of(other) if is_left else read.recorded_type(other)
-        members = beside.items if isinstance(beside, UnionType) else [beside]
-        if tensor_members(beside) != members:
+        if not as_base(widened(beside), _names.TENSOR):
             return typ
+        if is_reflected:  # the hook finds the union behind the marker
+            return wide
         if op not in ("&", "^") and _is_number(operand, Reader(checker, depth=1), 0):
             return codec.instance("builtins.int")  # which goes with every numeric dtype
         # It may be a tensor that broadcasts, or on the left of `%`, a format.

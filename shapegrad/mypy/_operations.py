@@ -4,7 +4,7 @@ import contextlib
 import functools
 import inspect
 import pkgutil
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -12,20 +12,17 @@ from mypy.types import LiteralType, NoneType, TupleType, Type, get_proper_type
 
 from shapegrad._core.abstract import evaluate_abstractly
 from shapegrad._core.formals import Formal, formals
-from shapegrad._rules import axis_order, shapes
+from shapegrad._rules import shapes
 from shapegrad._rules.cases import Outcomes, Undecided, choose
 from shapegrad._rules.dtypes import DType
-from shapegrad._rules.errors import ShapeError
-from shapegrad._rules.symbols import DYN, Polynomial, names
+from shapegrad._rules.symbols import DYN, Polynomial
 from shapegrad._tensor.tensor import Tensor
-from shapegrad.mypy import _arrays, _names, _places
+from shapegrad.mypy import _arrays, _names, _reshapes
 from shapegrad.mypy._arguments import ANYTHING, index_key, possibilities, read, read_all
 from shapegrad.mypy._call import Call, NotUnderstood
 from shapegrad.mypy._codec import ANY, Codec, Static, as_base, read_device, read_dim, read_dtype
 from shapegrad.mypy._evaluation import Made, OnDevice, evaluate
-from shapegrad.mypy._guards import Guards
 from shapegrad.mypy._patterns import ANY_SHAPE, Pattern, Run, infer
-from shapegrad.mypy._report import AXIS_ORDER, report
 from shapegrad.nn._containers import add_alike
 from shapegrad.nn._layer import shape_arguments
 
@@ -47,23 +44,22 @@ _signature = functools.cache(inspect.signature)
 def _evaluated(
     call: Call, function: Callable[..., object], arguments: dict[str, Hashable]
 ) -> Answer:
-    answer = evaluate(call.codec, _call_by_name, function, tuple(arguments.items()))
-    source = arguments.get("x")
-    if function.__name__ == "reshape" and isinstance(source, Static) and isinstance(answer, Static):
-        _check_axis_order(call, source.shape.cases(1)[-1], answer.shape.cases(1)[-1])
+    def run(changes: Mapping[str, Hashable]) -> Answer:
+        return evaluate(
+            call.codec, _call_by_name, function, tuple({**arguments, **changes}.items())
+        )
+
+    x, shape = arguments.get("x"), arguments.get("shape")
+    if function.__name__ != "reshape" or not isinstance(x, Static):
+        return run({})
+    if isinstance(shape, Pattern):
+        source, shape = _reshapes.with_own_sizes_named(call, x.shape, shape)
+        answer = run({"x": replace(x, shape=source), "shape": shape})
+    else:
+        answer = run({})
+    if isinstance(answer, Static):
+        _reshapes.check_axis_order(call, x.shape, answer.shape)
     return answer
-
-
-def _check_axis_order(call: Call, source: shapes.Shape, target: shapes.Shape) -> None:
-    """The reshape itself succeeds, so its result stays, and no handler can expect the mistake."""
-    if (axis := axis_order.moved_axis(source, target)) is None:
-        return
-    guards = Guards(call.read.checker, call.codec, _places.start(call.ctx.context))
-    ones = {key for key, size in guards.facts.items() if size == 1}  # which may stand anywhere
-    has_one = any(name.key in ones for size in source for name in names(size))
-    error = ShapeError(axis_order.message(axis, source, target))
-    is_excused = has_one or guards.is_never_reached
-    report(call.ctx.api, error, call.ctx.context, AXIS_ORDER, is_excused)
 
 
 def function_call(call: Call, fullname: str) -> Answer:

@@ -10,7 +10,7 @@ from typing import TypeAlias
 from mypy import nodes, patterns
 from mypy.nodes import Block, Context, Expression, Statement
 
-from shapegrad.mypy._statements import inside, own_expressions
+from shapegrad.mypy._statements import inside, own_expressions, walk
 
 Position: TypeAlias = tuple[int, int]
 
@@ -49,6 +49,11 @@ def path(tree: nodes.MypyFile, position: Position) -> list[Step]:
     return steps
 
 
+def enclosing_function(tree: nodes.MypyFile, position: Position) -> nodes.FuncDef | None:
+    functions = (x for x in walk(tree.defs) if isinstance(x, nodes.FuncDef))
+    return max((x for x in functions if contains(x, position)), key=start, default=None)
+
+
 def _first(statement: Statement) -> Position:
     if isinstance(statement, Block):
         return _first(statement.body[0]) if statement.body else (10**9, 0)
@@ -65,6 +70,8 @@ def conditions(steps: Sequence[Step], position: Position) -> Iterator[tuple[Expr
                 yield test, inner.block is body
             case nodes.WhileStmt(expr=test, body=body) if inner and inner.block is body:
                 yield test, True
+            case nodes.ForStmt(expr=iterable, body=body) if inner and inner.block is body:
+                yield from _entered(iterable)
             case nodes.MatchStmt() as match if inner and inner.block:
                 yield from _matched(match, match.bodies.index(inner.block))
     for expression in own_expressions(steps[-1].statement) if steps else ():
@@ -79,6 +86,13 @@ def conditions(steps: Sequence[Step], position: Position) -> Iterator[tuple[Expr
                 yield from ((x, True) for tests in expression.condlists for x in tests)
             case nodes.DictionaryComprehension() if contains(expression.value, position):
                 yield from ((x, True) for tests in expression.condlists for x in tests)
+
+
+def _entered(iterable: Expression) -> Iterator[tuple[Expression, bool]]:
+    """A loop over a range is entered only if the range is not empty."""
+    match iterable:
+        case nodes.CallExpr(callee=nodes.NameExpr(fullname="builtins.range"), args=[_] | [_, _]):
+            yield nodes.ComparisonExpr(["<"], [nodes.IntExpr(0), *iterable.args][-2:]), True
 
 
 def _passed(statement: Statement) -> Iterator[tuple[Expression, bool]]:

@@ -8,17 +8,15 @@ from mypy.errors import Errors
 from mypy.nodes import CallExpr, Context, MemberExpr
 from mypy.plugin import CheckerPluginInterface
 
-from shapegrad._rules.errors import ShapegradError
-
 SHAPE = ErrorCode("shape", "Check the shapes, dtypes, devices and tapes of tensors", "shapegrad")
 AXIS_ORDER = ErrorCode("axis-order", "Check that no reshape reorders named axes", "shapegrad")
 
-_collectors: list[list[ShapegradError]] = []
+_collectors: list[list[Exception]] = []
 
 
 def report(
     api: CheckerPluginInterface,
-    error: ShapegradError,
+    error: Exception,
     context: Context,
     code: ErrorCode = SHAPE,
     is_excused: bool = False,
@@ -58,7 +56,7 @@ def is_collecting() -> bool:
 
 
 @contextmanager
-def collected() -> Iterator[list[ShapegradError]]:
+def collected() -> Iterator[list[Exception]]:
     """Gathers the mistakes made inside, in place of reporting them."""
     _collectors.append([])
     try:

@@ -14,7 +14,7 @@ from mypy.typeops import get_all_type_vars
 from mypy.types import CallableType, Instance, TupleType, Type, TypeVarType, get_proper_type
 from mypy.typevars import fill_typevars
 
-from shapegrad._rules.errors import ShapeError, ShapegradError
+from shapegrad._rules.errors import ShapeError
 from shapegrad._rules.symbols import DYN, differ
 from shapegrad.mypy import _constants, _hooks, _markers, _names
 from shapegrad.mypy._annotations import normalised
@@ -42,6 +42,8 @@ def any_module(call: Call) -> Type:
     if isinstance(receiver, Instance) and _is_never_callable(receiver.type, checker):
         checker.msg.not_callable(receiver, call.ctx.context)
         return ANY
+    if isinstance(receiver, Instance) and _is_called_in_place_of_forward(receiver.type, checker):
+        report_unless_guarded(checker, call.codec, _misnamed(receiver.type), call.ctx.context)
     expected = get_proper_type(checker.type_context[-1])
     if (
         isinstance(expected, TupleType | Instance)
@@ -57,8 +59,17 @@ def _is_never_callable(info: TypeInfo, checker: TypeChecker) -> bool:
     """Whether it is a finished class. A base may stand for subclasses that define `__call__`."""
     if info.module_name != checker.tree.fullname or info.is_abstract or info.get("forward"):
         return False
-    is_base = any(info in x.mro[1:] for x in _classes(checker))
-    return "__init__" in info.names and not is_base
+    return "__init__" in info.names and not _is_base(info, checker)
+
+
+def _is_called_in_place_of_forward(info: TypeInfo, checker: TypeChecker) -> bool:
+    """For a class whose definition passed, since its module calls `forward` by name."""
+    is_own = info.module_name == checker.tree.fullname and not _is_base(info, checker)
+    return is_own and "forward" in info.names and _names_forward(checker)
+
+
+def _is_base(info: TypeInfo, checker: TypeChecker) -> bool:
+    return any(info in x.mro[1:] for x in _classes(checker))
 
 
 def _classes(checker: TypeChecker) -> list[TypeInfo]:
@@ -71,19 +82,24 @@ def check_classes(checker: TypeChecker, codec: Codec) -> None:
     for info in classes:
         _fill_base(info, checker, codec)
         method = info.names["forward"].node if "forward" in info.names else None
-        if isinstance(method, nodes.FuncDef | nodes.Decorator | nodes.OverloadedFuncDef):
-            family = [x for x in classes if info in x.mro]
-            if not any(_may_call_forward(x, checker) for x in family):
-                message = f"{info.name}: a module must define __call__, in place of forward"
-                report(checker, ShapegradError(f"{message}: rename this method"), method)
+        is_method = isinstance(method, nodes.FuncDef | nodes.Decorator | nodes.OverloadedFuncDef)
+        is_callable = any(_defines_call(x) for x in classes if info in x.mro)
+        if method and is_method and not is_callable and not _names_forward(checker):
+            report(checker, _misnamed(info), method)
 
 
-def _may_call_forward(info: TypeInfo, checker: TypeChecker) -> bool:
+def _defines_call(info: TypeInfo) -> bool:
+    """A layer of the library's own can be called, but never calls `forward`."""
     owner = info.get_containing_type_info("__call__")
-    if owner is None or info.fallback_to_any or not owner.fullname.startswith("shapegrad."):
-        return True
-    # A layer of the library's own can be called, but never calls `forward`.
-    return owner.fullname != _names.MODULE and "forward" in bindings(checker.tree).attributes_read
+    return owner is None or info.fallback_to_any or not owner.fullname.startswith("shapegrad.")
+
+
+def _names_forward(checker: TypeChecker) -> bool:
+    return "forward" in bindings(checker.tree).attributes_read
+
+
+def _misnamed(info: TypeInfo) -> TypeError:
+    return TypeError(f"{info.name}: a module must define __call__, in place of forward: rename it")
 
 
 def _fill_base(info: TypeInfo, checker: TypeChecker, codec: Codec) -> None:
