@@ -82,12 +82,10 @@ def _after_mistake(hook: Hook, call: Call, declared: Type, outcome: _Outcome) ->
         is_excused = guards.excuses(error, some_fit=outcome.successes > 0)
         if is_excused:
             results = outcome.results
-        elif guards.facts:
-            with assuming(guards.facts):
-                is_excused = not _run(hook, call, declared).mistakes
+        elif is_excused := guards.may_pass(lambda: bool(_run(hook, call, declared).mistakes)):
             # The result may be used under either of two names that are equal here.
             with assuming(dict.fromkeys(guards.names, DYN)):
-                results = _run(hook, call, declared).results if is_excused else []
+                results = _run(hook, call, declared).results
     report(call.ctx.api, error, context, is_excused=is_excused)
     return results
 

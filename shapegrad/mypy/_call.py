@@ -28,6 +28,7 @@ from shapegrad._rules.dtypes import DType, f32
 from shapegrad._rules.errors import ShapeError, ShapegradError, TapeError
 from shapegrad._rules.symbols import DYN, Dim
 from shapegrad.mypy import _names
+from shapegrad.mypy._branches import Branches
 from shapegrad.mypy._codec import (
     ANY,
     UNKNOWN_TENSOR,
@@ -228,6 +229,8 @@ class Call:
         typ, written = self.read.type_of(expression), self.read.recorded_type(unwrapped(expression))
         if unwrapped(expression) is not expression and isinstance(written, UnionType):
             typ = written
+        if isinstance(typ, UnionType) and as_base(widened(typ), _names.TENSOR):
+            typ = Branches(self.read, self.codec).decided_type(expression) or typ
         return cases(typ, isinstance(typ, UnionType) and self.read.changes_in_loop(expression))
 
     def case_of(self, key: Key) -> Type:

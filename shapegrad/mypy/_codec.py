@@ -67,6 +67,9 @@ class Static:
 UNKNOWN_TENSOR = Static(ANY_SHAPE, DType, ANY, ANY)
 
 
+# Keys for `assuming`, which stand for each size of that kind.
+EVERY_NAME, EVERY_NUMBER = "every name", "every number"
+
 _assumed: dict[Hashable, Dim] = {}
 
 
@@ -127,7 +130,15 @@ def number_of(typ: Type) -> Number | None:
     return next((Number(d) for name, d in _SCALARS.items() if as_base(typ, name)), None)
 
 
+def as_assumed(size: Dim) -> Dim:
+    return _assumed.get(EVERY_NUMBER if isinstance(size, int) else EVERY_NAME, size)
+
+
 def read_dim(typ: Type) -> Dim:
+    return as_assumed(_read_dim(typ))
+
+
+def _read_dim(typ: Type) -> Dim:
     if is_recursive(typ):
         return DYN
     typ = get_proper_type(typ)
@@ -141,7 +152,7 @@ def read_dim(typ: Type) -> Dim:
         return symbols.named(typ.name, typ)
     if isinstance(typ, Instance):
         if typ.type.fullname in ARITHMETIC and len(typ.args) == 2:
-            return ARITHMETIC[typ.type.fullname](*map(read_dim, typ.args))
+            return ARITHMETIC[typ.type.fullname](*map(_read_dim, typ.args))
         if typ.type.is_newtype:
             return symbols.named(typ.type.name, typ)
     return DYN

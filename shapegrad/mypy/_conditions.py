@@ -89,11 +89,13 @@ class Condition:
         return dict.fromkeys((k for x in (a, b) if isinstance(x, _Open) for k in x.keys), DYN)
 
     def _value(self, expression: Expression) -> object:
-        """A size, a dtype, a device, a tuple of those, or `_Open`."""
+        """A size, a string, a dtype, a device, a tuple of those, or `_Open`."""
         expression = unwrapped(expression)
         match expression:
-            case nodes.IntExpr():
+            case nodes.IntExpr() | nodes.StrExpr():
                 return expression.value
+            case NameExpr(fullname="builtins.True" | "builtins.False"):
+                return int(expression.name == "True")
             case nodes.EllipsisExpr():
                 return _Open()
             case MemberExpr(name=name) if name in PROPERTIES and (

@@ -72,6 +72,16 @@ def has_tensors(tree: MypyFile) -> bool:
     return _stored(tree, _HAS_TENSORS) is not None
 
 
+def has_numbers(checker: TypeChecker, module: str) -> bool:
+    """Whether the module fixes a size, or imports one."""
+    tree = checker.modules.get(module)
+    if tree is None or not has_tensors(tree):
+        return False
+    homes = {module, *((x.fullname or "").rpartition(".")[0] for x in tree.names.values())}
+    tables = (_table(checker.modules[x]) for x in homes if x in checker.modules)
+    return any(not is_any(typ) for table in tables if table for typ in table.arg_types)
+
+
 def record(checker: TypeChecker, codec: Codec, with_tensors: bool) -> None:
     tree, recorder = checker.tree, _Recorder(checker, codec, with_tensors)
     table: dict[str, Type] = {_HAS_TENSORS: ANY} if with_tensors else {}
@@ -195,10 +205,13 @@ def _read(checker: TypeChecker, module: str, key: str) -> Type | None:
 
 
 def _stored(tree: MypyFile, key: str) -> Type | None:
+    table = _table(tree)
+    return table.arg_types[table.arg_names.index(key)] if table and key in table.arg_names else None
+
+
+def _table(tree: MypyFile) -> CallableType | None:
     table = get_proper_type(tree.names[_SYMBOL].type) if _SYMBOL in tree.names else None
-    if isinstance(table, CallableType) and key in table.arg_names:
-        return table.arg_types[table.arg_names.index(key)]
-    return None
+    return table if isinstance(table, CallableType) else None
 
 
 class _Recorder:

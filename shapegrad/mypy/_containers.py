@@ -24,7 +24,7 @@ from shapegrad._rules.containers import check_input_count, in_sequence
 from shapegrad._rules.errors import ShapeError
 from shapegrad.mypy import _names
 from shapegrad.mypy._call import Call, Hook, NotUnderstood
-from shapegrad.mypy._codec import ANY, UNKNOWN_TENSOR, Codec, Static, as_base, assuming, is_any
+from shapegrad.mypy._codec import ANY, UNKNOWN_TENSOR, Codec, Static, as_base, is_any
 from shapegrad.mypy._guards import Guards
 from shapegrad.mypy._hooks import library
 from shapegrad.mypy._joins import widened
@@ -128,8 +128,7 @@ def new_container(fullname: str, ctx: FunctionContext, codec: Codec) -> Type:
     if fullname == SEQUENTIAL and (misfit := misfit_of()):
         assert isinstance(ctx.api, TypeChecker)
         guards = Guards(ctx.api, codec, start(ctx.context))
-        with assuming(guards.facts):
-            is_excused = guards.excuses(misfit) or (bool(guards.facts) and misfit_of() is None)
+        is_excused = guards.excuses(misfit) or guards.may_pass(lambda: misfit_of() is not None)
         report(ctx.api, misfit, Context(expressions[misfit.index].line), is_excused=is_excused)
         return codec.instance(fullname, UnpackType(codec.instance("builtins.tuple", ANY)))
     return codec.instance(fullname, *layers)

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 
 from mypy import nodes
@@ -11,15 +11,17 @@ from mypy.nodes import Expression
 from mypy.server.subexpr import get_subexpressions
 from mypy.types import Type
 
+from shapegrad._rules.symbols import DYN
 from shapegrad.mypy import _handlers, _places
 from shapegrad.mypy._bindings import bindings, key_of, keys_of
-from shapegrad.mypy._codec import Codec
+from shapegrad.mypy._codec import EVERY_NAME, EVERY_NUMBER, Codec, assuming
 from shapegrad.mypy._conditions import PROPERTIES, Condition, Facts, tensor_members, tied, together
+from shapegrad.mypy._inferred import has_inferred_number
 from shapegrad.mypy._markers import unwrapped
 from shapegrad.mypy._places import Position
 from shapegrad.mypy._report import report
 from shapegrad.mypy._sizes import Reader
-from shapegrad.mypy._statements import own_expressions
+from shapegrad.mypy._statements import assigned, own_expressions
 
 _MAX_CHOICES = 64
 
@@ -56,7 +58,9 @@ class Guards:
             found += possible
             if self._is_for_another_turn(test):
                 self.is_never_reached = True
-            elif len(possible) < len(outcomes) and not self._operands.isdisjoint(self._keys(test)):
+            elif len(possible) < len(outcomes) and (
+                self._operands & self._keys(test) or self.has_inferred_number
+            ):
                 self.is_never_reached |= not possible
                 self._excludes_some = True
         self.facts = together(found)
@@ -72,6 +76,24 @@ class Guards:
         # A container's error has the class of its layer's.
         raised = error and (error.__cause__ or error)
         return raised is not None and _handlers.is_caught(type(raised), self._tree, self._position)
+
+    def may_pass(self, fails: Callable[[], bool]) -> bool:
+        """Whether a check that has failed passes with what the conditions say of the sizes, or
+        fails only because an inferred number meets a name."""
+
+        def passes(facts: Facts) -> bool:
+            with assuming(facts):
+                return not fails()
+
+        if self.facts and passes(self.facts):
+            return True
+        return self.has_inferred_number and all(
+            passes({x: DYN}) for x in (EVERY_NUMBER, EVERY_NAME)
+        )
+
+    @functools.cached_property
+    def has_inferred_number(self) -> bool:
+        return has_inferred_number(self._sources, self._read)
 
     def _picks_member(self) -> bool:
         """Whether the code sees to it that the right member of a union comes here. It may choose
@@ -117,7 +139,26 @@ class Guards:
     def _is_for_another_turn(self, test: Expression) -> bool:
         is_narrowing = getattr(getattr(test, "callee", None), "name", "") == "isinstance"
         keys = keys_of(get_subexpressions(test))
-        return not is_narrowing and any(keys & variables for variables in _turns)
+        if is_narrowing:
+            return False
+        if any(keys & variables for variables in _turns):
+            return True
+        # mypy brings the first turn's sizes into a branch such as `if index > 0`.
+        for loop in (x.statement for x in self._steps if isinstance(x.statement, nodes.ForStmt)):
+            if keys & keys_of(target for target, _ in assigned(loop)) and self._is_carried(loop):
+                return True
+        return False
+
+    def _is_carried(self, loop: nodes.Statement) -> bool:
+        """Whether an operand starts before the loop, and one of its branches assigns it."""
+        for part in (x for x in self._sources if isinstance(x, nodes.NameExpr)):
+            targets = [x.target for x in self._bindings.of(part)]
+            inside = [x for x in targets if _places.contains(loop, _places.start(x))]
+            is_earlier = getattr(part.node, "is_argument", False) or targets[:1] != inside[:1]
+            depth = len(branches(self._tree, loop))
+            if is_earlier and any(len(branches(self._tree, x)) > depth for x in inside):
+                return True
+        return False
 
 
 def report_unless_guarded(

@@ -176,7 +176,7 @@ def _read(typ: Type, formal: Formal) -> Hashable:
     match get_proper_type(typ):
         case NoneType():
             return None
-        case LiteralType(value=value):
+        case LiteralType(value=bool() | str() as value):
             return value
         case TupleType(items=items):
             return tuple(map(read_dim, items))

@@ -11,6 +11,7 @@ from shapegrad.mypy import (
     _constants,
     _conversions,
     _defaults,
+    _inferred,
     _loops,
     _markers,
     _operands,
@@ -87,6 +88,7 @@ def _mark(checker: TypeChecker, codec: Codec) -> None:
                 marked += [_markers.statement(x, statement, codec) for x in actions if x]
                 _operands.mark(statement, parts, assignments, checker, codec)
                 _subclasses.mark(parts, codec)
+                _inferred.mark(statement, assignments, codec)
             marked.append(statement)
         block[:] = marked
 

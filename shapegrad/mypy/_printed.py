@@ -78,13 +78,33 @@ class Comparison:
 
     def _size(self, typ: ast.expr) -> Dim:
         name, arguments = _generic(typ)
-        if name == "Literal" and (number := ast.unparse(arguments[0])).lstrip("-").isdecimal():
-            return int(number)
+        if _is_number(typ):
+            return int(ast.unparse(arguments[0]))
         if name in _ARITHMETIC and len(arguments) == 2:
             return _ARITHMETIC[name](*map(self._size, arguments))
         if name.startswith("*tuple"):
             return ELIDED
         return DYN if name in ("Any", "int") else self.known.get(name, symbols.named(name, name))
+
+
+def differ_in_numbers(got: ast.expr, wanted: ast.expr, against_numbers: bool = False) -> bool:
+    """Whether two types are the same, except where one has a number and the other a name."""
+    (name, ours), (kind, theirs) = _generic(got), _generic(wanted)
+    if "Any" in (name, kind) or ast.unparse(got) == ast.unparse(wanted):
+        return True
+    if name == kind == "Literal":
+        return against_numbers and _is_number(got) and _is_number(wanted)
+    if _is_number(got) or _is_number(wanted):
+        return name not in ("None", "str") and kind not in ("None", "str")
+    if (name != kind and (name not in _TENSORS or kind != "Tensor")) or len(ours) != len(theirs):
+        return False
+    pairs = zip(ours, theirs, strict=True)
+    return bool(ours) and all(differ_in_numbers(*pair, against_numbers) for pair in pairs)
+
+
+def _is_number(typ: ast.expr) -> bool:
+    name, arguments = _generic(typ)
+    return name == "Literal" and ast.unparse(arguments[0]).lstrip("-").isdecimal()
 
 
 def members(typ: ast.expr) -> list[ast.expr]:

@@ -19,11 +19,14 @@ from shapegrad._rules.symbols import DYN
 from shapegrad.mypy import _names
 from shapegrad.mypy._codec import Codec, label
 from shapegrad.mypy._conditions import tensor_members
+from shapegrad.mypy._constants import has_tensors
 from shapegrad.mypy._guards import Guards
+from shapegrad.mypy._inferred import has_inferred_number
 from shapegrad.mypy._places import path
-from shapegrad.mypy._printed import Comparison, members
+from shapegrad.mypy._printed import Comparison, differ_in_numbers, members
 from shapegrad.mypy._report import SHAPE, is_ignored
 from shapegrad.mypy._sizes import Reader
+from shapegrad.mypy._statements import assigned, own_expressions
 
 _GOT, _WANTED = '"(?P<got>[^"]*)"', '"(?P<wanted>[^"]*)"'
 _MISFIT = f"has incompatible type {_GOT}; expected {_WANTED}"
@@ -35,6 +38,7 @@ _MESSAGES = {
     "list item {which}": rf"List item (?P<which>\d+) {_MISFIT}",
 }
 _COMPUTED = r'.*(?:got|expression has type) "int", (?:expected|\w+ has type) "(Add|Sub|Mul|Div)\[.*'
+_SIZED = re.compile(r"\b(?!Literal)[A-Z]\w*\[")  # a tensor, a module or a configuration
 _TENSOR = re.compile(r"\b(Tensor|Parameter|Buffer)\[")
 
 _dropped: list[ErrorInfo] = []  # the last one, whose notes go with it
@@ -65,11 +69,15 @@ def _reword(info: ErrorInfo, checker: TypeChecker) -> bool:
         info.message += f": write it as {found[1]}(a, b), since mypy takes arithmetic to be an int"
     for place, pattern in _MESSAGES.items():
         found = re.fullmatch(pattern, info.message)
-        if not found or not _TENSOR.search(found["got"]) or found["got"] == found["wanted"]:
+        if not found or found["got"] == found["wanted"]:
             continue
         try:
             got, wanted = (ast.parse(found[side], mode="eval").body for side in ("got", "wanted"))
         except SyntaxError:
+            break
+        if _is_inferred(got, wanted, info, checker):
+            return False
+        if not _TENSOR.search(found["got"]):
             break
         if difference := Comparison().difference(got, wanted):
             owner, function = info.local_ctx
@@ -82,6 +90,20 @@ def _reword(info: ErrorInfo, checker: TypeChecker) -> bool:
             return False
         return not (difference and _is_guarded(got, wanted, info, checker, "callee" in place))
     return True
+
+
+def _is_inferred(got: ast.expr, wanted: ast.expr, info: ErrorInfo, checker: TypeChecker) -> bool:
+    """Whether the types differ only in numbers that the plugin may have inferred."""
+    if not has_tensors(checker.tree) or not _SIZED.search(ast.unparse(got)):
+        return False
+    steps, read = path(checker.tree, (info.line, info.column)), Reader(checker, depth=1)
+    statement = steps[-1].statement if steps else nodes.PassStmt()
+    # What another module has inferred for an attribute binds no assignment here.
+    targets = [x for x, _ in assigned(statement) if isinstance(x, nodes.MemberExpr)]
+    if info.code == errorcodes.ASSIGNMENT and has_inferred_number(targets, read):
+        return differ_in_numbers(got, wanted, against_numbers=True)
+    parts = (x for part in own_expressions(statement) for x in read.bindings.sources(part))
+    return differ_in_numbers(got, wanted) and has_inferred_number(parts, read)
 
 
 def _is_guarded(
@@ -111,11 +133,11 @@ def _is_our_doing(info: ErrorInfo, checker: TypeChecker) -> bool:
     )
     if not steps or not isinstance(statement := steps[-1].statement, nodes.ReturnStmt):
         return False
-    # The item of a bare `Tensor` is a number of unknown type.
+    # The item and the sizes of a bare `Tensor` are numbers of unknown type.
     read = Reader(checker)
     return any(
         isinstance(x, nodes.MemberExpr)
-        and x.name in ("item", "device")
+        and x.name in ("item", "device", "shape")
         and tensor_members(read.recorded_type(x.expr))
         for x in (read.bindings.sources(statement.expr) if statement.expr else ())
     )

@@ -26,7 +26,7 @@ from shapegrad.mypy import _constants, _conversions, _names
 from shapegrad.mypy._annotations import is_size_variable, normalised
 from shapegrad.mypy._apply import forgotten, is_plain
 from shapegrad.mypy._call import Call, SignatureContext
-from shapegrad.mypy._codec import Codec, as_base, assuming, is_assumed, label, read_dim, read_shape
+from shapegrad.mypy._codec import Codec, as_base, is_assumed, label, read_dim, read_shape
 from shapegrad.mypy._guards import Guards
 from shapegrad.mypy._joins import widened
 from shapegrad.mypy._patterns import infer
@@ -51,17 +51,16 @@ def solve(ctx: SignatureContext, codec: Codec) -> CallableType:
         is_excused = False
         if not is_collecting():  # a container's own call answers for those of its layers
             guards = Guards(checker, codec, start(ctx.context))
-            is_excused = guards.excuses(errors[0], some_fit)
-            if guards.facts and not is_excused:
-                call.restart()
-                with assuming(guards.facts):
-                    is_excused = not _solved(call)[1]
+            is_excused = guards.excuses(errors[0], some_fit) or guards.may_pass(
+                lambda: bool(_solved(call)[1])
+            )
         report(ctx.api, errors[0], ctx.context, is_excused=is_excused)
     return solved.copy_modified(ret_type=forgotten(solved.ret_type, codec))
 
 
 def _solved(call: Call) -> tuple[CallableType, list[ShapegradError], bool]:
     """The call's signature, its mistakes, and whether each argument has a member that fits."""
+    call.restart()
     ctx, codec = call.ctx, call.codec
     signature = freshen_function_type_vars(ctx.default_signature)
     solver = Solver(signature, codec)

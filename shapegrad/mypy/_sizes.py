@@ -26,7 +26,7 @@ from shapegrad._rules.dtypes import DType
 from shapegrad._rules.symbols import DYN, Dim
 from shapegrad.mypy import _constants, _names
 from shapegrad.mypy._bindings import Bindings, bindings, is_variable
-from shapegrad.mypy._codec import ANY, Number, as_base, number_of, read_dim, read_shape
+from shapegrad.mypy._codec import ANY, Number, as_assumed, as_base, number_of, read_dim, read_shape
 from shapegrad.mypy._joins import widened
 from shapegrad.mypy._markers import unwrapped
 from shapegrad.mypy._patterns import ANY_SHAPE, MAX_AXES, Pattern, Run
@@ -103,7 +103,7 @@ class Reader:
         if reader is self:
             return DYN
         size, binding = reader.size(value), self.bindings.only(expression)
-        return size if binding and _constants.is_stated_by(binding, size) else DYN
+        return as_assumed(size) if binding and _constants.is_stated_by(binding, size) else DYN
 
     def _shape_of(self, tensor: Expression) -> Pattern:
         found = as_base(widened(self.type_of(tensor)), _names.TENSOR)

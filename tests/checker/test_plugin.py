@@ -7,6 +7,7 @@ that ends in `# error: ...` has an error that starts so, and no other line has a
 import re
 import subprocess
 import sys
+import sysconfig
 from collections import defaultdict
 from pathlib import Path
 from types import ModuleType
@@ -67,3 +68,51 @@ def test_what_is_rejected_raises_and_the_rest_runs(name, monkeypatch):
         elif case.startswith("wrong_"):
             with pytest.raises((sg.ShapegradError, TypeError)):
                 function()
+
+
+PROJECT = {
+    "sizes": "WIDTH = 4\nCLASSES = 2\n",
+    "model": """
+from sizes import CLASSES, WIDTH
+from shapegrad import nn, zeros
+
+SAMPLE = zeros((CLASSES, WIDTH))
+
+class Model(nn.Module):
+    def __init__(self) -> None:
+        self.head = nn.Linear(WIDTH, CLASSES)
+""",
+    "train": PRELUDE
+    + """
+import sizes
+from model import SAMPLE, Model
+
+def takes(x: Tensor[tuple[Batch, Seq]]) -> None: ...
+
+def tune(model: Model) -> None:
+    model.head = nn.Linear(sizes.WIDTH, 10)
+
+takes(SAMPLE)
+zeros((sizes.WIDTH,)) + zeros((5,))  # error: add: shapes do not broadcast, sizes 4 and 5
+""",
+}
+
+
+def test_constants_reach_other_modules_through_the_cache(tmp_path):
+    """The settings would keep mypy from reading shapegrad, and so from finding anything."""
+    settings = SETTINGS + "follow_imports = skip\n"
+    for edit in ("", "\n"):
+        errors = mypy(tmp_path, PROJECT | {"train": PROJECT["train"] + edit}, settings=settings)
+        assert list(errors) == ["train"]
+        assert_as_marked(PROJECT["train"], errors["train"])
+    assert mypy(tmp_path, {"sizes": "WIDTH = 5\nCLASSES = 10\n"}, settings=settings) == {}
+
+
+def test_a_package_without_tensors_gets_mypys_own_errors(tmp_path):
+    library = Path(sysconfig.get_path("stdlib"))
+    files = {f"copy_of_{x}": (library / f"{x}.py").read_text() for x in ("fractions", "pprint")}
+    files["ignored"] = "# type: ignore\nx: int = ''\n"
+    flags = "--warn-unreachable", "--disallow-any-expr", "--enable-error-code=possibly-undefined"
+    plain = mypy(tmp_path, files, *flags, settings=SETTINGS.replace("plugins", "# plugins"))
+    assert len(plain["copy_of_pprint"]) > 100
+    assert mypy(tmp_path, files, *flags) == plain
