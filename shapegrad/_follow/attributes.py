@@ -31,6 +31,7 @@ _SPECIAL |= {"__enter__", "__exit__", "__contains__", "_fields", "_replace", "_a
 # No array, list or table has these methods, so what they are called on is a tensor.
 _OF_TENSORS = {"relu", "gelu", "silu", "sigmoid", "softmax", "log_softmax", "unsqueeze", "permute"}
 _OF_TENSORS |= {"retaped", "masked_fill", "realize", "leaky_relu", "one_hot", "topk", "trace"}
+_MOSTLY_OF_TENSORS = {"reshape", "transpose", "flatten", "squeeze", "matmul", "gather", "backward"}
 
 
 @dataclass
@@ -61,6 +62,8 @@ def method(x: Any, name: str) -> Any:
         is_tensor = name in _OF_TENSORS or "tensor" in x.memo or (x.is_free and "." not in x.name)
         if is_tensor and not x.is_data and (x.is_free or not x.name) and name[0] != "_":
             x = as_tensor(x)
+        elif not x.is_data and not x.name and name in _MOSTLY_OF_TENSORS:
+            run.count_unchecked(x.cause)
     return get(x, name)
 
 

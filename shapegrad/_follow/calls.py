@@ -15,17 +15,16 @@ from typing import Any
 
 from shapegrad._core.value import Value
 from shapegrad._follow import heap, library, provenance
-from shapegrad._follow.provenance import TapeDoubt
-from shapegrad._tensor.gradients import Gradients
+from shapegrad._follow.findings import Cause
 from shapegrad._follow.heap import Kind
 from shapegrad._follow.joins import options_of
 from shapegrad._follow.paths import fail, for_each_case
+from shapegrad._follow.provenance import TapeDoubt
 from shapegrad._follow.state import run
 from shapegrad._follow.values import (
     MAX_ITEMS,
     OTHERS,
     Array,
-    Cause,
     Either,
     Opaque,
     Several,
@@ -36,6 +35,7 @@ from shapegrad._follow.values import (
 )
 from shapegrad._rules.cases import Undecided
 from shapegrad._rules.symbols import Symbolic
+from shapegrad._tensor.gradients import Gradients
 from shapegrad.nn._module import Module
 
 
@@ -178,6 +178,7 @@ def _instantiate(cls: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return run.unknown(f"{cls.__name__} makes its instances in its own way")
     instance = _born(heap.new(cls.__new__(cls)))
     for facts in facts_of(cls):
+        run.report.entered.add((facts.path, facts.node.lineno))
         facts.instances += [instance] * (len(facts.instances) < 2)
     library.annotate(instance, source=run.site)
     call(instance.__init__, args, kwargs)
@@ -294,6 +295,8 @@ def _call_unknown(function: Unknown, values: Sequence[Any]) -> Unknown:
             forget(x, run.cause("code that is not followed may have changed this"))
     is_import = bool(function.name) and not function.is_free and "(" not in function.name
     cause = run.cause(f"{function.name}() is not followed") if is_import else function.cause
+    if not is_reader and any(isinstance(y, Value) for x in values for y in options_of(x)):
+        run.count_unchecked(cause)  # it may well be a layer
     name = f"{function.name}()" if is_reader else ""
     is_data = function.is_data and not function.is_free
     return Unknown(cause, name, is_data, is_stable=is_data and root != "time")

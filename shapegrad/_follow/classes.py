@@ -52,7 +52,7 @@ def make_class(node: ast.ClassDef, bases: list[Any], names: dict[str, Any], is_o
         made = type(node.name, tuple(real), members)
     except TypeError:
         return run.unknown(f"the bases of {node.name} do not go together")
-    run.report.classes.append(made)
+    run.classes.append(made)
     return made
 
 

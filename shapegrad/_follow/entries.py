@@ -2,24 +2,22 @@
 
 import ast
 import functools
-import inspect
 import itertools
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from shapegrad._core.context import changed
 from shapegrad._core.status import RECORDING
-from shapegrad._follow import attributes, foreign, heap, models, provenance, sequences
-from shapegrad._follow.calls import Model, call, facts_of
-from shapegrad._follow.findings import Report
+from shapegrad._follow import foreign, heap, models, provenance, sequences
+from shapegrad._follow.calls import call, facts_of
+from shapegrad._follow.findings import Cause, Definition, Report
 from shapegrad._follow.functions import Function, is_generator, parameters
 from shapegrad._follow.importer import Importer
 from shapegrad._follow.interpreter import Following
 from shapegrad._follow.paths import Exit, Raised, set_aside
 from shapegrad._follow.scopes import Source
 from shapegrad._follow.state import MAX_STEPS, OutOfSteps, run, site_of
-from shapegrad._follow.values import Cause, Unknown, is_whole
+from shapegrad._follow.values import Unknown, is_whole
 from shapegrad.nn._module import Module
 
 __all__ = ["follow", "models"]
@@ -28,32 +26,37 @@ _TRIAL_STEPS = 60_000
 _MAX_PARAMETER_SETS = 8
 
 
-def follow(source: Source, importer: Importer, report: Report, lists_shapes: bool) -> None:
-    """Follows a module as a program, and adds what is found to the report."""
+def follow(importer: Importer, name: str, path: str, lists_shapes: bool = False) -> Report:
+    """Follows a module as a program."""
     for clear in (run.restart, heap.clear, provenance.clear, foreign.clear):
         clear()
-    run.report, run.lists_shapes = report, lists_shapes
-    report.functions.clear()
-    report.classes.clear()
-    source.names["__name__"] = "__main__"
-    with Following():
-        _enter(lambda: importer.start(source), MAX_STEPS)
-        functions = [x for x in report.functions if x.scope.source is source]
-        classes = [x for x in report.classes if facts_of(x)[0].path == source.path]
-        fixtures = {x.name: x for x in functions if "fixture" in _marks(x)}
-        for test in functions:
-            _test(test, [], fixtures)
-        for cls in classes:
-            _test_class(cls, fixtures)
-        for cls in reversed(classes):
-            if issubclass(cls, Module) and not facts_of(cls)[0].instances:
-                _trial(facts_of(cls)[0].node, functools.partial(_make_and_call, cls), is_loud=True)
-        for cls in reversed(classes):
-            for instance in facts_of(cls)[0].instances[:1]:
-                for function in vars(cls).values():
-                    _try_function(function, [instance], source)
-        for function in reversed(functions):
-            _try_function(function, [], source)
+    run.lists_shapes = lists_shapes
+    if source := importer.source(name, path):
+        source.names["__name__"] = "__main__"
+        with Following():
+            _enter(lambda: importer.start(source), MAX_STEPS)
+            _follow_the_rest(source)
+    return run.report
+
+
+def _follow_the_rest(source: Source) -> None:
+    functions = [x for x in run.functions if x.scope.source is source]
+    classes = [x for x in run.classes if facts_of(x)[0].path == source.path]
+    fixtures = {x.name: x for x in functions if "fixture" in _marks(x)}
+    for test in functions:
+        _test(test, [], fixtures)
+    for cls in classes:
+        _test_class(cls, fixtures)
+    for cls in reversed(classes):  # since the later ones make the earlier
+        facts = facts_of(cls)[0]
+        if issubclass(cls, Module) and not facts.instances:
+            _trial((facts.path, facts.node.lineno), functools.partial(_make_and_call, cls), True)
+    for cls in reversed(classes):
+        for instance in facts_of(cls)[0].instances[:1]:
+            for function in list(vars(cls).values()):
+                _try_function(function, [instance], source)
+    for function in reversed(functions):
+        _try_function(function, [], source)
 
 
 def _enter(act: Callable[[], object], steps: int) -> None:
@@ -66,8 +69,9 @@ def _enter(act: Callable[[], object], steps: int) -> None:
         set_aside(raised)
     except Exit:
         pass
-    except (OutOfSteps, RecursionError):
-        run.report.gave_up.append(run.site)
+    except OutOfSteps as stop:
+        cause = Cause(stop.args[0], "following stopped here, at its limit of steps")
+        run.report.operations.setdefault(cause.site, set()).add(cause)
 
 
 def _marks(function: Any) -> dict[str, list[Any]]:
@@ -82,7 +86,7 @@ def _test(test: Any, given: list[Any], fixtures: dict[str, Function]) -> None:
         return
     marks = _marks(test)
     if marks.keys() & {"skip", "skipif", "xfail"}:
-        run.report.entered.add(test.node)
+        run.report.entered.add(test.definition)
         return
     start = heap.mark()
 
@@ -188,13 +192,12 @@ def _make_and_call(cls: Any) -> None:
 
 
 def _try_function(function: Any, given: list[Any], source: Source) -> None:
-    if (
-        type(function) is Function
-        and function.node not in run.report.entered
-        and not _marks(function)
-    ):
+    if type(function) is not Function or _marks(function):
+        return
+    reports = [run.report, *run.report.trials.values()]
+    if not any(function.definition in report.entered for report in reports):
         is_loud = function.name == "__call__" or function.name not in _names_read(source.tree)
-        _trial(function.node, lambda: _call_freely(function, given), is_loud)
+        _trial(function.definition, lambda: _call_freely(function, given), is_loud)
 
 
 @functools.lru_cache(maxsize=1)
@@ -207,11 +210,9 @@ def _names_read(tree: ast.Module) -> set[str]:
     }  # type: ignore[union-attr]
 
 
-def _trial(node: Any, act: Callable[[], object], is_loud: bool) -> None:
+def _trial(tried: Definition, act: Callable[[], object], is_loud: bool) -> None:
     """Tries code on unknown arguments. What it finds counts only if no real call turns up."""
-    main = run.report
-    run.report = trial = Report(entered=set(main.entered))
+    main, run.report = run.report, Report()
     _enter(act, _TRIAL_STEPS)
-    run.report = main
-    trial.findings *= is_loud
-    main.trials.append((node, trial))
+    run.report.findings *= is_loud
+    main.trials[tried], run.report = run.report, main

@@ -29,10 +29,8 @@ from shapegrad._follow.values import (
     Several,
     Stream,
     Unknown,
-    count_of,
     is_concrete,
     is_huge,
-    is_whole,
 )
 
 OPERATORS: dict[type, str] = {

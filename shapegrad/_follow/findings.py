@@ -1,11 +1,30 @@
-"""What following a program gives."""
+"""What following a program gives. It is plain data, which can be read without NumPy."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple, TypeAlias
 
-from shapegrad._follow.values import Cause, Site
+
+class Site(NamedTuple):
+    path: str
+    line: int
+    column: int
+    end_line: int
+    end_column: int
+
+
+class Cause(NamedTuple):
+    """A place, and what happens there: as a rule, why something became unknown."""
+
+    site: Site
+    text: str
+
+
+# What a reported mistake leaves behind. It is no further fault that this is unknown.
+AFTER_MISTAKE = Cause(Site("", 0, 0, 0, 0), "")
+
+Definition: TypeAlias = tuple[str, int]  # the path and the line of a function or a class
 
 
 @dataclass
@@ -28,11 +47,7 @@ class Report:
     shapes: dict[tuple[str, int, str], dict[str, None]] = field(default_factory=dict)
     # By path, first line and last line: the count of steps when each statement was first reached.
     reached: dict[tuple[str, int, int], int] = field(default_factory=dict)
-    entered: set[object] = field(default_factory=set)  # the syntax of each function called
-    functions: list[Any] = field(default_factory=list)  # defined at the top level of a module
-    classes: list[type] = field(default_factory=list)
-    gave_up: list[Site] = field(default_factory=list)  # where an entry point ran out of steps
-    trials: list[tuple[object, Report]] = field(
-        default_factory=list
-    )  # by the syntax of what was tried
+    entered: set[Definition] = field(default_factory=set)
+    # What was tried on unknown arguments, for want of a call.
+    trials: dict[Definition, Report] = field(default_factory=dict)
     failures: list[str] = field(default_factory=list)  # the follower's own exceptions, for tests

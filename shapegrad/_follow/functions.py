@@ -28,6 +28,7 @@ class Function(Model):
     ) -> None:
         self.node, self.scope, self.defaults, self._body = node, scope, defaults, body
         self.name = getattr(node, "name", "<lambda>")
+        self.definition = scope.source.path, node.lineno * (self.name != "<lambda>")
         self.attributes: dict[str, Any] = {"__name__": self.name}
         self._open: list[tuple[object, int]] = []  # the assumption and the steps at each entry
 
@@ -39,7 +40,7 @@ class Function(Model):
     ) -> Any:
         """A generator runs to its end at once, and gives a `Stream`."""
         run.spend()
-        run.report.entered.add(self.node)
+        run.report.entered.add(self.definition)
         if isinstance(self.node, ast.AsyncFunctionDef) or self._is_too_deep():
             cause = run.cause(f"{self.name}() is not followed this far")
             for x in (*args, *kwargs.values()):

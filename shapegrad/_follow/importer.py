@@ -3,7 +3,6 @@
 import ast
 import os
 import sys
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,14 +15,6 @@ from shapegrad._follow.statements import execute
 _EMPTY = ast.Module([], [])
 
 
-def parse(text: str | bytes) -> ast.Module | None:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(text)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
-
-
 class Importer:
     """`tree_of` gives the syntax of a file, or `None` where there is none that can be parsed."""
 
@@ -31,9 +22,14 @@ class Importer:
         self._roots, self._tree_of = roots, tree_of
         self._modules: dict[str, Any] = {}
 
+    def source(self, name: str, path: str) -> Source | None:
+        tree = self._tree_of(path)
+        return tree and Source(name, path, tree, self.load, path.endswith("__init__.py"))
+
     def start(self, source: Source) -> None:
         """Follows the top level of a module."""
         outer = run.path, run.node, run.calls
+        self._modules.setdefault(source.name, source)
         source.names.setdefault("__name__", source.name)
         source.names["__file__"] = run.unknown("the place of a file is not followed", is_data=True)
         run.path, run.calls = source.path, []
@@ -78,8 +74,8 @@ class Importer:
     def _source(self, name: str, stems: list[str]) -> Source | None:
         for stem in stems:
             for path in (os.path.join(stem, "__init__.py"), f"{stem}.py"):
-                if tree := self._tree_of(path):
-                    return Source(name, path, tree, self.load, path.endswith("__init__.py"))
+                if source := self.source(name, os.path.normpath(path)):
+                    return source
         folder = next(filter(os.path.isdir, stems), None)
         if folder is None or name in sys.stdlib_module_names:
             return None

@@ -7,10 +7,10 @@ from typing import Any
 
 from shapegrad._core.value import Value
 from shapegrad._follow import heap, provenance
+from shapegrad._follow.findings import AFTER_MISTAKE
 from shapegrad._follow.provenance import TapeDoubt
 from shapegrad._follow.state import run
 from shapegrad._follow.values import (
-    AFTER_MISTAKE,
     MAX_NESTING,
     OTHERS,
     SCALARS,

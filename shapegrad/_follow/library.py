@@ -9,7 +9,7 @@ from shapegrad._core.context import changed
 from shapegrad._core.status import NO_GRAD
 from shapegrad._core.value import Value
 from shapegrad._follow import axis_order, provenance, stand_ins
-from shapegrad._follow.findings import Finding
+from shapegrad._follow.findings import Cause, Finding
 from shapegrad._follow.interpreter import Following
 from shapegrad._follow.joins import join
 from shapegrad._follow.paths import fail, for_each_case, forks_in
@@ -20,7 +20,6 @@ from shapegrad._follow.values import (
     MAX_NESTING,
     OTHERS,
     SCALARS,
-    Cause,
     Doubt,
     Either,
     HiddenSize,

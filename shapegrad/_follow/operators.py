@@ -10,8 +10,8 @@ from shapegrad._follow.heap import Kind
 from shapegrad._follow.joins import options_of, settled
 from shapegrad._follow.paths import fail, for_each_case
 from shapegrad._follow.provenance import as_tensor
-from shapegrad._follow.state import run
 from shapegrad._follow.stand_ins import as_number
+from shapegrad._follow.state import run
 from shapegrad._follow.values import (
     MAX_BITS,
     MAX_ITEMS,

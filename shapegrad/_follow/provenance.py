@@ -8,7 +8,8 @@ from shapegrad._backends.backend import ANY_DEVICE, Backend
 from shapegrad._core.abstract import abstract_tensor
 from shapegrad._core.spec import TensorSpec, spec_of
 from shapegrad._core.value import alias
-from shapegrad._follow.values import Cause, Doubt, Either, Fork, Site, Unknown, hidden_size
+from shapegrad._follow.findings import Cause, Site
+from shapegrad._follow.values import Doubt, Either, Fork, Unknown, hidden_size
 from shapegrad._rules.dtypes import DType
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from shapegrad._follow.findings import Finding, Report
-from shapegrad._follow.values import AFTER_MISTAKE, Cause, Site, Unknown
+from shapegrad._follow.findings import AFTER_MISTAKE, Cause, Finding, Report, Site
+from shapegrad._follow.values import Unknown
 
 MAX_STEPS = 600_000  # for one entry point: a few seconds
 OPERATION_STEPS = 10  # what a call of the library costs, where a statement costs 1
@@ -20,6 +20,8 @@ class Run:
     def __init__(self) -> None:
         self.report = Report()
         self.lists_shapes = False
+        self.functions: list[Any] = []  # those defined at the top level of a module
+        self.classes: list[type] = []
         self.path = ""
         self.node: Any = ast.Pass(lineno=1, col_offset=0, end_lineno=1, end_col_offset=0)
         self.calls: list[tuple[str, Any]] = []  # the path and the node of each open call
@@ -40,7 +42,7 @@ class Run:
     def spend(self, steps: int = 1) -> None:
         self.steps += steps
         if self.steps > self.limit:
-            raise OutOfSteps
+            raise OutOfSteps(self.site)
 
     @property
     def site(self) -> Site:

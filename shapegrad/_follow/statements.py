@@ -18,12 +18,13 @@ from shapegrad._follow import (
 from shapegrad._follow.calls import call
 from shapegrad._follow.conditions import choose, maybe, nothing, truth
 from shapegrad._follow.expressions import OPERATORS, assign, defaults_of, evaluate, spread_out
+from shapegrad._follow.findings import AFTER_MISTAKE, Cause
 from shapegrad._follow.functions import Function
 from shapegrad._follow.loops import for_each, repeat
 from shapegrad._follow.paths import Break, Continue, Exit, Raised, Return, set_aside, target_of
 from shapegrad._follow.scopes import Scope, Source
 from shapegrad._follow.state import run
-from shapegrad._follow.values import AFTER_MISTAKE, MISSING, Cause, Unknown
+from shapegrad._follow.values import MISSING, Unknown
 
 _handled: list[Raised] = []  # what a bare `raise` raises
 
@@ -32,6 +33,8 @@ def execute(block: Sequence[ast.stmt], scope: Scope) -> None:
     for node in block:
         run.node = node
         run.spend()
+        if not hasattr(node, "body"):
+            run.report.reached.setdefault((run.path, node.lineno, node.end_lineno or 0), run.steps)
         try:
             _EXECUTORS.get(type(node), _unfollowed)(node, scope)
         except Raised as raised:
@@ -252,7 +255,7 @@ def _function(node: ast.FunctionDef, scope: Scope) -> None:
             node, scope, defaults_of(node.args, scope), functools.partial(execute, node.body)
         )
         if scope.parent is None:
-            run.report.functions.append(made)
+            run.functions.append(made)
         return made
 
     _decorated(node, make, scope)

@@ -10,27 +10,9 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 from shapegrad._core.value import Value
+from shapegrad._follow.findings import AFTER_MISTAKE, Cause
 from shapegrad._rules.cases import Undecided
 from shapegrad._rules.symbols import Hidden, Name, Polynomial, Symbolic, named
-
-
-class Site(NamedTuple):
-    path: str
-    line: int
-    column: int
-    end_line: int
-    end_column: int
-
-
-class Cause(NamedTuple):
-    """Where something became unknown, and why."""
-
-    site: Site
-    text: str
-
-
-# What a reported mistake leaves behind. It is no further fault that this is unknown.
-AFTER_MISTAKE = Cause(Site("", 0, 0, 0, 0), "")
 
 
 @dataclass(eq=False)

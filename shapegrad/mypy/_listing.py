@@ -16,14 +16,15 @@ from shapegrad.mypy._joins import cases
 from shapegrad.mypy._statements import assigned, walk
 
 
-def listing(built: BuildResult, source: BuildSource) -> Iterator[str]:
+def assignments(built: BuildResult, source: BuildSource) -> Iterator[tuple[int, str, list[str]]]:
+    """The line, the target and the possible types of each."""
     codec = Codec(lambda name: lookup_fully_qualified(name, built.files))
     for statement in walk(built.files[source.module].defs):
         for target, typ in _typed_targets(statement, built.types):
             options = cases(get_proper_type(normalised(typ, codec)), is_from_loop=False)
             described = dict.fromkeys(filter(None, map(_described, options)))
             if described and (name := _written(target)):
-                yield f"{source.path or '<string>'}:{target.line}: {name}: {' | '.join(described)}"
+                yield target.line, name, list(described)
 
 
 def _typed_targets(

@@ -13,7 +13,6 @@ from shapegrad._follow.attributes import PROPERTIES
 from shapegrad._follow.calls import Model, method, over_options
 from shapegrad._follow.models.arrays import cast, numpy, shape_of
 from shapegrad._follow.models.numbers import any_int
-from shapegrad._follow.provenance import any_shape
 from shapegrad._follow.stand_ins import as_number
 from shapegrad._follow.values import Array, Several, Unknown
 from shapegrad._rules import shapes, symbols

@@ -9,21 +9,18 @@ import numpy as np
 
 from shapegrad._follow import arrays, sequences
 from shapegrad._follow.arrays import FLOAT, INT, array, as_array, result_type, shaped
-from shapegrad._follow.calls import models, over_options, pure
+from shapegrad._follow.calls import models, over_options
 from shapegrad._follow.foreign import KNOWN, stands_for
 from shapegrad._follow.models.numbers import product
 from shapegrad._follow.values import (
     Array,
     Several,
     Spread,
-    Unknown,
-    count_of,
     is_concrete,
     is_size,
     is_whole,
 )
 from shapegrad._rules import joining, shapes
-from shapegrad._rules.symbols import Symbolic
 
 KNOWN["numpy.newaxis"] = None
 _SCALARS = "float16 float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 bool_ intp"

@@ -1,17 +1,16 @@
 """Containers, and the methods of a module that visit its parts, any of which may be unknown."""
 
 import functools
-from collections.abc import Callable, Iterator
 from typing import Any
 
 from shapegrad._core.value import Value
-from shapegrad._follow import attributes, heap, library, provenance, sequences
+from shapegrad._follow import attributes, heap, library, sequences
 from shapegrad._follow.calls import call, models
-from shapegrad._follow.joins import options_of, settled
+from shapegrad._follow.joins import options_of
 from shapegrad._follow.loops import for_each, mapped
-from shapegrad._follow.paths import Raised, for_each_case
+from shapegrad._follow.paths import Raised
 from shapegrad._follow.state import run
-from shapegrad._follow.values import Cause, Either, Parts, Several, Unknown, is_whole
+from shapegrad._follow.values import Either, Parts, Several, Unknown, is_whole
 from shapegrad._rules.containers import check_input_count
 from shapegrad._rules.errors import TapeError
 from shapegrad.nn._containers import AddInto, Residual, Sequential, SplitInto, _Container, add_alike

@@ -11,14 +11,12 @@ from shapegrad._core.value import Value
 from shapegrad._follow import arrays, indices, library, operators, provenance, sequences
 from shapegrad._follow.calls import models
 from shapegrad._follow.conditions import check_single, maybe
-from shapegrad._follow.foreign import stands_for
 from shapegrad._follow.joins import options_of, settled
 from shapegrad._follow.models.array_methods import to_list
 from shapegrad._follow.models.numbers import any_int
 from shapegrad._follow.provenance import TapeDoubt
 from shapegrad._follow.state import run
 from shapegrad._follow.values import (
-    MAX_ITEMS,
     Array,
     Doubt,
     Either,
@@ -28,7 +26,7 @@ from shapegrad._follow.values import (
     is_whole,
 )
 from shapegrad._ops import create, exchange, join, random
-from shapegrad._rules import dtypes, shapes, symbols, tapes
+from shapegrad._rules import dtypes, shapes, tapes
 from shapegrad._rules.symbols import UNKNOWN_FLOAT
 from shapegrad._tensor.tensor import Tensor
 from shapegrad._types import dims

@@ -11,19 +11,16 @@ from shapegrad._core.value import Value
 from shapegrad._follow import (
     arrays,
     heap,
-    indices,
     library,
     operators,
     provenance,
     sequences,
-    subscripts,
 )
 from shapegrad._follow.attributes import PROPERTIES
-from shapegrad._follow.calls import Model, call, forget, models, over_options
+from shapegrad._follow.calls import Model, call, forget, models
 from shapegrad._follow.foreign import stands_for
 from shapegrad._follow.joins import options_of, settled
 from shapegrad._follow.models.numbers import any_int
-from shapegrad._follow.provenance import TapeDoubt
 from shapegrad._follow.stand_ins import first_unknown
 from shapegrad._follow.state import run
 from shapegrad._follow.values import (

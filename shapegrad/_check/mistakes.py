@@ -1,0 +1,81 @@
+"""One error for each mistake, whether mypy found it, the follower did, or both."""
+
+import re
+from collections.abc import Sequence
+
+from shapegrad._check.ignores import Ignores
+from shapegrad._check.messages import Message, Writer, insert
+from shapegrad._follow.findings import AFTER_MISTAKE, Cause, Finding, Report, Site
+
+
+def add_mistakes(
+    messages: list[Message], reports: Sequence[Report], ignores: Ignores, writer: Writer
+) -> None:
+    mypys = [x for x in messages if x.is_error]
+    found = [(report, x) for report in reports for x in report.findings if not ignores.hides(x)]
+    twins = [_twin(finding, mypys) for _, finding in found]
+    unexplained = [x for x in mypys if x.is_about_tensors and not any(x is twin for twin in twins)]
+    seen: set[object] = set()
+    for (report, finding), twin in zip(found, twins, strict=True):
+        is_new = seen.isdisjoint(_identities(finding))
+        seen.update(_identities(finding))
+        if not is_new:
+            continue
+        if twin is None and finding.code == "shape":
+            twin = next((x for x in unexplained if _comes_before(x, finding, report)), None)
+            unexplained = [x for x in unexplained if x is not twin]
+        if twin is None:
+            insert(messages, writer.error(finding))
+        else:
+            twin.lines += [x for x in writer.notes(finding, twin) if x not in twin.lines]
+
+
+def _twin(finding: Finding, errors: Sequence[Message]) -> Message | None:
+    """mypy's error for the same mistake: on its line, or on that of a call that led there."""
+    sites = [*finding.calls, *filter(None, [finding.layer])] if finding.code == "shape" else []
+    twins = [x for x in errors if _covers(finding.site, x) and x.may_be_about_tensors]
+    twins += [x for site in sites for x in errors if _covers(site, x) and x.is_about_tensors]
+    return twins[0] if twins else None
+
+
+def _covers(site: Site, error: Message) -> bool:
+    return error.path == site.path and site.line <= error.line <= site.end_line
+
+
+def _comes_before(error: Message, finding: Finding, report: Report) -> bool:
+    """A wrong type does not stop a program, which fails further on."""
+    return any(
+        time <= finding.time and path == error.path and first <= error.line <= last
+        for (path, first, last), time in report.reached.items()
+    )
+
+
+def _identities(finding: Finding) -> list[object]:
+    """Two findings that share one of these are one mistake, met twice."""
+    gist = re.sub(r"\([^()]*\)", "", finding.message)
+    place = finding.site[:2]
+    return [(place, *finding.calls), (place, gist), (finding.layer or place, gist)]
+
+
+def operations(reports: Sequence[Report]) -> dict[Site, set[Cause]]:
+    merged: dict[Site, set[Cause]] = {}
+    for report in reports:
+        for site, causes in report.operations.items():
+            merged.setdefault(site, set()).update(causes)
+    return merged
+
+
+def losses(found: dict[Site, set[Cause]]) -> list[Finding]:
+    """An error for each line at which shapes were lost."""
+    users: dict[tuple[str, int], tuple[Cause, set[Site]]] = {}
+    for site, causes in sorted(found.items()):
+        for cause in sorted(causes - {AFTER_MISTAKE}):
+            users.setdefault((cause.site.path, cause.site.line), (cause, set()))[1].add(site)
+    return [
+        Finding(
+            cause.site,
+            f"shapes are lost here, since {cause.text}: state them with realize() or tensor(data, shape)",
+            notes=[Cause(min(sites), f"{len(sites)} not checked for that, such as this operation")],
+        )
+        for cause, sites in users.values()
+    ]
