@@ -190,9 +190,9 @@ class ShapegradPlugin(Plugin):
         for module in ("shapegrad", _names.NN) if isinstance(variable, Var) and name else ():
             original = self._node(f"{module}.{name}")
             typ = get_proper_type(getattr(original, "type", None))
-            items = typ.items if isinstance(typ, FunctionLike) else []
+            signatures = [str(x) for x in typ.items] if isinstance(typ, FunctionLike) else []
             hook = original and self._function_hook(original.fullname)
-            if hook and str(ctx.default_signature) in map(str, items):
+            if hook and str(ctx.default_signature) in signatures:
                 return self._hooked(hook, ctx)
         return self._solved(ctx)
 

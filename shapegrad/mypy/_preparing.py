@@ -1,10 +1,11 @@
 """What the plugin does to a module after mypy has resolved its names, and before it is checked."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from mypy import nodes
 from mypy.checker import TypeChecker
 from mypy.nodes import MypyFile, Statement
+from mypy.types import CallableType, TypeVarType
 
 from shapegrad.mypy import (
     _choices,
@@ -20,7 +21,7 @@ from shapegrad.mypy import (
 )
 from shapegrad.mypy._bindings import bindings
 from shapegrad.mypy._codec import Codec
-from shapegrad.mypy._statements import own_expressions, walk
+from shapegrad.mypy._statements import inside, own_expressions
 
 
 def schedule(tree: MypyFile, codec: Codec) -> None:
@@ -73,8 +74,7 @@ def _mark(checker: TypeChecker, codec: Codec) -> None:
     assignments = bindings(tree)
     totals = _totals.accumulators(assignments)
     _defaults.mark(tree, codec)
-    blocks = [x.body for x in walk(tree.defs) if isinstance(x, nodes.Block)]
-    for block in (tree.defs, *blocks):
+    for block in (tree.defs, *_blocks(tree.defs)):
         marked: list[Statement] = []
         for statement in block:
             if not _markers.is_marker(statement) and not _is_special(statement):
@@ -91,6 +91,23 @@ def _mark(checker: TypeChecker, codec: Codec) -> None:
                 _inferred.mark(statement, assignments, codec)
             marked.append(statement)
         block[:] = marked
+
+
+def _blocks(statements: Sequence[Statement | None]) -> Iterator[list[Statement]]:
+    for statement in statements:
+        if statement is None or (isinstance(statement, nodes.FuncDef) and _is_copied(statement)):
+            continue
+        if isinstance(statement, nodes.Block) and not statement.is_unreachable:
+            yield statement.body
+        yield from _blocks(inside(statement))
+
+
+def _is_copied(function: nodes.FuncDef) -> bool:
+    """mypy checks a copy of it for each value of a type variable such as `AnyStr`. A marker in a
+    copy would still act on the original."""
+    own = function.type.variables if isinstance(function.type, CallableType) else ()
+    variables = [*own, *(function.info.defn.type_vars if function.info else ())]
+    return any(isinstance(x, TypeVarType) and x.values for x in variables)
 
 
 def _is_special(statement: Statement) -> bool:

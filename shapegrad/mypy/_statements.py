@@ -17,8 +17,8 @@ def walk(statements: Sequence[Statement | None]) -> Iterator[Statement]:
 
 def inside(statement: Statement) -> Sequence[Statement | None]:
     match statement:
-        case nodes.Block():
-            return statement.body
+        case nodes.Block():  # mypy resolves no names in one for another platform or version
+            return [] if statement.is_unreachable else statement.body
         case nodes.IfStmt():
             return [*statement.body, statement.else_body]
         case nodes.ForStmt() | nodes.WhileStmt():

@@ -112,6 +112,7 @@ def test_a_package_without_tensors_gets_mypys_own_errors(tmp_path):
     library = Path(sysconfig.get_path("stdlib"))
     files = {f"copy_of_{x}": (library / f"{x}.py").read_text() for x in ("fractions", "pprint")}
     files["ignored"] = "# type: ignore\nx: int = ''\n"
+    files["older"] = "import sys\nif sys.version_info < (3,):\n    class Old:\n        size = 1\n"
     flags = "--warn-unreachable", "--disallow-any-expr", "--enable-error-code=possibly-undefined"
     plain = mypy(tmp_path, files, *flags, settings=SETTINGS.replace("plugins", "# plugins"))
     assert len(plain["copy_of_pprint"]) > 100
