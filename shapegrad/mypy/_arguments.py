@@ -66,6 +66,8 @@ def read(call: Call, key: Key, formal: Formal) -> Hashable:
     expression, name = call.expression(key), formal.parameter.name
     assert expression is not None
     if call.given(key) is None:
+        if formal.takes(Value) and PythonNone not in formal.kinds:
+            raise NotUnderstood  # mypy knows whether the code is reached, as after `x is None or`
         return None
     if formal.parameter.kind is inspect.Parameter.VAR_POSITIONAL:
         return tuple(call.tensors(key))

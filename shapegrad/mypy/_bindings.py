@@ -10,9 +10,9 @@ from mypy.nodes import Expression, MemberExpr, NameExpr, Statement, TypeInfo, Va
 from mypy.server.subexpr import get_subexpressions
 
 from shapegrad.mypy._markers import unwrapped
-from shapegrad.mypy._statements import assigned, inside
+from shapegrad.mypy._statements import assigned, inside, walk
 
-_LIST_METHODS = {"append", "extend", "insert", "pop", "remove", "reverse", "sort", "clear"}
+_EDITS = {"append", "extend", "insert", "pop", "remove", "reverse", "sort", "clear", "update"}
 
 
 @dataclass
@@ -42,15 +42,25 @@ class Bindings:
 
     def __init__(self, statements: Sequence[Statement]) -> None:
         self.by_name: dict[str, list[Binding]] = defaultdict(list)
-        self.edited: list[nodes.RefExpr] = []  # lists that are changed in place
+        self.edited: list[nodes.RefExpr] = []  # lists and dicts that are changed in place
         self.narrowed: list[NameExpr] = []  # by `isinstance` or `cast`
         self.attributes_read: set[str] = set()
         # Whether the module has a way to assign them without naming them.
         self.hides_globals = self.hides_attributes = False
+        self._statements = statements
         self._add(statements, False, None, None)
         for statement in statements:
             for expression in get_subexpressions(statement):
                 self._note(expression)
+
+    @functools.cached_property
+    def mentions(self) -> dict[str, list[tuple[nodes.FuncDef, NameExpr]]]:
+        """Each use of a name in a function, with that function and with each one around it."""
+        found = defaultdict(list)
+        for function in (x for x in walk(self._statements) if isinstance(x, nodes.FuncDef)):
+            for name in (x for x in get_subexpressions(function) if isinstance(x, NameExpr)):
+                found[name.name].append((function, name))
+        return found
 
     def of(self, expression: Expression) -> list[Binding]:
         """The assignments to a variable, or to an attribute of `self`."""
@@ -140,7 +150,7 @@ class Bindings:
                 self.hides_attributes = True
             case MemberExpr(name=name, expr=owner):
                 self.attributes_read.add(name)
-                if name in _LIST_METHODS and isinstance(owner, nodes.RefExpr):
+                if name in _EDITS and isinstance(owner, nodes.RefExpr):
                     self.edited.append(owner)
 
 

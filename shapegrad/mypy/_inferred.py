@@ -14,8 +14,9 @@ from mypy.types import Instance, LiteralType, TupleType, Type, UnionType, get_pr
 from shapegrad._rules.symbols import DYN
 from shapegrad.mypy import _constants, _markers
 from shapegrad.mypy._annotations import is_tensor_or_module
-from shapegrad.mypy._bindings import Bindings, is_variable, keys_of
+from shapegrad.mypy._bindings import Bindings, is_variable, key_of
 from shapegrad.mypy._codec import ANY, Codec, is_instance, is_recursive, read_dim
+from shapegrad.mypy._places import start
 from shapegrad.mypy._relevance import has_sizes
 from shapegrad.mypy._sizes import Reader
 
@@ -79,10 +80,13 @@ def mark(statement: Statement, assignments: Bindings, codec: Codec) -> None:
         case nodes.AssignmentStmt(lvalues=[target], unanalyzed_type=None):
             if _is_filled_again(target, assignments):
                 statement.rvalue = _forgetting(statement.rvalue, codec)
-        case nodes.ExpressionStmt(
-            expr=nodes.CallExpr(callee=MemberExpr(name="append", expr=held), args=[item]) as call
-        ) if not any(x.is_annotated for x in assignments.of(held)):
-            call.args[0] = _forgetting(item, codec)
+        case nodes.OperatorAssignmentStmt(lvalue=held, rvalue=nodes.ListExpr() as items):
+            if not any(x.is_annotated for x in assignments.of(held)):
+                statement.rvalue = _forgetting(items, codec)
+        case nodes.ExpressionStmt(expr=nodes.CallExpr(callee=MemberExpr() as method) as call):
+            is_declared = any(x.is_annotated for x in assignments.of(method.expr))
+            if method.name in ("append", "extend") and len(call.args) == 1 and not is_declared:
+                call.args[0] = _forgetting(call.args[0], codec)
 
 
 def _is_filled_again(target: Expression, assignments: Bindings) -> bool:
@@ -93,9 +97,16 @@ def _is_filled_again(target: Expression, assignments: Bindings) -> bool:
     found = assignments.of(target) or assignments.by_name.get(target.name, [])
     if any(x.is_annotated for x in found):
         return False
-    # Within one function, a variable takes a new type at each assignment.
-    places = {x.function for x in found} if isinstance(target, NameExpr) else found
-    return len(places) > 1 or bool(keys_of([target]) and assignments.is_edited(target))
+    if key_of(target) and assignments.is_edited(target):
+        return True
+    if len(found) < 2 or isinstance(target, MemberExpr):
+        return len(found) > 1
+    # A variable takes a new type at each assignment, but only within its own function.
+    added = (x.statement for x in found if isinstance(x.statement, nodes.OperatorAssignmentStmt))
+    is_extended = any(isinstance(_markers.unwrapped(x.rvalue), nodes.ListExpr) for x in added)
+    users = (x for x, name in assignments.mentions[target.name] if name.node is target.node)
+    home = found[0].function
+    return is_extended or any(home is None or start(x) > start(home) for x in users)
 
 
 def _forgetting(value: Expression, codec: Codec) -> Expression:
