@@ -33,6 +33,7 @@ from shapegrad.mypy import (
     _hooks,
     _imports,
     _markers,
+    _modules,
     _names,
     _preparing,
     _rewording,
@@ -43,7 +44,7 @@ from shapegrad.mypy import (
 )
 from shapegrad.mypy._apply import apply
 from shapegrad.mypy._call import Hook, SignatureContext
-from shapegrad.mypy._codec import ANY, ARITHMETIC, Codec, is_any
+from shapegrad.mypy._codec import ANY, ARITHMETIC, Codec, is_any, is_instance
 from shapegrad.mypy._patterns import infer
 from shapegrad.mypy._relevance import may_concern_tensors
 
@@ -58,7 +59,7 @@ HOOKS = {
     **_containers.HOOKS,
     **_batches.HOOKS,
     **{name: _arithmetic(name) for name in ARITHMETIC},
-    f"{_names.MODULE}.__call__": _subclasses.any_module,
+    f"{_names.MODULE}.__call__": _modules.any_module,
 }
 
 SignatureHook = Callable[[SignatureContext], FunctionLike]
@@ -144,6 +145,8 @@ class ShapegradPlugin(Plugin):
         node = self._node(fullname)
         if _hooks.is_layer(node):
             return functools.partial(self._annotated, fullname)
+        if isinstance(node, TypeAlias) and node.no_args and is_instance(node.target, _names.TENSOR):
+            return functools.partial(self._annotated, _names.TENSOR)  # as after `Image = Tensor`
         if isinstance(node, TypeAlias) and may_concern_tensors(node):
             is_own_question, self._is_expanding = self._is_expanding, False
             return None if is_own_question else functools.partial(self._annotated, None)
@@ -243,7 +246,7 @@ class ShapegradPlugin(Plugin):
 
 def _amend_class(ctx: ClassDefContext) -> bool:
     if ctx.cls.fullname == _names.MODULE:
-        _subclasses.make_callable(ctx)
+        _modules.make_callable(ctx)
         return True
     own = {x.rpartition(".")[2] for x in HOOKS if x.startswith(_names.TENSOR)}
     return _annotations.set_overloads_aside(ctx, own | _hooks.OPERATORS)

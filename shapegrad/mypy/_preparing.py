@@ -15,6 +15,7 @@ from shapegrad.mypy import (
     _inferred,
     _loops,
     _markers,
+    _modules,
     _operands,
     _subclasses,
     _totals,
@@ -39,7 +40,8 @@ def schedule(tree: MypyFile, codec: Codec) -> None:
                 _constants.record(checker, codec, with_tensors=False)
             return
         _constants.record(checker, codec, with_tensors=True)
-        _subclasses.check_classes(checker, codec)
+        _subclasses.fill_bases(checker, codec)
+        _modules.check_forward(checker)
         if not is_marked:  # the daemon checks the same statements again
             is_marked = True
             _mark(checker, codec)
