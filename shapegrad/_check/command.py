@@ -14,7 +14,7 @@ from mypy.main import process_options, run_build, show_messages
 from mypy.modulefinder import BuildSource
 from mypy.options import Options
 
-from shapegrad._check import mistakes, notebooks, programs
+from shapegrad._check import mistakes, notebooks, plain_code, programs
 from shapegrad._check.files import Files
 from shapegrad._check.ignores import Ignores
 from shapegrad._check.messages import Message, Writer, grouped, insert
@@ -114,6 +114,7 @@ def _add_findings(
     options = built.manager.options
     modules = {programs.shown(x.xpath): name for name, x in built.graph.items()} if reports else {}
     ignores, writer = Ignores(options, files, modules), Writer(options, files)
+    messages[:] = plain_code.without_requests(messages, reports, options, files)
     mistakes.add_mistakes(messages, reports, ignores, writer)
     operations = mistakes.operations(reports)
     for loss in mistakes.losses(operations):

@@ -45,7 +45,9 @@ def grouped(lines: Sequence[str], options: Options) -> list[Message]:
         found = json.loads(line) if options.output and line[:1] == "{" else _START.match(line)
         path, number = (shown(found["file"]), int(found["line"])) if found else ("", 0)
         is_error = bool(found and found["severity"] == "error")
-        if messages and not is_error and path in ("", messages[-1].path):
+        is_own = "Revealed type" in line or (messages and path not in ("", messages[-1].path))
+        is_own = is_own or (messages and number not in (0, messages[-1].line))
+        if messages and not is_error and not is_own:
             messages[-1].lines.append(line)
         else:
             messages.append(Message(path, number, is_error, [line]))
@@ -62,7 +64,9 @@ def insert(messages: list[Message], new: Message) -> None:
 class Writer:
     def __init__(self, options: Options, files: Files) -> None:
         self._options = options
-        self._errors = Errors(options, read_source=files.lines, hide_error_codes=options.hide_error_codes)
+        self._errors = Errors(
+            options, read_source=files.lines, hide_error_codes=options.hide_error_codes
+        )
 
     def error(self, finding: Finding) -> Message:
         first = self.lines(finding.site, "error", finding.message, finding.code)

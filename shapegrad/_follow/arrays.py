@@ -1,5 +1,6 @@
-"""NumPy arrays, as shapes and dtypes. What NumPy would refuse is unknown, and no alarm."""
+"""NumPy arrays, as shapes and dtypes."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,8 +9,11 @@ import numpy as np
 
 from shapegrad._backends.backend import ARRAY_DTYPES
 from shapegrad._core.value import Value
+from shapegrad._follow import heap
+from shapegrad._follow.heap import Kind
 from shapegrad._follow.indices import part_of
 from shapegrad._follow.joins import join, options_of, settled
+from shapegrad._follow.paths import fail
 from shapegrad._follow.state import run
 from shapegrad._follow.values import (
     MAX_NESTING,
@@ -24,7 +28,8 @@ from shapegrad._follow.values import (
     is_whole,
 )
 from shapegrad._rules import indexing, shapes
-from shapegrad._rules.cases import explore
+from shapegrad._rules.cases import Outcomes, explore
+from shapegrad._rules.errors import ShapeError
 from shapegrad._rules.symbols import UNKNOWN_FLOAT
 
 BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
@@ -71,7 +76,7 @@ def as_array(x: Any, depth: int = 0) -> Array:
 
 def _from_items(items: Sequence[Any], depth: int) -> Array:
     if not items:
-        return array((0,), FLOAT)
+        return array(None, None)  # as a rule, code that is not followed has filled it
     run.spend(len(items) // 20)
     if all(type(x) is int for x in items):
         return array((len(items),), INT, Spread(min(items), max(items)))
@@ -102,7 +107,11 @@ def result_type(*dtypes: Any) -> Any:
 
 def shaped(rule: Callable[[], Any], like: Array, dtype: Any, keeps_values: bool = False) -> Array:
     """An array of the shape that the rule gives."""
-    found = set(explore(rule).results) if like.shape is not None else set()
+    outcomes = explore(rule) if like.shape is not None else Outcomes()
+    if isinstance(mistake := outcomes.mistake(), ShapeError) and not outcomes.assumed:
+        message = re.sub(r"\?\d+", "?", str(mistake)).removeprefix(": ")
+        fail(mistake, run.finding(f"NumPy: {message}"))
+    found = set(outcomes.results)
     if len(found) != 1:
         return Array(None, dtype, like.cause if like.shape is None else array(None, None).cause)
     return array(found.pop(), dtype, like.spread if keeps_values else None)
@@ -156,6 +165,20 @@ def indexed(x: Array, key: Any) -> Array:
         )
     result = shaped(lambda: indexing.index(x.shape or (), parts), x, x.dtype)
     return replace(result, spread=part_of(x.spread, x.shape, result.shape))
+
+
+def store(x: Array, key: Any, value: Any) -> None:
+    """`x[key] = value`."""
+    heap.put(Kind.FIELD, x, "spread", None)
+    part, given = indexed(x, key), as_array(value)
+    if part.shape is not None and given.shape and len(given.shape) <= len(part.shape):
+        shaped(
+            lambda: shapes.broadcast(
+                "assignment", part.shape or (), given.shape or (), strict=False
+            ),
+            part,
+            None,
+        )
 
 
 def _index(part: Any) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 from shapegrad._core.value import Value
 from shapegrad._follow import foreign, heap, library, sequences
 from shapegrad._follow.calls import METHODS, Model, call, facts_of, forget, is_open, is_users
+from shapegrad._follow.classes import annotated
 from shapegrad._follow.functions import Function
 from shapegrad._follow.heap import Kind
 from shapegrad._follow.joins import options_of, settled
@@ -49,6 +50,8 @@ class Property:
 
 def get(x: Any, name: str) -> Any:
     found = find(x, name)
+    if found is MISSING and isinstance(x, Value):
+        run.count_unchecked(run.cause(f"a tensor has no {name}"))
     return fail(AttributeError(f"there is no attribute {name}")) if found is MISSING else found
 
 
@@ -120,6 +123,8 @@ def _of_module(source: Source, name: str) -> Any:
 def _of_class(cls: type, name: str) -> Any:
     if name in ("__name__", "__qualname__"):
         return cls.__name__
+    if name == "__annotations__" and is_users(cls):
+        return heap.new({field: run.unknown() for field, _ in annotated(facts_of(cls)[0].node)})
     if isinstance(cls, enum.EnumType) and name in cls.__members__:
         return cls.__members__[name]
     if model := foreign.KNOWN.get(f"builtins.{cls.__name__}.{name}"):
@@ -223,6 +228,8 @@ def put_plainly(x: Any, name: str, value: Any) -> None:
         run.trace = run.outline = hash((run.trace, id(x)))  # so that a loop takes every turn
     if type(x) is Unknown:
         foreign.set_member(x, name, value)
+    elif type(x) is Array:
+        heap.put(Kind.FIELD, x, "shape", None)
     elif type(x) is Source:
         heap.assign(x.names, name, value)
     elif type(x) is Function:

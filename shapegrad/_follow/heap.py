@@ -99,6 +99,17 @@ def capture(start: int) -> Changes:
     return changes
 
 
+def appended(start: int) -> dict[int, tuple[int, int]]:
+    """By the id of each list that has only been appended to: its length then, and the gain."""
+    found: dict[int, Any] = {}
+    for kind, owner, _, before in _log[start:]:
+        if kind is Kind.CONTENT:
+            is_append = isinstance(before, int) and found.get(id(owner), ()) is not None
+            first = found.get(id(owner)) or (before, is_append and len(owner) - before)
+            found[id(owner)] = first if is_append else None
+    return {key: x for key, x in found.items() if x}
+
+
 def roll_back(start: int) -> None:
     while len(_log) > start:
         kind, owner, key, before = _log.pop()

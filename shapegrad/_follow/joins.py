@@ -27,6 +27,7 @@ from shapegrad._follow.values import (
     rebuilt,
 )
 from shapegrad._rules.symbols import UNKNOWN_FLOAT, Symbolic
+from shapegrad.nn._module import Module
 
 MAX_OPTIONS = 16
 _CHANGES = "this changes from one turn of a loop to the next"
@@ -211,7 +212,24 @@ def _widen_alike(old: Any, new: Any, depth: int) -> Any:
             entries[OTHERS] = functools.reduce(lambda a, b: widen(a, b, depth + 1), others, start)
         is_covered = len(entries) == len(old) and all(entries[key] is old[key] for key in old)
         return old if is_covered else heap.new(entries)
-    return Unknown(AFTER_MISTAKE)
+    return old if _are_twins(old, new) else Unknown(AFTER_MISTAKE)
+
+
+def _are_twins(a: Any, b: Any, depth: int = 0) -> bool:
+    """Whether two layers, say, take and give the same, as those do that one loop makes."""
+    if is_same(a, b):
+        return True
+    if type(a) is not type(b) or depth > 2 * MAX_NESTING:
+        return False
+    if isinstance(a, Value):
+        return _type_of(a) == _type_of(b)
+    if isinstance(a, Module):
+        a, b = vars(a), vars(b)
+    if isinstance(a, dict) and a.keys() == b.keys():
+        a, b = list(a.values()), [b[key] for key in a]
+    if not isinstance(a, tuple | list) or len(a) != len(b):
+        return False
+    return all(_are_twins(x, y, depth + 1) for x, y in zip(a, b, strict=True))
 
 
 def _widen_array(old: Array, new: Array) -> Array:

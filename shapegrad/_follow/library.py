@@ -34,7 +34,7 @@ from shapegrad._ops.join import split
 from shapegrad._ops.move import reshape
 from shapegrad._rules import dtypes, shapes, symbols
 from shapegrad._rules.cases import Outcomes, Undecided, explore
-from shapegrad._rules.errors import ShapegradError, TapeError
+from shapegrad._rules.errors import TapeError
 from shapegrad._rules.symbols import Polynomial, Symbolic
 from shapegrad._tensor.gradients import Gradients
 from shapegrad.nn._module import Module
@@ -182,7 +182,22 @@ class _Operation:
         error = (outcomes.errors or [Undecided()])[0]
         if self.is_symbolic or isinstance(error, Undecided | MemoryError):
             return run.unknown("this call could not be followed")
+        if self._is_refusal(error):
+            return refuse(error, self.operands, tuple(self.defaults))
         return fail(error)
+
+    def _is_refusal(self, error: Exception) -> bool:
+        """The library's own message, about arguments that are just what a run would give it."""
+        given = [*self.args, *self.kwargs.values()]
+        are_real = all(isinstance(x, Value | Module) or type(x) in SCALARS for x in given)
+        is_worded = type(error) in (TypeError, ValueError) and re.match(
+            r"[\w\[\]= .]+: ", str(error)
+        )
+        return (
+            are_real
+            and bool(is_worded)
+            and "Optimizer" not in str(getattr(self.function, "__mro__", ""))
+        )
 
     def _adopted(self, x: Any, depth: int = 0) -> Any:
         """A result, with its provenance, and with a name for each size that was lost."""
@@ -212,7 +227,7 @@ class _Operation:
         return provenance.of(layer).source or run.site
 
 
-def refuse(error: ShapegradError, operands: Sequence[Any], defaults: Sequence[Cause] = ()) -> Any:
+def refuse(error: Exception, operands: Sequence[Any], defaults: Sequence[Cause] = ()) -> Any:
     """Raises the mistake, with notes that lead to where its operands were made."""
     finding = run.finding(re.sub(r"\?\d+", "?", str(error)))
     for x in operands[:4]:

@@ -147,7 +147,7 @@ def for_each(found: Sequence[Any], body: Callable[[Any], object], after: Any = n
                 elif isinstance(item.count, int):
                     _alike(turns, item.item, item.count)
                 else:
-                    until(_Skip, lambda item=item: _uncounted(turns, item))  # type: ignore[misc]
+                    _uncounted(turns, item)
         after()
 
     until(Break, loop)
@@ -180,13 +180,28 @@ class _Skip(Exit):
 
 
 def _uncounted(turns: _Turns, run_of: Several) -> None:
+    """A list that each turn adds as much to ends with a length that goes with that number."""
+    appended: list[dict[int, tuple[int, int]]] = []
+
     def skip() -> None:
         raise _Skip
 
-    for _ in range(2):
-        choose(maybe(), skip, nothing)
-        turns.take(one_of(run_of.item))
-    turns.take_all(run_of.item)
+    def take_any_number() -> None:
+        for _ in range(2):
+            choose(maybe(), skip, nothing)
+            turns.take(one_of(run_of.item))
+            appended.append(heap.appended(turns.start))
+        turns.take_all(run_of.item)
+
+    until(_Skip, take_any_number)
+    for key, (items, added) in ({} if turns.has_doubt else turns.growth).items():
+        counts = [turn[key] for turn in appended if key in turn]
+        if len(counts) == 2 and counts[0][1] == counts[1][1] == added and not run.summaries:
+            before, last = items[: counts[0][0]], items[-1]
+            if type(last) is Several and len(items) == len(before) + 1:
+                heap.put(
+                    Kind.CONTENT, items, None, [*before, Several(last.item, added * run_of.count)]
+                )
 
 
 def repeat(body: Callable[[], object]) -> None:

@@ -101,7 +101,7 @@ def _tensor_index(part: Any, x: Value) -> Any:
         return _index(part)
     if isinstance(part, list | range | Array):
         found = arrays.as_array(part)
-        if found.shape is None or found.dtype is None or (found.shape == (0,) and part == []):
+        if found.shape is None or found.dtype is None:
             return Unknown(found.cause)
         if not found.shape:
             return as_number(found)
@@ -147,7 +147,9 @@ def put(x: Any, key: Any, value: Any) -> None:
     elif isinstance(x, list):
         _put_in_list(x, _index(key), value)
     elif type(x) is Array:
-        heap.put(Kind.FIELD, x, "spread", None)
+        for_each_case(lambda key, value: arrays.store(x, key, value), key, value, depth=2)
+    elif isinstance(x, Value):
+        library.apply(Tensor.__setitem__, [x, None, None])  # type: ignore[attr-defined]
     elif type(x) is Unknown:
         if type(key) in SCALARS:
             heap.assign(x.memo, ("item", key), value)  # type: ignore[arg-type]

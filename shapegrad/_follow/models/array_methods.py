@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from shapegrad._follow import heap
+from shapegrad._follow import arrays, heap
 from shapegrad._follow.arrays import INT, array, as_array, shaped
 from shapegrad._follow.attributes import PROPERTIES
 from shapegrad._follow.calls import Model, method, over_options
 from shapegrad._follow.models.arrays import cast, numpy, shape_of
 from shapegrad._follow.models.numbers import any_int
 from shapegrad._follow.stand_ins import as_number
-from shapegrad._follow.values import Array, Several, Unknown
-from shapegrad._rules import shapes, symbols
+from shapegrad._follow.state import run
+from shapegrad._follow.values import Array, Parts, Several, Unknown, is_size
+from shapegrad._rules import joining, shapes, symbols
 
 
 def _both(*names: str) -> Callable[[Any], Any]:
@@ -30,7 +31,8 @@ def _both(*names: str) -> Callable[[Any], Any]:
 
 def _shape(x: Array) -> Any:
     if x.shape is not None:
-        return x.shape
+        run.shape_reads += 1
+        return Parts(x.shape)
     x.length = any_int(x) if x.length is None else x.length
     return x.length, Several(Unknown(x.cause, is_data=True), any_int(x))
 
@@ -65,6 +67,8 @@ def _reshape(x: Array, *sizes: Any) -> Array:
         return wanted
     if x.shape is None:
         return array([None if size == -1 else size for size in wanted.shape], x.dtype)
+    if any(isinstance(size, int) and size < -1 for size in wanted.shape):
+        return array(None, x.dtype)
     return shaped(lambda: shapes.reshape(x.shape or (), wanted.shape or ()), x, x.dtype, True)
 
 
@@ -110,6 +114,50 @@ def _accumulated(x: Array, axis: Any = None) -> Array:
 
 
 numpy("roll", "flip", "tril", "triu", "sort")(lambda x, *args, **kwargs: cast(x))
+method(Array, "resize")(lambda x, *sizes: heap.put(heap.Kind.FIELD, x, "shape", None))
+method(Array, "round")(lambda x, decimals=0: replace(x))
+numpy("unique")(lambda x: array((None,), as_array(x).dtype))
+numpy("outer")(
+    lambda a, b: arrays.elementwise(
+        np.multiply, _reshape(as_array(a), -1, 1), _reshape(as_array(b), 1, -1)
+    )
+)
+numpy("linalg.norm")(lambda x, ord=None, **axes: _reduced("mean", as_array(x), **axes))
+
+
+def _with_rule(x: Any, rule: Callable[..., Any], *args: Any) -> Array:
+    found, sizes = (
+        as_array(x),
+        [y for arg in args for y in (arg if isinstance(arg, tuple) else [arg])],
+    )
+    if not all(size is None or isinstance(size, int) for size in sizes):
+        return array(None, found.dtype)
+    return shaped(lambda: rule(found.shape, *args), found, found.dtype, True)
+
+
+_both("repeat")(
+    lambda x, repeats, axis=None: _with_rule(
+        x, joining.repeat, repeats, axis and axis % len(x.shape)
+    )
+)
+numpy("tile")(lambda x, reps: _with_rule(x, joining.tile, tuple(shape_of(reps))))
+_both("swapaxes")(lambda x, a, b: _transpose(x, shapes.swap(x.shape, a, b)))
+
+
+@_both("dot")
+def _dot(a: Array, b: Any) -> Array:
+    are_matrices = all(len(x.shape or ()) in (1, 2) for x in (a, as_array(b)))
+    return arrays.product(a, b) if are_matrices else array(None, None)
+
+
+@numpy("array_split", "split")
+def _split(x: Any, sections: Any, axis: Any = 0) -> Any:
+    found = as_array(x)
+    part = arrays.indexed(found, (slice(None),) * axis + (slice(0, any_int()),))
+    count = sections if is_size(sections) else any_int()
+    return heap.new([Several(part, count)]) if axis >= 0 else Unknown(found.cause)
+
+
 numpy("argsort")(lambda x: replace(cast(x, INT), spread=None))
 numpy("bincount")(lambda x, minlength=0: array((None,), INT))
 method(Array, "clip")(
