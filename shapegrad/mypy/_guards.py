@@ -98,15 +98,21 @@ class Guards:
     def _picks_member(self) -> bool:
         """Whether the code sees to it that the right member of a union comes here. It may choose
         by sizes, as for a projection, or test again the flag by which it chose."""
-        tested = {key for test, _ in self._tests for key in self._keys(test)}
         for part in self._sources:
             tests = [part.cond] if isinstance(part, nodes.ConditionalExpr) else []
             assignments = self._bindings.of(part)
             for binding in assignments if len(assignments) > 1 else ():
                 tests += branches(self._tree, binding.target)
-            if any(compares_sizes(x, self._read) or tested & self._keys(x) for x in tests):
+            if any(compares_sizes(x, self._read) or self._is_tested_again(x) for x in tests):
                 return True
         return False
+
+    def _is_tested_again(self, choice: Expression) -> bool:
+        """Whether a later condition on the way here, or one in another function, shares a flag."""
+        place = _places.start(choice)
+        functions = {_places.enclosing_function(self._tree, x) for x in (place, self._position)}
+        tests = (x for x, _ in self._tests if len(functions) > 1 or _places.start(x) > place)
+        return any(self._keys(x) & self._keys(choice) for x in tests)
 
     @functools.cached_property
     def _sources(self) -> list[Expression]:

@@ -51,6 +51,9 @@ def _is_inferred_number(part: Expression, read: Reader) -> bool:
         return isinstance(read.size(part), int)
     if not isinstance(part, nodes.RefExpr) or getattr(part.node, "is_final", False):
         return False
+    binding = read.bindings.only(part) if part.kind == nodes.LDEF else None
+    if binding and binding.value and isinstance(_markers.unwrapped(binding.value), nodes.OpExpr):
+        return False  # it is as exact as its operands, which are looked at in their turn
     typ = read.recorded_type(part)
     if isinstance(typ, TupleType):
         return read.shape(part).items != tuple(map(read_dim, typ.items))

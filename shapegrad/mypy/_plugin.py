@@ -192,7 +192,8 @@ class ShapegradPlugin(Plugin):
         name = ctx.default_signature.name
         for module in ("shapegrad", _names.NN) if isinstance(variable, Var) and name else ():
             original = self._node(f"{module}.{name}")
-            typ = get_proper_type(getattr(original, "type", None))
+            declared: Type | None = getattr(original, "type", None)
+            typ = get_proper_type(declared)
             signatures = [str(x) for x in typ.items] if isinstance(typ, FunctionLike) else []
             hook = original and self._function_hook(original.fullname)
             if hook and str(ctx.default_signature) in signatures:
