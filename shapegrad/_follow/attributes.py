@@ -16,7 +16,7 @@ from shapegrad._follow.paths import fail, for_each_case
 from shapegrad._follow.provenance import as_tensor
 from shapegrad._follow.scopes import Source
 from shapegrad._follow.state import run
-from shapegrad._follow.values import MISSING, Array, Either, Opaque, Parts, Unknown
+from shapegrad._follow.values import MISSING, OTHERS, Array, Either, Opaque, Parts, Unknown
 from shapegrad._rules.errors import ShapegradError
 from shapegrad._rules.symbols import Symbolic
 from shapegrad._tensor.tensor import Tensor
@@ -24,8 +24,6 @@ from shapegrad.nn._module import Module, _check_plain_attribute
 
 # In place of a real property, by a class and a name.
 PROPERTIES: dict[tuple[type, str], Model] = {}
-
-ANY_OTHER = "\0other"  # the attribute of an object that may have more than are known
 
 _SPECIAL = {"__init__", "__call__", "__len__", "__iter__", "__getitem__", "__setitem__"}
 _SPECIAL |= {"__enter__", "__exit__", "__contains__", "_fields", "_replace", "_asdict"}
@@ -140,10 +138,10 @@ def _of_instance(x: Any, name: str) -> Any:
     own = getattr(x, "__dict__", {}) if name[0] != "_" or _is_plain_object(x) else {}
     if name in own:
         return own[name]
-    if ANY_OTHER in own and not isinstance(
+    if OTHERS in own and not isinstance(
         _in_classes(cls.__mro__, name), Model | Property | types.FunctionType
     ):
-        return foreign.member(own[ANY_OTHER], name)
+        return foreign.member(own[OTHERS], name)
     if name == "shape" and isinstance(x, Value):
         run.shape_reads += 1
         return Parts(map(sequences.axis, x._spec.shape))
@@ -257,7 +255,7 @@ def put_anywhere(x: Any) -> None:
     cause = run.cause("an attribute is set by a name that is not known")
     forget(x, cause)
     if _is_plain_object(x):
-        heap.assign(vars(x), ANY_OTHER, Unknown(cause, is_stable=True))
+        heap.assign(vars(x), OTHERS, Unknown(cause, is_stable=True))
 
 
 def _check_attribute(module: Module, name: str, value: Any) -> None:

@@ -64,6 +64,9 @@ class Model:
                 print("MODEL", run.site[:2], traceback.format_exc(limit=-2))
             return unknown_result("", [*args, *kwargs.values()], is_data=False)
 
+    def escape(self, receiver: Any, cause: Cause) -> None:
+        """Code that is not followed may call it, any number of times."""
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.invoke(args, kwargs)
 
@@ -290,9 +293,12 @@ def _call_unknown(function: Unknown, values: Sequence[Any]) -> Unknown:
     run.unknown_calls += 1
     root = function.name.partition(".")[0]
     is_reader = root in _READERS or (root in sys.stdlib_module_names and root not in _WRITERS)
-    if not is_reader and not function.is_data:
-        for x in values:
-            forget(x, run.cause("code that is not followed may have changed this"))
+    changed = run.cause("code that is not followed may have changed this")
+    for x in values:
+        if not is_reader and not function.is_data:
+            forget(x, changed)
+        if isinstance(callback := x.__func__ if type(x) is types.MethodType else x, Model):
+            callback.escape(getattr(x, "__self__", None), changed)
     is_import = bool(function.name) and not function.is_free and "(" not in function.name
     cause = run.cause(f"{function.name}() is not followed") if is_import else function.cause
     if not is_reader and any(isinstance(y, Value) for x in values for y in options_of(x)):

@@ -22,6 +22,7 @@ from shapegrad.nn._module import Module
 
 __all__ = ["follow", "models"]
 
+_TOTAL_STEPS = 3 * MAX_STEPS  # for all the entry points of one module
 _TRIAL_STEPS = 60_000
 _MAX_PARAMETER_SETS = 8
 
@@ -60,7 +61,7 @@ def _follow_the_rest(source: Source) -> None:
 
 
 def _enter(act: Callable[[], object], steps: int) -> None:
-    run.limit, run.path, run.calls = run.steps + steps, "", []
+    run.limit, run.path, run.calls = min(run.steps + steps, _TOTAL_STEPS), "", []
     run.quiet = run.summaries = 0
     try:
         with changed(grad_mode=RECORDING):
@@ -71,7 +72,8 @@ def _enter(act: Callable[[], object], steps: int) -> None:
         pass
     except OutOfSteps as stop:
         cause = Cause(stop.args[0], "following stopped here, at its limit of steps")
-        run.report.operations.setdefault(cause.site, set()).add(cause)
+        if cause.site.path:
+            run.report.operations.setdefault(cause.site, set()).add(cause)
 
 
 def _marks(function: Any) -> dict[str, list[Any]]:

@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from shapegrad._follow import heap, sequences
-from shapegrad._follow.calls import Model, forget
+from shapegrad._follow.calls import Model, forget, is_users
+from shapegrad._follow.findings import Cause
 from shapegrad._follow.joins import one_of
 from shapegrad._follow.paths import Dead, Return, fail, until
 from shapegrad._follow.scopes import Scope
@@ -39,7 +40,6 @@ class Function(Model):
         on_yield: Callable[[Any], object] | None = None,
     ) -> Any:
         """A generator runs to its end at once, and gives a `Stream`."""
-        run.spend()
         run.report.entered.add(self.definition)
         if isinstance(self.node, ast.AsyncFunctionDef) or self._is_too_deep():
             cause = run.cause(f"{self.name}() is not followed this far")
@@ -61,12 +61,31 @@ class Function(Model):
                 return run.unknown(f"the items of {self.name}() are not known")
         return stream
 
+    def escape(self, receiver: Any, cause: Cause) -> None:
+        """What it visibly changes outside itself becomes unknown."""
+        own = [x.arg for x in parameters(self.node.args)]
+        for node in ast.walk(self.node):
+            if isinstance(node, ast.Global | ast.Nonlocal):
+                for scope in self.scope.outwards():
+                    for name in scope.names.keys() & node.names:
+                        scope.write(name, Unknown(cause))
+            match _changed_by(node):
+                case ast.Name(id=name) if name not in own:
+                    forget(self.scope.read(name), cause)
+                case ast.Attribute(value=ast.Name(id=name), attr=attribute):
+                    owner = receiver if name in own else self.scope.read(name)
+                    if is_users(type(owner)) and hasattr(owner, "__dict__"):
+                        forget(vars(owner).get(attribute), cause)
+                        heap.assign(vars(owner), attribute, Unknown(cause))
+
     def _enter(self, scope: Scope) -> Any:
         caller = run.path, run.node
         run.calls.append(caller)
         self._open.append((run.assumption, run.steps))
         run.path = scope.source.path
         try:
+            run.node = self.node
+            run.spend()
             return until(Return, lambda: self._body(scope))
         finally:
             self._open.pop()
@@ -80,6 +99,17 @@ class Function(Model):
             return False
         guesses = len({id(assumption) for assumption, _ in self._open})
         return guesses > _MAX_GUESSES or run.steps - self._open[0][1] > _RECURSION_STEPS
+
+
+def _changed_by(node: ast.AST) -> ast.AST | None:
+    match node:
+        case ast.Attribute(attr="append" | "extend" | "insert" | "add" | "update" | "pop"):
+            return node.value
+        case ast.Subscript(ctx=ast.Store()):
+            return node.value
+        case ast.Attribute(ctx=ast.Store()):
+            return node
+    return None
 
 
 @functools.cache

@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from shapegrad._core.evaluation import Placeholder
+from shapegrad._core.abstract import is_abstract
 from shapegrad._core.primitive import Call
 from shapegrad._core.value import Value
 from shapegrad._follow.stand_ins import tensor_like
@@ -32,13 +32,13 @@ def part_of(spread: Spread | None, whole: Any, part: Any) -> Spread | None:
         return None
     size = symbols.product(part)
     if not isinstance(size, int) or spread.draws is None:
-        return spread if size == symbols.product(whole) and whole == part else None
+        return spread if size == symbols.product(whole) else None
     return spread._replace(draws=min(size, spread.draws))
 
 
 def follow(call: Call, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
     """Checks the indices that this call takes, and notes the range of its result."""
-    spreads = [_spreads.get(x) if type(x) is Placeholder else None for x in inputs]
+    spreads = [_spreads.get(x._data) if isinstance(x, Value) and is_abstract(x) else None for x in inputs]
     params = call.params
     if any(spreads):
         for spread, bounds in zip(spreads, _bounds(call), strict=False):
@@ -51,7 +51,7 @@ def follow(call: Call, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         made = Spread(params["bounds"][0], params["bounds"][1] - 1, size)
     elif call.name in _KEEPING and spreads:
         made = spreads[0]
-    elif call.name == "index" and spreads[0] and spreads[0].draws:
+    elif call.name == "index" and spreads[0] and (spreads[0].draws or len(inputs) == 1):
         made = part_of(spreads[0], call.inputs[0].shape, call.outputs[0].shape)
     if made and len(outputs) == 1 and type(made.low) is type(made.high) is int:
         if made.low <= made.high:

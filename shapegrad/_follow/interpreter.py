@@ -12,6 +12,7 @@ from shapegrad._core.status import DATA, NEEDS_GRAD, TAPED
 from shapegrad._core.tape import Node
 from shapegrad._follow import heap, indices
 from shapegrad._follow.heap import Kind
+from shapegrad._follow.state import run
 
 
 class Following(Abstract):
@@ -20,6 +21,7 @@ class Following(Abstract):
     recorded_gradients = 0  # how many have been put on a tape, which then lacks their operations
 
     def evaluate(self, call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
+        run.spend(2)
         outputs = super().evaluate(call, inputs)
         indices.follow(call, inputs, outputs)
         return outputs

@@ -1,6 +1,7 @@
 """Arithmetic, on numbers, sizes, containers, arrays and tensors."""
 
 import operator
+import re
 from typing import Any
 
 from shapegrad._core.value import Value
@@ -174,8 +175,8 @@ def _on_others(name: str, a: Any, b: Any) -> Any:
         return heap.new(a | b)
     is_text = isinstance(a, str | bytes) or isinstance(b, str | bytes)
     is_long = name == "mul" and any(isinstance(x, int) and x > 1000 for x in (a, b))
-    # A format can ask for any width, and its result decides no shape.
-    if name != "mod" and not is_long and is_concrete([a, b]):
+    is_long |= name == "mod" and bool(re.search(r"\d{3}|\*", str(a)))  # a format with a width
+    if not is_long and is_concrete([a, b]):
         try:
             result = getattr(operator, f"__{name}__")(a, b)
         except Exception as error:

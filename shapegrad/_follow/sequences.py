@@ -27,6 +27,7 @@ from shapegrad._follow.values import (
 )
 from shapegrad._rules.symbols import Polynomial
 from shapegrad._tensor.tensor import Tensor
+from shapegrad.nn._module import Module
 
 MAX_SPELLED = 1000  # a longer run of like items stays a `Several`
 
@@ -204,16 +205,26 @@ def _kind(sequence: Any) -> str:
 
 
 def miscounted(sequence: Any, error: Exception) -> Any:
-    """It is a shape mistake if the items are sizes, or tensors that the library gave."""
-    if type(sequence) is not Parts and not isinstance(sequence, Value):
+    """It is a shape mistake if the items are sizes, tensors or layers."""
+    if isinstance(sequence, Tensor | Array):
+        about = f"the shape is {_shown(sequence.shape or ())}"
+    elif type(sequence) is Parts and all(map(is_size, sequence)):
+        about = f"the shape is {_shown(sequence)}"
+    elif isinstance(sequence, tuple | list) and sequence and all(map(_has_shape, sequence)):
+        about = f"there are {count_of(sequence)} items"
+    else:
         return fail(error)
-    is_shape = isinstance(sequence, Value) or all(map(is_size, sequence))
-    shape = sequence.shape if isinstance(sequence, Tensor) else sequence
-    shown = ", ".join(str(x) if isinstance(x, int) else "?" for x in shape) + "," * (
-        len(shape) == 1
-    )
-    about = f"the shape is ({shown})" if is_shape else f"there are {len(sequence)} results"
     return fail(error, run.finding(f"{error}: {about}"))
+
+
+def _has_shape(x: Any) -> bool:
+    options = options_of(x.item if type(x) is Several else x)
+    return all(is_size(y) or isinstance(y, Value | Module | Array | Parts) for y in options)
+
+
+def _shown(shape: Sequence[Any]) -> str:
+    sizes = [str(x) if isinstance(x, int) else "?" for x in shape]
+    return f"({', '.join(sizes)}{',' * (len(sizes) == 1)})"
 
 
 def unpack(x: Any, before: int, after: int | None) -> Sequence[Any]:

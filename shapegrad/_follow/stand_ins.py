@@ -102,7 +102,7 @@ def _setting(x: Unknown, formal: Formal) -> Any:
     name, kinds = formal.parameter.name, formal.kinds
     if name in ("dtype", "device", "rng"):
         return {"dtype": DType, "device": device_of(ANY_DEVICE), "rng": None}[name]
-    if name.endswith(("shape", "sizes")):
+    if name.endswith(("shape", "sizes")) and name != "normalized_shape":  # as a rule, a width
         return x.remembered("shape", lambda: any_shape(x.cause))
     if name.endswith("axis"):
         raise Undecided

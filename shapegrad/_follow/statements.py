@@ -24,7 +24,7 @@ from shapegrad._follow.loops import for_each, repeat
 from shapegrad._follow.paths import Break, Continue, Exit, Raised, Return, set_aside, target_of
 from shapegrad._follow.scopes import Scope, Source
 from shapegrad._follow.state import run
-from shapegrad._follow.values import MISSING, Unknown
+from shapegrad._follow.values import MISSING, SCALARS, Unknown
 
 _handled: list[Raised] = []  # what a bare `raise` raises
 
@@ -229,6 +229,8 @@ def _matches(pattern: ast.pattern, x: Any, scope: Scope) -> Any:
         case ast.MatchAs(pattern=inner, name=name):
             scope.write(name or "<ignored>", x)
             return inner is None or _matches(inner, x, scope)
+        case ast.MatchSequence() | ast.MatchMapping() if type(x) in SCALARS:
+            return False
         case ast.MatchSequence(patterns=parts) if isinstance(x, tuple | list):
             count = sequences.length(x)
             if isinstance(count, int) and ast.MatchStar not in map(type, parts):

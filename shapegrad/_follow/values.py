@@ -152,7 +152,7 @@ class Stream(list[Any]):
     """An iterator, as the items that it has left."""
 
 
-# In a dict whose keys are not all known, this key has what the other keys' values are like.
+# In a dict, or the dict of an object, whose keys are not all known, what the others' values are like.
 OTHERS = "\0others"
 MISSING: Any = object()
 CONTAINERS = (tuple, list, set, frozenset, dict)

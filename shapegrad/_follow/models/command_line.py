@@ -46,8 +46,7 @@ class _Parser:
             if word in self._options:
                 name, settings = self._options[word]
                 values[name] = _given(settings, following)
-        others = run.unknown("this option is not followed", is_data=True, is_stable=True)
-        return namespace(**values, **{attributes.ANY_OTHER: others})
+        return namespace(**values)
 
 
 def _given(settings: dict[str, Any], text: str | None) -> Any:

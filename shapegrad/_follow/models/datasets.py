@@ -11,7 +11,7 @@ from shapegrad._follow.foreign import stands_for
 from shapegrad._follow.models.numbers import any_int
 from shapegrad._follow.models.records import namespace
 from shapegrad._follow.state import run
-from shapegrad._follow.values import Array, Spread
+from shapegrad._follow.values import OTHERS, Array, Spread
 
 _BUNDLED = {  # rows, features and classes
     "digits": (1797, 64, 10),
@@ -23,7 +23,7 @@ _BUNDLED = {  # rows, features and classes
 
 def _load(rows: int, features: int, classes: int, *, return_X_y: Any = False) -> Any:
     data, target = array((rows, features), FLOAT), array((rows,), INT, Spread(0, classes - 1))
-    rest = {attributes.ANY_OTHER: run.unknown("this part of the dataset is not known")}
+    rest = {OTHERS: run.unknown("this part of the dataset is not known")}
     return (data, target) if return_X_y else namespace(data=data, target=target, **rest)
 
 

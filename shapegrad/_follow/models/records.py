@@ -66,5 +66,5 @@ def namespace(**values: Any) -> Any:
     made, others = types.SimpleNamespace(), values.pop(OTHERS, None)
     heap.new(vars(made)).update(values)
     if type(others) is Unknown:
-        vars(made)[attributes.ANY_OTHER] = others
+        vars(made)[OTHERS] = others
     return made
