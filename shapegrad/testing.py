@@ -19,7 +19,7 @@ __all__ = ["CheckError", "assert_checks", "check"]
 
 @dataclass(frozen=True)
 class CheckError:
-    """One error of the checker. `code` is `"shape"` for the plugin's own."""
+    """One error of the checker. `code` is `"shape"` or `"axis-order"` for shapegrad's own."""
 
     line: int
     message: str
@@ -27,14 +27,15 @@ class CheckError:
 
 
 def check(source: str, *flags: str) -> list[CheckError]:
-    """The errors in `source` itself, and not in what it imports.
+    """The errors in `source` itself, and not those that its imports have of their own.
 
-    It may be indented as a whole. `flags` are mypy's.
+    A mistake that shows only inside an imported function is given the line of `source` that calls
+    it. The source may be indented as a whole. `flags` are those of `shapegrad check`.
     """
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "checked_source.py")
         path.write_text(textwrap.dedent(source), encoding="utf-8")
-        command = ["check", "--output=json", "--check-untyped-defs", *flags, str(path)]
+        command = ["check", "--output=json", *flags, str(path)]
         result = subprocess.run(
             [sys.executable, "-m", "shapegrad", *command],
             env=os.environ | {"MYPYPATH": _search_path()},
@@ -46,11 +47,16 @@ def check(source: str, *flags: str) -> list[CheckError]:
             f"check: the source could not be checked:\n{result.stdout}{result.stderr}"
         )
     reported = [json.loads(line) for line in result.stdout.splitlines() if line.startswith("{")]
-    return [
-        CheckError(found["line"], found["message"], found["code"])
-        for found in reported
-        if found["severity"] == "error" and Path(found["file"]).name == path.name
-    ]
+    errors, elsewhere = [], None
+    for found in reported:
+        is_here = Path(found["file"]).name == path.name
+        if found["severity"] == "error":
+            elsewhere = None if is_here else found
+            errors += [CheckError(found["line"], found["message"], found["code"])] * is_here
+        elif elsewhere and is_here and found["message"] == "called from here":
+            errors.append(CheckError(found["line"], elsewhere["message"], elsewhere["code"]))
+            elsewhere = None
+    return sorted(errors, key=lambda error: error.line)
 
 
 def assert_checks(source: str, *flags: str) -> None:

@@ -100,7 +100,8 @@ def _run_mypy(
         sources, options, disk, time.time(), io.StringIO(), serious
     )
     sys.stderr.write(serious.getvalue())
-    return built and built._result, [] if is_blocked and serious.getvalue() else lines, is_blocked
+    result = built._result if built else None
+    return result, [] if is_blocked and serious.getvalue() else lines, is_blocked
 
 
 def _add_findings(

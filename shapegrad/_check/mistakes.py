@@ -7,6 +7,8 @@ from shapegrad._check.ignores import Ignores
 from shapegrad._check.messages import Message, Writer, insert
 from shapegrad._follow.findings import AFTER_MISTAKE, Cause, Finding, Report, Site
 
+_FIX = "state them with realize() or tensor(data, shape)"
+
 
 def add_mistakes(
     messages: list[Message], reports: Sequence[Report], ignores: Ignores, writer: Writer
@@ -74,7 +76,7 @@ def losses(found: dict[Site, set[Cause]]) -> list[Finding]:
     return [
         Finding(
             cause.site,
-            f"shapes are lost here, since {cause.text}: state them with realize() or tensor(data, shape)",
+            f"shapes are lost here, since {cause.text}: {_FIX}",
             notes=[Cause(min(sites), f"{len(sites)} not checked for that, such as this operation")],
         )
         for cause, sites in users.values()

@@ -51,9 +51,9 @@ def _comes_of_a_guess(error: Message, files: Files, trees: Sequence[ast.Module])
     text, line = error.lines[0], files.lines(error.path)[error.line - 1]
     if re.search(r'"object\\?"|\bobject\]', text):
         return not any("object" in " ".join(_annotations(tree).values()) for tree in trees)
-    if re.search(r'"float\\?"|\[str, float\]', text) and not re.search(r"\d\.|\de|/|float", line):
-        if any(map(_mixes_numbers, trees)):
-            return True
+    is_float = re.search(r'"float\\?"|\[str, float\]', text)
+    if is_float and not re.search(r"\d\.|\de|/|float", line) and any(map(_mixes_numbers, trees)):
+        return True
     tree, target = files.tree(error.path), re.match(r"\s*(?:\w+\.)*(\w+) *[-+*/@]?= ", line)
     is_assignment = "Incompatible types in assignment" in text
     if not (tree and target and is_assignment) or re.search(

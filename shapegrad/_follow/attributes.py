@@ -99,9 +99,9 @@ def _of_opaque(x: Any, name: str) -> Any:
             return find(as_tensor(x), name)
         return foreign.member(x, name)
     if type(x) is Either:
-        if isinstance(getattr(Tensor, name, None), types.FunctionType) and name[0] != "_":
-            if all(type(option) is Tensor for option in options_of(x)):
-                return types.MethodType(getattr(Tensor, name), x)
+        is_method = isinstance(getattr(Tensor, name, None), types.FunctionType) and name[0] != "_"
+        if is_method and all(type(option) is Tensor for option in options_of(x)):
+            return types.MethodType(getattr(Tensor, name), x)
         return for_each_case(lambda option: get(option, name), x)
     if type(x) is Array and (model := PROPERTIES.get((Array, name))):
         return model(x)

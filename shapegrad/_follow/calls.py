@@ -58,10 +58,6 @@ class Model:
         try:
             return self._function(*args, **kwargs)
         except Exception:  # the arguments are not of the kinds that it takes
-            if DEBUG:
-                import traceback
-
-                print("MODEL", run.site[:2], traceback.format_exc(limit=-2))
             return unknown_result("", [*args, *kwargs.values()], is_data=False)
 
     def escape(self, receiver: Any, cause: Cause) -> None:
@@ -179,7 +175,7 @@ def _instantiate(cls: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         or type(cls) is not type
     ):
         return run.unknown(f"{cls.__name__} makes its instances in its own way")
-    instance = _born(heap.new(cls.__new__(cls)))
+    instance = _born(heap.new(blank(cls)))
     for facts in facts_of(cls):
         run.report.entered.add((facts.path, facts.node.lineno))
         facts.instances += [instance] * (len(facts.instances) < 2)
@@ -189,6 +185,11 @@ def _instantiate(cls: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
 
 
 _PURE_CLASSES = (object, complex, slice)
+
+
+def blank(cls: Any) -> Any:
+    """An instance on which `__init__` has not run."""
+    return cls.__new__(cls)
 
 
 def _born(x: Any) -> Any:
@@ -324,8 +325,3 @@ def forget(x: Any, cause: Cause) -> None:
                 heap.assign(vars(option), name, Unknown(cause))
         elif isinstance(option, Module) and hasattr(option, "_layers"):
             heap.assign(vars(option), "_layers", (Several(Unknown(cause), hidden_size(cause)),))
-
-
-import os
-
-DEBUG = os.environ.get("FOLLOW_DEBUG")

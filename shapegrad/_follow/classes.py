@@ -28,10 +28,10 @@ foreign.KNOWN |= dict.fromkeys(
 foreign.KNOWN |= {"typing.NamedTuple": NamedTuple, "enum.Enum": Enum}
 
 # The special methods that Python calls only when the follower asks it to.
-_OPERATORS = "add sub mul matmul truediv floordiv mod pow and or xor lshift rshift".split()
+_OPERATORS = "add sub mul matmul truediv floordiv mod pow and or xor lshift rshift"
 _HARMLESS = "init post_init call len iter next getitem setitem contains enter exit bool neg pos abs"
 _REAL = {f"__{name}__" for name in _HARMLESS.split()}
-_REAL |= {f"__{side}{name}__" for side in ("", "r", "i") for name in _OPERATORS}
+_REAL |= {f"__{side}{name}__" for side in ("", "r", "i") for name in _OPERATORS.split()}
 
 
 def make_class(node: ast.ClassDef, bases: list[Any], names: dict[str, Any], is_open: bool) -> Any:

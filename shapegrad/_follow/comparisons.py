@@ -74,13 +74,11 @@ def compare(name: str, a: Any, b: Any, depth: int = 0) -> Any:
             return bool(getattr(operator, name)(a, b))
         except TypeError:
             return maybe()
-    if name == "eq" and isinstance(a, tuple | list) and isinstance(b, tuple | list):
-        if is_whole(a) and is_whole(b) and depth < MAX_NESTING:
-            if isinstance(a, list) != isinstance(b, list) or len(a) != len(b):
-                return False
-            return every(
-                x is y or compare("eq", x, y, depth + 1) for x, y in zip(a, b, strict=True)
-            )
+    are_sequences = isinstance(a, tuple | list) and isinstance(b, tuple | list)
+    if name == "eq" and are_sequences and is_whole(a) and is_whole(b) and depth < MAX_NESTING:
+        if isinstance(a, list) != isinstance(b, list) or len(a) != len(b):
+            return False
+        return every(x is y or compare("eq", x, y, depth + 1) for x, y in zip(a, b, strict=True))
     return maybe()
 
 

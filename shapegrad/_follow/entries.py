@@ -1,4 +1,4 @@
-"""Where following starts: a module's top level, its tests, and then whatever nothing has reached."""
+"""Where following starts: a module's top level, its tests, and then what nothing has reached."""
 
 import ast
 import functools
@@ -6,10 +6,11 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import shapegrad._follow.models  # noqa: F401, it registers the models
 from shapegrad._core.context import changed
 from shapegrad._core.status import RECORDING
-from shapegrad._follow import foreign, heap, models, provenance, sequences
-from shapegrad._follow.calls import call, facts_of
+from shapegrad._follow import foreign, heap, provenance, sequences
+from shapegrad._follow.calls import blank, call, facts_of
 from shapegrad._follow.findings import Cause, Definition, Report
 from shapegrad._follow.functions import Function, is_generator, parameters
 from shapegrad._follow.importer import Importer
@@ -19,8 +20,6 @@ from shapegrad._follow.scopes import Source
 from shapegrad._follow.state import MAX_STEPS, OutOfSteps, run, site_of
 from shapegrad._follow.values import Unknown, is_whole
 from shapegrad.nn._module import Module
-
-__all__ = ["follow", "models"]
 
 _TOTAL_STEPS = 3 * MAX_STEPS  # for all the entry points of one module
 _TRIAL_STEPS = 60_000
@@ -132,13 +131,10 @@ def _requested(
 
 def _test_class(cls: Any, fixtures: dict[str, Function]) -> None:
     node = facts_of(cls)[0].node
-    if "Test" not in cls.__name__ + "".join(map(ast.unparse, node.bases)) or issubclass(
-        cls, Module | tuple
-    ):
+    is_test = "Test" in cls.__name__ + "".join(map(ast.unparse, node.bases))
+    if not is_test or issubclass(cls, Module | tuple) or node.decorator_list:  # which may skip it
         return
-    if node.decorator_list:  # which may skip it
-        return
-    instance = cls.__new__(cls)
+    instance = blank(cls)
     for name in ("setUp", "setup_method"):
         if type(prepare := getattr(cls, name, None)) is Function:
             _enter(functools.partial(call, prepare, [instance], _free(prepare, 1)), _TRIAL_STEPS)
@@ -148,30 +144,18 @@ def _test_class(cls: Any, fixtures: dict[str, Function]) -> None:
 
 def _cause(function: Function, text: str) -> Cause:
     node = function.node
-    return Cause(
-        site_of(function.scope.source.path, node)._replace(
-            end_line=node.lineno, end_column=node.col_offset + 1
-        ),
-        text,
-    )
+    site = site_of(function.scope.source.path, node)
+    return Cause(site._replace(end_line=node.lineno, end_column=node.col_offset + 1), text)
 
 
 def _free(function: Function, skipped: int) -> dict[str, Any]:
     """An unknown for each parameter that has no default."""
-    declared = function.node.args
-    return {
-        x.arg: Unknown(
-            _cause(
-                function,
-                f"nothing that is followed calls {function.name}(), so {x.arg} is not known",
-            ),
-            x.arg,
-            is_stable=True,
-            is_free=True,
-        )
-        for x in parameters(declared)[skipped:]
-        if x.arg not in function.defaults
-    }
+    free = {}
+    for x in parameters(function.node.args)[skipped:]:
+        if x.arg not in function.defaults:
+            why = f"nothing that is followed calls {function.name}(), so {x.arg} is not known"
+            free[x.arg] = Unknown(_cause(function, why), x.arg, is_stable=True, is_free=True)
+    return free
 
 
 def _call_freely(function: Function, given: list[Any]) -> Any:
@@ -183,14 +167,15 @@ def _call_freely(function: Function, given: list[Any]) -> Any:
 def _make_and_call(cls: Any) -> None:
     initializer = cls.__init__
     if type(initializer) is Function:
-        instance = cls.__new__(cls)
+        instance = blank(cls)
         facts_of(cls)[0].instances.append(instance)
         _call_freely(initializer, [instance])
     else:
         fields = getattr(cls, "__dataclass_fields__", {})
         instance = call(cls, [], {name: run.unknown() for name in fields if not hasattr(cls, name)})
-    if isinstance(instance, Module) and type(type(instance).__call__) is Function:
-        _call_freely(type(instance).__call__, [instance])
+    forward: object = type(instance).__call__ if isinstance(instance, Module) else None
+    if type(forward) is Function:
+        _call_freely(forward, [instance])
 
 
 def _try_function(function: Any, given: list[Any], source: Source) -> None:
@@ -206,10 +191,10 @@ def _try_function(function: Any, given: list[Any], source: Source) -> None:
 def _names_read(tree: ast.Module) -> set[str]:
     """A function that is named somewhere but was not called may be guarded, or meant to fail."""
     return {
-        getattr(x, "id", None) or x.attr
+        x.id if isinstance(x, ast.Name) else x.attr
         for x in ast.walk(tree)
         if isinstance(x, ast.Name | ast.Attribute)
-    }  # type: ignore[union-attr]
+    }
 
 
 def _trial(tried: Definition, act: Callable[[], object], is_loud: bool) -> None:

@@ -81,7 +81,7 @@ def _call(node: ast.Call, scope: Scope) -> Any:
         return _OF_THE_SCOPE[node.func.id](scope)
     else:
         function = evaluate(node.func, scope)
-    args, kwargs = spread_out(node.args, scope), {}
+    args, kwargs = spread_out(node.args, scope), dict[str, Any]()
     for keyword in node.keywords:
         value = evaluate(keyword.value, scope)
         kwargs |= {keyword.arg: value} if keyword.arg else _entries(value)

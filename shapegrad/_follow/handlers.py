@@ -78,7 +78,7 @@ def attempt(
         sides.append((heap.capture(here.start), finish))
     sides += [(changes, handle(exit)) for exit, changes in here.waiting]
     if run.unknown_calls != unknown_calls:  # any of those may have raised
-        sides += [(None, lambda x=x: _quietly(x)) for x in handlers]  # type: ignore[misc]
+        sides += [(None, lambda x=x: _quietly(x)) for x in handlers]
     heap.roll_back(here.start)
 
     def resume(changes: Changes | None, act: Callable[[], object]) -> None:
@@ -89,7 +89,7 @@ def attempt(
     if len(sides) == 1:
         return resume(*sides[0])
     fork = loose_fork("it is not known whether this raises", *range(len(sides)))
-    branch(fork, [(frozenset([at]), lambda x=x: resume(*x)) for at, x in enumerate(sides)])  # type: ignore[misc]
+    branch(fork, [(frozenset([at]), lambda x=x: resume(*x)) for at, x in enumerate(sides)])
     return None
 
 

@@ -24,7 +24,7 @@ class Importer:
 
     def source(self, name: str, path: str) -> Source | None:
         tree = self._tree_of(path)
-        return tree and Source(name, path, tree, self.load, path.endswith("__init__.py"))
+        return Source(name, path, tree, self.load, path.endswith("__init__.py")) if tree else None
 
     def start(self, source: Source) -> None:
         """Follows the top level of a module."""

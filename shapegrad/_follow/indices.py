@@ -38,7 +38,9 @@ def part_of(spread: Spread | None, whole: Any, part: Any) -> Spread | None:
 
 def follow(call: Call, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
     """Checks the indices that this call takes, and notes the range of its result."""
-    spreads = [_spreads.get(x._data) if isinstance(x, Value) and is_abstract(x) else None for x in inputs]
+    spreads = [
+        _spreads.get(x._data) if isinstance(x, Value) and is_abstract(x) else None for x in inputs
+    ]
     params = call.params
     if any(spreads):
         for spread, bounds in zip(spreads, _bounds(call), strict=False):
@@ -53,9 +55,9 @@ def follow(call: Call, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         made = spreads[0]
     elif call.name == "index" and spreads[0] and (spreads[0].draws or len(inputs) == 1):
         made = part_of(spreads[0], call.inputs[0].shape, call.outputs[0].shape)
-    if made and len(outputs) == 1 and type(made.low) is type(made.high) is int:
-        if made.low <= made.high:
-            _spreads[outputs[0]] = made
+    is_one = len(outputs) == 1
+    if is_one and made and type(made.low) is type(made.high) is int and made.low <= made.high:
+        _spreads[outputs[0]] = made
 
 
 def _bounds(call: Call) -> Sequence[Any]:

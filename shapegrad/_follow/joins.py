@@ -173,7 +173,7 @@ def widen(old: Any, new: Any, depth: int = 0) -> Any:
     return Unknown(cause, is_data=all(map(_is_data, (*olds, *news))), is_widened=True)
 
 
-def _kind(x: Any) -> Hashable:
+def _kind(x: Any) -> object:
     """Values of one kind widen to a single one."""
     if isinstance(x, Value):
         return type(x), len(x._spec.shape), *_type_of(x)[1:]

@@ -38,7 +38,9 @@ from shapegrad._rules.errors import TapeError
 from shapegrad._rules.symbols import Polynomial, Symbolic
 from shapegrad._tensor.gradients import Gradients
 from shapegrad.nn._module import Module
+from shapegrad.optim import Optimizer
 
+_WORDED = re.compile(r"[\w\[\]= .]+: ")  # a message that starts with the name of its operation
 _MAX_TERMS = 6  # of a symbolic size. A longer one is replaced by a new name.
 
 
@@ -165,7 +167,7 @@ class _Operation:
 
     def _trace(self) -> None:
         """So that a loop can tell when its turns repeat."""
-        held = [id(x) for x in self.operands if isinstance(x, Module) or getattr(x, "_version", 0)]
+        held = [id(x) for x in self.operands if _is_mutable(x)]
         made = run.steps if isinstance(self.function, type) else 0
         run.outline = hash((run.outline, run.node, made, *held))
         types = [(x._spec.shape, x._status) for x in self.operands if isinstance(x, Value)]
@@ -190,14 +192,10 @@ class _Operation:
         """The library's own message, about arguments that are just what a run would give it."""
         given = [*self.args, *self.kwargs.values()]
         are_real = all(isinstance(x, Value | Module) or type(x) in SCALARS for x in given)
-        is_worded = type(error) in (TypeError, ValueError) and re.match(
-            r"[\w\[\]= .]+: ", str(error)
-        )
-        return (
-            are_real
-            and bool(is_worded)
-            and "Optimizer" not in str(getattr(self.function, "__mro__", ""))
-        )
+        is_worded = type(error) in (TypeError, ValueError) and _WORDED.match(str(error))
+        # An optimizer's complaints are about a model's parameters, of which some may be unknown.
+        is_optimizer = isinstance(self.function, type) and issubclass(self.function, Optimizer)
+        return are_real and bool(is_worded) and not is_optimizer
 
     def _adopted(self, x: Any, depth: int = 0) -> Any:
         """A result, with its provenance, and with a name for each size that was lost."""
@@ -219,10 +217,10 @@ class _Operation:
         return provenance.remember(x, Provenance(self._source(x), defaults, doubt))
 
     def _source(self, result: Value) -> Any:
+        wanted = result._spec.shape, result._spec.dtype
         for x in self.operands:
-            if isinstance(x, Value) and x._spec.shape == result._spec.shape:
-                if x._spec.dtype is result._spec.dtype:
-                    return provenance.of(x).source
+            if isinstance(x, Value) and (x._spec.shape, x._spec.dtype) == wanted:
+                return provenance.of(x).source
         layer = next((x for x in self.operands if isinstance(x, Module)), None)
         return provenance.of(layer).source or run.site
 
@@ -247,6 +245,10 @@ def point_to_layer(finding: Finding, layer: Any) -> None:
     if source := provenance.of(layer).source:
         finding.layer = source
         finding.notes.append(Cause(source, f"the {type(layer).__name__} is made here"))
+
+
+def _is_mutable(x: object) -> bool:
+    return isinstance(x, Module) or (isinstance(x, Value) and x._version is not None)
 
 
 def _is_few(count: object) -> bool:

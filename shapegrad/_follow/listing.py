@@ -24,9 +24,8 @@ def record(target: Any, value: Any) -> None:
 
 
 def _described(x: Any, has_rank: bool) -> str:
-    shape = (
-        shapes.show(tuple("?" if "?" in str(n) else n for n in x.shape)) if has_rank else "(...)"
-    )
+    sizes: Any = tuple("?" if "?" in str(n) else n for n in x.shape)
+    shape = shapes.show(sizes) if has_rank else "(...)"
     dtype = x.dtype if x.dtype in dtypes.CONCRETE else "?"
     device = type(x.device).__name__
     tape = "?" if provenance.of(x).tape_doubt is TapeDoubt.TRACED else type(x.tape).__name__

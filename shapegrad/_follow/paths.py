@@ -40,7 +40,7 @@ class Exit(BaseException):
 
 
 class Dead(Exit):
-    """The path ends: the program stops, or it has left in ways that are waiting at their targets."""
+    """The path ends: the program stops, or has left in ways that wait at their targets."""
 
 
 class Break(Exit): ...

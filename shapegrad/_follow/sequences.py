@@ -231,10 +231,11 @@ def unpack(x: Any, before: int, after: int | None) -> Sequence[Any]:
     """Values for this many targets. With `after`, a starred target and that many more follow."""
     x = settled(x)
     wanted = before if after is None else before + after
-    if type(x) is Either:
-        if x.fork.doubt is not Doubt.RANK or not isinstance(options_of(x)[0], Value):
-            result = for_each_case(lambda option: tuple(unpack(option, before, after)), x)
-            return result if isinstance(result, tuple) else unpack(result, before, after)
+    if type(x) is Either and not (
+        x.fork.doubt is Doubt.RANK and isinstance(options_of(x)[0], Value)
+    ):
+        result = for_each_case(lambda option: tuple(unpack(option, before, after)), x)
+        return result if isinstance(result, tuple) else unpack(result, before, after)
     found = spelled(listed(x))
     if not is_whole(found):
         head = [item_at(found, index) for index in range(before)]

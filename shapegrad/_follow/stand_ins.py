@@ -47,7 +47,7 @@ def filled(
 ) -> tuple[list[Any], dict[str, Any]]:
     """The arguments, with a stand-in for each unknown. It raises `Undecided` if there is none."""
     is_class = isinstance(function, type)
-    declared = formals(function.__init__ if is_class else function)  # type: ignore[misc]
+    declared = formals(function.__init__ if is_class else function)
     positional = list(declared.values())[is_class:]
     starred = next((x for x in positional if x.parameter.kind is x.parameter.VAR_POSITIONAL), None)
     if starred:

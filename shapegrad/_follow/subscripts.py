@@ -149,7 +149,7 @@ def put(x: Any, key: Any, value: Any) -> None:
     elif type(x) is Array:
         for_each_case(lambda key, value: arrays.store(x, key, value), key, value, depth=2)
     elif isinstance(x, Value):
-        library.apply(Tensor.__setitem__, [x, None, None])  # type: ignore[attr-defined]
+        library.apply(Tensor.__setitem__, [x, None, None])  # type: ignore[index]
     elif type(x) is Unknown:
         if type(key) in SCALARS:
             heap.assign(x.memo, ("item", key), value)  # type: ignore[arg-type]

@@ -152,7 +152,7 @@ class Stream(list[Any]):
     """An iterator, as the items that it has left."""
 
 
-# In a dict, or the dict of an object, whose keys are not all known, what the others' values are like.
+# Where not all the keys of a dict or an object are known, this one stands for the others.
 OTHERS = "\0others"
 MISSING: Any = object()
 CONTAINERS = (tuple, list, set, frozenset, dict)

@@ -5,15 +5,11 @@ import traceback
 from pathlib import Path
 
 import pytest
-from following import PRELUDE, findings
+from following import PRELUDE, findings, snippets
 
 import shapegrad as sg
 
-SNIPPETS = {
-    name: code
-    for path in sorted(Path(__file__).parent.glob("snippets/*.txt"))
-    for name, code in re.findall(r"(?ms)^## (.*?)\n(.*?)(?=^## |\Z)", path.read_text())
-}
+SNIPPETS = snippets(*Path(__file__).parent.glob("snippets/*.txt"))
 
 
 def mark(code):

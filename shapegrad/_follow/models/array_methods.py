@@ -11,6 +11,7 @@ from shapegrad._follow import arrays, heap
 from shapegrad._follow.arrays import INT, array, as_array, shaped
 from shapegrad._follow.attributes import PROPERTIES
 from shapegrad._follow.calls import Model, method, over_options
+from shapegrad._follow.foreign import F
 from shapegrad._follow.models.arrays import cast, numpy, shape_of
 from shapegrad._follow.models.numbers import any_int
 from shapegrad._follow.stand_ins import as_number
@@ -19,8 +20,8 @@ from shapegrad._follow.values import Array, Parts, Several, Unknown, is_size
 from shapegrad._rules import joining, shapes, symbols
 
 
-def _both(*names: str) -> Callable[[Any], Any]:
-    def register(function: Any) -> Any:
+def _both(*names: str) -> Callable[[F], F]:
+    def register(function: F) -> F:
         for name in names:
             method(Array, name)(over_options(function))
             numpy(name)(lambda x, *args, **kwargs: function(as_array(x), *args, **kwargs))
@@ -43,7 +44,6 @@ PROPERTIES[Array, "size"] = Model(
     lambda x: any_int(x) if x.shape is None else symbols.product(x.shape)
 )
 PROPERTIES[Array, "dtype"] = Model(lambda x: Unknown(x.cause) if x.dtype is None else x.dtype)
-PROPERTIES[Array, "T"] = Model(lambda x: _transpose(x))
 method(Array, "astype")(over_options(cast))
 method(Array, "copy")(cast)
 method(Array, "item")(lambda x: Unknown(x.cause, is_data=True) if x.dtype is None else as_number(x))
@@ -83,6 +83,9 @@ def _transpose(x: Array, *axes: Any) -> Array:
     )
 
 
+PROPERTIES[Array, "T"] = Model(_transpose)
+
+
 @_both("squeeze")
 def _squeeze(x: Array, axis: Any = None) -> Array:
     axes = (axis,) if isinstance(axis, int) else axis
@@ -103,7 +106,8 @@ def _reduced(name: str, x: Array, axis: Any = None, *, keepdims: Any = False) ->
     return shaped(lambda: shapes.reduced("", x.shape or (), axes, keepdims), x, dtype)
 
 
-for _name in "sum mean std var min max argmin argmax any all nanmean nanstd median".split():
+_REDUCTIONS = "sum mean std var min max argmin argmax any all nanmean nanstd median"
+for _name in _REDUCTIONS.split():
     _both(_name)(functools.partial(_reduced, _name))
 
 

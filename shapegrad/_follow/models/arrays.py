@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from shapegrad._follow import arrays, sequences
 from shapegrad._follow.arrays import FLOAT, INT, array, as_array, result_type, shaped
 from shapegrad._follow.calls import models, over_options
-from shapegrad._follow.foreign import KNOWN, stands_for
+from shapegrad._follow.foreign import KNOWN, F, stands_for
 from shapegrad._follow.models.numbers import product
 from shapegrad._follow.values import (
     Array,
@@ -22,18 +23,15 @@ from shapegrad._follow.values import (
 )
 from shapegrad._rules import joining, shapes
 
-KNOWN["numpy.newaxis"] = None
-_SCALARS = "float16 float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 bool_ intp"
-for _name in _SCALARS.split():
-    KNOWN[f"numpy.{_name}"] = _scalar = getattr(np, _name)
-    models(_scalar)(lambda x, dtype=_scalar: cast(x, dtype))
 
-
-def numpy(*names: str) -> Any:
+def numpy(*names: str) -> Callable[[F], F]:
     """Like `stands_for`, for a function that is followed in each case of its arguments."""
-    return lambda function: (
-        stands_for(*(f"numpy.{x}" for x in names))(over_options(function)) and function
-    )
+
+    def register(function: F) -> F:
+        stands_for(*(f"numpy.{x}" for x in names))(over_options(function))
+        return function
+
+    return register
 
 
 def dtype_of(given: Any, default: Any = None) -> Any:
@@ -53,6 +51,13 @@ def cast(x: Any, dtype: Any = None, copy: Any = None) -> Array:
     found = as_array(x)
     dtype = dtype_of(dtype, found.dtype)
     return replace(found, dtype=dtype, spread=found.spread if dtype in (INT, np.int32) else None)
+
+
+KNOWN["numpy.newaxis"] = None
+_SCALARS = "float16 float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 bool_ intp"
+for _name in _SCALARS.split():
+    KNOWN[f"numpy.{_name}"] = _scalar = getattr(np, _name)
+    models(_scalar)(lambda x, dtype=_scalar: cast(x, dtype))
 
 
 @numpy("zeros", "ones", "empty")

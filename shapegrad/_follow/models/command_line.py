@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from shapegrad._follow import attributes, heap
+from shapegrad._follow import heap
 from shapegrad._follow.calls import Model, call
 from shapegrad._follow.foreign import stands_for
 from shapegrad._follow.models.records import namespace

@@ -5,7 +5,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from shapegrad._follow import attributes, heap, sequences
+from shapegrad._follow import heap, sequences
 from shapegrad._follow.arrays import FLOAT, INT, array, as_array
 from shapegrad._follow.foreign import stands_for
 from shapegrad._follow.models.numbers import any_int

@@ -49,8 +49,8 @@ def _try_each_rank(container: Any) -> None:
     container._possible_outputs(ANY_RANK)
 
 
-def _through(container: Any, index: int | None, layer: Any, x: Any, node: Any) -> Any:
-    run.node = node
+def _through(container: Any, entry: tuple[int | None, Any], x: Any, node: Any) -> Any:
+    (index, layer), run.node = entry, node
     try:
         return call(layer, [x])
     except Raised as raised:
@@ -72,7 +72,7 @@ def _sequential(container: Any, x: Any) -> Any:
     state, node = heap.new({"x": x}), run.node
 
     def turn(entry: Any) -> None:
-        heap.assign(state, "x", _through(container, *entry, state["x"], node))
+        heap.assign(state, "x", _through(container, entry, state["x"], node))
 
     if is_whole(container._layers):
         for entry in _numbered(container):
@@ -87,7 +87,7 @@ def _split_into(container: Any, x: Any) -> Any:
     node = run.node
     return Parts(
         mapped(
-            lambda entry: _through(container, *entry, x, node), _numbered(container), heap.new([])
+            lambda entry: _through(container, entry, x, node), _numbered(container), heap.new([])
         )
     )
 
@@ -100,13 +100,15 @@ def _add_into(container: Any, inputs: Any) -> Any:
     library.apply(check_input_count, [len(inputs), len(container._layers)])
     inputs = sequences.unpack(library.apply(on_one_tape, [list(inputs)]), len(inputs), None)
     results = [
-        _through(container, *entry, x, node)
+        _through(container, entry, x, node)
         for entry, x in zip(_numbered(container), inputs, strict=True)
     ]
     return functools.reduce(lambda a, b: library.apply(add_alike, ["AddInto", a, b]), results)
 
 
-models(Residual.__init__)(lambda residual, layer: heap.assign(vars(residual), "layer", layer))
+@models(Residual.__init__)
+def _make_residual(residual: Any, layer: Any) -> None:
+    heap.assign(vars(residual), "layer", layer)
 
 
 @models(Residual.__call__)
@@ -127,7 +129,7 @@ def _item(container: Any, index: Any) -> Any:
 def members(module: Any) -> tuple[list[tuple[Any, Any]], bool]:
     """The named modules and tensors in a module, and whether those are surely all."""
     found: dict[int, tuple[Any, Any]] = {id(module): ("", module)}
-    seen, doubts = {id(module)}, []
+    seen, doubts = {id(module)}, list[object]()
 
     def visit(name: Any, x: Any) -> None:
         if type(x) is Unknown and not x.is_data and "size" not in x.memo:

@@ -63,7 +63,8 @@ for _name in ("ceil", "floor", "trunc"):
     stands_for(f"math.{_name}")(_converting(getattr(math, _name), any_int, keeps_ints=True))
 for _name in ("isqrt", "gcd", "lcm"):
     stands_for(f"math.{_name}")(_converting(getattr(math, _name), any_int, keeps_ints=False))
-for _name in "sqrt log log2 log10 log1p exp pow sin cos tan tanh fabs erf".split():
+_OF_FLOATS = "sqrt log log2 log10 log1p exp pow sin cos tan tanh fabs erf"
+for _name in _OF_FLOATS.split():
     stands_for(f"math.{_name}")(_converting(getattr(math, _name), lambda _: UNKNOWN_FLOAT, False))
 
 stands_for("builtins.abs")(functools.partial(operators.unary, "abs"))

@@ -34,7 +34,8 @@ def _dataclass(cls: Any = None, /, *, init: Any = True, kw_only: Any = False, **
 
 @stands_for("dataclasses.field")
 def _field(**settings: Any) -> Any:
-    kept = {name: settings[name] for name in ("default", "init", "kw_only") if name in settings}
+    names: list[str] = ["default", "init", "kw_only"]
+    kept = {name: settings[name] for name in names if name in settings}
     if "default_factory" in settings:
         kept["default_factory"] = Model.of(settings["default_factory"])
     return dataclasses.field(**kept)

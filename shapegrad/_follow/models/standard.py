@@ -7,7 +7,7 @@ from typing import Any
 
 from shapegrad._core.value import Value
 from shapegrad._follow import handlers, heap, library, provenance, sequences
-from shapegrad._follow.calls import Model, call, is_users
+from shapegrad._follow.calls import Model, blank, call, is_users
 from shapegrad._follow.foreign import KNOWN, stands_for
 from shapegrad._follow.state import run
 from shapegrad._follow.values import Either, Several, rebuilt
@@ -96,7 +96,7 @@ def _copied(x: Any, inside: Any, copies: dict[int, Any]) -> Any:
     elif not isinstance(x, Value) and (
         is_users(type(x)) or isinstance(x, Module | types.SimpleNamespace)
     ):
-        made = copies[id(x)] = provenance.remember(type(x).__new__(type(x)), provenance.of(x))
+        made = copies[id(x)] = provenance.remember(blank(type(x)), provenance.of(x))
         heap.new(vars(made)).update({name: inside(value) for name, value in vars(x).items()})
     copies[id(x)] = made
     return made

@@ -83,7 +83,9 @@ def _realize(x: Any, shape: Any) -> Any:
         and isinstance(shape, tuple)
         and is_whole(shape)
     ):
-        fitting = [y for y in options_of(x) if isinstance(y, Value) and len(y.shape) == len(shape)]
+        fitting = [
+            y for y in options_of(x) if isinstance(y, Value) and len(y._spec.shape) == len(shape)
+        ]
         x = fitting[0] if len(fitting) == 1 else x
     return library.apply(_realized, [x, shape])
 
