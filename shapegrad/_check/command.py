@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from mypy import defaults, util
 from mypy.build import BuildResult
 from mypy.fscache import FileSystemCache
-from mypy.main import process_options, run_build, show_messages
+from mypy.main import maybe_write_junit_xml, process_options, run_build, show_messages
 from mypy.modulefinder import BuildSource
 from mypy.options import Options
 
@@ -27,6 +27,7 @@ _OWN_FLAGS = ("--shapes", "--require-shapes")
 
 
 def check(arguments: Sequence[str], may_exit: bool) -> int:
+    start = time.time()
     sys.setrecursionlimit(defaults.RECURSION_LIMIT)
     lists_shapes, requires_shapes = (flag in arguments for flag in _OWN_FLAGS)
     try:
@@ -36,8 +37,10 @@ def check(arguments: Sequence[str], may_exit: bool) -> int:
         return 2
     disk = FileSystemCache()
     sources, options = _options(rest, disk, bool(books))
-    books = [x for x in books if not any(re.search(y, x.path) for y in options.exclude)]
-    sources += [BuildSource(x.path, f"notebook_{at}", x.typed_text) for at, x in enumerate(books)]
+    books = [x for x in books if not any(re.search(y, x.file) for y in options.exclude)]
+    for at, book in enumerate(books):
+        folder = os.path.dirname(os.path.abspath(book.file))
+        sources.append(BuildSource(book.path, f"notebook_{at}", book.typed_text, folder))
     given = {path_of(x): x.text for x in sources if x.text is not None}
     files = Files(given | {x.path: x.text for x in books})
     if lists_shapes:
@@ -55,8 +58,13 @@ def check(arguments: Sequence[str], may_exit: bool) -> int:
             listed = [line for source in sources for line in listing(built, source, reports)]
     _note_skipped_cells(messages, books, Writer(options, files))
 
-    lines = [line for message in messages for line in message.lines]
-    status = _print(lines, listed, books, options, len(sources), is_blocked)
+    for book in books:
+        listed = [*map(book.relocated, listed)]
+        for message in messages:
+            message.lines = [*map(book.relocated, message.lines)]
+    if count and options.junit_xml:
+        _write_junit(messages, options, time.time() - start)
+    status = _print(messages, listed, options, len(sources), is_blocked)
     if count and options.error_summary and not options.output:
         print(count)
     if may_exit and options.fast_exit:  # as mypy does: freeing all that it built takes a while
@@ -136,21 +144,22 @@ def _note_skipped_cells(messages: list[Message], books: list[Notebook], writer: 
             insert(messages, Message(book.path, line, False, note))
 
 
+def _write_junit(messages: list[Message], options: Options, seconds: float) -> None:
+    """In place of mypy's report, which lacks the follower's errors."""
+    by_file: dict[str | None, list[str]] = {}
+    for message in messages:
+        by_file.setdefault(message.path or None, []).extend(message.lines)
+    lines = [line for message in messages for line in message.lines]
+    maybe_write_junit_xml(seconds, False, lines, by_file, options)
+
+
 def _print(
-    lines: list[str],
-    listed: list[str],
-    books: list[Notebook],
-    options: Options,
-    checked: int,
-    is_blocked: bool,
+    messages: list[Message], listed: list[str], options: Options, checked: int, is_blocked: bool
 ) -> int:
     """Returns the exit status."""
-    errors, notes, failed = util.count_stats(lines)
-    is_clean = notes == len(lines) and not is_blocked
-    if options.output:
-        is_clean = not is_blocked and not any(x.is_error for x in grouped(lines, options))
-    for book in books:
-        lines, listed = [*map(book.relocated, lines)], [*map(book.relocated, listed)]
+    lines = [line for message in messages for line in message.lines]
+    errors, _, failed = util.count_stats(lines)
+    is_clean = not is_blocked and not errors and not any(x.is_error for x in messages)
     style = util.FancyFormatter(
         sys.stdout, sys.stderr, options.hide_error_codes, hide_success=bool(options.output)
     )

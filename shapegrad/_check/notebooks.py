@@ -20,12 +20,13 @@ class NotebookError(Exception): ...
 
 
 class Notebook:
-    def __init__(self, path: str) -> None:
-        self.path = path
+    def __init__(self, file: str) -> None:
+        self.file = file
+        self.path = f"{file}:cell"  # given the path of a real file, mypy may parse that instead
         self.skipped: list[int] = []  # the first line of each cell that is not Python
         self._places = [(1, 1)]  # for each line, its cell and its line there
         lines, defined, end_of_types = [_HEADER], set[str](), None
-        for number, text in _code_cells(path):
+        for number, text in _code_cells(file):
             code = _as_python(text)
             tree = parse(code)
             if tree is None:
@@ -45,9 +46,15 @@ class Notebook:
         if line.startswith("{") and (found := json.loads(line))["file"].endswith(self.path):
             cell, number = self._place(found["line"])
             last = self._place(found.get("end_line") or found["line"])[1]
-            return json.dumps(found | {"cell": cell, "line": number, "end_line": last})
-        start = rf"^(\S*{re.escape(self.path)}):(\d+)"
-        return re.sub(start, lambda x: "{}:cell {}:{}".format(x[1], *self._place(int(x[2]))), line)
+            file = found["file"].removesuffix(":cell")
+            return json.dumps(
+                found | {"file": file, "cell": cell, "line": number, "end_line": last}
+            )
+        if start := re.match(rf"(.*?{re.escape(self.path)}):(\d+)(?:(:\d+:)(\d+)(?=:))?", line):
+            cell, number = self._place(int(start[2]))
+            end = f"{start[3]}{self._place(int(start[4]))[1]}" if start[3] else ""
+            return f"{start[1]} {cell}:{number}{end}{line[start.end() :]}"
+        return line.replace(f"{self.path}:", f"{self.file}:")
 
     def _place(self, line: int) -> tuple[int, int]:
         return self._places[min(line, len(self._places)) - 1]

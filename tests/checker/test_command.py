@@ -24,9 +24,12 @@ def run(tmp_path, tmp_path_factory, monkeypatch):
 
 
 def test_it_needs_no_configuration_and_answers_alike_from_the_cache(run):
-    summary = "Found 1 error in 1 file (checked 1 source file)"
+    summary = [
+        "Found 1 error in 1 file (checked 1 source file)",
+        "shapes: 3 of 3 operations checked",
+    ]
     for _ in range(2):
-        assert run("shapegrad", "check", "model.py") == (1, [ERROR, summary])
+        assert run("shapegrad", "check", "model.py") == (1, [ERROR, *summary])
 
 
 def test_it_passes_flags_on_and_exits_as_mypy_does(run, tmp_path):
@@ -70,7 +73,9 @@ wrong = x @ x
 def test_it_lists_shapes_by_line_also_from_the_cache(run, tmp_path):
     (tmp_path / "listed.py").write_text(LISTED)
     for _ in range(2):
-        status, (error, *shapes, _) = run("shapegrad", "check", "--shapes", "listed.py")
+        status, (error, _note, *shapes, _, _count) = run(
+            "shapegrad", "check", "--shapes", "listed.py"
+        )
         assert (status, error.split(": ")[:3]) == (1, ["listed.py:12", "error", "matmul"])
         assert [line.removeprefix("listed.py:") for line in shapes] == [
             "5: self.w: (?, 4) f64 Cpu NoneTape",

@@ -1,0 +1,204 @@
+"""`shapegrad check` on plain code: what it prints, and how users steer it."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import textwrap
+
+import pytest
+from following import PRELUDE
+
+NET = """
+class Net(nn.Module):
+    def __init__(self, hidden):
+        self.fc = nn.Linear(hidden, 2)
+    def __call__(self, x):
+        return self.fc(x)
+"""
+
+
+@pytest.fixture
+def check(tmp_path, tmp_path_factory):
+    """Writes each file after the prelude, and runs the command. Gives its status and its lines."""
+    cache = {"MYPY_CACHE_DIR": str(tmp_path_factory.getbasetemp() / "following_cache")}
+
+    def check(*arguments, **files):
+        for name, text in files.items():
+            (tmp_path / f"{name}.py").write_text(PRELUDE + textwrap.dedent(text).lstrip("\n"))
+        result = subprocess.run(
+            [sys.executable, "-m", "shapegrad", "check", *arguments],
+            cwd=tmp_path,
+            env=os.environ | cache,
+            capture_output=True,
+            encoding="utf-8",
+        )
+        return result.returncode, (result.stdout + result.stderr).splitlines()
+
+    return check
+
+
+def places(lines):
+    return sorted(line.split(": error: ")[0] for line in lines if ": error: " in line)
+
+
+def test_an_error_leads_to_its_causes_and_goes_when_an_imported_file_is_mended(check):
+    main = "from net import Net\nx = zeros((5, 3))\nNet(4)(x)"
+    for _ in range(2):  # the second answer comes from the cache
+        assert check("main.py", net=NET, main=main) == (
+            1,
+            [
+                "net.py:6: error: Linear: expected 4 input features, got 3: "
+                "(5, 3) into Linear(4, 2)  [shape]",
+                "net.py:4: note: the Linear is made here",
+                "main.py:3: note: the (5, 3) f32 tensor gets that type here",
+                "main.py:4: note: called from here",
+                "Found 1 error in 1 file (checked 1 source file)",
+                "shapes: 2 of 2 operations checked",
+            ],
+        )
+    assert check("main.py", net=NET.replace("(hidden, 2)", "(hidden - 1, 2)"))[0] == 0
+
+
+def test_where_errors_stand_in_a_project(check):
+    _, lines = check(
+        ".",
+        "--warn-unused-ignores",
+        both_find_it="zeros((2, 3)) @ zeros((2, 3))",
+        met_twice="def f(x):\n    return x @ x\nfor n in (3, 4):\n    f(zeros((2, n)))",
+        ignored="def f(x):\n    return x @ x  # type: ignore[shape]\nf(zeros((2, 3)))",
+        ignored_call="def f(x):\n    return x @ x\nf(zeros((2, 3)))  # type: ignore",
+        other_code="def f(x):\n    return x @ x  # type: ignore[misc]\nf(zeros((2, 3)))",
+        file_off="# mypy: disable-error-code=shape\ndef f(x): return x @ x\nf(zeros((2, 3)))",
+        never_made="""
+            class Net(nn.Module):
+                def __init__(self, width, depth=2):
+                    self.a, self.b = nn.Linear(width, 2 * width), nn.Linear(width, 1)
+                def __call__(self, x):
+                    return self.b(self.a(x))
+        """,
+        test_marks="""
+            import pytest
+            @pytest.mark.parametrize("n", [3, 4])
+            def test_sizes(n):
+                zeros((2, n)) @ zeros((3, 1))
+            @pytest.mark.xfail
+            def test_known():
+                zeros((2, 3)) @ zeros((2, 3))
+            def test_refused():
+                with pytest.raises(sg.ShapeError):
+                    zeros((2, 3)) @ zeros((2, 3))
+        """,
+        axis_order="""
+            def merge(x):
+                b, h, t, d = x.shape
+                return x.reshape((b, t, h * d))
+            merge(zeros((2, 3, 5, 7)))
+        """,
+    )
+    assert set(places(lines)) == {
+        "axis_order.py:4",
+        "both_find_it.py:2",
+        "met_twice.py:3",
+        "never_made.py:6",
+        "other_code.py:3",
+        "test_marks.py:5",
+    }, lines
+    assert len([x for x in lines if x.endswith(("[shape]", "[axis-order]"))]) == 6
+
+
+def test_it_asks_for_annotations_only_when_strict(check):
+    main = """
+        import absent_package
+        losses = []
+        config = {"width": 4, "lr": 0.1, "name": "a"}
+        nn.Linear(config["width"], 2)(zeros((1, 4)))
+        def scaled(x, by: float = None): return x
+    """
+    status, lines = check("main.py", main=main)
+    assert (status, lines[0]) == (
+        0,
+        "main.py:2: note: absent_package is not found, so what comes from it is not checked",
+    )
+    strict = places(check("--check-untyped-defs", "main.py")[1])
+    assert set(strict) >= {"main.py:2", "main.py:3", "main.py:6"}
+
+
+def test_it_can_require_shapes(check):
+    main = """
+        def run(path):
+            x = sg.tensor(np.load(path))
+            return x.relu().sum()
+        run("data.npy")
+    """
+    status, lines = check("main.py", main=main)
+    checked, operations = map(int, re.findall(r"\d+", lines[-1]))
+    assert (status, checked < operations) == (0, True)
+    status, lines = check("--require-shapes", "main.py")
+    assert (status, places(lines)) == (1, ["main.py:3"])
+    assert "shapes are lost here, since numpy.load() is not followed" in lines[0]
+    stated = main.replace("np.load(path)", "np.load(path), (8, 3), sg.f32")
+    assert check("--require-shapes", "main.py", main=stated)[0] == 0
+
+
+def test_it_lists_the_shapes_of_plain_code(check):
+    main = "def f(x):\n    y = x.T\n    return y\nf(zeros((2, 3)))\nf(zeros((4, 3)).trace())"
+    assert check("--shapes", "main.py", main=main)[1][0] == (
+        "main.py:3: y: (3, 2) f32 Cpu NoneTape | (3, 4) f32 Cpu OwnedTape"
+    )
+
+
+def test_the_other_forms_of_output_have_its_errors(check, tmp_path):
+    main = "def f(x):\n    return x @ x\nf(zeros((2, 3)))"
+    status, lines = check("--output=json", "--junit-xml=report.xml", "main.py", main=main)
+    error = json.loads(lines[0])
+    assert (status, error["line"], error["column"], error["code"]) == (1, 3, 11, "shape")
+    assert "inner dimensions differ" in (tmp_path / "report.xml").read_text()
+    assert check("--pretty", "-m", "main")[1][1:3] == ["        return x @ x", " " * 15 + "^~~~~"]
+
+
+def test_it_imports_nothing_of_the_users_and_writes_only_its_cache(check, tmp_path):
+    loud = f"open({str(tmp_path / 'ran')!r}, 'w')"
+    (tmp_path / "cupy.py").write_text(loud)
+    (tmp_path / "safetensors.py").write_text(loud)
+    main = f"import helper\n{loud}\nzeros((2,), device=sg.Cuda()).relu()"
+    assert check("main.py", main=main, helper=loud)[0] == 0
+    assert {x.stem for x in tmp_path.iterdir()} == {"cupy", "safetensors", "main", "helper"}
+
+
+def notebook(path, *cells):
+    code = [{"cell_type": "code", "source": x.splitlines(keepends=True)} for x in cells]
+    text = {"cell_type": "markdown", "source": "# A title"}
+    path.write_text(json.dumps({"cells": [text, *code], "nbformat": 4}))
+
+
+def test_a_notebook_is_checked_cell_by_cell(check, tmp_path):
+    (tmp_path / "work").mkdir()
+    (tmp_path / "work" / "net.py").write_text(PRELUDE + NET)
+    notebook(
+        tmp_path / "work" / "first try.ipynb",
+        f"%matplotlib inline\n!pip install tqdm\n{PRELUDE}from net import Net\nzeros?",
+        "%%bash\nls | wc",
+        "def f(x):\n    return x",
+        "files = !ls\ndef f(x, y):\n    return x @ y\ndisplay(Net(3)(zeros((1, 3))))",
+        "%%time\nf(zeros((2, 3)), zeros((2, 3)))",
+        "def unfinished(:",
+    )
+    for target in ("work/first try.ipynb", "work"):
+        status, lines = check(target)
+        assert (status, places(lines)) == (1, ["work/first try.ipynb:cell 5:3"]), lines
+        assert "work/first try.ipynb:cell 6:2: note: called from here" in lines
+        assert any("cell 7:1: note: this cell is not valid Python" in x for x in lines)
+    error = json.loads(check("--output=json", "work/first try.ipynb")[1][0])
+    assert (error["file"], error["cell"], error["line"]) == ("work/first try.ipynb", 5, 3)
+
+
+def test_a_notebook_that_cannot_be_read_is_named(check, tmp_path):
+    (tmp_path / "cut.ipynb").write_text('{"cells": [')
+    status, (line,) = check("cut.ipynb")
+    assert (status, "cut.ipynb is not a notebook" in line) == (2, True)
+    assert check("absent.ipynb") == (
+        2,
+        ["shapegrad check: cannot read absent.ipynb: No such file or directory"],
+    )
