@@ -49,6 +49,9 @@ def check(arguments: Sequence[str], may_exit: bool) -> int:
     built, lines, is_blocked = _run_mypy(sources, options, disk)
     messages, listed, count = grouped(lines, options), list[str](), None
     if built is not None:
+        for source in sources:  # one that is given with `-m` has no path until mypy finds it
+            state = built.graph.get(source.module)
+            source.path = source.path or (state.path if state else None)
         users = programs.users_of_shapegrad(sources, built.graph)
         reports = programs.reports(users, options, files, lists_shapes)
         count = _add_findings(messages, reports, built, files, requires_shapes)

@@ -13,6 +13,7 @@ from shapegrad._check.files import parse
 _HEADER = '# mypy: disable-error-code="name-defined, no-redef, used-before-def, top-level-await"'
 _TIMING = re.compile(r"(?m)^(\s*)%time +(?!-)|\A\s*%%(time|timeit|capture|prun)\b.*")
 _MAGIC = re.compile(r"(?m)^([ \t]*)([\w, ]+= *)?(?:[%!?](?:.*\\\n)*.*|[\w.]+\?+ *$)")
+_FLAGS_WITH_NAMES = ("--exclude", "--cache-dir", "-p", "--package", "-m", "--module")
 _UNFINISHED = 'exec("")'  # after which the follower trusts no variable
 
 
@@ -87,7 +88,7 @@ def taken_from(arguments: Sequence[str]) -> tuple[list[Notebook], list[str]]:
     """The notebooks among the arguments or in folders there, and the arguments that are mypy's."""
     notebooks, rest = [], []
     for before, argument in zip(["", *arguments], arguments, strict=False):
-        is_target = not argument.startswith("-") and before != "--exclude"
+        is_target = not argument.startswith("-") and before not in _FLAGS_WITH_NAMES
         if is_target and argument.endswith(".ipynb"):
             notebooks.append(Notebook(os.path.relpath(argument)))
             continue

@@ -3,6 +3,7 @@
 import ast
 import functools
 import itertools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from shapegrad._core.context import changed
 from shapegrad._core.status import RECORDING
 from shapegrad._follow import foreign, heap, provenance, sequences
 from shapegrad._follow.calls import blank, call, facts_of
-from shapegrad._follow.findings import Cause, Definition, Report
+from shapegrad._follow.findings import DECLARED, Cause, Definition, Report
 from shapegrad._follow.functions import Function, is_generator, parameters
 from shapegrad._follow.importer import Importer
 from shapegrad._follow.interpreter import Following
@@ -24,6 +25,7 @@ from shapegrad.nn._module import Module
 _TOTAL_STEPS = 3 * MAX_STEPS  # for all the entry points of one module
 _TRIAL_STEPS = 60_000
 _MAX_PARAMETER_SETS = 8
+_VAGUE = re.compile(r"\b(Tensor(?!\[)|Any\w*|Dyn|int|str|Path|object|Module|Callable|NDArray|ndarray)\b")
 
 
 def follow(importer: Importer, name: str, path: str, lists_shapes: bool = False) -> Report:
@@ -154,8 +156,18 @@ def _free(function: Function, skipped: int) -> dict[str, Any]:
     for x in parameters(function.node.args)[skipped:]:
         if x.arg not in function.defaults:
             why = f"nothing that is followed calls {function.name}(), so {x.arg} is not known"
-            free[x.arg] = Unknown(_cause(function, why), x.arg, is_stable=True, is_free=True)
+            is_declared = x.annotation and _states_sizes(x.annotation, function.scope.source.tree)
+            cause = DECLARED if is_declared else _cause(function, why)
+            free[x.arg] = Unknown(cause, x.arg, is_stable=True, is_free=True)
     return free
+
+
+def _states_sizes(annotation: ast.expr, module: ast.Module) -> bool:
+    words = ast.unparse(annotation)
+    for x in module.body:
+        if isinstance(x, ast.AnnAssign) and x.value and ast.unparse(x.target) == words:
+            words = ast.unparse(x.value)  # an alias
+    return not _VAGUE.search(words)
 
 
 def _call_freely(function: Function, given: list[Any]) -> Any:

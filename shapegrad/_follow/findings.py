@@ -23,6 +23,8 @@ class Cause(NamedTuple):
 
 # What a reported mistake leaves behind. It is no further fault that this is unknown.
 AFTER_MISTAKE = Cause(Site("", 0, 0, 0, 0), "")
+# An argument whose annotation states its sizes. The plugin checks what is done with it.
+DECLARED = Cause(Site("", 0, 0, 0, 0), "declared")
 
 Definition: TypeAlias = tuple[str, int]  # the path and the line of a function or a class
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from shapegrad._follow.findings import AFTER_MISTAKE, Cause, Finding, Report, Site
+from shapegrad._follow.findings import AFTER_MISTAKE, DECLARED, Cause, Finding, Report, Site
 from shapegrad._follow.values import Unknown
 
 MAX_STEPS = 600_000  # for one entry point: a few seconds
@@ -70,7 +70,7 @@ class Run:
     def count_operation(self, *causes: Cause) -> None:
         """The present node is an operation, which was checked unless there are causes."""
         if self.path:
-            self.report.operations.setdefault(self.site, set()).update(causes)
+            self.report.operations.setdefault(self.site, set()).update({*causes} - {DECLARED})
 
     def count_unchecked(self, cause: Cause) -> None:
         if cause is not AFTER_MISTAKE or self.site not in self.report.operations:

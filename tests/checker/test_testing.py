@@ -20,7 +20,8 @@ def _project(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.getbasetemp() / "project"
     (folder / "src").mkdir(parents=True, exist_ok=True)
     (folder / "src" / "my_layers.py").write_text(
-        "from shapegrad import nn\nhead = nn.Linear(3, 1)\nn: int = ''"
+        "from shapegrad import nn\nhead = nn.Linear(3, 1)\nn: int = ''\n"
+        "def square(x):\n    return x @ x"
     )
     monkeypatch.syspath_prepend(folder / "src")
     monkeypatch.chdir(folder)
@@ -30,6 +31,16 @@ def test_check_gives_the_errors_of_the_source_alone():
     message = "Linear: expected 3 input features, got 4: (2, 4) into Linear(3, 1)"
     assert check(SOURCE.format("")) == [CheckError(7, message, "shape")]
     assert check(SOURCE.format(""), "--disable-error-code=shape") == []
+
+
+def test_a_mistake_inside_an_import_stands_on_the_line_that_calls_it():
+    assert_checks("""
+        import shapegrad as sg
+        from my_layers import square
+
+        square(sg.zeros((2, 2)))
+        square(sg.zeros((2, 3)))  # error: inner dimensions differ
+    """)
 
 
 def test_assert_checks_passes_on_exactly_the_marked_errors():

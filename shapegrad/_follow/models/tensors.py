@@ -87,7 +87,10 @@ def _realize(x: Any, shape: Any) -> Any:
             y for y in options_of(x) if isinstance(y, Value) and len(y._spec.shape) == len(shape)
         ]
         x = fitting[0] if len(fitting) == 1 else x
-    return library.apply(_realized, [x, shape])
+    realized = library.apply(_realized, [x, shape])
+    if isinstance(realized, Value):  # to state what is not known is no loss of shapes
+        run.report.operations[run.site] = set()
+    return realized
 
 
 def _realized(x: Value, shape: tuple[int, ...]) -> Any:
