@@ -23,7 +23,7 @@ def listing(built: BuildResult, source: BuildSource, reports: Sequence[Report]) 
         known = [list(x[key]) for x in (typed, followed) if key in x]
         best = min(known, key=lambda options: max(map(_vagueness, options)))
         shown = best[:_MAX_SHOWN] + ["..."] * (len(best) > _MAX_SHOWN)
-        yield f"{source.path or '<string>'}:{key[0]}: {key[1]}: {' | '.join(shown)}"
+        yield f"{path_of(source)}:{key[0]}: {key[1]}: {' | '.join(shown)}"
 
 
 def _vagueness(described: str) -> int:

@@ -25,7 +25,9 @@ from shapegrad.nn._module import Module
 _TOTAL_STEPS = 3 * MAX_STEPS  # for all the entry points of one module
 _TRIAL_STEPS = 60_000
 _MAX_PARAMETER_SETS = 8
-_VAGUE = re.compile(r"\b(Tensor(?!\[)|Any\w*|Dyn|int|str|Path|object|Module|Callable|NDArray|ndarray)\b")
+_VAGUE = re.compile(
+    r"\b(Tensor(?!\[)|Any\w*|Dyn|int|str|Path|object|Module|Callable|NDArray|ndarray)\b"
+)
 
 
 def follow(importer: Importer, name: str, path: str, lists_shapes: bool = False) -> Report:

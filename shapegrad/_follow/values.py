@@ -24,9 +24,15 @@ class HiddenSize(Hidden):
 _serial = itertools.count()
 
 
-def hidden_size(cause: Cause, free_name: str = "", is_widened: bool = False) -> Any:
+def hidden_size(
+    cause: Cause,
+    free_name: str = "",
+    is_widened: bool = False,
+    limits: tuple[int, int] | None = None,
+) -> Any:
     """A new int of unknown value. Labels differ so that a product has one normal form."""
-    return named(free_name or f"?{next(_serial)}", HiddenSize(bool(free_name), cause, is_widened))
+    key = HiddenSize(bool(free_name), limits, cause, is_widened)
+    return named(free_name or f"?{next(_serial)}", key)
 
 
 def is_widened_size(x: object) -> bool:

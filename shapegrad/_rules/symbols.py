@@ -108,6 +108,7 @@ class Hidden:
     a file does. Such a size may equal any other, unless arithmetic rules that out."""
 
     is_free: bool = False  # a caller may choose it, whatever the other free sizes are
+    limits: tuple[int, int] | None = None  # its least and greatest value, if it is drawn at random
 
 
 @dataclass(frozen=True)
@@ -171,8 +172,27 @@ def differ(a: Dim, b: Dim) -> bool:
         return True
     if names(gap) <= names(a) & names(b) and (is_negative(gap) or is_negative(-gap)):
         return True  # as `2 * n` and `n` do
+    if (ends := limits(gap)) and not ends[0] <= 0 <= ends[1]:
+        return True
     assume(hidden)
     return False
+
+
+def limits(size: Dim) -> tuple[int, int] | None:
+    """The least and the greatest value of a sum of sizes, each of which has limits."""
+    if isinstance(size, Unknown):
+        return None
+    low = high = 0
+    for scale, factors in _terms(size):
+        match factors:
+            case ():
+                ends = [scale]
+            case (Name(key=Hidden(limits=(least, greatest))),):
+                ends = [scale * least, scale * greatest]
+            case _:
+                return None
+        low, high = low + min(ends), high + max(ends)
+    return low, high
 
 
 def _agree_if_divisible(a: Known, b: Known) -> bool:

@@ -78,9 +78,11 @@ _both("flatten", "ravel")(lambda x: _reshape(x, -1))
 @_both("transpose")
 def _transpose(x: Array, *axes: Any) -> Array:
     shape, order = x.shape or (), axes[0] if len(axes) == 1 else axes
-    return shaped(
-        lambda: tuple(shape[axis] for axis in order) if order else shape[::-1], x, x.dtype, True
-    )
+
+    def rule() -> Any:
+        return tuple(shape[x] for x in shapes.permutation(shape, order)) if order else shape[::-1]
+
+    return shaped(rule, x, x.dtype, True)
 
 
 PROPERTIES[Array, "T"] = Model(_transpose)

@@ -5,7 +5,7 @@ from typing import Any
 
 from shapegrad._follow.arrays import FLOAT, INT, array, as_array, elementwise
 from shapegrad._follow.models.arrays import cast, dtype_of, numpy, shape_of
-from shapegrad._follow.models.numbers import any_int
+from shapegrad._follow.models.numbers import drawn
 from shapegrad._follow.values import Array, Spread, is_size
 from shapegrad._rules import symbols
 from shapegrad._rules.symbols import UNKNOWN_FLOAT
@@ -39,7 +39,7 @@ def _with_parameters(*args: Any, size: Any = None, **named: Any) -> Any:
 def _integers(low: Any, high: Any = None, size: Any = None, dtype: Any = None) -> Any:
     low, high = (0, low) if high is None else (low, high)
     if size is None:
-        return any_int() if is_size(low) and is_size(high) else array(None, INT)
+        return drawn(low, high - 1) if is_size(low) and is_size(high) else array(None, INT)
     made = array(shape_of(size), dtype_of(dtype, INT))
     draws = symbols.product(made.shape) if made.shape is not None else None
     if isinstance(low, int) and isinstance(high, int) and isinstance(draws, int):

@@ -26,7 +26,7 @@ from shapegrad._follow.values import (
     is_size,
     is_whole,
 )
-from shapegrad._rules.symbols import UNKNOWN_FLOAT, Symbolic
+from shapegrad._rules.symbols import UNKNOWN_FLOAT, Symbolic, limits
 
 for _name in ("pi", "e", "inf", "nan"):
     KNOWN[f"math.{_name}"] = KNOWN[f"numpy.{_name}"] = getattr(math, _name)
@@ -35,6 +35,13 @@ for _name in ("pi", "e", "inf", "nan"):
 def any_int(x: Any = None) -> Any:
     is_traced = type(x) is Unknown or type(x) is Array
     return hidden_size(x.cause if is_traced else run.cause("this number is not known"))
+
+
+def drawn(low: Any, high: Any) -> Any:
+    """A random int from `low` to `high`, both included."""
+    are_known = isinstance(low, int) and isinstance(high, int) and low <= high
+    cause = run.cause("this number is drawn at random")
+    return hidden_size(cause, limits=(int(low), int(high)) if are_known else None)
 
 
 def _converting(function: Any, otherwise: Callable[[Any], Any], keeps_ints: bool) -> Any:
@@ -113,14 +120,20 @@ def _extreme(function: Any, *args: Any, key: Any = None, default: Any = MISSING)
             is_alike = all(x == values[0] for x in values) and (
                 is_whole(found) or type(values[0]) is int
             )
-            return values[0] if is_alike else any_int()
+            if is_alike:
+                return values[0]
+            ends = [x for x in map(limits, values) if x]
+            if len(ends) < len(values) or not is_whole(found):
+                return any_int()
+            return drawn(function(x[0] for x in ends), function(x[1] for x in ends))
         return UNKNOWN_FLOAT
     return sequences.any_item(found)
 
 
 stands_for("builtins.min")(functools.partial(_extreme, min))
 stands_for("builtins.max")(functools.partial(_extreme, max))
-stands_for("random.randint", "random.randrange", "time.time_ns")(lambda *args: any_int())
+stands_for("random.randint")(lambda a, b: drawn(a, b))
+stands_for("random.randrange", "time.time_ns")(lambda *args: any_int())
 stands_for("random.random", "random.uniform", "random.gauss", "time.time", "time.perf_counter")(
     lambda *args: UNKNOWN_FLOAT
 )
