@@ -35,6 +35,7 @@ plugins:
             show_source: false
 nav:
   - index.md
+  - plain-code.md
   - typing.md
   - checking.md
   - tapes.md

@@ -23,17 +23,24 @@ BLOCKS = {
 EXAMPLES = {f"example{path.stem}": path.read_text() for path in ROOT.glob("examples/[0-9]*.py")}
 
 
-def ending(block):
-    """A last line marked `# error:` fails to check and to run; `# raises:` only to run."""
-    marked = re.search(r"# (error|raises): (.*)\n\Z", block)
-    return marked.groups() if marked else (None, None)
+def mark(block):
+    """A line marked `# error:` fails to check and to run; `# raises:` only to run."""
+    found = re.search(r"# (error|raises): (.*)", block)
+    return (*found.groups(), block[: found.end()].count("\n") + 1) if found else (None, None, None)
+
+
+def is_plain(block):
+    return bool(re.search(r"def \w+\([^:\n]*\):", block))
 
 
 @pytest.mark.parametrize("name", BLOCKS)
 def test_a_block_runs(name):
-    _, message = ending(BLOCKS[name])
+    _, message, _ = mark(BLOCKS[name])
     if message is None:
         exec(BLOCKS[name], {})
+    elif "def center" in BLOCKS[name]:  # its point is that it runs
+        exec(BLOCKS[name], names := {})
+        assert names["center"](sg.tensor([[1.0, 1], [3, 3]])).tolist() == [[0, -2], [2, 0]]
     else:
         with pytest.raises(sg.ShapegradError, match=re.escape(message)):
             exec(BLOCKS[name], {})
@@ -43,16 +50,17 @@ def test_blocks_and_examples_check(checkers, monkeypatch):
     monkeypatch.setenv("MYPYPATH", str(ROOT / "stubs"))
     errors = checkers.with_plugin(BLOCKS | EXAMPLES)
     for name, block in (BLOCKS | EXAMPLES).items():
-        kind, message = ending(block)
-        expected = [(block.count("\n"), True)] if kind == "error" else []
-        assert [(n, str(message) in text) for n, text in errors[name]] == expected, errors[name]
+        kind, message, line = mark(block)
+        found = [x for x in errors[name] if not (is_plain(block) and "[no-untyped-" in x[1])]
+        expected = [(line, True)] if kind == "error" else []
+        assert [(n, str(message) in text) for n, text in found] == expected, found
 
 
 @pytest.mark.parametrize("checker", ["without_plugin", "pyright"])
 def test_correct_programs_need_no_plugin(checker, checkers, monkeypatch):
     monkeypatch.setenv("MYPYPATH", str(ROOT / "stubs"))
-    correct = {name: block for name, block in BLOCKS.items() if ending(block)[0] != "error"}
-    assert "class Mlp" in correct["README1"]
+    correct = {name: block for name, block in BLOCKS.items() if mark(block)[0] != "error"}
+    assert "class Mlp" in correct["README2"]
     assert getattr(checkers, checker)(correct | EXAMPLES) == {}
 
 
@@ -76,7 +84,9 @@ def test_the_demo():
         [sys.executable, ROOT / "examples" / "demo.py"], capture_output=True, text=True
     )
     assert result.returncode == 0, result.stdout + result.stderr
-    assert "error: Linear: expected 120 input features, got 128" in result.stdout
+    console = re.search(r"```console\n(.*?)```", PAGES[0].read_text(), re.S)[1]
+    assert all(x in result.stdout for x in (BLOCKS["README0"], console, BLOCKS["README1"]))
+    assert "center.py:10: error: sub: shapes do not broadcast" in result.stdout
     assert "back end: native" in result.stdout
     assert float(re.search(r"held-out images: (\S+)", result.stdout)[1]) >= 0.96
     assert re.search(r"decoder\.weight .* no gradient", result.stdout)
