@@ -1,7 +1,6 @@
-"""The time to import the library, and to check a model with the plugin and without."""
+"""The time to import the library, and to check a model beside mypy alone."""
 
 import compileall
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -44,22 +43,30 @@ def importing(options: Namespace) -> None:
     show("Milliseconds for a new interpreter.", ["statement", "time", "ratio to NumPy"], rows)
 
 
+def _check_times(source: str, rounds: int) -> dict[str, dict[str, list[float]]]:
+    """By the state of the cache, and by checker."""
+    times: dict[str, dict[str, list[float]]] = {"cold": {}, "after an edit": {}, "unchanged": {}}
+    for _ in range(rounds):
+        for name, command in CHECKERS.items():
+            with tempfile.TemporaryDirectory() as folder:
+                model, text = Path(folder, "model.py"), source
+                for state in ("cold", *["after an edit", "unchanged"] * EDITS):
+                    if state != "unchanged":
+                        model.write_text(text := text + "\n")
+                    seconds = _seconds("-m", *command, "--strict", model.name, folder=model.parent)
+                    times[state].setdefault(name, []).append(seconds)
+    return times
+
+
 def checking(options: Namespace) -> None:
     _compile_library()
+    gpt = (EXAMPLES / "07_gpt.py").read_text()
+    deep = {n: gpt.replace("LAYERS: Final = 4", f"LAYERS: Final = {n}") for n in (4, 40, 400)}
     rows = []
-    for example in ("05_attention.py", "07_gpt.py"):
-        times: dict[str, dict[str, list[float]]] = {"cold": {}, "after an edit": {}}
-        for _ in range(min(options.rounds, 5)):
-            for name, command in CHECKERS.items():
-                with tempfile.TemporaryDirectory() as folder:
-                    model = Path(shutil.copy(EXAMPLES / example, Path(folder, "model.py")))
-                    for state in (times["cold"], *[times["after an edit"]] * EDITS):
-                        arguments = "-m", *command, "--strict", model.name
-                        state.setdefault(name, []).append(_seconds(*arguments, folder=model.parent))
-                        model.write_text(model.read_text() + "\n")
-        for cache, samples in times.items():
+    for layers, source in deep.items():
+        for cache, samples in _check_times(source, min(options.rounds, 5)).items():
             ours, theirs = medians(samples).values()
-            rows.append(
-                [example, cache, *map(milliseconds, samples.values()), f"{ours / theirs:.2f}"]
-            )
-    show("Milliseconds to check an example.", ["file", "cache", *CHECKERS, "ratio"], rows)
+            if layers == 4 or cache == "after an edit":
+                times = map(milliseconds, samples.values())
+                rows.append([str(layers), cache, *times, f"{ours / theirs:.2f}"])
+    show("Milliseconds to check the GPT example.", ["layers", "cache", *CHECKERS, "ratio"], rows)

@@ -25,7 +25,7 @@ EXAMPLES = {f"example{path.stem}": path.read_text() for path in ROOT.glob("examp
 
 def mark(block):
     """A line marked `# error:` fails to check and to run; `# raises:` only to run."""
-    found = re.search(r"# (error|raises): (.*)", block)
+    found = re.search(r"# (error|raises): (.*)", block) if "assert_checks" not in block else None
     return (*found.groups(), block[: found.end()].count("\n") + 1) if found else (None, None, None)
 
 
