@@ -25,6 +25,7 @@ EXAMPLES = sorted(ROOT.glob("examples/[0-9]*.py"))
 MODELS = sorted(ROOT.glob("tests/checker/models/*.py"))
 PROGRAMS = sorted(HERE.glob("programs/*/main.py"))
 SECONDS = 20  # after which a mutant is taken never to end, and is left out
+CONTRADICTION = "it runs, but its annotations do not hold"
 
 
 def sources(group):
@@ -120,6 +121,15 @@ def errors(folder):
     return found
 
 
+def contradicting(folder, rejected):
+    """Those of these programs that pass once their annotations are taken away."""
+    for own in rejected:
+        twin = folder / "twins" / own / "main.py"
+        twin.parent.mkdir(parents=True)
+        twin.write_text(stripped((folder / own / "main.py").read_text()))
+    return set(rejected) - set(errors(folder / "twins")) if rejected else set()
+
+
 def measure(group, names=(), sample=None):
     """For each program: what was changed, what it raises, and what the checker says."""
     rows = []
@@ -140,7 +150,13 @@ def measure(group, names=(), sample=None):
                     (own / file).write_text(text)
                 rows.append((own.name, name, change, outcome(own, arguments.get(name, []))))
         found = errors(folder)
-    return [(*row, found.get(own, [])) for own, *row in rows if row[-1] is not None]
+        rejected = [own for own, *_, error in rows if error == "" and own in found]
+        disagreeing = contradicting(folder, rejected) if group == "annotated" else []
+    return [
+        (name, change, CONTRADICTION if own in disagreeing else error, found.get(own, []))
+        for own, name, change, error in rows
+        if error is not None
+    ]
 
 
 def main():
@@ -162,7 +178,8 @@ def main():
     for name, change, error, found in rows:
         if bool(error) != bool(found):
             print("missed" if error else "rejected", name, change, error or found[0])
-    counts = Counter((bool(error), bool(found)) for _, _, error, found in rows)
+    print(sum(row[2] == CONTRADICTION for row in rows), "are rejected for their annotations")
+    counts = Counter((bool(x[2]), bool(x[3])) for x in rows if x[1] and x[2] != CONTRADICTION)
     print(f"caught {counts[True, True]} of {counts[True, True] + counts[True, False]} that raise")
     print(
         f"rejected {counts[False, True]} of {counts[False, True] + counts[False, False]} that run"

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from measure import HERE
+from measure import CONTRADICTION, HERE
 
 
 def measured(group, *arguments):
@@ -19,7 +19,7 @@ def shares(rows):
     assert len(originals) >= 12
     assert [row for row in originals if row[2] or row[3]] == []
     assert [row for row in rows if row[3] and not row[2]] == []
-    raising = [bool(found) for _, _, error, found in rows if error]
+    raising = [bool(found) for _, _, error, found in rows if error and error != CONTRADICTION]
     return sum(raising), len(raising)
 
 
