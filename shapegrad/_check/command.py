@@ -17,7 +17,7 @@ from mypy.options import Options
 from shapegrad._check import mistakes, notebooks, plain_code, programs
 from shapegrad._check.files import Files
 from shapegrad._check.ignores import Ignores
-from shapegrad._check.messages import Message, Writer, grouped, insert
+from shapegrad._check.messages import Message, Writer, grouped, insert, respell
 from shapegrad._check.notebooks import Notebook, NotebookError
 from shapegrad._check.programs import path_of
 from shapegrad._follow.findings import Report, Site
@@ -125,6 +125,7 @@ def _add_findings(
     """Returns the line that says how much was checked."""
     options = built.manager.options
     modules = {programs.shown(x.xpath): name for name, x in built.graph.items()} if reports else {}
+    respell(messages, modules)
     ignores, writer = Ignores(options, files, modules), Writer(options, files)
     messages[:] = plain_code.without_requests(messages, reports, options, files)
     mistakes.add_mistakes(messages, reports, ignores, writer)

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from mypy.error_formatter import OUTPUT_CHOICES
@@ -52,6 +52,17 @@ def grouped(lines: Sequence[str], options: Options) -> list[Message]:
         else:
             messages.append(Message(path, number, is_error, [line]))
     return messages
+
+
+def respell(messages: list[Message], paths: Collection[str]) -> None:
+    """From its cache, mypy may name a file by the path that it had in an earlier run."""
+    for message in messages if paths else ():
+        if message.path and message.path not in paths:
+            name = os.path.basename(message.path)
+            match [path for path in paths if os.path.basename(path) == name]:
+                case [path]:
+                    message.lines = [x.replace(message.path, path, 1) for x in message.lines]
+                    message.path = path
 
 
 def insert(messages: list[Message], new: Message) -> None:

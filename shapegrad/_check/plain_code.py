@@ -16,6 +16,7 @@ from shapegrad._follow.findings import Report, Site
 
 _ALWAYS = r"Need type annotation|Incompatible default .*default has type \W*None"
 _ALWAYS += r"|Library stubs not installed|missing library stubs or py.typed"
+_ALWAYS += r'|incompatible type \W*"\*\*dict\['  # settings of several types, passed by name
 _NOT_FOUND = (
     r'Cannot find implementation or library stub for module named \\?"(?!shapegrad)([\w.]+)'
 )

@@ -1,6 +1,5 @@
 """NumPy arrays, as shapes and dtypes."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -109,7 +108,7 @@ def shaped(rule: Callable[[], Any], like: Array, dtype: Any, keeps_values: bool 
     """An array of the shape that the rule gives."""
     outcomes = explore(rule) if like.shape is not None else Outcomes()
     if isinstance(mistake := outcomes.mistake(), ShapeError) and not outcomes.assumed:
-        message = re.sub(r"\?\d+", "?", str(mistake)).removeprefix(": ")
+        message = str(mistake).removeprefix(": ")
         fail(mistake, run.finding(f"NumPy: {message}"))
     found = set(outcomes.results)
     if len(found) != 1:

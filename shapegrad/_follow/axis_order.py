@@ -8,6 +8,7 @@ from typing import Any
 from shapegrad._follow.state import run
 from shapegrad._follow.values import Size
 from shapegrad._rules import axis_order
+from shapegrad._rules.symbols import names
 
 
 def check(source: tuple[Any, ...], written: Any, target: tuple[Any, ...]) -> None:
@@ -16,10 +17,22 @@ def check(source: tuple[Any, ...], written: Any, target: tuple[Any, ...]) -> Non
         return
     if all(type(size) is int for size in (*source, *target)):
         moved = _straddling(source, written, target)
+    elif _may_have_two_names(source, written):
+        return
     else:
         moved = axis_order.moved_axis(source, target)
     if moved is not None:
         run.add(run.finding(axis_order.message(moved, source, target), "axis-order"))
+
+
+def _may_have_two_names(source: Sequence[Any], written: Sequence[Any]) -> bool:
+    """An unknown size that stands on one side only may stand on the other in another form."""
+    here, there = (
+        {x for size in shape for x in names(size) if not getattr(x.key, "is_free", False)}
+        for shape in (source, written)
+    )
+    has_numbers = any(isinstance(size, int) and size > 1 for size in written)
+    return bool(there - here or (here - there and has_numbers))
 
 
 def _straddling(source: Sequence[int], written: Sequence[Any], target: Sequence[int]) -> int | None:

@@ -102,12 +102,6 @@ def _super(scope: Scope) -> Any:
     return run.unknown("super() is not known here")
 
 
-def _globals(scope: Scope) -> Any:
-    """The program may change any name through it."""
-    _forget_names(scope.source.names)
-    return run.unknown("globals() is not followed")
-
-
 def _forget_names(names: dict[str, Any]) -> None:
     for name, value in list(names.items()):
         if name != "__name__" and isinstance(
@@ -116,7 +110,10 @@ def _forget_names(names: dict[str, Any]) -> None:
             heap.assign(names, name, run.unknown("code that is not followed may have changed this"))
 
 
-_OF_THE_SCOPE: dict[str, Callable[[Scope], Any]] = {"super": _super, "globals": _globals}
+_OF_THE_SCOPE: dict[str, Callable[[Scope], Any]] = {
+    "super": _super,
+    "globals": lambda scope: scope.source.names,
+}
 
 
 def _entries(x: Any) -> dict[Any, Any]:

@@ -8,6 +8,7 @@ from collections.abc import Hashable
 from enum import Enum
 from typing import Any, NamedTuple, TypeVar
 
+from shapegrad._follow.state import run
 from shapegrad._follow.values import MISSING
 
 T = TypeVar("T")
@@ -89,6 +90,7 @@ def append(items: list[Any], item: Any) -> None:
 
 
 def capture(start: int) -> Changes:
+    run.spend((len(_log) - start) // 2)
     changes = Changes({}, {})
     for kind, owner, key, _ in _log[start:]:
         if kind is Kind.BIRTH:

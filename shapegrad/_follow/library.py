@@ -227,7 +227,7 @@ class _Operation:
 
 def refuse(error: Exception, operands: Sequence[Any], defaults: Sequence[Cause] = ()) -> Any:
     """Raises the mistake, with notes that lead to where its operands were made."""
-    finding = run.finding(re.sub(r"\?\d+", "?", str(error)))
+    finding = run.finding(str(error))
     for x in operands[:4]:
         if (source := provenance.of(x).source) is None:
             continue

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from typing import Any
 
 from shapegrad._follow.findings import AFTER_MISTAKE, DECLARED, Cause, Finding, Report, Site
@@ -61,6 +62,7 @@ class Run:
 
     def finding(self, message: str, code: str = "shape") -> Finding:
         calls = [site_of(*call) for call in reversed(self.calls) if call[0]]
+        message = re.sub(r"\?\d+", "?", message)  # the numbers only keep unknown sizes apart
         return Finding(self.site, message, code, calls, time=self.steps)
 
     def add(self, finding: Finding) -> None:

@@ -31,7 +31,8 @@ from shapegrad._tensor.tensor import Tensor
 
 
 def get(x: Any, key: Any) -> Any:
-    x, key = operand(x), settled(key)
+    key = settled(key)
+    x = x if type(x) is Unknown and isinstance(key, str) else operand(x)  # no tensor has names
     if has_tensor(x):
         return library.over_cases(_in_one_case, x, key)
     if type(x) is Either:

@@ -139,6 +139,8 @@ class Polynomial(Symbolic):
             text += str(parts[0]) if len(parts) == 1 else " * ".join(map(_grouped, parts))
         return text[3:] if text.startswith(" + ") else "-" + text[3:]
 
+    __repr__ = __str__  # for a message that shows a shape as a tuple
+
 
 Known: TypeAlias = int | Polynomial
 Dim: TypeAlias = Known | Unknown

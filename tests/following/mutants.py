@@ -16,7 +16,8 @@ class _Stripper(ast.NodeTransformer):
         maker = getattr(getattr(node.value, "func", None), "id", "")
         if maker == "NewType":
             self.named_sizes.add(node.targets[0].id)
-        return None if maker in ("NewType", "TypeVar", "TypeVarTuple") else self.generic_visit(node)
+        is_type = ast.unparse(node.value).startswith(("Tensor[", "NewType(", "TypeVar"))
+        return None if is_type else self.generic_visit(node)
 
     def visit_AnnAssign(self, node):
         if self.in_class:  # a field of a dataclass needs some annotation

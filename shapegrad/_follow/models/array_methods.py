@@ -39,6 +39,7 @@ def _shape(x: Array) -> Any:
 
 
 PROPERTIES[Array, "shape"] = Model(_shape)
+numpy("shape")(lambda x: _shape(as_array(x)))
 PROPERTIES[Array, "ndim"] = Model(lambda x: any_int(x) if x.shape is None else len(x.shape))
 PROPERTIES[Array, "size"] = Model(
     lambda x: any_int(x) if x.shape is None else symbols.product(x.shape)

@@ -169,3 +169,14 @@ def _elementwise(function: Any, *operands: Any) -> Any:
 for _name in _ELEMENTWISE.split():
     numpy(_name)(functools.partial(_elementwise, getattr(np, _name)))
 numpy("matmul")(arrays.product)
+
+
+@numpy("meshgrid")
+def _meshgrid(*axes: Any, indexing: str = "xy") -> Any:
+    found = [as_array(x) for x in axes]
+    sizes = [product(x.shape) if x.shape is not None else None for x in found]
+    sizes[:2] = sizes[:2][:: {"xy": -1, "ij": 1}[indexing]]
+    return tuple(array(sizes, x.dtype) for x in found)
+
+
+numpy("broadcast_to")(lambda x, shape: array(shape_of(shape), as_array(x).dtype))

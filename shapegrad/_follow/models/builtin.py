@@ -1,7 +1,9 @@
 """Python's built-in functions on classes, attributes and text."""
 
+import numbers
 import re
 import types
+from collections import abc
 from typing import Any
 
 from shapegrad._core.value import Value
@@ -31,6 +33,11 @@ from shapegrad.nn._module import Module
 
 _CLASSES = (bool, int, float, complex, str, bytes, tuple, list, dict, set, frozenset, range, slice)
 KNOWN |= {f"builtins.{cls.__name__}": cls for cls in (*_CLASSES, type, object)}
+_ABSTRACT: dict[str, Any] = {
+    f"{home}.{name}": getattr(abc, name)
+    for home in ("collections.abc", "typing")
+    for name in ("Iterable", "Sequence", "Mapping", "Sized", "Collection")
+} | {f"numbers.{name}": getattr(numbers, name) for name in ("Number", "Real", "Integral")}
 KNOWN |= {"builtins.Ellipsis": ..., "builtins.__debug__": True}
 
 
@@ -58,6 +65,8 @@ def _isinstance(x: Any, kinds: Any) -> Any:
         return comparisons.fact(x, ("isinstance", id(kinds)))
     if type(kinds) is Unknown and kinds.name == "numpy.ndarray":
         return type(x) is Array and (x.shape != () or maybe())
+    if type(kinds) is Unknown and kinds.name in _ABSTRACT and _type(x) in _CLASSES:
+        return issubclass(_type(x), _ABSTRACT[kinds.name])
     if type(x) is Array and isinstance(kinds, type):
         return not issubclass(kinds, Value | Module | tuple | list | dict | str) and maybe()
     return _issubclass(_type(x), kinds)

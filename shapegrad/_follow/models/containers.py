@@ -163,3 +163,33 @@ def _clear(entries: dict[Any, Any]) -> None:
 def _pop_item(entries: dict[Any, Any]) -> Any:
     forget(entries, run.cause("popitem() is not followed"))
     return run.unknown("popitem() is not followed")
+
+
+class _Deque(list[Any]):
+    """One that has a limit keeps what its items are like, but not their number or their order."""
+
+    is_limited = False
+
+
+@stands_for("collections.deque")
+def _deque(iterable: Any = (), maxlen: Any = None) -> Any:
+    made = heap.new(_Deque())
+    made.is_limited = maxlen is not None
+    _extend_deque(made, iterable)
+    return made
+
+
+@method(_Deque, "extend")
+def _extend_deque(items: _Deque, more: Any) -> None:
+    found = [*items, *listed(more)]
+    _replace(
+        items, [Several(any_item(found), any_index())] if items.is_limited and found else found
+    )
+
+
+method(_Deque, "append")(lambda items, x: _extend_deque(items, [x]))
+method(_Deque, "popleft")(lambda items: _pop(items, 0))
+method(_Deque, "rotate")(lambda items, n=1: _replace(items, shuffled(items)))
+method(_Deque, "appendleft")(
+    lambda items, x: _replace(items, [Several(any_item([*items, x]), any_index())])
+)

@@ -6,7 +6,7 @@ import types
 from typing import Any
 
 from shapegrad._core.value import Value
-from shapegrad._follow import handlers, heap, library, provenance, sequences
+from shapegrad._follow import handlers, heap, library, provenance
 from shapegrad._follow.calls import Model, blank, call, is_users
 from shapegrad._follow.foreign import KNOWN, stands_for
 from shapegrad._follow.state import run
@@ -100,13 +100,3 @@ def _copied(x: Any, inside: Any, copies: dict[int, Any]) -> Any:
         heap.new(vars(made)).update({name: inside(value) for name, value in vars(x).items()})
     copies[id(x)] = made
     return made
-
-
-@stands_for("collections.deque")
-def _deque(iterable: Any = (), maxlen: Any = None) -> Any:
-    """A list, where it has no limit."""
-    return (
-        heap.new(sequences.listed(iterable))
-        if maxlen is None
-        else run.unknown("a deque is not followed")
-    )

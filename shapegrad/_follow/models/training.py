@@ -163,6 +163,7 @@ def _step(optimizer: Any, grads: Any) -> None:
         isinstance(grads, Gradients)
         and not provenance.of(grads).tape_doubt
         and not run.doubts_freezing
+        and not run.report.findings  # a mistake may have kept some gradients from being made
     ):
         library.apply(optim.Optimizer._matched, [optimizer, grads])
 
