@@ -48,8 +48,13 @@ def without_requests(
 
 
 def _comes_of_a_guess(error: Message, files: Files, trees: Sequence[ast.Module]) -> bool:
-    """mypy has inferred one type for a variable, or for all the values of a dict of settings."""
+    """mypy has inferred one type for a variable, or for all the values of a dict of settings, or
+    takes an object to have only the attributes of its declared class."""
     text, line = error.lines[0], files.lines(error.path)[error.line - 1]
+    if missing := re.search(r'"(\w+)\\?" has no attribute \\?"(\w+)', text):
+        is_set = re.search(rf"\.{missing[2]} *=[^=]", line)
+        if missing[1] == "Module" or (is_set and missing[1] not in ("Tensor", "None")):
+            return True
     if re.search(r'"object\\?"|\bobject\]', text):
         return not any("object" in " ".join(_annotations(tree).values()) for tree in trees)
     is_float = re.search(r'"float\\?"|\[str, float\]', text)

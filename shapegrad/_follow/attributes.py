@@ -16,7 +16,16 @@ from shapegrad._follow.paths import fail, for_each_case
 from shapegrad._follow.provenance import as_tensor
 from shapegrad._follow.scopes import Source
 from shapegrad._follow.state import run
-from shapegrad._follow.values import MISSING, OTHERS, Array, Either, Opaque, Parts, Unknown
+from shapegrad._follow.values import (
+    MISSING,
+    OTHERS,
+    Array,
+    AttributeDict,
+    Either,
+    Opaque,
+    Parts,
+    Unknown,
+)
 from shapegrad._rules.errors import ShapegradError
 from shapegrad._rules.symbols import Symbolic
 from shapegrad._tensor.tensor import Tensor
@@ -155,6 +164,8 @@ def _of_instance(x: Any, name: str) -> Any:
     found = _in_classes(cls.__mro__, name)
     if found is not MISSING:
         return _bound(found, x, name)
+    if cls is AttributeDict:
+        return x[name] if name in x else run.unknown(f"the setting {name} is not known")
     if (fallback := hook(cls, "__getattr__")) is not None:
         return call(fallback, [x, name])
     return run.unknown("a base class is not known") if is_open(cls) else MISSING
@@ -228,6 +239,8 @@ def put_plainly(x: Any, name: str, value: Any) -> None:
         foreign.set_member(x, name, value)
     elif type(x) is Array:
         heap.put(Kind.FIELD, x, "shape", None)
+    elif type(x) is AttributeDict:
+        heap.put(Kind.ITEM, x, name, value)
     elif type(x) is Source:
         heap.assign(x.names, name, value)
     elif type(x) is Function:

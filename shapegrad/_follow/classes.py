@@ -6,9 +6,9 @@ import enum
 from typing import Any
 
 from shapegrad._follow import foreign
-from shapegrad._follow.calls import ClassFacts, is_users
+from shapegrad._follow.calls import ClassFacts, call, facts_of, is_users
 from shapegrad._follow.state import run
-from shapegrad._follow.values import is_concrete
+from shapegrad._follow.values import OTHERS, is_concrete
 from shapegrad.nn._module import Module
 
 
@@ -43,6 +43,8 @@ def make_class(node: ast.ClassDef, bases: list[Any], names: dict[str, Any], is_o
     fields = [name for name, _ in annotated(node)]
     if bases == [Enum]:
         return _enumeration(node, members)
+    if bases == [dict] and "__getattr__" in hooks and not members:
+        return foreign.KNOWN["easydict.EasyDict"]
     if bases == [NamedTuple]:
         defaults = [members.pop(name) for name in fields if name in members]
         bases = real = [collections.namedtuple(node.name, fields, defaults=defaults)]
@@ -53,6 +55,11 @@ def make_class(node: ast.ClassDef, bases: list[Any], names: dict[str, Any], is_o
     except TypeError:
         return run.unknown(f"the bases of {node.name} do not go together")
     run.classes.append(made)
+    for inherited in facts_of(made)[1:]:
+        if announce := inherited.hooks.get("__init_subclass__"):
+            bound = announce.__func__ if isinstance(announce, classmethod) else announce
+            call(bound, [made], {OTHERS: run.unknown()} if node.keywords else {})
+            break
     return made
 
 

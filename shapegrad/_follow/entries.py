@@ -3,6 +3,7 @@
 import ast
 import functools
 import itertools
+import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -46,7 +47,10 @@ def follow(importer: Importer, name: str, path: str, lists_shapes: bool = False)
 def _follow_the_rest(source: Source) -> None:
     functions = [x for x in run.functions if x.scope.source is source]
     classes = [x for x in run.classes if facts_of(x)[0].path == source.path]
-    fixtures = {x.name: x for x in functions if "fixture" in _marks(x)}
+    if os.path.basename(source.path).startswith("test"):
+        _enter(lambda: source.load(source, "conftest", 0), _TRIAL_STEPS)
+    shared = [x for x in run.functions if x.scope.source.name == "conftest"]
+    fixtures = {x.name: x for x in shared + functions if "fixture" in _marks(x)}
     for test in functions:
         _test(test, [], fixtures)
     for cls in classes:
@@ -215,5 +219,8 @@ def _trial(tried: Definition, act: Callable[[], object], is_loud: bool) -> None:
     """Tries code on unknown arguments. What it finds counts only if no real call turns up."""
     main, run.report = run.report, Report()
     _enter(act, _TRIAL_STEPS)
-    run.report.findings *= is_loud
+    # A default of `None` often stands for an argument that every caller gives.
+    run.report.findings = [
+        x for x in run.report.findings if is_loud and "NoneType" not in x.message
+    ]
     main.trials[tried], run.report = run.report, main

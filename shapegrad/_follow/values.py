@@ -158,6 +158,10 @@ class Stream(list[Any]):
     """An iterator, as the items that it has left."""
 
 
+class AttributeDict(dict[Any, Any]):
+    """A dict whose items are its attributes too, as settings often are."""
+
+
 # Where not all the keys of a dict or an object are known, this one stands for the others.
 OTHERS = "\0others"
 MISSING: Any = object()

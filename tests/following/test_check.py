@@ -90,6 +90,13 @@ def test_where_errors_stand_in_a_project(check):
                 with pytest.raises(sg.ShapeError):
                     zeros((2, 3)) @ zeros((2, 3))
         """,
+        optional_label="""
+            class Net(nn.Module):
+                def __call__(self, x, config, label=None):
+                    return nn.cross_entropy(x * config["scale"], label)
+        """,
+        conftest="import pytest\n@pytest.fixture\ndef batch(): return zeros((2, 3))",
+        test_shared_fixture="def test_it(batch):\n    batch @ batch",
         axis_order="""
             def merge(x):
                 b, h, t, d = x.shape
@@ -104,8 +111,9 @@ def test_where_errors_stand_in_a_project(check):
         "never_made.py:6",
         "other_code.py:3",
         "test_marks.py:5",
+        "test_shared_fixture.py:3",
     }, lines
-    assert len([x for x in lines if x.endswith(("[shape]", "[axis-order]"))]) == 6
+    assert len([x for x in lines if x.endswith(("[shape]", "[axis-order]"))]) == 7
 
 
 def test_it_asks_for_annotations_only_when_strict(check):
@@ -114,6 +122,7 @@ def test_it_asks_for_annotations_only_when_strict(check):
         losses = []
         config = {"width": 4, "lr": 0.1, "name": "a"}
         nn.Linear(config["width"], 2)(zeros((1, 4)))
+        def loss_of(model: nn.Module): return model.loss
         def scaled(x, by: float = None): return x
     """
     status, lines = check("main.py", main=main)
@@ -122,7 +131,7 @@ def test_it_asks_for_annotations_only_when_strict(check):
         "main.py:2: note: absent_package is not found, so what comes from it is not checked",
     )
     strict = places(check("--check-untyped-defs", "main.py")[1])
-    assert set(strict) >= {"main.py:2", "main.py:3", "main.py:6"}
+    assert set(strict) >= {"main.py:2", "main.py:3", "main.py:6", "main.py:7"}
 
 
 def test_it_can_require_shapes(check):

@@ -63,3 +63,8 @@ def _choice(a: Any, size: Any = None, replace: Any = True, p: Any = None) -> Arr
     return array(
         None if shape is None or pool.shape is None else (*shape, *pool.shape[1:]), pool.dtype
     )
+
+
+@_random("multivariate_normal")
+def _multivariate_normal(mean: Any, cov: Any, size: Any = ()) -> Array:
+    return array((*shape_of(size), *as_array(mean).shape), FLOAT)  # type: ignore[misc]

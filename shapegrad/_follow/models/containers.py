@@ -16,7 +16,15 @@ from shapegrad._follow.models.numbers import any_int
 from shapegrad._follow.paths import fail
 from shapegrad._follow.sequences import any_index, any_item, listed
 from shapegrad._follow.state import run
-from shapegrad._follow.values import MISSING, OTHERS, Several, Unknown, is_concrete, is_whole
+from shapegrad._follow.values import (
+    MISSING,
+    OTHERS,
+    AttributeDict,
+    Several,
+    Unknown,
+    is_concrete,
+    is_whole,
+)
 
 method(list, "append")(heap.append)
 method(list, "copy")(lambda items: heap.new(list(items)))
@@ -89,6 +97,13 @@ for _name in ("index", "count"):
 @models(dict)
 def _dict(source: Any = (), /, **named: Any) -> Any:
     entries: dict[Any, Any] = heap.new({})
+    _update(entries, source, **named)
+    return entries
+
+
+@stands_for("easydict.EasyDict")
+def _attribute_dict(source: Any = (), /, **named: Any) -> Any:
+    entries = heap.new(AttributeDict())
     _update(entries, source, **named)
     return entries
 
