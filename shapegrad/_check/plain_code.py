@@ -17,6 +17,8 @@ from shapegrad._follow.findings import Report, Site
 _ALWAYS = r"Need type annotation|Incompatible default .*default has type \W*None"
 _ALWAYS += r"|Library stubs not installed|missing library stubs or py.typed"
 _ALWAYS += r'|incompatible type \W*"\*\*dict\['  # settings of several types, passed by name
+_ALWAYS += r'|"DType\\?".*type\[|type\[.*"DType\\?"'  # as in `dtype: sg.DType = sg.f32`
+_OF_A_UNION = r'(incompatible type|operand is of type) "[^"]* \| [^"]*"|Item "[^"]*" of "'
 _NOT_FOUND = (
     r'Cannot find implementation or library stub for module named \\?"(?!shapegrad)([\w.]+)'
 )
@@ -42,19 +44,18 @@ def without_requests(
                     site.path, site.line, False, Writer(options, files).lines(site, "note", note)
                 )
             )
-        elif not re.search(_ALWAYS, text) and not _comes_of_a_guess(message, files, trees):
+        elif not (
+            re.search(_ALWAYS, text)
+            or _comes_of_a_guess(message, files, trees)
+            or _comes_of_a_loose_annotation(message, files, trees)
+        ):
             kept.append(message)
     return kept
 
 
 def _comes_of_a_guess(error: Message, files: Files, trees: Sequence[ast.Module]) -> bool:
-    """mypy has inferred one type for a variable, or for all the values of a dict of settings, or
-    takes an object to have only the attributes of its declared class."""
+    """mypy has inferred one type for a variable, or for all the values of a dict of settings."""
     text, line = error.lines[0], files.lines(error.path)[error.line - 1]
-    if missing := re.search(r'"(\w+)\\?" has no attribute \\?"(\w+)', text):
-        is_set = re.search(rf"\.{missing[2]} *=[^=]", line)
-        if missing[1] == "Module" or (is_set and missing[1] not in ("Tensor", "None")):
-            return True
     if re.search(r'"object\\?"|\bobject\]', text):
         return not any("object" in " ".join(_annotations(tree).values()) for tree in trees)
     is_float = re.search(r'"float\\?"|\[str, float\]', text)
@@ -67,6 +68,19 @@ def _comes_of_a_guess(error: Message, files: Files, trees: Sequence[ast.Module])
     ):
         return False
     return not any(target[1] in _annotations(tree) for tree in trees)
+
+
+def _comes_of_a_loose_annotation(error: Message, files: Files, trees: Sequence[ast.Module]) -> bool:
+    """The declared type allows more values, or fewer attributes, than the program has."""
+    text, line = " ".join(error.lines).replace('\\"', '"'), files.lines(error.path)[error.line - 1]
+    if re.search(_OF_A_UNION, text) and "[shape]" not in text and "Tensor[" not in text:
+        return True
+    missing = re.search(r'(\w+)"? has no attribute "(\w+)', text)
+    if not missing or missing[1] == "None":
+        return False
+    owner = re.search(rf"(\w+)\.{missing[2]}\b( *=[^=])?", line)
+    declared = " ".join(_annotations(tree).get(owner[1], "") for tree in trees) if owner else ""
+    return bool(owner and owner[2]) or (missing[1] == "Module" and "Module" in declared)
 
 
 @functools.cache

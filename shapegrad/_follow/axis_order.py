@@ -1,5 +1,6 @@
 """A reshape in plain code that can be right only by reordering axes."""
 
+import ast
 import itertools
 import operator
 from collections.abc import Sequence
@@ -16,13 +17,21 @@ def check(source: tuple[Any, ...], written: Any, target: tuple[Any, ...]) -> Non
     if not isinstance(written, tuple | list) or len(written) != len(target):
         return
     if all(type(size) is int for size in (*source, *target)):
-        moved = _straddling(source, written, target)
+        moved = None if _is_of_a_slice() else _straddling(source, written, target)
     elif _may_have_two_names(source, written):
         return
     else:
         moved = axis_order.moved_axis(source, target)
     if moved is not None:
         run.add(run.finding(axis_order.message(moved, source, target), "axis-order"))
+
+
+def _is_of_a_slice() -> bool:
+    """As in the shift of relative positions, which moves elements between rows on purpose."""
+    match run.node:
+        case ast.Call(func=ast.Attribute(value=ast.Subscript(slice=ast.Tuple(elts=parts)))):
+            return any(isinstance(x, ast.Slice) and x.lower is not None for x in parts)
+    return False
 
 
 def _may_have_two_names(source: Sequence[Any], written: Sequence[Any]) -> bool:

@@ -94,7 +94,8 @@ def _test(test: Any, given: list[Any], fixtures: dict[str, Function]) -> None:
     if type(test) is not Function or not test.name.startswith("test"):
         return
     marks = _marks(test)
-    if marks.keys() & {"skip", "skipif", "xfail"}:
+    is_patching = re.search(r"monkeypatch|mocker|\bpatch[(.]", ast.unparse(test.node))
+    if is_patching or marks.keys() & {"skip", "skipif", "xfail"}:
         run.report.entered.add(test.definition)
         return
     start = heap.mark()

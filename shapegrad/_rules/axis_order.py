@@ -42,8 +42,9 @@ def moved_axis(source: Shape, target: Shape) -> Dim | None:
 
 
 def message(axis: Dim, source: Shape, target: Shape) -> str:
+    named = f"the axis of size {axis}" if isinstance(axis, int) else f"axis {axis}"
     return (
-        f"reshape: axis {axis} would have to move, but a reshape keeps the order of the elements: "
+        f"reshape: {named} would have to move, but a reshape keeps the order of the elements: "
         f"{show(source)} to {show(target)}. Reorder the axes with transpose() or permute(), "
         "and reshape only to split or merge neighbours"
     )

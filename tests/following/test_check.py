@@ -86,6 +86,8 @@ def test_where_errors_stand_in_a_project(check):
             @pytest.mark.xfail
             def test_known():
                 zeros((2, 3)) @ zeros((2, 3))
+            def test_patched(monkeypatch):
+                zeros((2, 3)) @ zeros((2, 3))
             def test_refused():
                 with pytest.raises(sg.ShapeError):
                     zeros((2, 3)) @ zeros((2, 3))
@@ -97,6 +99,7 @@ def test_where_errors_stand_in_a_project(check):
         """,
         conftest="import pytest\n@pytest.fixture\ndef batch(): return zeros((2, 3))",
         test_shared_fixture="def test_it(batch):\n    batch @ batch",
+        misspelt="def f(model: nn.Module):\n    return nn.Dense(model.width)",
         axis_order="""
             def merge(x):
                 b, h, t, d = x.shape
@@ -108,6 +111,7 @@ def test_where_errors_stand_in_a_project(check):
         "axis_order.py:4",
         "both_find_it.py:2",
         "met_twice.py:3",
+        "misspelt.py:3",
         "never_made.py:6",
         "other_code.py:3",
         "test_marks.py:5",
@@ -123,6 +127,7 @@ def test_it_asks_for_annotations_only_when_strict(check):
         config = {"width": 4, "lr": 0.1, "name": "a"}
         nn.Linear(config["width"], 2)(zeros((1, 4)))
         def loss_of(model: nn.Module): return model.loss
+        def half(n: int | None, dtype: sg.DType = sg.f32): return zeros((n // 2,), dtype)
         def scaled(x, by: float = None): return x
     """
     status, lines = check("main.py", main=main)
@@ -131,7 +136,7 @@ def test_it_asks_for_annotations_only_when_strict(check):
         "main.py:2: note: absent_package is not found, so what comes from it is not checked",
     )
     strict = places(check("--check-untyped-defs", "main.py")[1])
-    assert set(strict) >= {"main.py:2", "main.py:3", "main.py:6", "main.py:7"}
+    assert set(strict) >= {"main.py:2", "main.py:3", "main.py:6", "main.py:7", "main.py:8"}
 
 
 def test_it_can_require_shapes(check):

@@ -11,6 +11,7 @@ from shapegrad._core.value import Value
 from shapegrad._follow import arrays, indices, library, operators, provenance, sequences
 from shapegrad._follow.calls import models
 from shapegrad._follow.conditions import check_single, maybe
+from shapegrad._follow.findings import AFTER_MISTAKE
 from shapegrad._follow.joins import options_of, settled
 from shapegrad._follow.models.array_methods import to_list
 from shapegrad._follow.models.numbers import any_int
@@ -125,6 +126,8 @@ def _joining(function: Any, tensors: Any, /, axis: Any = 0) -> Any:
     if isinstance(tensors, Value):
         return library.apply(function, [tensors, axis])
     found = sequences.listed(tensors)
+    if not found and run.report.findings:  # a mistake has ended the turns that would fill it
+        return Unknown(AFTER_MISTAKE)
     if is_whole(found) and len(found) <= 64:
         return library.apply(function, [found, axis])
     examples = [x.item if type(x) is Several else x for x in found]
