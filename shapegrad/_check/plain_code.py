@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from mypy.options import Options
 
 from shapegrad._check.files import Files
+from shapegrad._check.guesses import is_disproved
 from shapegrad._check.messages import Message, Writer
 from shapegrad._follow.findings import Report, Site
 
@@ -18,7 +19,6 @@ _ALWAYS = r"Need type annotation|Incompatible default .*default has type \W*None
 _ALWAYS += r"|Library stubs not installed|missing library stubs or py.typed"
 _ALWAYS += r'|incompatible type \W*"\*\*dict\['  # settings of several types, passed by name
 _ALWAYS += r'|"DType\\?".*type\[|type\[.*"DType\\?"'  # as in `dtype: sg.DType = sg.f32`
-_OF_A_UNION = r'(incompatible type|operand is of type) "[^"]* \| [^"]*"|Item "[^"]*" of "'
 _NOT_FOUND = (
     r'Cannot find implementation or library stub for module named \\?"(?!shapegrad)([\w.]+)'
 )
@@ -46,14 +46,14 @@ def without_requests(
             )
         elif not (
             re.search(_ALWAYS, text)
-            or _comes_of_a_guess(message, files, trees)
-            or _comes_of_a_loose_annotation(message, files, trees)
+            or _wants_an_annotation(message, files, trees)
+            or is_disproved(message, reports, files)
         ):
             kept.append(message)
     return kept
 
 
-def _comes_of_a_guess(error: Message, files: Files, trees: Sequence[ast.Module]) -> bool:
+def _wants_an_annotation(error: Message, files: Files, trees: Sequence[ast.Module]) -> bool:
     """mypy has inferred one type for a variable, or for all the values of a dict of settings."""
     text, line = error.lines[0], files.lines(error.path)[error.line - 1]
     if re.search(r'"object\\?"|\bobject\]', text):
@@ -68,19 +68,6 @@ def _comes_of_a_guess(error: Message, files: Files, trees: Sequence[ast.Module])
     ):
         return False
     return not any(target[1] in _annotations(tree) for tree in trees)
-
-
-def _comes_of_a_loose_annotation(error: Message, files: Files, trees: Sequence[ast.Module]) -> bool:
-    """The declared type allows more values, or fewer attributes, than the program has."""
-    text, line = " ".join(error.lines).replace('\\"', '"'), files.lines(error.path)[error.line - 1]
-    if re.search(_OF_A_UNION, text) and "[shape]" not in text and "Tensor[" not in text:
-        return True
-    missing = re.search(r'(\w+)"? has no attribute "(\w+)', text)
-    if not missing or missing[1] == "None":
-        return False
-    owner = re.search(rf"(\w+)\.{missing[2]}\b( *=[^=])?", line)
-    declared = " ".join(_annotations(tree).get(owner[1], "") for tree in trees) if owner else ""
-    return bool(owner and owner[2]) or (missing[1] == "Module" and "Module" in declared)
 
 
 @functools.cache

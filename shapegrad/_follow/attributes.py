@@ -254,7 +254,11 @@ def put_plainly(x: Any, name: str, value: Any) -> None:
             x.requires_grad = value is True  # type: ignore[attr-defined]
     elif type(found := _in_classes(type(x).__mro__, name)) is Property and found.setter:
         call(found.setter, [x, value])
+    elif name == "__class__" and is_users(type(x)) and isinstance(value, type) and is_users(value):
+        heap.put(Kind.FIELD, x, name, value)
     elif _is_plain_object(x) or (isinstance(x, Module) and name[0] != "_"):
+        if is_users(type(found)) and hook(type(found), "__set__"):
+            value = run.unknown("a descriptor is not followed")
         if isinstance(x, Module) and type(value) is Tensor:
             _check_attribute(x, name, value)
         if hasattr(x, "__dict__"):

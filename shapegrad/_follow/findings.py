@@ -49,6 +49,8 @@ class Report:
     shapes: dict[tuple[str, int, str], dict[str, None]] = field(default_factory=dict)
     # By path, first line and last line: the count of steps when each statement was first reached.
     reached: dict[tuple[str, int, int], int] = field(default_factory=dict)
+    # Those at which something raised, if only in a case that may never happen.
+    raising: set[tuple[str, int, int]] = field(default_factory=set)
     entered: set[Definition] = field(default_factory=set)
     # What was tried on unknown arguments, for want of a call.
     trials: dict[Definition, Report] = field(default_factory=dict)

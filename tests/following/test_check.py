@@ -139,6 +139,47 @@ def test_it_asks_for_annotations_only_when_strict(check):
     assert set(strict) >= {"main.py:2", "main.py:3", "main.py:6", "main.py:7", "main.py:8"}
 
 
+SCRIPT = """
+    x = zeros((2, 3, 8, 8))
+    features = [x]
+    for width in (4, 5):
+        x = nn.Conv2d(x.shape[1], width, 3, 2, 1)(x)
+        features.append(x)
+    nn.Conv2d(5, 1, 1)(features[-1])
+    batch = {"x": zeros((2, 3))}
+    batch["y"] = zeros((2,), sg.i64)
+    nn.cross_entropy(batch["x"], batch["y"])
+
+    class Net(nn.Module):
+        def __init__(self, mode: str = "mean") -> None:
+            self.head, self.cache, self.mode = nn.Linear(3, 10), None, mode
+        def __call__(self, x: Tensor, y: Tensor) -> Tensor:
+            self.cache = self.head(x)
+            return nn.mse_loss(self.cache.detach(), y, reduction=self.mode)
+
+    net = Net()
+    net.head, net.name = nn.Linear(3, 2), "small"
+    net.head(batch["x"]) @ zeros((2, 1))
+    net(batch["x"], zeros((2, 2)))
+"""
+
+
+def test_mypys_guesses_yield_to_what_was_followed(check):
+    exec(PRELUDE + textwrap.dedent(SCRIPT), {})
+    assert len(places(check("--check-untyped-defs", "main.py", main=SCRIPT)[1])) > 4
+    assert places(check("main.py")[1]) == []
+    kept = {
+        "a": "count: int = 'many'",
+        "b": "def f(x: Tensor): return x.view(3)",
+        "c": "best = None; best.item()",
+        "d": "zeros((2,)).sum(dim=0)",
+        "e": "def f(x: Tensor[tuple[int]]) -> None: ...\nf(zeros((2, 3)))",
+        "f": "from e import f; f(zeros((2, 3)))",
+    }
+    found = places(check(*(f"{name}.py" for name in kept), **kept)[1])
+    assert {place[0] for place in found} == set(kept)
+
+
 def test_it_can_require_shapes(check):
     main = """
         def run(path):

@@ -36,7 +36,7 @@ KNOWN |= {f"builtins.{cls.__name__}": cls for cls in (*_CLASSES, type, object)}
 _ABSTRACT: dict[str, Any] = {
     f"{home}.{name}": getattr(abc, name)
     for home in ("collections.abc", "typing")
-    for name in ("Iterable", "Sequence", "Mapping", "Sized", "Collection")
+    for name in ("Iterable", "Sequence", "Mapping", "Sized", "Collection", "MutableMapping")
 } | {f"numbers.{name}": getattr(numbers, name) for name in ("Number", "Real", "Integral")}
 KNOWN |= {"builtins.Ellipsis": ..., "builtins.__debug__": True}
 
@@ -65,8 +65,9 @@ def _isinstance(x: Any, kinds: Any) -> Any:
         return comparisons.fact(x, ("isinstance", id(kinds)))
     if type(kinds) is Unknown and kinds.name == "numpy.ndarray":
         return type(x) is Array and (x.shape != () or maybe())
-    if type(kinds) is Unknown and kinds.name in _ABSTRACT and _type(x) in _CLASSES:
-        return issubclass(_type(x), _ABSTRACT[kinds.name])
+    if type(kinds) is Unknown and kinds.name in _ABSTRACT:
+        is_known = _type(x) in (*_CLASSES, type(None)) or isinstance(x, Value)
+        return issubclass(_type(x), _ABSTRACT[kinds.name]) if is_known else maybe()
     if type(x) is Array and isinstance(kinds, type):
         return not issubclass(kinds, Value | Module | tuple | list | dict | str) and maybe()
     return _issubclass(_type(x), kinds)

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from shapegrad._follow import heap
+from shapegrad._follow import foreign, heap
 from shapegrad._follow.calls import Model, call
 from shapegrad._follow.foreign import stands_for
 from shapegrad._follow.models.records import namespace
 from shapegrad._follow.paths import Dead
 from shapegrad._follow.state import run
-from shapegrad._follow.values import MISSING, is_concrete, sized
+from shapegrad._follow.values import MISSING, OTHERS, is_concrete, sized
 
 
 class _Parser:
@@ -34,14 +34,22 @@ class _Parser:
             heap.assign(self._values, name, value)
 
     def set_defaults(self, **values: Any) -> None:
+        if values.pop(OTHERS, None) is not None:
+            values = {
+                name: run.unknown("these defaults are not known", is_data=True)
+                for name in self._values
+            } | values
         for name, value in values.items():
             heap.assign(self._values, name, value)
 
     def parse_args(self, args: Any = None) -> Any:
         values = dict(self._values)
-        words = (
-            [x for word in args for x in word.split("=", 1)] if is_concrete(args) and args else []
-        )
+        if args is None:  # a notebook may have set them
+            args = foreign.module("sys").memo.get(".argv")
+        args = args if isinstance(args, list | tuple) else []
+        if not is_concrete(args):
+            return run.unknown("these arguments are not known", is_data=True, is_stable=True)
+        words = [x for word in args for x in word.split("=", 1)]
         for word, following in zip(words, [*words[1:], None], strict=False):
             if word in self._options:
                 name, settings = self._options[word]
