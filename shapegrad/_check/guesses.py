@@ -26,7 +26,7 @@ def is_disproved(error: Message, reports: Sequence[Report], files: Files) -> boo
     if _STATES_SHAPES.search(source) or re.search(_ABOUT_A_SIGNATURE, text):
         return False
     line = files.lines(error.path)[error.line - 1]
-    is_declared = re.match(r"\s*[\w.]+ *:[^=]+=", line)
+    is_declared = re.match(r"\s*(?!else\b)[\w.]+ *:[^=]+=", line)
     if is_declared or any(_covers(x, error) for report in reports for x in report.raising):
         return False
     if re.search(_CANNOT_FAIL, text):

@@ -6,6 +6,7 @@ strings. No other real function is ever among the values that a program can reac
 
 from __future__ import annotations
 
+import enum
 import functools
 import sys
 import types
@@ -165,6 +166,8 @@ def _instantiate(cls: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return cls.__new__(cls, *args)
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
         return _store(cls, args, kwargs)
+    if isinstance(cls, enum.EnumType):
+        return pure(cls, args[:1])
     if not is_users(cls):
         if not cls.__module__.startswith("shapegrad.") or cls.__module__.startswith(__package__):
             return pure(cls, args, kwargs) if cls in _PURE_CLASSES else run.unknown()

@@ -39,6 +39,10 @@ class Finding:
     layer: Site | None = None  # where the layer that refused its input was made
     time: int = 0  # the count of steps when it was found
 
+    @property
+    def lines(self) -> set[tuple[str, int, int]]:
+        return {(x.path, x.line, x.end_line) for x in (self.site, *self.calls)}
+
 
 @dataclass
 class Report:

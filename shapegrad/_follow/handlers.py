@@ -69,6 +69,8 @@ def attempt(
         after()
 
     def handle(exit: Any) -> Callable[[], object]:
+        if exit.finding:  # it is expected
+            run.report.raising -= exit.finding.lines
         return lambda: next(filter(None, [handler_of(exit)])).act(exit)
 
     sides: list[tuple[Changes | None, Callable[[], object]]] = []
@@ -135,6 +137,7 @@ def within(manager: Any, node: ast.With, item: ast.withitem, body: Callable[[Any
     else:
         name = ast.unparse(written.func if isinstance(written, ast.Call) else written)
         may_catch = type(manager) is Managed or bool(EXPECTS_ERROR.search(name))
+        may_catch |= type(manager) is Unknown and isinstance(written, ast.Name)  # made elsewhere
         value = manager if type(manager) is Unknown else run.unknown()
         _catching(lambda: body(manager if isinstance(manager, list) else value), may_catch)
 

@@ -106,8 +106,7 @@ def fail(error: Exception, finding: Finding | None = None) -> Unknown:
     """Python raises this. Unless it is a mistake or is caught, the path goes on without the value,
     in case the fault lies in what the follower took something to be."""
     raised = Raised(error, finding)
-    for site in (run.site, *(finding.calls if finding else ())):
-        run.report.raising.add((site.path, site.line, site.end_line))
+    run.report.raising |= (finding or Finding(run.site, "")).lines
     if finding or target_of(raised):
         raise raised
     return run.unknown(f"this raises {type(error).__name__}")

@@ -24,7 +24,7 @@ from shapegrad._follow.loops import for_each, repeat
 from shapegrad._follow.paths import Break, Continue, Exit, Raised, Return, set_aside, target_of
 from shapegrad._follow.scopes import Scope, Source
 from shapegrad._follow.state import run
-from shapegrad._follow.values import MISSING, SCALARS, Unknown
+from shapegrad._follow.values import MISSING, SCALARS, Size, Unknown
 
 _handled: list[Raised] = []  # what a bare `raise` raises
 
@@ -144,7 +144,8 @@ def _assert(node: ast.Assert, scope: Scope) -> None:
     reads = run.shape_reads
     holds = truth(evaluate(node.test, scope))
     about_sizes = run.shape_reads != reads or any(
-        isinstance(x, ast.Mod) for x in ast.walk(node.test)
+        isinstance(x, ast.Mod) or (isinstance(x, ast.Name) and _is_axis(scope.read(x.id)))
+        for x in ast.walk(node.test)
     )
     finding, run.node = None, node
     if holds is False and about_sizes and not run.summaries:
@@ -152,6 +153,10 @@ def _assert(node: ast.Assert, scope: Scope) -> None:
             f"assert: {ast.unparse(node.test)} is false{_sides(node.test, scope)}"
         )
     choose(holds, nothing, lambda: _leave(Raised(AssertionError(), finding, is_guard=not finding)))
+
+
+def _is_axis(x: object) -> bool:
+    return isinstance(x, Size) and x.is_axis
 
 
 def _sides(test: ast.expr, scope: Scope) -> str:

@@ -12,6 +12,7 @@ from shapegrad._follow.attributes import Property, Super
 from shapegrad._follow.calls import METHODS, Model, is_open, models, pure, unknown_result
 from shapegrad._follow.conditions import maybe, truth
 from shapegrad._follow.foreign import KNOWN, stands_for
+from shapegrad._follow.functions import Function
 from shapegrad._follow.joins import settled
 from shapegrad._follow.paths import Dead, for_each_case
 from shapegrad._follow.scopes import Source
@@ -83,6 +84,11 @@ def _issubclass(cls: Any, kinds: Any) -> Any:
 @stands_for("builtins.callable")
 def _callable(x: Any) -> Any:
     return maybe() if isinstance(x, Opaque) else callable(x)
+
+
+@stands_for("inspect.isfunction")
+def _is_function(x: Any) -> Any:
+    return maybe() if isinstance(x, Opaque) else type(x) is Function
 
 
 @stands_for("builtins.getattr")
