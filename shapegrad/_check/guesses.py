@@ -14,7 +14,7 @@ from shapegrad._check.files import Files
 from shapegrad._check.messages import Message
 from shapegrad._follow.findings import Report
 
-_STATES_SHAPES = re.compile(r"\b(Tensor|Parameter|Buffer|nn\.\w+|Rank\d)\[|assert_type\(")
+_STATES_SHAPES = re.compile(r"\b(Tensor|NDArray|Parameter|Buffer|nn\.\w+|Rank\d)\[|assert_type\(")
 _CANNOT_FAIL = r"\W(assignment: |append: |Cannot assign to a (type|method)"
 _CANNOT_FAIL += r'|Signature of "(forward|__call__)")|types in assignment.*(Cpu|Cuda|Module|None)'
 _ABOUT_VALUES = r'\[shape\]|"shape"|Tensor|Module|Cpu|"None"| \| |Literal\[|(overload).*"str"'

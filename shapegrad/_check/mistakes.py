@@ -37,6 +37,8 @@ def _twin(finding: Finding, errors: Sequence[Message]) -> Message | None:
     sites = [*finding.calls, *filter(None, [finding.layer])] if finding.code == "shape" else []
     twins = [x for x in errors if _covers(finding.site, x) and x.may_be_about_tensors]
     twins += [x for site in sites for x in errors if _covers(site, x) and x.is_about_tensors]
+    if misnamed := re.search(r"(\w+): a module defines __call__", finding.message):
+        twins += [x for x in errors if f"{misnamed[1]}: a module must define" in x.lines[0]]
     return twins[0] if twins else None
 
 

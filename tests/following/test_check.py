@@ -100,6 +100,7 @@ def test_where_errors_stand_in_a_project(check):
         conftest="import pytest\n@pytest.fixture\ndef batch(): return zeros((2, 3))",
         test_shared_fixture="def test_it(batch):\n    batch @ batch",
         misspelt="def f(model: nn.Module):\n    return nn.Dense(model.width)",
+        forward="class Net(nn.Module):\n    def forward(self, x): ...\nNet()(zeros(()))",
         axis_order="""
             def merge(x):
                 b, h, t, d = x.shape
@@ -110,6 +111,7 @@ def test_where_errors_stand_in_a_project(check):
     assert set(places(lines)) == {
         "axis_order.py:4",
         "both_find_it.py:2",
+        "forward.py:3",
         "met_twice.py:3",
         "misspelt.py:3",
         "never_made.py:6",
@@ -117,7 +119,7 @@ def test_where_errors_stand_in_a_project(check):
         "test_marks.py:5",
         "test_shared_fixture.py:3",
     }, lines
-    assert len([x for x in lines if x.endswith(("[shape]", "[axis-order]"))]) == 7
+    assert len([x for x in lines if x.endswith(("[shape]", "[axis-order]"))]) == 8
 
 
 def test_it_asks_for_annotations_only_when_strict(check):
@@ -173,6 +175,7 @@ def test_mypys_guesses_yield_to_what_was_followed(check):
         "b": "def f(x: Tensor): return x.view(3)",
         "c": "best = None; best.item()",
         "d": "zeros((2,)).sum(dim=0)",
+        "g": "import math; math.exp(zeros((2,)))",
         "e": "def f(x: Tensor[tuple[int]]) -> None: ...\nf(zeros((2, 3)))",
         "f": "from e import f; f(zeros((2, 3)))",
     }

@@ -49,8 +49,8 @@ def _converting(function: Any, otherwise: Callable[[Any], Any], keeps_ints: bool
         x = settled(x)
         if type(x) is Either:
             return for_each_case(convert, x, *rest)
-        if isinstance(x, Value) and function in (int, float):
-            check_single(function.__name__, x)
+        if isinstance(x, Value) and function is not round:
+            check_single("int" if function is int else "float", x)
         if keeps_ints and is_size(x) and not rest:
             return x
         if is_concrete([x, *rest]):
