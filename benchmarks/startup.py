@@ -61,7 +61,7 @@ def _check_times(source: str, rounds: int) -> dict[str, dict[str, list[float]]]:
 def checking(options: Namespace) -> None:
     _compile_library()
     gpt = (EXAMPLES / "07_gpt.py").read_text()
-    deep = {n: gpt.replace("LAYERS: Final = 4", f"LAYERS: Final = {n}") for n in (4, 40, 400)}
+    deep = {n: gpt.replace("LAYERS: Final = 4", f"LAYERS: Final = {n}") for n in (4, 40)}
     rows = []
     for layers, source in deep.items():
         for cache, samples in _check_times(source, min(options.rounds, 5)).items():

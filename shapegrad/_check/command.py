@@ -46,14 +46,16 @@ def check(arguments: Sequence[str], may_exit: bool) -> int:
     if lists_shapes:
         _keep_types(sources, options, files)
 
-    built, lines, is_blocked = _run_mypy(sources, options, disk)
+    followed = programs.Programs(options, files, lists_shapes)
+    with followed.prepared(sources):
+        built, lines, is_blocked = _run_mypy(sources, options, disk)
     messages, listed, count = grouped(lines, options), list[str](), None
     if built is not None:
         for source in sources:  # one that is given with `-m` has no path until mypy finds it
             state = built.graph.get(source.module)
             source.path = source.path or (state.path if state else None)
         users = programs.users_of_shapegrad(sources, built.graph)
-        reports = programs.reports(users, options, files, lists_shapes)
+        reports = followed.reports(users)
         count = _add_findings(messages, reports, built, files, requires_shapes)
         if lists_shapes:
             from shapegrad._check.listing import listing
