@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import os
 import sys
 from collections.abc import Sequence
 
@@ -12,6 +13,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     if arguments[:1] == ["check"]:  # everything after it is mypy's to parse
         gc.set_threshold(200_000, 30, 30)  # as mypy will, but in time for the imports too
+        if argv is None:  # the threads that NumPy starts would spin on a core, with nothing to do
+            os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         from shapegrad._check.command import check
 
         return check(arguments[1:], may_exit=argv is None)
