@@ -166,6 +166,13 @@ def indexed(x: Array, key: Any) -> Array:
     return replace(result, spread=part_of(x.spread, x.shape, result.shape))
 
 
+def learn_rank(x: Array, rank: int) -> None:
+    """The program has shown it, as `rows, columns = x.shape` does."""
+    if x.shape is None and rank:
+        first = hidden_size(x.cause) if x.length is None else x.length
+        heap.put(Kind.FIELD, x, "shape", (first, *(hidden_size(x.cause) for _ in range(rank - 1))))
+
+
 def store(x: Array, key: Any, value: Any) -> None:
     """`x[key] = value`."""
     heap.put(Kind.FIELD, x, "spread", None)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from shapegrad._follow import (
+    arrays,
     attributes,
     classes,
     comparisons,
@@ -24,7 +25,7 @@ from shapegrad._follow.loops import for_each, repeat
 from shapegrad._follow.paths import Break, Continue, Exit, Raised, Return, set_aside, target_of
 from shapegrad._follow.scopes import Scope, Source
 from shapegrad._follow.state import run
-from shapegrad._follow.values import MISSING, SCALARS, Size, Unknown
+from shapegrad._follow.values import MISSING, SCALARS, Array, Size, Unknown
 
 _handled: list[Raised] = []  # what a bare `raise` raises
 
@@ -68,6 +69,10 @@ def _unfollowed(node: Any, scope: Scope, cause: Cause | None = None) -> None:
 
 
 def _assign(node: ast.Assign | ast.AnnAssign, scope: Scope) -> None:
+    match node:
+        case ast.Assign([ast.Tuple(sizes)], ast.Attribute(ast.Name(name), "shape")):
+            if type(x := scope.read(name)) is Array and ast.Starred not in map(type, sizes):
+                arrays.learn_rank(x, len(sizes))
     if node.value is not None:
         value = evaluate(node.value, scope)
         for target in node.targets if isinstance(node, ast.Assign) else [node.target]:

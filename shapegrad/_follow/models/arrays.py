@@ -13,6 +13,7 @@ from shapegrad._follow.arrays import FLOAT, INT, array, as_array, result_type, s
 from shapegrad._follow.calls import models, over_options
 from shapegrad._follow.foreign import KNOWN, F, stands_for
 from shapegrad._follow.models.numbers import product
+from shapegrad._follow.state import run
 from shapegrad._follow.values import (
     Array,
     Several,
@@ -180,3 +181,9 @@ def _meshgrid(*axes: Any, indexing: str = "xy") -> Any:
 
 
 numpy("broadcast_to")(lambda x, shape: array(shape_of(shape), as_array(x).dtype))
+
+
+@numpy("loadtxt")
+def _read_table(file: Any, dtype: Any = None, *args: Any, **settings: Any) -> Array:
+    cause = run.cause("the shape of what numpy.loadtxt() reads is not known")
+    return Array(None, dtype_of(dtype, FLOAT), cause)
