@@ -16,7 +16,7 @@ from shapegrad._follow import (
     subscripts,
 )
 from shapegrad._follow.calls import call
-from shapegrad._follow.conditions import check_single, choose, negated, nothing
+from shapegrad._follow.conditions import check_single, choose, maybe, negated, nothing
 from shapegrad._follow.functions import Function, parameters
 from shapegrad._follow.joins import settled
 from shapegrad._follow.loops import for_each, keep_count
@@ -26,12 +26,15 @@ from shapegrad._follow.values import (
     MISSING,
     OTHERS,
     Array,
+    Doubt,
+    Fork,
     Several,
     Stream,
     Unknown,
     is_concrete,
     is_huge,
 )
+from shapegrad._rules.symbols import UNKNOWN_FLOAT
 
 OPERATORS: dict[type, str] = {
     **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.MatMult: "matmul", ast.Pow: "pow"},
@@ -173,6 +176,10 @@ def _compare(node: ast.Compare, scope: Scope) -> Any:
             result = comparisons.identical(left, right)
         elif isinstance(op, ast.In | ast.NotIn):
             result = comparisons.contains(right, left)
+        elif left is UNKNOWN_FLOAT and _is_coin(node, right):
+            result = maybe(
+                Fork(frozenset({True, False}), Doubt.CONDITION, run.cause("this is random"))
+            )
         else:
             result = comparisons.compare(OPERATORS[type(op)], left, right)
         results.append(negated(result) if isinstance(op, ast.IsNot | ast.NotIn) else result)
@@ -180,6 +187,16 @@ def _compare(node: ast.Compare, scope: Scope) -> Any:
             return False
         left = right
     return results[0] if len(results) == 1 else comparisons.every(results)
+
+
+def _is_coin(node: ast.Compare, chance: object) -> bool:
+    """As `random.random() < 0.5` is, each side of which is taken sooner or later."""
+    match node:
+        case ast.Compare(
+            ast.Call(ast.Attribute(attr="random" | "rand"), []), [ast.Lt() | ast.Gt()]
+        ):
+            return isinstance(chance, float) and 0 < chance < 1
+    return False
 
 
 def _conditional(node: ast.IfExp, scope: Scope) -> Any:
