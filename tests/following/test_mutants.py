@@ -25,7 +25,7 @@ def shares(rows):
 
 @pytest.mark.parametrize("group", ["plain", "stripped"])
 def test_a_sample(group):
-    caught, raising = shares(measured(group, "--sample=2"))
+    caught, raising = shares(measured(group, "--sample=3"))
     assert caught >= 0.8 * raising > 12
 
 
