@@ -101,7 +101,8 @@ def test_the_plugin_on_the_oldest_mypy(scripts, tmp_path):
     """`make test` has the newest."""
     (oldest,) = (x.replace(">=", "==") for x in PROJECT["dependencies"] if x.startswith("mypy"))
     run(scripts / "pip", "install", ROOT, oldest, "pytest", "hypothesis", cwd=tmp_path)
-    run(scripts / "pytest", "-k", "not pyright", ROOT / "tests" / "checker", cwd=tmp_path)
+    tests = ROOT / "tests" / "checker", ROOT / "tests" / "following" / "test_check.py"
+    run(scripts / "pytest", "-k", "not pyright", *tests, cwd=tmp_path)
 
 
 def test_the_neon_kernels_under_qemu(tmp_path):
