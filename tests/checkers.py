@@ -7,6 +7,9 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
+# Where PyTorch is installed, the libraries that the examples import lead mypy into it.
+WITHOUT_TORCH = "[mypy]\n[mypy-torch.*]\nfollow_imports = skip\n"
+
 
 class Checkers:
     """Each method takes programs by name, and gives the `(line, message)` of each one's errors."""
@@ -46,6 +49,7 @@ class Checkers:
 
     def _run(self, programs, *command):
         folder = self._folders.mktemp("programs")
+        (folder / "mypy.ini").write_text(WITHOUT_TORCH)
         for name, source in programs.items():
             (folder / f"{name}.py").write_text(source)
         result = subprocess.run(

@@ -83,6 +83,7 @@ def project(tmp_path):
     return Project(tmp_path)
 
 
+@pytest.mark.slow
 def test_one_file_and_one_row_each(project):
     completeness = "tests/test_completeness.py", "tests/test_interface.py"
     project.add("shapegrad/")

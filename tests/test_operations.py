@@ -1,5 +1,7 @@
 """Every row of the table, against finite differences and against the reference device."""
 
+import functools
+
 import numpy as np
 import pytest
 from cases import CASES
@@ -29,13 +31,23 @@ def finite_differences(scalar, arrays, step=1e-6):
         yield grad / (2 * step)
 
 
-def check_gradients(function, arrays, device):
+def value_and_slopes(function, arrays):
     def scalar(values):
-        return weighted(function(*(x.trace() for x in tensors(values, device=device)))).item()
+        return weighted(function(*(x.trace() for x in tensors(values)))).item()
 
-    _, *grads = evaluate(function, tensors(arrays, device=device))
-    for actual, expected in zip(grads, finite_differences(scalar, arrays), strict=True):
-        np.testing.assert_allclose(actual, expected, rtol=1e-6, atol=1e-6, strict=True)
+    return [evaluate(function, tensors(arrays))[0], *finite_differences(scalar, arrays)]
+
+
+@functools.cache
+def slopes_of(case):
+    return value_and_slopes(case, case.arrays())
+
+
+def check_gradients(function, arrays, device, expected=None):
+    """Every device answers to the CPU's value, and to its finite differences."""
+    found = evaluate(function, tensors(arrays, device=device))
+    for actual, wanted in zip(found, expected or value_and_slopes(function, arrays), strict=True):
+        np.testing.assert_allclose(actual, wanted, rtol=1e-6, atol=1e-6, strict=True)
 
 
 def assert_all_close(actual, expected, dtype):
@@ -45,7 +57,7 @@ def assert_all_close(actual, expected, dtype):
 
 @pytest.mark.parametrize("case", DIFFERENTIABLE, ids=repr)
 def test_gradients_match_finite_differences(case, device):
-    check_gradients(case, case.arrays(), device)
+    check_gradients(case, case.arrays(), device, slopes_of(case))
 
 
 @pytest.mark.parametrize("case", DIFFERENTIABLE, ids=repr)

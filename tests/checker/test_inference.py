@@ -37,7 +37,12 @@ def test_every_operation_has_its_run_time_type(checkers):
     assert located(source, checkers.with_plugin({"table": source})["table"]) == []
 
 
-@pytest.mark.parametrize("checker", ["without_plugin", "pyright"])
+other_checkers = pytest.mark.parametrize(
+    "checker", ["without_plugin", pytest.param("pyright", marks=pytest.mark.slow)]
+)
+
+
+@other_checkers
 def test_annotations_alone_accept_every_operation(checker, checkers):
     source = table_program("(value := {}, value)[1]")  # with no expected type to help
     source += table_program("{}").removeprefix(PRELUDE).replace("def row", "def returned")
@@ -98,7 +103,7 @@ def tapes(x: Tensor[tuple[B, C], f32, Cpu, T], c: Tensor[tuple[B, C]]) -> None:
 """
 
 
-@pytest.mark.parametrize("checker", ["without_plugin", "pyright"])
+@other_checkers
 def test_what_annotations_alone_catch(checker, checkers):
     source = PRELUDE + ANNOTATED
     wrong = {line.strip() for line in source.splitlines() if line.endswith("# wrong")}

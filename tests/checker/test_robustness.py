@@ -43,6 +43,7 @@ def run(folder, *command):
     return sorted(re.findall(r"^\S+ (?:error|note): .*", result.stdout, re.M))
 
 
+@pytest.mark.slow
 def test_cold_cached_parallel_and_daemon_agree_through_edits(tmp_path):
     settings = "[mypy]\nplugins = shapegrad.mypy\nallow_redefinition = true\nstrict = true\n"
     (tmp_path / "mypy.ini").write_text(settings)
@@ -141,7 +142,7 @@ def _odd_statement(rng):
     )()
 
 
-@pytest.mark.parametrize("count", [1500, pytest.param(20_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [600, pytest.param(20_000, marks=pytest.mark.slow)])
 def test_odd_and_half_written_code_never_crashes_it(count, checkers):
     rng, programs = random.Random(count), {}
     for index in range(count):

@@ -111,6 +111,7 @@ def errors(folder):
     """By the name of each package in the folder, what the command says of it."""
     command = [sys.executable, "-m", "shapegrad", "check", "--disable-error-code=axis-order"]
     flags = ["--ignore-missing-imports", "--follow-imports=silent", "--explicit-package-bases"]
+    (folder / "mypy.ini").write_text("[mypy]\n[mypy-torch.*]\nfollow_imports = skip\n")
     mains = [str(x.relative_to(folder)) for x in folder.glob("*/main.py")]
     result = subprocess.run([*command, *flags, *mains], cwd=folder, capture_output=True, text=True)
     assert result.returncode in (0, 1), result.stdout[-2000:] + result.stderr[-2000:]

@@ -22,9 +22,11 @@ class Net(nn.Module):
 @pytest.fixture
 def check(tmp_path, tmp_path_factory):
     """Writes each file after the prelude, and runs the command. Gives its status and its lines."""
-    cache = {"MYPY_CACHE_DIR": str(tmp_path_factory.getbasetemp() / "following_cache")}
 
     def check(*arguments, **files):
+        # This flag makes mypy check every library again, so it has a cache of its own.
+        name = "untyped_cache" if "--check-untyped-defs" in arguments else "command_cache"
+        cache = {"MYPY_CACHE_DIR": str(tmp_path_factory.getbasetemp() / name)}
         for name, text in files.items():
             (tmp_path / f"{name}.py").write_text(PRELUDE + textwrap.dedent(text).lstrip("\n"))
         result = subprocess.run(
