@@ -27,6 +27,8 @@ PROGRAMS = sorted(HERE.glob("programs/*/main.py"))
 SECONDS = 20  # after which a mutant is taken never to end, and is left out
 CONTRADICTION = "it runs, but its annotations do not hold"
 
+sys.path.append(str(HERE.parent))  # for the tests' helpers, when this file is run by itself
+
 
 def sources(group):
     """By the name of each program: its files, of which `main.py` is the one to run."""
@@ -45,7 +47,6 @@ def write_inputs(folder):
     """Small files for the examples that read some. Returns the arguments of each example."""
     import numpy as np
 
-    sys.path.append(str(HERE.parent))
     from examples import idx
 
     for part in ("train", "t10k"):
@@ -109,9 +110,11 @@ def outcome(folder, arguments):
 
 def errors(folder):
     """By the name of each package in the folder, what the command says of it."""
+    from checkers import WITHOUT_TORCH
+
     command = [sys.executable, "-m", "shapegrad", "check", "--disable-error-code=axis-order"]
     flags = ["--ignore-missing-imports", "--follow-imports=silent", "--explicit-package-bases"]
-    (folder / "mypy.ini").write_text("[mypy]\n[mypy-torch.*]\nfollow_imports = skip\n")
+    (folder / "mypy.ini").write_text(WITHOUT_TORCH)
     mains = [str(x.relative_to(folder)) for x in folder.glob("*/main.py")]
     result = subprocess.run([*command, *flags, *mains], cwd=folder, capture_output=True, text=True)
     assert result.returncode in (0, 1), result.stdout[-2000:] + result.stderr[-2000:]
