@@ -176,6 +176,7 @@ from shapegrad._rules.errors import (
     GradcheckError as GradcheckError,
     ShapeError as ShapeError,
     ShapegradError as ShapegradError,
+    ShapegradWarning as ShapegradWarning,
     TapeError as TapeError,
 )
 from shapegrad._tensor.custom_op import custom_op as custom_op

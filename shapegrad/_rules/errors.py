@@ -1,11 +1,13 @@
-"""The exceptions."""
+"""The exceptions, and the warning."""
 
 import sys
+import warnings
 from types import FrameType
 
 __all__ = [
     "AnomalyError", "CheckpointError", "CompileError", "DTypeError", "DeviceError",
-    "DistributedError", "GradcheckError", "ShapeError", "ShapegradError", "TapeError",
+    "DistributedError", "GradcheckError", "ShapeError", "ShapegradError", "ShapegradWarning",
+    "TapeError",
 ]  # fmt: skip
 
 
@@ -57,9 +59,33 @@ class DistributedError(ShapegradError):
     """Ranks that disagree, or MPI that is not there."""
 
 
+class ShapegradWarning(UserWarning):
+    """A program that runs, and most likely does not do what it was meant to.
+
+    The message names the cause and the fix, and Python shows it once for each line of your code.
+    To make it an error:
+
+    >>> import warnings
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("error", sg.ShapegradWarning)
+    """
+
+
+def users_frame() -> tuple[FrameType | None, int]:
+    """The frame that called the library, and its `stacklevel` as the caller of this counts it."""
+    frame: FrameType | None = sys._getframe(1)
+    level = 1
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("shapegrad."):
+        frame, level = frame.f_back, level + 1
+    return frame, level
+
+
 def users_line() -> str:
     """For a message: where the library was called from."""
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_globals.get("__name__", "").startswith("shapegrad."):
-        frame = frame.f_back
+    frame, _ = users_frame()
     return "" if frame is None else f", at {frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def warn(message: str, category: type[ShapegradWarning] = ShapegradWarning) -> None:
+    """Warns on the line that called the library."""
+    warnings.warn(message, category, stacklevel=users_frame()[1])
