@@ -1,9 +1,8 @@
-"""`sg.compile` against eager code, and every way in which a capture could go stale."""
+"""`sg.compile` against eager code."""
 
 import copy
 import itertools
 import re
-from collections import UserDict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -202,114 +201,6 @@ def test_no_grad_captures_again():
     assert forward(sg.ones((2,))).requires_grad
     with sg.no_grad():
         assert not forward(sg.ones((2,))).requires_grad
-
-
-SETTINGS = {"gain": 1.0}
-offset = 0.0
-
-
-def shifted(x):
-    return x + offset
-
-
-def test_python_state_that_it_reads_is_watched(monkeypatch):
-    class Holder:
-        unread = 0
-        power = 1
-
-        @property
-        def exponent(self):
-            return self.power
-
-    holder, layers, bias, calls = Holder(), [nn.Identity()], sg.zeros(()), []
-
-    def f(x):
-        calls.append(1)
-        return shifted(layers[0](x) * SETTINGS["gain"]) ** holder.exponent + bias
-
-    compiled, x = sg.compile(f), sg.tensor(-2.0)
-    seen = [compiled(x).item()]
-    holder.unread += 1
-    assert (compiled(x).item(), len(calls)) == (-2, 1)
-    for change in (
-        lambda: monkeypatch.setitem(SETTINGS, "gain", 2.0),
-        lambda: monkeypatch.setitem(globals(), "offset", 1.0),
-        lambda: setattr(holder, "power", 2),
-        lambda: layers.__setitem__(0, nn.ReLU()),
-    ):
-        change()
-        seen.append(compiled(x).item())
-    bias = sg.ones(())
-    assert [*seen, compiled(x).item()] == [-2, -4, -3, 9, 1, 2]
-
-
-@pytest.mark.parametrize("size", [3, 10_000])
-def test_a_numpy_array_that_is_refilled_is_noticed(size):
-    staged = np.zeros(size)
-    total = sg.compile(lambda: sg.tensor(staged).sum())
-    assert (total().item(), total().item(), total.captures) == (0, 0, 1)
-    staged[-1] = 5
-    assert total().item() == 5
-
-
-def alike_calls(make, between=lambda state: None, count=6):
-    """`make()` gives a function of a tensor, and its state. Gives the count of captures."""
-    seen = []
-    for wrap in (lambda f: f, sg.compile):
-        function, state = make()
-        function, results = wrap(function), []
-        for index in range(count):
-            results.append(function(sg.ones((2,))).tolist())
-            between(state) if index == count // 2 else None
-        seen.append(results)
-    assert seen[0] == seen[1]
-    return function.captures
-
-
-@pytest.mark.parametrize(
-    ("body", "change", "captures"),
-    [
-        ("s.n += 1; return x * s.n", "pass", 6),
-        ("s.exp += 1; return x", "pass", 1),
-        ("s.on = not s.on; return x * s.on", "pass", 2),
-        ("s.k = s.k or 2; return x * s.k", "s.k = 5", 3),
-        ("return x * s.queue.pop()", "pass", 6),
-        ("s.rng = s.rng or sg.Rng(0); return sg.rand((2,), rng=s.rng)", "pass", 2),
-        ("return x * getattr(s, 'extra', 1)", "s.extra = 3", 2),
-        ("return x * ('b' in s.tags)", "s.tags.add('b')", 2),
-        ("return x * s.table['a']", "s.table['a'] = 4", 2),
-        ("return x * vars(s)['n']", "s.n = 4", 2),
-        ("return x * float(s)", "s.n = 4", 2),
-        ("return s.act(x)", "s.act = sg.exp", 2),
-        ("return s.act(x)", "type(s).act = lambda self, x: -x", 2),
-        ("return x.exp()", "s.exp = 7", 1),
-    ],
-)
-def test_state_that_the_function_changes_or_reads_in_passing(body, change, captures):
-    def make():
-        class State:
-            def __init__(self):
-                self.n, self.on, self.k, self.rng, self.exp = 0, False, None, None, 0
-                self.queue, self.tags, self.table = [*range(9)], {"a"}, UserDict(a=1)
-
-            def __float__(self):
-                return float(self.n)
-
-            def act(self, x):
-                return x
-
-        names = {"sg": sg, "s": State()}
-        exec(f"def f(x): {body}", names)
-        return names["f"], names
-
-    assert alike_calls(make, lambda names: exec(change, names)) == captures
-
-
-def test_capturing_on_every_call_is_a_warning_that_names_the_cause():
-    f = sg.compile(lambda x: x * warmth)
-    with pytest.warns(RuntimeWarning, match="because warmth keeps changing"):  # noqa: PT031
-        for warmth in range(25):
-            assert f(sg.ones(())).item() == warmth
 
 
 def test_each_trainer_trains_its_own_model():

@@ -20,15 +20,17 @@ struct Piece {
 };
 
 // Calls update(piece) on every piece of every parameter, each of which has from `fewest` to `most`
-// arrays of state. Everything is checked before anything is written.
+// arrays of state. Everything is checked before anything is written. A parameter's count of steps in
+// `numbers` is set to zero once it is updated, and one whose count is zero is passed over.
 template <class Update>
 Done step_all(const Arrays& weights, const Arrays& grads, const std::vector<Arrays>& states,
               const Array& numbers, std::size_t fewest, std::size_t most, const Update& update) {
   const std::size_t count = weights.size();
   require(grads.size() == count && states.size() == count && numbers.dtype() == DType::F64 &&
-              numbers.contiguous() && numbers.count() == Index(count) + 2,
+              numbers.contiguous() && numbers.writable() && numbers.count() == Index(count) + 2,
           "step: the lists differ in length");
 
+  double* const now = numbers.data<double>();
   std::vector<std::pair<std::size_t, Index>> pieces;
   double work = 0;
   for (std::size_t i = 0; i < count; ++i) {
@@ -43,6 +45,7 @@ Done step_all(const Arrays& weights, const Arrays& grads, const std::vector<Arra
         !fits(grads[i]) || !std::all_of(states[i].begin(), states[i].end(), holds_state)) {
       return std::nullopt;
     }
+    if (now[2 + i] == 0) continue;
     for (Index at = 0; at < weight.count(); at += kPieceLength) pieces.emplace_back(i, at);
     work += 2.0 * weight.count();
   }
@@ -50,7 +53,6 @@ Done step_all(const Arrays& weights, const Arrays& grads, const std::vector<Arra
   parallel_for(pieces.size(), work, [&](Index index) {
     const std::size_t i = pieces[index].first;
     const Index at = pieces[index].second;
-    const double* const now = numbers.data<double>();
     with_float_type(weights[i].dtype(), [&](auto zero) {
       using T = decltype(zero);
       Piece<T> piece{weights[i].data<T>() + at,
@@ -66,6 +68,7 @@ Done step_all(const Arrays& weights, const Arrays& grads, const std::vector<Arra
       return true;
     });
   });
+  std::fill_n(now + 2, count, 0.0);
   return true;
 }
 

@@ -63,6 +63,7 @@ class Kernel:
     writes: tuple[int, ...] = ()  # the arguments that it changes
     is_quiet: bool = False  # it does no arithmetic, so NumPy has nothing to warn of
     is_check: bool = False  # it is worth running for the error that it may raise, even if unread
+    is_resumable: bool = False  # it writes, and a second run does only what the first left undone
 
 
 def kernel(name: str, **traits: Any) -> Callable[[Callable[..., Array]], Kernel]:

@@ -1,4 +1,4 @@
-"""Records the operations of one run of a function, on tensors that have no data.
+"""Records the operations of one run of a function, which make tensors that have no data.
 
 Nothing is written, and what the run does on the host is taken back. Since the function may read no
 value, it cannot tell.
@@ -8,55 +8,47 @@ import functools
 import gc
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 from shapegrad._backends.backend import SAME, Array
+from shapegrad._compile.callbacks import CALLBACK, Callback
+from shapegrad._compile.places import Item
+from shapegrad._compile.steps import HostStep, Operation, Step, Trial, Var
+from shapegrad._compile.watching import Watch
 from shapegrad._core.abstract import Abstract
-from shapegrad._core.context import HostAction, changed
+from shapegrad._core.bind import bind_several
+from shapegrad._core.context import Interpreter, changed
 from shapegrad._core.evaluation import Placeholder, no_data
+from shapegrad._core.gradients import GradientStore
+from shapegrad._core.host import HostAction, Write, apply, reverse_of
 from shapegrad._core.primitive import Call
+from shapegrad._core.status import NO_GRAD
+from shapegrad._core.tape import Node, tick
 from shapegrad._core.value import Value
 from shapegrad._rules.errors import CompileError, users_line
-
-
-@dataclass(eq=False, slots=True)
-class Var:
-    """The data of a tensor, in the record."""
-
-    array: Array = None  # set if no operation makes it: for state, a constant or an example
-    is_constant: bool = False  # it is made of nothing but what the function itself wrote out
-    may_be_kept: bool = False  # a tensor with this data stays right after the call
-
-
-class Operation(NamedTuple):
-    call: Call
-    inputs: list[Any]  # a `Var` for each tensor
-    outputs: list[Var]
-
-
-class HostStep(NamedTuple):
-    action: HostAction
-    numbers: Var | None
+from shapegrad._rules.trees import tree_leaves
 
 
 class Capture(Abstract):
-    def __init__(self) -> None:
-        self.steps: list[Operation | HostStep] = []
-        self.dependencies: list[tuple[object, str]] = []
-        self.largest_upload = 0
+    def __init__(self, watch: Watch) -> None:
+        self.steps: list[Step] = []
+        self.dependencies: dict[tuple[int, str], Item] = {}  # of the library's own state
+        self.callbacks: list[Callback] = []
+        self.refusal: CompileError | None = None  # the latest, in case the function catches it
+        self._watch, self._start, self._trial = watch, tick(), Trial()
         self._vars: dict[int, tuple[Var, weakref.ref[Array]]] = {}  # by the id of living data
-        self._undos: list[Callable[[], None]] = []
+        self._inputs: set[Var] = set()
+        self._undos: list[Write] = []
 
-    def __exit__(self, *exception: object) -> None:
-        super().__exit__(*exception)
-        while self._undos:
-            self._undos.pop()()
+    def undo(self) -> None:
+        """Takes back what the run did on the host. It may be called again."""
+        apply(reversed(self._undos))
+        self._trial.undo()
 
-    def placeholder_for(self, example: Array) -> Array:
+    def add_input(self, data: Array, example: Array) -> Var:
         """Data that is given anew on each call."""
-        self._add(data := Placeholder(), Var(example))
-        return data
+        self._inputs.add(var := self._add(data, Var(example)))
+        return var
 
     def var(self, data: Array) -> Var:
         if id(data) in self._vars:
@@ -71,7 +63,8 @@ class Capture(Abstract):
 
     def has_leaked(self) -> bool:
         def is_any_alive() -> bool:
-            return not all(var.may_be_kept for var, _ in list(self._vars.values()))
+            living = (var for var, _ in list(self._vars.values()))
+            return not all(var.may_be_kept or var in self._inputs for var in living)
 
         if is_any_alive():
             gc.collect()
@@ -89,6 +82,7 @@ class Capture(Abstract):
         # The function may keep a constant, such as a mask, or a view of a parameter. So those
         # have real data, and are recorded too.
         is_constant = bool(call.outputs) and all(x.is_constant for x in given)
+        is_constant &= primitive is not CALLBACK
         is_real = is_constant or (primitive.is_view and all(x.may_be_kept for x in given))
         if is_real:
             with changed(interpreter=self.outer):
@@ -101,24 +95,92 @@ class Capture(Abstract):
         self.steps.append(Operation(call, operands, outputs))
         return arrays
 
+    def differentiate(self, node: Node, grads: GradientStore) -> None:
+        """An operation from before the call serves until it is released, or its input written."""
+        if node.sequence < self._start:
+            if not node.is_reusable or node.is_custom:
+                self._watch.survey.add_doubt(f"it differentiates {node.name}, which ran before it")
+            self.depend_on(node, "backward")
+            for version in node.versions:
+                self.depend_on(version, "written")
+        super().differentiate(node, grads)
+
     def add_constant(self, array: Array) -> None:
-        self.largest_upload = max(self.largest_upload, array.size)
         self._add(array, Var(array, is_constant=True, may_be_kept=True))
 
     def on_host(self, action: HostAction) -> Any:
-        numbers, undo = action()
-        self._undos.append(undo)
-        data = None if numbers is None else self.placeholder_for(numbers)
-        self.steps.append(HostStep(action, None if data is None else self.var(data)))
+        numbers, writes = self._watch.paused(action)
+        self._undos += reverse_of(writes)
+        apply(writes)
+        data = None if numbers is None else Placeholder()
+        var = None if data is None else self._add(data, Var(numbers))
+        self.steps.append(HostStep(action, var, writes))
         return data
 
+    def atomically(self, action: HostAction, work: Callable[[Any], None]) -> None:
+        """An optimizer's step, which calls its schedules."""
+        work(self._watch.paused(lambda: self.on_host(action), self._watch.survey.schedules()))
+
+    def call_user(self, name: str, function: Callable[..., Any], *args: object) -> Any:
+        """It is captured like any other code, unless it reads a value."""
+        steps, undos, refusal = len(self.steps), len(self._undos), self.refusal
+        try:
+            return function(*args)
+        except CompileError as error:
+            if error is not self.refusal or not tree_leaves(args, Value):
+                raise
+        self.refusal = refusal
+        apply(reversed(self._undos[undos:]))
+        self.steps[steps:] = filter(_makes_constants, self.steps[steps:])
+        callback, tensors = Callback(name, function, args), tree_leaves(args, Value)
+        calls = function, callback.args
+        return self._watch.paused(lambda: self._call_back(callback, tensors), calls)
+
+    def _call_back(self, callback: Callback, tensors: Sequence[Value]) -> Any:
+        inputs, name = [self.var(x._data) for x in tensors], callback.name
+        with changed(interpreter=self.outer):
+            with Interpreter():
+                self._trial.catch_up(self.steps, [var for var, _ in list(self._vars.values())])
+            with _InPython(self, name):
+                results = callback.call([*map(self._trial.array_of, inputs)])
+        callback.first = [x._data for x in results if x is not None]
+        self.callbacks.append(callback)
+        with changed(grad_mode=NO_GRAD):
+            outputs = iter(bind_several(CALLBACK, *tensors, name=name, callback=callback))
+        return [None if x is None else next(outputs) for x in results]
+
     def depend_on(self, state: object, *names: str) -> None:
-        self.dependencies += [(state, name) for name in names]
+        for name in names:
+            if (id(state), name) not in self.dependencies:
+                earlier = (x for owner, key, x in self._undos if owner is state and key == name)
+                value = next(earlier, getattr(state, name))
+                self.dependencies[id(state), name] = Item(getattr, state, name, name, value)
 
     def refuse_capture(self, op: str, cause: str) -> NoReturn:
-        raise CompileError(f"{op}: inside a compiled function{users_line()}: {cause}")
+        self.refusal = CompileError(f"{op}: inside a compiled function{users_line()}: {cause}")
+        raise self.refusal
 
     def _add(self, data: Array, var: Var) -> Var:
         forget = functools.partial(self._vars.pop, id(data))  # other data may get that id
         self._vars[id(data)] = var, weakref.ref(data, forget)
         return var
+
+
+class _InPython(Interpreter):
+    """A callback runs eagerly. A replay could not keep its draws or writes in their order."""
+
+    def __init__(self, capture: Capture, name: str) -> None:
+        self._capture, self._name = capture, name
+
+    def on_host(self, action: HostAction) -> Any:
+        capture = self._capture
+        capture._watch.survey.add_doubt(f"{self._name} reads values, and draws or writes too")
+        numbers, writes = action()
+        capture._undos += reverse_of(writes)
+        apply(writes)
+        capture.steps.append(HostStep(action, None, writes))
+        return numbers
+
+
+def _makes_constants(step: Step) -> bool:
+    return isinstance(step, Operation) and any(var.may_be_kept for var in step.outputs)

@@ -19,10 +19,15 @@ def results_of(node: Node, args: tuple[Any, ...]) -> list[Array]:
     return [] if node.written else arrays_in(result)
 
 
+def arguments_of(node: Node, memory: Mapping[Buffer, Array]) -> tuple[Any, ...]:
+    """`memory` has the inputs and temporaries."""
+    args: tuple[Any, ...] = tree_map(lambda view: array_of(view, memory), node.args, View)
+    return args
+
+
 def evaluate(node: Node, memory: Mapping[Buffer, Array]) -> list[Array]:
-    """Its outputs, each laid out as the graph has it. `memory` has the inputs and temporaries."""
-    args = tree_map(lambda view: array_of(view, memory), node.args, View)
-    outputs, xp = results_of(node, args), node.backend.xp
+    """Its outputs, each laid out as the graph has it."""
+    outputs, xp = results_of(node, arguments_of(node, memory)), node.backend.xp
     for position, (view, array) in enumerate(zip(node.outputs, outputs, strict=True)):
         if View.of(view.buffer, 0, array) != view:
             outputs[position] = view.within(xp.empty(view.size, view.dtype))

@@ -1,28 +1,24 @@
 """`compile`, and its cache of captures."""
 
 import functools
+import os
 import threading
-import warnings
-from collections.abc import Callable, Hashable, Iterable, Sequence
+import weakref
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
 
-from shapegrad._backends.backend import Backend
-from shapegrad._compile.capture import Capture, Var
-from shapegrad._compile.graph import Graph
-from shapegrad._compile.guards import Guard
+from shapegrad._compile.entry import Attempt, Entry
+from shapegrad._compile.guards import Guard, Verdict
 from shapegrad._compile.listing import Listing
-from shapegrad._compile.lowering import lower
-from shapegrad._compile.passes import optimised
-from shapegrad._compile.replay import Arena, Replay
-from shapegrad._compile.signature import Arguments, Builder, builder, with_tensors
-from shapegrad._compile.survey import Survey
+from shapegrad._compile.replay import Arena
+from shapegrad._compile.results import without_views
+from shapegrad._compile.signature import Arguments
+from shapegrad._compile.watching import Watch
 from shapegrad._core.context import context
 from shapegrad._core.status import HIGHER_ORDER
-from shapegrad._core.value import alias, new_tensor, variable_of
 from shapegrad._ops.random import is_journalled
-from shapegrad._rules.errors import CompileError
-from shapegrad._tensor.tensor import AnyTensor, Tensor
+from shapegrad._rules.errors import ShapegradWarning, warn
 from shapegrad.nn._module import Module, Wrapper
 
 __all__ = ["compile"]
@@ -33,14 +29,18 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _MAX_CAPTURES, _MAX_MISSES = 16, 20
 
 
-@dataclass(frozen=True, eq=False)
-class _Entry:
-    key: Hashable
-    objects: Sequence[object]  # alive, so that no other gets an id that is in the key
-    guard: Guard
-    captured: Graph
-    replay: Replay
-    build: Builder
+class _SlowWarning(ShapegradWarning, RuntimeWarning):
+    """A filter for either class takes it."""
+
+
+@dataclass(eq=False)
+class _Fallback:
+    """Calls that run eagerly. Now and then one is watched, in case the cause has gone."""
+
+    listing: Listing
+    objects: object  # alive, so that no other gets an id that is in the key
+    calls: int = 0
+    guard: Guard | None = None  # from the latest watched call. If it holds, a capture is worth it.
 
 
 class Compiled(Generic[F]):
@@ -50,8 +50,10 @@ class Compiled(Generic[F]):
         functools.update_wrapper(self, function, updated=())
         self.__wrapped__ = function
         self._misses = 0
-        self._entries: list[_Entry] = []  # the most recently used first
+        self._entries: list[Entry] = []  # the most recently used first
+        self._fallbacks: dict[Hashable, _Fallback] = {}
         self._arena, self._lock = Arena(), threading.RLock()
+        _ALL.add(self)
         self.captures = 0
         """How many times the function has been captured."""
 
@@ -70,8 +72,13 @@ class Compiled(Generic[F]):
             if is_watched or context.is_replay or is_journalled():
                 return self.__wrapped__(*args, **kwargs)
             with self._lock:
-                entry, values = self._entry(args, kwargs)
-                return entry.build(iter(entry.replay([x._data for x in values])), values)
+                given = Arguments((args, kwargs) if kwargs else (args,))
+                key = given.key, context.grad_mode.is_enabled
+                if entry := self._lookup(key, given):
+                    self._misses, entry.was_replayed = 0, True
+                    entry.guard.repeat_effects()
+                    return entry.run(given, entry.replay.actions)
+                return self._call_python(key, given, args, kwargs)
 
     def __get__(self, instance: object, owner: type) -> "Compiled[Callable[..., Any]]":
         """As a method, it shares its captures among the instances. The plugin binds its type."""
@@ -82,103 +89,119 @@ class Compiled(Generic[F]):
         return compile, (self.__wrapped__,)
 
     def explain(self, /, *args: object, **kwargs: object) -> Listing:
-        """The graph for these arguments, before and after its passes. It changes no state.
+        """The graph for these arguments, before and after its passes. It takes no step.
 
-        The text has the attributes `kernels_before`, `kernels` and `planned_bytes`.
+        The last line says whether calls are replayed or run eagerly, and why. The text has the
+        attributes `kernels_before`, `kernels` and `planned_bytes`.
         """
         with self._lock:
-            entry, _ = self._entry(args, kwargs)
-        return Listing(entry.captured, entry.replay)
+            given = Arguments((args, kwargs) if kwargs else (args,))
+            key = given.key, context.grad_mode.is_enabled
+            entry = self._lookup(key, given)
+            if entry is None and self._eager(key) is None:
+                attempt = Attempt(self.__wrapped__, args, kwargs)
+                entry = self._capture(key, attempt)
+                attempt.withdraw()
+            return self._fallbacks[key].listing if entry is None else Listing(entry)
 
-    def _entry(
-        self, args: tuple[object, ...], kwargs: dict[str, object]
-    ) -> tuple[_Entry, list[AnyTensor]]:
-        given = Arguments((args, kwargs) if kwargs else (args,))
-        key, entries = (given.key, context.grad_mode.is_enabled), self._entries
-        for position, entry in enumerate(entries):
-            if entry.key == key and entry.guard.holds():
-                entries.insert(0, entries.pop(position))
-                entry.guard.repeat_effects()
-                self._misses = 0
-                return entry, given.values
+    def _lookup(self, key: Hashable, given: Arguments) -> Entry | None:
+        entries = self._entries
+        for entry in entries:
+            if entry.key == key and entry.takes(given):
+                if entry is not entries[0]:
+                    self._entries = [entry, *(x for x in entries if x is not entry)]
+                return entry
+        return None
+
+    def _eager(self, key: Hashable) -> _Fallback | None:
+        fallback = self._fallbacks.get(key)
+        return None if fallback is None or (fallback.guard and fallback.guard.holds()) else fallback
+
+    def _call_python(
+        self, key: Hashable, given: Arguments, args: tuple[object, ...], kwargs: dict[str, object]
+    ) -> object:
+        """Runs the function: to capture it, or else eagerly."""
         self._count_miss(key, given)
-        entries.insert(0, self._captured(key, given, args, kwargs))
-        del entries[_MAX_CAPTURES:]
-        return entries[0], given.values
+        fallback = self._eager(key)
+        if fallback is None:
+            attempt = Attempt(self.__wrapped__, args, kwargs)
+            return attempt.replay(self._capture(key, attempt))
+        run = functools.partial(self.__wrapped__, *args, **kwargs)
+        fallback.calls += 1
+        if fallback.calls.bit_count() > 1:  # the 1st, 2nd, 4th and so on are watched
+            return without_views(run())
+        watch = Watch((self.__wrapped__, *given.objects))
+        result = watch.run(run)
+        is_clean = watch.consumed() is None and not (verdict := Verdict(watch, ())).doubt
+        fallback.guard = verdict.guard() if is_clean else None
+        return without_views(result)
+
+    def _capture(self, key: Hashable, attempt: Attempt) -> Entry:
+        entry = attempt.entry(key, self._arena)
+        self.captures += 1
+        self._warn_of_skipped(entry)
+        if entry.doubt is not None:
+            self._fall_back(entry)
+        else:
+            self._entries = [entry, *self._entries[: _MAX_CAPTURES - 1]]
+            self._fallbacks.pop(key, None)
+        return entry
+
+    def _fall_back(self, entry: Entry) -> None:
+        earlier = self._fallbacks.pop(entry.key, None)
+        calls = 0 if earlier is None else earlier.calls
+        self._fallbacks[entry.key] = _Fallback(Listing(entry), entry.objects, calls)
+        for key in [*self._fallbacks][:-_MAX_CAPTURES]:
+            del self._fallbacks[key]
 
     def _count_miss(self, key: Hashable, given: Arguments) -> None:
-        """Warns if call after call is captured for a cause that its arguments do not show."""
+        """Gives up if call after call is captured for a cause that its arguments do not show."""
         latest = self._entries[0] if self._entries else None
-        if latest is None or (
-            latest.key != key and [*map(id, latest.objects)] == [*map(id, given.objects)]
-        ):
+        if latest is None or key in self._fallbacks:
+            return
+        if latest.key != key and [*map(id, latest.objects)] == [*map(id, given.objects)]:
             return
         self._misses += 1
-        if self._misses == _MAX_MISSES:
-            changed = next(latest.guard.changed(), "state") if latest.key == key else "an argument"
-            warnings.warn(
-                f"compile: the function is captured on every call, which is slow, because "
-                f"{changed} keeps changing: pass it as a tensor, or keep it outside",
-                RuntimeWarning,
-                stacklevel=4,
+        if self._misses < _MAX_MISSES:
+            return
+        changed = next(latest.guard.changed(), None) if latest.key == key else None
+        name = "an argument" if changed is None else changed.name
+        if latest.key == key:
+            latest.doubt = f"{name} keeps changing"
+            self._entries = [x for x in self._entries if x.key != key]
+            self._fall_back(latest)
+            self._misses = 0
+        if self._misses <= _MAX_MISSES and not (changed and latest.guard.writes(changed)):
+            warn(
+                f"compile: the function cannot be replayed, which is slow, because {name} keeps "
+                "changing: pass it as a tensor, or keep it outside",
+                _SlowWarning,
             )
 
-    def _captured(
-        self, key: Hashable, given: Arguments, args: tuple[object, ...], kwargs: dict[str, object]
-    ) -> _Entry:
-        roots, capture = (self.__wrapped__, *given.objects), Capture()
-        before = Survey(roots)
-        build, inputs, results, backends = self._record(capture, given.values, (args, kwargs))
-        after = Survey(roots, capture.dependencies)
-        if capture.has_leaked():
-            places = (x for x in after.places.values() if isinstance(x.value, Tensor))
-            where = next(
-                (f"in {x.name}" for x in places if capture.is_own(x.value._data)), "behind"
-            )
-            raise CompileError(
-                f"compile: the function left a tensor of its own {where}, which a replay cannot "
-                "renew: return it, in a tuple, dict or dataclass; or assign() it to an nn.Buffer. "
-                "Make buffers and layers outside"
-            )
-        if source := before.consumed():
-            raise CompileError(
-                f"compile: the function takes from {source}, and a replay would repeat what it "
-                "took: pass the batch in, and draw with sg.randn() and its like"
-            )
-        graph, actions = lower(capture.steps, inputs, results)
-        self.captures += 1
-        guard = Guard(before, after, capture.largest_upload)
-        replay = Replay(optimised(graph), actions, backends, self._arena)
-        return _Entry(key, given.objects, guard, graph, replay, build)
+    def _warn_of_skipped(self, new: Entry) -> None:
+        """Code that was put in place after a capture may read a count that its replays skipped."""
+        skipped = {
+            k: x for old in self._entries if old.was_replayed for k, x in old.skipped.items()
+        }
+        for key, place in skipped.items():
+            if key in new.read:
+                warn(
+                    f"compile: the function now reads {place.name}, which earlier replays did not "
+                    "update, since nothing in it read that then: update it outside the function"
+                )
 
-    def _record(
-        self, capture: Capture, values: list[AnyTensor], tree: Any
-    ) -> tuple[Builder, list[Var], list[Var], list[Backend]]:
-        """Returns how to build the result, the arguments, the results, and the devices of both.
-        None of those holds a tensor of the run."""
-        inputs: list[AnyTensor] = []
-        first: dict[int, AnyTensor] = {}  # two traces of one tensor share a gradient
-        for x in values:
-            data = capture.placeholder_for(x._spec.backend.xp.array(x._data, order="C"))
-            own = new_tensor(data, x._spec, x._status)
-            if first.setdefault(x._id, own) is own:
-                variable_of(own).is_traced = variable_of(x).is_traced
-            else:
-                own = alias(first[x._id], x._status, None)
-                own._data = data
-            inputs.append(own)
-        args, kwargs = tree = with_tensors(tree, iter(inputs))
-        structure, results = Arguments(tree).key, list[AnyTensor]()
-        with capture:
-            build = builder(self.__wrapped__(*args, **kwargs), inputs, results)
-        after = Arguments(tree)
-        if after.key != structure or [*map(id, after.values)] != [*map(id, inputs)]:
-            raise CompileError(
-                "compile: the function changed a container that was passed to it, which a replay "
-                "cannot repeat: return a new one"
-            )
-        given, made = ([capture.var(x._data) for x in some] for some in (inputs, results))
-        return build, given, made, [x._spec.backend for x in (*inputs, *results)]
+
+_ALL: weakref.WeakSet[Compiled[Any]] = weakref.WeakSet()
+
+
+def _renew_locks() -> None:
+    """A forked child has none of the threads that held them."""
+    for function in _ALL:
+        function._lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_locks)
 
 
 class _CompiledModule(Compiled[Any], Wrapper):
@@ -211,7 +234,8 @@ def compile(f: Function) -> Compiled[Function]:
     """Captures `f` on its first call, backward pass and optimizer step included, and replays it.
 
     It captures again when shapes, dtypes, Python arguments, or the Python state that `f` reads have
-    changed. `f` may not read a tensor's value, and its Python side effects happen only at capture.
+    changed. Where it cannot watch that state, it runs `f` eagerly, and `explain` says why. `f` may
+    not read a tensor's value, and a side effect that nothing in it reads happens only at capture.
 
     >>> slope = sg.compile(sg.grad(lambda x: (x * x).sum()))
     >>> slope(sg.tensor([1.0, 2.0])).tolist(), slope(sg.tensor([3.0, 4.0])).tolist()

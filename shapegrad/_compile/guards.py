@@ -1,91 +1,157 @@
-"""Notices when the Python state that a capture read has changed."""
+"""Decides whether a run may be replayed, and notices when the state that it read has changed."""
 
 import itertools
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
-from shapegrad._compile.survey import PLAIN, Place, Survey, contents
+from shapegrad._compile.kinds import is_constant
+from shapegrad._compile.names import STORE
+from shapegrad._compile.places import MISSING, Contents, Item, Keys, Place, is_same
+from shapegrad._compile.survey import Survey
+from shapegrad._compile.watching import Watch
+from shapegrad._rules.trees import tree_leaves
+from shapegrad._tensor.tensor import Tensor
 
-_WRITES: dict[object, Callable[[Any, Any, Any], None]] = {
-    getattr: setattr,
-    dict.get: operator.setitem,
-    operator.getitem: operator.setitem,
-}
-
-
-def _is_same(a: object, b: object) -> bool:
-    if a is b or type(a) is not type(b):
-        return a is b
-    if isinstance(a, tuple) and isinstance(b, tuple):
-        return len(a) == len(b) and all(map(_is_same, a, b))
-    return (
-        a == b if isinstance(a, bytes | frozenset) else isinstance(a, PLAIN) and repr(a) == repr(b)
-    )
-
-
-def _now(place: Place) -> object:
-    try:
-        return place.read(place.owner, place.key)
-    except (AttributeError, LookupError, ValueError):
-        return object()
+_flatten = itertools.chain.from_iterable
+_ALWAYS_MISSING, _ALWAYS_END = itertools.repeat(MISSING), itertools.repeat((object(),))
 
 
 class Guard:
     """Holds while every place has what it had before the capture.
 
-    What the function itself changed there, a replay changes too. But a count or a log that the code
-    only adds to is left out: that is a side effect, which happens only at capture.
+    It is checked before each replay, so it reads the places in bulk, with no loop in Python.
     """
 
-    def __init__(self, before: Survey, after: Survey, largest_upload: int) -> None:
-        """A large NumPy array is compared only if a tensor was made of something near its size."""
-        logs = (before.names.variables | before.names.attributes) - before.names.used
-        self.places: list[Place] = []
-        self._effects: list[Place] = []
-        for place in before.places.values():
-            if _is_same(now := _now(place), place.value):
-                self.places.append(place)
-            elif place.name not in logs:
-                self.places.append(place)
-                self._effects.append(place._replace(value=now))
-        self.is_repeatable = all(
-            x.read in _WRITES and isinstance(x.value, PLAIN) for x in self._effects
-        )
-        self.places += [
-            x for key, x in after.places.items() if key not in before.places and x.name not in logs
-        ]
-        for name, array in after.large_arrays:
-            if array.size <= 64 * largest_upload:
-                self.places.append(Place(contents, array, None, array.tobytes(), name))
-
-        groups: dict[Callable[[Any, Any], object], list[Place]] = defaultdict(list)
-        for place in self.places:
-            groups[place.read].append(place)
-        self._columns = [
-            (read, [x.owner for x in group], [x.key for x in group])
-            for read, group in groups.items()
-        ]
-        self._values = [place.value for group in groups.values() for place in group]
+    def __init__(self, places: Sequence[Place], effects: Sequence[tuple[Item, object]]) -> None:
+        """`effects` are the values that the function gave to some of the places."""
+        self.places, self._effects = places, effects
+        self._keys = [x for x in places if isinstance(x, Keys)]
+        self._items: dict[Callable[..., object], tuple[list[Any], list[Any]]] = {}
+        self._contents: dict[Callable[..., Iterable[object]], list[Any]] = defaultdict(list)
+        self._dicts = [vars(x.owner) if x.read is vars else x.owner for x in self._keys]
+        values: dict[object, list[object]] = defaultdict(list)
+        for place in places:
+            if isinstance(place, Item):
+                owners, keys = self._items.setdefault(place.read, ([], []))
+                owners.append(place.owner)
+                keys.append(place.key)
+                values[place.read].append(place.value)
+            elif not isinstance(place, Keys):
+                self._contents[place.read].append(place.owner)
+                values[place.read] += (*place.value, *next(_ALWAYS_END))
+        self._values = [x for read in (*self._items, *self._contents) for x in values[read]]
+        self._names: list[object] = []
+        self._lengths: list[int] = []
 
     def holds(self) -> bool:
         now: list[object] = []
         try:
-            for read, owners, keys in self._columns:
-                now += map(read, owners, keys)
-        except (AttributeError, LookupError, ValueError):
-            return False
-        if all(map(operator.is_, now, self._values)):
-            return self.is_repeatable
-        changed = itertools.compress(
-            zip(now, self._values, strict=True), map(operator.is_not, now, self._values)
-        )
-        return self.is_repeatable and all(itertools.starmap(_is_same, changed))
+            for read, (owners, keys) in self._items.items():
+                now += map(read, owners, keys, _ALWAYS_MISSING)
+            for iterate, owners in self._contents.items():
+                now += _flatten(_flatten(zip(map(iterate, owners), _ALWAYS_END, strict=False)))
+        except (ValueError, RuntimeError):  # an empty cell, or a dict that another thread changes
+            return all(place.holds() for place in self.places)
+        if not all(map(operator.is_, now, self._values)):
+            pairs = zip(now, self._values, strict=False)
+            unlike = itertools.compress(pairs, map(operator.is_not, now, self._values))
+            if not all(itertools.starmap(is_same, unlike)):
+                return False
+        names, lengths = [*_flatten(self._dicts)], [*map(len, self._dicts)]
+        if names != self._names or lengths != self._lengths:
+            if not all(place.holds() for place in self._keys):
+                return False
+            self._names, self._lengths = names, lengths
+        return True
 
     def repeat_effects(self) -> None:
-        for place in self._effects:
-            _WRITES[place.read](place.owner, place.key, place.value)
+        for place, value in self._effects:
+            place.write(value)
 
-    def changed(self) -> Iterator[str]:
-        return (place.name for place in self.places if not _is_same(_now(place), place.value))
+    def changed(self) -> Iterator[Place]:
+        return (place for place in self.places if not place.holds())
+
+    def writes(self, place: Place) -> bool:
+        return any(place is written for written, _ in self._effects)
+
+
+class Verdict:
+    """What a watched run did to Python state, and so whether a guard can stand in for its code.
+
+    A replay repeats a number that the run wrote. It skips a change that nothing in the function
+    can read, such as a count of its calls. After any other change, the function must run again.
+    """
+
+    def __init__(self, watch: Watch, arguments: Container[int]) -> None:
+        """`arguments` has the ids of the data of the call's tensors."""
+        survey = self._survey = watch.survey
+        self.doubt = survey.doubt
+        self.skipped: dict[Hashable, Place] = {}
+        self._effects: list[tuple[Item, object]] = []
+        self._changed = [x for x in survey.places.values() if _has_changed(x)]
+        if self._changed:
+            self._sort_changes(Survey(watch.roots, ran=survey.running), arguments)
+        self.read = {x.identity for x in self._changed} - self.skipped.keys()
+        self.writes = bool(self._changed) or any(STORE in x for x in survey.attributes.values())
+        for live in watch.live:
+            self._check_live(live)
+
+    def guard(self, others: Iterable[Place] = ()) -> Guard:
+        places = (x for key, x in self._survey.places.items() if key not in self.skipped)
+        return Guard([*places, *others], self._effects)
+
+    def undo(self, everything: bool) -> None:
+        """Takes back the changes, or only those that the function can read."""
+        for place in self._changed:
+            if not everything and place.identity in self.skipped:
+                continue
+            if isinstance(place, Keys):
+                for name in place.differences().difference(place.value):
+                    if not place.holds() and isinstance(place.owner, dict):
+                        place.owner.pop(name, None)
+            elif isinstance(place, Item) and place.is_writable:
+                place.restore()
+            elif refill := self._survey.refills.get(id(place.owner)):
+                refill()
+
+    def _sort_changes(self, ahead: Survey, arguments: Container[int]) -> None:
+        # One dict may be both an object's attributes and a container.
+        owners = {id(x.owner) for x in ahead.places.values()}
+        wholes = {id(x.owner) for x in ahead.places.values() if type(x) is Contents}
+        for place in self._changed:
+            now, name = place.now(), place.name
+            shared = wholes if isinstance(place, Item) else owners
+            is_read = place.identity in ahead.places or id(place.owner) in shared or ahead.doubt
+            if isinstance(place, Keys):
+                read = [x for x in place.differences() if x in ahead.read]
+                if place.holds() and not (read or ahead.doubt or id(place.owner) in wholes):
+                    continue
+                name = str(next(iter(read or place.differences()), name))
+            elif not is_read:
+                if not any(id(x._data) in arguments for x in tree_leaves(now, Tensor)):
+                    self.skipped[place.identity] = place
+                    continue
+            elif isinstance(place, Item) and place.is_writable and _are_constant(place.value, now):
+                self._effects.append((place, now))
+                continue
+            self.doubt = self.doubt or f"it changes {name}, and may read it"
+
+    def _check_live(self, live: Survey) -> None:
+        """A replay calls such code after the function's writes, and not in its turn among them."""
+        changed = {x.identity for x in self._changed if not isinstance(x, Keys)}
+        for key, place in live.places.items():
+            if key in changed or not place.holds():
+                cause = f"it changes {place.name}, which a schedule or a custom_op reads"
+                self.doubt = self.doubt or cause
+        if live.doubt and self._changed:
+            self.doubt = self.doubt or f"of a schedule or a custom_op, {live.doubt}"
+
+
+def _are_constant(*values: object) -> bool:
+    return all(x is MISSING or is_constant(x) for x in values)
+
+
+def _has_changed(place: Place) -> bool:
+    return place.now() != place.value if isinstance(place, Keys) else not place.holds()

@@ -4,9 +4,9 @@ from collections.abc import Container
 from typing import Self
 
 from shapegrad._backends.backend import DTYPES
+from shapegrad._compile.entry import Entry
 from shapegrad._compile.graph import Buffer, Graph, Node, View
 from shapegrad._compile.passes.formulas import Formula, Use
-from shapegrad._compile.replay import Replay
 
 
 class Listing(str):
@@ -16,7 +16,8 @@ class Listing(str):
     kernels: int
     planned_bytes: int
 
-    def __new__(cls, captured: Graph, replay: Replay) -> Self:
+    def __new__(cls, entry: Entry) -> Self:
+        captured, replay = entry.captured, entry.replay
         graph, planned = replay.graph, replay.plan.nbytes
         apart = sum(
             buffer.nbytes for buffer in (*captured.makers, *(x.buffer for x in captured.inputs))
@@ -26,11 +27,17 @@ class Listing(str):
             way = "in one native call"
             if replay.in_python:
                 way = f"in native code, but for {len(replay.in_python)} on NumPy"
+        verdict = (
+            f"It is replayed while {len(entry.guard.places):,} places in Python are unchanged."
+        )
+        if entry.doubt is not None:
+            way, verdict = "only once", f"It runs eagerly, because {entry.doubt}."
         lines = [
             f"before: {len(captured.nodes)} kernels, with {apart:,} bytes of inputs and results",
             *_lines(captured, ()),
             f"after: {len(graph.nodes)} kernels, in {planned:,} planned bytes, replayed {way}",
             *_lines(graph, set(replay.in_python)),
+            verdict,
         ]
         self = super().__new__(cls, "\n".join(lines))
         self.kernels_before, self.kernels = len(captured.nodes), len(graph.nodes)

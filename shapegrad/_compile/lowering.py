@@ -5,18 +5,16 @@ The run is a rehearsal: an optimizer's step is noted and not done, and other wri
 
 import functools
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from shapegrad._backends.backend import ADD_INTO, ASSIGN, UPLOAD, Array, Backend, Kernel
 from shapegrad._backends.memory import ARRAY_TYPES, address_of, arrays_in, owner_of
 from shapegrad._backends.observer import Observer
-from shapegrad._compile.capture import HostStep, Operation, Var
 from shapegrad._compile.graph import Buffer, Graph, Node, View
-from shapegrad._core.context import HostAction, Interpreter
-from shapegrad._core.evaluation import evaluate
-from shapegrad._core.status import DATA
-from shapegrad._core.value import new_tensor
+from shapegrad._compile.steps import HostStep, Operation, Step, Var
+from shapegrad._core.context import Interpreter
+from shapegrad._core.host import HostAction, with_cleanup
 from shapegrad._ops.arithmetic import ADD
 from shapegrad._rules.trees import tree_map
 
@@ -27,10 +25,10 @@ class Action(NamedTuple):
 
 
 def lower(
-    steps: Sequence[Operation | HostStep], inputs: Sequence[Var], results: Sequence[Var]
+    steps: Sequence[Step], inputs: Sequence[Var], results: Sequence[Var]
 ) -> tuple[Graph, list[Action]]:
     """The graph's inputs are these, and then the numbers of the actions."""
-    builder, actions = _GraphBuilder(), []
+    builder, actions, returned = _GraphBuilder(), [], set(results)
     arrays = {var: builder.add_input(var.array) for var in inputs}
     operations = (step for step in steps if isinstance(step, Operation))
     last_uses = {var: op.outputs for op in operations for var in _vars_of(op)}
@@ -40,21 +38,20 @@ def lower(
             builder.add_constant(var.array)
         return arrays.get(var, var.array)
 
-    with Interpreter(), builder:
-        for step in steps:
-            if isinstance(step, HostStep):
-                actions.append(Action(step.action, builder.writes))
-                if step.numbers is not None:
-                    builder.add_input(step.numbers.array)
-                continue
-            tensors = [
-                new_tensor(array_of(x), spec, DATA) if isinstance(x, Var) else x
-                for x, spec in zip(step.inputs, step.call.inputs, strict=True)
-            ]
-            arrays.update(zip(step.outputs, evaluate(step.call, tensors), strict=False))
-            for var in _vars_of(step):
-                if last_uses[var] is step.outputs and var not in results:
-                    arrays.pop(var, None)
+    def rehearse() -> None:
+        with Interpreter(), builder:
+            for step in steps:
+                if isinstance(step, HostStep):
+                    actions.append(Action(step.action, builder.writes))
+                    if step.numbers is not None:
+                        builder.add_input(step.numbers.array)
+                    continue
+                arrays.update(step.run(array_of))
+                for var in _vars_of(step):
+                    if last_uses[var] is step.outputs and var not in returned:
+                        arrays.pop(var, None)
+
+    with_cleanup(rehearse, builder.undo)
     outputs = tuple(builder.view(array_of(var)) for var in results)
     return Graph(tuple(builder.inputs), builder.nodes, outputs), actions
 
@@ -70,12 +67,11 @@ class _GraphBuilder(Observer):
         self.writes = 0  # of state
         self._buffers: dict[int, tuple[Buffer, int, weakref.ref[Array]]] = {}  # and its address
         self._scalars: dict[object, Array] = {}
-        self._undos: list[Callable[[], None]] = []
+        self._overwritten: list[tuple[Array, Array]] = []
 
-    def __exit__(self, *exception: object) -> None:
-        super().__exit__(*exception)
-        while self._undos:
-            self._undos.pop()()
+    def undo(self) -> None:
+        for array, values in reversed(self._overwritten):
+            array[...] = values
 
     def add_input(self, array: Array) -> Array:
         """It must be all of its memory, and new."""
@@ -103,7 +99,7 @@ class _GraphBuilder(Observer):
         node = Node(backend, kernel, tree_map(self.view, args, tuple(ARRAY_TYPES)), ())
         self.writes += node.writes_state
         if node.writes_state and kernel is ASSIGN:  # a later check may need the value
-            self._undos.append(functools.partial(backend.xp.copyto, args[0], args[0].copy()))
+            self._overwritten.append((args[0], args[0].copy()))
         is_skipped = node.writes_state and kernel is not ASSIGN
         result = None if is_skipped else super().run(backend, kernel, args)
         if kernel.writes:

@@ -1,95 +1,160 @@
-"""What a function's bytecode names, and whose code is the user's."""
+"""The names in a function's bytecode, and what it does with the value of each.
+
+A use is the name of an attribute that is taken from the value, or one of the marks below. Whatever
+is not recognised is `ANY`, so unfamiliar bytecode can cost speed but never a right answer.
+"""
 
 import dis
-import functools
-import re
-import sys
+import weakref
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType
+from typing import TypeAlias
 
-_VARIABLES = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
-_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM")
-_ON_THE_WAY = ("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_FAST", "COPY", "BINARY_SUBSCR", "EXTENDED_ARG")
-_BY_STRING = {"getattr", "hasattr", "attrgetter"}
-_ALL_AT_ONCE = {"vars", "asdict", "astuple", "__dict__"}
+ANY = "*"  # it is passed on, and anything may be done with it
+STORE = "="  # the name is set or deleted
+UPDATE = "+="  # as in `n += 1` and `n = n + 1`, where the old value goes nowhere else
+ITEM_UPDATE = "[]+="  # as in `counts[key] += 1`
+LENGTH = "len()"
+
+Uses: TypeAlias = defaultdict[str, set[str]]
+Code: TypeAlias = Sequence[dis.Instruction]
+
+_VARIABLES = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_CLASSDEREF"}
+_VARIABLES |= {"LOAD_FROM_DICT_OR_GLOBALS", "LOAD_FROM_DICT_OR_DEREF"}
+_ATTRIBUTES = {"LOAD_ATTR", "LOAD_METHOD"}
+_IGNORED = {"EXTENDED_ARG", "NOP", "NOT_TAKEN"}
+_IN_EXPRESSIONS = ("LOAD_", "BINARY_", "BUILD_", "UNARY_", "FORMAT_", "CALL", "PRECALL", "KW_NAMES")
+_IN_EXPRESSIONS += ("PUSH_NULL", "COMPARE_OP")
+
+# Their calls are understood, unless the program has its own function of the name.
+KNOWN_CALLS = frozenset({"len", "getattr", "hasattr"})
 
 
 @dataclass
 class Names:
-    variables: set[str] = field(default_factory=set)
-    attributes: set[str] = field(default_factory=set)  # that are read as values
-    methods: set[str] = field(default_factory=set)
-    optional: set[str] = field(default_factory=set)  # attributes that may be absent
-    modules: set[str] = field(default_factory=set)
-    used: set[str] = field(default_factory=set)  # for more than to be counted up or appended to
+    """Those of one code object, and of all the code inside it."""
 
-    @property
-    def takes_all(self) -> bool:
-        return not _ALL_AT_ONCE.isdisjoint(self.used)
-
-    def add(self, other: "Names") -> None:
-        for name, own in vars(self).items():
-            own |= getattr(other, name)
+    variables: Uses = field(default_factory=lambda: defaultdict(set))
+    attributes: Uses = field(default_factory=lambda: defaultdict(set))
+    globals: set[str] = field(default_factory=set)  # the variables that are not in a closure
+    imports: set[str] = field(default_factory=set)  # a relative one starts with its dots
+    matches_classes: bool = False  # a `case` reads attributes that the bytecode does not name
 
 
-@functools.lru_cache(maxsize=1024)
-def names_in(code: CodeType) -> Names:
-    """With those of the functions inside it."""
-    names, instructions = Names(), list(dis.get_instructions(code))
-    for position, instruction in enumerate(instructions):
-        kind, name = instruction.opname, instruction.argval
-        if kind == "IMPORT_NAME":
-            names.modules.add(name)
-        elif kind in _VARIABLES or kind in _ATTRIBUTES:
-            is_method = kind == "LOAD_METHOD" or "self" in instruction.argrepr.replace(name, "", 1)
-            members = names.methods if is_method else names.attributes
-            own = names.variables if kind in _VARIABLES else members
-            own.add(name)
-            if not _only_updates(name, instructions[position + 1 : position + 12]):
-                names.used.add(name)
-    if _BY_STRING & names.used:
-        names.optional = {x for x in code.co_consts if isinstance(x, str) and x.isidentifier()}
-        names.attributes |= names.optional
-        names.used |= names.optional
+_names: weakref.WeakKeyDictionary[CodeType, dict[bool, Names]] = weakref.WeakKeyDictionary()
+
+
+def names_in(code: CodeType, knows_calls: bool) -> Names:
+    known = _names.setdefault(code, {})
+    if knows_calls not in known:
+        names = Names()
+        for inner in codes_in(code):
+            steps = [x for x in dis.get_instructions(inner) if x.opname not in _IGNORED]
+            _add_names(names, steps, knows_calls)
+        known[knows_calls] = names
+    return known[knows_calls]
+
+
+def codes_in(code: CodeType) -> Iterator[CodeType]:
+    """Itself, and that of the functions, classes and comprehensions inside it."""
+    yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            names.add(names_in(constant))
-    return names
+            yield from codes_in(constant)
 
 
-def _only_updates(name: str, following: list[dis.Instruction]) -> bool:
-    """Whether they make `name.append(...)`, `name += 1`, `name[key] += 1` or `name = name + 1`."""
-    if following and following[0].opname in _ATTRIBUTES:
-        return following[0].argval in ("append", "add", "extend")
-    steps = [x for x in following if x.opname not in _ON_THE_WAY and x.argrepr != "[]"]
-    if len(steps) < 2 or steps[0].opname != "BINARY_OP":
-        return False
-    store = next((x for x in steps[1:] if x.opname != "SWAP"), steps[0])
-    is_item = store.opname == "STORE_SUBSCR" and steps[0].argrepr.endswith("=")
-    return is_item or (store.opname.startswith("STORE") and store.argval == name)
+def _add_names(names: Names, code: Code, knows_calls: bool) -> None:
+    settled: dict[int, str] = {}  # the use of an instruction that is the argument of a known call
+    for at, instruction in enumerate(code):
+        kind, name = instruction.opname, instruction.argval
+        if knows_calls and kind == "LOAD_GLOBAL" and name in KNOWN_CALLS:
+            first, *others = _arguments(code, at) or [0]
+            if name == "len" and first and not others:
+                settled[first] = LENGTH
+                continue
+            if name != "len" and others and _is_text(code, first + 1, others[0]):
+                names.attributes[code[others[0]].argval].add(ANY)
+                continue
+        if kind.endswith(("_GLOBAL", "_GLOBALS")) or kind == "LOAD_NAME":
+            names.globals.add(name)
+        if kind in _VARIABLES or kind in _ATTRIBUTES:
+            uses = names.variables if kind in _VARIABLES else names.attributes
+            uses[name].add(settled.get(at) or _use(code, at))
+        elif kind in ("LOAD_SUPER_ATTR", "IMPORT_FROM"):
+            names.attributes[name].add(ANY)
+        elif kind.startswith(("STORE_", "DELETE_")) and kind.endswith(("GLOBAL", "DEREF", "ATTR")):
+            (names.attributes if kind.endswith("ATTR") else names.variables)[name].add(STORE)
+        elif kind == "IMPORT_NAME":
+            names.imports.add("." * code[at - 2].argval + name)
+        elif kind == "MATCH_CLASS":
+            names.matches_classes = True
 
 
-def package_of(x: object) -> str:
-    return _module_of(x).partition(".")[0]
+def _use(code: Code, at: int) -> str:
+    """What becomes of the value that the instruction `at` loads."""
+    load, following = code[at], code[at + 1]
+    if following.opname in (*_ATTRIBUTES, "STORE_ATTR"):
+        return str(following.argval)
+    if following.opname == "COPY" and following.arg == 1 and code[at + 2].opname == "LOAD_ATTR":
+        return str(code[at + 2].argval)  # as in `state.n += 1`
+
+    for end in _operand_ends(code, at + 1):
+        after = [x.opname for x in code[end + 1 : end + 5]]
+        if after[0] == "BINARY_OP" and not _is_subscript(code[end + 1]):
+            return UPDATE if _stores_back(load, code, end + 2) else ANY
+        if after[:2] == ["COPY", "COPY"] and _is_subscript(code[end + 3]):
+            return ITEM_UPDATE  # only an augmented assignment copies a container and its key
+    return ANY
 
 
-def is_users(x: object) -> bool:
-    """Whether its code is followed: it is, but for installed libraries that know no shapegrad."""
-    return _is_users_module(_module_of(x))
+def _stores_back(load: dis.Instruction, code: Code, start: int) -> bool:
+    """Whether the code at `start` stores the top of the stack under the name that `load` read."""
+    stores = [start]
+    if load.opname == "LOAD_ATTR":  # its owner comes first
+        is_augmented = code[start].opname == "SWAP"
+        stores = [start + 1] if is_augmented else [at + 1 for at in _operand_ends(code, start)]
+    expected = load.opname.replace("LOAD", "STORE"), load.argval
+    return any((code[at].opname, code[at].argval) == expected for at in stores)
 
 
-def _module_of(x: object) -> str:
-    return x.__name__ if isinstance(x, ModuleType) else str(getattr(x, "__module__", ""))
+def _depths(code: Code, start: int) -> Iterator[tuple[int, int]]:
+    """How far the stack has grown after each instruction, while they only compute new values."""
+    depth = 0
+    for at in range(start, len(code)):
+        step = code[at]
+        takes_older = depth == 0 and step.opname in _ATTRIBUTES
+        if takes_older or step.is_jump_target or not step.opname.startswith(_IN_EXPRESSIONS):
+            return
+        depth += dis.stack_effect(step.opcode, step.arg)
+        yield at, depth
+        if depth <= 0:
+            return
 
 
-@functools.cache
-def _is_users_module(name: str) -> bool:
-    if name.partition(".")[0] in ("shapegrad", *sys.stdlib_module_names - {"__main__"}):
-        return False
-    members = getattr(sys.modules.get(name), "__dict__", {})
-    if not re.search(r"(site|dist)-packages", members.get("__file__") or ""):
-        return True
-    kinds = (ModuleType, type, FunctionType)
-    return any(
-        isinstance(x, kinds) and package_of(x) == "shapegrad" for x in list(members.values())
-    )
+def _operand_ends(code: Code, start: int) -> list[int]:
+    """Each instruction at which an expression that begins at `start` could end."""
+    return [at for at, depth in _depths(code, start) if depth == 1]
+
+
+def _arguments(code: Code, at: int) -> list[int]:
+    """The last instruction of each argument in a plain call of the global that `at` loads."""
+    ends: dict[int, int] = {}
+    for position, depth in _depths(code, at + 1):
+        if depth <= 0:
+            step = code[position]
+            is_plain = step.opname in ("CALL", "PRECALL") and step.arg == len(ends)
+            has_keywords = code[position - 1].opname == "KW_NAMES"
+            is_called = bool((code[at].arg or 0) & 1)
+            return [*ends.values()] if is_called and is_plain and not has_keywords else []
+        ends = {level: end for level, end in ends.items() if level < depth} | {depth: position}
+    return []
+
+
+def _is_text(code: Code, start: int, end: int) -> bool:
+    return start == end and code[end].opname == "LOAD_CONST" and isinstance(code[end].argval, str)
+
+
+def _is_subscript(instruction: dis.Instruction) -> bool:
+    return instruction.opname == "BINARY_SUBSCR" or instruction.argrepr == "[]"

@@ -1,21 +1,25 @@
 """Runs an optimised graph: in native code if it is all on `Cpu`, and otherwise kernel by kernel."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from shapegrad._backends import cpu
 from shapegrad._backends.backend import COPY, Array, Backend
+from shapegrad._backends.memory import arrays_in
 from shapegrad._backends.observer import current
-from shapegrad._compile.evaluation import array_of, evaluate, results_of
-from shapegrad._compile.graph import Graph, Node, View
+from shapegrad._compile.callbacks import PYTHON
+from shapegrad._compile.evaluation import arguments_of, array_of, evaluate, results_of
+from shapegrad._compile.graph import Buffer, Graph, Node, View
 from shapegrad._compile.lowering import Action
 from shapegrad._compile.passes.memory import last_uses, plan_memory
+from shapegrad._core.host import Write, apply, reverse_of, uninterrupted
 from shapegrad._rules.trees import tree_map
 
 _PAGE = 4096
+_STARTED = (None,)
 
 
 class Arena:
@@ -32,15 +36,20 @@ class Arena:
 
 
 class Replay:
+    """A call that is interrupted before its first write of state stops there. One that is
+    interrupted later goes on to its end, so each method can resume from where it stopped."""
+
     def __init__(
         self, graph: Graph, actions: Sequence[Action], backends: Sequence[Backend], arena: Arena
     ) -> None:
         """`backends` are those of the arguments, and then those of the results."""
-        self.graph, self.plan = graph, plan_memory(graph)
+        self.graph, self.plan, self.actions = graph, plan_memory(graph), actions
         self.in_python: list[Node] = []  # for which a native replay comes back to Python
-        self._actions, self._backends, self._dying = actions, backends, last_uses(graph)
+        self._backends, self._dying = backends, last_uses(graph)
         self._writes = [0, *itertools.accumulate(node.writes_state for node in graph.nodes)]
-        self._reached = 0  # the first node that may not have run
+        self._done = 0  # how many nodes of this call are known to have run
+        self._stops: list[Any] = []  # `None` as each native run starts, and then its outcome
+        self._memory: dict[Buffer, Array] = {}
         self._program: Any = None
         if cpu.IS_NATIVE and {*backends, *(node.backend for node in graph.nodes)} <= {cpu.CPU}:
             self._bind(arena.of_size(self.plan.nbytes))
@@ -49,29 +58,47 @@ class Replay:
     def is_native(self) -> bool:
         return self._program is not None
 
-    def __call__(self, inputs: list[Array]) -> Sequence[Array]:
+    def __call__(self, inputs: list[Array], actions: Sequence[Action]) -> Sequence[Array]:
         """If it fails, the counts of steps and of draws are left as eager code would leave them."""
-        undos: list[Callable[[], None]] = []
-        self._reached = 0
+        undos: list[list[Write]] = []
         try:
-            for action in self._actions:
-                numbers, undo = action.do()
-                undos.append(undo)
+            for action in actions:
+                numbers, writes = action.do()
+                undos.append(reverse_of(writes))
+                apply(writes)
                 if numbers is not None:
                     inputs.append(numbers)
-            if self._program is None or current.observer is not None:
-                return self._interpret(inputs)
-            outcome = self._program.run(0, inputs)
-            while type(outcome) is int:
-                self._run_in_python(outcome)
-                outcome = self._program.run(outcome + 1, ())
-            results: Sequence[Array] = outcome
-            return results
-        except Exception:
-            for action, undo in reversed(list(zip(self._actions, undos, strict=False))):
-                if action.writes_before >= self._writes[self._reached]:
-                    undo()
+            if self._program is not None and current.observer is None:
+                return uninterrupted(lambda: self._run_natively(inputs), self._may_resume)
+            self._load(inputs)
+            return uninterrupted(self._interpret, self._may_resume)
+        except BaseException:
+            uninterrupted(lambda: self._take_back(actions, undos))
             raise
+        finally:
+            self._done, self._stops, self._memory = 0, [], {}
+
+    def _reached(self) -> int:
+        """The first node that has not run."""
+        stop = self._stops[-1] if self._stops else None
+        if stop is None or type(stop) is int:
+            return max(self._done, stop or 0)
+        return len(self.graph.nodes)
+
+    def _may_resume(self) -> bool:
+        """Not after native code has failed, nor in the user's own code, which may never end."""
+        nodes, reached = self.graph.nodes, self._reached()
+        has_failed = bool(self._stops) and self._stops[-1] is None
+        if has_failed or (reached < len(nodes) and nodes[reached].kernel is PYTHON):
+            return False
+        return self._writes[min(reached + 1, len(nodes))] > 0
+
+    def _take_back(self, actions: Sequence[Action], undos: list[list[Write]]) -> None:
+        reached = self._reached()
+        if reached < len(self.graph.nodes) or not self._writes[reached]:
+            for action, undo in reversed(list(zip(actions, undos, strict=False))):
+                if action.writes_before >= self._writes[reached]:
+                    apply(undo)
 
     def _bind(self, arena: Array) -> None:
         def placed(view: View) -> Array:
@@ -88,25 +115,60 @@ class Replay:
             if not self._program.add(node.kernel.name, args, outputs) or not floats:
                 self.in_python.append(node)
 
-    def _run_in_python(self, position: int) -> None:
-        self._reached, (args, outputs) = position, self._bound[position]
-        for output, result in zip(
-            outputs, results_of(self.graph.nodes[position], args), strict=True
-        ):
-            np.copyto(output, result)
-        self._reached += 1
+    def _run_natively(self, inputs: Sequence[Array]) -> Sequence[Array]:
+        stops = self._stops
+        while not stops or type(stops[-1]) is int:
+            if stops and self._done <= stops[-1]:
+                self._done = stops[-1]
+                self._run_in_python(self._done)
+            # No bytecode runs between the start, the run and the note of its outcome.
+            run = map(self._program.run, (self._done,), (() if stops else inputs,))
+            stops.extend(itertools.chain(_STARTED, run))
+        results: Sequence[Array] = stops[-1]
+        return results
 
-    def _interpret(self, inputs: list[Array]) -> list[Array]:
-        graph, count = self.graph, len(self._backends) - len(self.graph.results)
+    def _run_in_python(self, position: int) -> None:
+        node, (args, outputs) = self.graph.nodes[position], self._bound[position]
+        if node.written:
+            return self._write(node, args)
+        buffers = [view.buffer for view in node.outputs]
+        if not buffers or buffers[0] not in self._memory:  # an output may overwrite an input
+            self._memory = dict(zip(buffers, results_of(node, args), strict=True))
+        for output, result in zip(outputs, self._memory.values(), strict=True):
+            np.copyto(output, result)
+        self._done = position + 1
+        return None
+
+    def _load(self, inputs: list[Array]) -> None:
+        count = len(self._backends) - len(self.graph.results)
         for position, backend in enumerate(self._backends[:count]):
             inputs[position] = backend.run(COPY, inputs[position])  # in the layout of the capture
-        memory = {view.buffer: array for view, array in zip(graph.inputs, inputs, strict=True)}
-        for self._reached, node in enumerate(graph.nodes):
-            memory.update(
-                zip((view.buffer for view in node.outputs), evaluate(node, memory), strict=True)
-            )
-            for buffer in self._dying[self._reached]:
+        self._memory = {x.buffer: array for x, array in zip(self.graph.inputs, inputs, strict=True)}
+
+    def _interpret(self) -> list[Array]:
+        graph, memory = self.graph, self._memory
+        for position in range(self._done, len(graph.nodes)):
+            node = graph.nodes[position]
+            if node.written:
+                self._write(node, arguments_of(node, memory))
+            else:
+                buffers = (view.buffer for view in node.outputs)
+                memory.update(zip(buffers, evaluate(node, memory), strict=True))
+                self._done = position + 1
+            for buffer in self._dying[position]:
                 del memory[buffer]
-        self._reached = len(graph.nodes)
-        pairs = zip(self._backends[count:], graph.results, strict=True)
+        pairs = zip(self._backends[-len(graph.results) :], graph.results, strict=False)
         return [backend.run(COPY, array_of(view, memory)) for backend, view in pairs]
+
+    def _write(self, node: Node, args: tuple[Any, ...]) -> None:
+        """Runs a node that writes. If it could be run again, it must first be taken back."""
+        position, saved = self._done, []
+        if self._writes[position + 1] and not node.kernel.is_resumable:
+            saved = [(x, x.copy()) for x in arrays_in([args[at] for at in node.kernel.writes])]
+        try:
+            results_of(node, args)
+            self._done = position + 1
+        except BaseException:
+            for array, values in saved if self._done == position else ():
+                array[...] = values
+            raise

@@ -1,236 +1,210 @@
-"""Finds the Python state that a function may read.
+"""Finds all the Python state that some functions can read or write, or a reason to doubt that.
 
-It follows the function's closure and the globals that its code names, into containers, other
-functions, modules and objects. Of an object it takes the attributes that any of that code names.
+Code gets hold of an object only through its arguments, its variables and imports, the attributes
+that it names, and the items of containers. The survey follows all of these, and notes each place
+on the way. Code that reads attributes without naming them, as `getattr` can, makes them all count.
 """
 
-import functools
-import inspect
-import io
-import itertools
-import operator
-import random
+import importlib.util
 import sys
-from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterable, Set
+from dataclasses import dataclass, field
+from types import CodeType, FunctionType
+from typing import Any, NamedTuple, TypeVar, cast
 
-import numpy as np
+from shapegrad._compile import kinds
+from shapegrad._compile.names import ANY, KNOWN_CALLS, STORE, UPDATE, codes_in, names_in
+from shapegrad._compile.objects import visit
+from shapegrad._compile.places import Item, Keys, Place
+from shapegrad._compile.streams import Stream
 
-from shapegrad._compile.names import Names, is_users, names_in, package_of
-from shapegrad._core.status import Status
-from shapegrad._tensor.gradients import Gradients
-from shapegrad._tensor.tensor import Tensor
-from shapegrad.nn._module import Module
-from shapegrad.nn._state import Parameter, State
+AnyPlace = TypeVar("AnyPlace", bound=Place)
 
-PLAIN = (bool, int, float, complex, str, bytes, range, np.generic, type(None), type(...))
-MAX_ITEMS = 4096  # of a longer container, only the length is watched
-_MAX_PLACES = 20_000  # and likewise of every container, once there are this many
-_CONTAINERS = (list, tuple, deque, dict, set)
+MAX_ITEMS = 50_000  # variables, attributes and items of containers, in all
+MAX_ARRAY_BYTES = 1 << 20  # of all NumPy arrays together
 
-
-def length(owner: Any, key: None) -> int:
-    return len(owner)
-
-
-def members(owner: set[object], key: None) -> frozenset[object]:
-    return frozenset(owner)
+_ESCAPES = frozenset({ANY})
+# Nearly every class has these, and they name everything. They count only if they ran.
+_LIFECYCLE = {"__init__", "__new__", "__post_init__", "__init_subclass__", "__del__", "__repr__"}
+_LIFECYCLE |= {"__eq__", "__hash__", "__getstate__", "__setstate__", "__reduce__", "__replace__"}
 
 
-def contents(owner: np.ndarray[Any, Any], key: None) -> bytes:
-    return owner.tobytes()
+class _Owner(NamedTuple):
+    names: Set[str]
+    place: Callable[[str], Item]
 
 
-class Place(NamedTuple):
-    """`read(owner, key)` gave `value`. The code knows it, or its container, by `name`."""
+@dataclass
+class _Read:
+    """The attributes that the code reads, and the special methods, which Python looks up."""
 
-    read: Callable[[Any, Any], object]
-    owner: Any
-    key: Any
-    value: Any
-    name: str
+    names: set[str] = field(default_factory=lambda: {"parameters"})  # which `backward` calls
 
-
-def _progress(source: Any) -> object:
-    """Of an iterator or a generator of random numbers. What cannot tell is never the same."""
-    if isinstance(source, np.random.Generator):
-        return repr(source.bit_generator.state)
-    if not isinstance(source, Iterator):
-        return repr(source.getstate() if hasattr(source, "getstate") else source.get_state(False))
-    if isinstance(source, itertools.count):
-        return repr(source)
-    return operator.length_hint(source) if hasattr(source, "__length_hint__") else object()
+    def __contains__(self, name: object) -> bool:
+        return name in self.names or kinds.is_special(name)
 
 
 class Survey:
-    """The places that can be reached from `roots`, with what each holds now."""
+    """It looks into a function once `enter` has said that its code is about to run.
 
-    def __init__(
-        self, roots: Iterable[object], attributes: Iterable[tuple[object, str]] = ()
-    ) -> None:
+    With `ran`, it looks ahead instead: into every function of the user's that it reaches, and into
+    those other ones whose code has an id in `ran`. It then notes only what they can read, and
+    passes over a place that they only count up, add to or overwrite.
+    """
+
+    def __init__(self, roots: Iterable[object], ran: Iterable[int] | None = None) -> None:
+        self.looks_ahead = ran is not None
         self.places: dict[Hashable, Place] = {}
-        self.names = Names(attributes={"__wrapped__", "_sources"})
-        self.large_arrays: list[tuple[str, np.ndarray[Any, Any]]] = []
-        self._streams: list[tuple[str, object, object]] = []
-        self._seen: dict[int, object] = {}
-        self._pending = deque((x, "an argument") for x in roots)
-        self._owners: list[tuple[object, set[str]]] = []  # with their attributes not yet taken
-        for name, source in (("random", random), ("numpy.random", np.random)):
-            self._streams.append((name, source, _progress(source)))
-        for owner, name in attributes:
-            self._note(getattr, owner, name)
-        while self._pending:
-            while self._pending:
-                x, name = self._pending.popleft()
-                if not isinstance(x, (*PLAIN, Status)) and id(x) not in self._seen:
-                    self._seen[id(x)] = x
-                    self._visit(x, name)
-            for owner, left in self._owners:
-                self._take_named(owner, left)
+        self.doubt: str | None = None  # the first reason why `places` may not be everything
+        self.objects: dict[int, object] = {}  # all that was reached, and the data of tensors
+        self.refills: dict[int, Callable[[], None]] = {}  # for each container, by its id
+        self.streams: list[Stream] = []
+        self.optimizers: list[Any] = []  # and their groups
+        self.running = set(ran or ())  # the ids of code
+        self.explained: set[int] = set()  # the ids of the code that was looked into
+        self.read = _Read()
+        self.attributes = {name: {ANY} for name in self.read.names}  # the uses of each
+        self.takes_all = self.has_entered_foreign_code = False
+        self._waiting: dict[int, list[FunctionType]] = defaultdict(list)  # by the id of their code
+        self._owners: list[_Owner] = []
+        self._taken: dict[str, list[Item]] = defaultdict(list)  # the attributes of each name
+        self._uses: dict[int, set[str]] = defaultdict(set)  # of each object, so far
+        self._pending: deque[tuple[object, Set[str], str]] = deque()
+        self._items = self._bytes = 0
+        self.follow("an argument", roots)
+        self._drain()
 
-    def consumed(self) -> str | None:
-        """The name of an iterator, or of random numbers that are not ours, that has moved since."""
-        return next(
-            (name for name, source, then in self._streams if _progress(source) != then), None
-        )
+    def enter(self, code: CodeType) -> None:
+        """Notes the places that this code names, before it can have changed them."""
+        self.running.add(id(code))
+        for function in self._waiting.pop(id(code), ()):
+            self._look_into(function)
+        self._drain()
 
-    def _note(
-        self, read: Callable[[Any, Any], object], owner: object, key: Any, name: str = ""
-    ) -> None:
-        place = Place(read, owner, key, read(owner, key), name or key)
-        self.places[read, id(owner), key] = place
-        self._pending.append((place.value, place.name))
+    def schedules(self) -> list[object]:
+        """The user's own functions that the optimizers have for their learning rates."""
+        rates = (x._lr for x in self.optimizers)
+        return [x for x in rates if callable(x) and not kinds.is_ours(type(x))]
 
-    def _follow(self, name: str, *others: object) -> None:
-        self._pending += ((x, name) for x in others)
+    def add_doubt(self, reason: str) -> None:
+        self.doubt = self.doubt or reason
 
-    def _visit(self, x: Any, name: str) -> None:
-        if isinstance(x, Tensor):
-            if isinstance(x, Parameter):
-                self._note(getattr, x, "_status", name)
-        elif isinstance(x, Gradients):
-            self._note(getattr, x._store, "slots", name)
-            for slot in x._store.slots.values():
-                self._note(getattr, slot, "value", name)
-        elif isinstance(x, np.ndarray):
-            if x.size <= MAX_ITEMS and not x.dtype.hasobject:
-                self._note(contents, x, None, name)
-            elif not x.dtype.hasobject:
-                self.large_arrays.append((name, x))
-        elif isinstance(x, FunctionType):
-            self._function(x)
-        elif isinstance(x, MethodType):
-            self._follow(name, x.__self__, x.__func__)
-        elif isinstance(x, functools.partial):
-            self._follow(name, x.func, x.args, x.keywords)
-        elif (
-            isinstance(x, np.random.Generator | np.random.RandomState)
-            or type(x) is random.Random
-            or (isinstance(x, Iterator) and not isinstance(x, io.IOBase) and not is_users(type(x)))
-        ):
-            self._streams.append((name, x, _progress(x)))
+    # What `visit` calls, to say where an object leads
+
+    def follow(self, name: str, others: Iterable[object]) -> None:
+        self._pending += ((x, _ESCAPES, name) for x in others if type(x) not in kinds.SCALARS)
+
+    def note(self, place: AnyPlace) -> AnyPlace:
+        """The place, with the value that it had when it was first noted."""
+        if place.identity not in self.places:
+            self.places[place.identity], place.value = place, place.now()
+            self.afford(place.name, items=1)
+        return cast(AnyPlace, self.places[place.identity])
+
+    def note_keys(self, keys: Keys, is_whole: bool = False) -> Keys:
+        keys = self.note(keys)
+        keys.matters = None if is_whole or self.takes_all else self.read
+        return keys
+
+    def afford(self, name: str, items: int = 0, nbytes: int = 0) -> bool:
+        if self._items + items > MAX_ITEMS:
+            self.add_doubt(f"with {name}, it can reach more than {MAX_ITEMS:,} Python values")
+        elif self._bytes + nbytes > MAX_ARRAY_BYTES:
+            self.add_doubt(f"with {name}, it reads more than {MAX_ARRAY_BYTES:,} bytes of arrays")
         else:
-            if isinstance(x, _CONTAINERS):
-                self._container(x, name)
-            if is_users(x) or not isinstance(x, (type, ModuleType, *_CONTAINERS)):
-                self._object(x)
+            self._items, self._bytes = self._items + items, self._bytes + nbytes
+            return True
+        return False
 
-    def _container(self, x: Any, name: str) -> None:
-        is_small = len(x) <= MAX_ITEMS and len(self.places) < _MAX_PLACES
-        if isinstance(x, tuple):
-            return self._follow(name, *x[: MAX_ITEMS * is_small])
-        self._note(members if is_small and isinstance(x, set) else length, x, None, name)
-        if is_small and not isinstance(x, set):
-            for key in x if isinstance(x, dict) else range(len(x)):
-                self._note(dict.get if isinstance(x, dict) else operator.getitem, x, key, name)
-
-    def _function(self, function: FunctionType) -> None:
-        for name, cell in zip(
-            function.__code__.co_freevars, function.__closure__ or (), strict=True
-        ):
-            try:
-                self._note(getattr, cell, "cell_contents", name)
-            except ValueError:  # it has no value yet
-                continue
-        if is_users(function):
-            names = names_in(function.__code__)
-            self.names.add(names)
-            self._follow("a default", function.__defaults__, function.__kwdefaults__)
-            self._follow("a module", *map(sys.modules.get, names.modules))
-            for name in names.variables & function.__globals__.keys():
-                self._note(dict.get, function.__globals__, name)
-
-    def _object(self, x: object) -> None:
-        own = {k: v for k, v in getattr(x, "__dict__", {}).items() if isinstance(k, str)}
-        classes = x.__mro__ if isinstance(x, type) else type(x).__mro__
-        inherited = {name for cls in classes if is_users(cls) for name in vars(cls)}
-        # Python calls these itself, and the library reads its own modules by no name of the user's.
-        wanted = {
-            name
-            for name in inherited
-            if name[:2] == "__" and callable(inspect.getattr_static(x, name))
-        }
-        if isinstance(x, Module):
-            is_ours = any(package_of(cls) == "shapegrad" and cls is not Module for cls in classes)
-            wanted |= {"training", *(name for name in own if is_ours or _holds_state(own[name]))}
-        elif isinstance(x, Mapping) or "__getattr__" in inherited:
-            wanted |= own.keys()
-        if package_of(type(x)) == "shapegrad" and (
-            not isinstance(x, Module) or "__wrapped__" in own
-        ):
-            wanted &= {"training"}  # an optimizer says itself what it depends on
-            own = {name: own[name] for name in own.keys() & {"__wrapped__", "_sources"}}
-        for name in wanted:
-            self._attribute(x, name)
-        self._owners.append((x, (own.keys() | inherited) - wanted))
-
-    def _take_named(self, owner: object, left: set[str]) -> None:
-        names = self.names
-        own: Any = getattr(owner, "__dict__", None)
-        is_instance = type(own) is dict and not isinstance(owner, ModuleType)
-        called = (
-            x for x in left & names.methods if _is_code(inspect.getattr_static(owner, x, None))
-        )
-        for name in {
-            *left & names.attributes,
-            *called,
-            *(left & own.keys() if is_instance and names.takes_all else ()),
-        }:
-            left.remove(name)
-            self._attribute(owner, name)
-        for name in names.optional - own.keys() if is_instance else ():
-            self.places[dict.get, id(own), name] = Place(dict.get, own, name, None, name)
-
-    def _attribute(self, owner: object, name: str) -> None:
-        """Runs none of the owner's code."""
-        found, own = inspect.getattr_static(owner, name, None), getattr(owner, "__dict__", {})
-        is_own = name in own and not isinstance(owner, type)
-        if is_own or isinstance(found, MemberDescriptorType) or not hasattr(type(found), "__get__"):
-            if hasattr(owner, name):
-                self._note(getattr, owner, name)
+    def use(self, item: Item, uses: Set[str] = _ESCAPES) -> None:
+        """Notes a variable or an attribute, and goes on to its value."""
+        is_written = uses <= {STORE} or (uses <= {STORE, UPDATE} and kinds.is_constant(item.now()))
+        if is_written and self.looks_ahead:
             return
-        # A method or a property: each that `super()` may reach, and the lack of one put over it.
-        for cls in owner.__mro__ if isinstance(owner, type) else type(owner).__mro__:
-            if name in vars(cls):
-                self._note(operator.getitem, _members_of(cls), name)
-                self._follow(
-                    name, *(getattr(vars(cls)[name], x, None) for x in ("fget", "__func__", "func"))
-                )
-        if type(own) is dict and name[:2] != "__":
-            self._note(dict.get, own, name)
+        value = self.note(item).value
+        if self._items < MAX_ITEMS:
+            self._pending.append((value, frozenset(uses - {STORE}), item.name))
 
+    def add_owner(
+        self, names: Set[str], place: Callable[[str], Item], always: Set[str] = frozenset()
+    ) -> None:
+        """An object that has these attributes. Each is taken once code names it, or `always`."""
+        self._owners.append(_Owner(names, place))
+        for name in list(names) if self.takes_all else names & always:
+            self.use(place(name))
+        for name in self.attributes.keys() & names:
+            self.take(place(name))
 
-_members_of = functools.lru_cache(maxsize=1024)(vars)  # a live view, and the same one each time
+    def take(self, attribute: Item) -> None:
+        """An attribute that the code names. Code that starts later may use it in more ways."""
+        self._taken[attribute.key].append(attribute)
+        self.use(attribute, self.attributes[attribute.key])
 
+    def take_all(self) -> None:
+        if not self.takes_all:
+            self.takes_all = True
+            for keys in self.places.values():
+                if isinstance(keys, Keys):
+                    keys.matters = None
+            for names, place in self._owners:
+                for name in list(names):
+                    self.use(place(name))
 
-def _is_code(x: object) -> bool:
-    return callable(x) or hasattr(type(x), "__get__")
+    def add_function(self, function: FunctionType) -> None:
+        is_expected = self.looks_ahead and function.__name__ not in _LIFECYCLE
+        is_running = id(function.__code__) in self.running
+        if is_running or (is_expected and not kinds.is_foreign(function.__globals__)):
+            self._look_into(function)
+        else:
+            self._waiting[id(function.__code__)].append(function)
 
+    def _drain(self) -> None:
+        while self._pending:
+            x, uses, name = self._pending.popleft()
+            if not kinds.is_inert(x) and not uses <= (known := self._uses[id(x)]):
+                is_first, self.objects[id(x)] = not known, x
+                known |= uses
+                visit(self, x, known, name, is_first)
 
-def _holds_state(x: object, depth: int = 4) -> bool:
-    if isinstance(x, list | tuple | dict) and depth:
-        items = itertools.islice(x.values() if isinstance(x, dict) else x, MAX_ITEMS)
-        return any(_holds_state(item, depth - 1) for item in items)
-    return isinstance(x, State | Module)
+    def _look_into(self, function: FunctionType) -> None:
+        code, namespace = function.__code__, function.__globals__
+        self.has_entered_foreign_code |= kinds.is_foreign(namespace)
+        self.explained.update(map(id, codes_in(code)))
+        for part in ("__code__", "__defaults__", "__kwdefaults__"):
+            self.use(Item(getattr, function, part, f"a default of {code.co_name}"))
+
+        names = names_in(code, KNOWN_CALLS.isdisjoint(namespace))
+        self._add_attributes(names.attributes)
+        if names.matches_classes:
+            self.take_all()
+        cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        for name, uses in names.variables.items():
+            if name in cells:
+                self.use(Item(getattr, cells[name], "cell_contents", name), uses)
+            if name in names.globals:
+                self.use(Item(dict.get, namespace, name, name), uses)
+                if name not in namespace:
+                    self.use(Item(dict.get, function.__builtins__, name, name), uses)
+        for name in names.imports:
+            package = namespace.get("__package__")
+            full = importlib.util.resolve_name(name, package) if package else name
+            for module in {full, full.partition(".")[0]}:
+                self.use(Item(dict.get, sys.modules, module, module))
+
+    def _add_attributes(self, attributes: dict[str, set[str]]) -> None:
+        added = attributes.keys() - self.attributes.keys()
+        for name, uses in attributes.items():
+            if not uses <= self.attributes.setdefault(name, set()):
+                self.attributes[name] |= uses
+                for attribute in self._taken[name]:
+                    self.use(attribute, uses)
+            if not uses <= {STORE, UPDATE}:
+                self.read.names.add(name)
+        for names, place in self._owners if added else ():
+            for name in added & names:
+                self.take(place(name))
+        if added & kinds.REFLECTIVE_ATTRIBUTES:
+            self.take_all()
+        for name in added & kinds.INTROSPECTIVE_ATTRIBUTES:
+            self.add_doubt(f"it reads {name}")

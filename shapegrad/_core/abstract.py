@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from shapegrad._backends.backend import Array
 from shapegrad._core.bind import EAGER
-from shapegrad._core.context import HostAction, Interpreter, changed
+from shapegrad._core.context import Interpreter, changed
 from shapegrad._core.evaluation import Placeholder
+from shapegrad._core.host import HostAction
 from shapegrad._core.numbers import check_fits
 from shapegrad._core.primitive import Call
 from shapegrad._core.spec import TensorSpec
@@ -37,9 +38,10 @@ class Abstract(Interpreter):
         return [Placeholder() for _ in call.outputs]
 
     def on_host(self, action: HostAction) -> Any:
-        numbers, undo = action()
-        undo()
-        return numbers
+        return action()[0]
+
+    def atomically(self, action: HostAction, work: Callable[[Any], None]) -> None:
+        work(self.on_host(action))
 
     def refuse_capture(self, op: str, cause: str) -> None:
         raise Undecided(op)

@@ -34,8 +34,9 @@ def backward(
         seed = alias(seed, TAPED, grads.origin)
     grads.put(variable_of(loss), seed)
 
-    before, context.grad_mode = context.grad_mode, HIGHER_ORDER if create_graph else NO_GRAD
+    before = context.grad_mode
     try:
+        context.grad_mode = HIGHER_ORDER if create_graph else NO_GRAD
         ran = run(nodes, grads, () if retain or create_graph else _to_release(nodes, grads.wrt))
         grads.finish()
     finally:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import EllipsisType, NoneType
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from shapegrad._backends import cpu
 from shapegrad._backends.backend import Array, Static
 from shapegrad._core import evaluation
-from shapegrad._core.context import Context, HostAction, Interpreter, context
+from shapegrad._core.context import Context, Interpreter, context
+from shapegrad._core.host import HostAction, apply, uninterrupted
 from shapegrad._core.primitive import Call, Primitive
 from shapegrad._core.record import add_gradients, record
 from shapegrad._core.status import DATA, NEEDS_GRAD, PLAIN
@@ -58,7 +59,21 @@ class Eager(Interpreter):
         node.backward(grads)
 
     def on_host(self, action: HostAction) -> Any:
-        return action()[0]
+        numbers, writes = action()
+        apply(writes)
+        return numbers
+
+    def atomically(self, action: HostAction, work: Callable[[Any], None]) -> None:
+        numbers, writes = action()
+
+        def finish() -> None:
+            apply(writes)
+            work(numbers)
+
+        uninterrupted(finish)
+
+    def call_user(self, name: str, function: Callable[..., Any], *args: object) -> Any:
+        return function(*args)
 
     def add_constant(self, array: Array) -> None: ...
     def depend_on(self, state: object, *names: str) -> None: ...

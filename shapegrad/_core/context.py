@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 import inspect
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar, cast
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from shapegrad._backends.backend import Array
 from shapegrad._backends.world import world
+from shapegrad._core.host import HostAction
 from shapegrad._core.status import NO_GRAD, RECORDING, GradMode
 from shapegrad._core.tape import Node
 
@@ -21,10 +21,6 @@ if TYPE_CHECKING:
 __all__ = ["is_grad_enabled", "no_grad"]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-# Changes Python state, such as a count of steps. It returns the numbers that kernels need of that
-# state, as a NumPy array or `None`, and a function that takes the change back.
-HostAction: TypeAlias = Callable[[], tuple[Any, Callable[[], None]]]
 
 
 class Interpreter:
@@ -63,6 +59,16 @@ class Interpreter:
         """Does the action, and returns its numbers. A compiled function does it on every call."""
         return self.outer.on_host(action)
 
+    def atomically(self, action: HostAction, work: Callable[[Any], None]) -> None:
+        """`work(on_host(action))`, done wholly or not at all. If `work` is interrupted, it is
+        called again, and must go on from where it stopped."""
+        self.outer.atomically(action, work)
+
+    def call_user(self, name: str, function: Callable[..., Any], *args: object) -> Any:
+        """`function(*args)`, which may read the values of its tensors even in a compiled function.
+        It returns a list of tensors and `None`."""
+        return self.outer.call_user(name, function, *args)
+
     def depend_on(self, state: object, *names: str) -> None:
         """A compiled function is captured again once these attributes of `state` have changed."""
         self.outer.depend_on(state, *names)
@@ -89,15 +95,21 @@ class Context(threading.local):
 context = Context()
 
 
-@contextmanager
-def changed(**settings: object) -> Iterator[None]:
-    """Sets attributes of `context` for the length of a `with` block."""
-    before = {name: getattr(context, name) for name in settings}
-    vars(context).update(settings)
-    try:
-        yield
-    finally:
-        vars(context).update(before)
+class changed:
+    """Sets attributes of `context` for the length of a `with` block.
+
+    It is no generator, because one that is interrupted restores them late, when it is collected.
+    """
+
+    def __init__(self, **settings: object) -> None:
+        self._settings = settings
+
+    def __enter__(self) -> None:
+        self._before = {name: getattr(context, name) for name in self._settings}
+        vars(context).update(self._settings)
+
+    def __exit__(self, *exception: object) -> None:
+        vars(context).update(self._before)
 
 
 def refuse_reading(op: str) -> None:

@@ -56,8 +56,8 @@ def decompose(call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
     assert call.decomposition is not None
     rule, pick, constants, _ = call.decomposition
     mode, is_internal = context.grad_mode, context.is_internal
-    context.grad_mode, context.is_internal = NO_GRAD, True
     try:
+        context.grad_mode, context.is_internal = NO_GRAD, True
         result = rule(*pick((*inputs, None, None, *constants)))
     finally:
         context.grad_mode, context.is_internal = mode, is_internal

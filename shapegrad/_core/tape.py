@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, TypeAlias
 
+from shapegrad._core.host import Write
 from shapegrad._core.spec import TensorSpec
 from shapegrad._core.status import Status
 from shapegrad._rules.errors import TapeError
@@ -29,17 +30,10 @@ class VersionCounter:
     is_orphan: bool = False  # its owner is gone, so nothing can train it
 
 
-def mark_written(versions: Sequence[VersionCounter]) -> Callable[[], None]:
-    """Marks them as written now, and returns a function that takes that back."""
-    before, now = [version.written for version in versions], tick()
-    for version in versions:
-        version.written = now
-
-    def undo() -> None:
-        for version, written in zip(versions, before, strict=True):
-            version.written = written
-
-    return undo
+def mark_written(versions: Sequence[VersionCounter]) -> list[Write]:
+    """The writes that mark them as written now."""
+    now = tick()
+    return [(version, "written", now) for version in versions]
 
 
 @dataclass(slots=True, weakref_slot=True, eq=False, repr=False)

@@ -19,6 +19,7 @@ from shapegrad._backends.backend import Array
 from shapegrad._backends.cpu import CPU
 from shapegrad._core.bind import EAGER, bind
 from shapegrad._core.context import context
+from shapegrad._core.host import Write
 from shapegrad._core.primitive import Primitive
 from shapegrad._core.spec import TensorSpec
 from shapegrad._core.status import PLAIN
@@ -41,17 +42,14 @@ class Rng:
         if not isinstance(seed, int | np.integer):
             raise TypeError(f"seed: the seed must be an int, got {seed!r}")
         self._key, self._draws = operator.index(seed) % 2**128, 0
-        context.interpreter.on_host(lambda: (None, self._move_to(0)))  # anew on each compiled call
+        # A compiled function that makes the stream starts it anew on each call.
+        context.interpreter.on_host(lambda: (None, [(self, "_draws", 0)]))
 
-    def _move_to(self, place: int) -> Callable[[], None]:
-        before, self._draws = self._draws, place
-        return lambda: setattr(self, "_draws", before)
-
-    def _advance(self) -> tuple[Array, Callable[[], None]]:
-        undo = self._move_to(self._draws + 1)
-        place = self._key.to_bytes(16, "little") + self._draws.to_bytes(8, "little")
+    def _advance(self) -> tuple[Array, list[Write]]:
+        draws = self._draws + 1
+        place = self._key.to_bytes(16, "little") + draws.to_bytes(8, "little")
         words = struct.unpack("<2I3q", hashlib.blake2s(place, digest_size=8).digest() + place)
-        return np.array(words, np.int64), undo
+        return np.array(words, np.int64), [(self, "_draws", draws)]
 
 
 def _next(rng: Rng | None) -> Draw:
@@ -69,10 +67,6 @@ class _Default(threading.local):
     def generator(self) -> np.random.Generator:
         return np.random.Generator(np.random.Philox(0))
 
-    def replace(self, rng: Rng) -> Callable[[], None]:
-        before, self.rng = self.rng, rng
-        return lambda: setattr(self, "rng", before)
-
 
 _default = _Default()
 
@@ -80,7 +74,7 @@ _default = _Default()
 def seed(n: int) -> None:
     """Restarts this thread's random numbers, which also initialise layers."""
     rng = Rng(n)
-    context.interpreter.on_host(lambda: (None, _default.replace(rng)))
+    context.interpreter.on_host(lambda: (None, [(_default, "rng", rng)]))
 
 
 def stream() -> tuple[int, int]:

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar, cast
 
 from shapegrad._backends.backend import SAME
 from shapegrad._core.bind import bind
-from shapegrad._core.context import changed, is_grad_enabled
+from shapegrad._core.context import changed, context, is_grad_enabled
 from shapegrad._core.memory import detach
 from shapegrad._core.primitive import Primitive
 from shapegrad._core.spec import TensorSpec, alike
@@ -47,26 +47,37 @@ def custom_op(
         raise ValueError(f"custom_op: reads must be 'inputs', 'output' or 'both', got {reads!r}")
     op = name_of(forward) if name is None else str(name)
 
-    @functools.wraps(forward, updated=())
-    def operation(*args: object, **kwargs: object) -> AnyTensor:
-        inputs = [x for x in args if isinstance(x, Tensor)]
-        others = tree_leaves([kwargs, *(x for x in args if not isinstance(x, Tensor))], Tensor)
-        kwargs = tree_map(view, kwargs, Tensor)
+    def checked_forward(args: Any, kwargs: Any) -> list[AnyTensor]:
         with changed(grad_mode=RECORDING if is_grad_enabled() else NO_GRAD, is_internal=True):
-            given = forward(*tree_map(view, args, Tensor), **kwargs)
+            given = forward(*args, **kwargs)
         status = checked_tensor(f"{op}: the result of forward", given)._status
-        is_lost = status.is_taped or status.needs_grad or status.is_inference
-        if (is_lost or any(x.requires_grad for x in others)) and is_grad_enabled():
+        check_nothing_lost(status.is_taped or status.needs_grad or status.is_inference)
+        return [given]
+
+    def check_nothing_lost(is_lost: bool) -> None:
+        if is_lost and is_grad_enabled():
             raise TapeError(
                 f"{op}: forward read a parameter or a traced tensor that is not one of its "
                 "positional arguments, so its gradient would be lost: pass it, or detach() it"
             )
+
+    def checked_backward(specs: list[TensorSpec], args: Any, kwargs: Any) -> list[AnyTensor | None]:
+        return _checked(op, backward(*args, **kwargs), specs)
+
+    @functools.wraps(forward, updated=())
+    def operation(*args: object, **kwargs: object) -> AnyTensor:
+        inputs = [x for x in args if isinstance(x, Tensor)]
+        others = tree_leaves([kwargs, *(x for x in args if not isinstance(x, Tensor))], Tensor)
+        constants, kwargs = tree_map(view, (args, kwargs), Tensor)
+        (given,) = context.interpreter.call_user(op, checked_forward, constants, kwargs)
+        check_nothing_lost(any(x.requires_grad for x in others))
         saved, specs = () if reads == "output" else args, [x._spec for x in inputs]
 
         def derivative(g: AnyTensor, *out: AnyTensor) -> list[AnyTensor | None]:
             prepare = _on_tape if is_grad_enabled() else view
-            grads = backward(*tree_map(prepare, [g, *out, *saved], Tensor), **kwargs)
-            return [None, *_checked(op, grads, specs, g)]
+            read = tree_map(prepare, [g, *out, *saved], Tensor)
+            grads = context.interpreter.call_user(op, checked_backward, specs, read, kwargs)
+            return [None, *(None if x is None else _joined(op, x, g) for x in grads)]
 
         result = view(detach(given), PLAIN)
         primitive = _SAVING_INPUTS if reads == "inputs" else _SAVING_OUTPUT
@@ -85,7 +96,7 @@ _SAVING_OUTPUT = _passing_on(lambda g, out, derivative: derivative(g, out))
 _ON_TAPE_OF = _passing_on([lambda g: g, None])
 
 
-def _checked(op: str, given: Any, specs: list[TensorSpec], g: AnyTensor) -> list[AnyTensor | None]:
+def _checked(op: str, given: Any, specs: list[TensorSpec]) -> list[AnyTensor | None]:
     grads = list(given) if isinstance(given, tuple | list) else [given]
     if len(grads) != len(specs):
         raise TapeError(
@@ -97,9 +108,12 @@ def _checked(op: str, given: Any, specs: list[TensorSpec], g: AnyTensor) -> list
             what = f"{op}: the gradient of tensor argument {position}"
             alike(what, spec, checked_tensor(what, grad)._spec)
             shapes.expected(what, grad.shape, spec.shape)
-            # Through `g` it joins the loss's tape, which saved outputs rely on.
-            grads[position] = bind(_ON_TAPE_OF, grad.copy() if grad._version else grad, g, name=op)
     return grads
+
+
+def _joined(op: str, grad: AnyTensor, g: AnyTensor) -> AnyTensor:
+    """Through `g` it joins the loss's tape, which saved outputs rely on."""
+    return bind(_ON_TAPE_OF, grad.copy() if grad._version else grad, g, name=op)
 
 
 def _on_tape(x: AnyTensor) -> AnyTensor:

@@ -8,12 +8,11 @@ from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
 
-from shapegrad._backends.backend import Array, Backend, Kernel, Run
+from shapegrad._backends.backend import Array, Backend, Kernel
 from shapegrad._backends.cpu import CPU
 from shapegrad._core.bind import EAGER, bind
 from shapegrad._core.context import changed, context
-from shapegrad._core.memory import no_outputs
-from shapegrad._core.primitive import Primitive
+from shapegrad._core.host import Write
 from shapegrad._core.spec import spec_of
 from shapegrad._core.status import PLAIN
 from shapegrad._core.tape import VersionCounter, mark_written
@@ -26,6 +25,7 @@ from shapegrad._tensor.gradients import Gradients
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad.nn._module import AnyParameter, Module
 from shapegrad.nn._state import Parameter
+from shapegrad.optim._update import update_primitive
 
 Rate: TypeAlias = float | Callable[[int], float]  # or a schedule: a function of the steps taken
 Unused: TypeAlias = Literal["error", "skip"]
@@ -35,7 +35,7 @@ class Group:
     """Parameters with a learning rate or a weight decay of their own.
 
     They may also be inside a module that the optimizer is given, as in
-    `AdamW([model, Group(biases, weight_decay=0)])`. `lr` can be set.
+    `AdamW([model, Group(biases, weight_decay=0)])`. Both can be set.
     """
 
     def __init__(
@@ -46,10 +46,8 @@ class Group:
     ) -> None:
         self._sources = _listed("Group", params)
         self._lr: Rate | None = None
-        self.lr = lr
-        if weight_decay is not None:
-            weight_decay = _checked("Group", "weight_decay", weight_decay)
-        self.weight_decay = weight_decay
+        self._weight_decay: float | None = None
+        self.lr, self.weight_decay = lr, weight_decay
 
     @property
     def lr(self) -> Rate | None:
@@ -58,17 +56,23 @@ class Group:
 
     @lr.setter
     def lr(self, value: Rate | None) -> None:
-        _set_rate(
-            self, value if value is None or callable(value) else _checked("Group", "lr", value)
-        )
+        is_number = value is not None and not callable(value)
+        _set(self, "_lr", _checked("Group", "lr", value) if is_number else value)
+
+    @property
+    def weight_decay(self) -> float | None:
+        context.interpreter.depend_on(self, "_weight_decay")
+        return self._weight_decay
+
+    @weight_decay.setter
+    def weight_decay(self, value: float | None) -> None:
+        checked = None if value is None else _checked("Group", "weight_decay", value)
+        _set(self, "_weight_decay", checked)
 
 
-def _set_rate(owner: "Group | Optimizer", rate: Any) -> None:
-    def replace() -> tuple[None, Callable[[], None]]:
-        before, owner._lr = owner._lr, rate
-        return None, lambda: setattr(owner, "_lr", before)
-
-    context.interpreter.on_host(replace)
+def _set(owner: "Group | Optimizer", name: str, value: object) -> None:
+    """A compiled function sets it on every call, in its turn among the steps."""
+    context.interpreter.on_host(lambda: (None, [(owner, name, value)]))
 
 
 Trainable: TypeAlias = Module | AnyParameter | Group | Iterable[Module | AnyParameter | Group]
@@ -79,21 +83,6 @@ Batches: TypeAlias = dict[tuple[Backend, Group | None], tuple[list[AnyParameter]
 class ParameterState:
     arrays: list[Array]
     steps: int = 0
-
-
-@functools.cache
-def _update(kernel: Kernel) -> Primitive:
-    """A step as an operation. Its inputs are the weights, their gradients, the state of each in
-    turn, and the numbers of all the groups."""
-
-    def lower(run: Run, inputs: list[Array], settings: Any) -> None:
-        start, count, own = settings
-        weights, grads, flat = inputs[:count], inputs[count : 2 * count], inputs[2 * count : -1]
-        each = len(flat) // count
-        states = [list(flat[i * each : (i + 1) * each]) for i in range(count)]
-        run(kernel, weights, grads, states, inputs[-1][start : start + 2 + count], *own)
-
-    return Primitive(kernel.name, no_outputs, lower=lower)
 
 
 class Optimizer:
@@ -137,8 +126,7 @@ class Optimizer:
     @lr.setter
     def lr(self, value: Rate) -> None:
         self._now(value)
-
-        _set_rate(self, value if callable(value) else float(value))
+        _set(self, "_lr", value if callable(value) else float(value))
 
     @property
     def steps(self) -> int:
@@ -147,30 +135,34 @@ class Optimizer:
         return self._steps
 
     def step(self, grads: Gradients) -> None:
-        """Updates every parameter that is trainable now. If one has no gradient, none changes."""
+        """Updates every parameter that is trainable now. If one has no gradient, none changes.
+
+        An interrupt, such as Ctrl-C, leaves the step wholly taken or not taken at all.
+        """
         batches = self._matched(grads)
 
         # Whatever can fail comes before the first write: a schedule, or running out of memory.
         states = [[*map(self._state_of, parameters)] for parameters, _ in batches.values()]
         versions = [x._version for parameters, _ in batches.values() for x in parameters]
         groups = [group for _, group in batches]
-        host = context.interpreter.on_host(
-            functools.partial(self._advance, groups, states, versions)
-        )
         context.interpreter.depend_on(self, "_states", "_sources", "_groups")
-        numbers = new_tensor(host, spec_of((2 * len(groups) + len(versions),), f64, CPU), PLAIN)
-        start = 0
-        for (parameters, gradients), own in zip(batches.values(), states, strict=True):
-            arrays = [
-                new_tensor(array, parameter._spec, PLAIN)
-                for parameter, state in zip(parameters, own, strict=True)
-                for array in state.arrays
-            ]
-            settings = start, len(parameters), self._settings
-            bind(
-                _update(self._kernel), *parameters, *gradients, *arrays, numbers, settings=settings
-            )
-            start += 2 + len(parameters)
+        spec = spec_of((2 * len(groups) + len(versions),), f64, CPU)
+
+        def update(host: Array) -> None:
+            numbers, start = new_tensor(host, spec, PLAIN), 0
+            for (parameters, gradients), own in zip(batches.values(), states, strict=True):
+                arrays = [
+                    new_tensor(array, parameter._spec, PLAIN)
+                    for parameter, state in zip(parameters, own, strict=True)
+                    for array in state.arrays
+                ]
+                settings = start, len(parameters), self._settings
+                inputs = *parameters, *gradients, *arrays, numbers
+                bind(update_primitive(self._kernel), *inputs, settings=settings)
+                start += 2 + len(parameters)
+
+        advance = functools.partial(self._advance, groups, states, versions)
+        context.interpreter.atomically(advance, update)
 
     def _matched(self, grads: Gradients) -> Batches:
         """The trainable parameters and their gradients, by device and group."""
@@ -202,33 +194,23 @@ class Optimizer:
         groups: list[Group | None],
         states: list[list[ParameterState]],
         versions: list[VersionCounter],
-    ) -> tuple[Array, Callable[[], None]]:
-        """Counts a step. Gives each kernel's numbers, one after another."""
+    ) -> tuple[Array, list[Write]]:
+        """Each kernel's numbers, one after another, and the writes that count the step."""
         numbers: list[float] = []
+        writes: list[Write] = [(self, "_steps", self._steps + 1), *mark_written(versions)]
         for group, own in zip(groups, states, strict=True):
             numbers += self._rates(group)
-            numbers += [state.steps + 1 for state in own]
-
-        def count(steps: int) -> None:
-            self._steps += steps
-            for own in states:
-                for state in own:
-                    state.steps += steps
-
-        def undo() -> None:
-            count(-1)
-            unmark()
-
-        count(1)
-        unmark = mark_written(versions)
-        return np.array(numbers), undo
+            for state in own:
+                numbers.append(steps := state.steps + 1)
+                writes.append((state, "steps", steps))
+        return np.array(numbers), writes
 
     def _rates(self, group: Group | None) -> tuple[float, float]:
         """The learning rate and the weight decay."""
         lr = self._lr if group is None or group._lr is None else group._lr
-        if group is None or group.weight_decay is None:
+        if group is None or group._weight_decay is None:
             return self._now(lr), self._weight_decay
-        return self._now(lr), self._checked("weight_decay", group.weight_decay)
+        return self._now(lr), group._weight_decay
 
     def _now(self, lr: Rate) -> float:
         return self._checked("lr", lr(self._steps) if callable(lr) else lr)
@@ -262,12 +244,12 @@ class Optimizer:
         return _checked(self._name, name, value, below)
 
 
-def _checked(op: str, name: str, value: float, below: float = math.inf) -> float:
-    value = arguments.number(op, name, value)
-    if not 0 <= value < below:
+def _checked(op: str, name: str, value: Any, below: float = math.inf) -> float:
+    number = arguments.number(op, name, value)
+    if not 0 <= number < below:
         limit = "finite" if below == math.inf else f"below {below}"
-        raise ValueError(f"{op}: {name} must be at least 0 and {limit}, got {value}")
-    return value
+        raise ValueError(f"{op}: {name} must be at least 0 and {limit}, got {number}")
+    return number
 
 
 def _listed(op: str, params: object, *others: type) -> list[Any]:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from shapegrad._compile.callbacks import PYTHON
 from shapegrad._compile.evaluation import evaluate
 from shapegrad._compile.graph import Buffer, Graph, Node, View
 
@@ -12,6 +13,7 @@ def fold_constants(graph: Graph) -> Graph:
     def folded(node: Node) -> list[Node] | dict[Buffer, View]:
         if (
             node.written
+            or node.kernel is PYTHON
             or any(view.buffer.kind != "constant" for view in node.inputs)
             or not all(graph.is_stable(view.buffer) for view in (*node.inputs, *node.outputs))
             or sum(view.buffer.nbytes for view in node.outputs) > _MAX_BYTES

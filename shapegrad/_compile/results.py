@@ -1,0 +1,120 @@
+"""The results of a compiled function: tensors, and how to build the structure around them anew."""
+
+import copy
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+
+from shapegrad._backends.backend import Array
+from shapegrad._backends.devices import Device
+from shapegrad._compile import kinds
+from shapegrad._compile.survey import Survey
+from shapegrad._core.gradients import GradientStore, Slot
+from shapegrad._core.spec import TensorSpec
+from shapegrad._core.status import DATA, Status
+from shapegrad._core.tape import Node
+from shapegrad._core.value import Variable, new_tensor, variable_of
+from shapegrad._rules.errors import TapeError
+from shapegrad._rules.trees import branches, tree_leaves, tree_map
+from shapegrad._tensor.gradients import Gradients, new_store
+from shapegrad._tensor.tensor import AnyTensor, Tensor
+from shapegrad.nn._module import Module
+from shapegrad.nn._state import State
+
+# Makes a result, from the next arrays of a replay and the call's own tensors.
+Builder: TypeAlias = Callable[[Iterator[Array], Sequence[AnyTensor]], Any]
+
+
+def builder(
+    tree: Any, inputs: Sequence[AnyTensor], found: list[AnyTensor], survey: Survey
+) -> Builder:
+    """How to make results like these. It adds their tensors to `found`, and keeps none."""
+    if isinstance(tree, Tensor) and not isinstance(tree, State):
+        found.append(tree)
+        return _tensor_builder(tree._spec, tree._status)
+    if isinstance(tree, Gradients):
+        return _gradients_builder(tree._store, inputs, found)
+    is_older = id(tree) in survey.objects and not isinstance(tree, tuple)
+    if is_older or kinds.is_inert(tree) or isinstance(tree, Device) or _is_library_class(tree):
+        return lambda arrays, given: tree
+    if parts := branches(tree, _opens):
+        make, builders = parts.rebuild, [builder(x, inputs, found, survey) for x in parts.items]
+        return lambda arrays, given: make([build(arrays, given) for build in builders])
+    if _is_flat(tree):
+        original = copy.copy(tree)
+        return lambda arrays, given: copy.copy(original)
+    survey.add_doubt(f"it returns a new {type(tree).__name__}, which a replay cannot make")
+    return lambda arrays, given: tree
+
+
+def without_views(result: Any) -> Any:
+    """A result of eager code, with a copy of each view that later writes would change."""
+
+    def is_view(x: AnyTensor) -> bool:
+        return x._version is not None and not isinstance(x, State)
+
+    if not any(map(is_view, tree_leaves(result, Tensor))):
+        return result
+    return tree_map(lambda x: x.copy() if is_view(x) else x, result, Tensor)
+
+
+def _opens(record: Any, items: Sequence[object]) -> bool:
+    return not isinstance(record, Module)
+
+
+def _is_library_class(x: object) -> bool:
+    return isinstance(x, type) and (kinds.is_ours(x) or kinds.is_native(x))
+
+
+def _is_flat(x: Any) -> bool:
+    """Whether a shallow copy of it shares nothing that can change."""
+    if type(x) is np.ndarray:
+        return x.base is None and not x.dtype.hasobject
+    return type(x) in (set, frozenset, bytearray) and all(map(kinds.is_constant, x))
+
+
+def _refuse_backward(grads: object) -> NoReturn:
+    raise TapeError(
+        "backward: this value came from a compiled function, which keeps no tape: call backward "
+        "inside that function, or detach() the value if a constant was meant"
+    )
+
+
+def _tensor_builder(spec: TensorSpec, status: Status) -> Builder:
+    status = status.but(is_data=True, is_parameter=False)
+
+    def build(arrays: Iterator[Array], given: Sequence[AnyTensor]) -> object:
+        x = new_tensor(next(arrays), spec, status)
+        if status.needs_grad:
+            x._node = Node(
+                (), "a compiled function", _refuse_backward, (), (x._id,), is_custom=True
+            )
+        return x
+
+    return build
+
+
+def _gradients_builder(
+    store: GradientStore, inputs: Sequence[AnyTensor], found: list[AnyTensor]
+) -> Builder:
+    positions = {x._id: position for position, x in enumerate(inputs)}
+    # An argument's position, or else a tensor that outlives calls.
+    owners: list[int | Variable] = []
+    for id, slot in store.slots.items():
+        if slot.value is not None and (owner := positions.get(id, slot.variable())) is not None:
+            owners.append(owner)
+            found.append(slot.value)
+    stats = store.stats
+
+    def build(arrays: Iterator[Array], given: Sequence[AnyTensor]) -> Gradients:
+        made = new_store(None)
+        made.stats = stats
+        for owner, array in zip(owners, itertools.islice(arrays, len(owners)), strict=True):
+            variable = variable_of(given[owner]) if isinstance(owner, int) else owner
+            slot = made.slots[variable.id] = Slot(variable)
+            slot.add(new_tensor(array, variable.spec, DATA), is_own=True)
+        return Gradients._of(made)
+
+    return build

@@ -1,0 +1,112 @@
+"""Watches one run of a function, and tells a survey of each piece of code before it starts."""
+
+import sys
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from types import CodeType, FrameType
+from typing import Any, TypeVar
+
+from shapegrad._compile import kinds, streams
+from shapegrad._compile.survey import Survey
+from shapegrad._core.host import with_cleanup
+
+T = TypeVar("T")
+
+
+class Watch:
+    """Python reports each call to a tracing hook. We take whichever of its two hooks is free."""
+
+    def __init__(self, roots: Iterable[object]) -> None:
+        self.roots = tuple(roots)
+        self.survey = Survey(self.roots)
+        # Code that every replay calls anew, with what it could read when this run called it.
+        self.live: list[Survey] = []
+        self._seen: dict[int, CodeType] = {}
+        self._unexplained: list[CodeType] = []
+        self._is_paused = False
+
+    def run(self, work: Callable[[], T]) -> T:
+        hooks = (sys.gettrace, sys.settrace), (sys.getprofile, sys.setprofile)
+        free = next((pair for pair in hooks if pair[0]() is None), None)
+        reason = "a debugger or a profiler kept it from seeing which code ran"
+        if free is None:
+            self.survey.add_doubt(reason)
+            return work()
+        get_hook, set_hook = free
+
+        def watched() -> T:
+            set_hook(self._on_event)
+            result = _probe(work)
+            if get_hook() != self._on_event or id(_probe.__code__) not in self._seen:
+                self.survey.add_doubt(reason)
+            return result
+
+        def unhook() -> None:
+            if get_hook() == self._on_event:
+                set_hook(None)
+
+        result = with_cleanup(watched, unhook)
+        for code in self._unexplained:
+            if id(code) not in self.survey.explained:
+                self.survey.add_doubt(f"it runs {code.co_qualname} by a way that cannot be watched")
+        return result
+
+    def paused(self, work: Callable[[], T], calls: Sequence[object] = ()) -> T:
+        """Runs what is no part of the function. `calls` is the user's code among it."""
+        before, found = self._is_paused, self.survey.streams
+        try:
+            self._is_paused = True
+            if not calls:
+                return work()
+            self.live.append(Survey(calls, ran=()))
+            unmoved = [at for at, stream in enumerate(found) if not stream.has_moved()]
+            result = work()
+            for at in unmoved:  # that code takes from them anew in each replay
+                found[at] = streams.Stream.of(found[at].source, found[at].name)
+            return result
+        finally:
+            self._is_paused = before
+
+    def consumed(self) -> str | None:
+        """The name of an iterator, or of random numbers that are not ours, that the run took from.
+
+        Where that is not certain, it is only a doubt: another thread may have taken from it.
+        """
+        survey = self.survey
+        for stream in survey.streams:
+            calls_next = stream.progress is None and id(next) in survey.objects
+            if stream.has_moved() or calls_next:
+                if threading.active_count() == 1:
+                    return stream.name
+                survey.add_doubt(f"it may take from {stream.name}")
+            elif survey.takes_all or not streams.PEEKS.isdisjoint(survey.read.names):
+                survey.add_doubt(f"it may read where {stream.name} stands")
+        return None
+
+    def _on_event(self, frame: FrameType, event: str, argument: Any) -> None:
+        code = frame.f_code
+        if event != "call" or id(code) in self._seen or self._is_paused:
+            return
+        if kinds.package_of(frame.f_globals) == "shapegrad":
+            self._seen[id(code)] = code
+        elif not _is_printing(frame):
+            self._seen[id(code)] = code
+            self.survey.enter(code)
+            if not kinds.is_standard(frame.f_globals):
+                self._unexplained.append(code)
+
+
+def _probe(work: Callable[[], T]) -> T:
+    """A hook that did not hear of this call hears nothing, as at a debugger's prompt."""
+    return work()
+
+
+def _is_printing(frame: FrameType | None) -> bool:
+    """A notebook's output stream is written in Python."""
+    methods = (getattr(type(sys.stdout), name, None) for name in ("write", "flush"))
+    codes = [x.__code__ for x in methods if x is not None and hasattr(x, "__code__")]
+    while codes and frame is not None:
+        if any(frame.f_code is code for code in codes):
+            return True
+        frame = frame.f_back
+    return False
