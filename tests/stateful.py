@@ -93,7 +93,7 @@ def bump(x):
 
 
 class Link(NamedTuple):
-    """`make` wraps the next object, `{}`. `get` takes it from the wrapper, and `put` replaces it."""
+    """`make` wraps the next object, `{}`. `get` takes it out, and `put` replaces it."""
 
     make: str
     get: str

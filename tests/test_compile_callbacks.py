@@ -91,5 +91,5 @@ def test_the_forward_sees_the_state_of_its_own_moment(body):
 def test_a_shape_that_follows_from_values_is_an_error():
     f = sg.compile(sg.custom_op(through_numpy(np.unique), lambda g, x: None, name="unique"))
     assert f(sg.tensor([1.0, 2.0])).tolist() == [1, 2]
-    with pytest.raises(sg.CompileError, match="unique: .* another shape or dtype"):
+    with pytest.raises(sg.CompileError, match=r"unique: .* another shape or dtype"):
         f(sg.tensor([1.0, 1.0]))

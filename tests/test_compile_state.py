@@ -235,7 +235,12 @@ def test_state_that_no_name_gives_away(body, change, tmp_path, monkeypatch, thre
         threads(1)
         logging.getLogger("t").level = 0
         with monkeypatch.context() as patches:
-            names = globals() | {"setenv": patches.setenv, "patch": patches.setattr, "path": path}
+            names = globals() | {
+                "os": os,
+                "setenv": patches.setenv,
+                "patch": patches.setattr,
+                "path": path,
+            }
             names |= {"s": SimpleNamespace(t=0), "seen": [], "table": {"a": 1, "b": 2}, "gain": 1}
             names |= {"settings": functools.cache(lambda: {"k": 1}), "key": "t", "math": math}
             names |= {"layer": nn.Linear(1, 1), "model": Model(), "threads": threads}
@@ -256,7 +261,7 @@ def test_explain_says_why_it_runs_eagerly():
         (lambda x: x * time.time(), "it uses time.time"),
         (lambda x: x * queue.pop(), "it changes queue, and may read it"),
         (lambda x: x * many[0], "with many, it can reach more than 50,000 Python values"),
-        (lambda x: (x, object.__new__(Path)), "it"),
+        (lambda x: (x, UserDict()), "it returns a new UserDict"),
     ]:
         assert f"It runs eagerly, because {reason}" in sg.compile(f).explain(X)
     assert queue == [1, 2, 3]
@@ -393,7 +398,7 @@ def test_a_value_from_outside_goes_stale_as_in_eager_code(make):
     w, opt = make(p), optim.SGD([p], lr=0.1)
     step = sg.compile(lambda x: opt.step((x.trace() * w).backward()))
     step(X)
-    with pytest.raises(sg.TapeError, match="written after its forward pass|was released"):
+    with pytest.raises(sg.TapeError, match=r"written after its forward pass|was released"):
         step(X)
     assert opt.steps == 1
 

@@ -20,8 +20,8 @@ struct Piece {
 };
 
 // Calls update(piece) on every piece of every parameter, each of which has from `fewest` to `most`
-// arrays of state. Everything is checked before anything is written. A parameter's count of steps in
-// `numbers` is set to zero once it is updated, and one whose count is zero is passed over.
+// arrays of state. Everything is checked before anything is written. A parameter's count of steps
+// in `numbers` is set to zero once it is updated, and one whose count is zero is passed over.
 template <class Update>
 Done step_all(const Arrays& weights, const Arrays& grads, const std::vector<Arrays>& states,
               const Array& numbers, std::size_t fewest, std::size_t most, const Update& update) {

@@ -128,6 +128,15 @@ nb::object run_kernels(Call& call, Objects inputs) {
   return call.outputs.size() ? nb::object() : nb::none();  // a kernel that only writes has run
 }
 
+// It is usually that of an input, which is found here. Python makes a new one.
+nb::object origin_of(Objects inputs, PyObject* status) {
+  for (PyObject* x : inputs) {
+    if (!library->is_tensor(x) || library->status.get(x) != status) continue;
+    if (PyObject* const origin = library->origin.get_if_set(x)) return nb::borrow(origin);
+  }
+  return invoke(library->origin_of, as_tuple(inputs), status);
+}
+
 nb::object apply(PyObject* primitive, Objects inputs, PyObject* names) {
   const std::shared_ptr<Call> held = find_call(primitive, inputs, names);
   Call& call = *held;
@@ -156,7 +165,7 @@ nb::object apply(PyObject* primitive, Objects inputs, PyObject* names) {
         call.makes_data ? library->data_status.ptr()
                         : PyTuple_GetItem(library->outcomes.get(mode.ptr()), place);
     if (!status) throw nb::python_error();
-    if (status == Py_None) return in_python();  // which raises the `TapeError`
+    if (status == Py_None) return in_python();  // which raises the `TapeError`, or warns
     is_recorded |=
         library->is_taped.get(status) == Py_True || library->needs_grad.get(status) == Py_True;
   }
@@ -176,6 +185,8 @@ nb::object apply(PyObject* primitive, Objects inputs, PyObject* names) {
     outputs[i] =
         new_tensor(array.ptr(), PyTuple_GET_ITEM(call.outputs.ptr(), i), statuses[i], call.is_view);
     pointers[i] = outputs[i].ptr();
+    if (library->has_origin.get(statuses[i]) == Py_True)
+      library->origin.set(pointers[i], origin_of(inputs, statuses[i]));
     if (call.is_view && library->is_tensor(inputs[0]) && library->version.get(inputs[0]) != Py_None)
       invoke(library->mark_view, outputs[i], inputs[0]);
   }

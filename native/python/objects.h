@@ -37,6 +37,7 @@ class Slot {
     if (!at(owner)) throw nb::type_error("Tensor: it was never initialised: use sg.tensor(data)");
     return at(owner);
   }
+  PyObject* get_if_set(PyObject* owner) const { return at(owner); }
   void set(PyObject* owner, nb::handle value) const {
     Py_XSETREF(at(owner), Py_NewRef(value.ptr()));
   }
@@ -76,7 +77,7 @@ struct Library {
              add_gradients = given["add_gradients"],
              partial = nb::module_::import_("functools").attr("partial"),
              node_class = given["node_class"], variable_class = given["variable_class"],
-             needs_grad_status = given["needs_grad"],
+             needs_grad_status = given["needs_grad"], origin_of = given["origin_of"],
              evaluate = given["evaluation"].attr("evaluate"),
              decompose = given["evaluation"].attr("decompose"),
              array_of = given["evaluation"].attr("array_of"),
@@ -91,6 +92,7 @@ struct Library {
   Slot data{value_class, "_data"}, spec{value_class, "_spec"}, status{value_class, "_status"},
       id{value_class, "_id"}, node{value_class, "_node"}, variable{value_class, "_variable"},
       version{value_class, "_version"}, is_view{value_class, "_is_view"},
+      origin{value_class, "_origin"}, has_origin{status_class, "has_origin"},
       bits{status_class, "bits"}, is_taped{status_class, "is_taped"},
       needs_grad{status_class, "needs_grad"}, is_enabled{mode_class, "is_enabled"},
       outcomes{mode_class, "outcomes"}, is_parameter{status_class, "is_parameter"};

@@ -33,7 +33,7 @@ def builder(
     """How to make results like these. It adds their tensors to `found`, and keeps none."""
     if isinstance(tree, Tensor) and not isinstance(tree, State):
         found.append(tree)
-        return _tensor_builder(tree._spec, tree._status)
+        return _tensor_builder(tree._spec, tree._status, getattr(tree, "_origin", None))
     if isinstance(tree, Gradients):
         return _gradients_builder(tree._store, inputs, found)
     is_older = id(tree) in survey.objects and not isinstance(tree, tuple)
@@ -82,12 +82,14 @@ def _refuse_backward(grads: object) -> NoReturn:
     )
 
 
-def _tensor_builder(spec: TensorSpec, status: Status) -> Builder:
+def _tensor_builder(spec: TensorSpec, status: Status, origin: object) -> Builder:
     status = status.but(is_data=True, is_parameter=False)
 
     def build(arrays: Iterator[Array], given: Sequence[AnyTensor]) -> object:
         x = new_tensor(next(arrays), spec, status)
-        if status.needs_grad:
+        if status.has_origin:
+            x._origin = origin
+        elif status.needs_grad:
             x._node = Node(
                 (), "a compiled function", _refuse_backward, (), (x._id,), is_custom=True
             )

@@ -11,6 +11,7 @@ from shapegrad._backends.backend import Array, Static
 from shapegrad._core import evaluation
 from shapegrad._core.context import Context, Interpreter, context
 from shapegrad._core.host import HostAction, apply, uninterrupted
+from shapegrad._core.origins import origin_of, result_status
 from shapegrad._core.primitive import Call, Primitive
 from shapegrad._core.record import add_gradients, record
 from shapegrad._core.status import DATA, NEEDS_GRAD, PLAIN
@@ -36,7 +37,9 @@ class Eager(Interpreter):
             if isinstance(x, Value):
                 seen |= x._status
         statuses = [
-            DATA if primitive.makes_data else mode.result(call.name, seen, has_gradient)
+            DATA
+            if primitive.makes_data
+            else result_status(mode, call.name, seen, has_gradient, inputs)
             for has_gradient in call.has_gradient
         ]
         is_recorded = mode.is_enabled and any(x.is_taped or x.needs_grad for x in statuses)
@@ -47,6 +50,9 @@ class Eager(Interpreter):
         outputs = tuple(map(new_tensor, arrays, call.outputs, statuses))
         for out in outputs if primitive.is_view else ():
             evaluation.mark_view(out, inputs[0])
+        for out in outputs:
+            if out._status.has_origin:
+                out._origin = origin_of(inputs, out._status)
         if is_recorded:
             record(call, inputs, outputs)
         return outputs[0] if call.is_single else outputs
@@ -121,6 +127,7 @@ def use_tensor_class(cls: type[Value]) -> None:
             | {"context": context, "eager": EAGER, "tick": tick, "data": DATA, "record": record}
             | {"evaluation": evaluation, "max_calls": MAX_CALLS, "add_gradients": add_gradients}
             | {"node_class": Node, "variable_class": Variable, "needs_grad": NEEDS_GRAD}
+            | {"origin_of": origin_of}
         )
 
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from shapegrad._core.anomaly import check_forward
 from shapegrad._core.context import context
 from shapegrad._core.gradients import GradientStore
+from shapegrad._core.origins import origin_of, result_status
 from shapegrad._core.status import DATA, INFERENCE, NEEDS_GRAD, PLAIN, TAPED, Status
 from shapegrad._core.tape import Node, merge
 from shapegrad._core.tracing import onto_tape
@@ -45,7 +46,8 @@ class TapeBuilder:
             awaits_extension=False,
         )
         if merged.taped:
-            context.grad_mode.result("merge", merged._seen() | TAPED, True)  # which may raise
+            seen = merged._seen() | TAPED
+            result_status(context.grad_mode, "merge", seen, True, merged.inputs)  # which may raise
         return merged
 
     def append(self, name: str, backward: Callable[[GradientStore, Node], None]) -> TapeBuilder:
@@ -88,6 +90,8 @@ class TapeBuilder:
             status = self.output_status if issubclass(x._spec.dtype, Float) else DATA
             out = view(x, status | TAPED if self.taped else status)
             out._node = self.head
+            if status.has_origin:
+                out._origin = origin_of(self.inputs, status)
             if self.operation is not None:
                 is_input = x._status.is_parameter or x._id in self.operation.inputs
                 passes_on = is_input and x._status.needs_grad

@@ -8,31 +8,39 @@ from __future__ import annotations
 
 import functools
 
-from shapegrad._rules.errors import TapeError
-
-_FACTS = ("is_taped", "needs_grad", "is_data", "is_inference", "is_parameter")
+_FACTS = (
+    "is_taped",
+    "needs_grad",
+    "is_data",
+    "is_inference",
+    "is_parameter",
+    "is_constant_gradient",
+)
 
 
 class Status:
     """Numbers, buffers, and whatever is made of those alone, have none of these facts."""
 
-    __slots__ = (*_FACTS, "bits")
+    __slots__ = (*_FACTS, "bits", "has_origin")
 
     is_taped: bool  # its type says `OwnedTape`
     needs_grad: bool
     is_data: bool  # it is not made of parameters, buffers and numbers alone
     is_inference: bool  # it was made off the tape, from a trainable parameter and data
     is_parameter: bool
+    # It comes from `sg.grad` of an untraced tensor, for a function of trainable parameters.
+    is_constant_gradient: bool
 
     def __init__(self, bits: int) -> None:
         self.bits = bits
         for position, fact in enumerate(_FACTS):
             setattr(self, fact, bool(bits >> position & 1))
+        self.has_origin = self.is_inference or self.is_constant_gradient  # see `origins.py`
 
     def __or__(self, other: Status) -> Status:
         return _ALL[self.bits | other.bits]
 
-    @functools.cache  # noqa: B019 (there are only 32 of these, and they are never freed)
+    @functools.cache  # noqa: B019 (there are only 64 of these, and they are never freed)
     def but(self, **facts: bool) -> Status:
         """This status with some facts changed."""
         known = (facts.get(fact, getattr(self, fact)) for fact in _FACTS)
@@ -46,6 +54,7 @@ DATA = PLAIN.but(is_data=True)
 TAPED = PLAIN.but(is_taped=True)
 NEEDS_GRAD = PLAIN.but(needs_grad=True)
 INFERENCE = DATA.but(is_inference=True)
+CONSTANT_GRADIENT = DATA.but(is_constant_gradient=True)
 
 
 class GradMode:
@@ -55,8 +64,10 @@ class GradMode:
 
     def __init__(self, is_enabled: bool, implied: Status = PLAIN) -> None:
         self.is_enabled = is_enabled
+        # A backward pass does not repeat the warning of its forward pass.
+        unions = (x if implied is PLAIN else x.but(is_constant_gradient=False) for x in _ALL)
         self.outcomes = tuple(
-            self._outcome(inputs | implied, is_float) for inputs in _ALL for is_float in (0, 1)
+            self._outcome(inputs | implied, is_float) for inputs in unions for is_float in (0, 1)
         )
 
     def _outcome(self, inputs: Status, is_float: int) -> Status | None:
@@ -65,21 +76,13 @@ class GradMode:
         if not self.is_enabled:
             return DATA.but(is_taped=inputs.is_taped)
         if inputs.is_taped:
-            return None if inputs.is_inference else TAPED.but(needs_grad=needs_grad)
+            is_lost = inputs.is_inference or (is_float and inputs.is_constant_gradient)
+            return None if is_lost else TAPED.but(needs_grad=needs_grad)
         if inputs.is_data or inputs.is_inference:
-            return INFERENCE if needs_grad or (is_float and inputs.is_inference) else DATA
+            if needs_grad or (is_float and inputs.is_inference):
+                return INFERENCE
+            return CONSTANT_GRADIENT if is_float and inputs.is_constant_gradient else DATA
         return PLAIN.but(needs_grad=needs_grad)  # such as `w.T`, which may meet a tape later
-
-    def result(self, op: str, inputs: Status, is_float: bool) -> Status:
-        status = self.outcomes[2 * inputs.bits + is_float]
-        if status is None:
-            raise TapeError(
-                f"{op}: this value was computed from a trainable parameter and an untraced tensor, "
-                "off the tape, so that parameter's gradient would be lost. Put the input c of that "
-                "computation on the tape, as in layer(c.trace()) or w * c.retaped(loss); "
-                "or, if a constant was meant, detach() its result"
-            )
-        return status
 
 
 RECORDING = GradMode(is_enabled=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from shapegrad._core.context import context
+from shapegrad._core.origins import result_status
 from shapegrad._core.status import DATA, NEEDS_GRAD, TAPED
 from shapegrad._core.tape import operations
 from shapegrad._core.value import Value, alias, variable_of, view
@@ -22,8 +23,9 @@ def onto_tape(op: str, x: Value, wants_grad: bool) -> AnyTensor:
     if not mode.is_enabled:
         return view(x, DATA | TAPED)
     status |= TAPED
-    if status.is_inference:
-        mode.result(op, status, True)  # which raises
+    if status.has_origin:
+        result_status(mode, op, status, True, [x])  # which raises or warns
+        status = status.but(is_constant_gradient=False)
     if wants_grad and issubclass(x._spec.dtype, Float):
         variable_of(x).is_traced, status = True, status | NEEDS_GRAD
     return alias(x, status, x._node)
@@ -34,7 +36,10 @@ def without_tape(x: Value) -> AnyTensor:
     status = x._status
     if status.is_taped:
         status = status.but(is_taped=False, is_data=False) if status.needs_grad else DATA
-    return alias(x, status, x._node)
+    twin = alias(x, status, x._node)
+    if status.has_origin:
+        twin._origin = getattr(x, "_origin", None)
+    return twin
 
 
 def has_orphan(x: Value) -> bool:

@@ -29,8 +29,8 @@ class Variable:
 
 class Value:
     __slots__ = (
-        "__weakref__", "_data", "_id", "_is_view", "_node", "_spec", "_status", "_variable",
-        "_version",
+        "__weakref__", "_data", "_id", "_is_view", "_node", "_origin", "_spec", "_status",
+        "_variable", "_version",
     )  # fmt: skip
 
     _tensor_class: ClassVar[Any]  # `Tensor`, of which every value is an instance
@@ -43,6 +43,7 @@ class Value:
     _variable: Variable | None  # made when it is first needed
     _version: VersionCounter | None  # set if its memory is a parameter's or a buffer's
     _is_view: bool  # it may share its memory with another tensor
+    _origin: Any  # where it left the tape. It may be set only if its status `has_origin`.
 
     if not TYPE_CHECKING:
 

@@ -7,8 +7,9 @@ from typing import Any, Concatenate, Literal, ParamSpec, overload
 from shapegrad._core.backward import backward
 from shapegrad._core.bind import bind
 from shapegrad._core.context import changed, is_grad_enabled
-from shapegrad._core.status import INFERENCE, NEEDS_GRAD, PLAIN, RECORDING, TAPED, Status
-from shapegrad._core.tape import Node, operations
+from shapegrad._core.origins import origin_among
+from shapegrad._core.status import CONSTANT_GRADIENT, INFERENCE, NEEDS_GRAD, PLAIN, RECORDING, TAPED
+from shapegrad._core.tape import Node, Operand, operations
 from shapegrad._core.tracing import without_tape
 from shapegrad._core.value import alias, checked_tensor, variable_of
 from shapegrad._ops.create import filled_like
@@ -143,7 +144,8 @@ def grad(
 ) -> Callable[Concatenate[Tensor[S, E, D, P], Rest], Tensor[S, E, D, P]]:
     """The gradient of the scalar function `f` for its first argument, as a function.
 
-    The gradient has that argument's type, so it is on the tape if the argument is.
+    The gradient has that argument's type, so it is on the tape if the argument is. Otherwise it is
+    a constant, and if `f` has trainable parameters, it warns when it enters a loss.
 
     >>> sg.grad(sg.grad(lambda x: x**3))(sg.tensor(2.0)).item()
     12.0
@@ -170,7 +172,7 @@ def _differentiated(
             dtypes.differentiable(op, out.dtype, "result")
             outer = _older_inputs(own, out) if is_enabled and not is_taped else []
             # `f` may have read a traced value, such as the argument of an outer `grad`.
-            is_recorded = is_enabled and (is_taped or any(status.is_taped for status in outer))
+            is_recorded = is_enabled and (is_taped or any(x.is_taped for _, _, x in outer))
             (slope,) = _gradients(out, [own], retain=False, create_graph=is_recorded)
 
         if is_recorded:
@@ -178,7 +180,10 @@ def _differentiated(
         else:
             value, slope = out.detach(), slope.detach()
             slope._status |= TAPED if is_taped else PLAIN
-            value._status = slope._status | (INFERENCE if outer else PLAIN)
+            value._status = slope._status
+            if outer:  # the parameters that `f` read get no gradient through these
+                value._status, slope._status = INFERENCE, CONSTANT_GRADIENT
+                value._origin = slope._origin = origin_among(outer)
         return answer(value, slope)
 
     return function
@@ -194,8 +199,8 @@ def _fresh(op: str, x: AnyTensor) -> AnyTensor:
     return own
 
 
-def _older_inputs(own: AnyTensor, out: AnyTensor) -> list[Status]:
-    """The status of each tensor that needs a gradient, is older than `own`, and went into `out`."""
+def _older_inputs(own: AnyTensor, out: AnyTensor) -> list[Operand]:
+    """Each tensor that needs a gradient, is older than `own`, and went into `out`."""
     operands = [x for node in operations(out._node) for x in node.operands]
     operands.append((out._id, out._spec, out._status))
-    return [status for id, _, status in operands if id < own._id and status.needs_grad]
+    return [x for x in operands if x[0] < own._id and x[2].needs_grad]

@@ -14,7 +14,7 @@ from shapegrad._rules.shapes import Shape
 from shapegrad._rules.symbols import ELIDED
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad._types.annotations import checked_by_plugin
-from shapegrad.nn import _loading
+from shapegrad.nn import _hidden, _loading
 from shapegrad.nn._state import Buffer, Parameter, State
 
 __all__ = ["Module"]
@@ -56,9 +56,11 @@ class Module:
 
     def named_parameters(self) -> list[tuple[str, AnyParameter]]:
         """Every parameter, frozen or not, by its dotted path."""
+        _hidden.check_once(self)
         return [(name, x) for name, x in self._find() if isinstance(x, Parameter)]
 
     def parameters(self) -> list[AnyParameter]:
+        _hidden.check_once(self)
         return [x for _, x in self._find() if isinstance(x, Parameter)]
 
     def apply(self, fn: Callable[[Module], object]) -> Self:
@@ -96,6 +98,7 @@ class Module:
 
     def state_dict(self) -> dict[str, AnyTensor]:
         """Copies of the parameters and the persistent buffers, which later steps do not change."""
+        _hidden.check(self)
         return {name: state.detach() for name, state in self._stored(ties=False)}
 
     def load_state_dict(self, d: Mapping[str, Any], strict: bool = True) -> None:

@@ -4,16 +4,28 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from shapegrad._core import memory
 from shapegrad._core.bind import bind
+from shapegrad._core.context import is_grad_enabled
 from shapegrad._core.spec import alike
 from shapegrad._core.status import PLAIN, Status
 from shapegrad._core.tape import VersionCounter
 from shapegrad._core.value import Value, checked_tensor, fill
 from shapegrad._rules import dtypes, shapes
+from shapegrad._rules.cases import is_exploring
+from shapegrad._rules.errors import warn
 from shapegrad._tensor.tensor import Tensor
 from shapegrad._types.annotations import DeviceT, DTypeT, ShapeT
 from shapegrad._types.tapes import NoneTape
 
 __all__ = ["Buffer", "Parameter"]
+
+
+def _warn_of_tape(op: str, x: Value) -> None:
+    if x._status.is_taped and x._status.needs_grad and is_grad_enabled() and not is_exploring():
+        warn(
+            f"{op}: this copies the values of a traced tensor and drops its tape, so no gradient "
+            "will reach what it was computed from: compute with the tensor itself; or, if only its "
+            "values were meant, detach() it first"
+        )
 
 
 class State(Tensor[ShapeT, DTypeT, DeviceT, NoneTape]):
@@ -23,6 +35,7 @@ class State(Tensor[ShapeT, DTypeT, DeviceT, NoneTape]):
     _version: VersionCounter
 
     def __init__(self, source: Value, status: Status) -> None:
+        _warn_of_tape(type(self).__name__, source)
         fill(self, bind(memory.SNAPSHOT, source)._data, source._spec, status)
         self._version = VersionCounter()
 
@@ -30,6 +43,7 @@ class State(Tensor[ShapeT, DTypeT, DeviceT, NoneTape]):
         """Writes `value` in place. The identity of this tensor, and so its ties, are kept."""
         if checked_tensor("assign", value)._spec is not self._spec:
             shapes.expected("assign", value.shape, alike("assign", self._spec, value._spec).shape)
+        _warn_of_tape("assign", value)
         memory.write(self, value)
 
     def _refuse_in_place(self, other: object) -> NoReturn:

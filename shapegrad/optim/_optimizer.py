@@ -23,6 +23,7 @@ from shapegrad._rules.dtypes import f64
 from shapegrad._rules.errors import TapeError
 from shapegrad._tensor.gradients import Gradients
 from shapegrad._tensor.tensor import AnyTensor, Tensor
+from shapegrad.nn import _hidden
 from shapegrad.nn._module import AnyParameter, Module
 from shapegrad.nn._state import Parameter
 from shapegrad.optim._update import update_primitive
@@ -113,6 +114,11 @@ class Optimizer:
         given = _listed(self._name, params, Group)
         self._groups = [x for x in given if isinstance(x, Group)]
         self._sources = [x for x in given if not isinstance(x, Group)]
+        sources = [*self._sources, *(x for group in self._groups for x in group._sources)]
+        modules = [x for x in sources if isinstance(x, Module)]
+        known = [*sources, *(x for module in modules for _, x in module._find())]
+        for module in modules:
+            _hidden.check(module, known)
         if not self._parameters():
             raise ValueError(f"{self._name}: there are no parameters: wrap tensors in nn.Parameter")
 

@@ -1,0 +1,124 @@
+"""Where a value left the tape, and what to say when it comes back to one.
+
+A value that is computed off the tape from a trainable parameter holds an `Origin`, and passes it on
+to what is computed from it. That keeps no tensor alive.
+"""
+
+from __future__ import annotations
+
+import gc
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from types import CodeType, FrameType
+from typing import Any, TypeAlias
+
+from shapegrad._core.status import GradMode, Status
+from shapegrad._core.tape import Operand, operations
+from shapegrad._core.value import Value
+from shapegrad._rules.cases import is_exploring
+from shapegrad._rules.errors import TapeError, warn
+
+# The parameter's id, and the user's innermost calls, each as code and an offset in it.
+Origin: TypeAlias = tuple[int | None, list[tuple[CodeType, int]]]
+
+_MAX_CALLS = 4
+
+
+def origin_of(inputs: Sequence[Any], status: Status) -> Origin | None:
+    """For an operation's result, which has this status."""
+    tensors = [x for x in inputs if isinstance(x, Value)]
+    for x in tensors:
+        if x._status is status:
+            return getattr(x, "_origin", None)
+    x = next((x for x in tensors if x._status.needs_grad), None)
+    if x is None or x._status.is_parameter:
+        return _here(None if x is None else x._id)
+    return origin_among(operand for node in operations(x._node) for operand in node.operands)
+
+
+def origin_among(operands: Iterable[Operand]) -> Origin | None:
+    """This line, and the first trainable parameter of these."""
+    trainable = (id for id, _, status in operands if status.is_parameter and status.needs_grad)
+    return _here(next(trainable, None))
+
+
+def result_status(
+    mode: GradMode, op: str, seen: Status, is_float: bool, inputs: Sequence[Any]
+) -> Status:
+    """Raises or warns if a gradient would be lost. `seen` is the union of the inputs' statuses."""
+    status = mode.outcomes[2 * seen.bits + is_float]
+    if status is not None:
+        return status
+    tensors = [x for x in inputs if isinstance(x, Value)]
+    if seen.is_inference:
+        parameter, place = _described(x for x in tensors if x._status.is_inference)
+        raise TapeError(
+            f"{op}: this value was computed from a trainable parameter and an untraced tensor, "
+            "off the tape, so that parameter's gradient would be lost. "
+            f"{f'It was made{place}, from {parameter}. ' if place else ''}"
+            "Put the input c of that computation on the tape, as in layer(c.trace()) or "
+            "w * c.retaped(loss); or, if a constant was meant, detach() its result"
+        )
+    if not is_exploring():
+        parameter, place = _described(x for x in tensors if x._status.is_constant_gradient)
+        warn(
+            f"{op}: this value comes from sg.grad of an untraced tensor{place}, so it is a "
+            f"constant, and this term trains nothing: no gradient reaches {parameter} through it. "
+            "Write sg.grad(f)(x.trace()); or, if a constant was meant, detach() the result"
+        )
+    return result_status(mode, op, seen.but(is_constant_gradient=False), is_float, ())
+
+
+def _users_frames() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if not frame.f_globals.get("__name__", "").startswith("shapegrad."):
+            yield frame
+        frame = frame.f_back
+
+
+def _here(parameter: int | None) -> Origin | None:
+    if is_exploring():  # the checker knows the lines itself
+        return None
+    frames = zip(range(_MAX_CALLS), _users_frames(), strict=False)
+    return parameter, [(frame.f_code, frame.f_lasti) for _, frame in frames]
+
+
+def _described(values: Iterable[Value]) -> tuple[str, str]:
+    """The parameter, and the calls that made the value, out to one that is still running."""
+    origins: list[Origin | None] = [getattr(x, "_origin", None) for x in values]
+    parameter, calls = next(filter(None, origins), (None, []))
+    running, lines = [frame.f_code for frame in _users_frames()], []
+    for code, offset in calls:
+        line = next(line for start, end, line in code.co_lines() if start <= offset < end)
+        lines.append(f"{code.co_filename}:{line}")
+        if any(code is other for other in running) and code is not calls[0][0]:
+            break
+        if code.co_name == "<module>" or (running and code is running[0]):
+            break
+    return _name_of(parameter), f" at {', called from '.join(lines)}" if lines else ""
+
+
+def _name_of(parameter: int | None) -> str:
+    """A parameter does not know its name, so this asks each living module, and then the
+    variables of the running code. It is slow, and only for a message."""
+    if parameter is None:
+        return "the parameters"
+    objects = gc.get_objects()
+    paths = [
+        (name, type(x).__name__)
+        for x in objects
+        if isinstance(type(x), type) and hasattr(type(x), "_stored")
+        for name, state in x._stored(ties=False)
+        if state._id == parameter
+    ]
+    if paths:
+        name, owner = max(paths, key=lambda path: len(path[0]))
+        return f"the parameter {name} of {owner}"
+    for frame in _users_frames():
+        for name, x in (*frame.f_locals.items(), *frame.f_globals.items()):
+            if issubclass(type(x), Value) and x._id == parameter:
+                return f"the parameter {name}"
+    tensors = (x for x in objects if issubclass(type(x), Value))
+    shape = next((x._spec.shape for x in tensors if getattr(x, "_id", None) == parameter), None)
+    return "a parameter" if shape is None else f"a parameter of shape {shape}"

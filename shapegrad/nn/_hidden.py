@@ -1,0 +1,84 @@
+"""Warns of layers that a module holds where its search does not look, as in a dataclass."""
+
+from __future__ import annotations
+
+import gc
+import weakref
+from collections import deque
+from collections.abc import Iterable, Iterator
+from types import FrameType, FunctionType, GeneratorType, ModuleType
+from typing import TYPE_CHECKING
+
+from shapegrad._rules.cases import is_exploring
+from shapegrad._rules.errors import warn
+from shapegrad.nn._state import Buffer, Parameter
+
+if TYPE_CHECKING:
+    from shapegrad.nn._module import Module
+
+_MAX_OBJECTS, _MAX_DEPTH = 10_000, 6  # of the search in one attribute, which is only an aid
+_SKIPPED = (type, ModuleType, FrameType, GeneratorType, int, float, str, bytes, type(None))
+
+_warned: dict[int, set[str]] = {}  # for each living module that was checked, by its id
+
+
+def check_once(module: Module) -> None:
+    """For what a training step calls."""
+    if id(module) not in _warned:
+        check(module)
+
+
+def check(module: Module, known: Iterable[object] = ()) -> None:
+    """`known` are the parameters that are taken care of in some other way."""
+    if is_exploring():
+        return
+    if id(module) not in _warned:
+        _warned[id(module)] = set()
+        weakref.finalize(module, _warned.pop, id(module), None)
+    found = [("", module), *module._find()]
+    seen = {id(x) for x in known} | {id(x) for _, x in found}
+    for prefix, owner in found:
+        for name, value in getattr(owner, "_attributes", tuple)():
+            path = f"{prefix}.{name}".lstrip(".")
+            if path not in _warned[id(module)] and (holder := _holder(value, seen, module)):
+                warn(
+                    f"{type(module).__name__}.{path}: a layer or parameter inside {holder} is "
+                    "neither trained nor saved. Hold it in an attribute of a module, or in a list, "
+                    "tuple or dict; or freeze it, if that is meant"
+                )
+                _warned[id(module)].add(path)
+
+
+def _holder(value: object, seen: set[int], root: Module) -> str | None:
+    """The kind of object that hides some state in `value`, if there is any."""
+    pending, visited = deque([(value, "", 0)]), set[int]()
+    hidden = None
+    while pending and len(visited) < _MAX_OBJECTS:
+        x, holder, depth = pending.popleft()
+        if x is root and holder not in ("", "a function"):
+            return None  # it is the model's owner, such as a trainer
+        if id(x) in seen or id(x) in visited or issubclass(type(x), _SKIPPED):
+            continue
+        visited.add(id(x))
+        if any(id(state) not in seen for state in _state_in(x, root)):
+            hidden = hidden or holder
+        elif depth < _MAX_DEPTH:
+            is_searched = isinstance(x, list | tuple | dict)
+            holder = holder or ("" if is_searched else f"a {type(x).__name__}")
+            pending += ((item, holder, depth + 1) for item in _parts(x)[:_MAX_OBJECTS])
+    return hidden
+
+
+def _state_in(x: object, root: Module) -> Iterator[object]:
+    if isinstance(x, Buffer) and x.persistent:
+        yield x
+    inside = [item for _, item in x._find()] if hasattr(type(x), "_find") else [x]  # type: ignore[attr-defined]
+    if not any(item is root for item in inside):  # or it is a link to the module around this one
+        yield from (item for item in inside if isinstance(item, Parameter) and item.requires_grad)
+
+
+def _parts(x: object) -> list[object]:
+    if isinstance(x, FunctionType):
+        return [*(x.__closure__ or ()), *(x.__defaults__ or ())]
+    is_opaque = type(x).__module__.startswith("shapegrad.") or hasattr(type(x), "_find")
+    return [] if is_opaque else gc.get_referents(x)
