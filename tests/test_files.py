@@ -1,10 +1,12 @@
 """Checkpoints and other files of tensors."""
 
+import importlib
 import io
 import json
 import os
 import pickle
 import random
+import stat
 import subprocess
 import sys
 import zipfile
@@ -270,6 +272,66 @@ def test_a_save_keeps_links_and_permissions(path):
 def test_the_format_is_in_the_metadata(tmp_path):
     sg.save(tmp_path / "model", nn.Linear(1, 1))
     with safetensors.safe_open(tmp_path / "model", "np") as file:
-        assert file.metadata() == {"shapegrad.format": "1"}
+        assert file.metadata() == {"shapegrad.format": "1", "format": "pt"}
     with pytest.raises(FileNotFoundError, match="there is no file"):
         sg.load_tensors(tmp_path / "absent")
+
+
+def test_equal_checkpoints_have_equal_bytes(tmp_path):
+    (model, opt), path, saved = resumable.made(), tmp_path / "model.safetensors", set()
+    for _ in range(8):
+        sg.save(path, model, opt)
+        saved.add(path.read_bytes())
+    assert len(saved) == 1
+
+
+@pytest.mark.torch
+def test_hugging_face_loads_our_files(tmp_path):
+    torch, hub = map(importlib.import_module, ("torch", "huggingface_hub"))
+    ours, path = nn.Linear(3, 2), tmp_path / "model.safetensors"
+    for write in (lambda: sg.save(path, ours), lambda: sg.save_tensors(path, ours.state_dict())):
+        write()
+        for source in (path, tmp_path):
+            theirs = torch.nn.Linear(3, 2)
+            hub.load_torch_model(theirs, source, strict=True)
+            assert theirs.weight.tolist() == ours.weight.tolist()
+
+
+def test_a_file_of_no_tensors_loads(path):
+    sg.save_tensors(path, {})
+    assert sg.load_tensors(path) == {}
+    sg.load(path, nn.ReLU())
+    sg.save(path, nn.ReLU())
+    assert sg.load_tensors(path) == {}
+    sg.load(path, nn.ReLU(), strict=False)
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (os.mkfifo, "a FIFO"),
+        (lambda path: os.mknod(path, stat.S_IFSOCK | 0o600), "a socket"),
+        (os.mkdir, "a folder"),
+        (lambda path: path.touch(mode=0o444), "read-only"),
+    ],
+    ids=["fifo", "socket", "folder", "read-only"],
+)
+def test_a_save_replaces_only_a_writable_regular_file(make, cause, path):
+    make(path)
+    link, before = path.with_stem("latest"), path.stat()
+    link.symlink_to(path)
+    for target in (path, link):
+        with pytest.raises(CheckpointError, match=f"left as it was: it is {cause}"):
+            sg.save(target, nn.Linear(1, 1))
+    assert (path.stat(), len(os.listdir(path.parent))) == (before, 2)
+
+
+@pytest.mark.parametrize("stem", ["模" * 80, "🙂" * 60, "a" * 243], ids=["three", "four", "one"])
+def test_a_long_name_is_saved_whatever_the_bytes_of_a_character(stem, path):
+    sg.save_tensors(path.with_stem(stem), {"w": sg.ones((2,))})
+    assert sg.load_tensors(path.with_stem(stem))["w"].tolist() == [1, 1]
+    with pytest.raises(CheckpointError, match="Choose a shorter name"):
+        sg.save_tensors(path.with_stem(stem * 2), {})
+    with pytest.raises(CheckpointError, match="there is no file"):
+        sg.load_tensors(path.with_stem(stem * 2))
+    assert os.listdir(path.parent) == [stem + path.suffix]

@@ -1,8 +1,10 @@
 """Reading and writing named arrays: safetensors, a sharded index of those, or `.npz`."""
 
 import contextlib
+import errno
 import json
 import os
+import stat
 import uuid
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -23,6 +25,12 @@ PathLike: TypeAlias = str | os.PathLike[str]
 _IN_A_FOLDER = ("model.safetensors", "model.safetensors.index.json")
 _MAX_INDEX_BYTES = 100 << 20  # the limit that safetensors has for a header
 _READABLE = "F64 F32 F16 BF16 I64 I32 I16 I8 U64 U32 U16 U8 BOOL".split()  # noqa: SIM905
+_SPECIAL_FILES = {stat.S_IFDIR: "a folder", stat.S_IFIFO: "a FIFO", stat.S_IFSOCK: "a socket"}
+_FIXES = {
+    errno.ENAMETOOLONG: "Choose a shorter name",
+    errno.EACCES: "Choose a folder that you may write to",
+    errno.EROFS: "Choose a folder that you may write to",
+}
 
 
 class _Missing(CheckpointError, FileNotFoundError):
@@ -35,14 +43,14 @@ class _Unwritable(CheckpointError, OSError):
 
 def read(op: str, given: PathLike) -> Contents:
     path = Path(given)
-    if path.is_dir():
+    if os.path.isdir(path):
         path = next((path / x for x in _IN_A_FOLDER if (path / x).exists()), path / _IN_A_FOLDER[0])
     readers: dict[str, Any] = {".npz": npz.read, ".json": lambda x: _read_shards(op, x)}
     return _read(op, path, readers.get(path.suffix.lower()))
 
 
 def _read(op: str, path: Path, reader: Callable[[Path], Contents] | None = None) -> Contents:
-    if not path.is_file():
+    if not os.path.isfile(path):
         raise _Missing(f"{op}: there is no file {path}: check the path")
     try:
         return (reader or _read_safetensors)(path)
@@ -121,24 +129,56 @@ def write(
         )
     # safetensors writes an array's memory as it lies, whatever the strides.
     plain = {name: np.require(array, requirements="C") for name, array in arrays.items()}
-    draft = path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex[:8]}.tmp")
+    _check_replaceable(op, given)
+    # A name may have 255 bytes, and a character takes up to four.
+    draft = path.with_name(f".{path.name[:24]}.{uuid.uuid4().hex[:8]}.tmp")
     try:
         draft.touch(exist_ok=False)
         mode = (path if path.exists() else draft).stat().st_mode
         if Path(given).suffix.lower() == ".npz":
             npz.write(draft, plain, metadata)
         else:
-            safetensors.numpy.save_file(plain, draft, metadata)
+            _write_safetensors(draft, plain, metadata)
         with draft.open("r+b") as file:
             os.fsync(file.fileno())
         draft.chmod(mode)
         draft.replace(path)
     except (OSError, safetensors.SafetensorError) as error:
         cause = getattr(error, "strerror", None) or error
-        raise _Unwritable(
-            f"{op}: cannot write {given}, which is left as it was: {cause}. "
-            "Check that its folder exists and has room"
-        ) from error
+        fix = _FIXES.get(getattr(error, "errno", 0), "Check that its folder exists and has room")
+        raise _unwritable(op, given, cause, fix) from error
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
+
+
+def _check_replaceable(op: str, path: PathLike) -> None:
+    """Renaming the draft needs only the folder's permission, and would replace anything at all."""
+    try:
+        mode = os.stat(path).st_mode
+    except OSError:
+        return  # there is no such file, or else the write reports the cause
+    if not stat.S_ISREG(mode):
+        kind = _SPECIAL_FILES.get(stat.S_IFMT(mode), "a device")
+        raise _unwritable(op, path, f"it is {kind}", "Give the path of a regular file")
+    if not mode & 0o222 or not os.access(path, os.W_OK):  # root has access to any file
+        raise _unwritable(op, path, "it is read-only", "Make it writable, or choose another path")
+
+
+def _unwritable(op: str, path: PathLike, cause: object, fix: str) -> CheckpointError:
+    return _Unwritable(f"{op}: cannot write {path}, which is left as it was: {cause}. {fix}")
+
+
+def _write_safetensors(path: Path, arrays: Arrays, metadata: dict[str, str]) -> None:
+    # Hugging Face's loaders refuse metadata that does not name a framework. It is also never
+    # empty this way: with no tensors either, safetensors would write a header that is not JSON.
+    metadata = metadata | {"format": "pt"}
+    safetensors.numpy.save_file(arrays, path, metadata)
+
+    # safetensors starts the header with the metadata, in a random order. Sorting that gives
+    # equal checkpoints equal checksums.
+    in_order = json.dumps({METADATA: metadata}, sort_keys=True, separators=(",", ":")).encode()[:-1]
+    with path.open("r+b") as file:
+        if sorted(file.read(8 + len(in_order))[8:]) == sorted(in_order):
+            file.seek(8)
+            file.write(in_order)
