@@ -19,7 +19,7 @@ from shapegrad._rules.dtypes import i32, i64
 from shapegrad._rules.errors import CheckpointError, ShapegradError
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad.nn import _loading
-from shapegrad.nn._module import AnyParameter, Module
+from shapegrad.nn._module import AnyParameter, Module, Wrapper
 from shapegrad.optim._optimizer import Optimizer, ParameterState
 
 __all__ = ["load", "load_tensors", "save", "save_tensors"]
@@ -58,7 +58,7 @@ def save(path: PathLike, model: Module, optimizer: Optimizer | None = None) -> N
     """
     _check_arguments("save", model, optimizer)
     refuse_reading("save")
-    arrays = {name: to_host(x) for name, x in model._stored(ties=False)}
+    arrays = _weights(model)
     metadata = {_FORMAT_KEY: str(FORMAT)}
     if optimizer is not None:
         steps = {}
@@ -90,14 +90,22 @@ def load(
             f"load: {path} has format {metadata[_FORMAT_KEY]}, and this version reads {FORMAT}: "
             "upgrade shapegrad"
         )
+    op = f"load: {path}"
     weights = {name: x for name, x in arrays.items() if not name.startswith(_OPTIMIZER)}
-    writes, problems = _loading.checked(dict(model._stored(ties=True)), weights, strict)
+    parts = {x.removeprefix(_OPTIMIZER): arrays[x] for x in arrays if x not in weights}
+    targets = model._targets(op)
+    may_be_prefixed = _FORMAT_KEY in metadata or isinstance(model, Wrapper)
+    if is_prefixed := may_be_prefixed and _loading.has_wrapper_prefix(targets, weights):
+        weights, parts = map(_loading.without_wrapper_prefix, (weights, parts))
+    writes, problems = _loading.checked(op, targets, weights, strict)
     if optimizer is None:
-        return _loading.commit(f"load: {path}", writes, problems)
+        return _loading.commit(op, writes, problems)
 
     training = _training(path, metadata)
-    states = _states(model, optimizer, training, arrays, strict, problems)
-    _loading.commit(f"load: {path}", writes, problems)
+    if is_prefixed:
+        training.parameter_steps = _loading.without_wrapper_prefix(training.parameter_steps)
+    states = _states(model, optimizer, training, parts, strict, problems)
+    _loading.commit(op, writes, problems)
     optimizer._states, optimizer._steps = states, training.steps
     own, *groups = training.rates
     if own is not None and not callable(optimizer._lr):
@@ -113,6 +121,16 @@ def _check_arguments(op: str, model: object, optimizer: object) -> None:
             f"{op}: expected {op}(path, model, optimizer), got {type(model).__name__} and "
             f"{type(optimizer).__name__}: for a dict of tensors, use {op}_tensors"
         )
+
+
+def _weights(model: Module) -> Arrays:
+    stored = model._stored(ties=False)
+    if problem := _loading.shared_names(stored):
+        raise CheckpointError(f"save: {problem}")
+    for name, _ in stored:
+        if name.startswith(_OPTIMIZER):
+            raise CheckpointError(f"save: {name} is reserved for the optimizer's state: rename it")
+    return {name: to_host(x) for name, x in stored}
 
 
 def _trained(op: str, model: Module, optimizer: Optimizer) -> dict[str, AnyParameter]:
@@ -140,7 +158,7 @@ def _states(
     model: Module,
     optimizer: Optimizer,
     training: _Training,
-    arrays: Arrays,
+    parts: Arrays,
     strict: bool,
     problems: list[str],
 ) -> dict[AnyParameter, ParameterState]:
@@ -151,7 +169,8 @@ def _states(
             f"got {training.optimizer} with {len(training.rates) - 1}"
         )
         return {}
-    unread = {name for name in arrays if name.startswith(_OPTIMIZER)}
+    arrays = {_OPTIMIZER + name: x for name, x in parts.items()}
+    unread = set(arrays)
     for name, steps in training.parameter_steps.items():
         if name not in parameters:
             continue

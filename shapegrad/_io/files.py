@@ -127,6 +127,10 @@ def write(
         raise CheckpointError(
             f"{op}: the suffix .json and the name {METADATA} are reserved: use another"
         )
+    is_npz = Path(given).suffix.lower() == ".npz"
+    for name in arrays:
+        if is_npz and "\0" in name:  # zipfile would cut it there, and two names could become one
+            raise CheckpointError(f"{op}: an .npz cannot hold the name {name!r}: use safetensors")
     # safetensors writes an array's memory as it lies, whatever the strides.
     plain = {name: np.require(array, requirements="C") for name, array in arrays.items()}
     _check_replaceable(op, given)
@@ -135,7 +139,7 @@ def write(
     try:
         draft.touch(exist_ok=False)
         mode = (path if path.exists() else draft).stat().st_mode
-        if Path(given).suffix.lower() == ".npz":
+        if is_npz:
             npz.write(draft, plain, metadata)
         else:
             _write_safetensors(draft, plain, metadata)

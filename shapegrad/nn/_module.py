@@ -96,7 +96,9 @@ class Module:
 
     def state_dict(self) -> dict[str, AnyTensor]:
         """Copies of the parameters and the persistent buffers, which later steps do not change."""
-        return {name: state.detach() for name, state in self._stored(ties=False)}
+        stored = self._stored(ties=False)
+        _loading.warn_of_shared_names("state_dict", stored)
+        return {name: state.detach() for name, state in stored}
 
     def load_state_dict(self, d: Mapping[str, Any], strict: bool = True) -> None:
         """Writes tensors or NumPy arrays into the model, in the model's dtype and device.
@@ -104,8 +106,13 @@ class Module:
         Everything is checked first, and nothing changes if that fails. `strict=False` allows
         missing and extra names.
         """
-        targets = dict(self._stored(ties=True))
-        _loading.commit("load_state_dict", *_loading.checked(targets, d, strict))
+        op = "load_state_dict"
+        if not isinstance(d, Mapping):
+            raise TypeError(f"{op}: expected a state_dict(), got {type(d).__name__}")
+        targets = self._targets(op)
+        if isinstance(self, Wrapper) and _loading.has_wrapper_prefix(targets, d):
+            d = _loading.without_wrapper_prefix(d)
+        _loading.commit(op, *_loading.checked(op, targets, d, strict))
 
     def __repr__(self) -> str:
         return self._describe(())
@@ -151,20 +158,40 @@ class Module:
             if isinstance(x, Parameter) or (isinstance(x, Buffer) and x.persistent)
         ]
 
+    def _targets(self, op: str) -> dict[str, AnyState]:
+        """The state that each name loads into. A name that is saved wins over that of a tie."""
+        stored = self._stored(ties=False)
+        _loading.warn_of_shared_names(op, stored)
+        return dict(self._stored(ties=True)) | dict(stored)
+
     def _find(self, nested: bool = True, ties: bool = False) -> list[tuple[str, object]]:
         """The modules and state inside, in the order of assignment. `ties` lists every name."""
         found: list[tuple[str, object]] = []
-        seen = {id(self)}
+        seen = {id(self), id(_unwrapped(self))}
         _search(self._attributes(), "", found, seen, nested, ties)
         return found
 
 
 class Wrapper(Module):
-    """Changes how a module is called. Inside another module it stands for that one, so the names
-    of the state are the same with it and without."""
+    """Changes how a module is called. It stands for that module, so the names of the state are
+    the same with it and without."""
 
     def __init__(self, module: Module) -> None:
         self.module = module
+
+    def named_modules(self) -> list[tuple[str, Module]]:
+        own, *inside = super().named_modules()
+        return [own, ("", _unwrapped(self)), *inside]
+
+    def _attributes(self) -> Iterable[tuple[Any, object]]:
+        return [*self.module._attributes(), *(x for x in vars(self).items() if x[0] != "module")]
+
+    def _children(self) -> list[tuple[str, Module]]:
+        return [("module", self.module)]
+
+
+def _unwrapped(module: Module) -> Module:
+    return _unwrapped(module.module) if isinstance(module, Wrapper) else module
 
 
 def check_module(op: str, model: object) -> None:
