@@ -3,6 +3,7 @@
 import copy
 import gc
 import importlib
+import operator
 import pickle
 
 import numpy as np
@@ -32,12 +33,94 @@ def test_numpys_copy_keyword():
 
 
 @pytest.mark.parametrize(
-    "operator", ["+", "-", "*", "**", "//", "%", "&", "|", "^", "<<", ">>", "<", "=="]
+    "symbol", ["+", "-", "*", "**", "//", "%", "&", "|", "^", "<<", ">>", "<", "=="]
 )
-def test_a_numpy_scalar_on_the_left(operator):
-    result = eval(f"n {operator} x", {"n": np.int64(7), "x": sg.tensor([2], dtype=sg.i32).trace()})
-    assert (result.tolist(), type(result.tape)) == ([eval(f"7 {operator} 2")], sg.OwnedTape)
+def test_a_numpy_scalar_on_the_left(symbol):
+    result = eval(f"n {symbol} x", {"n": np.int64(7), "x": sg.tensor([2], dtype=sg.i32).trace()})
+    assert (result.tolist(), type(result.tape)) == ([eval(f"7 {symbol} 2")], sg.OwnedTape)
     assert result.dtype in (sg.i32, sg.bool_)
+
+
+NUMPY_CALLS = [
+    "np.mean(x)",
+    "np.sum(x, axis=1, keepdims=True, dtype=np.float64)",
+    "np.std(x, ddof=1, where=x > 0)",
+    "np.max(a=x)",
+    "np.all(x > 0, 0)",
+    "np.ptp(x)",
+    "np.percentile(x, 30)",
+    "np.moveaxis(x, 0, 1)",
+    "np.repeat(x, [1, 2], axis=0)",
+    "np.concatenate([x, np.ones((1, 3))])",
+    "np.exp(x)",
+    "np.isfinite(x[0, 0])",
+    "np.maximum(np.ones(3), x)",
+    "np.add.reduce(x)",
+    "np.multiply(x, 2, out=np.empty((2, 3)))",
+]
+
+
+@pytest.mark.parametrize("source", NUMPY_CALLS)
+def test_numpys_functions_take_an_untraced_tensor_as_its_array(source, device):
+    x = sample(device=device)
+    wanted = eval(source, {"np": np, "x": x.numpy()})
+    for given in (x, nn.Parameter(x)):
+        found = eval(source, {"np": np, "x": given})
+        assert type(found) is type(wanted)
+        np.testing.assert_array_equal(found, wanted, strict=True)
+    with pytest.raises(TapeError, match=r"detach\(\) first"):
+        eval(source, {"np": np, "x": x.trace()})
+
+
+def test_numpys_functions_that_keep_the_tape():
+    x = sample()
+    y = np.repeat(np.flip(np.squeeze(x.trace()[None])), 2, axis=0)
+    assert (np.shape(y), np.ndim(y), np.size(y)) == ((4, 3), 2, 12)
+    assert y.sum().backward()[x].tolist() == [[2] * 3] * 2
+
+
+def test_numpy_never_writes_to_a_tensor():
+    x = sample()
+    for write in (lambda: np.exp(x, out=x), lambda: np.copyto(x, 1), lambda: np.add.at(x, 0, 1)):
+        with pytest.raises((TypeError, ValueError)):
+            write()
+    assert x.tolist() == sample().tolist()
+
+
+@pytest.mark.parametrize("name", ["add", "iadd", "truediv", "pow", "matmul", "lt", "eq"])
+def test_an_operator_refuses_an_array_on_the_left(name):
+    for x in (sg.ones((2, 2)), sg.ones((2, 2)).trace()):
+        with pytest.raises(TypeError):
+            getattr(operator, name)(np.ones((2, 2), np.float32), x)
+
+
+def test_a_scalar_has_no_length():
+    for function in (len, iter, reversed):
+        with pytest.raises(TypeError, match="a scalar has no axes") as raised:
+            function(sg.ones(()))
+        assert isinstance(raised.value, sg.ShapeError)
+    assert (np.iterable(sg.ones(())), np.iterable(sample())) == (False, True)
+
+
+def test_matplotlib_takes_tensors():
+    axes, x = importlib.import_module("matplotlib.figure").Figure().subplots(), sample().flatten()
+    assert axes.hist(x, bins=2)[0].tolist() == [3, 3]
+    assert axes.axhline(x.mean()).get_xydata()[:, 1].tolist() == [2.5, 2.5]
+    assert axes.set_xlim(x.min(), x.max()) == (0, 5)
+
+
+def test_a_data_frame_of_mixed_columns():
+    columns = {"price": [1.5, 2.5], "rooms": [3, 4], "sold": [True, False]}
+    frame = importlib.import_module("pandas").DataFrame(columns)
+    for data in (frame, frame.convert_dtypes(), frame.to_numpy()):
+        x = sg.tensor(data, dtype=sg.f32)
+        assert (x.dtype, x.tolist()) == (sg.f32, [[1.5, 3, 1], [2.5, 4, 0]])
+    assert (sg.tensor(frame).dtype, sg.tensor(frame[["rooms", "sold"]]).dtype) == (sg.f32, sg.i64)
+    assert sg.tensor(frame.iloc[0], dtype=sg.f32).tolist() == [1.5, 3, 1]
+    assert sg.tensor(frame[:0], dtype=sg.f32).shape == (0, 3)
+    for data, kind in ((frame.assign(zip="10115"), "str"), (frame.convert_dtypes().shift(), "NA")):
+        with pytest.raises(DTypeError, match=f"got an object of type {kind}"):
+            sg.tensor(data, dtype=sg.f32)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -123,7 +123,7 @@ def elementwise(function: Callable[..., Any], *operands: Any) -> Array:
     if all(x.dtype is not None for x in found):
         samples = [
             np.ones(1, x.dtype)
-            if isinstance(given, Array | list | tuple)
+            if isinstance(given, Array | Value | list | tuple)
             else x.dtype.type(1).item()
             for given, x in zip(operands, found, strict=True)
         ]

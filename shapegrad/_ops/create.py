@@ -48,7 +48,7 @@ def tensor(
     dtype: type[OfData] | None = None,
     device: DeviceT | None = None,
 ) -> Tensor[AnyShape, OfData, DeviceT]:
-    """A copy of `data`: an array, a number or nested lists.
+    """A copy of `data`: an array, a data frame, a number or nested lists.
 
     `shape` is checked against the data, and becomes the tensor's type. Without `dtype`, Python
     floats give `f32`, ints `i64`, and an array keeps its own.
@@ -74,6 +74,8 @@ def from_host(
 ) -> AnyTensor:
     """A copy of `data`, in C order and this machine's byte order."""
     source = data if type(data) is np.ndarray else as_array(op, data)
+    if source.dtype == object:
+        source = _unboxed(op, source)
     if source.dtype.kind not in "fiub" and source.dtype.name != "bfloat16":
         raise DTypeError(f"{op}: the data must be real numbers or booleans, got {source.dtype}")
     dtype = (
@@ -96,6 +98,18 @@ def as_array(op: str, data: Any) -> np.ndarray[Any, Any]:
         return np.asarray(data)
     except ValueError as error:
         raise ShapeError(f"{op}: the data is ragged: give its rows one length") from error
+
+
+def _unboxed(op: str, objects: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """NumPy holds a data frame as Python objects if its columns mix booleans with numbers."""
+    items = objects.ravel().tolist()
+    for kind in dict.fromkeys(map(type, items)):
+        if not issubclass(kind, int | float | np.bool_ | np.integer | np.floating):
+            raise DTypeError(
+                f"{op}: the data must be real numbers or booleans, got an object of type "
+                f"{kind.__name__}: drop or encode such values, and fill in missing ones"
+            )
+    return np.array(items).reshape(objects.shape)
 
 
 def _natural_dtype(op: str, data: Any, source: np.ndarray[Any, Any]) -> type[DType]:

@@ -23,6 +23,10 @@ class RankError(ShapeError):
     """The wrong number of axes."""
 
 
+class NoLengthError(ShapeError, TypeError):
+    """`len` or `iter` of a scalar. Other libraries tell a number from a sequence by `TypeError`."""
+
+
 class OutOfRangeError(ShapeError, IndexError):
     """An index that its axis does not have."""
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from shapegrad._rules.cases import choose
-from shapegrad._rules.errors import RankError, ShapeError
+from shapegrad._rules.errors import NoLengthError, RankError, ShapeError
 from shapegrad._rules.symbols import (
     Dim,
     Symbolic,
@@ -235,6 +235,13 @@ def selected(op: str, shape: Shape, axes: Axes, keepdims: bool) -> Shape:
 
 def along(op: str, shape: Shape, axes: Axes) -> Shape:
     axis_indices(op, shape, axes)
+    return shape
+
+
+def with_length(shape: Shape) -> Shape:
+    """A shape that `len` and `iter` take."""
+    if not shape:
+        raise NoLengthError("len: axis 0 is out of range for (): a scalar has no axes")
     return shape
 
 

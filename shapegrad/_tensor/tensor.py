@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeAlias, overload
 
 import numpy as np
@@ -34,7 +34,7 @@ from shapegrad._rules import dtypes, shapes, tapes
 from shapegrad._rules.cases import choose, is_exploring
 from shapegrad._rules.dtypes import bool_
 from shapegrad._rules.errors import DTypeError, TapeError
-from shapegrad._tensor import gradients
+from shapegrad._tensor import gradients, numpy_functions
 from shapegrad._tensor.methods import Methods
 from shapegrad._types.annotations import (
     AnyShape,
@@ -71,7 +71,9 @@ class Tensor(Methods, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
     """
 
     __slots__ = ()
-    __array_ufunc__ = None  # so that a NumPy scalar on the left leaves the operation to us
+    # An array or a NumPy scalar on the left of an operator leaves the operation to us. NumPy reads
+    # this only if there is no `__array_ufunc__`, and `np.exp(x)` then goes through `__array__`.
+    __array_priority__ = 1000
 
     def __init__(self, value: NoReturn, /) -> None:
         raise TypeError("Tensor: make one with sg.tensor(data), sg.zeros(shape) and the like")
@@ -118,7 +120,7 @@ class Tensor(Methods, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
         return self.op is None
 
     def __len__(self) -> int:
-        return int(self._spec.shape[shapes.axis_index("len", self._spec.shape, 0)])
+        return int(shapes.with_length(self._spec.shape)[0])
 
     __hash__ = object.__hash__
 
@@ -207,6 +209,15 @@ class Tensor(Methods, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
                 "drop copy=False, or share its memory with np.from_dlpack()"
             )
         return np.array(untraced.numpy(), dtype, copy=copy)
+
+    def __array_function__(
+        self,
+        func: Callable[..., Any],
+        types: Collection[type],
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
+    ) -> Any:
+        return numpy_functions.call(func, types, args, kwargs)
 
     def __dlpack__(
         self,

@@ -80,7 +80,7 @@ def _check(op: str, typ: Type, api: object, context: Context, codec: Codec) -> N
             return
         try:
             if op == "len":
-                infer(shapes.along, op, x.shape, 0)
+                infer(shapes.with_length, x.shape)
             else:
                 infer(shapes.single, op, x.shape)
         except ShapeError as error:

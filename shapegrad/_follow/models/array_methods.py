@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from shapegrad._core.value import Value
 from shapegrad._follow import arrays, heap
 from shapegrad._follow.arrays import INT, array, as_array, shaped
 from shapegrad._follow.attributes import PROPERTIES
 from shapegrad._follow.calls import Model, method, over_options
-from shapegrad._follow.foreign import F
+from shapegrad._follow.foreign import KNOWN, F
 from shapegrad._follow.models.arrays import cast, numpy, shape_of
 from shapegrad._follow.models.numbers import any_int
 from shapegrad._follow.stand_ins import as_number
@@ -172,3 +173,14 @@ method(Array, "clip")(
         x, dtype=x.dtype if x.dtype and x.dtype.kind == "f" else None, spread=None
     )
 )
+
+
+def _unless_of_a_tensor(model: Model, x: Any, *args: Any, **kwargs: Any) -> Any:
+    """These functions of NumPy's give a tensor for a tensor."""
+    if isinstance(x, Value):
+        return run.unknown("this function of NumPy's is not followed on a tensor")
+    return model(x, *args, **kwargs)
+
+
+for _name in ("flip", "repeat", "squeeze"):
+    numpy(_name)(functools.partial(_unless_of_a_tensor, KNOWN[f"numpy.{_name}"]))
