@@ -4,6 +4,7 @@ Try Andrej Karpathy's collection of Shakespeare's plays:
 https://raw.githubusercontent.com/karpathy/char-rnn/master/data/tinyshakespeare/input.txt
 
 On several processes: mpiexec -n 2 python -m mpi4py 07_gpt.py input.txt
+Open MPI's mpiexec also needs --bind-to none.
 """
 
 import argparse

@@ -1,18 +1,28 @@
 """Programs for `test_distributed.py` to launch: `python ranks.py NAME FOLDER`."""
 
+import multiprocessing
 import os
+import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 
 import numpy as np
 
 import shapegrad as sg
 from shapegrad import distributed, nn, optim
+from shapegrad._backends import world
 from shapegrad.distributed import _gradients
 
 if sys.argv[1] == "early" and os.environ["PMI_RANK"] == "1":
     raise FileNotFoundError("no data on this machine")
+if sys.argv[1] == "children" and __name__ == "__main__":  # before this rank has joined the job
+    EARLY = subprocess.check_output(
+        [sys.executable, "-c", "import shapegrad as sg; print(sg.distributed.world_size())"]
+    )
 FOLDER, RANK = Path(sys.argv[2]), distributed.rank()
+world._GRACE_SECONDS = 0.1
 
 
 class Heads(nn.Module):
@@ -81,4 +91,59 @@ def unwritable():
     distributed.save(FOLDER / "reserved.json", Heads())
 
 
-globals()[sys.argv[1]]()
+def in_the_users_barrier(end):
+    from mpi4py import MPI
+
+    world._FORWARDING_SECONDS = 0  # the test reads only the status
+    if RANK == 1:
+        end()
+    MPI.COMM_WORLD.barrier()
+
+
+def throw(error):
+    raise error
+
+
+def exits():
+    in_the_users_barrier(lambda: sys.exit(7))
+
+
+def raises_exit():
+    in_the_users_barrier(lambda: throw(SystemExit("no disk")))
+
+
+def own_hook():
+    sys.excepthook = sys.__excepthook__
+    in_the_users_barrier(lambda: throw(RuntimeError("out of biscuits")))
+
+
+def goes_on():
+    """None of these exits is a failure, so rank 0 has all the time that it needs."""
+    if RANK == 1:
+        threading.Thread(target=sys.exit, args=[1]).start()
+        try:
+            sys.exit(1)
+        except SystemExit:
+            return
+    time.sleep(0.3)
+
+
+def as_a_child(results):
+    averaging(Heads())
+    results.put((distributed.rank(), distributed.world_size()))
+
+
+def children():
+    assert EARLY == b"1\n"
+    context = multiprocessing.get_context(["spawn", "fork"][RANK])
+    child = context.Process(target=as_a_child, args=[results := context.SimpleQueue()])
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+    assert (results.get(), distributed.world_size()) == ((0, 1), 2)
+    averaging(Heads())
+    goes_on()
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()

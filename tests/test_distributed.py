@@ -1,6 +1,7 @@
 """Real MPI ranks, beside one process."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ import shapegrad as sg
 from examples import FOLDER as EXAMPLES, figure
 from shapegrad import distributed, nn
 from shapegrad._backends import cpu
+from shapegrad._backends.world import World
 
 PROGRAMS = Path(__file__).with_name("ranks.py")
 
@@ -74,6 +76,52 @@ def test_trouble_ends_the_job_with_a_message(program, python, message, tmp_path)
     result = launched(2, PROGRAMS, program, tmp_path, python=python)
     assert result.returncode != 0
     assert message in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("program", "python", "status"),
+    [("exits", (), 7), ("raises_exit", ("-m", "mpi4py"), 1), ("own_hook", (), 1)],
+)
+def test_a_failure_ends_a_job_that_waits_in_the_users_own_call(program, python, status, tmp_path):
+    result = launched(2, PROGRAMS, program, tmp_path, python=python, MPIEXEC_TIMEOUT="30")
+    assert result.returncode == status, result.stderr
+
+
+def test_a_child_of_a_rank_is_a_world_of_one(tmp_path):
+    result = launched(2, PROGRAMS, "children", tmp_path, python=(), MPIEXEC_TIMEOUT="30")
+    assert result.returncode == 0, result.stderr
+    assert "Traceback" not in result.stderr
+
+
+STEP = {"SLURM_STEP_NUM_TASKS": "1", "SLURM_NTASKS": "4", "PMIX_RANK": "0"}
+
+
+@pytest.mark.parametrize(
+    ("variables", "is_alone"),
+    [
+        (STEP | {"PMIX_NAMESPACE": "slurm.pmix.7.0"}, True),
+        ({"OMPI_COMM_WORLD_SIZE": "1", "PMIX_RANK": "0", "PMIX_NAMESPACE": "prterun@1"}, True),
+        (STEP | {"SLURM_STEP_NUM_TASKS": "2"}, False),
+        (STEP | {"OMPI_COMM_WORLD_SIZE": "2"}, False),
+        (STEP | {"PMIX_NAMESPACE": "prterun@1"}, False),
+        ({"PMIX_RANK": "0"}, False),
+    ],
+)
+def test_a_launch_of_one_task_needs_no_mpi(variables, is_alone, monkeypatch):
+    monkeypatch.setattr(os, "environ", variables)
+    monkeypatch.setitem(sys.modules, "mpi4py", None)
+    if is_alone:
+        assert World().size == 1
+    else:
+        with pytest.raises(sg.DistributedError, match="mpi4py did not load"):
+            World()
+
+
+def test_the_manual_gives_open_mpi_its_cores_and_slots():
+    manual = (EXAMPLES.parent / "docs" / "devices.md").read_text()
+    one_machine, several = re.search(r"# Open MPI\n(.*)\n(.*)\n", manual).groups()
+    assert all("--bind-to none" in line for line in (one_machine, several))
+    assert sum(map(int, re.findall(r":(\d+)", several))) == int(re.search(r"-n (\d+)", several)[1])
 
 
 def test_a_launch_without_mpi4py_says_what_to_install():

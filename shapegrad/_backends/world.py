@@ -2,10 +2,10 @@
 
 Every exchange starts with a meeting, of one fixed size, at which each rank says what it has come
 for; a rank that exits comes to say that. So ranks that disagree get an error, and never a hang.
+A rank that fails ends the job, since the others may be waiting for it in MPI calls of their own.
 """
 
 import atexit
-import contextlib
 import functools
 import hashlib
 import importlib
@@ -18,24 +18,21 @@ from typing import Any
 
 import numpy as np
 
-from shapegrad._backends import cpu
+from shapegrad._backends import cpu, exit_status, launch
 from shapegrad._rules.errors import DistributedError
 
-# Where launchers put the number of ranks: MPICH and its kin, Open MPI, and Slurm's srun.
-_SIZES = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"
 _EXIT = "its exit"
 _FORWARDING_SECONDS = 1  # at an abort, a launcher drops the output that it has not yet passed on
+_GRACE_SECONDS = 3.0  # how long a rank that exits with an error waits for the others to exit too
 
 
 class World:
-    """With no launcher it is a world of one, and MPI is not loaded."""
+    """With no launcher, or in a child of a rank, it is a world of one, and MPI is not loaded."""
 
     def __init__(self) -> None:
         self.rank, self.size = 0, 1
-        sizes = (os.environ.get(name, "") for name in _SIZES)
-        launched = int(next(filter(str.isdecimal, sizes), 1))
-        if launched > 1 or "PMIX_RANK" in os.environ or "mpi4py.MPI" in sys.modules:
-            self._join(launched)
+        if not launch.is_child() and (launch.may_have_other_ranks() or "mpi4py.MPI" in sys.modules):
+            self._join(launch.size())
 
     def _join(self, launched: int) -> None:
         try:
@@ -57,18 +54,24 @@ class World:
         self._process, self._has_lost_a_rank = os.getpid(), False
         neighbours = self._comm.Split_type(mpi.COMM_TYPE_SHARED).allgather(cpu.cores())
         cpu.share_cores(sum(bool(theirs & cpu.cores()) for theirs in neighbours))
-        sys.excepthook = functools.partial(self._abort, sys.excepthook)
+        sys.excepthook = functools.partial(self._report_and_abort, sys.excepthook)
+        exit_status.watch()
         atexit.register(self._leave)
 
-    def meet(self, op: str, facts: Sequence[str] = (), number: float = 0) -> list[float]:
+    def meet(
+        self, op: str, facts: Sequence[str] = (), number: float = 0, timeout: float | None = None
+    ) -> list[float]:
         """Checks that every rank has come for `op`, with the same facts. Gives their numbers."""
         if self.size == 1:
             return [number]
         if self._has_lost_a_rank:
             raise DistributedError(f"{op}: a rank has exited, so the job cannot go on")
         digest = hashlib.blake2s("\n".join([op, *facts]).encode(), digest_size=6).digest()
-        everyone = np.empty((self.size, 2))
-        self._comm.Allgather(np.array([int.from_bytes(digest), number], float), everyone)
+        own, everyone = np.array([int.from_bytes(digest), number], float), np.empty((self.size, 2))
+        request = self._comm.Iallgather(own, everyone)
+        if timeout is not None and not _completes(request, timeout):
+            raise DistributedError(f"{op}: the other ranks did not come within {timeout} seconds")
+        request.Wait()
         if (everyone[:, 0] != everyone[0, 0]).any():
             accounts = self._comm.allgather((op, facts))
             self._has_lost_a_rank = any(theirs == _EXIT for theirs, _ in accounts)
@@ -88,19 +91,39 @@ class World:
     def from_first(self, value: Any) -> Any:
         return self._comm.bcast(value) if self.size > 1 else value
 
-    def _abort(self, report: Any, *exception: object) -> None:
+    def _is_in_the_job(self) -> bool:
+        return os.getpid() == self._process and not self._mpi.Is_finalized()
+
+    def _report_and_abort(self, report: Any, *exception: object) -> None:
         report(*exception)
-        if os.getpid() == self._process and not self._mpi.Is_finalized():
+        if self._is_in_the_job():
+            self._abort(1)
+
+    def _leave(self) -> None:
+        if not self._is_in_the_job():
+            return
+        status = exit_status.status()
+        try:
+            self.meet(_EXIT, timeout=_GRACE_SECONDS if status else None)
+        except DistributedError:  # if this rank has not failed, it is the others who report it
+            if status:
+                self._abort(status)
+
+    def _abort(self, status: int) -> None:
+        try:
             print(f"rank {self.rank} of {self.size} failed, which ends the job", file=sys.stderr)
             sys.stdout.flush()
             sys.stderr.flush()
             time.sleep(_FORWARDING_SECONDS)
-            self._mpi.COMM_WORLD.Abort(1)
+        finally:  # the program may have closed its output
+            self._mpi.COMM_WORLD.Abort(status % 256 or 1)
 
-    def _leave(self) -> None:
-        if os.getpid() == self._process and not self._mpi.Is_finalized():
-            with contextlib.suppress(DistributedError):  # it is the others who report it
-                self.meet(_EXIT)
+
+def _completes(request: Any, seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not (is_done := request.Test()) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return bool(is_done)
 
 
 def _pieces(array: np.ndarray[Any, Any]) -> list[np.ndarray[Any, Any]]:
@@ -122,6 +145,8 @@ def _disagreement(accounts: list[tuple[str, Sequence[str]]]) -> str:
 
 
 world = functools.cache(World)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=world.cache_clear)
 
 # Under `python -m mpi4py` every rank joins at once, so that even an early failure ends the job.
 if "mpi4py.run" in sys.modules:
