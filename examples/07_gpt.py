@@ -8,7 +8,6 @@ Open MPI's mpiexec also needs --bind-to none.
 """
 
 import argparse
-import codecs
 import unicodedata
 from pathlib import Path
 from typing import Final, Literal as L, NewType, TypeAlias, TypeVar
@@ -83,33 +82,29 @@ class Gpt(nn.Module):
         return "".join(map(chr, self.alphabet[ids].tolist()))
 
 
-def read(path: Path, encoding: str | None) -> str:
-    """The same text whatever its byte-order mark, its line ends, and its way of writing accents."""
+def read(path: Path, encoding: str) -> str:
     try:
-        is_wide = path.read_bytes().startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = path.read_text(encoding or ("utf-16" if is_wide else "utf-8"))
+        return path.read_text(encoding)
     except (OSError, LookupError) as error:
         raise SystemExit(f"cannot read {path}: {error}") from None
     except UnicodeError as error:
         raise SystemExit(f"{path}: {error}. Name its encoding, as in --encoding cp1252") from None
-    if "\0" in text:
-        raise SystemExit(f"{path} has zero bytes. Name its encoding, as in --encoding utf-16-le")
-    if len(text) < 11 * CONTEXT:
-        raise SystemExit(f"{path} is too short: it needs {11 * CONTEXT} characters")
-    return unicodedata.normalize("NFC", text.removeprefix("\ufeff"))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("text", type=Path)
-    parser.add_argument("--encoding")
+    parser.add_argument("--encoding", default="utf-8-sig", help="by default UTF-8")
     parser.add_argument("--steps", type=int, default=2000)
     parser.add_argument("--stop-at", type=int, help="pause after this step")
     parser.add_argument("--dropout", type=float, default=0.0)
     parser.add_argument("--checkpoint", type=Path, default=Path("gpt.safetensors"))
     options = parser.parse_args()
 
-    text = read(options.text, options.encoding)
+    # An accented letter is one token, whether the file has it as one character or as two.
+    text = unicodedata.normalize("NFC", read(options.text, options.encoding))
+    if len(text) < 11 * CONTEXT:
+        raise SystemExit(f"{options.text} is too short: it needs {11 * CONTEXT} characters")
     ids = {character: id for id, character in enumerate(sorted(set(text)))}
     encoded = sg.tensor([ids[character] for character in text], dtype=i64)
     training, validation = encoded[: len(text) * 9 // 10], encoded[len(text) * 9 // 10 :]

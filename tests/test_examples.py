@@ -3,6 +3,7 @@
 import gzip
 import json
 import re
+import sys
 import unicodedata
 
 import numpy as np
@@ -52,17 +53,27 @@ def test_the_gpt_resumes_bit_for_bit(tmp_path):
     assert "is of another text" in train(status=1)
 
 
-def test_the_gpt_reads_text_however_it_was_saved(tmp_path):
-    read, path = imported("07_gpt").read, tmp_path / "text"
-    for encoding in ("utf-8", "utf-8-sig", "utf-16"):
+def test_the_gpt_reads_utf_8_unless_it_is_given_an_encoding(tmp_path, monkeypatch):
+    example, path = imported("07_gpt"), tmp_path / "text"
+    monkeypatch.setattr(example, "Gpt", lambda alphabet, dropout: sys.exit(alphabet))
+
+    def outcome(data, *options):
+        """The alphabet that the model would be made with, or else the message."""
+        path.write_bytes(data)
+        monkeypatch.setattr(sys, "argv", ["07_gpt.py", str(path), *options])
+        with pytest.raises(SystemExit) as raised:
+            example.main()
+        return raised.value.code
+
+    alphabet = "".join(sorted(set(TEXT)))
+    for encoding in ("utf-8", "utf-8-sig"):
         for saved in (TEXT, TEXT.replace("\n", "\r\n"), unicodedata.normalize("NFD", TEXT)):
-            path.write_bytes(saved.encode(encoding))
-            assert read(path, None) == TEXT
-    for encoding in ("cp1252", "utf-16-le"):
-        path.write_bytes(TEXT.encode(encoding))
-        assert read(path, encoding) == TEXT
-        with pytest.raises(SystemExit, match="--encoding"):
-            read(path, None)
+            assert outcome(saved.encode(encoding)) == alphabet
+    for encoding in ("cp1252", "utf-16"):
+        assert outcome(TEXT.encode(encoding), "--encoding", encoding) == alphabet
+        assert re.search("can't decode .* --encoding", outcome(TEXT.encode(encoding)))
+    assert "unknown encoding: klingon" in outcome(b"", "--encoding=klingon")
+    assert "is too short" in outcome(b"")
 
 
 def test_gpt2_generates_from_a_folder(tmp_path):
