@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import resumable
 
 import shapegrad as sg
 from shapegrad import distributed, nn, optim
@@ -58,6 +59,21 @@ def train():
     assert (FOLDER / "run.safetensors").exists()
     facts = {"rows": np.array(seen), "threads": np.array(sg.get_num_threads())}
     sg.save_tensors(FOLDER / f"{RANK}.npz", model.state_dict() | facts)
+
+
+def resume():
+    for name, seed in (("own", RANK), ("same", 0)):
+        sg.seed(seed)
+        (model, opt), path = resumable.made(), FOLDER / f"{name}.safetensors"
+        distributed.broadcast_parameters(model)
+        resumable.train(model, opt, 5)
+        distributed.save(path, model, opt)
+        resumable.train(model, opt, 9)
+        sg.seed(seed)
+        twin, resumed = resumable.made()
+        sg.load(path, twin, resumed)
+        resumable.train(twin, resumed, 9)
+        assert [x.tolist() for x in twin.parameters()] == [x.tolist() for x in model.parameters()]
 
 
 def averaging(model):

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import shapegrad as sg
-from shapegrad import nn, optim
+from shapegrad import distributed, nn, optim
 
 
 def made():
@@ -17,7 +17,9 @@ def made():
 def train(model, opt, steps):
     while opt.steps < steps:
         ids = sg.randint(0, 5, (16,))
-        opt.step(nn.cross_entropy(model(ids.trace()), (ids + 1) % 5).backward())
+        grads = nn.cross_entropy(model(ids.trace()), (ids + 1) % 5).backward()
+        distributed.average_gradients(grads, model)
+        opt.step(grads)
         opt.lr *= 0.9
 
 

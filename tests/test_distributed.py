@@ -1,5 +1,6 @@
 """Real MPI ranks, beside one process."""
 
+import json
 import os
 import re
 import subprocess
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors
 
 import shapegrad as sg
 from examples import FOLDER as EXAMPLES, figure
@@ -50,6 +52,16 @@ def test_ranks_reproduce_one_process(ranks, tmp_path):
     assert not any(
         "heads.3.weight/" in name for name in sg.load_tensors(tmp_path / "run.safetensors")
     )
+
+
+def test_ranks_with_their_own_seeds_resume_bit_for_bit(tmp_path):
+    result = launched(2, PROGRAMS, "resume", tmp_path, PYTHONWARNINGS="error::UserWarning")
+    assert result.returncode == 0, result.stderr
+    released = ["optimizer", "steps", "rates", "parameter_steps", "random"]
+    for name, format, fields in (("same", "1", released), ("own", "2", [*released, "rank_random"])):
+        with safetensors.safe_open(tmp_path / f"{name}.safetensors", "np") as file:
+            assert file.metadata()["shapegrad.format"] == format
+            assert list(json.loads(file.metadata()["shapegrad.training"])) == fields
 
 
 @pytest.mark.parametrize(

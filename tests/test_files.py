@@ -19,6 +19,7 @@ import safetensors.numpy
 
 import shapegrad as sg
 from shapegrad import CheckpointError, nn, optim
+from shapegrad._backends.world import world
 
 FIXTURES = Path(__file__).parent / "fixtures"
 SUFFIXES = [".safetensors", ".npz"]
@@ -95,6 +96,43 @@ def test_a_checkpoint_of_format_1_opens_whole(suffix, tmp_path):
     unbroken, fresh = resumable.made()
     resumable.train(unbroken, fresh, 12)
     np.testing.assert_allclose(model[0].weight, unbroken[0].weight, atol=1e-4)
+
+
+def test_a_checkpoint_of_format_2_opens_whole(tmp_path):
+    """The fixture is `resumable.py` after five steps on two ranks, from the seeds 0 and 1."""
+    fixture, again = FIXTURES / "format2.safetensors", tmp_path / "again.safetensors"
+    model, opt = resumable.made()
+    with pytest.warns(sg.ShapegradWarning, match="numbers of 2 ranks, and this job has 1"):
+        sg.load(fixture, model, opt)
+    sg.save(again, model, opt)
+    assert contents(sg.load_tensors(again)) == contents(sg.load_tensors(fixture))
+    drawn = sg.rand(()).item()
+    sg.seed(0)
+    resumable.train(*resumable.made(), 5)
+    assert (opt.steps, drawn) == (5, sg.rand(()).item())
+
+
+@pytest.mark.parametrize("rank", [0, 1, 2])
+def test_more_ranks_than_were_saved_all_draw_their_own_numbers(rank, monkeypatch):
+    sg.seed(rank)
+    model, opt = resumable.made()
+    resumable.train(model, opt, 5)
+    wanted = sg.rand(()).item() if rank < 2 else sg.rand((), rng=sg.Rng(9)).item()
+    monkeypatch.setattr(world(), "rank", rank)
+    monkeypatch.setattr(world(), "size", 3)
+    sg.seed(9)
+    with pytest.warns(sg.ShapegradWarning, match="numbers of 2 ranks, and this job has 3"):
+        sg.load(FIXTURES / "format2.safetensors", model, opt)
+    assert sg.rand(()).item() == wanted
+
+
+def test_a_rank_is_told_when_one_stream_replaces_its_seed(monkeypatch):
+    model, opt = resumable.made()
+    monkeypatch.setattr(world(), "rank", 1)
+    sg.load(FIXTURES / "format1.npz", model, opt)
+    sg.seed(1)
+    with pytest.warns(sg.ShapegradWarning, match="replaces the seed of rank 1"):
+        sg.load(FIXTURES / "format1.npz", model, opt)
 
 
 def test_weights_alone_leave_the_random_numbers_as_they_are(path):
@@ -195,7 +233,7 @@ BAD_FILES = {
     "huge npz": ([".npz"], huge_npz(), "claims 4,398,046,511,104 bytes"),
     "objects": ([".npz"], pickled_npz(), "w.npy is a pickle"),
     "misnamed": ([".npz"], by_hand({}), "not in the format that its suffix names"),
-    "newer": ([".safetensors"], by_hand({"__metadata__": {"shapegrad.format": "2"}}), "upgrade"),
+    "newer": ([".safetensors"], by_hand({"__metadata__": {"shapegrad.format": "3"}}), "upgrade"),
 }
 
 

@@ -88,6 +88,10 @@ class World:
         for piece in _pieces(array.reshape(-1).view(np.uint8)) if self.size > 1 else ():
             self._comm.Bcast(piece)
 
+    def gather(self, value: Any) -> list[Any]:
+        """Each rank's value, on every rank."""
+        return list(self._comm.allgather(value)) if self.size > 1 else [value]
+
     def from_first(self, value: Any) -> Any:
         return self._comm.bcast(value) if self.size > 1 else value
 
@@ -147,6 +151,12 @@ def _disagreement(accounts: list[tuple[str, Sequence[str]]]) -> str:
 world = functools.cache(World)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=world.cache_clear)
+
+
+def has_joined() -> bool:
+    """Whether `world()` would answer at once, without waiting for other ranks."""
+    return world.cache_info().currsize > 0
+
 
 # Under `python -m mpi4py` every rank joins at once, so that even an early failure ends the job.
 if "mpi4py.run" in sys.modules:

@@ -2,13 +2,14 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
 from shapegrad._backends.devices import Device, backend_of
+from shapegrad._backends.world import has_joined, world
 from shapegrad._core.context import refuse_reading
 from shapegrad._core.memory import to_host
 from shapegrad._io import files
@@ -16,7 +17,7 @@ from shapegrad._io.files import PathLike
 from shapegrad._io.npz import Arrays
 from shapegrad._ops import create, random
 from shapegrad._rules.dtypes import i32, i64
-from shapegrad._rules.errors import CheckpointError, ShapegradError
+from shapegrad._rules.errors import CheckpointError, ShapegradError, warn
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad.nn import _loading
 from shapegrad.nn._module import AnyParameter, Module, Wrapper
@@ -24,7 +25,7 @@ from shapegrad.optim._optimizer import Optimizer, ParameterState
 
 __all__ = ["load", "load_tensors", "save", "save_tensors"]
 
-FORMAT = 1
+_FORMATS = "1", "2"  # the second adds `rank_random`, and is written only where that is needed
 _FORMAT_KEY, _TRAINING_KEY = "shapegrad.format", "shapegrad.training"
 _OPTIMIZER = "optimizer/"  # starts the name of each of its arrays
 
@@ -37,14 +38,16 @@ class _Training:
     steps: int
     rates: list[float | None]  # the optimizer's and then each group's, unless it is a schedule
     parameter_steps: dict[str, int]
-    random: list[int]
+    random: Sequence[int]  # the stream's key, and the count of draws
+    rank_random: Sequence[Sequence[int]] | None = None  # that of each rank, if they differ
 
     def __post_init__(self) -> None:
-        counts = [self.steps, *self.parameter_steps.values(), *self.random[1:]]
+        streams = [self.random, *(self.rank_random or ())]
+        counts = [self.steps, *self.parameter_steps.values(), *(draws for _, draws in streams)]
         is_sound = (
             all(type(count) is int and 0 <= count < 2**62 for count in counts)
             and all(rate is None or 0 <= rate < math.inf for rate in self.rates)
-            and [type(x) for x in self.random] == [int, int]
+            and all(type(key) is int for key, _ in streams)
         )
         if not is_sound:
             raise ValueError("a count or a rate is out of range")
@@ -56,10 +59,17 @@ def save(path: PathLike, model: Module, optimizer: Optimizer | None = None) -> N
     The format is `.npz` by that suffix, and otherwise safetensors. An earlier file stays whole
     until the new one is.
     """
+    save_with_streams(path, model, optimizer, [random.stream()])
+
+
+def save_with_streams(
+    path: PathLike, model: Module, optimizer: Optimizer | None, streams: list[tuple[int, int]]
+) -> None:
+    """`save`, given where the random numbers of each rank stand."""
     _check_arguments("save", model, optimizer)
     refuse_reading("save")
     arrays = _weights(model)
-    metadata = {_FORMAT_KEY: str(FORMAT)}
+    metadata = {_FORMAT_KEY: "1"}
     if optimizer is not None:
         steps = {}
         for name, parameter in _trained("save", model, optimizer).items():
@@ -69,8 +79,11 @@ def save(path: PathLike, model: Module, optimizer: Optimizer | None = None) -> N
                     arrays[f"{_OPTIMIZER}{name}/{part}"] = parameter._spec.backend.to_host(array)
         rates = [optimizer._lr, *(group.lr for group in optimizer._groups)]
         numbers = [None if rate is None or callable(rate) else float(rate) for rate in rates]
-        training = _Training(optimizer._name, optimizer.steps, numbers, steps, [*random.stream()])
-        metadata[_TRAINING_KEY] = json.dumps(asdict(training))
+        training = _Training(optimizer._name, optimizer.steps, numbers, steps, streams[0])
+        if len(set(streams)) > 1:
+            metadata[_FORMAT_KEY], training.rank_random = "2", streams
+        fields = {name: x for name, x in asdict(training).items() if x is not None}
+        metadata[_TRAINING_KEY] = json.dumps(fields)
     files.write("save", path, arrays, metadata)
 
 
@@ -85,10 +98,10 @@ def load(
     """
     _check_arguments("load", model, optimizer)
     arrays, metadata = files.read("load", path)
-    if metadata.get(_FORMAT_KEY, "1") != str(FORMAT):
+    if metadata.get(_FORMAT_KEY, "1") not in _FORMATS:
         raise CheckpointError(
-            f"load: {path} has format {metadata[_FORMAT_KEY]}, and this version reads {FORMAT}: "
-            "upgrade shapegrad"
+            f"load: {path} has format {metadata[_FORMAT_KEY]}, and this version reads "
+            f"{' and '.join(_FORMATS)}: upgrade shapegrad"
         )
     op = f"load: {path}"
     weights = {name: x for name, x in arrays.items() if not name.startswith(_OPTIMIZER)}
@@ -105,6 +118,7 @@ def load(
     if is_prefixed:
         training.parameter_steps = _loading.without_wrapper_prefix(training.parameter_steps)
     states = _states(model, optimizer, training, parts, strict, problems)
+    stream = None if problems else _own_stream(op, training)
     _loading.commit(op, writes, problems)
     optimizer._states, optimizer._steps = states, training.steps
     own, *groups = training.rates
@@ -112,7 +126,31 @@ def load(
         optimizer.lr = own
     for group, rate in zip(optimizer._groups, groups, strict=True):
         group.lr = group.lr if rate is None or callable(group.lr) else rate
-    random.resume((training.random[0], training.random[1]))
+    if stream is not None:
+        random.resume((stream[0], stream[1]))
+
+
+def _own_stream(op: str, training: _Training) -> Sequence[int] | None:
+    """Where this rank's random numbers go on, or `None` if they stay as they are."""
+    streams = training.rank_random
+    if streams:
+        rank, size = world().rank, world().size
+        if size != len(streams):
+            warn(
+                f"{op}: it has the random numbers of {len(streams)} ranks, and this job has "
+                f"{size}, so the run will not continue bit for bit. A rank that is in the file "
+                f"takes its stream, and any other keeps its own. Launch {len(streams)} ranks to "
+                "repeat the run"
+            )
+        return streams[rank] if rank < len(streams) else None
+    has_own_seed = random.is_seeded() and random.stream()[0] != training.random[0]
+    if has_own_seed and has_joined() and world().rank > 0:
+        warn(
+            f"{op}: it has one stream of random numbers, which replaces the seed of rank "
+            f"{world().rank}, so all ranks will draw alike. Save with distributed.save, which "
+            "keeps each rank's stream, or call sg.seed after loading"
+        )
+    return training.random
 
 
 def _check_arguments(op: str, model: object, optimizer: object) -> None:

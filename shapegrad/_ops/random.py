@@ -63,6 +63,7 @@ class _Default(threading.local):
     def __init__(self) -> None:
         self.rng = Rng.__new__(Rng)  # not as an action of a compiled function that draws first
         self.rng._key, self.rng._draws = int.from_bytes(os.urandom(16)), 0
+        self.unseeded = self.rng
         self.sources: list[Callable[[Rng | None], Draw]] = [_next]  # and each open `Journal`
 
     @functools.cached_property
@@ -86,6 +87,10 @@ def seed(n: int) -> None:
 def stream() -> tuple[int, int]:
     """Where this thread's random numbers stand: the key, and the count of draws."""
     return _default.rng._key, _default.rng._draws
+
+
+def is_seeded() -> bool:
+    return _default.rng is not _default.unseeded
 
 
 def resume(place: tuple[int, int]) -> None:

@@ -8,7 +8,7 @@ from shapegrad._backends.world import world
 from shapegrad._core.context import meet_ranks
 from shapegrad._io import checkpoints
 from shapegrad._io.files import PathLike
-from shapegrad._ops import create
+from shapegrad._ops import create, random
 from shapegrad._rules.errors import CheckpointError
 from shapegrad._rules.shapes import show
 from shapegrad._tensor.tensor import AnyTensor
@@ -44,11 +44,15 @@ def broadcast_parameters(model: Module) -> None:
 
 
 def save(path: PathLike, model: Module, optimizer: Optimizer | None = None) -> None:
-    """`sg.save`, by rank 0 alone. Every rank must call it, and then finds the file there."""
+    """`sg.save`, by rank 0 alone. Every rank must call it, and then finds the file there.
+
+    With an optimizer, the file has each rank's random numbers.
+    """
     meet_ranks("distributed.save")
+    streams = world().gather(random.stream())
     try:
         if rank() == 0:
-            checkpoints.save(path, model, optimizer)
+            checkpoints.save_with_streams(path, model, optimizer, streams)
     except Exception as error:
         world().from_first(str(error))
         raise
