@@ -9,6 +9,8 @@ from pathlib import Path
 
 # Where PyTorch is installed, the libraries that the examples import lead mypy into it.
 WITHOUT_TORCH = "[mypy]\n[mypy-torch.*]\nfollow_imports = skip\n"
+# Where pandas is installed, pyright infers that scikit-learn may return a data frame.
+WITH_STUBS = {"stubPath": str(Path(__file__).parent.parent / "stubs")}
 
 
 class Checkers:
@@ -50,6 +52,7 @@ class Checkers:
     def _run(self, programs, *command):
         folder = self._folders.mktemp("programs")
         (folder / "mypy.ini").write_text(WITHOUT_TORCH)
+        (folder / "pyrightconfig.json").write_text(json.dumps(WITH_STUBS))
         for name, source in programs.items():
             (folder / f"{name}.py").write_text(source)
         result = subprocess.run(
