@@ -1,10 +1,12 @@
 """Checkpoints and other files of tensors."""
 
+import importlib
 import io
 import json
 import os
 import pickle
 import random
+import stat
 import subprocess
 import sys
 import zipfile
@@ -17,6 +19,7 @@ import safetensors.numpy
 
 import shapegrad as sg
 from shapegrad import CheckpointError, nn, optim
+from shapegrad._backends.world import world
 
 FIXTURES = Path(__file__).parent / "fixtures"
 SUFFIXES = [".safetensors", ".npz"]
@@ -93,6 +96,43 @@ def test_a_checkpoint_of_format_1_opens_whole(suffix, tmp_path):
     unbroken, fresh = resumable.made()
     resumable.train(unbroken, fresh, 12)
     np.testing.assert_allclose(model[0].weight, unbroken[0].weight, atol=1e-4)
+
+
+def test_a_checkpoint_of_format_2_opens_whole(tmp_path):
+    """The fixture is `resumable.py` after five steps on two ranks, from the seeds 0 and 1."""
+    fixture, again = FIXTURES / "format2.safetensors", tmp_path / "again.safetensors"
+    model, opt = resumable.made()
+    with pytest.warns(sg.ShapegradWarning, match="numbers of 2 ranks, and this job has 1"):
+        sg.load(fixture, model, opt)
+    sg.save(again, model, opt)
+    assert contents(sg.load_tensors(again)) == contents(sg.load_tensors(fixture))
+    drawn = sg.rand(()).item()
+    sg.seed(0)
+    resumable.train(*resumable.made(), 5)
+    assert (opt.steps, drawn) == (5, sg.rand(()).item())
+
+
+@pytest.mark.parametrize("rank", [0, 1, 2])
+def test_more_ranks_than_were_saved_all_draw_their_own_numbers(rank, monkeypatch):
+    sg.seed(rank)
+    model, opt = resumable.made()
+    resumable.train(model, opt, 5)
+    wanted = sg.rand(()).item() if rank < 2 else sg.rand((), rng=sg.Rng(9)).item()
+    monkeypatch.setattr(world(), "rank", rank)
+    monkeypatch.setattr(world(), "size", 3)
+    sg.seed(9)
+    with pytest.warns(sg.ShapegradWarning, match="numbers of 2 ranks, and this job has 3"):
+        sg.load(FIXTURES / "format2.safetensors", model, opt)
+    assert sg.rand(()).item() == wanted
+
+
+def test_a_rank_is_told_when_one_stream_replaces_its_seed(monkeypatch):
+    model, opt = resumable.made()
+    monkeypatch.setattr(world(), "rank", 1)
+    sg.load(FIXTURES / "format1.npz", model, opt)
+    sg.seed(1)
+    with pytest.warns(sg.ShapegradWarning, match="replaces the seed of rank 1"):
+        sg.load(FIXTURES / "format1.npz", model, opt)
 
 
 def test_weights_alone_leave_the_random_numbers_as_they_are(path):
@@ -193,7 +233,7 @@ BAD_FILES = {
     "huge npz": ([".npz"], huge_npz(), "claims 4,398,046,511,104 bytes"),
     "objects": ([".npz"], pickled_npz(), "w.npy is a pickle"),
     "misnamed": ([".npz"], by_hand({}), "not in the format that its suffix names"),
-    "newer": ([".safetensors"], by_hand({"__metadata__": {"shapegrad.format": "2"}}), "upgrade"),
+    "newer": ([".safetensors"], by_hand({"__metadata__": {"shapegrad.format": "3"}}), "upgrade"),
 }
 
 
@@ -270,6 +310,66 @@ def test_a_save_keeps_links_and_permissions(path):
 def test_the_format_is_in_the_metadata(tmp_path):
     sg.save(tmp_path / "model", nn.Linear(1, 1))
     with safetensors.safe_open(tmp_path / "model", "np") as file:
-        assert file.metadata() == {"shapegrad.format": "1"}
+        assert file.metadata() == {"shapegrad.format": "1", "format": "pt"}
     with pytest.raises(FileNotFoundError, match="there is no file"):
         sg.load_tensors(tmp_path / "absent")
+
+
+def test_equal_checkpoints_have_equal_bytes(tmp_path):
+    (model, opt), path, saved = resumable.made(), tmp_path / "model.safetensors", set()
+    for _ in range(8):
+        sg.save(path, model, opt)
+        saved.add(path.read_bytes())
+    assert len(saved) == 1
+
+
+@pytest.mark.torch
+def test_hugging_face_loads_our_files(tmp_path):
+    torch, hub = map(importlib.import_module, ("torch", "huggingface_hub"))
+    ours, path = nn.Linear(3, 2), tmp_path / "model.safetensors"
+    for write in (lambda: sg.save(path, ours), lambda: sg.save_tensors(path, ours.state_dict())):
+        write()
+        for source in (path, tmp_path):
+            theirs = torch.nn.Linear(3, 2)
+            hub.load_torch_model(theirs, source, strict=True)
+            assert theirs.weight.tolist() == ours.weight.tolist()
+
+
+def test_a_file_of_no_tensors_loads(path):
+    sg.save_tensors(path, {})
+    assert sg.load_tensors(path) == {}
+    sg.load(path, nn.ReLU())
+    sg.save(path, nn.ReLU())
+    assert sg.load_tensors(path) == {}
+    sg.load(path, nn.ReLU(), strict=False)
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (os.mkfifo, "a FIFO"),
+        (lambda path: os.mknod(path, stat.S_IFSOCK | 0o600), "a socket"),
+        (os.mkdir, "a folder"),
+        (lambda path: path.touch(mode=0o444), "read-only"),
+    ],
+    ids=["fifo", "socket", "folder", "read-only"],
+)
+def test_a_save_replaces_only_a_writable_regular_file(make, cause, path):
+    make(path)
+    link, before = path.with_stem("latest"), path.stat()
+    link.symlink_to(path)
+    for target in (path, link):
+        with pytest.raises(CheckpointError, match=f"left as it was: it is {cause}"):
+            sg.save(target, nn.Linear(1, 1))
+    assert (path.stat(), len(os.listdir(path.parent))) == (before, 2)
+
+
+@pytest.mark.parametrize("stem", ["模" * 80, "🙂" * 60, "a" * 243], ids=["three", "four", "one"])
+def test_a_long_name_is_saved_whatever_the_bytes_of_a_character(stem, path):
+    sg.save_tensors(path.with_stem(stem), {"w": sg.ones((2,))})
+    assert sg.load_tensors(path.with_stem(stem))["w"].tolist() == [1, 1]
+    with pytest.raises(CheckpointError, match="Choose a shorter name"):
+        sg.save_tensors(path.with_stem(stem * 2), {})
+    with pytest.raises(CheckpointError, match="there is no file"):
+        sg.load_tensors(path.with_stem(stem * 2))
+    assert os.listdir(path.parent) == [stem + path.suffix]

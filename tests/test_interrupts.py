@@ -134,3 +134,21 @@ def test_a_capture_that_is_interrupted_leaves_nothing_behind(count):
         assert counts == their_counts
         for ours, theirs in zip(values, their_values, strict=True):
             np.testing.assert_allclose(ours, theirs, rtol=1e-9)
+
+
+def test_each_moment_of_a_load(tmp_path):
+    run, path = Run(lambda f: f, sg.Cpu()), tmp_path / "run.npz"
+    run.step(run.x)
+    sg.save(path, run.model, run.opt)
+    saved = run.state()
+    for _ in range(2):
+        with interrupt_at(-1, None) as moments:
+            sg.load(path, run.model, run.opt)
+    outcomes = set()
+    for moment in range(next(moments))[-1:-240:-4]:
+        run.step(run.x)
+        before = run.state()
+        with pytest.raises(KeyboardInterrupt), interrupt_at(moment, KeyboardInterrupt):
+            sg.load(path, run.model, run.opt)
+        outcomes.add([before, saved].index(run.state()))
+    assert outcomes == {0, 1}

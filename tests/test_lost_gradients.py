@@ -32,8 +32,8 @@ def line(offset=0):
     [
         "x.trace() + force",
         "x.trace().sum() + (force - 1).square().mean()",
-        "force.trace()",
-        "(-force).retaped(x.trace())",
+        "force.trace() * 2",
+        "(-force).retaped(x.trace()).exp()",
         "nn.mse_loss(x.trace(), force)",
     ],
 )
@@ -45,6 +45,13 @@ def test_a_constant_gradient_that_enters_a_loss(join, wrap):
         result = eval(join, {"x": x, "force": force, "nn": nn})
     assert len(caught) == 1
     assert (result * 2).shape == result.shape  # and no further warning
+
+
+def test_a_constant_gradient_that_is_the_whole_loss():
+    force = sg.grad(lambda y: Net()(y).sum())(sg.ones((2,)))
+    loss = force.square().sum().trace()
+    with pytest.warns(sg.ShapegradWarning, match=r"backward: .* trains nothing"):
+        loss.backward()
 
 
 def test_gradients_that_lose_nothing_are_quiet():

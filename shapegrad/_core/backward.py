@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from shapegrad._core.bind import EAGER
 from shapegrad._core.context import context
 from shapegrad._core.gradients import GradientStore, Stats
-from shapegrad._core.status import HIGHER_ORDER, NO_GRAD, TAPED
+from shapegrad._core.origins import result_status
+from shapegrad._core.status import HIGHER_ORDER, NO_GRAD, RECORDING, TAPED
 from shapegrad._core.tape import Node, operations
 from shapegrad._core.value import alias, variable_of
 from shapegrad._rules.errors import TapeError
@@ -27,6 +28,8 @@ def backward(
             "backward: the loss depends on nothing that needs a gradient: it was computed under "
             "no_grad(), or only from constants, detached values and frozen parameters"
         )
+    if loss._status.has_origin:
+        result_status(RECORDING, "backward", loss._status | TAPED, True, [loss])  # which warns
     tape = operations(loss._node)
     nodes, grads.wanted = plan(tape, [loss._id], grads.wrt)
     if create_graph:

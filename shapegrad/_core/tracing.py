@@ -19,16 +19,15 @@ def onto_tape(op: str, x: Value, wants_grad: bool) -> AnyTensor:
     """`x` on an `OwnedTape`, with whatever it remembers of how it was made."""
     mode, status = context.grad_mode, x._status
     if status.is_taped:
-        return alias(x, status, x._node)
+        return _with_status(x, status)
     if not mode.is_enabled:
         return view(x, DATA | TAPED)
     status |= TAPED
-    if status.has_origin:
-        result_status(mode, op, status, True, [x])  # which raises or warns
-        status = status.but(is_constant_gradient=False)
+    if status.is_inference:
+        result_status(mode, op, status, True, [x])  # which raises
     if wants_grad and issubclass(x._spec.dtype, Float):
         variable_of(x).is_traced, status = True, status | NEEDS_GRAD
-    return alias(x, status, x._node)
+    return _with_status(x, status)
 
 
 def without_tape(x: Value) -> AnyTensor:
@@ -36,6 +35,10 @@ def without_tape(x: Value) -> AnyTensor:
     status = x._status
     if status.is_taped:
         status = status.but(is_taped=False, is_data=False) if status.needs_grad else DATA
+    return _with_status(x, status)
+
+
+def _with_status(x: Value, status: Status) -> AnyTensor:
     twin = alias(x, status, x._node)
     if status.has_origin:
         twin._origin = getattr(x, "_origin", None)
