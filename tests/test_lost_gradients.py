@@ -48,7 +48,8 @@ def test_a_constant_gradient_that_enters_a_loss(join, wrap):
 
 
 def test_a_constant_gradient_that_is_the_whole_loss():
-    force = sg.grad(lambda y: Net()(y).sum())(sg.ones((2,)))
+    net = Net()
+    force = sg.grad(lambda y: net(y).sum())(sg.ones((2,)))
     loss = force.square().sum().trace()
     with pytest.warns(sg.ShapegradWarning, match=r"backward: .* trains nothing"):
         loss.backward()

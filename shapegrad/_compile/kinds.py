@@ -119,7 +119,7 @@ def is_standard(namespace: Mapping[str, object]) -> bool:
     package = package_of(namespace)
     is_pythons = package in sys.stdlib_module_names and package != "__main__"
     is_pythons |= package.startswith("namedtuple_")  # what `namedtuple` generates
-    return is_pythons or package in ("numpy", "ml_dtypes", "cupy", "typing_extensions")
+    return is_pythons or package in ("numpy", "typing_extensions")
 
 
 def is_foreign(namespace: Mapping[str, object]) -> bool:

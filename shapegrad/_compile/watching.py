@@ -12,6 +12,11 @@ from shapegrad._core.host import with_cleanup
 
 T = TypeVar("T")
 
+_HANDLE_ARRAYS = tuple(
+    f"shapegrad.{name}"
+    for name in ("_backends", "_ops", "_core.evaluation", "_core.memory", "_compile.capture")
+)
+
 
 class Watch:
     """Python reports each call to a tracing hook. We take whichever of its two hooks is free."""
@@ -87,13 +92,13 @@ class Watch:
         code = frame.f_code
         if event != "call" or id(code) in self._seen or self._is_paused:
             return
-        if kinds.package_of(frame.f_globals) == "shapegrad":
-            self._seen[id(code)] = code
-        elif not _is_printing(frame):
-            self._seen[id(code)] = code
+        if kinds.package_of(frame.f_globals) != "shapegrad":
             self.survey.enter(code)
             if not kinds.is_standard(frame.f_globals):
+                if _is_incidental(frame):
+                    return
                 self._unexplained.append(code)
+        self._seen[id(code)] = code
 
 
 def _probe(work: Callable[[], T]) -> T:
@@ -101,12 +106,12 @@ def _probe(work: Callable[[], T]) -> T:
     return work()
 
 
-def _is_printing(frame: FrameType | None) -> bool:
-    """A notebook's output stream is written in Python."""
+def _is_incidental(frame: FrameType | None) -> bool:
+    """Whether it serves `print`, as a notebook's output stream does, or our work on arrays."""
     methods = (getattr(type(sys.stdout), name, None) for name in ("write", "flush"))
-    codes = [x.__code__ for x in methods if x is not None and hasattr(x, "__code__")]
-    while codes and frame is not None:
-        if any(frame.f_code is code for code in codes):
+    printing = {id(getattr(method, "__code__", None)) for method in methods}
+    while frame is not None and kinds.package_of(frame.f_globals) != "shapegrad":
+        if id(frame.f_code) in printing:
             return True
         frame = frame.f_back
-    return False
+    return frame is not None and frame.f_globals["__name__"].startswith(_HANDLE_ARRAYS)

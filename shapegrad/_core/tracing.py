@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from shapegrad._core.context import context
 from shapegrad._core.origins import result_status
-from shapegrad._core.status import DATA, NEEDS_GRAD, TAPED
+from shapegrad._core.status import DATA, NEEDS_GRAD, TAPED, Status
 from shapegrad._core.tape import operations
 from shapegrad._core.value import Value, alias, variable_of, view
 from shapegrad._rules.dtypes import Float
