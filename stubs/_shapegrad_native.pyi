@@ -8,6 +8,7 @@ def new_tensor(data: Any, spec: Any, status: Any, /) -> Any: ...
 configure_bind: Callable[[dict[str, Any]], None]
 kernels: Callable[[], dict[str, Callable[..., Any]]]
 fusible: Callable[[], dict[str, int]]
+changed_rows: Callable[[tuple[Any, ...]], list[int]]
 Program: Any
 release_free_pages: Callable[[], None]
 buffer_count: Callable[[], int]

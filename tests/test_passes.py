@@ -7,7 +7,7 @@ import pytest
 
 import shapegrad as sg
 from shapegrad import nn
-from shapegrad._compile import function, passes
+from shapegrad._compile import entry, passes
 from shapegrad._compile.passes.memory import last_uses, plan_memory
 
 
@@ -24,7 +24,7 @@ def after(monkeypatch):
             graphs.append(graph)
             return graph
 
-        monkeypatch.setattr(function, "optimised", optimised)
+        monkeypatch.setattr(entry, "optimised", optimised)
         compiled = sg.compile(f)
         for _ in range(2):
             inputs = [sg.randn(shape, sg.f64) for shape in shapes]

@@ -71,6 +71,33 @@ def test_a_forked_child_computes_on_threads_of_its_own():
 
 
 @linux_only
+def test_a_child_that_is_forked_while_a_thread_is_in_a_compiled_function_can_call_it():
+    result = python("""
+        import os, signal, threading, warnings, shapegrad as sg
+        warnings.simplefilter("ignore", DeprecationWarning)  # of forking beside a thread
+        parent, inside, forked = os.getpid(), threading.Event(), threading.Event()
+
+        @sg.compile
+        def f(x):
+            if os.getpid() == parent:
+                inside.set()
+                forked.wait()
+            return x * 2
+
+        thread = threading.Thread(target=f, args=[sg.ones(())])
+        thread.start()
+        inside.wait()
+        if os.fork() == 0:
+            signal.alarm(20)
+            print(f(sg.ones(())).item(), flush=True)
+            os._exit(0)
+        forked.set()
+        os.wait()
+    """)
+    assert result.stdout.split() == ["2.0"]
+
+
+@linux_only
 def test_idle_workers_sleep():
     result = python("""
         import os, pathlib, time, shapegrad as sg

@@ -1,6 +1,7 @@
 // The Python module: `bind`, the kernels, programs of them, and the choice of threads and
 // instruction set.
 #include "python/bind.h"
+#include "python/guard.h"
 #include "python/program.h"
 
 using namespace sg;
@@ -19,6 +20,7 @@ NB_MODULE(_shapegrad_native, module) {
     for (const auto* f = loops<float>().elementwise; f->name; ++f) all[f->name] = f->inputs;
     return all;
   });
+  module.def("changed_rows", &changed_rows);
   nb::class_<Program>(module, "Program")
       .def(nb::init<const nb::tuple&, const nb::tuple&>())
       .def("add", &Program::add)

@@ -20,7 +20,7 @@ from shapegrad._core.bind import bind_several
 from shapegrad._core.context import Interpreter, changed
 from shapegrad._core.evaluation import Placeholder, no_data
 from shapegrad._core.gradients import GradientStore
-from shapegrad._core.host import HostAction, Write, apply, reverse_of
+from shapegrad._core.host import HostAction, Write, apply, replaced_by, reverse_of
 from shapegrad._core.primitive import Call
 from shapegrad._core.status import NO_GRAD
 from shapegrad._core.tape import Node, tick
@@ -110,8 +110,7 @@ class Capture(Abstract):
 
     def on_host(self, action: HostAction) -> Any:
         numbers, writes = self._watch.paused(action)
-        self._undos += reverse_of(writes)
-        apply(writes)
+        self._apply(writes)
         data = None if numbers is None else Placeholder()
         var = None if data is None else self._add(data, Var(numbers))
         self.steps.append(HostStep(action, var, writes))
@@ -160,6 +159,10 @@ class Capture(Abstract):
         self.refusal = CompileError(f"{op}: inside a compiled function{users_line()}: {cause}")
         raise self.refusal
 
+    def _apply(self, writes: Sequence[Write]) -> None:
+        self._undos += reverse_of(writes, replaced_by(writes))
+        apply(writes)
+
     def _add(self, data: Array, var: Var) -> Var:
         forget = functools.partial(self._vars.pop, id(data))  # other data may get that id
         self._vars[id(data)] = var, weakref.ref(data, forget)
@@ -176,8 +179,7 @@ class _InPython(Interpreter):
         capture = self._capture
         capture._watch.survey.add_doubt(f"{self._name} reads values, and draws or writes too")
         numbers, writes = action()
-        capture._undos += reverse_of(writes)
-        apply(writes)
+        capture._apply(writes)
         capture.steps.append(HostStep(action, None, writes))
         return numbers
 

@@ -58,18 +58,14 @@ def _shared(given: Arguments, reached: dict[int, object]) -> list[tuple[int, int
 
 
 class Attempt:
-    """Captures `function(*args, **kwargs)`. If that is refused, nothing has changed."""
+    """Captures one call. If that is refused, nothing has changed."""
 
-    def __init__(
-        self, function: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]
-    ) -> None:
-        self._call = functools.partial(function, *args, **kwargs)
-        self._tree = (args, kwargs) if kwargs else (args,)
-        self._given = given = Arguments(self._tree)
+    def __init__(self, function: Callable[..., object], given: Arguments) -> None:
+        self._call, self._given = functools.partial(function, *given.args, **given.kwargs), given
         self._watch = Watch((function, *given.objects))
         self._capture = Capture(self._watch)
 
-    def entry(self, key: Hashable, arena: Arena) -> Entry:
+    def entry(self, arena: Arena) -> Entry:
         """The thread is left as it was, at whatever moment this is interrupted."""
         settings, observer = dict(vars(context)), current.observer
         modes = list(context.outer_modes)
@@ -80,7 +76,7 @@ class Attempt:
             vars(context).update(settings, outer_modes=list(modes))
             current.observer = observer
 
-        return with_cleanup(lambda: self._entry(key, arena), restore)
+        return with_cleanup(lambda: self._entry(arena), restore)
 
     def replay(self, entry: Entry) -> object:
         """The replay that completes this call. The user's code has run once, and is not run again:
@@ -101,7 +97,7 @@ class Attempt:
         for callback in self._capture.callbacks:
             callback.first = None
 
-    def _entry(self, key: Hashable, arena: Arena) -> Entry:
+    def _entry(self, arena: Arena) -> Entry:
         given, capture, watch = self._given, self._capture, self._watch
         refills = [refiller(container) for container in given.containers]
         try:
@@ -125,7 +121,15 @@ class Attempt:
         guard = verdict.guard([*capture.dependencies.values(), *(rates if verdict.writes else ())])
         reached = watch.survey.objects
         return Entry(
-            *(key, given.objects, guard, verdict.doubt, verdict.skipped, verdict.read, reached),
+            *(
+                given.key,
+                given.objects,
+                guard,
+                verdict.doubt,
+                verdict.skipped,
+                verdict.read,
+                reached,
+            ),
             *(_shared(given, reached), list(inputs), graph, replay, build),
         )
 
@@ -165,7 +169,7 @@ class Attempt:
             warn(f"compile: the function caught this error, so it runs eagerly: {capture.refusal}")
             survey.add_doubt("it reads a value, and catches the error")
             capture.refusal = None
-        after = Arguments(self._tree)
+        after = Arguments(given.args, given.kwargs)
         if after.key != given.key or after.positions != given.positions:
             raise CompileError(
                 "compile: the function changed a container that was passed to it, which a replay "

@@ -72,13 +72,12 @@ class Compiled(Generic[F]):
             if is_watched or context.is_replay or is_journalled():
                 return self.__wrapped__(*args, **kwargs)
             with self._lock:
-                given = Arguments((args, kwargs) if kwargs else (args,))
-                key = given.key, context.grad_mode.is_enabled
-                if entry := self._lookup(key, given):
+                given = Arguments(args, kwargs)
+                if entry := self._lookup(given):
                     self._misses, entry.was_replayed = 0, True
                     entry.guard.repeat_effects()
                     return entry.run(given, entry.replay.actions)
-                return self._call_python(key, given, args, kwargs)
+                return self._call_python(given)
 
     def __get__(self, instance: object, owner: type) -> "Compiled[Callable[..., Any]]":
         """As a method, it shares its captures among the instances. The plugin binds its type."""
@@ -95,17 +94,16 @@ class Compiled(Generic[F]):
         attributes `kernels_before`, `kernels` and `planned_bytes`.
         """
         with self._lock:
-            given = Arguments((args, kwargs) if kwargs else (args,))
-            key = given.key, context.grad_mode.is_enabled
-            entry = self._lookup(key, given)
-            if entry is None and self._eager(key) is None:
-                attempt = Attempt(self.__wrapped__, args, kwargs)
-                entry = self._capture(key, attempt)
+            given = Arguments(args, kwargs)
+            entry = self._lookup(given)
+            if entry is None and self._eager(given.key) is None:
+                attempt = Attempt(self.__wrapped__, given)
+                entry = self._capture(attempt)
                 attempt.withdraw()
-            return self._fallbacks[key].listing if entry is None else Listing(entry)
+            return self._fallbacks[given.key].listing if entry is None else Listing(entry)
 
-    def _lookup(self, key: Hashable, given: Arguments) -> Entry | None:
-        entries = self._entries
+    def _lookup(self, given: Arguments) -> Entry | None:
+        entries, key = self._entries, given.key
         for entry in entries:
             if entry.key == key and entry.takes(given):
                 if entry is not entries[0]:
@@ -117,16 +115,14 @@ class Compiled(Generic[F]):
         fallback = self._fallbacks.get(key)
         return None if fallback is None or (fallback.guard and fallback.guard.holds()) else fallback
 
-    def _call_python(
-        self, key: Hashable, given: Arguments, args: tuple[object, ...], kwargs: dict[str, object]
-    ) -> object:
+    def _call_python(self, given: Arguments) -> object:
         """Runs the function: to capture it, or else eagerly."""
-        self._count_miss(key, given)
-        fallback = self._eager(key)
+        self._count_miss(given)
+        fallback = self._eager(given.key)
         if fallback is None:
-            attempt = Attempt(self.__wrapped__, args, kwargs)
-            return attempt.replay(self._capture(key, attempt))
-        run = functools.partial(self.__wrapped__, *args, **kwargs)
+            attempt = Attempt(self.__wrapped__, given)
+            return attempt.replay(self._capture(attempt))
+        run = functools.partial(self.__wrapped__, *given.args, **given.kwargs)
         fallback.calls += 1
         if fallback.calls.bit_count() > 1:  # the 1st, 2nd, 4th and so on are watched
             return without_views(run())
@@ -136,15 +132,15 @@ class Compiled(Generic[F]):
         fallback.guard = verdict.guard() if is_clean else None
         return without_views(result)
 
-    def _capture(self, key: Hashable, attempt: Attempt) -> Entry:
-        entry = attempt.entry(key, self._arena)
+    def _capture(self, attempt: Attempt) -> Entry:
+        entry = attempt.entry(self._arena)
         self.captures += 1
         self._warn_of_skipped(entry)
         if entry.doubt is not None:
             self._fall_back(entry)
         else:
             self._entries = [entry, *self._entries[: _MAX_CAPTURES - 1]]
-            self._fallbacks.pop(key, None)
+            self._fallbacks.pop(entry.key, None)
         return entry
 
     def _fall_back(self, entry: Entry) -> None:
@@ -154,29 +150,25 @@ class Compiled(Generic[F]):
         for key in [*self._fallbacks][:-_MAX_CAPTURES]:
             del self._fallbacks[key]
 
-    def _count_miss(self, key: Hashable, given: Arguments) -> None:
+    def _count_miss(self, given: Arguments) -> None:
         """Gives up if call after call is captured for a cause that its arguments do not show."""
-        latest = self._entries[0] if self._entries else None
-        if latest is None or key in self._fallbacks:
+        if not self._entries or given.key in self._fallbacks:
             return
-        if latest.key != key and [*map(id, latest.objects)] == [*map(id, given.objects)]:
+        alike = next((x for x in self._entries if x.key == given.key), None)
+        if alike is None and [*map(id, self._entries[0].objects)] == [*map(id, given.objects)]:
             return
         self._misses += 1
-        if self._misses < _MAX_MISSES:
-            return
-        changed = next(latest.guard.changed(), None) if latest.key == key else None
-        name = "an argument" if changed is None else changed.name
-        if latest.key == key:
-            latest.doubt = f"{name} keeps changing"
-            self._entries = [x for x in self._entries if x.key != key]
-            self._fall_back(latest)
-            self._misses = 0
-        if self._misses <= _MAX_MISSES and not (changed and latest.guard.writes(changed)):
-            warn(
-                f"compile: the function cannot be replayed, which is slow, because {name} keeps "
-                "changing: pass it as a tensor, or keep it outside",
-                _SlowWarning,
-            )
+        if alike is None:
+            if self._misses == _MAX_MISSES:
+                _warn_of_changes("an argument")
+        elif self._misses >= _MAX_MISSES:
+            changed = next(alike.guard.changed(), None)
+            name = "an argument" if changed is None else changed.name
+            alike.doubt, self._misses = f"{name} keeps changing", 0
+            self._entries = [x for x in self._entries if x.key != given.key]
+            self._fall_back(alike)
+            if changed is None or not alike.guard.writes(changed):
+                _warn_of_changes(name)
 
     def _warn_of_skipped(self, new: Entry) -> None:
         """Code that was put in place after a capture may read a count that its replays skipped."""
@@ -189,6 +181,14 @@ class Compiled(Generic[F]):
                     f"compile: the function now reads {place.name}, which earlier replays did not "
                     "update, since nothing in it read that then: update it outside the function"
                 )
+
+
+def _warn_of_changes(name: str) -> None:
+    warn(
+        f"compile: the function cannot be replayed, which is slow, because {name} keeps "
+        "changing: pass it as a tensor, or keep it outside",
+        _SlowWarning,
+    )
 
 
 _ALL: weakref.WeakSet[Compiled[Any]] = weakref.WeakSet()

@@ -1,69 +1,31 @@
 """Decides whether a run may be replayed, and notices when the state that it read has changed."""
 
-import itertools
-import operator
-from collections import defaultdict
-from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
 
+from shapegrad._backends import cpu
 from shapegrad._compile.kinds import is_constant
 from shapegrad._compile.names import STORE
-from shapegrad._compile.places import MISSING, Contents, Item, Keys, Place, is_same
+from shapegrad._compile.places import MISSING, Contents, Item, Keys, Place
 from shapegrad._compile.survey import Survey
 from shapegrad._compile.watching import Watch
 from shapegrad._rules.trees import tree_leaves
 from shapegrad._tensor.tensor import Tensor
 
-_flatten = itertools.chain.from_iterable
-_ALWAYS_MISSING, _ALWAYS_END = itertools.repeat(MISSING), itertools.repeat((object(),))
-
 
 class Guard:
-    """Holds while every place has what it had before the capture.
-
-    It is checked before each replay, so it reads the places in bulk, with no loop in Python.
-    """
+    """Holds while every place has what it had before the capture."""
 
     def __init__(self, places: Sequence[Place], effects: Sequence[tuple[Item, object]]) -> None:
         """`effects` are the values that the function gave to some of the places."""
         self.places, self._effects = places, effects
-        self._keys = [x for x in places if isinstance(x, Keys)]
-        self._items: dict[Callable[..., object], tuple[list[Any], list[Any]]] = {}
-        self._contents: dict[Callable[..., Iterable[object]], list[Any]] = defaultdict(list)
-        self._dicts = [vars(x.owner) if x.read is vars else x.owner for x in self._keys]
-        values: dict[object, list[object]] = defaultdict(list)
-        for place in places:
-            if isinstance(place, Item):
-                owners, keys = self._items.setdefault(place.read, ([], []))
-                owners.append(place.owner)
-                keys.append(place.key)
-                values[place.read].append(place.value)
-            elif not isinstance(place, Keys):
-                self._contents[place.read].append(place.owner)
-                values[place.read] += (*place.value, *next(_ALWAYS_END))
-        self._values = [x for read in (*self._items, *self._contents) for x in values[read]]
-        self._names: list[object] = []
-        self._lengths: list[int] = []
+        self._rows = tuple(place.row() for place in places)
 
     def holds(self) -> bool:
-        now: list[object] = []
-        try:
-            for read, (owners, keys) in self._items.items():
-                now += map(read, owners, keys, _ALWAYS_MISSING)
-            for iterate, owners in self._contents.items():
-                now += _flatten(_flatten(zip(map(iterate, owners), _ALWAYS_END, strict=False)))
-        except (ValueError, RuntimeError):  # an empty cell, or a dict that another thread changes
-            return all(place.holds() for place in self.places)
-        if not all(map(operator.is_, now, self._values)):
-            pairs = zip(now, self._values, strict=False)
-            unlike = itertools.compress(pairs, map(operator.is_not, now, self._values))
-            if not all(itertools.starmap(is_same, unlike)):
+        """The extension passes over the places that hold the very same objects."""
+        places = self.places
+        for at in cpu.native.changed_rows(self._rows) if cpu.IS_NATIVE else range(len(places)):
+            if not places[at].holds():
                 return False
-        names, lengths = [*_flatten(self._dicts)], [*map(len, self._dicts)]
-        if names != self._names or lengths != self._lengths:
-            if not all(place.holds() for place in self._keys):
-                return False
-            self._names, self._lengths = names, lengths
         return True
 
     def repeat_effects(self) -> None:

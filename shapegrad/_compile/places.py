@@ -12,6 +12,8 @@ from shapegrad._compile.kinds import ITERATORS, SCALARS
 
 MISSING = object()  # what a place holds while its name is not set
 
+Row: TypeAlias = tuple[object, tuple[object, ...], object, bool]  # see `native/python/guard.h`
+
 
 def is_same(a: Any, b: Any) -> bool:
     """`1` is not `True`, nor `0.0` `-0.0`. Anything but a scalar or a tuple counts by identity."""
@@ -48,6 +50,9 @@ class Item:
     def holds(self) -> bool:
         return is_same(self.now(), self.value)
 
+    def row(self) -> Row:
+        return self.read, (self.owner, self.key, MISSING), self.value, False
+
     @property
     def is_writable(self) -> bool:
         return self.read in _WRITERS
@@ -80,6 +85,9 @@ class Contents:
     def holds(self) -> bool:
         return is_same(self.now(), self.value)
 
+    def row(self) -> Row:
+        return self.read, (self.owner,), self.value, True
+
 
 @dataclass(slots=True, eq=False)
 class Keys(Contents):
@@ -98,6 +106,10 @@ class Keys(Contents):
         if self.matters is None:
             return self.now() == self.value  # type: ignore[no-any-return]
         return not any(name in self.matters for name in self.differences())
+
+    def row(self) -> Row:
+        names = tuple(self.read(self.owner)) if self.holds() else self.value
+        return self.read, (self.owner,), names, True
 
 
 Place: TypeAlias = Item | Contents

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -15,8 +15,10 @@ from shapegrad._compile.evaluation import arguments_of, array_of, evaluate, resu
 from shapegrad._compile.graph import Buffer, Graph, Node, View
 from shapegrad._compile.lowering import Action
 from shapegrad._compile.passes.memory import last_uses, plan_memory
-from shapegrad._core.host import Write, apply, reverse_of, uninterrupted
+from shapegrad._core.host import Write, apply, replaced_by, reverse_of, uninterrupted
 from shapegrad._rules.trees import tree_map
+
+_Undo: TypeAlias = tuple[Sequence[Write], list[object]]  # with the values that they replaced
 
 _PAGE = 4096
 _STARTED = (None,)
@@ -60,11 +62,11 @@ class Replay:
 
     def __call__(self, inputs: list[Array], actions: Sequence[Action]) -> Sequence[Array]:
         """If it fails, the counts of steps and of draws are left as eager code would leave them."""
-        undos: list[list[Write]] = []
+        undos: list[_Undo] = []
         try:
             for action in actions:
                 numbers, writes = action.do()
-                undos.append(reverse_of(writes))
+                undos.append((writes, replaced_by(writes)))
                 apply(writes)
                 if numbers is not None:
                     inputs.append(numbers)
@@ -93,12 +95,12 @@ class Replay:
             return False
         return self._writes[min(reached + 1, len(nodes))] > 0
 
-    def _take_back(self, actions: Sequence[Action], undos: list[list[Write]]) -> None:
+    def _take_back(self, actions: Sequence[Action], undos: list[_Undo]) -> None:
         reached = self._reached()
         if reached < len(self.graph.nodes) or not self._writes[reached]:
             for action, undo in reversed(list(zip(actions, undos, strict=False))):
                 if action.writes_before >= self._writes[reached]:
-                    apply(undo)
+                    apply(reverse_of(*undo))
 
     def _bind(self, arena: Array) -> None:
         def placed(view: View) -> Array:

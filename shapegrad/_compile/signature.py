@@ -8,6 +8,7 @@ import numpy as np
 
 from shapegrad._backends.devices import Device
 from shapegrad._compile.kinds import SCALARS
+from shapegrad._core.context import context
 from shapegrad._rules.errors import CompileError, TapeError
 from shapegrad._rules.trees import branches
 from shapegrad._tensor.gradients import Gradients
@@ -32,23 +33,24 @@ def _has_tensors(x: object) -> bool:
 
 
 class Arguments:
-    """Two calls with one `key` differ only in the contents of their tensors."""
+    """Two calls with one `key` differ only in the contents of their tensors, and are both inside
+    `no_grad` or both outside."""
 
-    __slots__ = ("containers", "key", "objects", "positions", "values")
+    __slots__ = ("args", "containers", "key", "kwargs", "objects", "positions", "values")
 
-    def __init__(self, tree: object) -> None:
+    def __init__(self, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
+        self.args, self.kwargs = args, kwargs
         self.values: list[AnyTensor] = []
         self.objects: list[object] = []  # such as modules, which count by identity
         self.containers: list[object] = []  # those that could be changed
         # Where each tensor, its data and each container came first, by id. The function can tell
         # whether two of them are one.
         self.positions: dict[int, int] = {}
-        self.key = self._key(tree)
+        named = [(name, self._key(x)) for name, x in kwargs.items()] if kwargs else ()
+        self.key = context.grad_mode.is_enabled, *map(self._key, args), *named
 
     def _key(self, x: Any) -> Any:
         kind = type(x)
-        if kind is tuple:
-            return tuple(map(self._key, x))
         if kind is Tensor or (isinstance(x, Tensor) and not isinstance(x, State)):
             if x._node is not None and x._status.needs_grad:
                 raise TapeError(
@@ -59,6 +61,8 @@ class Arguments:
             self.values.append(x)
             twins = first(id(x), at), first(id(x._data), at), first(~x._id, at)
             return spec.shape, spec.dtype, spec.backend, x._status, x._version, twins
+        if kind is tuple:
+            return kind, *map(self._key, x)
         if kind in SCALARS or kind is slice or isinstance(x, Device):
             return kind, repr(x)
         if kind is MethodType:

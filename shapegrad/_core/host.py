@@ -1,7 +1,6 @@
 """Changing Python state that kernels depend on, in a way that Ctrl-C cannot leave half done."""
 
 import itertools
-from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
@@ -16,12 +15,17 @@ HostAction: TypeAlias = Callable[[], tuple[Any, Sequence[Write]]]
 
 def apply(writes: Iterable[Write]) -> None:
     """Python runs signal handlers only between bytecodes, and there is none between these."""
-    deque(itertools.starmap(setattr, writes), maxlen=0)
+    any(itertools.starmap(setattr, writes))  # each gives `None`, so all are made
 
 
-def reverse_of(writes: Iterable[Write]) -> list[Write]:
-    """The writes that will take these back."""
-    return [(owner, name, getattr(owner, name)) for owner, name, _ in writes]
+def replaced_by(writes: Sequence[Write]) -> list[object]:
+    """The values that these writes would replace."""
+    return [*itertools.starmap(getattr, writes)]  # whose third argument is a default, never used
+
+
+def reverse_of(writes: Sequence[Write], replaced: Iterable[object]) -> list[Write]:
+    """The writes that take these back."""
+    return [(owner, name, value) for (owner, name, _), value in zip(writes, replaced, strict=True)]
 
 
 def uninterrupted(work: Callable[[], T], may_resume: Callable[[], bool] = lambda: True) -> T:

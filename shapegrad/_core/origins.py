@@ -7,6 +7,7 @@ to what is computed from it. That keeps no tensor alive.
 from __future__ import annotations
 
 import gc
+import itertools
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from types import CodeType, FrameType
@@ -26,14 +27,15 @@ _MAX_CALLS = 4
 
 def origin_of(inputs: Sequence[Any], status: Status) -> Origin | None:
     """For an operation's result, which has this status."""
-    tensors = [x for x in inputs if isinstance(x, Value)]
-    for x in tensors:
-        if x._status is status:
+    source = None
+    for x in inputs:
+        if isinstance(x, Value) and x._status is status:
             return getattr(x, "_origin", None)
-    x = next((x for x in tensors if x._status.needs_grad), None)
-    if x is None or x._status.is_parameter:
-        return _here(None if x is None else x._id)
-    return origin_among(operand for node in operations(x._node) for operand in node.operands)
+        if source is None and isinstance(x, Value) and x._status.needs_grad:
+            source = x
+    if source is None or source._status.is_parameter:
+        return _here(None if source is None else source._id)
+    return origin_among(x for node in operations(source._node) for x in node.operands)
 
 
 def origin_among(operands: Iterable[Operand]) -> Origin | None:
@@ -70,7 +72,7 @@ def result_status(
 
 
 def _users_frames() -> Iterator[FrameType]:
-    frame: FrameType | None = sys._getframe()
+    frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         if not frame.f_globals.get("__name__", "").startswith("shapegrad."):
             yield frame
@@ -80,8 +82,8 @@ def _users_frames() -> Iterator[FrameType]:
 def _here(parameter: int | None) -> Origin | None:
     if is_exploring():  # the checker knows the lines itself
         return None
-    frames = zip(range(_MAX_CALLS), _users_frames(), strict=False)
-    return parameter, [(frame.f_code, frame.f_lasti) for _, frame in frames]
+    frames = itertools.islice(_users_frames(), _MAX_CALLS)
+    return parameter, [(frame.f_code, frame.f_lasti) for frame in frames]
 
 
 def _described(values: Iterable[Value]) -> tuple[str, str]:

@@ -209,14 +209,15 @@ class Optimizer:
             for state in own:
                 numbers.append(steps := state.steps + 1)
                 writes.append((state, "steps", steps))
-        return np.array(numbers), writes
+        return np.array(numbers, np.float64), writes
 
     def _rates(self, group: Group | None) -> tuple[float, float]:
         """The learning rate and the weight decay."""
         lr = self._lr if group is None or group._lr is None else group._lr
+        lr = self._now(lr) if callable(lr) else lr  # a number was checked when it was set
         if group is None or group._weight_decay is None:
-            return self._now(lr), self._weight_decay
-        return self._now(lr), group._weight_decay
+            return lr, self._weight_decay
+        return lr, group._weight_decay
 
     def _now(self, lr: Rate) -> float:
         return self._checked("lr", lr(self._steps) if callable(lr) else lr)
