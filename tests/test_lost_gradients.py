@@ -1,5 +1,6 @@
 """Programs that would train less than they were meant to, and the alarm that each gets."""
 
+import argparse
 import collections
 import functools
 import re
@@ -113,6 +114,7 @@ HOLDERS = [
     lambda layer: lambda x: layer(x),
     lambda layer: functools.partial(layer),
     lambda layer: layer.__call__,
+    lambda layer: sg.compile(layer.__call__),
 ]
 
 
@@ -128,11 +130,22 @@ def test_a_layer_that_a_module_cannot_find(hold, use, tmp_path):
     assert len(model.state_dict()) == 2  # and it is said once
 
 
+def test_a_layer_of_the_class_or_beside_a_link_to_the_model():
+    class Shared(Holding):
+        layer = nn.Linear(2, 2)
+
+    linked = Holding(None)
+    linked.held = SimpleNamespace(layer=nn.Linear(2, 2), owner=linked)
+    for model, holder in [(Shared(None), "its class"), (linked, "a SimpleNamespace")]:
+        with pytest.warns(sg.ShapegradWarning, match=f"inside {holder} is neither"):
+            model.parameters()
+
+
 def test_holders_that_hide_nothing_are_quiet():
     tied, extra = Holding(None), nn.Linear(2, 2)
     tied.held = Record(tied.head)
     owned = Holding(None)
-    owned.held = SimpleNamespace(model=owned, critic=extra, opt=optim.SGD(extra, 0.1))
+    owned.held = argparse.Namespace(model=owned, critic=extra, opt=optim.SGD(extra, 0.1))
     parent = nn.Sequential(child := Holding(None), nn.Linear(2, 2))
     child.held = Record(parent)
     for model in (tied, owned, child, Holding(Record(nn.Linear(2, 2).freeze()))):

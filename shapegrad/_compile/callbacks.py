@@ -59,5 +59,7 @@ def _lower(run: Run, inputs: list[Array], callback: Callback) -> Array:
     return run(PYTHON, list(inputs), callback)
 
 
-PYTHON = Kernel("python", lambda xp, arrays, callback: callback(xp, arrays), is_quiet=True)
+PYTHON = Kernel(
+    "python", lambda xp, arrays, callback: callback(xp, arrays), is_quiet=True, is_check=True
+)
 CALLBACK = Primitive("python", _infer, lower=_lower, makes_data=True)

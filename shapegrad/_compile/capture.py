@@ -39,11 +39,20 @@ class Capture(Abstract):
         self._vars: dict[int, tuple[Var, weakref.ref[Array]]] = {}  # by the id of living data
         self._inputs: set[Var] = set()
         self._undos: list[Write] = []
+        self._is_final = False
 
     def undo(self) -> None:
         """Takes back what the run did on the host. It may be called again."""
-        apply(reversed(self._undos))
-        self._trial.undo()
+        if not self._is_final:
+            apply(reversed(self._undos))
+            self._trial.undo()
+
+    def run_so_far(self) -> None:
+        """The function has raised, so what it did before that must happen, as in eager code."""
+        if any(isinstance(step, HostStep) for step in self.steps):  # or nothing is written
+            with Interpreter():
+                self._trial.catch_up(self.steps, ())
+            self._is_final = True
 
     def add_input(self, data: Array, example: Array) -> Var:
         """Data that is given anew on each call."""

@@ -60,7 +60,10 @@ def _shared(given: Arguments, reached: dict[int, object]) -> list[tuple[int, int
 class Attempt:
     """Captures one call. If that is refused, nothing has changed."""
 
-    def __init__(self, function: Callable[..., object], given: Arguments) -> None:
+    def __init__(self, function: Callable[..., object], given: Arguments, is_call: bool) -> None:
+        """Unless it `is_call`, the capture is only to be looked at."""
+        self._is_call = is_call
+        self.verdict: Verdict | None = None
         self._call, self._given = functools.partial(function, *given.args, **given.kwargs), given
         self._watch = Watch((function, *given.objects))
         self._capture = Capture(self._watch)
@@ -89,9 +92,11 @@ class Attempt:
         return with_cleanup(lambda: entry.run(self._given, actions), self._forget_results)
 
     def withdraw(self) -> None:
-        """In place of the replay: takes back what the function did to the state that it reads."""
+        """In place of the replay: takes back what the function did to Python's state. If it is no
+        call, a side effect that nothing reads stands, since that happens only at capture."""
         self._forget_results()
-        self._verdict.undo(everything=False)
+        if self.verdict is not None:
+            self.verdict.undo(everything=self._is_call)
 
     def _forget_results(self) -> None:
         for callback in self._capture.callbacks:
@@ -109,8 +114,12 @@ class Attempt:
             for refill in refills:
                 refill()
             raise
+        except Exception:
+            if self._is_call:
+                capture.run_so_far()
+            raise
         capture.undo()
-        self._verdict = verdict = Verdict(watch, given.positions)
+        self.verdict = verdict = Verdict(watch, given.positions)
         graph, actions = lower(capture.steps, list(inputs.values()), results)
         replay = Replay(optimised(graph), actions, backends, arena)
 
@@ -119,18 +128,20 @@ class Attempt:
         for place in rates:
             place.value = place.now()
         guard = verdict.guard([*capture.dependencies.values(), *(rates if verdict.writes else ())])
-        reached = watch.survey.objects
+        reached = verdict.reached()
         return Entry(
-            *(
-                given.key,
-                given.objects,
-                guard,
-                verdict.doubt,
-                verdict.skipped,
-                verdict.read,
-                reached,
-            ),
-            *(_shared(given, reached), list(inputs), graph, replay, build),
+            key=given.key,
+            objects=given.objects,
+            guard=guard,
+            doubt=verdict.doubt,
+            skipped=verdict.skipped,
+            read=verdict.read,
+            reached=reached,
+            shared=_shared(given, reached),
+            positions=list(inputs),
+            captured=graph,
+            replay=replay,
+            build=build,
         )
 
     def _record(self) -> tuple[Builder, dict[int, Var], list[Var], list[Backend]]:

@@ -26,7 +26,12 @@ __all__ = ["compile"]
 F = TypeVar("F", bound=Callable[..., Any], covariant=True)
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_MAX_CAPTURES, _MAX_MISSES = 16, 20
+_MAX_CAPTURES = 16
+# A capture costs many eager calls. This many that replays have not made up for are too many.
+_MAX_MISSES, _REPLAYS_FOR_A_MISS = 20, 10
+# What a kernel raises for a bad index, label or divisor. If nothing was written, the call is made
+# again eagerly, so that the error comes at its own moment, where the function may catch it.
+_BAD_VALUES = LookupError, ArithmeticError, ValueError
 
 
 class _SlowWarning(ShapegradWarning, RuntimeWarning):
@@ -39,7 +44,8 @@ class _Fallback:
 
     listing: Listing
     objects: object  # alive, so that no other gets an id that is in the key
-    calls: int = 0
+    calls: int
+    is_active: bool = True
     guard: Guard | None = None  # from the latest watched call. If it holds, a capture is worth it.
 
 
@@ -49,7 +55,7 @@ class Compiled(Generic[F]):
     def __init__(self, function: F) -> None:
         functools.update_wrapper(self, function, updated=())
         self.__wrapped__ = function
-        self._misses = 0
+        self._misses = 0.0
         self._entries: list[Entry] = []  # the most recently used first
         self._fallbacks: dict[Hashable, _Fallback] = {}
         self._arena, self._lock = Arena(), threading.RLock()
@@ -74,9 +80,7 @@ class Compiled(Generic[F]):
             with self._lock:
                 given = Arguments(args, kwargs)
                 if entry := self._lookup(given):
-                    self._misses, entry.was_replayed = 0, True
-                    entry.guard.repeat_effects()
-                    return entry.run(given, entry.replay.actions)
+                    return self._replay(entry, given)
                 return self._call_python(given)
 
     def __get__(self, instance: object, owner: type) -> "Compiled[Callable[..., Any]]":
@@ -97,7 +101,7 @@ class Compiled(Generic[F]):
             given = Arguments(args, kwargs)
             entry = self._lookup(given)
             if entry is None and self._eager(given.key) is None:
-                attempt = Attempt(self.__wrapped__, given)
+                attempt = Attempt(self.__wrapped__, given, is_call=False)
                 entry = self._capture(attempt)
                 attempt.withdraw()
             return self._fallbacks[given.key].listing if entry is None else Listing(entry)
@@ -113,24 +117,49 @@ class Compiled(Generic[F]):
 
     def _eager(self, key: Hashable) -> _Fallback | None:
         fallback = self._fallbacks.get(key)
-        return None if fallback is None or (fallback.guard and fallback.guard.holds()) else fallback
+        if fallback is None or not fallback.is_active:
+            return None
+        return None if fallback.guard and fallback.guard.holds() else fallback
+
+    def _replay(self, entry: Entry, given: Arguments) -> object:
+        entry.was_replayed = True
+        if self._misses > 0:
+            self._misses -= 1 / _REPLAYS_FOR_A_MISS
+        entry.guard.repeat_effects()
+        try:
+            return entry.run(given, entry.replay.actions)
+        except _BAD_VALUES:
+            if entry.replay.has_written:
+                raise
+        entry.guard.undo_effects()
+        return self._call_eagerly(given)
+
+    def _call_eagerly(self, given: Arguments) -> object:
+        return without_views(self.__wrapped__(*given.args, **given.kwargs))
 
     def _call_python(self, given: Arguments) -> object:
         """Runs the function: to capture it, or else eagerly."""
         self._count_miss(given)
         fallback = self._eager(given.key)
         if fallback is None:
-            attempt = Attempt(self.__wrapped__, given)
-            return attempt.replay(self._capture(attempt))
-        run = functools.partial(self.__wrapped__, *given.args, **given.kwargs)
+            attempt = Attempt(self.__wrapped__, given, is_call=True)
+            try:
+                entry = self._capture(attempt)
+            except _BAD_VALUES:
+                if attempt.verdict is None or attempt.verdict.doubt:
+                    raise
+                attempt.withdraw()
+            else:
+                return attempt.replay(entry)
+            return self._call_eagerly(given)
         fallback.calls += 1
         if fallback.calls.bit_count() > 1:  # the 1st, 2nd, 4th and so on are watched
-            return without_views(run())
+            return self._call_eagerly(given)
         watch = Watch((self.__wrapped__, *given.objects))
-        result = watch.run(run)
+        result = watch.run(lambda: self._call_eagerly(given))
         is_clean = watch.consumed() is None and not (verdict := Verdict(watch, ())).doubt
         fallback.guard = verdict.guard() if is_clean else None
-        return without_views(result)
+        return result
 
     def _capture(self, attempt: Attempt) -> Entry:
         entry = attempt.entry(self._arena)
@@ -140,31 +169,35 @@ class Compiled(Generic[F]):
             self._fall_back(entry)
         else:
             self._entries = [entry, *self._entries[: _MAX_CAPTURES - 1]]
-            self._fallbacks.pop(entry.key, None)
+            if entry.key in self._fallbacks:
+                self._fallbacks[entry.key].is_active = False
         return entry
 
     def _fall_back(self, entry: Entry) -> None:
+        # If the cause has come back, it waits as long as it did before.
         earlier = self._fallbacks.pop(entry.key, None)
-        calls = 0 if earlier is None else earlier.calls
+        is_old = earlier is not None and (earlier.is_active or self._misses > _MAX_MISSES / 2)
+        calls = earlier.calls if earlier is not None and is_old else 0
         self._fallbacks[entry.key] = _Fallback(Listing(entry), entry.objects, calls)
         for key in [*self._fallbacks][:-_MAX_CAPTURES]:
             del self._fallbacks[key]
 
     def _count_miss(self, given: Arguments) -> None:
-        """Gives up if call after call is captured for a cause that its arguments do not show."""
-        if not self._entries or given.key in self._fallbacks:
+        """Gives up if calls are captured too often, for a cause that its arguments do not show."""
+        fallback = self._fallbacks.get(given.key)
+        if not self._entries or (fallback is not None and fallback.is_active):
             return
         alike = next((x for x in self._entries if x.key == given.key), None)
         if alike is None and [*map(id, self._entries[0].objects)] == [*map(id, given.objects)]:
             return
-        self._misses += 1
+        before, self._misses = self._misses, min(self._misses + 1, _MAX_MISSES + 1)
         if alike is None:
-            if self._misses == _MAX_MISSES:
+            if before < _MAX_MISSES <= self._misses:
                 _warn_of_changes("an argument")
         elif self._misses >= _MAX_MISSES:
             changed = next(alike.guard.changed(), None)
             name = "an argument" if changed is None else changed.name
-            alike.doubt, self._misses = f"{name} keeps changing", 0
+            alike.doubt = f"{name} keeps changing"
             self._entries = [x for x in self._entries if x.key != given.key]
             self._fall_back(alike)
             if changed is None or not alike.guard.writes(changed):

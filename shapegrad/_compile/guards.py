@@ -1,10 +1,9 @@
 """Decides whether a run may be replayed, and notices when the state that it read has changed."""
 
-from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Container, Hashable, Iterable, Iterator, Sequence
 
 from shapegrad._backends import cpu
 from shapegrad._compile.kinds import is_constant
-from shapegrad._compile.names import STORE
 from shapegrad._compile.places import MISSING, Contents, Item, Keys, Place
 from shapegrad._compile.survey import Survey
 from shapegrad._compile.watching import Watch
@@ -32,6 +31,10 @@ class Guard:
         for place, value in self._effects:
             place.write(value)
 
+    def undo_effects(self) -> None:
+        for place, _ in self._effects:
+            place.restore()
+
     def changed(self) -> Iterator[Place]:
         return (place for place in self.places if not place.holds())
 
@@ -46,19 +49,31 @@ class Verdict:
     can read, such as a count of its calls. After any other change, the function must run again.
     """
 
-    def __init__(self, watch: Watch, arguments: Container[int]) -> None:
+    def __init__(self, watch: Watch, arguments: Collection[int]) -> None:
         """`arguments` has the ids of the data of the call's tensors."""
         survey = self._survey = watch.survey
         self.doubt = survey.doubt
         self.skipped: dict[Hashable, Place] = {}
         self._effects: list[tuple[Item, object]] = []
         self._changed = [x for x in survey.places.values() if _has_changed(x)]
-        if self._changed:
-            self._sort_changes(Survey(watch.roots, ran=survey.running), arguments)
+        set_later = {name for live in watch.live for name in live.stored}
+        if self._changed or set_later:
+            ahead = Survey(watch.roots, ran=survey.running)
+            self._sort_changes(ahead, arguments)
+            for name in set_later & {x.name for x in ahead.places.values()}:
+                self._add_doubt(f"a schedule or a custom_op sets {name}, which is also read")
         self.read = {x.identity for x in self._changed} - self.skipped.keys()
-        self.writes = bool(self._changed) or any(STORE in x for x in survey.attributes.values())
+        self.writes = bool(self._changed or survey.stored)
         for live in watch.live:
-            self._check_live(live)
+            self._check_live(live, arguments)
+
+    def reached(self) -> dict[int, object]:
+        """By id, what the function could recognise if it were given as an argument."""
+        survey = self._survey
+        if id(id) not in survey.objects:
+            return survey.objects
+        values = tree_leaves([place.value for place in survey.places.values()], int)
+        return dict.fromkeys(values) | survey.objects
 
     def guard(self, others: Iterable[Place] = ()) -> Guard:
         places = (x for key, x in self._survey.places.items() if key not in self.skipped)
@@ -98,17 +113,21 @@ class Verdict:
             elif isinstance(place, Item) and place.is_writable and _are_constant(place.value, now):
                 self._effects.append((place, now))
                 continue
-            self.doubt = self.doubt or f"it changes {name}, and may read it"
+            self._add_doubt(f"it changes {name}, and may read it")
 
-    def _check_live(self, live: Survey) -> None:
+    def _check_live(self, live: Survey, arguments: Iterable[int]) -> None:
         """A replay calls such code after the function's writes, and not in its turn among them."""
         changed = {x.identity for x in self._changed if not isinstance(x, Keys)}
         for key, place in live.places.items():
             if key in changed or not place.holds():
-                cause = f"it changes {place.name}, which a schedule or a custom_op reads"
-                self.doubt = self.doubt or cause
+                self._add_doubt(f"it changes {place.name}, which a schedule or a custom_op reads")
         if live.doubt and self._changed:
-            self.doubt = self.doubt or f"of a schedule or a custom_op, {live.doubt}"
+            self._add_doubt(f"of a schedule or a custom_op: {live.doubt}")
+        if live.optimizers or not live.objects.keys().isdisjoint(arguments):
+            self._add_doubt("a schedule or a custom_op reads an optimizer, or an outer argument")
+
+    def _add_doubt(self, reason: str) -> None:
+        self.doubt = self.doubt or reason
 
 
 def _are_constant(*values: object) -> bool:

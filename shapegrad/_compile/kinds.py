@@ -1,5 +1,6 @@
 """The kinds of object that a guard understands. Anything that is not listed here is in doubt."""
 
+import datetime
 import functools
 import operator
 import re
@@ -19,7 +20,10 @@ SCALARS = frozenset(_SCALARS)
 
 # What never changes, and leads to nothing that does.
 _INERT = SCALARS | {object, Status, re.Pattern, types.CodeType, types.NotImplementedType}
-_INERT |= {types.GenericAlias, types.UnionType, types.MemberDescriptorType, np.ufunc}
+_INERT |= {datetime.date, datetime.datetime, datetime.timedelta, datetime.time, types.UnionType}
+_INERT |= {types.MemberDescriptorType, np.ufunc}
+# Their functions are not looked into, though they are written in Python.
+TRUSTED_PACKAGES = {"numpy", "re", "fnmatch", "typing", "typing_extensions"}
 INERT_MODULES = {"typing", "typing_extensions", "_abc"}
 
 # How to iterate each container without running the code of a subclass, the more special first.
@@ -45,15 +49,15 @@ _BASES |= {Generic, Protocol, type, types.FunctionType, types.ModuleType}
 # These read attributes that no bytecode names.
 REFLECTIVE = (getattr, hasattr, setattr, delattr, vars, dir, operator.attrgetter)
 REFLECTIVE += (operator.methodcaller,)
-REFLECTIVE_ATTRIBUTES = {"__dict__", "__getattribute__", "__getstate__", "format", "format_map"}
+REFLECTIVE_ATTRIBUTES = {"__dict__", "__getattribute__", "__getstate__"}
 # These lead into the interpreter's own state.
 INTROSPECTIVE_ATTRIBUTES = {"__globals__", "__closure__", "__builtins__", "__subclasses__"}
 INTROSPECTIVE_ATTRIBUTES |= {"tb_frame", "gi_frame", "cr_frame", "cache_info", "cache_clear"}
 
 _PURE_MODULES = {"builtins", "math", "cmath", "itertools", "operator", "_operator", "functools"}
 _PURE_MODULES |= {"_functools", "collections", "_collections", "types", "_bisect", "_heapq"}
-_PURE_MODULES |= {"_warnings", *INERT_MODULES}
-_IMPURE = {"input", "eval", "exec", "globals", "locals", "__import__", "id", "breakpoint"}
+_PURE_MODULES |= {"_warnings", "re", "fnmatch", *INERT_MODULES}
+_IMPURE = {"input", "eval", "exec", "globals", "locals", "__import__", "breakpoint"}
 _IMPURE_IN_NUMPY = re.compile("load|save|file|fromregex|genfrom|memmap|datetime|^[gs]et")
 _IS_IMMUTABLE_TYPE = 1 << 8  # of a class's flags. No class that Python code defines has it.
 
@@ -67,9 +71,21 @@ def is_constant(x: object) -> bool:
 
 def is_inert(x: object) -> bool:
     kind = type(x)
-    if kind in _INERT or kind.__module__ in INERT_MODULES or issubclass(kind, np.dtype):
+    if kind in _INERT or issubclass(kind, np.dtype):
         return True
+    if module_of(kind) in INERT_MODULES:
+        return not is_alias(x)
     return kind.__name__ == "_tuplegetter"  # a field of a named tuple
+
+
+def is_alias(x: object) -> bool:
+    """Such as `Block[int]`, which passes its attributes on to the class."""
+    is_typing = type(x) is types.GenericAlias or module_of(type(x)) in INERT_MODULES
+    return is_typing and not isinstance(x, type) and hasattr(x, "__origin__")
+
+
+def module_of(cls: type) -> str:
+    return str(cls.__module__)  # which is a descriptor in a few native classes
 
 
 def is_native(cls: type) -> bool:
@@ -86,7 +102,7 @@ def is_code(x: object) -> bool:
 
 def is_native_function(x: object) -> bool:
     kind = type(x)
-    is_known = is_native(kind) and kind.__module__ in ("builtins", "numpy")
+    is_known = is_native(kind) and module_of(kind) in ("builtins", "numpy")
     return is_known and kind not in PARTS and is_code(x)
 
 
@@ -111,7 +127,7 @@ def package_of(namespace: Mapping[str, object]) -> str:
 
 
 def is_ours(cls: type) -> bool:
-    return str(cls.__module__).startswith("shapegrad.")
+    return module_of(cls).startswith("shapegrad.")
 
 
 def is_standard(namespace: Mapping[str, object]) -> bool:

@@ -5,6 +5,8 @@ is not recognised is `ANY`, so unfamiliar bytecode can cost speed but never a ri
 """
 
 import dis
+import re
+import sys
 import weakref
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -13,7 +15,8 @@ from types import CodeType
 from typing import TypeAlias
 
 ANY = "*"  # it is passed on, and anything may be done with it
-STORE = "="  # the name is set or deleted
+STORE = "="  # the name is set
+CALLED = "()"  # it is an attribute that is called at once
 UPDATE = "+="  # as in `n += 1` and `n = n + 1`, where the old value goes nowhere else
 ITEM_UPDATE = "[]+="  # as in `counts[key] += 1`
 LENGTH = "len()"
@@ -34,27 +37,26 @@ KNOWN_CALLS = frozenset({"len", "getattr", "hasattr"})
 
 @dataclass
 class Names:
-    """Those of one code object, and of all the code inside it."""
+    """Those of one line."""
 
     variables: Uses = field(default_factory=lambda: defaultdict(set))
     attributes: Uses = field(default_factory=lambda: defaultdict(set))
     globals: set[str] = field(default_factory=set)  # the variables that are not in a closure
     imports: set[str] = field(default_factory=set)  # a relative one starts with its dots
-    matches_classes: bool = False  # a `case` reads attributes that the bytecode does not name
+    is_reflective: bool = False  # it reads attributes that it does not name, as a `case` does
 
 
-_names: weakref.WeakKeyDictionary[CodeType, dict[bool, Names]] = weakref.WeakKeyDictionary()
+Lines: TypeAlias = dict[int | None, Names]  # `None` has the instructions that belong to no line
+
+_cache: weakref.WeakKeyDictionary[CodeType, dict[object, Lines]] = weakref.WeakKeyDictionary()
 
 
-def names_in(code: CodeType, knows_calls: bool) -> Names:
-    known = _names.setdefault(code, {})
-    if knows_calls not in known:
-        names = Names()
-        for inner in codes_in(code):
-            steps = [x for x in dis.get_instructions(inner) if x.opname not in _IGNORED]
-            _add_names(names, steps, knows_calls)
-        known[knows_calls] = names
-    return known[knows_calls]
+def names_in(code: CodeType, knows_calls: bool) -> Lines:
+    known, key = _cache.setdefault(code, {}), (knows_calls, code.co_linetable)
+    if key not in known:
+        steps = [x for x in dis.get_instructions(code) if x.opname not in _IGNORED]
+        known[key] = _lines(steps, knows_calls)
+    return known[key]
 
 
 def codes_in(code: CodeType) -> Iterator[CodeType]:
@@ -65,10 +67,12 @@ def codes_in(code: CodeType) -> Iterator[CodeType]:
             yield from codes_in(constant)
 
 
-def _add_names(names: Names, code: Code, knows_calls: bool) -> None:
+def _lines(code: Code, knows_calls: bool) -> Lines:
+    lines: Lines = defaultdict(Names)
     settled: dict[int, str] = {}  # the use of an instruction that is the argument of a known call
     for at, instruction in enumerate(code):
         kind, name = instruction.opname, instruction.argval
+        names = lines[instruction.positions.lineno if instruction.positions else None]
         if knows_calls and kind == "LOAD_GLOBAL" and name in KNOWN_CALLS:
             first, *others = _arguments(code, at) or [0]
             if name == "len" and first and not others:
@@ -79,22 +83,39 @@ def _add_names(names: Names, code: Code, knows_calls: bool) -> None:
                 continue
         if kind.endswith(("_GLOBAL", "_GLOBALS")) or kind == "LOAD_NAME":
             names.globals.add(name)
-        if kind in _VARIABLES or kind in _ATTRIBUTES:
+        if kind in _ATTRIBUTES and name in ("format", "format_map"):
+            names.is_reflective |= instruction.is_jump_target or _may_name_attributes(code[at - 1])
+        if _is_method(instruction):
+            names.attributes[name].add(CALLED)
+        elif kind in _VARIABLES or kind in _ATTRIBUTES:
             uses = names.variables if kind in _VARIABLES else names.attributes
             uses[name].add(settled.get(at) or _use(code, at))
         elif kind in ("LOAD_SUPER_ATTR", "IMPORT_FROM"):
             names.attributes[name].add(ANY)
         elif kind.startswith(("STORE_", "DELETE_")) and kind.endswith(("GLOBAL", "DEREF", "ATTR")):
-            (names.attributes if kind.endswith("ATTR") else names.variables)[name].add(STORE)
+            use = STORE if kind.startswith("STORE_") else ANY  # `del` raises if there is none
+            (names.attributes if kind.endswith("ATTR") else names.variables)[name].add(use)
         elif kind == "IMPORT_NAME":
             names.imports.add("." * code[at - 2].argval + name)
         elif kind == "MATCH_CLASS":
-            names.matches_classes = True
+            names.is_reflective = True
+    return dict(lines)
+
+
+def _is_method(load: dis.Instruction) -> bool:
+    has_flag = load.opname == "LOAD_ATTR" and sys.version_info >= (3, 12) and (load.arg or 0) & 1
+    return load.opname == "LOAD_METHOD" or bool(has_flag)
+
+
+def _may_name_attributes(text: dis.Instruction) -> bool:
+    """As the format `"{0.size}"` does."""
+    is_known = text.opname == "LOAD_CONST" and isinstance(text.argval, str)
+    return not is_known or bool(re.search(r"\{[^{}:]*\.", text.argval))
 
 
 def _use(code: Code, at: int) -> str:
     """What becomes of the value that the instruction `at` loads."""
-    load, following = code[at], code[at + 1]
+    following = code[at + 1]
     if following.opname in (*_ATTRIBUTES, "STORE_ATTR"):
         return str(following.argval)
     if following.opname == "COPY" and following.arg == 1 and code[at + 2].opname == "LOAD_ATTR":
@@ -103,20 +124,24 @@ def _use(code: Code, at: int) -> str:
     for end in _operand_ends(code, at + 1):
         after = [x.opname for x in code[end + 1 : end + 5]]
         if after[0] == "BINARY_OP" and not _is_subscript(code[end + 1]):
-            return UPDATE if _stores_back(load, code, end + 2) else ANY
+            return UPDATE if _stores_back(code, at, end + 2) else ANY
         if after[:2] == ["COPY", "COPY"] and _is_subscript(code[end + 3]):
             return ITEM_UPDATE  # only an augmented assignment copies a container and its key
     return ANY
 
 
-def _stores_back(load: dis.Instruction, code: Code, start: int) -> bool:
-    """Whether the code at `start` stores the top of the stack under the name that `load` read."""
-    stores = [start]
-    if load.opname == "LOAD_ATTR":  # its owner comes first
-        is_augmented = code[start].opname == "SWAP"
-        stores = [start + 1] if is_augmented else [at + 1 for at in _operand_ends(code, start)]
+def _stores_back(code: Code, at: int, start: int) -> bool:
+    """Whether the code at `start` stores the top of the stack where the instruction `at` read."""
+    load, store = code[at], start
+    if load.opname == "LOAD_ATTR" and code[start].opname == "SWAP":
+        store += code[at - 1].opname == "COPY"  # an augmented assignment
+    elif load.opname == "LOAD_ATTR":  # both owners must be one variable
+        first, second = ((x.opname, x.argval) for x in (code[at - 1], code[start]))
+        if first != second or first[0] in _ATTRIBUTES or not first[0].startswith("LOAD_"):
+            return False
+        store += not load.is_jump_target
     expected = load.opname.replace("LOAD", "STORE"), load.argval
-    return any((code[at].opname, code[at].argval) == expected for at in stores)
+    return (code[store].opname, code[store].argval) == expected
 
 
 def _depths(code: Code, start: int) -> Iterator[tuple[int, int]]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import abc
 import functools
 import gc
+import operator
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterator, Set
@@ -74,14 +76,21 @@ def _object(survey: Survey, x: Any, name: str) -> None:
         _stream(survey, x, name)
     elif kind is _CACHED:
         survey.follow(name, survey.note(Contents(_cached, x, name)).value)
+        _attributes(survey, x, name)
+    elif kinds.is_alias(x):
+        survey.follow(name, [x.__origin__, x.__args__, getattr(x, "__metadata__", ())])
+    elif kind in (operator.itemgetter, operator.attrgetter, operator.methodcaller):
+        survey.follow(name, x.__reduce__())
     elif kinds.is_native_function(x):
         _native_function(survey, x, name)
     elif not kinds.hides_state(kind):
         _parts(survey, x, name)
         if not kinds.is_native(kind) and kind not in kinds.PARTS:
             _instance(survey, x, name)
+        elif kind.__dictoffset__ and kind is not functools.cached_property:  # which has a lock
+            _attributes(survey, x, name)
     elif not (survey.looks_ahead and callable(x)):
-        survey.add_doubt(f"it reads {name}, whose type {kind.__name__} cannot be watched")
+        survey.add_doubt(f"through {name} it reaches a {kind.__name__}, which cannot be watched")
 
 
 # Data
@@ -157,15 +166,16 @@ def _stream(survey: Survey, x: object, name: str) -> None:
 
 def _function(survey: Survey, function: FunctionType, name: str) -> None:
     package = kinds.package_of(function.__globals__)
+    if package not in kinds.TRUSTED_PACKAGES:
+        _attributes(survey, function, name)
     if package == "shapegrad":  # it reads none of the user's state but what it was given
         cells = (Item(getattr, x, "cell_contents", name) for x in function.__closure__ or ())
         survey.follow(name, [cell.now() for cell in cells])
         if function.__name__ == "get_num_threads":
             survey.add_doubt("it reads the number of threads")
-    elif package == "numpy":
+    elif package in kinds.TRUSTED_PACKAGES:
         _trust(survey, function, function.__globals__["__name__"])
-    elif package not in kinds.INERT_MODULES:
-        _attributes(survey, function, name)
+    else:
         survey.add_owner({"__name__", "__doc__"}, lambda key: Item(getattr, function, key, key))
         survey.add_function(function)
 
@@ -185,6 +195,8 @@ def _trust(survey: Survey, x: object, module: str) -> None:
     name = getattr(x, "__name__", "")
     if any(x is known for known in kinds.REFLECTIVE):
         survey.take_all()
+    elif module == "_abc":  # `isinstance` changes when a class is registered
+        survey.note(Item(_registrations, None, None, "the subclasses of an abstract class"))
     elif not kinds.is_pure(module, name) and not survey.looks_ahead:
         survey.add_doubt(f"it uses {module}.{name}, which may read state that cannot be watched")
 
@@ -194,8 +206,11 @@ def _trust(survey: Survey, x: object, module: str) -> None:
 
 def _class(survey: Survey, cls: type, name: str) -> None:
     own = vars(cls)
-    if kinds.is_native(cls) or cls.__module__ in kinds.INERT_MODULES:
-        return _trust(survey, cls, cls.__module__)
+    if kinds.is_native(cls) or kinds.module_of(cls) in kinds.INERT_MODULES:
+        return _trust(survey, cls, kinds.module_of(cls))
+    if own.get("_is_runtime_protocol"):  # `isinstance` looks for its members
+        survey.take_all()
+    unlisted = {x for x in own if kinds.is_special(x)}
     if kinds.is_ours(cls):  # the user may replace a method
         survey.follow(name, cls.__bases__)
         names, always = {x for x in own if x[0] != "_" or x == "__call__"}, {"__call__"}
@@ -204,9 +219,11 @@ def _class(survey: Survey, cls: type, name: str) -> None:
         survey.note_keys(Keys(vars, cls, name))
         survey.add_owner({"__name__"}, lambda key: Item(getattr, cls, key, key))
         methods = {x for x in own if kinds.is_special(x) and kinds.is_code(own[x])} - _BOOKKEEPING
-        names = methods | {x for x in own if not kinds.is_special(x) or x == "__doc__"}
+        names = own.keys() - {"__dict__", "__weakref__"}
         always = methods | _CALLED_BY_US if issubclass(cls, Module) else methods
-    return survey.add_owner(names, lambda key: Item(class_attribute, cls, key, key), always)
+    return survey.add_owner(
+        names, lambda key: Item(class_attribute, cls, key, key), always, unlisted
+    )
 
 
 def _instance(survey: Survey, x: Any, name: str) -> None:
@@ -220,9 +237,8 @@ def _instance(survey: Survey, x: Any, name: str) -> None:
         survey.optimizers.append(x)
         survey.follow(name, [*x._sources, *getattr(x, "_groups", ()), x._lr])
     if is_ours and hasattr(x, "__wrapped__"):  # it is compiled itself
-        return survey.follow(name, [x.__wrapped__])
-    if is_ours and not is_module:
-        return None
+        survey.follow(name, [x.__wrapped__])
+        is_module = False
 
     # A layer of the library reads all its attributes, and other modules are searched for layers.
     is_layer = is_module and any(kinds.is_ours(c) and c is not Module for c in cls.__mro__)
@@ -232,24 +248,37 @@ def _instance(survey: Survey, x: Any, name: str) -> None:
         survey.follow(name, survey.note(Contents(_children, x, name)).value)
     if not is_ours:
         survey.note(Item(getattr, x, "__class__", name))
+    # Code that is not looked into reads these, as it does a layer.
+    is_whole = is_layer or issubclass(cls, SimpleNamespace)
+    is_whole |= any(kinds.module_of(c).startswith("numpy") for c in cls.__mro__)
     members = (item for c in cls.__mro__ if not kinds.is_ours(c) for item in vars(c).items())
     slots = {k for k, v in members if type(v) is MemberDescriptorType and not kinds.is_special(k)}
     if slots:
         survey.add_owner(slots, lambda key: Item(getattr, x, key, key))
-    return _attributes(survey, x, name, is_layer) if cls.__dictoffset__ else None
+    return _attributes(survey, x, name, is_whole) if cls.__dictoffset__ else None
 
 
 def _attributes(survey: Survey, x: object, name: str, is_whole: bool = False) -> None:
     own = survey.note(Item(getattr, x, "__dict__", name)).value
     ignored = "training" if issubclass(type(x), Module) else None
     names = {*survey.note_keys(Keys(iter, own, name, ignored=ignored), is_whole).value}
+    special = {*filter(kinds.is_special, names)}
+    always, unlisted = names if is_whole else special - _BOOKKEEPING, special
     if type(x) is ModuleType:
-        names = {key for key in names if not kinds.is_special(key)}
-    always = names if is_whole else {*filter(kinds.is_special, names)} - _BOOKKEEPING
-    survey.add_owner(names, lambda key: Item(dict.get, own, key, key), always)
+        always = set()
+        if kinds.package_of(own) == "shapegrad":  # its functions read no state of the user's
+            survey.note(Contents(dict.values, own, name))
+            unlisted = names
+    elif not is_whole and kinds.is_ours(type(x)):
+        unlisted = {key for key in names if str(key).startswith("_") or key == "captures"}
+    survey.add_owner(names, lambda key: Item(dict.get, own, key, key), always, unlisted)
 
 
 # How to read what is no variable or attribute
+
+
+def _registrations(owner: None, key: None, default: object) -> object:
+    return abc.get_cache_token()
 
 
 def _length(owner: Any, key: None, default: object) -> int:

@@ -52,6 +52,7 @@ class Replay:
         self._done = 0  # how many nodes of this call are known to have run
         self._stops: list[Any] = []  # `None` as each native run starts, and then its outcome
         self._memory: dict[Buffer, Array] = {}
+        self.has_written = False  # in the latest call that failed
         self._program: Any = None
         if cpu.IS_NATIVE and {*backends, *(node.backend for node in graph.nodes)} <= {cpu.CPU}:
             self._bind(arena.of_size(self.plan.nbytes))
@@ -97,6 +98,7 @@ class Replay:
 
     def _take_back(self, actions: Sequence[Action], undos: list[_Undo]) -> None:
         reached = self._reached()
+        self.has_written = self._writes[min(reached + 1, len(self.graph.nodes))] > 0
         if reached < len(self.graph.nodes) or not self._writes[reached]:
             for action, undo in reversed(list(zip(actions, undos, strict=False))):
                 if action.writes_before >= self._writes[reached]:

@@ -1,5 +1,6 @@
 """The arguments of a compiled function: tensors, and the structure around them."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from types import MethodType, SimpleNamespace
 from typing import Any
@@ -20,16 +21,17 @@ from shapegrad.nn._state import State
 def _opens(record: Any, items: Sequence[object]) -> bool:
     """A dataclass is a container if it is frozen or holds tensors. Any other counts by identity."""
     is_frozen = type(record) is not SimpleNamespace and record.__dataclass_params__.frozen
-    return not isinstance(record, Module) and (is_frozen or any(map(_has_tensors, items)))
+    return not isinstance(record, Module) and (is_frozen or _has_tensors(items, set()))
 
 
-def _has_tensors(x: object) -> bool:
+def _has_tensors(x: object, seen: set[int]) -> bool:
     if isinstance(x, Tensor | Gradients | Module):
         return not isinstance(x, State | Module)
-    found = branches(x, _opens)
+    found = None if id(x) in seen else branches(x, lambda record, items: True)
+    seen.add(id(x))
     if found is None or SCALARS.issuperset(map(type, found.items)):  # a long log, quickly
         return False
-    return any(map(_has_tensors, found.items))
+    return any(_has_tensors(item, seen) for item in found.items)
 
 
 class Arguments:
@@ -74,12 +76,18 @@ class Arguments:
             )
         if parts := branches(x, _opens):
             twin = self.positions.setdefault(id(x), len(self.containers))
+            if twin < len(self.containers):
+                return twin
             self.containers.append(x)
             keys = [key if type(key) is str else self._key(key) for key in parts.keys]
             if kind is not list and kind is not dict:
                 self.objects.append(kind)  # for what its methods read
-                if isinstance(x, dict) and getattr(x, "__dict__", x) is not x:
-                    keys.append(self._key(vars(x)))
+                if isinstance(x, dict | tuple):  # a subclass may have attributes too
+                    own = {} if getattr(x, "__dict__", x) is x else vars(x)
+                    keys += map(
+                        self._key,
+                        [*own.items(), x.default_factory if isinstance(x, defaultdict) else None],
+                    )
             return kind, twin, tuple(keys), *map(self._key, parts.items)
         self.objects.append(x)
         return id(x)

@@ -14,7 +14,16 @@ from types import CodeType, FunctionType
 from typing import Any, NamedTuple, TypeVar, cast
 
 from shapegrad._compile import kinds
-from shapegrad._compile.names import ANY, KNOWN_CALLS, STORE, UPDATE, codes_in, names_in
+from shapegrad._compile.names import (
+    ANY,
+    CALLED,
+    KNOWN_CALLS,
+    STORE,
+    UPDATE,
+    Names,
+    codes_in,
+    names_in,
+)
 from shapegrad._compile.objects import visit
 from shapegrad._compile.places import Item, Keys, Place
 from shapegrad._compile.streams import Stream
@@ -33,6 +42,7 @@ _LIFECYCLE |= {"__eq__", "__hash__", "__getstate__", "__setstate__", "__reduce__
 class _Owner(NamedTuple):
     names: Set[str]
     place: Callable[[str], Item]
+    unlisted: Set[str]
 
 
 @dataclass
@@ -46,7 +56,7 @@ class _Read:
 
 
 class Survey:
-    """It looks into a function once `enter` has said that its code is about to run.
+    """It looks into a line of a function once `enter` has said that it is about to run.
 
     With `ran`, it looks ahead instead: into every function of the user's that it reaches, and into
     those other ones whose code has an id in `ran`. It then notes only what they can read, and
@@ -61,8 +71,10 @@ class Survey:
         self.refills: dict[int, Callable[[], None]] = {}  # for each container, by its id
         self.streams: list[Stream] = []
         self.optimizers: list[Any] = []  # and their groups
-        self.running = set(ran or ())  # the ids of code
-        self.explained: set[int] = set()  # the ids of the code that was looked into
+        self.running: dict[int, set[int | None]] = {code: set() for code in ran or ()}  # its lines
+        # By the id of each code that was looked into, the functions that it belongs to.
+        self.functions: dict[int, list[FunctionType]] = defaultdict(list)
+        self.stored: set[str] = set()  # the variables and attributes that the code sets
         self.read = _Read()
         self.attributes = {name: {ANY} for name in self.read.names}  # the uses of each
         self.takes_all = self.has_entered_foreign_code = False
@@ -75,11 +87,15 @@ class Survey:
         self.follow("an argument", roots)
         self._drain()
 
-    def enter(self, code: CodeType) -> None:
-        """Notes the places that this code names, before it can have changed them."""
-        self.running.add(id(code))
+    def enter(self, code: CodeType, lines: Iterable[int | None]) -> None:
+        """Notes the places that these lines name, before they can have changed them."""
+        known = self.running.setdefault(id(code), set())
         for function in self._waiting.pop(id(code), ()):
             self._look_into(function)
+        new = set(lines) - known
+        known |= new
+        for function in list(self.functions.get(id(code), ())):
+            self._add_lines(function, code, new)
         self._drain()
 
     def schedules(self) -> list[object]:
@@ -119,19 +135,29 @@ class Survey:
 
     def use(self, item: Item, uses: Set[str] = _ESCAPES) -> None:
         """Notes a variable or an attribute, and goes on to its value."""
-        is_written = uses <= {STORE} or (uses <= {STORE, UPDATE} and kinds.is_constant(item.now()))
-        if is_written and self.looks_ahead:
+        now = item.now()
+        if CALLED in uses and not kinds.is_code(now):
+            uses = uses - {CALLED}  # `opt.step()` does not read a count that is named `step`
+        is_written = uses <= {STORE} or (uses <= {STORE, UPDATE} and kinds.is_constant(now))
+        if not uses or (is_written and self.looks_ahead):
             return
         value = self.note(item).value
         if self._items < MAX_ITEMS:
             self._pending.append((value, frozenset(uses - {STORE}), item.name))
 
     def add_owner(
-        self, names: Set[str], place: Callable[[str], Item], always: Set[str] = frozenset()
+        self,
+        names: Set[str],
+        place: Callable[[str], Item],
+        always: Set[str] = frozenset(),
+        unlisted: Set[str] = frozenset(),
     ) -> None:
-        """An object that has these attributes. Each is taken once code names it, or `always`."""
-        self._owners.append(_Owner(names, place))
-        for name in list(names) if self.takes_all else names & always:
+        """An object that has these attributes. Each is taken once code names it, or `always`.
+        `take_all` passes over the `unlisted`, which are Python's own or the library's."""
+        self._owners.append(_Owner(names, place, unlisted))
+        for name in names - unlisted if self.takes_all else ():
+            self.use(place(name))
+        for name in names & always:
             self.use(place(name))
         for name in self.attributes.keys() & names:
             self.take(place(name))
@@ -147,8 +173,8 @@ class Survey:
             for keys in self.places.values():
                 if isinstance(keys, Keys):
                     keys.matters = None
-            for names, place in self._owners:
-                for name in list(names):
+            for names, place, unlisted in self._owners:
+                for name in names - unlisted:
                     self.use(place(name))
 
     def add_function(self, function: FunctionType) -> None:
@@ -168,15 +194,28 @@ class Survey:
                 visit(self, x, known, name, is_first)
 
     def _look_into(self, function: FunctionType) -> None:
-        code, namespace = function.__code__, function.__globals__
-        self.has_entered_foreign_code |= kinds.is_foreign(namespace)
-        self.explained.update(map(id, codes_in(code)))
+        code = function.__code__
+        self.has_entered_foreign_code |= kinds.is_foreign(function.__globals__)
         for part in ("__code__", "__defaults__", "__kwdefaults__"):
             self.use(Item(getattr, function, part, f"a default of {code.co_name}"))
+        for inner in codes_in(code):
+            self.functions[id(inner)].append(function)
+            self._add_lines(function, inner, self.running.get(id(inner), set()))
 
-        names = names_in(code, KNOWN_CALLS.isdisjoint(namespace))
+    def _add_lines(self, function: FunctionType, code: CodeType, lines: Set[int | None]) -> None:
+        if lines or self.looks_ahead:
+            for line, names in names_in(
+                code, function.__globals__.keys().isdisjoint(KNOWN_CALLS)
+            ).items():
+                if line in lines or self.looks_ahead:
+                    self._add_names(function, names)
+
+    def _add_names(self, function: FunctionType, names: Names) -> None:
+        code, namespace = function.__code__, function.__globals__
+        every = *names.variables.items(), *names.attributes.items()
+        self.stored.update(name for name, uses in every if STORE in uses)
         self._add_attributes(names.attributes)
-        if names.matches_classes:
+        if names.is_reflective:
             self.take_all()
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         for name, uses in names.variables.items():
@@ -201,7 +240,7 @@ class Survey:
                     self.use(attribute, uses)
             if not uses <= {STORE, UPDATE}:
                 self.read.names.add(name)
-        for names, place in self._owners if added else ():
+        for names, place, _ in self._owners if added else ():
             for name in added & names:
                 self.take(place(name))
         if added & kinds.REFLECTIVE_ATTRIBUTES:

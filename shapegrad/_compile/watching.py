@@ -1,4 +1,4 @@
-"""Watches one run of a function, and tells a survey of each piece of code before it starts."""
+"""Watches one run of a function, and tells a survey of each line before it runs."""
 
 import sys
 import threading
@@ -19,16 +19,18 @@ _HANDLE_ARRAYS = tuple(
 
 
 class Watch:
-    """Python reports each call to a tracing hook. We take whichever of its two hooks is free."""
+    """Python's tracing hook reports each line. If a debugger has taken that, its profiling hook
+    reports each call, and then all the lines of a function count."""
 
     def __init__(self, roots: Iterable[object]) -> None:
         self.roots = tuple(roots)
         self.survey = Survey(self.roots)
         # Code that every replay calls anew, with what it could read when this run called it.
         self.live: list[Survey] = []
+        self._ours: dict[int, CodeType] = {}  # by its id, which these keep from being used again
         self._seen: dict[int, CodeType] = {}
         self._unexplained: list[CodeType] = []
-        self._is_paused = False
+        self._is_paused = self._hears_lines = False
 
     def run(self, work: Callable[[], T]) -> T:
         hooks = (sys.gettrace, sys.settrace), (sys.getprofile, sys.setprofile)
@@ -38,11 +40,12 @@ class Watch:
             self.survey.add_doubt(reason)
             return work()
         get_hook, set_hook = free
+        self._hears_lines = set_hook is sys.settrace
 
         def watched() -> T:
             set_hook(self._on_event)
             result = _probe(work)
-            if get_hook() != self._on_event or id(_probe.__code__) not in self._seen:
+            if get_hook() != self._on_event or id(_probe.__code__) not in self._ours:
                 self.survey.add_doubt(reason)
             return result
 
@@ -52,7 +55,7 @@ class Watch:
 
         result = with_cleanup(watched, unhook)
         for code in self._unexplained:
-            if id(code) not in self.survey.explained:
+            if id(code) not in self.survey.functions:
                 self.survey.add_doubt(f"it runs {code.co_qualname} by a way that cannot be watched")
         return result
 
@@ -79,8 +82,8 @@ class Watch:
         """
         survey = self.survey
         for stream in survey.streams:
-            calls_next = stream.progress is None and id(next) in survey.objects
-            if stream.has_moved() or calls_next:
+            generator = getattr(stream.source, "gi_code", None)
+            if stream.has_moved() or id(generator) in survey.running:
                 if threading.active_count() == 1:
                     return stream.name
                 survey.add_doubt(f"it may take from {stream.name}")
@@ -88,17 +91,24 @@ class Watch:
                 survey.add_doubt(f"it may read where {stream.name} stands")
         return None
 
-    def _on_event(self, frame: FrameType, event: str, argument: Any) -> None:
+    def _on_event(self, frame: FrameType, event: str, argument: Any) -> Any:
+        """As a tracing hook, it returns itself to hear of each line of the frame."""
         code = frame.f_code
-        if event != "call" or id(code) in self._seen or self._is_paused:
-            return
-        if kinds.package_of(frame.f_globals) != "shapegrad":
-            self.survey.enter(code)
-            if not kinds.is_standard(frame.f_globals):
-                if _is_incidental(frame):
-                    return
-                self._unexplained.append(code)
-        self._seen[id(code)] = code
+        if self._is_paused or id(code) in self._ours:
+            return None
+        if event == "line" and frame.f_lineno not in self.survey.running[id(code)]:
+            self.survey.enter(code, [frame.f_lineno])
+        elif event == "call" and kinds.package_of(frame.f_globals) == "shapegrad":
+            self._ours[id(code)] = code
+            return None
+        elif event == "call":
+            if id(code) not in self._seen:
+                self._seen[id(code)] = code
+                lines = () if self._hears_lines else (line for _, _, line in code.co_lines())
+                self.survey.enter(code, [None, code.co_firstlineno, *lines])
+            if id(code) not in self.survey.functions and not kinds.is_standard(frame.f_globals):
+                self._unexplained += () if _is_incidental(frame) else (code,)
+        return self._on_event
 
 
 def _probe(work: Callable[[], T]) -> T:

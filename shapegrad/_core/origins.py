@@ -6,6 +6,7 @@ to what is computed from it. That keeps no tensor alive.
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import itertools
 import sys
@@ -23,6 +24,7 @@ from shapegrad._rules.errors import TapeError, warn
 Origin: TypeAlias = tuple[int | None, list[tuple[CodeType, int]]]
 
 _MAX_CALLS = 4
+MODULE_TYPES: list[type] = []  # `nn.Module`, which is built on this
 
 
 def origin_of(inputs: Sequence[Any], status: Status) -> Origin | None:
@@ -65,7 +67,7 @@ def result_status(
         parameter, place = _described(x for x in tensors if x._status.is_constant_gradient)
         warn(
             f"{op}: this value comes from sg.grad of an untraced tensor{place}, so it is a "
-            f"constant, and this term trains nothing: no gradient reaches {parameter} through it. "
+            f"constant and trains nothing: no gradient reaches {parameter} through it. "
             "Write sg.grad(f)(x.trace()); or, if a constant was meant, detach() the result"
         )
     return result_status(mode, op, seen.but(is_constant_gradient=False), is_float, ())
@@ -107,13 +109,11 @@ def _name_of(parameter: int | None) -> str:
     if parameter is None:
         return "the parameters"
     objects = gc.get_objects()
-    paths = [
-        (name, type(x).__name__)
-        for x in objects
-        if isinstance(type(x), type) and hasattr(type(x), "_stored")
-        for name, state in x._stored(ties=False)
-        if state._id == parameter
-    ]
+    paths = []
+    for module in (x for x in objects if issubclass(type(x), tuple(MODULE_TYPES))):
+        with contextlib.suppress(AttributeError):  # its constructor may not have finished
+            stored = module._stored(ties=False)
+            paths += [(name, type(module).__name__) for name, x in stored if x._id == parameter]
     if paths:
         name, owner = max(paths, key=lambda path: len(path[0]))
         return f"the parameter {name} of {owner}"

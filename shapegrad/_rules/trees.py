@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import operator
 from collections.abc import Callable, Sequence
-from types import SimpleNamespace
+from types import MemberDescriptorType, SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
 
 Kind: TypeAlias = type | tuple[type, ...]
@@ -34,8 +34,11 @@ def branches(tree: Any, opens: Opens = None) -> Branches | None:
         blank.clear()
         return _keyed(tuple(tree), list(tree.values()), lambda: copy.copy(blank), kind.__setitem__)
     if opens and (hasattr(kind, "__dataclass_fields__") or kind is SimpleNamespace):
-        has_dict = hasattr(tree, "__dict__")
-        keys = tuple(vars(tree) if has_dict else (x.name for x in dataclasses.fields(tree)))
+        fields = () if kind is SimpleNamespace else dataclasses.fields(tree)
+        slots = (
+            x.name for x in fields if type(getattr(kind, x.name, None)) is MemberDescriptorType
+        )
+        keys = (*slots, *getattr(tree, "__dict__", ()))
         if opens(tree, items := [getattr(tree, key, None) for key in keys]):
             return _keyed(keys, items, lambda: kind.__new__(kind), object.__setattr__)
     return None

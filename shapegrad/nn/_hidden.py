@@ -6,9 +6,18 @@ import gc
 import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator
-from types import FrameType, FunctionType, GeneratorType, ModuleType
-from typing import TYPE_CHECKING
+from types import (
+    CellType,
+    FrameType,
+    FunctionType,
+    GeneratorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
+from typing import TYPE_CHECKING, Any
 
+from shapegrad._core.origins import MODULE_TYPES
 from shapegrad._rules.cases import is_exploring
 from shapegrad._rules.errors import warn
 from shapegrad.nn._state import Buffer, Parameter
@@ -38,41 +47,56 @@ def check(module: Module, known: Iterable[object] = ()) -> None:
     found = [("", module), *module._find()]
     seen = {id(x) for x in known} | {id(x) for _, x in found}
     for prefix, owner in found:
-        for name, value in getattr(owner, "_attributes", tuple)():
+        for name, value, holder in _attributes(owner) if _is_module(owner) else ():
             path = f"{prefix}.{name}".lstrip(".")
-            if path not in _warned[id(module)] and (holder := _holder(value, seen, module)):
+            if path not in _warned[id(module)] and (kind := _holder(value, holder, seen, module)):
                 warn(
-                    f"{type(module).__name__}.{path}: a layer or parameter inside {holder} is "
-                    "neither trained nor saved. Hold it in an attribute of a module, or in a list, "
-                    "tuple or dict; or freeze it, if that is meant"
+                    f"{type(module).__name__}.{path}: a layer or parameter inside {kind} is "
+                    "neither trained nor saved with this module. Hold it in an attribute, or in "
+                    "a list, tuple or dict; or freeze it, if nothing is to train it"
                 )
                 _warned[id(module)].add(path)
 
 
-def _holder(value: object, seen: set[int], root: Module) -> str | None:
+def _is_module(x: object) -> bool:
+    return issubclass(type(x), tuple(MODULE_TYPES))
+
+
+def _attributes(module: Any) -> Iterator[tuple[object, object, str]]:
+    yield from ((name, value, "") for name, value in module._attributes())
+    for cls in type(module).__mro__:
+        values = (item for item in vars(cls).items() if not isinstance(item[1], FunctionType))
+        yield from ((name, value, "its class") for name, value in values if name[:1] != "_")
+
+
+def _holder(value: object, holder: str, seen: set[int], root: Module) -> str | None:
     """The kind of object that hides some state in `value`, if there is any."""
-    pending, visited = deque([(value, "", 0)]), set[int]()
+    pending, visited = deque([(value, holder, 0)]), set[int]()
     hidden = None
     while pending and len(visited) < _MAX_OBJECTS:
         x, holder, depth = pending.popleft()
-        if x is root and holder not in ("", "a function"):
-            return None  # it is the model's owner, such as a trainer
         if id(x) in seen or id(x) in visited or issubclass(type(x), _SKIPPED):
             continue
         visited.add(id(x))
         if any(id(state) not in seen for state in _state_in(x, root)):
             hidden = hidden or holder
-        elif depth < _MAX_DEPTH:
+        elif depth < _MAX_DEPTH and not _owns(x, root):
             is_searched = isinstance(x, list | tuple | dict)
             holder = holder or ("" if is_searched else f"a {type(x).__name__}")
             pending += ((item, holder, depth + 1) for item in _parts(x)[:_MAX_OBJECTS])
     return hidden
 
 
-def _state_in(x: object, root: Module) -> Iterator[object]:
+def _owns(x: object, root: Module) -> bool:
+    """As a trainer does, whose other models are no part of this one."""
+    is_holder = isinstance(x, SimpleNamespace | MethodType | CellType | list | tuple | dict)
+    return not is_holder and any(item is root for item in getattr(x, "__dict__", {}).values())
+
+
+def _state_in(x: Any, root: Module) -> Iterator[object]:
     if isinstance(x, Buffer) and x.persistent:
         yield x
-    inside = [item for _, item in x._find()] if hasattr(type(x), "_find") else [x]  # type: ignore[attr-defined]
+    inside = [item for _, item in x._find()] if _is_module(x) else [x]
     if not any(item is root for item in inside):  # or it is a link to the module around this one
         yield from (item for item in inside if isinstance(item, Parameter) and item.requires_grad)
 
@@ -80,5 +104,7 @@ def _state_in(x: object, root: Module) -> Iterator[object]:
 def _parts(x: object) -> list[object]:
     if isinstance(x, FunctionType):
         return [*(x.__closure__ or ()), *(x.__defaults__ or ())]
-    is_opaque = type(x).__module__.startswith("shapegrad.") or hasattr(type(x), "_find")
-    return [] if is_opaque else gc.get_referents(x)
+    if _is_module(x):
+        return []
+    is_ours = str(type(x).__module__).startswith("shapegrad.")
+    return [getattr(x, "__wrapped__", None)] if is_ours else gc.get_referents(x)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
 
 from shapegrad._core.abstract import evaluate_abstractly
+from shapegrad._core.origins import MODULE_TYPES
 from shapegrad._core.tracing import has_orphan
 from shapegrad._rules.cases import choose
 from shapegrad._rules.errors import ShapeError, TapeError
@@ -173,6 +174,9 @@ class Module:
         seen = {id(self), id(_unwrapped(self))}
         _search(self._attributes(), "", found, seen, nested, ties)
         return found
+
+
+MODULE_TYPES.append(Module)
 
 
 class Wrapper(Module):
