@@ -1,6 +1,9 @@
 """Stands in for CuPy where there is no GPU. It computes with NumPy, and refuses what CuPy would:
 a conversion to the host that was not asked for, an operand from the host, and any function, method
 or argument that is not listed here. `test_cuda.py` checks the lists against CuPy's source.
+
+Where CuPy computes differently from NumPy, so does this: `add.at`, and `cumsum` without an axis,
+add in a new order each time, and float `%` and `//` round the quotient before they floor it.
 """
 
 import inspect
@@ -13,6 +16,7 @@ import numpy as np
 UFUNCS = """abs add ceil cos divide equal exp exp2 expm1 floor floor_divide greater greater_equal
     isfinite isinf isnan less less_equal log log1p log2 matmul maximum minimum multiply negative
     not_equal power remainder rint sign sin sqrt square subtract tanh trunc""".split()  # noqa: SIM905
+UFUNCS += ["copysign", "fmod"]
 
 # Each with the leading parameters of CuPy's function.
 FUNCTIONS = {
@@ -59,9 +63,10 @@ METHODS = {
 }
 ATTRIBUTES = ["shape", "dtype", "ndim", "size", "nbytes", "itemsize", "strides"]
 CONSTANTS = ["float64", "inf", "int32", "int64", "uint32", "uint64"]
-OPERATORS = "add sub mul truediv floordiv mod pow and or xor lshift rshift".split()  # noqa: SIM905
+OPERATORS = "add sub mul truediv pow and or xor lshift rshift".split()  # noqa: SIM905
 
 downloads = []  # the number of elements in each copy to the host
+_scheduler = np.random.default_rng(0)  # decides which of the GPU's threads comes first
 
 
 class Pointer:
@@ -160,7 +165,28 @@ def _on_device(function, parameters=None, uploads=False):
 def _add_at(target, index, values):
     if target.itemsize == 1:
         raise TypeError("add.at does not take bytes")
-    np.add.at(target, index, values)
+    order = _scheduler.permutation(len(index))  # atomic additions land in any order
+    np.add.at(target, index[order], values[order])
+
+
+def _cumsum(a, axis=None, dtype=None):
+    if axis is not None:
+        return np.cumsum(a, axis, dtype)
+    # In CUB's scan, how a sum is grouped depends on which blocks have finished.
+    head, tail = np.split(a.ravel(), [_scheduler.integers(a.size + 1)])
+    head, tail = np.cumsum(head, dtype=dtype), np.cumsum(tail, dtype=dtype)
+    return np.concatenate([head, head[-1:].sum(dtype=head.dtype) + tail])
+
+
+def _floor_divide(a, b):
+    return np.floor(np.divide(a, b)) if np.result_type(a, b).kind == "f" else np.floor_divide(a, b)
+
+
+def _remainder(a, b):
+    return a - _floor_divide(a, b) * b
+
+
+UNLIKE_NUMPY = {"cumsum": _cumsum, "floor_divide": _floor_divide, "remainder": _remainder}
 
 
 def _read(function):
@@ -176,20 +202,20 @@ for name in (
     *("lt", "le", "gt", "ge", "eq", "ne", "neg", "invert", "getitem", "setitem"),
 ):
     setattr(ndarray, f"__{name}__", _on_device(getattr(np.ndarray, f"__{name}__")))
+ndarray.__floordiv__, ndarray.__mod__ = _on_device(_floor_divide), _on_device(_remainder)
 ndarray.item, ndarray.tolist = _read(np.ndarray.item), _read(np.ndarray.tolist)
 ndarray.__bool__, ndarray.__int__, ndarray.__float__ = map(_read, (bool, int, float))
 
 
-def module(gpus=1):
+def module(gpus=1, version="14.2.0"):
+    functions = vars(np) | UNLIKE_NUMPY
     cupy = ModuleType("cupy")
     runtime = SimpleNamespace(getDeviceCount=lambda: gpus, deviceSynchronize=lambda: None)
     vars(cupy).update(
-        {name: _on_device(getattr(np, name), "*operands, out=None") for name in UFUNCS},
-        **{
-            n: _on_device(getattr(np, n), x, n in ("array", "asarray"))
-            for n, x in FUNCTIONS.items()
-        },
+        {name: _on_device(functions[name], "*operands, out=None") for name in UFUNCS},
+        **{n: _on_device(functions[n], x, n in ("array", "asarray")) for n, x in FUNCTIONS.items()},
         **{name: getattr(np, name) for name in CONSTANTS},
+        __version__=version,
         ndarray=ndarray,
         asnumpy=asnumpy,
         from_dlpack=from_dlpack,

@@ -115,6 +115,45 @@ def test_a_function_that_changed_is_refused():
         x.sum().backward()
 
 
+def pooled(x, index):
+    return sg.zeros((3, 4), dtype=x.dtype, device=x.device).index_add(0, index, x)
+
+
+def scattered(x, index):
+    start = sg.zeros((3, 4), dtype=x.dtype, device=x.device)
+    return start.scatter_add(0, index.reshape((-1, 1)).broadcast_to(x.shape), x)
+
+
+def gradient_of_a_lookup(x, index):
+    return sg.gradient(x[index].sin().sum(), x, create_graph=True)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, sg.compile], ids=["eager", "compiled"])
+@pytest.mark.parametrize(
+    "f", [pooled, scattered, gradient_of_a_lookup, lambda x, index: x.cumsum()]
+)
+def test_sums_that_a_gpu_may_reorder_are_not_taken_for_a_change(f, wrap, device):
+    x = sg.randn((300, 4), dtype=sg.f64, device=device)
+    index = sg.randint(0, 3, (300,), device=device)
+
+    def gradient(function):
+        return wrap(lambda x: function(x.trace(), index).sin().sum().backward()[x])(x).numpy()
+
+    np.testing.assert_allclose(gradient(sg.checkpoint(f)), gradient(f), rtol=1e-9, atol=1e-9)
+
+
+@pytest.mark.parametrize("changed", ["before", "after"])
+def test_the_least_change_around_such_a_sum_is_still_refused(changed, device):
+    x, index = sg.randn((300, 4), device=device), sg.randint(0, 3, (300,), device=device)
+    scales = {"before": 1.0, "after": 1.0}
+    f = sg.checkpoint(lambda h: pooled(h * scales["before"], index) * scales["after"])
+    loss = f(x.trace()).sum()
+    assert x in loss.backward(retain=True)
+    scales[changed] += 2**-22
+    with pytest.raises(TapeError, match="gave another result"):
+        loss.backward()
+
+
 def test_other_parameters_are_refused_even_if_the_result_is_the_same():
     x = sg.ones((2,)).trace()
     for w in [nn.Parameter(sg.zeros((2,))) for _ in range(2)]:

@@ -3,10 +3,13 @@
 import ast
 import functools
 import inspect
+import operator
 import re
 import subprocess
 import sys
+import tomllib
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,6 +20,8 @@ from shapegrad import nn, optim
 from shapegrad._backends import cuda
 
 GPU = sg.Cuda()
+PROJECT = tomllib.loads((Path(__file__).parent.parent / "pyproject.toml").read_text())["project"]
+EXTRAS = PROJECT["optional-dependencies"]
 
 
 def test_moving_is_differentiable():
@@ -83,14 +88,91 @@ def test_a_step_brings_only_single_flags_to_the_host(cupy_is):
     assert strict_cupy.downloads == [1]  # whether a label is out of range
 
 
+def failing_in(function, error):
+    def fail(*args):
+        raise error
+
+    cupy = strict_cupy.module()
+    setattr(cupy, function, fail)
+    return cupy
+
+
 @pytest.mark.parametrize(
     ("module", "message"),
-    [(None, "pip install 'shapegrad[cuda]'"), (strict_cupy.module(gpus=0), "found no GPU")],
+    [
+        (None, "pip install 'shapegrad[cuda]'"),
+        (None, "pip install 'shapegrad[cuda12]' or 'shapegrad[cuda13]'"),
+        (strict_cupy.module(gpus=0), "found no GPU"),
+        (strict_cupy.module(version="14.1.1"), "CuPy 14.1.1 is too old, and 14.2 or later"),
+        (strict_cupy.module(version="9.6.0"), "pip install 'cupy-cuda12x>=14.2'"),
+        (failing_in("full", RuntimeError("no headers")), "kernel (RuntimeError: no headers)"),
+        (failing_in("full", Exception("no compiler")), "missing, pip install 'shapegrad[cuda12]'"),
+        (failing_in("matmul", ImportError("no cuBLAS")), "kernel (ImportError: no cuBLAS)"),
+    ],
 )
 def test_the_first_use_says_what_is_missing(module, message, cupy_is):
     cupy_is(module)
     with pytest.raises(sg.DeviceError, match=re.escape(message)):
         sg.zeros((2,), device=GPU)
+
+
+@pytest.mark.parametrize("extra", ["cuda", "cuda12", "cuda13"])
+def test_each_extra_brings_a_cupy_that_loads(extra, cupy_is):
+    (requirement,) = EXTRAS[extra]
+    cupy_is(strict_cupy.module(version=requirement.split(">=")[1]))
+    assert sg.ones((2,), device=GPU).tolist() == [1, 1]
+    assert requirement.startswith(f"cupy-{extra}x[ctk]") or extra == "cuda"
+
+
+@pytest.mark.parametrize("version", ["14.10.0", "15.0.0a1"])
+def test_a_later_cupy_loads(version, cupy_is):
+    cupy_is(strict_cupy.module(version=version))
+    assert sg.ones((2,), device=GPU).tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("operation", [operator.mod, operator.floordiv])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_float_remainders_and_floored_quotients_are_those_of_numpy(operation, dtype):
+    edges, rng = np.array([0, 1e-20, 0.1, 0.3, 1, 6, 1e9, 1e30, np.inf]), np.random.default_rng(0)
+    drawn = rng.normal(size=200) * 10.0 ** rng.integers(-9, 9, 200)
+    values = np.concatenate([edges, -edges, [np.nan], drawn]).astype(dtype)
+    a, b = np.meshgrid(values, values)
+    with np.errstate(all="ignore"):
+        expected = [operation(*pair) for pair in ((a, b), (a, 0.1), (1, b))]
+    x, y = sg.tensor(a, device=GPU), sg.tensor(b, device=GPU)
+    for pair, right in zip(((x, y), (x, 0.1), (1, y)), expected, strict=True):
+        actual, is_zero = operation(*pair).numpy(), right == 0
+        np.testing.assert_array_equal(actual, right, strict=True)
+        np.testing.assert_array_equal(np.signbit(actual[is_zero]), np.signbit(right[is_zero]))
+
+
+@pytest.mark.parametrize("slots", [1, 3, 200])
+@pytest.mark.parametrize("count", [0, 1, 2, 7, 64, 333])
+def test_sums_at_repeated_indices_are_right_and_repeat_bit_for_bit(count, slots):
+    index, terms = sg.randint(-slots, slots, (count,)), sg.randn((count, 2), dtype=sg.f64)
+    expected = np.ones((slots, 2))
+    np.add.at(expected, index.numpy(), terms.numpy())
+    start = sg.ones((slots, 2), dtype=sg.f64, device=GPU)
+    first, second = (start.index_add(0, index.to(GPU), terms.to(GPU)).numpy() for _ in range(2))
+    np.testing.assert_allclose(first, expected, rtol=0, atol=1e-12)
+    np.testing.assert_array_equal(first, second)
+
+
+def test_an_infinite_or_nan_term_stays_at_its_index():
+    terms = sg.tensor([1, np.inf, 2, np.nan, 3, 4], device=GPU)
+    index = sg.tensor([1, 0, 3, 2, 1, 0], device=GPU)
+    total = sg.zeros((4,), device=GPU).index_add(0, index, terms)
+    np.testing.assert_array_equal(total.numpy(), [np.inf, 4, np.nan, 2])
+
+
+def test_the_double_differs_from_numpy_where_cupy_does():
+    xp, terms = strict_cupy.module(), np.random.default_rng(0).normal(size=500)
+    one, tenth, totals = xp.asarray(1.0), xp.asarray(0.1), [xp.zeros(5) for _ in range(2)]
+    assert (xp.floor_divide(one, tenth).item(), (one % tenth).item()) == (10, 0)
+    for total in totals:
+        xp.add.at(total, xp.arange(500) % 5, xp.asarray(terms))
+    assert not xp.array_equal(*totals)
+    assert len({tuple(xp.cumsum(xp.asarray(terms)).tolist()) for _ in range(4)}) > 1
 
 
 @pytest.mark.parametrize(
@@ -114,11 +196,14 @@ def test_the_double_is_strict(source):
 
 
 @pytest.mark.slow
-def test_the_double_has_nothing_that_cupy_lacks(tmp_path):
+@pytest.mark.parametrize("extra", ["cuda12", "cuda13"])
+def test_the_double_has_nothing_that_cupy_lacks(extra, tmp_path):
     """CuPy's wheel is read, and not imported: that would need CUDA."""
-    download = "-m", "pip", "download", "--no-deps", "--dest", tmp_path, "cupy-cuda12x>=14"
+    download = "-m", "pip", "download", "--no-deps", "--dest", tmp_path, *EXTRAS[extra]
     subprocess.run([sys.executable, *download], check=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        (metadata,) = (x for x in wheel.namelist() if x.endswith(".dist-info/METADATA"))
+        assert "Provides-Extra: ctk" in wheel.read(metadata).decode()
 
         def parsed(module):
             return ast.parse(wheel.read(f"{module.replace('.', '/')}.py")).body

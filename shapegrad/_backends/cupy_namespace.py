@@ -1,0 +1,80 @@
+"""CuPy as an array namespace, with our own function wherever CuPy's would break a promise.
+
+The kernels count on NumPy's values, and `checkpoint` and resuming count on a kernel giving the same
+bits each time that it runs.
+"""
+
+import functools
+from types import ModuleType
+from typing import Any
+
+from shapegrad._backends.backend import Array, Namespace
+
+
+def namespace(cupy: ModuleType) -> Namespace:
+    add: Any = functools.partial(cupy.add)
+    add.at = functools.partial(_add_at, cupy)
+    xp = ModuleType(cupy.__name__)
+    vars(xp).update(
+        vars(cupy),
+        add=add,
+        cumsum=functools.partial(_cumsum, cupy),
+        floor_divide=functools.partial(_floor_divide, cupy),
+        remainder=functools.partial(_remainder, cupy),
+    )
+    return xp
+
+
+def _add_at(cupy: Namespace, target: Array, index: Array, terms: Array) -> None:
+    """`add.at` along the first axis, for a 1-D `index` with no negative entries.
+
+    CuPy adds with atomics, in whatever order its threads arrive, which changes how floats round.
+    Here the terms are sorted by index, and each run of equal indices is summed as a binary tree.
+    """
+    if target.dtype.kind != "f":
+        cupy.add.at(target, index, terms)
+        return
+    order = cupy.argsort(index, kind="stable")
+    index, sums = index[order], terms[order]
+    run_starts = cupy.searchsorted(index, index)
+    # In each block of `width` terms, the sum of a run is held at its first place in that block.
+    # Joining two blocks moves one sum, from the start of the right one, so no writes collide.
+    width = 1
+    while width < index.size:
+        right = cupy.arange(width, index.size, 2 * width)
+        moved = sums[right]
+        sums[right] = 0
+        sums[cupy.maximum(run_starts[right], right - width)] += moved
+        width *= 2
+    target[index] += sums[run_starts]  # the writes to a repeated index all have the same value
+
+
+def _cumsum(cupy: Namespace, x: Array, axis: int | None = None, dtype: Any = None) -> Array:
+    """Without an axis CuPy uses CUB's scan, whose order of additions varies between runs."""
+    return cupy.cumsum(x.ravel() if axis is None else x, axis or 0, dtype=dtype)
+
+
+# For floats CuPy takes `floor(a / b)` as the quotient, and derives the remainder from it. That
+# rounds before the floor, so `1 // 0.1` is 10 and `1 % inf` is NaN. Its `fmod` is exact.
+
+
+def _truncated_remainder(cupy: Namespace, a: Array, b: Array) -> tuple[Array, Array]:
+    """The remainder with the sign of `a`, and where flooring takes one more `b` than that."""
+    rest = cupy.fmod(a, b)
+    return rest, ((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0))
+
+
+def _remainder(cupy: Namespace, a: Array, b: Array) -> Array:
+    if b.dtype.kind != "f":
+        return cupy.remainder(a, b)
+    rest, is_short = _truncated_remainder(cupy, a, b)
+    return cupy.copysign(cupy.where(is_short, rest + b, rest), b)
+
+
+def _floor_divide(cupy: Namespace, a: Array, b: Array) -> Array:
+    if b.dtype.kind != "f":
+        return cupy.floor_divide(a, b)
+    rest, is_short = _truncated_remainder(cupy, a, b)
+    near = (a - rest) / b - is_short  # a whole number, but for the rounding of the division
+    below, ratio = cupy.floor(near), a / b
+    return cupy.where(b == 0, ratio, cupy.copysign(below + (near - below > 0.5), ratio))
