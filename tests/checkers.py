@@ -18,6 +18,10 @@ class Checkers:
         self._folders = tmp_path_factory
         self._caches = tmp_path_factory.mktemp("caches")
 
+    def cache(self, command="shapegrad"):
+        """mypy's cache of the library, which serves any run with `--strict` and `WITHOUT_TORCH`."""
+        return self._caches / command
+
     def with_plugin(self, programs):
         return self._mypy(programs, "shapegrad", "check")
 
@@ -36,7 +40,7 @@ class Checkers:
         return errors
 
     def _mypy(self, programs, *command):
-        cache = self._caches / command[0]
+        cache = self.cache(command[0])
         output = self._run(
             programs, *command, "--strict", "--show-traceback", f"--cache-dir={cache}"
         )

@@ -21,6 +21,7 @@ from shapegrad._check.messages import Message, Writer, grouped, insert, respell
 from shapegrad._check.notebooks import Notebook, NotebookError
 from shapegrad._check.programs import path_of
 from shapegrad._follow.findings import Report, Site
+from shapegrad.mypy._internals import build_result
 
 _PLUGIN = "shapegrad.mypy"
 _OWN_FLAGS = ("--shapes", "--require-shapes")
@@ -113,7 +114,13 @@ def _run_mypy(
         sources, options, disk, time.time(), io.StringIO(), serious
     )
     sys.stderr.write(serious.getvalue())
-    result = built._result if built else None
+    result = build_result(built)
+    if result is None and not is_blocked:
+        print(
+            "shapegrad check: this mypy does not give its results as expected, so only annotated "
+            "code was checked: upgrade shapegrad, or install an earlier mypy",
+            file=sys.stderr,
+        )
     return result, [] if is_blocked and serious.getvalue() else lines, is_blocked
 
 

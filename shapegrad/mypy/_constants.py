@@ -21,6 +21,7 @@ from shapegrad._rules.symbols import DYN, Dim
 from shapegrad.mypy._annotations import is_size_variable
 from shapegrad.mypy._bindings import Binding, bindings, is_self, is_variable
 from shapegrad.mypy._codec import ANY, Codec, is_any, read_dim
+from shapegrad.mypy._internals import set_fullname
 from shapegrad.mypy._markers import unwrapped
 from shapegrad.mypy._statements import walk
 
@@ -101,7 +102,7 @@ def record(checker: TypeChecker, codec: Codec, with_tensors: bool) -> None:
     if table:
         kinds, function = [nodes.ARG_NAMED] * len(table), codec.instance("builtins.function")
         variable = Var(_SYMBOL, CallableType([*table.values()], kinds, [*table], ANY, function))
-        variable._fullname = f"{tree.fullname}.{_SYMBOL}"
+        set_fullname(variable, f"{tree.fullname}.{_SYMBOL}")
         tree.names[_SYMBOL] = nodes.SymbolTableNode(nodes.GDEF, variable, module_public=False)
 
 

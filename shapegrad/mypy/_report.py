@@ -8,6 +8,8 @@ from mypy.errors import Errors
 from mypy.nodes import CallExpr, Context, MemberExpr
 from mypy.plugin import CheckerPluginInterface
 
+from shapegrad.mypy._internals import unwatched
+
 SHAPE = ErrorCode("shape", "Check the shapes, dtypes, devices and tapes of tensors", "shapegrad")
 AXIS_ORDER = ErrorCode("axis-order", "Check that no reshape reorders named axes", "shapegrad")
 
@@ -39,11 +41,8 @@ def report(
     place = context.line, context.column, code
     if any((x.line, x.column, x.code) == place for x in errors.error_info_map.get(errors.file, ())):
         return  # for another member of a union, or another turn of a loop
-    watchers, errors._watchers = errors._watchers, []
-    try:
+    with unwatched(errors):
         api.fail(str(error), context, code=code)
-    finally:
-        errors._watchers = watchers
 
 
 def is_ignored(errors: Errors, line: int, code: ErrorCode | None) -> bool:

@@ -10,7 +10,7 @@ import re
 from mypy import errorcodes, nodes
 from mypy.checker import TypeChecker
 from mypy.checker_state import checker_state
-from mypy.errors import ErrorInfo, Errors, ErrorWatcher
+from mypy.errors import ErrorInfo, Errors
 from mypy.lookup import lookup_fully_qualified
 from mypy.types import Type
 
@@ -22,6 +22,7 @@ from shapegrad.mypy._conditions import tensor_members
 from shapegrad.mypy._constants import has_tensors
 from shapegrad.mypy._guards import Guards
 from shapegrad.mypy._inferred import has_inferred_number
+from shapegrad.mypy._internals import filter_kept_errors
 from shapegrad.mypy._places import path
 from shapegrad.mypy._printed import Comparison, differ_in_numbers, members
 from shapegrad.mypy._report import SHAPE, is_ignored
@@ -45,9 +46,7 @@ _dropped: list[ErrorInfo] = []  # the last one, whose notes go with it
 
 
 def watch(errors: Errors) -> None:
-    """Lies beneath mypy's own watchers, so it sees only the errors that are kept."""
-    if not any(watcher._filter is _filter for watcher in errors._watchers[:1]):
-        errors._watchers.insert(0, ErrorWatcher(errors, filter_errors=_filter))
+    filter_kept_errors(errors, _filter)
 
 
 def _filter(file: str, info: ErrorInfo) -> bool:
