@@ -11,6 +11,8 @@ import shapegrad as sg
 from shapegrad import testing
 
 PINNED = Path(__file__).with_name("interface.txt")
+# Python 3.14 gives an annotated class a function of its own making, `__annotate_func__`.
+PRIVATE = r"_(?!_)|__(init_subclass|reduce|del|setattr|repr|annotate|annotate_func)__"
 
 
 def signature(function):
@@ -24,7 +26,7 @@ def members(name, cls):
     for attribute in dir(cls):
         owner = next(base for base in cls.__mro__ if attribute in vars(base))
         is_inherited = any(issubclass(base, owner) for base in cls.__mro__[1:] if base in CLASSES)
-        is_private = re.match(r"_(?!_)|__(init_subclass|reduce|del|setattr|repr)__", attribute)
+        is_private = re.match(PRIVATE, attribute)
         if owner.__module__.startswith("shapegrad") and not is_inherited and not is_private:
             member = inspect.getattr_static(cls, attribute)
             if inspect.isfunction(member):

@@ -207,7 +207,7 @@ def _bound(found: Any, x: Any, name: str) -> Any:
     if isinstance(found, classmethod):
         return types.MethodType(found.__func__, x if isinstance(x, type) else type(x))
     if isinstance(found, Model | types.FunctionType):
-        return types.MethodType(found, x)
+        return found.__get__(x, type(x))
     if isinstance(found, property) and isinstance(x, Value):
         is_operation = name == "T"
         return library.apply(found.fget, [x]) if is_operation else getattr(x, name)  # type: ignore[arg-type]

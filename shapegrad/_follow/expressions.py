@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -234,6 +235,16 @@ def _formatted(node: ast.FormattedValue, scope: Scope) -> Any:
     return format(x, spec) if is_plain and (is_short or spec == "") else None
 
 
+def _template(node: Any, scope: Scope) -> Any:
+    """A t-string evaluates its expressions, and leaves the formatting to whoever takes it."""
+    for part in node.values:
+        for x in () if isinstance(part, ast.Constant) else (part.value, part.format_spec):
+            if x is not None:
+                evaluate(x, scope)
+    run.node = node
+    return run.unknown("a template string is not followed")
+
+
 def _comprehension(node: Any, scope: Scope) -> Any:
     inner = scope.inner(is_comprehension=True)
     is_dict = isinstance(node, ast.DictComp)
@@ -340,3 +351,5 @@ _EVALUATORS: dict[type, Callable[[Any, Scope], Any]] = {
     **dict.fromkeys([ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp], _comprehension),
     **dict.fromkeys([ast.Yield, ast.YieldFrom], _yield),
 }
+if sys.version_info >= (3, 14):
+    _EVALUATORS[ast.TemplateStr] = _template

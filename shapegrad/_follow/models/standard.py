@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import sys
 import types
 from typing import Any
 
@@ -34,9 +35,15 @@ stands_for("contextlib.contextmanager")(handlers.as_manager)
 stands_for("enum.auto")(lambda: run.steps)
 
 
+class _Partial(Model):
+    def __get__(self, instance: object, owner: object = None) -> Any:
+        """As the attribute of a class, a partial is a method only from Python 3.14."""
+        return super().__get__(instance, owner) if sys.version_info >= (3, 14) else self
+
+
 @stands_for("functools.partial")
 def _partial(function: Any, /, *first: Any, **named: Any) -> Model:
-    return Model(lambda *args, **kwargs: call(function, [*first, *args], named | kwargs))
+    return _Partial(lambda *args, **kwargs: call(function, [*first, *args], named | kwargs))
 
 
 def _marking(name: str, *args: Any, **kwargs: Any) -> Any:
