@@ -48,12 +48,18 @@ _LOG_SOFTMAX = _normalising(
 
 
 def softmax(x: Tensor[S, E, D, P], /, axis: int = -1) -> Tensor[S, E, D, P]:
-    """`exp(x)`, scaled to sum to 1 along `axis`."""
+    """`exp(x)`, scaled to sum to 1 along `axis`.
+
+    The default is the last axis. PyTorch's is 0 for an input of three axes, and 1 for more.
+    """
     return bind(_SOFTMAX, x, axis=axis)
 
 
 def log_softmax(x: Tensor[S, E, D, P], /, axis: int = -1) -> Tensor[S, E, D, P]:
-    """`log(softmax(x))`, which stays finite where the softmax rounds to zero."""
+    """`log(softmax(x))`, which stays finite where the softmax rounds to zero.
+
+    The default is the last axis. PyTorch's is 0 for an input of three axes, and 1 for more.
+    """
     return bind(_LOG_SOFTMAX, x, axis=axis)
 
 

@@ -79,7 +79,10 @@ class LeakyReLU(_KeepsShape):
 
 
 class Softmax(_KeepsShape):
-    """`softmax` along `axis`. The shape stays the same."""
+    """`softmax` along `axis`. The shape stays the same.
+
+    The default is the last axis. PyTorch's is 0 for an input of three axes, and 1 for more.
+    """
 
     def __init__(self, axis: int = -1) -> None:
         self.axis = axis
