@@ -17,6 +17,8 @@ pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parent.parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 EXAMPLES_NEED = PROJECT["optional-dependencies"]["examples"]
+# For each supported Python, the first NumPy 2 that has a wheel for it.
+OLDEST_NUMPY = {"3.11": "2.0.0", "3.12": "2.0.0", "3.13": "2.1.0", "3.14": "2.3.2"}
 
 
 def run(*command, cwd, status=0, **variables):
@@ -74,7 +76,76 @@ def test_without_a_compiler(scripts, tmp_path):
     run(scripts / "pip", "install", f"{ROOT}[examples]", cwd=tmp_path, **bare)
     training, info = train_and_check(scripts, tmp_path)
     assert training.count("shapegrad is on the slow path") == 1
+    assert "no working C++ compiler was found" in training
     assert "back end: reference kernels" in info
+
+
+@pytest.fixture(scope="module")
+def builder(tmp_path_factory):
+    """The `bin` folder of an environment that has what the package needs to build and to run."""
+    folder = tmp_path_factory.mktemp("builder")
+    run(sys.executable, "-m", "venv", "environment", cwd=folder)
+    scripts = folder / "environment" / "bin"
+    build = tomllib.loads((ROOT / "pyproject.toml").read_text())["build-system"]["requires"]
+    run(scripts / "pip", "install", "cmake", "ninja", *build, *PROJECT["dependencies"], cwd=folder)
+    return scripts
+
+
+def install(builder, project, folder, **settings):
+    """Into `folder`, where a Python that is started there finds it."""
+    options = "--no-deps", "--no-build-isolation", "--target", folder
+    path = f"{builder}{os.pathsep}{os.environ['PATH']}"
+    return run(builder / "pip", "install", *options, project, cwd=folder, PATH=path, **settings)
+
+
+def assert_slow_path(builder, compiler, cause, folder):
+    install(builder, ROOT, folder, CXX=str(compiler))
+    program = "import shapegrad as sg; print((sg.ones((2, 3)) @ sg.ones((3,))).tolist())"
+    output = run(builder / "python", "-c", program, cwd=folder)
+    assert output.count("shapegrad is on the slow path") == 1
+    assert cause in output
+    assert output.endswith("[3.0, 3.0]\n")
+
+
+@pytest.mark.parametrize(
+    ("flaw", "cause"),
+    [
+        ('set -- "$@" -I "$(dirname "$0")/no-span"', "lacks std::span"),
+        ('set -- "$@" -I "$(dirname "$0")/no-bit"', "lacks std::bit_cast"),
+        ('set -- "$@" -D__builtin_convertvector=unknown', "lacks the vector extensions"),
+        ('case "$*" in *-mfma*) exit 1;; esac', "lacks AVX2"),
+        ('case "$*" in *-mavx512dq*) exit 1;; esac', "lacks AVX-512"),
+        ("exit 1", "no working C++ compiler"),
+    ],
+)
+def test_a_compiler_that_lacks_something_gives_the_slow_path(flaw, cause, builder, tmp_path):
+    for header in ("span", "bit"):
+        (tmp_path / f"no-{header}").mkdir()
+    (tmp_path / "no-span" / "span").write_text("#error no such header\n")
+    (tmp_path / "no-bit" / "bit").write_text("#include_next <bit>\n#define bit_cast unknown\n")
+    compiler = tmp_path / "c++"
+    compiler.write_text(f'#!/bin/sh\n{flaw}\nexec {shutil.which("c++")} "$@"\n')
+    compiler.chmod(0o755)
+    assert_slow_path(builder, compiler, cause, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("version", "feature"), [(7, "C++20"), (9, "std::span"), (10, "std::bit_cast")]
+)
+def test_an_old_gcc_gives_the_slow_path(version, feature, builder, tmp_path):
+    create = "micromamba", "create", "--yes", "--channel", "conda-forge", "--prefix"
+    run(*create, tmp_path / "gcc", f"gxx_linux-64={version}", cwd=tmp_path)
+    compiler = tmp_path / "gcc" / "bin" / "x86_64-conda-linux-gnu-g++"
+    exact = run(compiler, "-dumpfullversion", cwd=tmp_path).strip()
+    assert_slow_path(builder, compiler, f"GCC {exact}, lacks {feature}", tmp_path)
+
+
+def test_a_mistake_in_the_kernels_fails_the_install(builder, tmp_path):
+    project = tmp_path / "project"
+    shutil.copytree(ROOT, project, ignore=shutil.ignore_patterns(".*", "build", "dist", "site"))
+    for source in project.glob("native/*/*.cpp"):
+        source.write_text("#include <no_such_header>\n")
+    assert "no_such_header" in install(builder, project, tmp_path, status=1)
 
 
 def test_the_kernels_under_sanitizers(scripts, tmp_path):
@@ -146,12 +217,12 @@ def test_the_neon_kernels_under_qemu(tmp_path):
 
 
 @pytest.mark.parametrize("numpy", ["oldest", "newest"])
-@pytest.mark.parametrize("version", ["3.11", "3.12", "3.13"])
+@pytest.mark.parametrize("version", OLDEST_NUMPY)
 def test_the_sdist_and_its_wheel_on_each_python(version, numpy, wheels, tmp_path):
     python, wheel = wheels(version)
     run(python, "-m", "venv", "environment", cwd=tmp_path)
     scripts = tmp_path / "environment" / "bin"
-    oldest = {"3.13": "numpy==2.1.0"}.get(version, "numpy==2.0.0")  # the first with a wheel
+    oldest = f"numpy=={OLDEST_NUMPY[version]}"
     run(
         scripts / "pip",
         "install",
@@ -166,7 +237,13 @@ def test_the_sdist_and_its_wheel_on_each_python(version, numpy, wheels, tmp_path
         ROOT / "tests" / f"test_{name}.py"
         for name in ("values", "tensor", "compile", "files", "interface")
     ]
+    suites += [ROOT / "tests/following" / f"test_{x}.py" for x in ("snippets", "python_versions")]
     run(scripts / "pytest", "-k", "not every_operation", *suites, cwd=tmp_path)
+
+
+def test_a_wheel_is_configured_for_each_python():
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["cibuildwheel"]
+    assert settings["build"].split() == [f"cp{x.replace('.', '')}-*" for x in OLDEST_NUMPY]
 
 
 @pytest.fixture(scope="module")
