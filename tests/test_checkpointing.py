@@ -125,7 +125,7 @@ def scattered(x, index):
 
 
 def gradient_of_a_lookup(x, index):
-    return sg.gradient(x[index].sin().sum(), x, create_graph=True)
+    return sg.gradient((x[index] * x).sin().sum(), x, create_graph=True)
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, sg.compile], ids=["eager", "compiled"])
