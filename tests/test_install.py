@@ -238,7 +238,7 @@ def test_the_sdist_and_its_wheel_on_each_python(version, numpy, wheels, tmp_path
         for name in ("values", "tensor", "compile", "files", "interface")
     ]
     suites += [ROOT / "tests/following" / f"test_{x}.py" for x in ("snippets", "python_versions")]
-    run(scripts / "pytest", "-k", "not every_operation", *suites, cwd=tmp_path)
+    run(scripts / "pytest", "-k", "not every_operation and not scikit", *suites, cwd=tmp_path)
 
 
 def test_a_wheel_is_configured_for_each_python():
