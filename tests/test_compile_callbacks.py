@@ -73,19 +73,33 @@ def test_the_forward_gets_real_values_once_for_each_call():
         "return op(lambda a: a + np.random.rand())(x)",
         "return op(lambda a: a + sg.rand((), sg.f64).item())(x) + sg.rand((), sg.f64)",
         "s.k = 2; y = op(lambda a: a * s.k)(x); s.k = 3; return y",
+        "return op(lambda a: a * x.numpy())(x * 2)",
+        "return sg.custom_op(lambda z: (count(), sg.tensor(z.numpy() * s.n))[1], print)(x)",
         "return sum([op(lambda a: a * k)(x) for k in (1, 2, 3)])",
     ],
 )
 def test_the_forward_sees_the_state_of_its_own_moment(body):
     def run(wrap):
-        s = SimpleNamespace(k=1)
-        names = {"sg": sg, "np": np, "s": s}
+        s = SimpleNamespace(k=1, n=0)
+        names = {"sg": sg, "np": np, "s": s, "count": lambda: setattr(s, "n", s.n + 1)}
         names["op"] = lambda function: sg.custom_op(through_numpy(function), lambda g, x: g)
         exec(f"def f(x): {body}", names)
         f = wrap(names["f"])
         return f, [f(sg.full((2,), 1.0 + s.k, sg.f64)) for s.k in (1, 1, 5, 5)]
 
     alike(run)
+
+
+def test_a_check_runs_though_its_result_is_unused():
+    def forward(x):
+        assert x.item() > 0
+        return x
+
+    check = sg.custom_op(forward, lambda g, x: g)
+    f = sg.compile(lambda x: (check(x), x * 2)[1])
+    assert f(sg.tensor(1.0)).item() == 2
+    with pytest.raises(AssertionError):
+        f(sg.tensor(-1.0))
 
 
 def test_a_shape_that_follows_from_values_is_an_error():

@@ -10,6 +10,7 @@ import os
 import sys
 import threading
 import time
+import typing
 import weakref
 from collections import Counter, UserDict
 from dataclasses import dataclass, field
@@ -221,6 +222,15 @@ def test_a_nested_layer_is_watched_beside_much_other_state(count, change):
         ("import math; return x * getattr(math, 'gain', 1)", "patch(math, 'gain', 2, False)"),
         ("return x * globals()['gain']", "gain += 1"),
         ("return x * next(tick for tick in [lambda: s.t])()", "s.t += 1"),
+        ("return getattr(sg, kind)(x)", "kind = 'exp'"),
+        ("return x * opt.gain", "opt.gain += 1"),
+        ("f.calls += 1; return x * f.calls", "pass"),
+        ("s.t += 1; opt.lr = s.t * 0.5; return x * opt.lr", "pass"),
+        ("return x * Model.__version__", "Model.__version__ += 1"),
+        ("return x * len(seen)", "len = lambda items: 7"),
+        ("return x * float(curve(2))", "curve.coef = curve.coef * 2"),
+        ("try: del s.extra\n except AttributeError: return x\n return -x", "s.extra = 1"),
+        ("return x * Implementing.gain", "Implementing.gain += 1"),
         ("match s:\n  case SimpleNamespace(t=t): return x * t", "s.t += 1"),
     ],
 )
@@ -230,6 +240,9 @@ def test_state_that_no_name_gives_away(body, change, tmp_path, monkeypatch, thre
             self.parts = {"k": []}
 
     def run(wrap):
+        class Implementing(typing.SupportsInt):
+            gain = 1
+
         path, seen = tmp_path / "text", []
         path.write_text("a")
         threads(1)
@@ -245,8 +258,11 @@ def test_state_that_no_name_gives_away(body, change, tmp_path, monkeypatch, thre
             names |= {"settings": functools.cache(lambda: {"k": 1}), "key": "t", "math": math}
             names |= {"layer": nn.Linear(1, 1), "model": Model(), "threads": threads}
             names |= {"long": [0] * 5000, "large": np.zeros(1 << 18)}
+            names |= {"kind": "relu", "opt": optim.SGD(names["layer"], 0.1), "Model": Model}
+            names |= {"Implementing": Implementing, "curve": np.polynomial.Polynomial([1, 1])}
             exec(f"def f(x):\n {body}", names)
-            f = wrap(names["f"])
+            f = names["f"] = wrap(names["f"])
+            f.calls, names["opt"].gain, Model.__version__ = 0, 1, 1
             for index in range(6):
                 seen.append(f(X).item())
                 exec(change if index == 3 else "pass", names)
@@ -301,12 +317,16 @@ def test_a_trainer_may_keep_counts_and_logs_that_its_step_does_not_read():
         data: list
         losses: list = field(default_factory=list)
         epoch: int = 0
+        is_timed: bool = False
 
         def __post_init__(self):
             self.opt = optim.SGD(self.model, lr=lambda step: 0.1 / (1 + self.epoch))
 
         @sg.compile
         def step(self, x):
+            if self.is_timed:
+                print(time.time(), file=sys.stderr)
+            assert x.ndim == 1, "got {}".format(x.shape)  # noqa: UP032
             self.model.train()
             loss = self.model(x.trace()).sum() / len(self.data)
             self.opt.step(loss.backward())
@@ -320,7 +340,7 @@ def test_a_trainer_may_keep_counts_and_logs_that_its_step_does_not_read():
 
     trainer = Trainer(nn.Linear(2, 1), [0] * 100_000)
     trainer.train()
-    assert (trainer.opt.steps, trainer.step.captures) == (30, 2)
+    assert (trainer.opt.steps, trainer.step.captures) == (30, 1)
     assert is_replayed(trainer.step, sg.ones((2,)))
 
 
@@ -343,6 +363,58 @@ def test_a_side_effect_that_nothing_reads_happens_only_at_capture(count, capsys)
     assert ([f(X).item() for _ in range(4)], f.captures) == ([2] * 4, 1)
     counts = names["calls"].total(), names["s"].calls, names["total"], len(names["log"])
     assert sum(counts) + len(capsys.readouterr().out) == 1
+
+
+def test_a_count_may_have_the_name_of_a_method_that_is_called():
+    class Trainer:
+        def __init__(self):
+            self.step, self.w = 0, nn.Parameter(X)
+            self.opt = optim.SGD([self.w], lr=0.1)
+            self.scales = {id(self.w): 2}
+
+        @sg.compile
+        def __call__(self, x):
+            self.opt.step((x.trace() * self.w * self.scales[id(self.w)]).backward())
+
+    trainer = Trainer()
+    for trainer.step in range(5):
+        trainer(X)
+    assert (trainer.__call__.captures, is_replayed(trainer.__call__, X)) == (1, True)
+
+
+def test_it_stops_capturing_state_that_changes_on_every_other_call():
+    f = sg.compile(lambda x: x * gain)
+    with pytest.warns(sg.ShapegradWarning, match="gain keeps changing"):  # noqa: PT031
+        for call in range(300):
+            gain = call // 2
+            assert f(X).item() == gain
+    assert f.captures < 40
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "step(x); s.n += 1; assert s.n != 3; return x",
+        "y = x[ids]; s.n += 1; return y * s.n",
+        "s.n += 1; return x[ids] * s.n",
+        "try: return x[ids]\n except IndexError: return -x",
+    ],
+)
+def test_an_error_leaves_what_eager_code_would(body):
+    def run(wrap):
+        w, s, seen = nn.Parameter(X), SimpleNamespace(n=0), []
+        opt = optim.SGD([w], lr=0.25)
+        names = {"s": s, "step": lambda x: opt.step((x.trace() * w).sum().backward())}
+        exec(f"def f(x, ids):\n {body}", names)
+        f = wrap(names["f"])
+        for index in (5, 0, 0, 5, 0):
+            s.n = s.n % 3 if "ids]" in body else s.n
+            with contextlib.suppress(AssertionError, IndexError):
+                seen.append(f(sg.ones((1,), sg.f64), sg.tensor([index])).tolist())
+            seen.append((s.n, w.item(), opt.steps))
+        return seen
+
+    assert_like_eager(run)
 
 
 def test_new_code_that_reads_a_skipped_count_is_a_warning():

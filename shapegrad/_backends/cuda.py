@@ -35,7 +35,8 @@ def load() -> Backend:
 
 
 def _check_version(cupy: ModuleType) -> None:
-    if tuple(map(int, re.findall(r"\d+", cupy.__version__)[:2])) < _MIN_VERSION:
+    version = tuple(map(int, re.findall(r"\d+", getattr(cupy, "__version__", ""))[:2]))
+    if version and version < _MIN_VERSION:
         needed = ".".join(map(str, _MIN_VERSION))
         raise DeviceError(
             f"Cuda: CuPy {cupy.__version__} is too old, and {needed} or later is needed: upgrade "

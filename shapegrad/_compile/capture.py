@@ -14,6 +14,7 @@ from shapegrad._backends.backend import SAME, Array
 from shapegrad._compile.callbacks import CALLBACK, Callback
 from shapegrad._compile.places import Item
 from shapegrad._compile.steps import HostStep, Operation, Step, Trial, Var
+from shapegrad._compile.survey import Survey
 from shapegrad._compile.watching import Watch
 from shapegrad._core.abstract import Abstract
 from shapegrad._core.bind import bind_several
@@ -130,14 +131,17 @@ class Capture(Abstract):
         work(self._watch.paused(lambda: self.on_host(action), self._watch.survey.schedules()))
 
     def call_user(self, name: str, function: Callable[..., Any], *args: object) -> Any:
-        """It is captured like any other code, unless it reads a value."""
+        """It is captured like any other code, unless it reads a value. Then what it has done so
+        far is taken back, and it is called again, with values."""
         steps, undos, refusal = len(self.steps), len(self._undos), self.refusal
+        before = self._watch.paused(lambda: Survey([function], ran=()))
         try:
             return function(*args)
         except CompileError as error:
             if error is not self.refusal or not tree_leaves(args, Value):
                 raise
         self.refusal = refusal
+        self._watch.paused(lambda: before.take_back(before.places.values()))
         apply(reversed(self._undos[undos:]))
         self.steps[steps:] = filter(_makes_constants, self.steps[steps:])
         callback, tensors = Callback(name, function, args), tree_leaves(args, Value)

@@ -1,13 +1,13 @@
 """Decides whether a run may be replayed, and notices when the state that it read has changed."""
 
 from collections.abc import Collection, Container, Hashable, Iterable, Iterator, Sequence
+from typing import cast
 
 from shapegrad._backends import cpu
 from shapegrad._compile.kinds import is_constant
 from shapegrad._compile.places import MISSING, Contents, Item, Keys, Place
 from shapegrad._compile.survey import Survey
 from shapegrad._compile.watching import Watch
-from shapegrad._rules.trees import tree_leaves
 from shapegrad._tensor.tensor import Tensor
 
 
@@ -72,8 +72,8 @@ class Verdict:
         survey = self._survey
         if id(id) not in survey.objects:
             return survey.objects
-        values = tree_leaves([place.value for place in survey.places.values()], int)
-        return dict.fromkeys(values) | survey.objects
+        values = (x for place in survey.places.values() for x in _items(place.value))
+        return dict.fromkeys(x for x in values if type(x) is int) | survey.objects
 
     def guard(self, others: Iterable[Place] = ()) -> Guard:
         places = (x for key, x in self._survey.places.items() if key not in self.skipped)
@@ -81,17 +81,8 @@ class Verdict:
 
     def undo(self, everything: bool) -> None:
         """Takes back the changes, or only those that the function can read."""
-        for place in self._changed:
-            if not everything and place.identity in self.skipped:
-                continue
-            if isinstance(place, Keys):
-                for name in place.differences().difference(place.value):
-                    if not place.holds() and isinstance(place.owner, dict):
-                        place.owner.pop(name, None)
-            elif isinstance(place, Item) and place.is_writable:
-                place.restore()
-            elif refill := self._survey.refills.get(id(place.owner)):
-                refill()
+        kept = () if everything else self.skipped
+        self._survey.take_back(x for x in self._changed if x.identity not in kept)
 
     def _sort_changes(self, ahead: Survey, arguments: Container[int]) -> None:
         # One dict may be both an object's attributes and a container.
@@ -107,7 +98,7 @@ class Verdict:
                     continue
                 name = str(next(iter(read or place.differences()), name))
             elif not is_read:
-                if not any(id(x._data) in arguments for x in tree_leaves(now, Tensor)):
+                if not any(isinstance(x, Tensor) and id(x._data) in arguments for x in _items(now)):
                     self.skipped[place.identity] = place
                     continue
             elif isinstance(place, Item) and place.is_writable and _are_constant(place.value, now):
@@ -128,6 +119,15 @@ class Verdict:
 
     def _add_doubt(self, reason: str) -> None:
         self.doubt = self.doubt or reason
+
+
+def _items(value: object, depth: int = 3) -> Iterator[object]:
+    """The value, or what it holds if it is a small tree of containers."""
+    if type(value) in (tuple, list, dict) and depth:
+        for item in value.values() if isinstance(value, dict) else cast(Iterable[object], value):
+            yield from _items(item, depth - 1)
+    else:
+        yield value
 
 
 def _are_constant(*values: object) -> bool:

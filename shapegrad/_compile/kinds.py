@@ -74,7 +74,7 @@ def is_inert(x: object) -> bool:
     if kind in _INERT or issubclass(kind, np.dtype):
         return True
     if module_of(kind) in INERT_MODULES:
-        return not is_alias(x)
+        return not (is_alias(x) or isinstance(x, type))  # a user's protocol has its metaclass there
     return kind.__name__ == "_tuplegetter"  # a field of a named tuple
 
 

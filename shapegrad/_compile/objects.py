@@ -38,6 +38,7 @@ _ADDS = {"append", "appendleft", "extend", "insert", "add", "update", ITEM_UPDAT
 _LAYOUT = {LENGTH, "shape", "ndim", "size", "dtype"}
 _CALLED_BY_US = {name for name in dir(Module) if not kinds.is_special(name)}
 _BOOKKEEPING = {"__dict__", "__weakref__", "__wrapped__", "__orig_class__"}
+_DESCRIPTIONS = {"__name__", "__qualname__", "__doc__", "__defaults__", "__kwdefaults__"}
 _CACHED = type(functools.cache(int))
 
 
@@ -78,7 +79,9 @@ def _object(survey: Survey, x: Any, name: str) -> None:
         survey.follow(name, survey.note(Contents(_cached, x, name)).value)
         _attributes(survey, x, name)
     elif kinds.is_alias(x):
-        survey.follow(name, [x.__origin__, x.__args__, getattr(x, "__metadata__", ())])
+        survey.follow(
+            name, [getattr(x, part, ()) for part in ("__origin__", "__args__", "__metadata__")]
+        )
     elif kind in (operator.itemgetter, operator.attrgetter, operator.methodcaller):
         survey.follow(name, x.__reduce__())
     elif kinds.is_native_function(x):
@@ -176,7 +179,9 @@ def _function(survey: Survey, function: FunctionType, name: str) -> None:
     elif package in kinds.TRUSTED_PACKAGES:
         _trust(survey, function, function.__globals__["__name__"])
     else:
-        survey.add_owner({"__name__", "__doc__"}, lambda key: Item(getattr, function, key, key))
+        survey.add_owner(
+            _DESCRIPTIONS, lambda key: Item(getattr, function, key, key), unlisted=_DESCRIPTIONS
+        )
         survey.add_function(function)
 
 
@@ -217,7 +222,7 @@ def _class(survey: Survey, cls: type, name: str) -> None:
     else:
         survey.follow(name, [type(cls), *survey.note(Item(getattr, cls, "__mro__", name)).value])
         survey.note_keys(Keys(vars, cls, name))
-        survey.add_owner({"__name__"}, lambda key: Item(getattr, cls, key, key))
+        survey.add_owner({"__name__", "__qualname__"}, lambda key: Item(getattr, cls, key, key))
         methods = {x for x in own if kinds.is_special(x) and kinds.is_code(own[x])} - _BOOKKEEPING
         names = own.keys() - {"__dict__", "__weakref__"}
         always = methods | _CALLED_BY_US if issubclass(cls, Module) else methods
@@ -287,7 +292,7 @@ def _length(owner: Any, key: None, default: object) -> int:
 
 def _layout(owner: Any, key: None, default: object) -> object:
     array = np.asarray(owner)
-    return array.shape, array.dtype.str
+    return array.shape, array.dtype, array.dtype.names, array.flags.writeable
 
 
 def _bytes(owner: Any, key: None, default: object) -> bytes:

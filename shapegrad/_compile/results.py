@@ -10,6 +10,7 @@ import numpy as np
 from shapegrad._backends.backend import Array
 from shapegrad._backends.devices import Device
 from shapegrad._compile import kinds
+from shapegrad._compile.signature import other_attributes
 from shapegrad._compile.survey import Survey
 from shapegrad._core.gradients import GradientStore, Slot
 from shapegrad._core.spec import TensorSpec
@@ -40,6 +41,10 @@ def builder(
     if is_older or kinds.is_inert(tree) or isinstance(tree, Device) or _is_library_class(tree):
         return lambda arrays, given: tree
     if parts := branches(tree, _opens):
+        if isinstance(tree, dict | tuple) and not all(
+            map(_is_code_or_constant, other_attributes(tree))
+        ):
+            survey.add_doubt(f"it returns a {type(tree).__name__} that has attributes")
         make, builders = parts.rebuild, [builder(x, inputs, found, survey) for x in parts.items]
         return lambda arrays, given: make([build(arrays, given) for build in builders])
     if _is_flat(tree):
@@ -62,6 +67,10 @@ def without_views(result: Any) -> Any:
 
 def _opens(record: Any, items: Sequence[object]) -> bool:
     return not isinstance(record, Module)
+
+
+def _is_code_or_constant(attribute: tuple[str, object]) -> bool:
+    return callable(attribute[1]) or kinds.is_constant(attribute[1])
 
 
 def _is_library_class(x: object) -> bool:

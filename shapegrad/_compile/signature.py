@@ -34,6 +34,15 @@ def _has_tensors(x: object, seen: set[int]) -> bool:
     return any(_has_tensors(item, seen) for item in found.items)
 
 
+def other_attributes(x: dict[Any, Any] | tuple[Any, ...]) -> list[tuple[str, object]]:
+    """What an instance of a subclass holds apart from its items."""
+    state = object.__getstate__(x)
+    parts = state if isinstance(state, tuple) else (state,)  # with slots, there are two
+    is_its_own_dict = getattr(x, "__dict__", None) is x
+    found = [item for part in parts if part and not is_its_own_dict for item in part.items()]
+    return [*found, ("default", x.default_factory)] if isinstance(x, defaultdict) else found
+
+
 class Arguments:
     """Two calls with one `key` differ only in the contents of their tensors, and are both inside
     `no_grad` or both outside."""
@@ -65,8 +74,10 @@ class Arguments:
             return spec.shape, spec.dtype, spec.backend, x._status, x._version, twins
         if kind is tuple:
             return kind, *map(self._key, x)
-        if kind in SCALARS or kind is slice or isinstance(x, Device):
+        if kind in SCALARS or isinstance(x, Device):
             return kind, repr(x)
+        if kind is slice:
+            return kind, *map(self._key, (x.start, x.stop, x.step))
         if kind is MethodType:
             return self._key(x.__self__), self._key(x.__func__)
         if isinstance(x, np.ndarray):
@@ -82,12 +93,8 @@ class Arguments:
             keys = [key if type(key) is str else self._key(key) for key in parts.keys]
             if kind is not list and kind is not dict:
                 self.objects.append(kind)  # for what its methods read
-                if isinstance(x, dict | tuple):  # a subclass may have attributes too
-                    own = {} if getattr(x, "__dict__", x) is x else vars(x)
-                    keys += map(
-                        self._key,
-                        [*own.items(), x.default_factory if isinstance(x, defaultdict) else None],
-                    )
+                if isinstance(x, dict | tuple):
+                    keys += map(self._key, other_attributes(x))
             return kind, twin, tuple(keys), *map(self._key, parts.items)
         self.objects.append(x)
         return id(x)

@@ -25,7 +25,7 @@ from shapegrad._compile.names import (
     names_in,
 )
 from shapegrad._compile.objects import visit
-from shapegrad._compile.places import Item, Keys, Place
+from shapegrad._compile.places import MISSING, Item, Keys, Place
 from shapegrad._compile.streams import Stream
 
 AnyPlace = TypeVar("AnyPlace", bound=Place)
@@ -97,6 +97,18 @@ class Survey:
         for function in list(self.functions.get(id(code), ())):
             self._add_lines(function, code, new)
         self._drain()
+
+    def take_back(self, places: Iterable[Place]) -> None:
+        """Gives these places the values that they had when they were noted."""
+        for place in (place for place in places if not place.holds()):
+            if isinstance(place, Keys):
+                for name in place.differences().difference(place.value):
+                    if isinstance(place.owner, dict):
+                        del place.owner[name]
+            elif isinstance(place, Item) and place.is_writable:
+                place.restore()
+            elif refill := self.refills.get(id(place.owner)):
+                refill()
 
     def schedules(self) -> list[object]:
         """The user's own functions that the optimizers have for their learning rates."""
@@ -188,10 +200,13 @@ class Survey:
     def _drain(self) -> None:
         while self._pending:
             x, uses, name = self._pending.popleft()
-            if not kinds.is_inert(x) and not uses <= (known := self._uses[id(x)]):
-                is_first, self.objects[id(x)] = not known, x
-                known |= uses
-                visit(self, x, known, name, is_first)
+            try:
+                if not kinds.is_inert(x) and not uses <= (known := self._uses[id(x)]):
+                    is_first, self.objects[id(x)] = not known, x
+                    known |= uses
+                    visit(self, x, known, name, is_first)
+            except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+                self.add_doubt(f"looking at {name} raised {error!r}")  # as a lazy proxy may
 
     def _look_into(self, function: FunctionType) -> None:
         code = function.__code__
@@ -204,9 +219,8 @@ class Survey:
 
     def _add_lines(self, function: FunctionType, code: CodeType, lines: Set[int | None]) -> None:
         if lines or self.looks_ahead:
-            for line, names in names_in(
-                code, function.__globals__.keys().isdisjoint(KNOWN_CALLS)
-            ).items():
+            own = (self.note(Item(dict.get, function.__globals__, x, x)) for x in KNOWN_CALLS)
+            for line, names in names_in(code, all(x.value is MISSING for x in own)).items():
                 if line in lines or self.looks_ahead:
                     self._add_names(function, names)
 
