@@ -10,6 +10,7 @@ kernels: Callable[[], dict[str, Callable[..., Any]]]
 fusible: Callable[[], dict[str, int]]
 Program: Any
 release_free_pages: Callable[[], None]
+make_room_for_numpy: Callable[[], None]
 buffer_count: Callable[[], int]
 supported_isas: Callable[[], list[str]]
 active_isa: Callable[[], str]

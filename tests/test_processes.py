@@ -185,3 +185,42 @@ def test_a_small_tensor_keeps_no_huge_one_in_memory():
         print(int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize())
     """)
     assert int(result.stdout) < 200e6
+
+
+@linux_only
+def test_idle_memory_is_given_back_before_a_memory_error():
+    source = """
+        import resource, numpy as np, shapegrad as sg
+
+        def allow(megabytes):
+            used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+            resource.setrlimit(resource.RLIMIT_AS, (used + megabytes * 10**6, hard))
+
+        def ones(megabytes, device=None):
+            return sg.ones((megabytes * 250_000,), device=device)
+
+        def attempt(allocate):
+            try:
+                allocate()
+            except MemoryError:
+                return "refused"
+            return "done"
+
+        hard = resource.getrlimit(resource.RLIMIT_AS)[1]
+        long = ones(1).broadcast_to((20, 250_000)).flatten()
+        for allocate in (
+            lambda: ones(80),
+            lambda: ones(80, sg.Reference()),
+            lambda: np.empty(80 * 10**6, np.uint8),
+            lambda: long.topk(1),  # which takes 80 MB of scratch memory
+        ):
+            resource.setrlimit(resource.RLIMIT_AS, (hard, hard))
+            ones(140)
+            allow(10)
+            print(attempt(allocate))
+        allow(250)
+        ones(140)
+        print(attempt(lambda: bytes(200 * 10**6)), attempt(lambda: ones(1000)))
+    """
+    result = python(source, OMP_NUM_THREADS="1")
+    assert result.stdout.split() == ["done"] * 5 + ["refused"], result.stderr

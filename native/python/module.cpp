@@ -24,6 +24,7 @@ NB_MODULE(_shapegrad_native, module) {
       .def("add", &Program::add)
       .def("run", &Program::run);
   module.def("release_free_pages", &release_free_pages);
+  module.def("make_room_for_numpy", &Array::make_room_for_numpy);
   module.def("buffer_count", &buffer_count);
   module.def("supported_isas", &supported_isas);
   module.def("active_isa", &active_isa);

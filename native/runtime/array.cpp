@@ -43,6 +43,31 @@ void Array::import_numpy() {
   if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
 }
 
+void Array::make_room_for_numpy() {
+  // Neither handler is ever freed, since arrays may outlive the interpreter.
+  PyObject* const current = PyDataMem_GetHandler();
+  auto* const inner = static_cast<PyDataMem_Handler*>(
+      current ? PyCapsule_GetPointer(current, "mem_handler") : nullptr);
+  if (!inner) throw nb::python_error();
+  using Inner = const PyDataMemAllocator*;
+  using Size = std::size_t;
+  auto* const outer = new PyDataMem_Handler(*inner);
+  outer->allocator = {
+      &inner->allocator,
+      [](void* x, Size bytes) {
+        return making_room([=] { return Inner(x)->malloc(Inner(x)->ctx, bytes); });
+      },
+      [](void* x, Size count, Size bytes) {
+        return making_room([=] { return Inner(x)->calloc(Inner(x)->ctx, count, bytes); });
+      },
+      [](void* x, void* data, Size bytes) {
+        return making_room([=] { return Inner(x)->realloc(Inner(x)->ctx, data, bytes); });
+      },
+      [](void* x, void* data, Size bytes) { Inner(x)->free(Inner(x)->ctx, data, bytes); }};
+  const nb::capsule handler(outer, "mem_handler");
+  if (!nb::steal(PyDataMem_SetHandler(handler.ptr())).is_valid()) throw nb::python_error();
+}
+
 bool Array::from(nb::handle object, Array& array) {
   if (!PyArray_Check(object.ptr())) return false;
   auto* const source = reinterpret_cast<PyArrayObject*>(object.ptr());

@@ -72,6 +72,9 @@ class Array {
  public:
   // Call once, before anything else.
   static void import_numpy();
+  // From now on, in this context of Python's, an allocation of NumPy's that fails is tried again
+  // without the buffer cache's idle segments.
+  static void make_room_for_numpy();
   // It borrows the object's memory, so it must not outlive that. Misaligned memory is refused.
   static bool from(nanobind::handle object, Array& array);
   // Of a NumPy dtype. Anything else is `Other`.

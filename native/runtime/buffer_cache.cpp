@@ -2,12 +2,14 @@
 
 #include <pthread.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
 #include <mutex>
 #include <new>
+#include <optional>
 #include <vector>
 
 namespace sg {
@@ -19,6 +21,17 @@ constexpr std::size_t kSegmentBytes = 64 << 20, kMaxIdleBytes = 512 << 20, kHuge
 
 std::size_t round_up(std::size_t bytes, std::size_t step) {
   return (bytes + step - 1) / step * step;
+}
+
+// Idle segments count against a limit on the address space, and code that knows nothing of this
+// cache cannot ask for them back. So under a limit they take only a small share of it.
+bool may_stay_idle(std::size_t bytes) {
+  if (bytes <= kSegmentBytes) return true;
+  const auto allows = [=](auto resource) {
+    rlimit limit;
+    return getrlimit(resource, &limit) != 0 || bytes <= limit.rlim_cur / 16;
+  };
+  return bytes <= kMaxIdleBytes && allows(RLIMIT_AS) && allows(RLIMIT_DATA);
 }
 
 struct Block {
@@ -42,7 +55,8 @@ struct alignas(kAlignment) Header {
 // First fit, from the oldest segment and the lowest address: that keeps the touched pages few.
 class Segments {
  public:
-  Block take(std::size_t bytes) {
+  // Empty if the system has no room for another segment.
+  std::optional<Block> take(std::size_t bytes) {
     const std::lock_guard<std::mutex> lock(mutex);
     if (free_.capacity() < 2 * taken_ + free_.size() + 2) {  // so that giving back cannot fail
       free_.reserve(4 * taken_ + 2 * free_.size() + 16);
@@ -53,7 +67,11 @@ class Segments {
     auto fit = std::find_if(free_.begin(), free_.end(), [=](const Block& x) {
       return x.bytes >= bytes && x.segment_bytes == size;
     });
-    if (fit == free_.end()) fit = free_.insert(fit, mapped(size));
+    if (fit == free_.end()) {
+      const std::optional<Block> segment = mapped(size);
+      if (!segment) return std::nullopt;
+      fit = free_.insert(fit, *segment);
+    }
     if (fit->is_whole()) idle_bytes_ -= fit->bytes;
 
     const Block block{fit->begin, bytes, fit->segment, fit->segment_bytes};
@@ -80,9 +98,18 @@ class Segments {
       at = free_.erase(at) - 1;
     }
     if (!at->is_whole()) return;
-    if (idle_bytes_ + at->bytes <= kMaxIdleBytes) return void(idle_bytes_ += at->bytes);
+    if (may_stay_idle(idle_bytes_ + at->bytes)) return void(idle_bytes_ += at->bytes);
     munmap(at->segment, at->segment_bytes);
     free_.erase(at);
+  }
+
+  bool release_idle() {
+    const std::lock_guard<std::mutex> lock(mutex);
+    for (const Block& block : free_) {
+      if (block.is_whole()) munmap(block.segment, block.segment_bytes);
+    }
+    idle_bytes_ = 0;
+    return std::erase_if(free_, [](const Block& x) { return x.is_whole(); }) > 0;
   }
 
   void release_free_pages() {
@@ -97,15 +124,15 @@ class Segments {
   std::mutex mutex;
 
  private:
-  Block mapped(std::size_t bytes) {
+  std::optional<Block> mapped(std::size_t bytes) {
     void* const memory =
         mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED) throw std::bad_alloc();
+    if (memory == MAP_FAILED) return std::nullopt;
 #if defined(MADV_HUGEPAGE)
     madvise(memory, bytes, MADV_HUGEPAGE);
 #endif
     idle_bytes_ += bytes;
-    return {static_cast<char*>(memory), bytes, static_cast<char*>(memory), bytes};
+    return Block{static_cast<char*>(memory), bytes, static_cast<char*>(memory), bytes};
   }
 
   std::vector<Block> free_;  // by segment, and then by address
@@ -120,9 +147,16 @@ const int fork_handler =
 std::atomic<std::size_t> count{0};
 
 Block from_malloc(std::size_t bytes) {
-  char* const memory = static_cast<char*>(std::malloc(bytes + kAlignment));
+  char* const memory =
+      static_cast<char*>(making_room([=] { return std::malloc(bytes + kAlignment); }));
   if (!memory) throw std::bad_alloc();
   return {reinterpret_cast<char*>(round_up(std::size_t(memory), kAlignment)), bytes, memory, 0};
+}
+
+// Where no whole segment fits, the block alone still may.
+Block from_segments(std::size_t bytes) {
+  const auto block = making_room([=] { return segments.take(round_up(bytes, kAlignment)); });
+  return block ? *block : from_malloc(bytes);
 }
 
 Header* header_of(void* data) { return static_cast<Header*>(data) - 1; }
@@ -131,8 +165,7 @@ Header* header_of(void* data) { return static_cast<Header*>(data) - 1; }
 
 Buffer::Buffer(std::size_t bytes) {
   const std::size_t whole = sizeof(Header) + bytes;
-  const Block block =
-      bytes < kSmallestCached ? from_malloc(whole) : segments.take(round_up(whole, kAlignment));
+  const Block block = bytes < kSmallestCached ? from_malloc(whole) : from_segments(whole);
   data_ = new (block.begin) Header{block} + 1;
   count.fetch_add(1, std::memory_order_relaxed);
 }
@@ -153,6 +186,8 @@ Buffer Buffer::adopt(void* data) {
   buffer.data_ = data;
   return buffer;
 }
+
+bool release_idle_segments() { return segments.release_idle(); }
 
 void release_free_pages() { segments.release_free_pages(); }
 

@@ -40,7 +40,17 @@ class Buffer {
   void* data_ = nullptr;
 };
 
-// Gives the system back what the cache holds for reuse.
+// Unmaps the segments of which nothing is in use, and gives whether there were any.
+bool release_idle_segments();
+
+// What allocate() gives. If that is null or empty, it tries again without the idle segments.
+template <class Allocate>
+auto making_room(const Allocate& allocate) {
+  const auto memory = allocate();
+  return memory || !release_idle_segments() ? memory : allocate();
+}
+
+// Gives the system back the pages that the cache holds for reuse, and keeps their addresses.
 void release_free_pages();
 // How many buffers have been handed out, ever.
 std::size_t buffer_count();

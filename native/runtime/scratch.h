@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <new>
 #include <vector>
 
 #include "runtime/buffer_cache.h"
@@ -31,8 +32,12 @@ class Scratch {
     char bytes[kAlignment];
   };
   struct Stack {
-    std::unique_ptr<Line[]> lines{new Line[kLines]};
+    std::unique_ptr<Line[]> lines{making_room([] { return new (std::nothrow) Line[kLines]; })};
     std::size_t used = 0;
+
+    Stack() {
+      if (!lines) throw std::bad_alloc();
+    }
   };
 
   static Stack& own_stack() {

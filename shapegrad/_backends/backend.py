@@ -111,12 +111,12 @@ ANY_DEVICE = Backend("?", None, np.asarray, {})  # of a number, or of a tensor o
 
 # Infinities and NaN are values like any other. NumPy keeps its handling of them in a context
 # variable, and entering a ready context takes a tenth of the time of `np.errstate`.
-_QUIET = contextvars.Context()
-_QUIET.run(np.seterr, all="ignore")
+QUIET = contextvars.Context()
+QUIET.run(np.seterr, all="ignore")
 
 
 def _quietly(reference: Run, xp: Namespace, *args: object) -> Array:
-    result = _QUIET.copy().run(reference, xp, *args)
+    result = QUIET.copy().run(reference, xp, *args)
     return xp.asarray(result) if isinstance(result, np.generic) else result
 
 

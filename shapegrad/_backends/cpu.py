@@ -1,5 +1,6 @@
 """The back end of native kernels, with its instruction set and threads."""
 
+import math
 import operator
 import os
 import warnings
@@ -7,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from shapegrad._backends.backend import Array, Backend
+from shapegrad._backends.backend import QUIET, Array, Backend
+from shapegrad._backends.cgroups import cpu_quota
 from shapegrad._rules.errors import DeviceError
 
 __all__ = ["get_num_threads", "set_num_threads"]
@@ -64,7 +66,7 @@ def set_num_threads(count: int) -> None:
 def share_cores(ranks: int) -> None:
     """Among this many processes, unless the user has chosen a number of threads."""
     if IS_NATIVE and not _is_count_chosen and not _requested_threads():
-        native.set_thread_count(max(1, len(cores()) // ranks))
+        native.set_thread_count(max(1, _usable_cores() // ranks))
 
 
 def get_num_threads() -> int:
@@ -88,6 +90,11 @@ def cores() -> set[int]:
     return os.sched_getaffinity(0) if has_affinity else set(range(os.cpu_count() or 1))
 
 
+def _usable_cores() -> int:
+    """More threads than a quota pays for would spend it early, and then all wait."""
+    return math.ceil(min(len(cores()), cpu_quota()))
+
+
 def _requested_threads() -> int:
     # OpenMP allows a list, with a count for each level of nesting.
     requested = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
@@ -104,6 +111,8 @@ def _choose_isa(name: str) -> None:
 
 
 if IS_NATIVE:
-    native.set_thread_count(min(_requested_threads() or len(cores()), _MAX_THREADS))
+    native.make_room_for_numpy()
+    QUIET.run(native.make_room_for_numpy)  # where reference kernels run, on any thread
+    native.set_thread_count(min(_requested_threads() or _usable_cores(), _MAX_THREADS))
     if forced := os.environ.get("SHAPEGRAD_ISA", "").strip().lower():
         _choose_isa(forced)
