@@ -48,6 +48,25 @@ def isa(request):
 
 
 @pytest.fixture
+def every_way(device):
+    """`every_way(f, *arrays)` yields what `f` gives for them on the device, as a list of arrays.
+    On `Cpu` it does so on each instruction set, and then compiled, where its kernels are fused."""
+    before = cpu.native.active_isa()
+
+    def results(f, *arrays):
+        inputs = [sg.tensor(x, device=device) for x in arrays]
+        ways = [(before, f)]
+        if isinstance(device, sg.Cpu):
+            ways = [*((name, f) for name in cpu.native.supported_isas()), (before, sg.compile(f))]
+        for name, run in ways:
+            cpu.native.use_isa(name)
+            yield [x.detach().numpy() for x in run(*inputs)]
+
+    yield results
+    cpu.native.use_isa(before)
+
+
+@pytest.fixture
 def threads():
     """Sets the number of threads for one test."""
     before = sg.get_num_threads()

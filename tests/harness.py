@@ -90,6 +90,17 @@ def evaluate(function, inputs):
     return [x.numpy() for x in (out.detach(), *found)]
 
 
+def with_gradients(function):
+    """A function of the output's gradient and the inputs, for the output and their gradients."""
+
+    def run(upstream, *inputs):
+        traced = [x.trace() if is_float(x) else x for x in inputs]
+        out = function(*traced)
+        return [out, *sg.gradient(out * upstream, [x for x in traced if is_float(x)])]
+
+    return run
+
+
 def annotation(x, shape=None):
     shape = shape or ", ".join(f"L[{size}]" for size in x.shape) or "()"
     device, tape = type(x.device).__name__, type(x.tape).__name__

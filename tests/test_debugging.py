@@ -36,11 +36,24 @@ class TestDetectAnomaly:
     def test_it_names_a_derivative(self, wrap, device):
         @sg.detect_anomaly()
         def step(x):
-            return wrap(lambda x: sg.where(x > 0, x.sqrt(), 0))(x.trace()).sum().backward()[x]
+            return wrap(lambda x: x.square().sqrt())(x.trace()).sum().backward()[x]
 
-        assert step(sg.tensor([4.0], device=device)).item() == 0.25
-        with pytest.raises(AnomalyError, match=r"^sqrt: its derivative made a NaN .*debugging.py"):
+        assert step(sg.tensor([4.0], device=device)).item() == 1
+        message = r"^square: its derivative made a NaN .*debugging.py.* reached it was infinite"
+        with pytest.raises(AnomalyError, match=message):
             step(sg.tensor([0.0], device=device))
+
+    def test_it_says_when_there_is_no_derivative(self):
+        with (
+            pytest.raises(AnomalyError, match=r"^pow: .* no finite derivative"),
+            sg.detect_anomaly(),
+        ):
+            ((-2) ** sg.tensor(3.0).trace()).backward()
+
+    def test_it_passes_a_derivative_that_a_zero_gradient_drops(self, device):
+        x = sg.tensor([0.0, 4.0], device=device).trace()
+        with sg.detect_anomaly():
+            assert sg.where(x > 0, x.sqrt(), 0).sum().backward()[x].tolist() == [0, 0.25]
 
     def test_it_passes_what_an_operation_handles_itself(self):
         x, hidden = sg.zeros((2, 2)).trace(), sg.zeros((2, 2), sg.bool_)

@@ -1,5 +1,5 @@
-// The elementwise functions, a line each. One named `f_backward` takes the output's gradient
-// and whichever of input and output `f` saves, and gives the input's gradient.
+// The elementwise functions, a line each. SG_BACKWARD(f, ...) defines `f_backward`, which takes the
+// output's gradient and whichever of input and output `f` saves, and gives the input's gradient.
 #pragma once
 
 #include "simd/dropout.h"
@@ -33,10 +33,32 @@ struct Gelu {
   }
 };
 
+// Beyond this the gate of SiLU or GELU is exactly 0 or 1, and an infinite factor beside it would
+// give a NaN.
+constexpr double kSaturated = 1000;
+
 template <class T>
 SG_INLINE Vec<T> silu_slope(Vec<T> x) {
+  x = Math<T>::at_least(Math<T>::at_most(x, kSaturated), -kSaturated);
   const Vec<T> s = Math<T>::sigmoid(x);
   return s * (T(1) + x * (T(1) - s));
+}
+
+// With a slope of zero it is ReLU, also at -inf.
+template <class T>
+SG_INLINE Vec<T> leaked(Vec<T> x, Vec<T> slope) {
+  return (slope == T(0) ? Math<T>::at_least(x, -1) : x) * slope;
+}
+
+// `value`, but zero where a gradient of zero has met something that is not finite in `product`.
+template <class T>
+SG_INLINE Vec<T> absorbed(Vec<T> value, Vec<T> g, Vec<T> product) {
+  return ((g != T(0)) | (Math<T>::abs(product) < Math<T>::kInfinity)) ? value : Vec<T>{};
+}
+
+template <class T>
+SG_INLINE Vec<T> absorbed(Vec<T> product, Vec<T> g) {
+  return absorbed<T>(product, g, product);
 }
 
 template <class T>
@@ -88,6 +110,7 @@ SG_INLINE void apply(Operand<T> a, Operand<T> b, Operand<T> c, T* out, Index cou
   }
 #define SG_UNARY(name, x, expression) SG_LOOP(#name, 1, false, x, b_, c_, expression)
 #define SG_BINARY(name, a, b, expression) SG_LOOP(#name, 2, false, a, b, c_, expression)
+#define SG_BACKWARD(name, g, x, product) SG_BINARY(name##_backward, g, x, absorbed<T>(product, g))
 #define SG_TEST(name, inputs, test) SG_LOOP(name, inputs, true, a, b, c_, (test) ? M::of(1) : V{})
 
 template <class T>
@@ -104,6 +127,12 @@ const Elementwise<T>* elementwise_loops() {
       SG_BINARY(minimum, a, b, M::minimum(a, b)),
       SG_BINARY(blend, a, b, a * (T(1) - constant) + b * constant),
       SG_LOOP("clip", 3, false, x, low, high, M::minimum(M::maximum(x, low), high)),
+      SG_BINARY(divided_or_zero, a, b, b == T(0) ? V{} : a / b),
+
+      SG_LOOP("absorbed", 3, false, value, g, product, absorbed<T>(value, g, product)),
+      SG_BACKWARD(mul, g, other, g * other),
+      SG_BACKWARD(dividend, g, b, g / b),
+      SG_LOOP("divisor_backward", 3, false, g, b, y, absorbed<T>(-(g * y / b), g)),
 
       SG_LOOP("where", 3, false, condition, a, b, condition != T(0) ? a : b),
 
@@ -121,22 +150,32 @@ const Elementwise<T>* elementwise_loops() {
       SG_UNARY(neg, x, -x),
       SG_UNARY(abs, x, M::abs(x)),
       SG_UNARY(square, x, x * x),
+      SG_BACKWARD(square, g, x, g * (x + x)),
       SG_UNARY(sqrt, x, M::sqrt(x)),
+      SG_BACKWARD(sqrt, g, y, g / (y + y)),
       SG_UNARY(rsqrt, x, T(1) / M::sqrt(x)),
+      SG_BACKWARD(rsqrt, g, y, g * T(-0.5) * y * (y * y)),
       SG_UNARY(reciprocal, x, T(1) / x),
+      SG_BACKWARD(reciprocal, g, y, -(g * y * y)),
       SG_UNARY(exp, x, M::exp(x)),
+      SG_BACKWARD(exp, g, y, g * y),
       SG_UNARY(exp2, x, M::exp2(x)),
       SG_UNARY(expm1, x, M::expm1(x)),
       SG_UNARY(log, x, M::log(x)),
+      SG_BACKWARD(log, g, x, g / x),
       SG_UNARY(log2, x, M::log2(x)),
       SG_UNARY(log1p, x, M::log1p(x)),
+      SG_BACKWARD(log1p, g, x, g / (x + T(1))),
       SG_UNARY(sin, x, M::sine(x, 0)),
+      SG_BACKWARD(sin, g, x, g * M::sine(x, 1)),
       SG_UNARY(cos, x, M::sine(x, 1)),
+      SG_BACKWARD(cos, g, x, -(g * M::sine(x, 0))),
       SG_UNARY(erf, x, M::erf(x)),
       SG_UNARY(round, x, M::round(x)),
       SG_UNARY(floor, x, M::floor(x)),
       SG_UNARY(ceil, x, -M::floor(-x)),
       SG_UNARY(trunc, x, M::with_sign_of(M::floor(M::abs(x)), x)),
+      SG_UNARY(inverse_scale, x, M::inverse_scale(x)),
       SG_UNARY(sign, x,
                x > T(0)   ? M::of(1)
                : x < T(0) ? M::of(-1)
@@ -144,21 +183,21 @@ const Elementwise<T>* elementwise_loops() {
 
       SG_UNARY(relu, x, M::at_least(x, 0)),
       SG_BINARY(relu_backward, g, y, y <= T(0) ? V{} : g),
-      SG_UNARY(leaky_relu, x, x > T(0) ? x : x * constant),
-      SG_BINARY(leaky_relu_backward, g, x, x > T(0) ? g : g * constant),
-      SG_LOOP("prelu", 3, false, y, x, slope, x > T(0) ? y : y * slope),
+      SG_UNARY(leaky_relu, x, x > T(0) ? x : leaked<T>(x, splat(constant))),
+      SG_BACKWARD(leaky_relu, g, x, x > T(0) ? g : g * constant),
+      SG_LOOP("prelu", 3, false, y, x, slope, x > T(0) ? y : leaked<T>(y, slope)),
       SG_UNARY(tanh, x, M::tanh(x)),
-      SG_BINARY(tanh_backward, g, y, g * (T(1) - y * y)),
+      SG_BACKWARD(tanh, g, y, g * (T(1) - y * y)),
       SG_UNARY(sigmoid, x, M::sigmoid(x)),
-      SG_BINARY(sigmoid_backward, g, y, g * y * (T(1) - y)),
-      SG_UNARY(silu, x, x * M::sigmoid(x)),
-      SG_BINARY(silu_backward, g, x, g * silu_slope<T>(x)),
+      SG_BACKWARD(sigmoid, g, y, g * y * (T(1) - y)),
+      SG_UNARY(silu, x, M::at_least(x, -kSaturated) * M::sigmoid(x)),
+      SG_BACKWARD(silu, g, x, g * silu_slope<T>(x)),
       SG_UNARY(softplus, x, M::at_least(x, 0) + M::log1p(M::exp_of_negative(-M::abs(x)))),
-      SG_BINARY(softplus_backward, g, x, g * M::sigmoid(x)),
-      SG_UNARY(gelu, x, x * Gelu<T>::cdf(x)),
-      SG_BINARY(gelu_backward, g, x, g * Gelu<T>::slope(Gelu<T>::bounded(x))),
-      SG_UNARY(gelu_tanh, x, x * Gelu<T>::tanh_cdf(x)),
-      SG_BINARY(gelu_tanh_backward, g, x, g * Gelu<T>::tanh_slope(Gelu<T>::bounded(x))),
+      SG_BACKWARD(softplus, g, x, g * M::sigmoid(x)),
+      SG_UNARY(gelu, x, M::at_least(x, -kSaturated) * Gelu<T>::cdf(x)),
+      SG_BACKWARD(gelu, g, x, g * Gelu<T>::slope(Gelu<T>::bounded(x))),
+      SG_UNARY(gelu_tanh, x, M::at_least(x, -kSaturated) * Gelu<T>::tanh_cdf(x)),
+      SG_BACKWARD(gelu_tanh, g, x, g * Gelu<T>::tanh_slope(Gelu<T>::bounded(x))),
 
       SG_BINARY(squared_error, a, b, (a - b) * (a - b)),
       SG_BINARY(huber, a, b, huber<T>(a - b, constant)),

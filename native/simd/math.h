@@ -51,6 +51,12 @@ struct Math {
   }
   static SG_INLINE V floor(V x) { return round(x) > x ? round(x) - T(1) : round(x); }
 
+  // The normal power of two that brings |x| nearest to [1, 2). Scaling by it rounds nothing.
+  static SG_INLINE V inverse_scale(V x) {
+    const V size = at_most(at_least(abs(x), kSmallestNormal<T>), 1 / kSmallestNormal<T>);
+    return (V)((I)of(1) + (I)of(1) - ((I)size & (I)of(kInfinity)));
+  }
+
   static SG_INLINE V pow(V x, V y) {
     V result = y == T(2) ? x * x : x * x * x;
     I left = (y != T(2)) & (y != T(3));

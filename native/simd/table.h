@@ -8,6 +8,15 @@ namespace sg {
 
 using Index = std::intptr_t;
 
+template <class T>
+constexpr double kSmallestNormal = sizeof(T) == 4 ? 0x1p-126 : 0x1p-1022;
+
+// Whether a mean of squares that were computed in T has lost nothing to overflow or underflow.
+template <class T>
+__attribute__((always_inline)) inline bool is_in_range(double mean_square) {
+  return mean_square >= kSmallestNormal<T> * 0x1p10 && mean_square < __builtin_inf();
+}
+
 // Element i is data[i & mask]. With a mask of 0, one vector of memory stands for a scalar.
 template <class T>
 struct Operand {
@@ -105,6 +114,7 @@ struct NormSet {
   Index step;
   bool centres;
   T eps;
+  bool is_given = false;  // the moments are not those of these elements
 };
 
 // The mean is in two parts: the second is what rounding the first left behind.

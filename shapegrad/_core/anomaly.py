@@ -101,8 +101,7 @@ def _check_gradient(name: str | None, site: str, position: int, grad: Value, *gi
         cause = (
             "the gradient that reached it was infinite: look at the operations after it"
             if any(_holds(_HAS_INFINITY, x) for x in given)
-            else "it has no finite derivative there: move its input off that point, also "
-            "in a branch that where() drops"
+            else "it has no finite derivative there: move its input off that point"
         )
         raise AnomalyError(
             f"{name}: its derivative made a NaN for input {position}, of shape "

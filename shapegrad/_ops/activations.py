@@ -6,12 +6,12 @@ import math
 from typing import Any, Literal
 
 from shapegrad._backends import special
-from shapegrad._backends.backend import Kernel
+from shapegrad._backends.backend import Array, Kernel, Namespace
 from shapegrad._core.bind import bind
 from shapegrad._core.primitive import Inferred, Primitive
 from shapegrad._core.spec import TensorSpec, floats
 from shapegrad._ops import arguments
-from shapegrad._ops.families import Unary, in_shape, sum_to
+from shapegrad._ops.families import Unary, absorbed, in_shape, sum_to, times_slope
 from shapegrad._rules import dtypes, functional
 from shapegrad._rules.shapes import Shape
 from shapegrad._types.annotations import AnyTensor, D, E, P, S, Tensor
@@ -33,7 +33,11 @@ def _gated_slope(gate: AnyTensor, x_times_logit_slope: AnyTensor) -> AnyTensor:
 
 
 _RELU = Unary(
-    "relu", lambda xp, x: xp.maximum(x, 0), lambda g, out: (out <= 0).where(0, g), dtypes.numeric
+    "relu",
+    lambda xp, x: xp.maximum(x, 0),
+    lambda g, out: (out <= 0).where(0, g),
+    dtypes.numeric,
+    selects=True,
 )
 
 
@@ -58,8 +62,19 @@ def sigmoid(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
     return bind(_SIGMOID, x)
 
 
+# Beyond this the gate of SiLU or GELU is exactly 0 or 1, and an infinite factor beside it would
+# give a NaN.
+_SATURATED = 1000
+
+
+def _gated(xp: Namespace, x: Array, gate: Array) -> Array:
+    return xp.maximum(x, -_SATURATED) * gate
+
+
 _SILU = Unary(
-    "silu", lambda xp, x: x * special.sigmoid(xp, x), lambda g, x: g * _gated_slope(sigmoid(x), x)
+    "silu",
+    lambda xp, x: _gated(xp, x, special.sigmoid(xp, x)),
+    lambda g, x: g * _gated_slope(sigmoid(x), x.clip(-_SATURATED, _SATURATED)),
 )
 
 
@@ -100,10 +115,12 @@ def _gelu_tanh_vjp(g: AnyTensor, x: AnyTensor) -> AnyTensor:
     return g * _gated_slope(sigmoid(logit), x_times_slope)
 
 
-_GELU = Unary("gelu", lambda xp, x: 0.5 * x * (1 + special.erf(xp, x * _ROOT_HALF)), _gelu_vjp)
+_GELU = Unary(
+    "gelu", lambda xp, x: _gated(xp, x, 0.5 * (1 + special.erf(xp, x * _ROOT_HALF))), _gelu_vjp
+)
 _GELU_TANH = Unary(
     "gelu_tanh",
-    lambda xp, x: x * special.sigmoid(xp, x * (_LINEAR + _CUBIC * x * x)),
+    lambda xp, x: _gated(xp, x, special.sigmoid(xp, x * (_LINEAR + _CUBIC * x * x))),
     _gelu_tanh_vjp,
     lambda op, dtype: dtypes.floating("gelu", dtype),
 )
@@ -120,7 +137,7 @@ def gelu(
 
 _LEAKY_RELU = Unary(
     "leaky_relu",
-    lambda xp, x, slope: xp.where(x > 0, x, x * slope),
+    lambda xp, x, slope: xp.where(x > 0, x, (x if slope else xp.maximum(x, -1)) * slope),
     lambda g, x, slope: (x > 0).where(g, g * slope),
 )
 
@@ -134,16 +151,22 @@ def _infer_prelu(op: str, x: TensorSpec, weight: TensorSpec) -> Inferred:
     return floats(op, x, weight), {"shape": functional.prelu_slopes(x.shape, weight.shape)}
 
 
+def _leaked(y: AnyTensor, x: AnyTensor, slopes: AnyTensor) -> AnyTensor:
+    """With a slope of zero it is ReLU, also at -inf."""
+    finite = ((slopes == 0) & (y == -math.inf)).where(-1, y)
+    return (x > 0).where(y, finite * slopes)
+
+
 _LEAK = Primitive(
     "prelu",
     lambda op, y, x, slopes: y,
     Kernel("prelu"),
-    decompose=lambda y, x, slopes: (x > 0).where(y, y * slopes),
+    decompose=_leaked,
 )
 
 
 def _prelu_vjp(g: AnyTensor, x: AnyTensor, weight: AnyTensor, shape: Shape) -> AnyTensor:
-    return bind(_LEAK, g, x, in_shape(shape, weight))
+    return absorbed(bind(_LEAK, g, x, in_shape(shape, weight)), g)
 
 
 _PRELU = Primitive(
@@ -151,9 +174,11 @@ _PRELU = Primitive(
     _infer_prelu,
     vjp=[
         _prelu_vjp,
-        lambda g, x, spec, shape: in_shape(spec.shape, sum_to((x > 0).where(0, g * x), shape)),
+        lambda g, x, spec, shape: in_shape(
+            spec.shape, sum_to((x > 0).where(0, times_slope(g, x)), shape)
+        ),
     ],
-    decompose=lambda x, weight, shape: _prelu_vjp(x, x, weight, shape),
+    decompose=lambda x, weight, shape: bind(_LEAK, x, x, in_shape(shape, weight)),
 )
 
 

@@ -10,7 +10,15 @@ from shapegrad._core.numbers import Scalar, check_fits
 from shapegrad._core.primitive import Inferred, Primitive
 from shapegrad._core.spec import TensorSpec
 from shapegrad._ops import arguments
-from shapegrad._ops.families import FULL, Elementwise, Unary, binary, no_slope
+from shapegrad._ops.families import (
+    FULL,
+    Elementwise,
+    Unary,
+    binary,
+    fused_vjp,
+    no_slope,
+    times_slope,
+)
 from shapegrad._rules import dtypes
 from shapegrad._rules.errors import DTypeError
 from shapegrad._types.annotations import AnyTensor, D, E, P, S, Tensor
@@ -20,13 +28,20 @@ __all__ = ["affine"]
 NEG = Unary("neg", lambda xp, x: xp.negative(x), lambda g: -g, dtypes.numeric)
 ADD = binary("add", lambda xp, a, b: xp.add(a, b), lambda g: g, lambda g: g)
 SUB = binary("sub", lambda xp, a, b: xp.subtract(a, b), lambda g: g, lambda g: -g)
-MUL = binary("mul", lambda xp, a, b: xp.multiply(a, b), lambda g, b: g * b, lambda g, a: g * a)
+MUL = binary(
+    "mul",
+    lambda xp, a, b: xp.multiply(a, b),
+    lambda g, b: g * b,
+    lambda g, a: g * a,
+    backward_kernels=("mul_backward", "mul_backward"),
+)
 DIV = binary(
     "div",
     lambda xp, a, b: xp.divide(a, b),
     lambda g, b: g / b,
     lambda g, b, out: -(g * out / b),
     takes=dtypes.floating,
+    backward_kernels=("dividend_backward", "divisor_backward"),
 )
 
 
@@ -59,7 +74,7 @@ def _power(xp: Namespace, a: Array, b: Array) -> Array:
 def _base_vjp(g: AnyTensor, a: AnyTensor, b: Any) -> AnyTensor:
     if isinstance(b, Tensor):
         return g * ((b == 0).where(_one_for_zero(a), a) ** (b - 1) * b)
-    slope: AnyTensor = (a if b == 2 else (_one_for_zero(a) if b == 0 else a) ** (float(b) - 1)) * b
+    slope: AnyTensor = (_one_for_zero(a) if b == 0 else a) ** (float(b) - 1) * b
     return g * slope
 
 
@@ -74,8 +89,21 @@ def _one_for_zero(x: Any) -> AnyTensor:
 
 
 POW = binary("pow", _power, _base_vjp, _exponent_vjp)
-_SQUARE_KERNEL = Kernel("square", lambda xp, a, exponent: xp.square(a))
-_SQUARED = Elementwise("pow", POW.infer, _SQUARE_KERNEL, POW.vjp, numbers=["b"], keeps_numbers=True)
+
+
+def _square_vjp(g: AnyTensor, a: AnyTensor) -> AnyTensor:
+    return g * (a + a)
+
+
+_SQUARED = Elementwise(
+    "pow",
+    POW.infer,
+    Kernel("square", lambda xp, a, exponent: xp.square(a)),
+    [_square_vjp],
+    numbers=["b"],
+    keeps_numbers=True,
+    fused_vjps=[fused_vjp("square_backward", _square_vjp)],
+)
 
 
 def power(base: AnyTensor, exponent: object) -> AnyTensor:
@@ -93,7 +121,7 @@ def _infer_affine(op: str, x: TensorSpec, *, mul: Scalar, add: Scalar) -> Inferr
 _AFFINE = Primitive(
     "affine",
     _infer_affine,
-    vjp=[lambda g, mul: g * mul],
+    vjp=[lambda g, mul: times_slope(g, mul)],
     decompose=lambda x, mul, add: x * mul + add,
 )
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
@@ -23,15 +24,64 @@ from shapegrad._types.annotations import AnyTensor
 _WORTH_RECOMPUTING = 1 << 20
 
 
+@dataclass(eq=False)
 class Elementwise(Primitive):
     """An operation whose operands broadcast. A rule gives a gradient of the output's shape, which
-    is then summed to the shape of its input."""
+    is then summed to the shape of its input.
+
+    Where the output's gradient is zero, so is the input's, even if the derivative is infinite or
+    NaN. The rules need not see to that: their results pass through `absorbed`.
+    """
+
+    # Its rules only pass the gradient on or drop it, so there is nothing to absorb.
+    selects: bool = field(default=False, kw_only=True)
+    # For each input, a `fused_vjp`: its rule and `absorbed` as one native kernel.
+    fused_vjps: Sequence[Primitive] = field(default=(), kw_only=True)
 
     def input_vjp(self, call: Call, position: int) -> BoundRule | None:
-        vjp, shape = super().input_vjp(call, position), call.inputs[position].shape
-        if vjp is None or shape == call.outputs[0].shape:
-            return vjp
-        return vjp._replace(rule=lambda *saved: sum_to(vjp.rule(*saved), shape))
+        if (vjp := super().input_vjp(call, position)) is None:
+            return None
+        rule, shape = vjp.rule, call.inputs[position].shape
+        if self.fused_vjps and self.fused_vjps[position].name in call.backend.native_kernels:
+            rule = self.bind_fused(call, self.fused_vjps[position])
+        elif not (self.selects or _has_constant_slope(rule)):
+            rule = _absorbing(rule)
+        if shape == call.outputs[0].shape:
+            return vjp._replace(rule=rule)
+        return vjp._replace(rule=lambda *saved: sum_to(rule(*saved), shape))
+
+    def bind_fused(self, call: Call, fused_vjp: Primitive) -> Rule:
+        return functools.partial(bind, fused_vjp)
+
+
+def _has_constant_slope(rule: Rule) -> bool:
+    return rule is no_slope or rule.__code__.co_argcount == 1
+
+
+def _absorbing(rule: Rule) -> Rule:
+    def guarded(g: AnyTensor, *saved: Any) -> AnyTensor:
+        product: AnyTensor = rule(g, *saved)
+        # Multiplying or dividing by an ordinary number has a finite slope in any dtype.
+        is_safe = (
+            len(saved) == 1 and type(saved[0]) in (int, float) and 1e-30 < abs(saved[0]) < 1e30
+        )
+        return product if is_safe else absorbed(product, g)
+
+    return guarded
+
+
+def fused_vjp(name: str, rule: Rule) -> Primitive:
+    """The native kernel of this name, for `rule(g, operand, *settings)` or `rule(g, operand, out)`.
+    In a backward pass that records itself, it is recorded as the operations of the rule."""
+    guarded = _absorbing(rule)
+    takes_three = rule.__code__.co_varnames[2:3] == ("out",)
+    return Primitive(
+        name,
+        (lambda op, g, a, out: g) if takes_three else (lambda op, g, a, **settings: g),
+        Kernel(name),
+        decompose=lambda inputs, call: guarded(*inputs, *call.params.values()),
+        numbers=["a"],
+    )
 
 
 class Unary(Elementwise):
@@ -49,6 +99,7 @@ class Unary(Elementwise):
         derivative: Rule | None,
         takes: DTypeRule = dtypes.floating,
         gives: type[DType] | None = None,
+        selects: bool = False,
     ) -> None:
         def infer(op: str, x: TensorSpec, **settings: object) -> Inferred:
             takes(op, x.dtype)
@@ -57,18 +108,14 @@ class Unary(Elementwise):
             }
             return x.with_dtype(gives or x.dtype), numbers
 
-        super().__init__(name, infer, Kernel(name, forward), [derivative])
-        self.backward = derivative and fused(
-            f"{name}_backward", lambda a, b, call: derivative(a, b, *call.params.values())
+        backward = [fused_vjp(f"{name}_backward", derivative)] if derivative else []
+        super().__init__(
+            name, infer, Kernel(name, forward), [derivative], selects=selects, fused_vjps=backward
         )
 
-    def input_vjp(self, call: Call, position: int) -> BoundRule | None:
-        vjp = super().input_vjp(call, position)
-        if not vjp or not self.backward or self.backward.name not in call.backend.native_kernels:
-            return vjp
-        saves = (lambda g, out: None) if vjp.reads_output else (lambda g, x: None)
-        backward = functools.partial(bind, self.backward, **call.params)
-        return BoundRule.of(call, saves)._replace(rule=backward)
+    def bind_fused(self, call: Call, fused_vjp: Primitive) -> Rule:
+        backward = functools.partial(bind, fused_vjp, **call.params)
+        return (lambda g, x, *settings: backward(g, x)) if call.params else backward
 
     def is_worth_recomputing(self, call: Call) -> bool:
         vjp = call.vjps[0]
@@ -89,8 +136,11 @@ def binary(
     *vjp: Rule,
     takes: DTypeRule = dtypes.numeric,
     gives: type[DType] | None = None,
+    selects: bool = False,
+    backward_kernels: Sequence[str] = (),
 ) -> Primitive:
-    """A function of each pair of elements of `a` and `b`, either of which may be a number."""
+    """A function of each pair of elements of `a` and `b`, either of which may be a number.
+    `backward_kernels` names the native kernel of each rule."""
 
     def infer(op: str, a: TensorSpec, b: TensorSpec, **settings: object) -> Inferred:
         both = operands(op, a, b)
@@ -99,13 +149,30 @@ def binary(
         limits = {name: arguments.bounded(op, name, value) for name, value in settings.items()}
         return out.with_dtype(gives or out.dtype), limits
 
-    return Elementwise(name, infer, Kernel(name, forward), vjp or None, numbers=("a", "b"))
+    return Elementwise(
+        name,
+        infer,
+        Kernel(name, forward),
+        vjp or None,
+        numbers=("a", "b"),
+        selects=selects,
+        fused_vjps=list(map(fused_vjp, backward_kernels, vjp)),
+    )
 
 
 def fused(name: str, decompose: Rule) -> Primitive:
     """One native kernel for the operations of `decompose(a, b, ...)`, whose result is
     like `a`. It is a part of other operations, which have checked the operands."""
     return Primitive(name, lambda op, a, b, **params: a, Kernel(name), decompose=decompose)
+
+
+def fused_binary(name: str, decompose: Rule) -> Primitive:
+    """The same, where `a` and `b` broadcast to each other, and `b` may be a number."""
+
+    def infer(op: str, a: TensorSpec, b: TensorSpec) -> Inferred:
+        return a.with_shape(shapes.broadcast(op, a.shape, b.shape))
+
+    return Primitive(name, infer, Kernel(name), decompose=decompose, numbers=["b"])
 
 
 def reshaping(name: str, shape_rule: Callable[..., Shape]) -> Primitive:
@@ -204,6 +271,32 @@ _SUM_TO = Primitive("sum", _infer_sum_to, SUM_KERNEL, [spread])
 def sum_to(g: AnyTensor, shape: Shape) -> AnyTensor:
     """Undoes the broadcasting of an operand of this shape."""
     return g if g._spec.shape == shape else in_shape(shape, bind(_SUM_TO, g, shape=shape))
+
+
+# `value`, but zero where `factor` is zero and `product` is not finite. It is linear in `value`.
+_ABSORBED: Primitive = Primitive(
+    "absorbed",
+    lambda op, value, factor, product: value,
+    Kernel(
+        "absorbed",
+        lambda xp, value, g, product: xp.where((g != 0) | xp.isfinite(product), value, 0),
+    ),
+    [lambda g, factor, product: bind(_ABSORBED, g, factor, product), None],
+)
+
+
+def absorbed(product: AnyTensor, g: AnyTensor) -> AnyTensor:
+    """`product`, which is `g` times something, with zero for zero times an infinity or a NaN.
+    Every finite element keeps its derivatives, so that higher orders stay right where `g` is 0."""
+    return bind(_ABSORBED, product, g, product)
+
+
+_TIMES_SLOPE = fused_binary("mul_backward", lambda a, b: absorbed(a * b, a))
+
+
+def times_slope(g: AnyTensor, slope: AnyTensor | float) -> AnyTensor:
+    """`absorbed(g * slope, g)`, for the rule of an operation outside the family."""
+    return bind(_TIMES_SLOPE, g, slope)
 
 
 FULL_KERNEL = Kernel("full", lambda xp, value, shape: xp.full(shape, value, value.dtype))

@@ -10,7 +10,7 @@ from shapegrad._core.bind import bind
 from shapegrad._core.numbers import SCALAR_TYPES, Scalar
 from shapegrad._core.primitive import Inferred, Primitive, Rule
 from shapegrad._core.spec import TensorSpec, alike, same_device
-from shapegrad._ops.families import Elementwise, Unary, binary, operands
+from shapegrad._ops.families import Elementwise, Unary, binary, fused_binary, operands
 from shapegrad._rules import dtypes, shapes
 from shapegrad._rules.dtypes import bool_
 from shapegrad._types.annotations import AnyShape, AnyTensor, D, E, P, S, Tensor, typed_like
@@ -38,6 +38,7 @@ _WHERE = Elementwise(
         lambda g, condition: where(condition, 0, g),
     ],
     numbers=("a", "b"),
+    selects=True,
 )
 
 
@@ -58,7 +59,7 @@ def _infer_masked_fill(op: str, condition: TensorSpec, a: TensorSpec, x: TensorS
 
 
 _MASKED_FILL = Elementwise(
-    "masked_fill", _infer_masked_fill, _WHERE.kernel, _WHERE.vjp, numbers=["a"]
+    "masked_fill", _infer_masked_fill, _WHERE.kernel, _WHERE.vjp, numbers=["a"], selects=True
 )
 
 
@@ -88,6 +89,7 @@ MAXIMUM = binary(
     lambda g, a, b: _winner_vjp(g, a < b, a == b),
     lambda g, a, b: _winner_vjp(g, b < a, b == a),
     takes=dtypes.computable,
+    selects=True,
 )
 MINIMUM = binary(
     "minimum",
@@ -95,6 +97,7 @@ MINIMUM = binary(
     lambda g, a, b: _winner_vjp(g, a > b, a == b),
     lambda g, a, b: _winner_vjp(g, b > a, b == a),
     takes=dtypes.computable,
+    selects=True,
 )
 
 
@@ -133,7 +136,12 @@ def _one_bound(extreme: Primitive, is_beyond: Rule) -> Primitive:
         lambda g, inputs: where(is_beyond(*inputs), g, 0),
     ]
     return Elementwise(
-        "clip", lambda op, x, b: _infer_clip(op, x, b), extreme.kernel, vjp, numbers=["b"]
+        "clip",
+        lambda op, x, b: _infer_clip(op, x, b),
+        extreme.kernel,
+        vjp,
+        numbers=["b"],
+        selects=True,
     )
 
 
@@ -149,6 +157,7 @@ _CLIP = Elementwise(
     ],
     optional=("low", "high"),
     numbers=("low", "high"),
+    selects=True,
 )
 
 
@@ -178,6 +187,7 @@ _NAN_TO_NUM = Unary(
     "nan_to_num",
     lambda xp, x, nan, posinf, neginf: xp.nan_to_num(x, nan=nan, posinf=posinf, neginf=neginf),
     lambda g, x: where(x.isfinite(), g, 0),
+    selects=True,
 )
 
 
@@ -192,7 +202,14 @@ def nan_to_num(
     return bind(_NAN_TO_NUM, x, nan=nan, posinf=posinf, neginf=neginf)
 
 
-def divided_or_zero(a: AnyTensor, b: AnyTensor) -> AnyTensor:
-    """`a / b`, but 0 where `b` is: the derivative of a root, at its kink."""
+def _divided_or_zero(a: AnyTensor, b: AnyTensor) -> AnyTensor:
     is_zero = b == 0
     return where(is_zero, 0, a / where(is_zero, 1, b))
+
+
+_DIVIDED_OR_ZERO = fused_binary("divided_or_zero", _divided_or_zero)
+
+
+def divided_or_zero(a: AnyTensor, b: AnyTensor) -> AnyTensor:
+    """`a / b`, but 0 where `b` is: the derivative of a root, at its kink."""
+    return bind(_DIVIDED_OR_ZERO, a, b)

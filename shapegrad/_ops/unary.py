@@ -8,7 +8,7 @@ from shapegrad._backends import special
 from shapegrad._core.bind import bind
 from shapegrad._ops.families import Unary
 from shapegrad._rules import dtypes
-from shapegrad._types.annotations import D, E, P, S, Tensor
+from shapegrad._types.annotations import AnyTensor, D, E, P, S, Tensor
 
 __all__ = [
     "abs", "cos", "erf", "exp", "exp2", "expm1", "log", "log1p", "log2",
@@ -18,12 +18,11 @@ __all__ = [
 _LN2 = math.log(2)
 
 
-ABS = Unary(
-    "abs",
-    lambda xp, x: xp.abs(x),
-    lambda g, x: (x > 0).where(g, (x < 0).where(-g, 0)),
-    dtypes.numeric,
-)
+def abs_vjp(g: AnyTensor, x: AnyTensor) -> AnyTensor:
+    return (x > 0).where(g, (x < 0).where(-g, 0))
+
+
+ABS = Unary("abs", lambda xp, x: xp.abs(x), abs_vjp, dtypes.numeric, selects=True)
 
 
 def abs(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:

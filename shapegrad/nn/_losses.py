@@ -9,7 +9,7 @@ from shapegrad._core.bind import bind
 from shapegrad._core.primitive import Call, Inferred, Primitive, Rule
 from shapegrad._core.spec import TensorSpec, alike, floats
 from shapegrad._ops import arguments
-from shapegrad._ops.families import fused, sum_to
+from shapegrad._ops.families import fused, sum_to, times_slope
 from shapegrad._ops.select import divided_or_zero
 from shapegrad._rules import functional, shapes
 from shapegrad._tensor.tensor import AnyTensor, Tensor
@@ -37,7 +37,7 @@ def loss(name: str, infer: Rule, each: Terms, *slopes: Terms, sums_last: bool = 
     def vjp(g: AnyTensor, inputs: Any, position: int, spec: TensorSpec, call: Call) -> AnyTensor:
         settings, reduction, count = call.params.values()
         scale = g / count if reduction != "none" else g.unsqueeze(-1) if sums_last else g
-        return sum_to(slopes[position](*inputs, *settings) * scale, spec.shape)
+        return sum_to(times_slope(scale, slopes[position](*inputs, *settings)), spec.shape)
 
     return Primitive(name, infer, vjp=[vjp], decompose=decompose, optional=("weight", "pos_weight"))
 

@@ -9,7 +9,10 @@ from shapegrad._compile.graph import Buffer, Graph, Node, View
 _NEUTRAL = [
     ("mul", 0, 1),
     ("mul", 1, 1),
+    ("mul_backward", 0, 1),
+    ("mul_backward", 1, 1),
     ("div", 1, 1),
+    ("dividend_backward", 1, 1),
     ("pow", 1, 1),
     ("sub", 1, 0.0),
     ("add", 0, -0.0),
