@@ -60,7 +60,9 @@ void rmsprop(T* weight, const T* grad, T* squares, T* mean, T* velocity, Index c
     if (mean) {
       const Vec<T> m = load(mean + i, lanes) + share * (g - load(mean + i, lanes));
       store<T>(mean + i, m, lanes);
-      variance -= m * m;
+      // The difference may round to below zero. If both terms overflow, it is infinite.
+      const Vec<T> centred = Math<T>::at_least(variance - m * m, 0);
+      variance = variance == Math<T>::kInfinity ? variance : centred;
     }
     Vec<T> change = g / (Math<T>::sqrt(variance) + eps);
     if (velocity) store<T>(velocity + i, change += momentum * load(velocity + i, lanes), lanes);

@@ -26,7 +26,9 @@ def _RMSPROP(
         variance += (1 - alpha) * grad * grad
         if centered:
             state[1] += (1 - alpha) * (grad - state[1])
-            variance = variance - state[1] * state[1]
+            # The difference may round to below zero. If both terms overflow, it is infinite.
+            difference = xp.maximum(variance - state[1] * state[1], 0)
+            variance = xp.where(xp.isinf(variance), variance, difference)
         change = grad / (xp.sqrt(variance) + eps)
         if momentum:
             state[-1] *= momentum
