@@ -22,6 +22,16 @@ struct Ignored {};                 // an argument that only the reference kernel
 // Up to this many elements a call costs more than its arithmetic, so that a plain loop beats
 // several vectorised kernels. Some kernels below take nothing larger.
 constexpr Index kSmall = 1024;
+// A running sum in f32 takes this many terms. With more, their low digits would be lost.
+constexpr Index kLongestSum = 128;
+
+// Whether a contiguous copy would hold many repeats of the same memory.
+inline bool is_large_broadcast(const Array& x) {
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (x.size(axis) > 1 && x.stride(axis) == 0) return x.count() > kSmall;
+  }
+  return false;
+}
 
 // elementwise.cpp. `function` is a position in `Loops::elementwise`.
 Result elementwise(int function, std::span<const Array* const> inputs, double constant);
@@ -90,10 +100,14 @@ void sum_parts(const Array& parts, const Array& out);
 Result vector_norm(const Array& x, const std::vector<int>& axes, bool keepdims, double order);
 Result sum_of_squares(const Arrays& arrays);
 
-// statistics.cpp. All but `prod` take only small arrays.
+// statistics.cpp. All but `prod` and `finish_variance` take only small arrays.
 Result mean(const Array& x, const std::vector<int>& axes, bool keepdims, Index count);
 Result variance(const Array& x, const std::vector<int>& axes, bool keepdims, double divisor,
                 bool takes_root);
+// The same from `squares`, the sums of squared deviations, or of squares unless it `centres`. A sum
+// that has overflowed or underflowed is computed again from `x`.
+Result finish_variance(const Array& squares, const Array& x, const std::vector<int>& axes,
+                       double divisor, bool takes_root, bool centres);
 Result prod(const Array& x, const std::vector<int>& axes, bool keepdims);
 Result prod_backward(const Array& x, const Array& grad, const std::vector<int>& axes);
 Result logsumexp(const Array& x, const std::vector<int>& axes, bool keepdims);

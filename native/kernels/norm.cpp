@@ -68,7 +68,7 @@ Index entries_of(const Optional& weight, const Optional& bias, const Sizes& layo
   return weight ? weight->count() : bias ? bias->count() : layout[per_element ? 3 : 2];
 }
 
-// moments_of(set, index, x) gives each set's.
+// moments_of(set, index, x) gives each set's, and marks the set if they are not its own.
 template <class T, class MomentsOf>
 void normalise(const Layout& layout, const Array& x, const Optional& weight, const Optional& bias,
                bool centres, double eps, const Array& out, const MomentsOf& moments_of) {
@@ -76,7 +76,7 @@ void normalise(const Layout& layout, const Array& x, const Optional& weight, con
   const Optional gains = contiguous(weight), shifts = contiguous(bias);
   parallel_ranges(layout.sets, 2 * layout.set_size() + 32, [&](Index begin, Index end) {
     for (Index i = begin; i < end; ++i) {
-      const NormSet<T> set = layout.set<T>(i, gains, shifts, centres, eps);
+      NormSet<T> set = layout.set<T>(i, gains, shifts, centres, eps);
       const T* const from = in.data<T>() + layout.start(i);
       loops<T>().normalise(set, moments_of(set, i, from), from, room.data<T>() + layout.start(i));
     }
@@ -115,7 +115,8 @@ Result norm_given(const Array& x, const Array& means, const Array& variances,
   return with_float_type(common_dtype(x, means, variances, weight, bias), [&](auto zero) {
     using T = decltype(zero);
     const Array out = Array::result(x.shape(), x.dtype());
-    normalise<T>(layout, x, weight, bias, true, eps, out, [&](auto&, Index i, const T*) {
+    normalise<T>(layout, x, weight, bias, true, eps, out, [&](auto& set, Index i, const T*) {
+      set.is_given = true;
       return Moments<T>{means.data<T>()[i % channels * means.stride(0)], 0,
                         variances.data<T>()[i % channels * variances.stride(0)]};
     });

@@ -1,5 +1,6 @@
 // Reductions over any axes, as trees of short runs: the rounding error of a sum grows with the
 // logarithm of its length, and the tree does not depend on the number of threads.
+#include <atomic>
 #include <cmath>
 
 #include "kernels/kernels.h"
@@ -38,6 +39,25 @@ void reduce_middle(const Reduction<T>& op, const Array& x, Index outer, Index le
   if (parts > 1) reduce_middle(op, out, outer, parts, inner, result);
 }
 
+// Reduces each element that a broadcast array repeats only once.
+Result reduce_broadcast(Reduce kind, const Array& x, const std::vector<int>& axes,
+                        const Dims& result_shape) {
+  Array distinct = x;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (x.stride(axis) == 0) distinct = distinct.sliced(axis, 0, 1);
+  }
+  Dims kept = x.shape();
+  double repeats = 1;
+  for (int axis : axes) repeats *= std::exchange(kept[axis], 1) / distinct.size(axis);
+  return with_float_type(x.dtype(), [&]<class T>(T) {
+    const Array out = Array::result(result_shape, x.dtype());
+    const Array once = *reduce(kind, distinct, axes, true);
+    for (Index i = 0; kind == Reduce::Sum && i < once.count(); ++i) once.data<T>()[i] *= repeats;
+    copy_into(out.reshaped(kept), once);
+    return out;
+  });
+}
+
 }  // namespace
 
 Result reduce(Reduce kind, const Array& x, const std::vector<int>& axes, bool keepdims) {
@@ -52,6 +72,7 @@ Result reduce(Reduce kind, const Array& x, const std::vector<int>& axes, bool ke
     const bool reduced = std::binary_search(axes.begin(), axes.end(), axis);
     if (!reduced || keepdims) result_shape.push(reduced ? 1 : x.size(axis));
   }
+  if (is_large_broadcast(x)) return reduce_broadcast(kind, x, axes, result_shape);
 
   return with_float_type(x.dtype(), [&](auto zero) {
     const auto& table = loops<decltype(zero)>();
@@ -85,21 +106,29 @@ void sum_parts(const Array& parts, const Array& out) {
 
 Result vector_norm(const Array& x, const std::vector<int>& axes, bool keepdims, double order) {
   const int kept = x.rank() - int(axes.size());
-  // The squares of f32 cannot overflow in f64, so they need no scaling.
-  if (x.dtype() != DType::F32 || order != 2 || axes.empty() || kept < 0 || axes[0] != kept) {
+  if (is_large_broadcast(x)) return std::nullopt;
+  if (order != 2 || axes.empty() || kept < 0 || axes[0] != kept)
     return small_norm(x, axes, keepdims, order);
-  }
   Dims shape(x.shape().data(), kept);
   while (keepdims && shape.rank() < x.rank()) shape.push(1);
-  const Array out = Array::result(shape, x.dtype()), in = contiguous(x);
   const Index length = x.shape().product(kept, x.rank());
-  parallel_ranges(out.count(), length + 16, [&](Index begin, Index end) {
-    for (Index i = begin; i < end; ++i) {
-      const double squares = loops<float>().sum_of_squares(in.data<float>() + i * length, length);
-      out.data<float>()[i] = float(std::sqrt(squares));
-    }
+  std::atomic<bool> needs_scaling = false;  // only the squares of f64 can leave its range
+  const Result out = with_float_type(x.dtype(), [&]<class T>(T) {
+    const Array norms = Array::result(shape, x.dtype()), in = contiguous(x);
+    parallel_ranges(norms.count(), length + 16, [&](Index begin, Index end) {
+      for (Index i = begin; i < end; ++i) {
+        const T* const line = in.data<T>() + i * length;
+        const double squares = loops<T>().sum_of_squares(line, length);
+        norms.data<T>()[i] = T(std::sqrt(squares));
+        if (sizeof(T) == 8 && !is_in_range<double>(squares / length) &&
+            std::any_of(line, line + length, [](T y) { return y != 0; })) {
+          needs_scaling = true;
+        }
+      }
+    });
+    return norms;
   });
-  return out;
+  return needs_scaling ? std::nullopt : out;
 }
 
 Result sum_of_squares(const Arrays& arrays) {

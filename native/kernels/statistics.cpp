@@ -8,26 +8,37 @@
 namespace sg {
 namespace {
 
+void check_axes(const Array& x, const std::vector<int>& axes) {
+  for (std::size_t i = 0; i < axes.size(); ++i)
+    require(axes[i] >= (i ? axes[i - 1] + 1 : 0) && axes[i] < x.rank(), "reduce: bad axes");
+}
+
+Array moved_to_end(Array x, const std::vector<int>& axes) {
+  for (int i = int(axes.size()) - 1, end = x.rank() - 1; i >= 0; --i, --end) {
+    for (int at = axes[i]; at < end; ++at) x = x.swapped(at, at + 1);
+  }
+  return x;
+}
+
 // Each result is reduce(first, length, step), over a line of `x`. Axes that are not neighbours are
 // first moved to the end, in a copy.
 template <class In, class Out, class Reduce>
 Result each_line(const Array& x, const std::vector<int>& axes, bool keepdims, DType dtype,
                  const Reduce& reduce) {
   if (axes.empty() || x.count() == 0) return std::nullopt;
-  for (std::size_t i = 0; i < axes.size(); ++i)
-    require(axes[i] >= (i ? axes[i - 1] + 1 : 0) && axes[i] < x.rank(), "reduce: bad axes");
+  check_axes(x, axes);
+  if (is_large_broadcast(x)) return std::nullopt;
   const bool are_neighbours = axes.back() - axes.front() + 1 == int(axes.size());
   const Index inner = are_neighbours ? x.shape().product(axes.back() + 1, x.rank()) : 1;
   // With a step between its elements, a long line would miss the cache.
   if ((inner > 1 || !are_neighbours) && x.count() > kSmall) return std::nullopt;
   Dims shape = x.shape();
-  Array moved = x;
-  for (int i = int(axes.size()) - 1, end = x.rank() - 1; i >= 0; --i, --end) {
+  for (int i = int(axes.size()) - 1; i >= 0; --i) {
     if (keepdims) shape[axes[i]] = 1;
     else shape.erase(axes[i]);
-    for (int at = axes[i]; !are_neighbours && at < end; ++at) moved = moved.swapped(at, at + 1);
   }
-  const Array out = Array::result(shape, dtype), in = contiguous(moved);
+  const Array out = Array::result(shape, dtype);
+  const Array in = contiguous(are_neighbours ? x : moved_to_end(x, axes));
   const Index length = x.count() / out.count();
   parallel_ranges(out.count(), length, [&](Index first, Index last) {
     for (Index i = first; i < last; ++i)
@@ -40,6 +51,32 @@ Result each_line(const Array& x, const std::vector<int>& axes, bool keepdims, DT
 template <class Body>
 Result on_floats(const Array& x, const Body& body) {
   return with_float_type(x.dtype(), body).value_or(std::nullopt);
+}
+
+// The variance of a line, or its root. Squares that leave the range of f64 are scaled into it.
+template <class T>
+double variance_of(const T* line, Index length, Index step, double divisor, bool takes_root,
+                   bool centres) {
+  const auto sum = [&](const auto& term) {
+    double total = 0;
+    for (Index i = 0; i < length; ++i) total += term(double(line[i * step]));
+    return total;
+  };
+  const auto squares_times = [&](double factor) {
+    // The second pass removes what rounding the mean left behind.
+    const double mean = centres ? sum([=](double x) { return x * factor; }) / length : 0;
+    const double rest = centres ? sum([=](double x) { return x * factor - mean; }) / length : 0;
+    return sum([=](double x) { return (x * factor - mean - rest) * (x * factor - mean - rest); });
+  };
+  double factor = 1, squares = squares_times(1);
+  if (sizeof(T) == 8 && !is_in_range<double>(squares / length)) {
+    double largest = kSmallestNormal<double>;
+    for (Index i = 0; i < length; ++i)
+      largest = std::max<double>(largest, std::abs(line[i * step]));
+    factor = std::ldexp(1.0, -std::min(std::ilogb(largest), 1022));
+    squares = squares_times(factor);
+  }
+  return takes_root ? std::sqrt(squares / divisor) / factor : squares / divisor / factor / factor;
 }
 
 }  // namespace
@@ -59,18 +96,35 @@ Result variance(const Array& x, const std::vector<int>& axes, bool keepdims, dou
   return on_floats(x, [&]<class T>(T) {
     return each_line<T, T>(x, axes, keepdims, x.dtype(),
                            [=](const T* line, Index length, Index step) {
-                             // The second pass removes what rounding the mean left behind.
-                             double mean = 0, rest = 0, squares = 0;
-                             for (Index i = 0; i < length; ++i) mean += line[i * step];
-                             mean /= length;
-                             for (Index i = 0; i < length; ++i) rest += line[i * step] - mean;
-                             rest /= length;
-                             for (Index i = 0; i < length; ++i) {
-                               const double deviation = line[i * step] - mean - rest;
-                               squares += deviation * deviation;
-                             }
-                             return takes_root ? std::sqrt(squares / divisor) : squares / divisor;
+                             return variance_of(line, length, step, divisor, takes_root, true);
                            });
+  });
+}
+
+Result finish_variance(const Array& squares, const Array& x, const std::vector<int>& axes,
+                       double divisor, bool takes_root, bool centres) {
+  check_axes(x, axes);
+  Index length = 1;
+  for (int axis : axes) length *= x.size(axis);
+  require(squares.count() * length == x.count(), "finish_variance: bad shapes");
+  return with_float_type(common_dtype(squares, x), [&]<class T>(T) {
+    const Array out = Array::result(squares.shape(), x.dtype()), sums = contiguous(squares);
+    const auto is_sound = [=](T sum) { return !length || is_in_range<T>(sum / double(length)); };
+    const bool needs_lines = !std::all_of(sums.data<T>(), sums.data<T>() + sums.count(), is_sound);
+    const Array lines = needs_lines ? contiguous(moved_to_end(x, axes)) : x;
+    parallel_ranges(out.count(), needs_lines ? length : 4, [&](Index begin, Index end) {
+      for (Index i = begin; i < end; ++i) {
+        const T sum = sums.data<T>()[i], quotient = sum / T(divisor);
+        out.data<T>()[i] = takes_root ? std::sqrt(quotient) : quotient;
+        if (!needs_lines || is_sound(sum)) continue;
+        const T* const line = lines.data<T>() + i * length;
+        // Padding gives many lines of one value, whose sum of zero is right.
+        const T flat = centres ? line[0] : 0;
+        if (sum == 0 && std::all_of(line, line + length, [=](T y) { return y == flat; })) continue;
+        out.data<T>()[i] = T(variance_of(line, length, 1, divisor, takes_root, centres));
+      }
+    });
+    return out;
   });
 }
 

@@ -99,6 +99,7 @@ std::map<std::string, Kernel> make_table() {
                 SG_KERNEL(sum_of_squares),
                 SG_KERNEL(vector_norm),
                 SG_KERNEL(mean),
+                SG_KERNEL(finish_variance),
                 SG_KERNEL(prod),
                 SG_KERNEL(prod_backward),
                 SG_KERNEL(logsumexp),

@@ -9,28 +9,17 @@ template <class T>
 struct Norm {
   using V = Vec<T>;
 
+  // A variance that T cannot hold is infinite or zero. The other two functions allow for that.
   static Moments<T> moments(const NormSet<T>& set, const T* x) {
-    const double count = double(set.runs) * set.length;
-    const auto sums_about = [&](T centre) SG_INLINED {
-      Sums<double> total{};
-      for (Index run = 0; run < set.runs; ++run) {
-        add_up(total, set.length, [=, row = x + run * set.stride](Index i, Index lanes) {
-          const V deviation = load(row + i, lanes) - centre;
-          return Sums<V>{deviation, deviation * deviation};
-        });
-      }
-      return total;
-    };
-    if (!set.centres) return {0, 0, T(sums_about(0).second / count)};
-    const T mean = sums_about(0).first / count;
-    const Sums<double> about = sums_about(mean);
-    const double correction = about.first / count;
-    const double variance = about.second / count - correction * correction;
-    return {mean, T(correction), T(variance < 0 ? 0 : variance)};
+    const Moments<T> plain = scaled_moments(set, x, 1);
+    if (is_usable(set, plain)) return plain;
+    const T factor = factor_for(set, x);
+    const Moments<T> m = scaled_moments(set, x, factor);
+    return {m.mean / factor, m.correction / factor, m.variance / factor / factor};
   }
 
   static void forward(const NormSet<T>& set, Moments<T> moments, const T* x, T* out) {
-    const Standard standard(set, moments);
+    const Standard standard = standard_of(set, moments, x);
     for (Index run = 0; run < set.runs; ++run, x += set.stride, out += set.stride) {
       const Part weight(set, set.weight, run, 1), bias(set, set.bias, run, 0);
       each_vector<T>(set.length, [=](Index i, Index lanes) {
@@ -42,8 +31,9 @@ struct Norm {
   // The gradients of the weight and the bias are added to.
   static void backward(const NormSet<T>& set, Moments<T> moments, const T* grad, const T* x,
                        T* of_x, T* of_weight, T* of_bias) {
-    const Standard standard(set, moments);
+    const Standard standard = standard_of(set, moments, x);
     Sums<double> total{};  // of the weighted gradient, and of its product with the standard value
+    Sums<double> of_entry{};  // over the runs so far that have one entry
     for (Index run = 0; run < set.runs; ++run) {
       const T *const g = grad + run * set.stride, *const row = x + run * set.stride;
       const Part weight(set, set.weight, run, 1);
@@ -61,10 +51,14 @@ struct Norm {
         const V plain = load(g + i, lanes);
         return Sums<V>{plain, plain * standard(load(row + i, lanes))};
       });
-      of_bias[run * set.step] += own.first;
-      of_weight[run * set.step] += own.second;
       total.first += own.first * weight.same[0];
       total.second += own.second * weight.same[0];
+      of_entry.first += own.first;
+      of_entry.second += own.second;
+      if (!set.step && run + 1 < set.runs) continue;
+      of_bias[run * set.step] += of_entry.first;
+      of_weight[run * set.step] += of_entry.second;
+      of_entry = {};
     }
 
     const double count = double(set.runs) * set.length;
@@ -74,7 +68,7 @@ struct Norm {
       each_vector<T>(set.length, [=, start = run * set.stride](Index i, Index lanes) {
         const V centred = load(grad + start + i, lanes) * weight(i, lanes) - mean;
         const V slope = centred - standard(load(x + start + i, lanes)) * along;
-        store<T>(of_x + start + i, slope * standard.scale, lanes);
+        store<T>(of_x + start + i, slope * standard.scale * standard.factor, lanes);
       });
     }
   }
@@ -85,13 +79,59 @@ struct Norm {
     Number first, second;
   };
 
+  // `moments` are those of the elements times `factor`.
   struct Standard {
-    T mean, correction, scale;
+    T factor, mean, correction, scale;
 
-    SG_INLINE Standard(const NormSet<T>& set, Moments<T> m)
-        : mean(m.mean), correction(m.correction), scale(1 / ::sqrt(double(m.variance) + set.eps)) {}
-    SG_INLINE V operator()(V x) const { return (x - mean - correction) * scale; }
+    SG_INLINE Standard(Moments<T> m, double eps, T factor)
+        : factor(factor),
+          mean(m.mean),
+          correction(m.correction),
+          scale(1 / ::sqrt(m.variance + eps * factor * factor)) {}
+    SG_INLINE V operator()(V x) const { return (x * factor - mean - correction) * scale; }
   };
+
+  static SG_INLINE bool is_usable(const NormSet<T>& set, Moments<T> moments) {
+    return is_in_range<T>(double(moments.variance) + set.eps);
+  }
+
+  static SG_INLINE Standard standard_of(const NormSet<T>& set, Moments<T> moments, const T* x) {
+    if (set.is_given || is_usable(set, moments)) return {moments, set.eps, 1};
+    const T factor = factor_for(set, x);
+    return {scaled_moments(set, x, factor), set.eps, factor};
+  }
+
+  // The power of two under which no square overflows, and none that matters underflows.
+  static __attribute__((noinline)) T factor_for(const NormSet<T>& set, const T* x) {
+    T largest = ::sqrt(double(set.eps));
+    for (Index run = 0; run < set.runs; ++run, x += set.stride) {
+      const T size = fold<T, Max<T>>(
+          set.length, [=](Index i, Index lanes) { return Math<T>::abs(load(x + i, lanes)); });
+      if (size > largest) largest = size;
+    }
+    return Math<T>::inverse_scale(splat(largest))[0];
+  }
+
+  // Those of the elements times `factor`.
+  static Moments<T> scaled_moments(const NormSet<T>& set, const T* x, T factor) {
+    const double count = double(set.runs) * set.length;
+    const auto sums_about = [&](T centre) SG_INLINED {
+      Sums<double> total{};
+      for (Index run = 0; run < set.runs; ++run) {
+        add_up(total, set.length, [=, row = x + run * set.stride](Index i, Index lanes) {
+          const V deviation = load(row + i, lanes) * factor - centre;
+          return Sums<V>{deviation, deviation * deviation};
+        });
+      }
+      return total;
+    };
+    if (!set.centres) return {0, 0, T(sums_about(0).second / count)};
+    const T mean = sums_about(0).first / count;
+    const Sums<double> about = sums_about(mean);
+    const double correction = about.first / count;
+    const double variance = about.second / count - correction * correction;
+    return {mean, T(correction), T(variance < 0 ? 0 : variance)};
+  }
 
   // The weight or the bias, along one run.
   struct Part {

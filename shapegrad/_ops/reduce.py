@@ -6,7 +6,9 @@ shape of `x`.
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from typing import Any, Literal, overload
 
 from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
@@ -14,6 +16,7 @@ from shapegrad._core.bind import bind
 from shapegrad._core.primitive import Inferred, Primitive
 from shapegrad._core.spec import TensorSpec
 from shapegrad._ops import arguments
+from shapegrad._ops.distinct import reduce_array
 from shapegrad._ops.families import SUM, fused, in_shape, reduction, spread, with_axes
 from shapegrad._ops.join import stack
 from shapegrad._ops.move import inverse
@@ -132,15 +135,15 @@ def _by_namespace(name: str) -> Kernel:
     return Kernel(name, lambda xp, x, axes, keepdims: getattr(xp, name)(x, axes, keepdims=keepdims))
 
 
-def _extreme_vjp(g: AnyTensor, x: AnyTensor, out: AnyTensor, axes: Sizes) -> AnyTensor:
+def extreme_vjp(g: AnyTensor, x: AnyTensor, out: AnyTensor, axes: Sizes) -> AnyTensor:
     """Ties share the gradient."""
     is_best = (x == with_axes(out, x.shape, axes)) | x.isnan()
     ties = sum(is_best.astype(x.dtype), axes, True)
     return is_best.where(with_axes(g, x.shape, axes) / ties, 0)
 
 
-_MAX = reduction("max", _by_namespace("max"), _extreme_vjp, dtypes.computable, shapes.selected)
-_MIN = reduction("min", _by_namespace("min"), _extreme_vjp, dtypes.computable, shapes.selected)
+_MAX = reduction("max", _by_namespace("max"), extreme_vjp, dtypes.computable, shapes.selected)
+_MIN = reduction("min", _by_namespace("min"), extreme_vjp, dtypes.computable, shapes.selected)
 
 
 # Generated overloads: reduction
@@ -232,8 +235,25 @@ def _infer_position(op: str, x: TensorSpec, *, axis: int | None, keepdims: bool)
     return out, {"axis": axis, "keepdims": keepdims}
 
 
-_ARGMAX = Primitive("argmax", _infer_position, _by_namespace("argmax"))
-_ARGMIN = Primitive("argmin", _infer_position, _by_namespace("argmin"))
+def _position(name: str) -> Primitive:
+    def reference(xp: Namespace, x: Array, axis: int | None, keepdims: bool) -> Array:
+        def first(once: Array, repeats: int) -> Array:
+            found = getattr(xp, name)(once, axis, keepdims=True)
+            if axis is not None or once is x:
+                return found
+            places = (
+                found // math.prod(once.shape[i + 1 :]) % size * math.prod(x.shape[i + 1 :])
+                for i, size in enumerate(once.shape)
+            )
+            return functools.reduce(operator.add, places)
+
+        axes = shapes.axis_indices(name, x.shape, axis)
+        return reduce_array(xp, x, axes, keepdims, first)
+
+    return Primitive(name, _infer_position, Kernel(name, reference))
+
+
+_ARGMAX, _ARGMIN = _position("argmax"), _position("argmin")
 
 
 def argmax(

@@ -9,7 +9,8 @@ from shapegrad._core.bind import bind
 from shapegrad._core.primitive import Inferred, Primitive, Rule
 from shapegrad._core.spec import TensorSpec, floats
 from shapegrad._ops import arguments
-from shapegrad._ops.families import fused, in_shape, reduction, with_axes
+from shapegrad._ops.distinct import reduce_tensor
+from shapegrad._ops.families import fused, reduction, with_axes
 from shapegrad._ops.select import divided_or_zero
 from shapegrad._rules import shapes
 from shapegrad._rules.shapes import Axes, Sizes
@@ -66,9 +67,13 @@ def _FINITE_MAX(xp: Namespace, x: Array, axes: Sizes, keepdims: bool) -> Array:
 _SHIFT = reduction("finite_max", _FINITE_MAX, None)  # any constant would do, so it has no gradient
 
 
-def _logsumexp(x: AnyTensor, axes: Sizes, call: Any) -> AnyTensor:
-    shift = bind(_SHIFT, x, axis=axes, keepdims=True)
-    return in_shape(call.outputs[0].shape, (x - shift).exp().sum(axes, True).log() + shift)
+def _logsumexp(x: AnyTensor, axes: Sizes, keepdims: bool) -> AnyTensor:
+    def reduce(once: AnyTensor, repeats: int) -> AnyTensor:
+        shift = bind(_SHIFT, once, axis=axes, keepdims=True)
+        total = (once - shift).exp().sum(axes, True)
+        return (total if repeats == 1 else total * repeats).log() + shift
+
+    return reduce_tensor(x, axes, keepdims, reduce)
 
 
 def _logsumexp_vjp(g: AnyTensor, x: AnyTensor, axes: Sizes) -> AnyTensor:

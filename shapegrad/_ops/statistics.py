@@ -5,14 +5,18 @@ from __future__ import annotations
 import math
 from typing import Any, Literal, overload
 
-from shapegrad._backends.backend import Array, Namespace, kernel
+from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
 from shapegrad._core.bind import bind
 from shapegrad._core.numbers import SCALAR_TYPES
+from shapegrad._core.primitive import Primitive, Rule
 from shapegrad._core.value import checked_tensor
 from shapegrad._ops import arguments
-from shapegrad._ops.families import reduction, with_axes
+from shapegrad._ops.distinct import reduce_array, reduce_tensor
+from shapegrad._ops.families import absorbed, reduction, times_slope, with_axes
+from shapegrad._ops.reduce import extreme_vjp
+from shapegrad._ops.rescaling import inverse_scale, reference_inverse_scale, rescaled
 from shapegrad._ops.select import divided_or_zero
-from shapegrad._ops.unary import sqrt
+from shapegrad._ops.unary import abs_vjp, sqrt
 from shapegrad._rules.cases import is_exploring
 from shapegrad._rules.shapes import Axes, Sizes
 from shapegrad._types.annotations import AnyShape, AnyTensor, D, E, P, Tensor
@@ -31,26 +35,65 @@ def _divisor(op: str, count: int, ddof: float) -> dict[str, Any]:
     return {"divisor": divisor if is_exploring() else max(divisor, 0)}
 
 
-def _variance(x: AnyTensor, axes: Sizes, keepdims: bool, divisor: float) -> AnyTensor:
-    return centred(x, axes).square().sum(axes, keepdims) / divisor
+def _squares(x: AnyTensor, axes: Sizes, centres: bool) -> AnyTensor:
+    return (centred(x, axes) if centres else x).square().sum(axes, True)
+
+
+def _rescaled_variance(
+    x: AnyTensor, axes: Sizes, divisor: float, takes_root: bool, centres: bool
+) -> AnyTensor:
+    values, _, factor = rescaled(x, axes, centres)
+    variance = _squares(values, axes, centres) / divisor
+    return sqrt(variance) / factor if takes_root else variance / factor / factor
+
+
+# The native kernel rescales only the lines whose plain sum of squares has left the dtype's range.
+_FINISH = Primitive(
+    "finish_variance",
+    lambda op, squares, x, **params: squares,
+    Kernel("finish_variance"),
+    decompose=_rescaled_variance,
+)
+
+
+def _variance(
+    x: AnyTensor, axes: Sizes, divisor: float, takes_root: bool, centres: bool = True
+) -> AnyTensor:
+    """It keeps the axes. No square overflows or underflows unless the result does."""
+    if _FINISH.name not in x._spec.backend.native_kernels:
+        return _rescaled_variance(x, axes, divisor, takes_root, centres)
+    params = {"axes": axes, "divisor": divisor, "takes_root": takes_root, "centres": centres}
+    return bind(_FINISH, _squares(x, axes, centres), x, **params)
+
+
+def root_mean_square(x: AnyTensor) -> AnyTensor:
+    """Of all elements. It serves a decomposition, and has no derivative of its own."""
+    return _variance(x, tuple(range(x.ndim)), x.size, takes_root=True, centres=False).squeeze()
+
+
+def _spread(name: str, takes_root: bool, vjp: Rule) -> Primitive:
+    def decompose(x: AnyTensor, axes: Sizes, keepdims: bool, divisor: float) -> AnyTensor:
+        return reduce_tensor(
+            x, axes, keepdims, lambda once, n: _variance(once, axes, divisor / n, takes_root)
+        )
+
+    return reduction(name, decompose, vjp, settings=_divisor)
+
+
+def _var_vjp(g: AnyTensor, x: AnyTensor, out: AnyTensor, axes: Sizes, divisor: float) -> AnyTensor:
+    # A constant has no deviations, even if it is so large that its mean overflows.
+    deviations = absorbed(centred(x, axes), with_axes(out, x.shape, axes))
+    return deviations * with_axes(g / (divisor / 2), x.shape, axes)
 
 
 def _std_vjp(g: AnyTensor, x: AnyTensor, out: AnyTensor, axes: Sizes, divisor: float) -> AnyTensor:
-    return centred(x, axes) * with_axes(divided_or_zero(g / divisor, out), x.shape, axes)
+    factor = inverse_scale(out)
+    scale = with_axes(divided_or_zero(g / divisor, out * factor), x.shape, axes)
+    return times_slope(scale, centred(x * with_axes(factor, x.shape, axes), axes))
 
 
-_VAR = reduction(
-    "var",
-    _variance,
-    lambda g, x, axes, divisor: centred(x, axes) * with_axes(g / (divisor / 2), x.shape, axes),
-    settings=_divisor,
-)
-_STD = reduction(
-    "std",
-    lambda x, axes, keepdims, divisor: sqrt(_variance(x, axes, keepdims, divisor)),
-    _std_vjp,
-    settings=_divisor,
-)
+_VAR = _spread("var", False, _var_vjp)
+_STD = _spread("std", True, _std_vjp)
 
 
 # Generated overloads: reduction
@@ -106,12 +149,17 @@ def std(
 @kernel("vector_norm")
 def _NORM_KERNEL(xp: Namespace, x: Array, axes: Sizes, keepdims: bool, order: float) -> Array:
     """Scaled by the largest element, so that no power overflows unless the norm does."""
-    sizes = xp.abs(x).astype(xp.float64, copy=False)
-    largest = xp.max(sizes, axes, keepdims=True) if x.size else 1.0
-    scale = xp.exp2(xp.floor(xp.log2(largest))) if order <= 2 else largest  # the first is exact
-    scale = xp.where(xp.isfinite(scale) & (scale > 0), scale, 1)
-    kept = xp.sum((sizes / scale) ** order, axes, keepdims=True) ** (1 / order) * scale
-    return (kept if keepdims else xp.squeeze(kept, axes)).astype(x.dtype)
+
+    def reduce(once: Array, repeats: int) -> Array:
+        sizes = xp.abs(once).astype(xp.float64, copy=False)
+        largest = (xp.max if x.size else xp.sum)(sizes, axes, keepdims=True)
+        # Dividing by a power of two is exact, but its high powers would overflow.
+        scale = 1 / reference_inverse_scale(xp, largest) if order <= 2 else largest
+        scale = xp.where(xp.isfinite(scale) & (scale > 0), scale, 1)
+        total = xp.sum((sizes / scale) ** order, axes, keepdims=True) * repeats
+        return (total ** (1 / order) * scale).astype(x.dtype)
+
+    return reduce_array(xp, x, axes, keepdims, reduce)
 
 
 def _order(op: str, count: int, ord: float) -> dict[str, Any]:
@@ -128,7 +176,17 @@ def _norm_vjp(g: AnyTensor, x: AnyTensor, out: AnyTensor, axes: Sizes, order: fl
 
 
 _NORM = reduction("norm", _NORM_KERNEL, _norm_vjp, settings=_order)
-_CHECK_NORM = _NORM.checks()
+
+
+def _max_norm(x: AnyTensor, axes: Sizes, keepdims: bool) -> AnyTensor:
+    return reduce_tensor(x, axes, keepdims, lambda once, _: once.abs().max(axes, True))
+
+
+def _max_norm_vjp(g: AnyTensor, x: AnyTensor, out: AnyTensor, axes: Sizes) -> AnyTensor:
+    return abs_vjp(extreme_vjp(g, x.abs(), out, axes), x)
+
+
+_MAX_NORM = reduction("max_norm", _max_norm, _max_norm_vjp)
 
 
 # Generated overloads: reduction
@@ -158,6 +216,5 @@ def norm(
         and ord == math.inf
         and 0 not in checked_tensor("norm", x).shape
     ):
-        bind(_CHECK_NORM, x, axis=axis, keepdims=keepdims, ord=ord)
-        return x.abs().max(axis, keepdims)
+        return bind(_MAX_NORM, x, name="norm", axis=axis, keepdims=keepdims)
     return bind(_NORM, x, axis=axis, keepdims=keepdims, ord=ord)

@@ -11,6 +11,7 @@ from shapegrad._core.spec import TensorSpec, alike, floats
 from shapegrad._ops import arguments
 from shapegrad._ops.families import fused, sum_to, times_slope
 from shapegrad._ops.select import divided_or_zero
+from shapegrad._ops.statistics import root_mean_square
 from shapegrad._rules import functional, shapes
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad._types.annotations import AnyShape, D, E, P, S
@@ -107,11 +108,11 @@ def l1_loss(
 
 def _rmse_vjp(g: AnyTensor, inputs: Any, out: AnyTensor, position: int, count: int) -> AnyTensor:
     error: AnyTensor = inputs[position] - inputs[1 - position]
-    return error * divided_or_zero(g / count, out)
+    return divided_or_zero(error, out) * (g / count)
 
 
 _RMSE = Primitive(
-    "rmse_loss", _infer, vjp=[_rmse_vjp], decompose=lambda a, b: mse_loss(a, b).sqrt()
+    "rmse_loss", _infer, vjp=[_rmse_vjp], decompose=lambda a, b: root_mean_square(a - b)
 )
 
 

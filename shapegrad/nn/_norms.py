@@ -15,6 +15,7 @@ from shapegrad._core.primitive import Call, Inferred, Primitive, Rule
 from shapegrad._core.spec import TensorSpec, floats, shape_of
 from shapegrad._ops import arguments, create, join
 from shapegrad._ops.families import in_shape
+from shapegrad._ops.rescaling import rescaled
 from shapegrad._ops.statistics import centred
 from shapegrad._rules import dtypes, functional
 from shapegrad._rules.shapes import Sizes
@@ -56,6 +57,11 @@ def affine(x: AnyTensor, weight: Any, bias: Any, shape: Sizes) -> AnyTensor:
     return x if bias is None else x + in_shape(shape, bias)
 
 
+def _scale(variance: AnyTensor, eps: float, factor: AnyTensor) -> AnyTensor:
+    """What standardises deviations that have been multiplied by `factor`."""
+    return (variance + eps * factor * factor).rsqrt()
+
+
 def _normalised(
     x: AnyTensor,
     weight: Any,
@@ -66,14 +72,16 @@ def _normalised(
     call: Call,
 ) -> tuple[AnyTensor, AnyTensor]:
     shape, affine_shape = _arranged(layout, per_element, _entries(call))
-    deviations = in_shape(shape, x)
-    means = [create.zeros((1, *shape[1:3], 1, 1), x.dtype, x.device)] * 2
+    eps = call.params["eps"]
+    deviations, shift, factor = rescaled(in_shape(shape, x), _SET_AXES, centres, eps**0.5)
+    means = [create.zeros_like(factor)] * 2
     for part in (0, 1) if centres else ():  # the second removes what rounding left of the mean
         means[part] = deviations.mean(_SET_AXES, True)
         deviations = deviations - means[part]
     variance = deviations.square().mean(_SET_AXES, True)
-    out = affine(deviations * (variance + call.params["eps"]).rsqrt(), weight, bias, affine_shape)
-    return in_shape(x.shape, out), join.concat([*means, variance], -1).reshape((layout[1], 3))
+    out = affine(deviations * _scale(variance, eps, factor), weight, bias, affine_shape)
+    moments = [shift + means[0] / factor, means[1] / factor, variance / factor / factor]
+    return in_shape(x.shape, out), join.concat(moments, -1).reshape((layout[1], 3))
 
 
 def _gradients(
@@ -81,15 +89,16 @@ def _gradients(
 ) -> list[AnyTensor]:
     *_, per_element, centres, eps = call.params.values()
     shape, affine_shape = _arranged(layout, per_element, entries)
-    g, deviations = in_shape(shape, g), in_shape(shape, x)
+    g = in_shape(shape, g)
+    deviations, _, factor = rescaled(in_shape(shape, x), _SET_AXES, centres, eps**0.5)
     deviations = centred(deviations, _SET_AXES) if centres else deviations
-    scale = (deviations.square().mean(_SET_AXES, True) + eps).rsqrt()
+    scale = _scale(deviations.square().mean(_SET_AXES, True), eps, factor)
     standard, weighted = deviations * scale, affine(g, weight, None, affine_shape)
     along = standard * (weighted * standard).mean(_SET_AXES, True)
     of_x = ((weighted - weighted.mean(_SET_AXES, True) if centres else weighted) - along) * scale
     axes = tuple(axis for axis, size in enumerate(affine_shape) if size == 1)
     of_parts = (terms.sum(axes).flatten()[:entries] for terms in (g * standard, g))
-    return [in_shape(x.shape, of_x), *of_parts]
+    return [in_shape(x.shape, of_x * factor), *of_parts]
 
 
 _NORM_BACKWARD = Primitive(

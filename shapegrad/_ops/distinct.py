@@ -1,0 +1,46 @@
+"""Reducing a broadcast view without a copy of its full size, by reading each repeat only once.
+
+In both functions, `reduce(once, repeats)` reduces `once` and keeps its axes, where each element
+stands for `repeats` equal ones among those that are reduced with it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from shapegrad._backends.backend import Array, Namespace
+from shapegrad._rules import shapes
+from shapegrad._rules.shapes import Sizes
+from shapegrad._types.annotations import AnyTensor
+
+
+def _distinct(x: Array, axes: Sizes) -> tuple[tuple[slice, ...], int]:
+    """The key of its distinct elements, which is empty if all are, and the number of repeats."""
+    is_repeated = [size > 1 and not step for size, step in zip(x.shape, x.strides, strict=True)]
+    if not any(is_repeated) or not x.size:
+        return (), 1
+    key = tuple(slice(1 if repeated else None) for repeated in is_repeated)
+    return key, math.prod(x.shape[axis] for axis in axes if is_repeated[axis])
+
+
+def reduce_array(
+    xp: Namespace, x: Array, axes: Sizes, keepdims: bool, reduce: Callable[[Array, int], Array]
+) -> Array:
+    """For a reference kernel."""
+    key, repeats = _distinct(x, axes)
+    kept = reduce(x[key] if key else x, repeats)
+    if key:
+        kept = xp.broadcast_to(kept, shapes.reduced("reduce", x.shape, axes, True)).copy()
+    return kept if keepdims else xp.squeeze(kept, axes)
+
+
+def reduce_tensor(
+    x: AnyTensor, axes: Sizes, keepdims: bool, reduce: Callable[[AnyTensor, int], AnyTensor]
+) -> AnyTensor:
+    """For the decomposition of an operation that has a `vjp`, which runs only on real data."""
+    key, repeats = _distinct(x._data, axes)
+    kept = reduce(x[key] if key else x, repeats)
+    if key:
+        kept = kept.broadcast_to(shapes.reduced("reduce", x.shape, axes, True)).copy()
+    return kept if keepdims else kept.squeeze(axes)
