@@ -44,6 +44,9 @@ OPERATIONS = [
     Operation("nn.conv_transpose2d(a, b, None, 2, 1)", [*IMAGES, (64, 32, 4, 4)]),
     Operation("nn.max_pool2d(a, 3, 2, 1)", IMAGES),
     Operation("nn.avg_pool2d(a, 2)", IMAGES),
+    *(Operation(f"nn.{name}_pool2d(a, 224)", [(4, 16, 224, 224)]) for name in ("avg", "max")),
+    Operation("nn.avg_pool2d(a, 32)", [(4, 16, 224, 224)]),
+    Operation("a.mean((2, 3))", [(4, 16, 224, 224)]),
     Operation("nn.upscale2d(a, 2)", IMAGES, "nn.interpolate(a, None, 2)"),
     Operation(
         "nn.upscale2d(a, 2, mode='bilinear')", IMAGES, "nn.interpolate(a, None, 2, 'bilinear')"
@@ -62,6 +65,7 @@ OPERATIONS = [
     *(Operation(f"a.max({axis})", SQUARE, f"a.amax({axis})") for axis in (0, 1)),
     *(Operation(f"a.{name}(1)", SQUARE) for name in ("var", "argmax")),
     Operation("a.mean((0, 2, 3))", IMAGES),
+    Operation("a.broadcast_to((10000, 1000)).mean()", [(1000,)]),
     *(Operation("a + b", [*SQUARE, shape]) for shape in ((1000, 1000), (1000,), (1000, 1))),
     Operation("a + b", [*IMAGES, (64, 1, 1)]),
     Operation("a.T.contiguous()", SQUARE),
@@ -73,6 +77,7 @@ OPERATIONS = [
     Operation("a.abs() ** 1.5", SQUARE),
     Operation("nn.dropout(a, 0.1)", SQUARE),
     Operation("nn.embedding(ids, a)", [(5000, 256)]),
+    Operation("a.index_add(0, ids // 1000, a)", [(5000, 256)]),
     Operation("nn.cross_entropy(a, ids)", SQUARE),
     Operation("nn.mse_loss(a, b)", SQUARE * 2),
     *(Operation(f"a.{call}", SQUARE) for call in ("cumsum(1)", "norm()", "sort()", "topk(10)")),

@@ -1,12 +1,11 @@
 // Pooling over the last two axes.
 #include <limits>
 
+#include "kernels/large_windows.h"
 #include "kernels/planes.h"
 
 namespace sg {
 namespace {
-
-constexpr Index kMaxSummedTaps = 1024;  // the reference kernel sums more in f64
 
 Dims with_plane(const Array& x, Index height, Index width) {
   Dims shape = x.shape();
@@ -29,12 +28,23 @@ Index first_input(const Sweep& sweep, Index output) {
   return 0;
 }
 
-// A sum over windows is a convolution of each plane with ones.
-Result with_ones(decltype(&conv) convolve, const Array& x, const Window& window,
-                 Index Sweep::* from, Index Sweep::* to) {
+// A sum over windows, or its transpose. With small ones it is a convolution of each plane with
+// ones.
+Result summed(const Array& x, const Window& window, bool is_transposed) {
   const Geometry geometry(window);
+  const auto from = is_transposed ? &Sweep::outputs : &Sweep::inputs;
+  const auto to = is_transposed ? &Sweep::inputs : &Sweep::outputs;
   require(has_plane(x, geometry, from), "pool: bad shapes");
-  if (x.count() == 0 || geometry.taps() > kMaxSummedTaps) return std::nullopt;
+  if (x.count() == 0) return std::nullopt;
+  const Dims shape = with_plane(x, geometry.y.*to, geometry.x.*to);
+  if (is_dense(geometry) && (geometry.taps() > kLongestSum || has_few_neighbours(geometry, 8))) {
+    return with_float_type(x.dtype(), [&]<class T>(T) {
+      const Array out = Array::result(shape, x.dtype());
+      const auto spans = is_transposed ? outputs_of_inputs : inputs_of_outputs;
+      sum_boxes<T>(contiguous(x), spans(geometry.y), spans(geometry.x), out);
+      return out;
+    });
+  }
   const Result ones = with_float_type(x.dtype(), [&](auto zero) {
     const Array weight = Array::empty(geometry.kernel(1, 1), x.dtype());
     std::fill_n(weight.data<decltype(zero)>(), weight.count(), 1);
@@ -42,8 +52,9 @@ Result with_ones(decltype(&conv) convolve, const Array& x, const Window& window,
   });
   if (!ones) return std::nullopt;
   const Dims planes{x.shape().product(0, x.rank() - 2), 1, x.size(-2), x.size(-1)};
-  const Result out = convolve(contiguous(x).reshaped(planes), *ones, std::nullopt, window, 1);
-  return out ? Result(out->reshaped(with_plane(x, geometry.y.*to, geometry.x.*to))) : std::nullopt;
+  const Result out = (is_transposed ? conv_transpose : conv)(contiguous(x).reshaped(planes), *ones,
+                                                             std::nullopt, window, 1);
+  return out ? Result(out->reshaped(shape)) : std::nullopt;
 }
 
 // How many elements a window has along one axis. What hangs over the padding never counts.
@@ -62,15 +73,22 @@ Results pool_extreme(const Array& x, const Window& window, bool largest) {
   const auto span = [](const Sweep& s) {
     return double(s.outputs + s.reach() + 64) * s.stride + s.inputs - s.lowest();
   };
-  if (x.count() == 0 || !geometry.is_compact() || span(down) * span(across) >= 0x1p31) {
-    return std::nullopt;  // places are counted in 32 bits
-  }
+  // Places are counted in 32 bits.
+  const bool is_direct = is_dense(geometry) && has_few_neighbours(geometry, 24);
+  const bool fits = is_direct ? geometry.input_area() < 1ll << 31
+                              : geometry.is_compact() && span(down) * span(across) < 0x1p31;
+  if (x.count() == 0 || !fits) return std::nullopt;
 
   return with_float_type(x.dtype(), [&](auto zero) {
     using T = decltype(zero);
     const Dims shape = with_plane(x, down.outputs, across.outputs);
     const Arrays out{Array::result(shape, x.dtype()), Array::result(shape, DType::I32)};
     const Array images = contiguous(x);
+    if (is_direct) {
+      search_boxes<T>(images, inputs_of_outputs(down), inputs_of_outputs(across), largest, out[0],
+                      out[1]);
+      return out;
+    }
     const Planes<T> layout(geometry, 1, down.outputs, across.outputs);
     const Index area = geometry.output_area();
     const Index held = ceil_div(2048, layout.channel_size());  // small planes are copied together
@@ -117,24 +135,30 @@ Result pool_extreme_backward(const Array& grad, const Array& places, const Windo
     const Array out =
         Array::result(with_plane(grad, geometry.y.inputs, geometry.x.inputs), grad.dtype());
     const Index inputs = geometry.input_area(), outputs = geometry.output_area();
+    const auto overlap = [](const Sweep& s) { return std::min(s.reach() + 1, s.outputs); };
+    const bool is_long = overlap(geometry.y) * overlap(geometry.x) > kLongestSum;
     parallel_ranges(grad.count() / outputs, inputs, [&](Index begin, Index end) {
+      std::vector<double> totals(is_long ? inputs : 0);
       for (Index plane = begin; plane < end; ++plane) {
-        T* const to = out.data<T>() + plane * inputs;
         const T* const from = terms.data<T>() + plane * outputs;
         const std::uint32_t* const at = places.data<std::uint32_t>() + plane * outputs;
-        std::fill_n(to, inputs, zero);
-        for (Index i = 0; i < outputs; ++i) {
-          if (at[i] < inputs) to[at[i]] += from[i];
-        }
+        const auto add_up = [&](auto* to) {
+          std::fill_n(to, inputs, zero);
+          for (Index i = 0; i < outputs; ++i) {
+            if (at[i] < inputs) to[at[i]] += from[i];
+          }
+          return to;
+        };
+        T* const to = out.data<T>() + plane * inputs;
+        if (is_long) std::copy_n(add_up(totals.data()), inputs, to);
+        else add_up(to);
       }
     });
     return out;
   });
 }
 
-Result pool_sum(const Array& x, const Window& window) {
-  return with_ones(conv, x, window, &Sweep::inputs, &Sweep::outputs);
-}
+Result pool_sum(const Array& x, const Window& window) { return summed(x, window, false); }
 
 Result pool_counts(const Window& window, bool with_padding, DType dtype) {
   const Geometry geometry(window);
@@ -177,8 +201,6 @@ Result pool_mean(const Array& x, const Window& window, bool with_padding,
   });
 }
 
-Result pool_spread(const Array& y, const Window& window) {
-  return with_ones(conv_transpose, y, window, &Sweep::outputs, &Sweep::inputs);
-}
+Result pool_spread(const Array& y, const Window& window) { return summed(y, window, true); }
 
 }  // namespace sg

@@ -1,6 +1,7 @@
 """A window that slides over the last axes, as convolution and pooling have."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias, cast
 
@@ -33,6 +34,18 @@ class Window(NamedTuple):
         for axes in itertools.product(*itertools.starmap(_taps_along, zip(*self, strict=True))):
             tap, inputs, outputs = zip(*axes, strict=True)
             yield tap, (..., *inputs), (..., *outputs)
+
+    @property
+    def has_few_outputs(self) -> bool:
+        """Whether a loop over `boxes` is shorter than one over `taps`. It takes no dilation."""
+        return math.prod(self.outputs) < math.prod(self.kernel) and max(self.dilation) == 1
+
+    def boxes(self) -> Iterator[tuple[Region, Region]]:
+        """The inputs under each window, without the padding, and the output that they go to."""
+        for output in itertools.product(*map(range, self.outputs)):
+            axes = zip(output, self.stride, self.padding, self.kernel, strict=True)
+            read = (slice(max(o * s - p, 0), o * s - p + k) for o, s, p, k in axes)
+            yield (..., *read), (..., *(slice(o, o + 1) for o in output))
 
 
 def _taps_along(

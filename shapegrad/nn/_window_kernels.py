@@ -59,29 +59,40 @@ def POOL_EXTREME(xp: Namespace, x: Array, window: Window, largest: bool) -> tupl
     shape = x.shape[:-2] + window.outputs
     places = xp.arange(math.prod(window.inputs)).reshape(window.inputs)
     best, sources = xp.zeros(shape, x.dtype), xp.full(shape, -1, xp.int64)
-    for _, read, written in window.taps():
-        new, old = x[read], best[written]
-        holds = (new <= old if largest else new >= old) | (old != old)
-        wins = ~holds | (sources[written] < 0)
-        best[written] = xp.where(wins, new, old)
-        sources[written] = xp.where(wins, places[read], sources[written])
+    if window.has_few_outputs:
+        for read, written in window.boxes():
+            box = x[read].reshape((*shape[:-2], 1, places[read].size))
+            first = (xp.argmax if largest else xp.argmin)(box, -1, keepdims=True)
+            best[written] = xp.take_along_axis(box, first, -1)
+            sources[written] = places[read].ravel()[first]
+    else:
+        for _, read, written in window.taps():
+            new, old = x[read], best[written]
+            holds = (new <= old if largest else new >= old) | (old != old)
+            wins = ~holds | (sources[written] < 0)
+            best[written] = xp.where(wins, new, old)
+            sources[written] = xp.where(wins, places[read], sources[written])
     return best, sources.astype(xp.int32) if math.prod(window.inputs) < 2**31 else sources
 
 
 @kernel("pool_sum")
 def POOL_SUM(xp: Namespace, x: Array, window: Window) -> Array:
     out = xp.zeros(x.shape[:-2] + window.outputs, xp.float64)
-    for _, read, written in window.taps():
-        out[written] += x[read]
+    if window.has_few_outputs:
+        for read, written in window.boxes():
+            out[written] = xp.sum(x[read], (-2, -1), dtype=xp.float64, keepdims=True)
+    else:
+        for _, read, written in window.taps():
+            out[written] += x[read]
     return out.astype(x.dtype, copy=False)
 
 
 @kernel("pool_spread")
 def POOL_SPREAD(xp: Namespace, y: Array, window: Window) -> Array:
-    out = xp.zeros(y.shape[:-2] + window.inputs, y.dtype)
-    for _, read, written in window.taps():
+    out = xp.zeros(y.shape[:-2] + window.inputs, xp.float64)
+    for *_, read, written in window.boxes() if window.has_few_outputs else window.taps():
         out[read] += y[written]
-    return out
+    return out.astype(y.dtype, copy=False)
 
 
 @kernel("pool_counts")
