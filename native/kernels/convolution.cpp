@@ -272,7 +272,12 @@ Result conv_weight(const Array& x, const Array& y, const Window& window, Index g
       T* const planes = scratch.take<T>(plan.planes.size(held));
       T* const sums = scratch.take<T>(height * width);
       std::fill_n(sums, height * width, zero);
-      for (Index i = tiles * part / parts; i < tiles * (part + 1) / parts; ++i) {
+      const Index first = tiles * part / parts, end = tiles * (part + 1) / parts;
+      std::vector<double> earlier(end - first > kLongestSum ? height * width : 0);
+      for (Index i = first; i < end; ++i) {
+        if (i > first && (i - first) % kLongestSum == 0) {
+          for (Index j = 0; j < height * width; ++j) earlier[j] += std::exchange(sums[j], zero);
+        }
         const Index image = i / plan.tiles * groups + group;
         const Tile tile = plan.tile(i % plan.tiles);
         plan.planes.fill(images.data<T>() + (image * inputs + input) * geometry.input_area(),
@@ -281,6 +286,7 @@ Result conv_weight(const Array& x, const Array& y, const Window& window, Index g
                     grads.data<T>() + (image * outputs + output) * geometry.output_area(), width,
                     {sums, width});
       }
+      for (std::size_t j = 0; j < earlier.size(); ++j) sums[j] = T(earlier[j] + sums[j]);
       const Index row = (part * groups + group) * outputs + output;
       plan.table.copy({sums, 1, width}, width, height,
                       {partial.data<T>() + row * plan.depth + input * taps, plan.depth});

@@ -70,6 +70,25 @@ std::optional<Choice> choose(const Dims& shape, const Arrays& indices, int axis,
   return choice;
 }
 
+// The places that are chosen so often that their terms are summed in f64.
+struct Crowded {
+  Sizes places;
+  std::vector<std::uint32_t> numbers;  // by place, if any is crowded: 0, or 1 + its position
+
+  Crowded() {}
+  explicit Crowded(const Choice& choice) {
+    static_assert(kLongestSum < 255);
+    std::vector<std::uint8_t> counts(choice.length);  // a byte each, to stay in the cache
+    const std::int64_t* const chosen = choice.places.data<std::int64_t>();
+    for (Index i = 0; i < choice.count; ++i) {
+      std::uint8_t& count = counts[chosen[i]];
+      if (count <= kLongestSum && ++count > kLongestSum) places.push_back(chosen[i]);
+    }
+    if (!places.empty()) numbers.resize(choice.length);
+    for (std::size_t n = 0; n < places.size(); ++n) numbers[places[n]] = n + 1;
+  }
+};
+
 // The mask covers the first axes.
 Result select_by_mask(const Array& x, const Array& mask) {
   if (mask.rank() > x.rank() || mask.shape() != Dims(x.shape().data(), mask.rank())) {
@@ -127,19 +146,33 @@ Result scatter(const Array& values, const Arrays& indices, const Sizes& shape, I
     using T = decltype(zero);
     const Array terms = contiguous(values), out = zeroed(Array::result(shape, values.dtype()));
     if (terms.count() == 0) return out;
+    const Index most_repeats = is_along ? values.size(axis) : c->count;
+    const Crowded crowded = sizeof(T) == 4 && most_repeats > kLongestSum ? Crowded(*c) : Crowded();
     // Places may repeat, so a task owns a range of them, and passes over the others.
     const Index shares = c->inner < 16 ? 1 : std::min<Index>(thread_count(), c->length);
     parallel_for(c->outer * shares, terms.count(), [&](Index task) {
       const Index row = task / shares, low = c->length * (task % shares) / shares;
       const Index end = c->length * (task % shares + 1) / shares;
       const auto add = loops<T>().add_into;
+      const Index inner = c->inner;
+      T* const rows = out.data<T>() + row * c->length * inner;
+      std::vector<double> totals(crowded.places.size() * inner);
       for (Index i = 0; i < c->count; ++i) {
         const Index place = c->places.data<std::int64_t>()[i];
         if (place < low || place >= end) continue;
-        T* const to = out.data<T>() + (row * c->length + place) * c->inner;
-        const T* const from = terms.data<T>() + (row * c->count + i) * c->inner;
-        if (c->inner == 1) *to += *from;
-        else add(to, from, c->inner);
+        const T* const from = terms.data<T>() + (row * c->count + i) * inner;
+        if (const Index number = totals.empty() ? 0 : crowded.numbers[place]) {
+          double* const total = totals.data() + (number - 1) * inner;
+          for (Index j = 0; j < inner; ++j) total[j] += from[j];
+        } else if (inner == 1) {
+          rows[place] += *from;
+        } else {
+          add(rows + place * inner, from, inner);
+        }
+      }
+      for (std::size_t n = 0; n < crowded.places.size(); ++n) {
+        if (const Index place = crowded.places[n]; place >= low && place < end)
+          std::copy_n(totals.data() + n * inner, inner, rows + place * inner);
       }
     });
     return out;

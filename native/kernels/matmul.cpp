@@ -7,6 +7,7 @@ namespace {
 
 // Below this much of its own, a block's rows cost more in packing than they gain in balance.
 constexpr Index kMinRows = 192;
+constexpr Index kLongestProduct = 16 << 10;
 
 template <class T>
 bool has_unit_stride(Matrix<T> x) {
@@ -31,6 +32,20 @@ void multiply_thin(Product<T> p, bool few_rows) {
     for (Index j = 0; j < count; ++j)
       *p.c.from(i, j).data = c[j * length + i] + (p.bias ? p.bias[j] : 0);
   }
+}
+
+// Calls run(p), or sums it over the halves of a long product: a running sum would lose its terms.
+template <class T, class Run>
+void pairwise(Product<T> p, const Run& run) {
+  if (p.k <= kLongestProduct) return run(p);
+  Scratch scratch;
+  const Index half = p.k / 2;
+  const Rows<T> rest{scratch.take<T>(p.m * p.n), p.n};
+  pairwise<T>({p.m, p.n, p.k - half, p.a.from(0, half), p.b.from(half, 0), nullptr, rest}, run);
+  p.k = half;
+  pairwise(p, run);
+  for (Index i = 0; i < p.m; ++i)
+    loops<T>().add_into(p.c.from(i, 0).data, rest.from(i, 0).data, p.n);
 }
 
 // Runs `count` products of one size; locate(i) gives the operands of each. finish(top, left, rows,
@@ -67,8 +82,10 @@ void multiply(Index count, Index m, Index n, Index k, const Locate& locate, cons
     p.b = p.b.from(0, left);
     p.c = p.c.from(top, left);
     if (p.bias) p.bias += left;
-    if (few_rows || few_columns) multiply_thin(p, few_rows);
-    else table.product(p, Scratch().take<T>(kProductScratchBytes / sizeof(T)));
+    pairwise(p, [&](const Product<T>& part) {
+      if (few_rows || few_columns) multiply_thin(part, few_rows);
+      else table.product(part, Scratch().take<T>(kProductScratchBytes / sizeof(T)));
+    });
     finish(top, left, p.m, p.n);
   });
 }

@@ -36,10 +36,15 @@ SG_INLINE T fold(Index count, Read read) {
   Vec<T> total = identity;
 
   Index i = 0;
-  for (; i + 4 * kStep <= count; i += 4 * kStep) {  // a small tree hides latency, and rounds less
-    const Vec<T> left = Op::join(read(i, kStep), read(i + kStep, kStep));
-    const Vec<T> right = Op::join(read(i + 2 * kStep, kStep), read(i + 3 * kStep, kStep));
-    total = Op::join(total, Op::join(left, right));
+  while (i + 4 * kStep <= count) {  // in stretches, so that no running sum grows long
+    const Index end = smaller(count, i + 2048 * kStep);
+    Vec<T> stretch = identity;
+    for (; i + 4 * kStep <= end; i += 4 * kStep) {  // a small tree hides latency, and rounds less
+      const Vec<T> left = Op::join(read(i, kStep), read(i + kStep, kStep));
+      const Vec<T> right = Op::join(read(i + 2 * kStep, kStep), read(i + 3 * kStep, kStep));
+      stretch = Op::join(stretch, Op::join(left, right));
+    }
+    total = Op::join(total, stretch);
   }
   for (; i + kStep <= count; i += kStep) total = Op::join(total, read(i, kStep));
   if (i < count) total = Op::join(total, first_lanes<T>(count - i) ? read(i, count - i) : identity);

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, overload
 
-from shapegrad._backends.backend import Kernel
+from shapegrad._backends.backend import Array, Kernel, Namespace
 from shapegrad._core.bind import bind
 from shapegrad._core.primitive import Call, Inferred, Primitive
 from shapegrad._core.spec import TensorSpec, alike
@@ -16,6 +16,16 @@ from shapegrad._types.annotations import AnyShape, AnyTensor, Batch, D, E, K, M,
 from shapegrad._types.tapes import NoneTape
 
 __all__ = ["matmul", "outer"]
+
+
+_LONGEST_PRODUCT = 1 << 16  # BLAS keeps a running sum, which in f32 would drop the terms of more
+
+
+def reference_matmul(xp: Namespace, a: Array, b: Array) -> Array:
+    if a.shape[-1] <= _LONGEST_PRODUCT or a.dtype.kind != "f":
+        return xp.matmul(a, b)
+    wide = (x.astype(xp.float64, copy=False) for x in (a, b))
+    return xp.matmul(*wide).astype(a.dtype, copy=False)
 
 
 def _infer_matmul(op: str, a: TensorSpec, b: TensorSpec) -> Inferred:
@@ -62,7 +72,7 @@ ROWS_PRODUCT = Primitive(
 MATMUL = Primitive(
     "matmul",
     _infer_matmul,
-    Kernel("matmul", lambda xp, a, b: xp.matmul(a, b)),
+    Kernel("matmul", reference_matmul),
     [_left_vjp, _right_vjp],
 )
 

@@ -183,8 +183,9 @@ def _gather(
 def _scatter(
     xp: Namespace, x: Array, indices: list[Array], shape: Sizes, key: Key, bounds: Any, *_: object
 ) -> Array:
-    out, key = xp.zeros(shape, x.dtype), _array_key(xp, key, indices, bounds)
+    key = _array_key(xp, key, indices, bounds)
     if all(index.dtype.kind == "b" for index in indices):
+        out = xp.zeros(shape, x.dtype)
         out[key] = x  # no position can repeat
         return out
     # `add.at` is many times quicker with flat positions than with the key itself.
@@ -193,9 +194,11 @@ def _scatter(
         after = shape[axis + 1 :]
         offsets = (xp.arange(size) * math.prod(after)).reshape((size,) + (1,) * len(after))
         flat = flat + xp.broadcast_to(offsets, shape)[key]
-    total = out.astype(xp.int32) if out.itemsize == 1 else out  # CuPy adds no bytes at an index
+    # CuPy adds no bytes at an index, and a narrow float that grows large would drop its terms.
+    wide = xp.int32 if x.itemsize == 1 else x.dtype if x.dtype.kind == "i" else xp.float64
+    total = xp.zeros(shape, wide)
     xp.add.at(total.reshape(-1), xp.ravel(flat), x.ravel().astype(total.dtype, copy=False))
-    return total.astype(out.dtype, copy=False)
+    return total.astype(x.dtype, copy=False)
 
 
 def key_params(key: Key, *bounds: Bounds | None) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from shapegrad._core.spec import TensorSpec, alike, floats, shape_of
 from shapegrad._core.value import checked_tensor
 from shapegrad._ops import arguments
 from shapegrad._ops.families import sum_to
-from shapegrad._ops.products import ROWS_PRODUCT
+from shapegrad._ops.products import ROWS_PRODUCT, reference_matmul
 from shapegrad._rules import shapes
 from shapegrad._tensor.tensor import Tensor
 from shapegrad._types.annotations import AnyShape, Batch, D, DeviceT, DTypeT, E, K, P
@@ -22,7 +22,7 @@ __all__ = ["Linear", "linear"]
 
 @kernel("linear")
 def _LINEAR_KERNEL(xp: Namespace, x: Array, weight: Array, bias: Array | None = None) -> Array:
-    product = xp.matmul(x, weight.T)
+    product = reference_matmul(xp, x, weight.T)
     return product if bias is None else product + bias
 
 
