@@ -140,6 +140,7 @@ Result multinomial(const Array& weights, const Array& chances, Index n, bool rep
 // matmul.cpp
 constexpr Index kThin = 4;  // the most rows for which packing the other operand does not pay
 Result matmul(const Array& a, const Array& b);
+Result weighted_sum(const Array& weights, const Array& rows);  // `matmul`, unless that has a NaN
 Result outer(const Array& a, const Array& b);
 Result linear(const Array& x, const Array& weight, const Optional& bias);
 Result linear_weight_backward(const Array& grad, const Array& x);

@@ -1,4 +1,6 @@
 // Cuts matrix products into blocks for the threads.
+#include <cmath>
+
 #include "kernels/kernels.h"
 #include "runtime/thread_pool.h"
 
@@ -157,6 +159,17 @@ Result matmul(const Array& a, const Array& b) {
     multiply<T>(batch.product(), m, n, k, locate, nothing);
     return out;
   });
+}
+
+Result weighted_sum(const Array& weights, const Array& rows) {
+  const Result out = matmul(weights, rows);
+  if (!out) return out;
+  // Only a NaN can have come from a weight of zero, and it shows in the total.
+  const Array total = Array::empty({}, out->dtype());
+  sum_parts(out->reshaped({out->count(), 1}), total);
+  const bool has_nan =
+      *with_float_type(total.dtype(), [&]<class T>(T) { return std::isnan(*total.data<T>()); });
+  return has_nan ? std::nullopt : out;
 }
 
 Result outer(const Array& a, const Array& b) {

@@ -106,6 +106,7 @@ std::map<std::string, Kernel> make_table() {
                 SG_KERNEL(sort),
                 SG_KERNEL(cumsum),
                 SG_KERNEL(matmul),
+                SG_KERNEL(weighted_sum),
                 SG_KERNEL(outer),
                 SG_KERNEL(linear),
                 SG_KERNEL(linear_weight_backward),

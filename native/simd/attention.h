@@ -1,5 +1,8 @@
 // One head of attention, a block of queries at a time. Only that block's scores ever exist: the
 // backward pass works them out again. A causal block stops at the last key that it may see.
+//
+// A hidden key has a weight of zero, and zero times an infinity or a NaN is a NaN. So a masked pass
+// whose results are not all finite is run again, `guarded`: what is hidden is then left out.
 #pragma once
 
 #include "simd/dropout.h"
@@ -18,24 +21,52 @@ class Attention {
 
   // The queries from `begin` to `end`.
   static void forward(const Head<T>& h, Index begin, Index end, Rows<T> out, T* scratch) {
-    const Index keys = visible(h, end);
-    const Panels keys_across = packed(h.k.transposed(), h.depth, keys, scratch);
-    const Panels values = packed(h.v, keys, h.width, scratch);
-    const Rows<T> weights{scratch, padded(keys)};
-
-    for (Index i = begin; i < end; i += block(h)) {
-      const Index rows = smaller(block(h), end - i), seen = visible(h, i + rows);
-      probabilities(h, i, rows, keys_across, weights);
-      for (Index r = 0; r < rows; ++r) drop(h, i + r, weights.from(r, 0).data, seen);
-      G::multiply(read(weights), rows, seen, values, h.width, {}, out.from(i, 0));
-    }
+    forward_pass(h, begin, end, out, scratch, false);
+    if (is_masked(h) && !is_finite(out.from(begin, 0), end - begin, h.width))
+      forward_pass(h, begin, end, out, scratch, true);
   }
 
   static void backward(const Head<T>& h, Matrix<T> grad, Rows<T> of_q, Rows<T> of_k, Rows<T> of_v,
                        T* scratch) {
-    const Panels keys_across = packed(h.k.transposed(), h.depth, h.keys, scratch);
-    const Panels values_across = packed(h.v.transposed(), h.width, h.keys, scratch);
-    const Panels keys = packed(h.k, h.keys, h.depth, scratch);
+    backward_pass(h, grad, of_q, of_k, of_v, scratch, false);
+    if (is_masked(h) && !(is_finite(of_q, h.queries, h.depth) && is_finite(of_k, h.keys, h.depth) &&
+                          is_finite(of_v, h.keys, h.width)))
+      backward_pass(h, grad, of_q, of_k, of_v, scratch, true);
+  }
+
+ private:
+  using G = Gemm<T>;
+  using Panels = typename G::Panels;
+  static constexpr T kHidden = -Math<T>::kInfinity;
+
+  // The right operand of a product. If it is guarded, its panels hold only its finite elements.
+  struct Factor {
+    Matrix<T> matrix;
+    Panels panels;
+    Index width;
+    bool is_guarded;
+  };
+
+  static void forward_pass(const Head<T>& h, Index begin, Index end, Rows<T> out, T* scratch,
+                           bool guarded) {
+    const Index keys = visible(h, end);
+    const Panels keys_across = packed(h.k.transposed(), h.depth, keys, scratch).panels;
+    const Factor values = packed(h.v, keys, h.width, scratch, guarded);
+    const Rows<T> weights{scratch, padded(keys)};
+
+    for (Index i = begin; i < end; i += block(h)) {
+      const Index rows = smaller(block(h), end - i), seen = visible(h, i + rows);
+      probabilities(h, i, rows, keys_across, weights, guarded);
+      for (Index r = 0; r < rows; ++r) drop(h, i + r, weights.from(r, 0).data, seen);
+      multiply(read(weights), rows, seen, values, {}, out.from(i, 0));
+    }
+  }
+
+  static void backward_pass(const Head<T>& h, Matrix<T> grad, Rows<T> of_q, Rows<T> of_k,
+                            Rows<T> of_v, T* scratch, bool guarded) {
+    const Panels keys_across = packed(h.k.transposed(), h.depth, h.keys, scratch).panels;
+    const Panels values_across = packed(h.v.transposed(), h.width, h.keys, scratch).panels;
+    const Factor keys = packed(h.k, h.keys, h.depth, scratch, guarded);
     const Index pitch = padded(h.keys);
     const Rows<T> weights{scratch, pitch}, slopes{scratch + kQueryBlock * pitch, pitch};
     const T zero = 0;
@@ -44,31 +75,33 @@ class Attention {
 
     for (Index i = 0; i < h.queries; i += block(h)) {
       const Index rows = smaller(block(h), h.queries - i), seen = visible(h, i + rows);
-      probabilities(h, i, rows, keys_across, weights);
+      probabilities(h, i, rows, keys_across, weights, guarded);
       G::multiply(grad.from(i, 0), rows, h.width, values_across, seen, {}, slopes);
       for (Index r = 0; r < rows; ++r) {
         T *const weight = weights.from(r, 0).data, *const slope = slopes.from(r, 0).data;
         const Index own = visible(h, i + r + 1);
+        if (guarded) {
+          // A query that the loss does not use gives no gradient, whatever it has seen.
+          if (is_zero(grad.from(i + r, 0), h.width)) finish(weight, 0, seen, 1, 0);
+          clear_unweighted(slope, weight, own);
+        }
         drop(h, i + r, slope, own);
         Softmax<T>::probabilities_backward(slope, weight, slope, own);
+        if (guarded) clear_unweighted(slope, weight, own);
         finish(slope, own, seen, h.scale, 0);
         drop(h, i + r, weight, own);
       }
 
       T* room = scratch + 2 * kQueryBlock * pitch;
-      const Panels queries = packed(h.q.from(i, 0), rows, h.depth, room);
-      const Panels grads = packed(grad.from(i, 0), rows, h.width, room);
-      G::multiply(read(slopes), rows, seen, keys, h.depth, {}, of_q.from(i, 0));
-      G::multiply(read(slopes).transposed(), seen, rows, queries, h.depth, read(of_k), of_k);
-      G::multiply(read(weights).transposed(), seen, rows, grads, h.width, read(of_v), of_v);
+      const Factor queries = packed(h.q.from(i, 0), rows, h.depth, room, guarded);
+      const Factor grads = packed(grad.from(i, 0), rows, h.width, room, guarded);
+      multiply(read(slopes), rows, seen, keys, {}, of_q.from(i, 0));
+      multiply(read(slopes).transposed(), seen, rows, queries, read(of_k), of_k);
+      multiply(read(weights).transposed(), seen, rows, grads, read(of_v), of_v);
     }
   }
 
- private:
-  using G = Gemm<T>;
-  using Panels = typename G::Panels;
-  static constexpr T kHidden = -Math<T>::kInfinity;
-
+  static bool is_masked(const Head<T>& h) { return h.causal || h.mask.data || h.offsets.data; }
   static Index padded(Index n) { return (n + G::kColumns - 1) / G::kColumns * G::kColumns; }
   static Index in_vectors(Index n) { return (n + kLanes<T> - 1) / kLanes<T> * kLanes<T>; }
   static Matrix<T> read(Rows<T> rows) { return {rows.data, rows.stride, 1}; }
@@ -79,11 +112,59 @@ class Attention {
     return h.causal ? smaller(end, h.keys) : h.keys;
   }
 
-  static Panels packed(Matrix<T> b, Index depth, Index width, T*& scratch) {
+  static Factor packed(Matrix<T> b, Index depth, Index width, T*& scratch, bool guarded = false) {
     T* const panels = scratch;
     G::pack(b, depth, width, panels);
     scratch += depth * padded(width);
-    return {panels, depth};
+    for (T* x = panels; guarded && x < scratch; ++x) *x = __builtin_isfinite(*x) ? *x : 0;
+    return {b, {panels, depth}, width, guarded};
+  }
+
+  // c = start + a @ b. Where `b` is guarded, a zero of `a` cancels any element of it.
+  static void multiply(Matrix<T> a, Index rows, Index depth, const Factor& b, Matrix<T> start,
+                       Rows<T> c) {
+    G::multiply(a, rows, depth, b.panels, b.width, start, c);
+    for (Index k = 0; b.is_guarded && k < depth; ++k) {
+      if (is_zero(a.from(0, k).transposed(), rows)) continue;
+      for (Index j = 0; j < b.width; ++j) {
+        const T left_out = *b.matrix.from(k, j).data;
+        for (Index i = 0; !__builtin_isfinite(left_out) && i < rows; ++i) {
+          if (const T weight = *a.from(i, k).data; weight != 0)
+            *c.from(i, j).data += weight * left_out;
+        }
+      }
+    }
+  }
+
+  static bool is_finite(Rows<T> x, Index rows, Index columns) {
+    Bits<T> is_spoilt{};
+    for (Index i = 0; i < rows; ++i) {
+      each_vector<T>(columns, [&](Index j, Index lanes) SG_INLINED {
+        is_spoilt |= load(x.from(i, j).data, lanes) * T(0) != T(0);
+      });
+    }
+    return !any<T>(is_spoilt);
+  }
+
+  static bool is_zero(Matrix<T> row, Index count) {
+    for (Index j = 0; j < count; ++j) {
+      if (*row.from(0, j).data != 0) return false;
+    }
+    return true;
+  }
+
+  static void clear_unweighted(T* row, const T* weights, Index count) {
+    for (Index j = 0; j < count; ++j) row[j] = weights[j] == 0 ? 0 : row[j];
+  }
+
+  // Puts `fill` at the keys that the mask hides from this query.
+  static void hide(const Head<T>& h, Index query, T* row, Index count, T fill) {
+    for (Index j = 0; j < count; ++j) {
+      if (h.mask.data ? !*h.mask.from(query, j).data
+                      : h.offsets.data && *h.offsets.from(query, j).data == kHidden) {
+        row[j] = fill;
+      }
+    }
   }
 
   static void drop(const Head<T>& h, Index query, T* row, Index count) {
@@ -99,7 +180,8 @@ class Attention {
     }
   }
 
-  static void probabilities(const Head<T>& h, Index first, Index rows, Panels keys, Rows<T> out) {
+  static void probabilities(const Head<T>& h, Index first, Index rows, Panels keys, Rows<T> out,
+                            bool guarded) {
     const Index seen = visible(h, first + rows);
     G::multiply(h.q.from(first, 0), rows, h.depth, keys, in_vectors(seen), {}, out);
     // Each stage takes all the rows: a short row's stages would otherwise wait on each other.
@@ -110,6 +192,7 @@ class Attention {
       const Index own = visible(h, first + r + 1);
       finish(row, own, own, h.scale, kHidden);
       lengths[r] = apply_mask(h, first + r, row, own) ? in_vectors(own) : 0;
+      if (guarded) hide(h, first + r, row, own, kHidden);
       tops[r] = Softmax<T>::top_of(row, lengths[r]);
     }
     for (Index r = 0; r < rows; ++r) {
@@ -118,6 +201,11 @@ class Attention {
     }
     for (Index r = 0; r < rows; ++r)
       finish(out.from(r, 0).data, lengths[r], seen, 1 / totals[r], 0);
+    for (Index r = 0; guarded && r < rows; ++r) {  // a NaN in a row has spread to its hidden keys
+      const Index own = visible(h, first + r + 1);
+      finish(out.from(r, 0).data, own, seen, 1, 0);
+      hide(h, first + r, out.from(r, 0).data, own, 0);
+    }
   }
 
   // Gives whether the query sees any key.

@@ -22,7 +22,8 @@ from shapegrad.nn._layer import (
     on_one_tape,
 )
 from shapegrad.nn._linear import Linear, linear
-from shapegrad.nn._scaled_attention import attention
+from shapegrad.nn._mask_warning import warn_of_float_mask
+from shapegrad.nn._scaled_attention import attend
 from shapegrad.nn._state import Parameter
 
 __all__ = ["MultiheadAttention"]
@@ -121,16 +122,29 @@ class MultiheadAttention(Builtin, Generic[Width, Count, DTypeT, DeviceT]):
         if sources[0] is sources[1] is sources[2]:
             parts = linear(sources[0], weight, bias).split(3, axis=-1)
         else:
+            sources[1:] = _without_padding(sources[1], sources[2], key_mask)
             biases = [None] * 3 if bias is None else bias.split(3)
             parts = tuple(map(linear, sources, weight.split(3), biases))
         heads = (self.num_heads, self.embed_dim // self.num_heads)
         q, k, v = (x.reshape((*x.shape[:-1], *heads)).transpose(-3, -2) for x in parts)
         dropout = self.dropout if self.training else 0
-        mixed = attention(q, k, v, _combined(mask, key_mask), causal, dropout)
+        mixed = attend(q, k, v, _combined(mask, key_mask), causal, dropout)
+        warn_of_float_mask(self._op, mask)
         return with_known_shape(self.out_proj(mixed.transpose(-3, -2).flatten(-2)), query.shape)
 
     def _output_shape(self, shape: Shape, **others: Any) -> Shape:
         return attention_shape(self._op, shape, self.embed_dim, self.num_heads, **others)
+
+
+def _without_padding(
+    key: AnyTensor, value: AnyTensor, key_mask: AnyTensor | None
+) -> list[AnyTensor]:
+    """Zeros at the hidden positions, where a NaN would reach the projection's gradient."""
+    if key_mask is None:
+        return [key, value]
+    visible = key_mask.unsqueeze(-1)
+    cleared = visible.where(key, 0)
+    return [cleared, cleared if value is key else visible.where(value, 0)]
 
 
 def _combined(mask: AnyTensor | None, key_mask: AnyTensor | None) -> AnyTensor | None:

@@ -1,7 +1,7 @@
 """Scaled dot-product attention. It saves its inputs, and not the scores."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from shapegrad._backends.backend import Kernel
@@ -9,7 +9,7 @@ from shapegrad._core.bind import bind, bind_several
 from shapegrad._core.primitive import Call, Inferred, Primitive
 from shapegrad._core.spec import TensorSpec, floats, same_device, shape_of
 from shapegrad._ops import arguments, create
-from shapegrad._ops.families import in_shape, sum_to
+from shapegrad._ops.families import absorbed, in_shape, sum_to, times_slope
 from shapegrad._ops.products import matmul
 from shapegrad._ops.random import Rng, bind_random
 from shapegrad._rules import dtypes, functional
@@ -17,6 +17,8 @@ from shapegrad._rules.dtypes import bool_
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad._types.annotations import AnyShape, D, E
 from shapegrad.nn._dropout import DROPOUT
+from shapegrad.nn._guarded_products import dot_products, weighted_sum
+from shapegrad.nn._mask_warning import warn_of_float_mask
 
 __all__ = ["attention"]
 
@@ -42,37 +44,55 @@ def _dropped(x: AnyTensor, drawn: Any, p: float) -> AnyTensor:
     return x if drawn is None else bind(DROPOUT, x, drawn, p=p)
 
 
-def _probabilities(q: AnyTensor, k: AnyTensor, mask: Any, causal: bool, scale: float) -> AnyTensor:
-    """A row with nothing to attend to is zero."""
-    scores, offsets = (q * scale) @ k.transpose(-2, -1), mask
-    zero = create.zeros((), q.dtype, q.device)
-    if mask is not None and mask.dtype is bool_:
-        offsets = mask.where(zero, -math.inf)
+def _visible(q: AnyTensor, k: AnyTensor, mask: Any, causal: bool) -> AnyTensor | None:
+    """Which keys each query may see, unless that is all of them."""
+    visible: AnyTensor | None = mask if mask is None or mask.dtype is bool_ else mask != -math.inf
     if causal:
         (earlier,) = _with_rank(q.ndim, create.tri(q.shape[-2], k.shape[-2], 0, bool_, q.device))
-        offsets = earlier.where(zero if offsets is None else offsets, -math.inf)
-    if mask is None:
-        return (scores if offsets is None else scores + offsets).softmax()
-    is_blind = (offsets == -math.inf).all(-1, True)
-    weights: AnyTensor = (scores + is_blind.where(0, offsets)).softmax() * is_blind.where(zero, 1)
-    return weights
+        return earlier if visible is None else earlier & visible
+    return visible
+
+
+def _scores(q: AnyTensor, k: AnyTensor, mask: Any, scale: float) -> AnyTensor:
+    scores = dot_products(q * scale, k)
+    return scores if mask is None or mask.dtype is bool_ else scores + mask
+
+
+def _probabilities(scores: AnyTensor, visible: AnyTensor | None, mask: Any) -> AnyTensor:
+    """A hidden key has a weight of exactly zero, whatever the scores of its row."""
+    if visible is None:
+        return scores.softmax()
+    hidden: AnyTensor | float = -math.inf
+    if mask is not None:  # a query may then see nothing, and a row of -inf has no softmax
+        hidden = visible.any(-1, True).where(hidden, create.zeros((), scores.dtype, scores.device))
+    return visible.where(visible.where(scores, hidden).softmax(), 0)
 
 
 def _attended(
     inputs: Any, drawn: Any, causal: bool, scale: float, p: float, call: Call
 ) -> AnyTensor:
     q, k, v, mask = _with_rank(len(call.outputs[0].shape), *inputs[:4])
-    return matmul(_dropped(_probabilities(q, k, mask, causal, scale), drawn, p), v)
+    visible = _visible(q, k, mask, causal)
+    weights = _dropped(_probabilities(_scores(q, k, mask, scale), visible, mask), drawn, p)
+    return matmul(weights, v) if visible is None else weighted_sum(weights, v)
 
 
 def _gradients(g: AnyTensor, inputs: Any, causal: bool, scale: float, p: float) -> list[AnyTensor]:
     """Those of `q`, `k` and `v`, and that of the scores."""
     (q, k, v, mask), drawn = _with_rank(g.ndim, *inputs[:4]), inputs[4]
-    weights = _probabilities(q, k, mask, causal, scale)
-    of_weights = _dropped(sum_to(g @ v.transpose(-2, -1), weights.shape), drawn, p)
-    of_scores = weights * (of_weights - (of_weights * weights).sum(-1, True))
-    of_q, of_k = (of_scores @ k) * scale, (of_scores.transpose(-2, -1) @ q) * scale
-    return [of_q, of_k, _dropped(weights, drawn, p).transpose(-2, -1) @ g, of_scores]
+    scores, visible = _scores(q, k, mask, scale), _visible(q, k, mask, causal)
+    of_weights = sum_to(dot_products(g, v), scores.shape)
+    if visible is not None:  # a query that the loss does not use gives nothing, whatever it sees
+        use = sum_to(g.abs().sum(-1, True), (*scores.shape[:-1], 1))
+        scores, of_weights = absorbed(scores, use), absorbed(of_weights, use)
+    weights, of_weights = _probabilities(scores, visible, mask), _dropped(of_weights, drawn, p)
+    of_scores = times_slope(weights, of_weights - times_slope(weights, of_weights).sum(-1, True))
+    if visible is not None:  # they are zero there already, and this says so of their derivatives
+        of_scores = visible.where(of_scores, 0)
+    product: Callable[..., AnyTensor] = matmul if visible is None else weighted_sum
+    of_q, of_k = product(of_scores, k), product(of_scores.transpose(-2, -1), q)
+    of_v = product(_dropped(weights, drawn, p).transpose(-2, -1), g)
+    return [of_q * scale, of_k * scale, of_v, of_scores]
 
 
 def _infer_backward(
@@ -131,12 +151,29 @@ def attention(
 
     The mask broadcasts to the scores, `(..., queries, keys)`: `True` means attend, and a `Float`
     mask is added. `causal` lets query `i` see keys 0 to `i`. A query that may see no key gives
-    zeros. `scale` defaults to `1 / sqrt(width)`.
+    zeros, and a NaN in a key or a value does not reach a query that may not see it. `scale`
+    defaults to `1 / sqrt(width)`.
 
     >>> x = sg.zeros((2, 4, 16, 8))
     >>> nn.attention(x, x, x, causal=True).shape
     (2, 4, 16, 8)
     """
+    out = attend(q, k, v, mask, causal, dropout, scale, rng)
+    warn_of_float_mask("attention", mask)
+    return out
+
+
+def attend(
+    q: AnyTensor,
+    k: AnyTensor,
+    v: AnyTensor,
+    mask: AnyTensor | None,
+    causal: bool,
+    dropout: float,
+    scale: float | None = None,
+    rng: Rng | None = None,
+) -> AnyTensor:
+    """`attention`, for a layer that has looked at its masks itself."""
     p = arguments.bounded("attention", "dropout", dropout, 1)
     if p:
         return bind_random(_ATTENTION, rng, q, k, v, mask, causal=causal, scale=scale, p=p)
