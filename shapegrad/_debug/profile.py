@@ -28,7 +28,8 @@ def _attention(
 # The floating-point operations of a product, from its first result and its arguments.
 _FLOPS: dict[str, Callable[..., float]] = {
     **dict.fromkeys(
-        ("matmul", "linear", "linear_chain"), lambda out, x, *_: 2 * out.size * x.shape[-1]
+        ("matmul", "weighted_sum", "linear", "linear_chain"),
+        lambda out, x, *_: 2 * out.size * x.shape[-1],
     ),
     "linear_weight_backward": lambda out, grad, x: 2 * grad.size * x.shape[-1],
     "conv": lambda out, x, weight, *_: 2 * out.size * math.prod(weight.shape[1:]),
