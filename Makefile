@@ -4,10 +4,18 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard native/*/*)
 
+SANITIZED := .venv/sanitized
+SANITIZER_FLAGS := -fsanitize=address,undefined -fno-sanitize-recover=all -O1
+SANITIZED_TESTS := kernels small_kernels bind operations values errors random_programs exchange \
+  passes compile zero_gradients masks magnitudes long_sums large_windows broadcast_views
+# The first three run no native kernel that others do not. The last counts buffers, and this build
+# makes one of each bit of scratch memory.
+UNSANITIZED_TESTS := finite_differences or [reference or -reference or allocates_only_its_results
+
 # The tests start Python hundreds of times, and each start would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-torch test-slow bench docs generate lint clean
+.PHONY: demo test test-torch test-sanitizers test-slow bench docs generate lint clean
 
 demo: .venv/examples.stamp
 	@$(BIN)/python examples/demo.py
@@ -18,6 +26,13 @@ test: .venv/dev.stamp
 
 test-torch: .venv/dev.stamp .venv/bench.stamp
 	$(BIN)/python -m pytest -m torch
+
+# The runtimes must be loaded before Python, which is not built with them.
+test-sanitizers: .venv/sanitizers.stamp
+	LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
+	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=4 \
+	$(SANITIZED)/bin/python -m pytest --numprocesses auto --maxprocesses 4 --capture=sys \
+	  -k "not ($(UNSANITIZED_TESTS))" $(SANITIZED_TESTS:%=tests/test_%.py)
 
 test-slow: .venv/dev.stamp .venv/bench.stamp
 	$(BIN)/python -m pytest -m slow
@@ -48,6 +63,15 @@ $(BIN)/python:
 .venv/package.stamp: $(BUILD_INPUTS) | $(BIN)/python
 	@echo "Installing shapegrad and compiling its kernels. This takes about a minute."
 	$(INSTALL) --editable .
+	@touch $@
+
+# A second environment. Without GCC the package would install with no kernels to test.
+.venv/sanitizers.stamp: $(BUILD_INPUTS) | $(BIN)/python
+	g++ --version
+	$(PYTHON) -m venv $(SANITIZED)
+	CXX=g++ $(SANITIZED)/bin/python -m pip install --quiet --editable . pytest pytest-xdist hypothesis \
+	  --config-settings=cmake.define.CMAKE_CXX_FLAGS_RELEASE="$(SANITIZER_FLAGS)"
+	grep --quiet __asan_init $(SANITIZED)/lib/python*/site-packages/_shapegrad_native*.so
 	@touch $@
 
 # An extra of pyproject.toml, installed without building the package again.

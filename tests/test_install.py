@@ -77,26 +77,6 @@ def test_without_a_compiler(scripts, tmp_path):
     assert "back end: reference kernels" in info
 
 
-def test_the_kernels_under_sanitizers(scripts, tmp_path):
-    flags = "-fsanitize=address,undefined -fno-sanitize-recover=all -O1"
-    setting = f"--config-settings=cmake.define.CMAKE_CXX_FLAGS_RELEASE={flags}"
-    run(scripts / "pip", "install", setting, ROOT, "pytest", "hypothesis", cwd=tmp_path, CXX="g++")
-    runtimes = [
-        run("g++", f"-print-file-name={name}", cwd=tmp_path).strip()
-        for name in ("libasan.so", "libstdc++.so")
-    ]
-    names = "kernels small_kernels bind operations values errors random_programs exchange"
-    names += " passes compile"
-    suites = [ROOT / "tests" / f"test_{name}.py" for name in names.split()]
-    counts_buffers = "allocates_only_its_results"  # this build makes one of each bit of scratch
-    run(
-        *(scripts / "pytest", "--capture=no", "-k", f"not {counts_buffers}", *suites),
-        cwd=tmp_path,
-        LD_PRELOAD=" ".join(runtimes),
-        ASAN_OPTIONS="detect_leaks=0:allocator_may_return_null=1",
-    )
-
-
 def test_the_plugin_on_the_oldest_mypy(scripts, tmp_path):
     """`make test` has the newest."""
     (oldest,) = (x.replace(">=", "==") for x in PROJECT["dependencies"] if x.startswith("mypy"))
