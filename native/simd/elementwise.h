@@ -133,6 +133,7 @@ const Elementwise<T>* elementwise_loops() {
       SG_BACKWARD(mul, g, other, g * other),
       SG_BACKWARD(dividend, g, b, g / b),
       SG_LOOP("divisor_backward", 3, false, g, b, y, absorbed<T>(-(g * y / b), g)),
+      SG_LOOP("times_difference", 3, false, g, a, b, absorbed<T>(g * (a - b), g)),
 
       SG_LOOP("where", 3, false, condition, a, b, condition != T(0) ? a : b),
 

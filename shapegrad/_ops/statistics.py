@@ -80,16 +80,32 @@ def _spread(name: str, takes_root: bool, vjp: Rule) -> Primitive:
     return reduction(name, decompose, vjp, settings=_divisor)
 
 
+_TIMES_DIFFERENCE = Primitive(
+    "times_difference",
+    lambda op, g, a, b: a,
+    Kernel("times_difference"),
+    decompose=lambda g, a, b: times_slope(g, a - b),
+)
+
+
+def _times_centred(g: AnyTensor, nearly: AnyTensor, axes: Sizes) -> AnyTensor:
+    """The second pass of `centred`, and the product with a reduced gradient, in one kernel."""
+    return bind(
+        _TIMES_DIFFERENCE, with_axes(g, nearly.shape, axes), nearly, nearly.mean(axes, True)
+    )
+
+
 def _var_vjp(g: AnyTensor, x: AnyTensor, out: AnyTensor, axes: Sizes, divisor: float) -> AnyTensor:
     # A constant has no deviations, even if it is so large that its mean overflows.
-    deviations = absorbed(centred(x, axes), with_axes(out, x.shape, axes))
-    return deviations * with_axes(g / (divisor / 2), x.shape, axes)
+    nearly = absorbed(x - x.mean(axes, True), with_axes(out, x.shape, axes))
+    return _times_centred(g / (divisor / 2), nearly, axes)
 
 
 def _std_vjp(g: AnyTensor, x: AnyTensor, out: AnyTensor, axes: Sizes, divisor: float) -> AnyTensor:
     factor = inverse_scale(out)
-    scale = with_axes(divided_or_zero(g / divisor, out * factor), x.shape, axes)
-    return times_slope(scale, centred(x * with_axes(factor, x.shape, axes), axes))
+    scaled = x * with_axes(factor, x.shape, axes)
+    nearly = scaled - scaled.mean(axes, True)
+    return _times_centred(divided_or_zero(g / divisor, out * factor), nearly, axes)
 
 
 _VAR = _spread("var", False, _var_vjp)
