@@ -11,6 +11,7 @@ fusible: Callable[[], dict[str, int]]
 changed_rows: Callable[[tuple[Any, ...]], list[int]]
 Program: Any
 release_free_pages: Callable[[], None]
+make_room_for_numpy: Callable[[], None]
 buffer_count: Callable[[], int]
 supported_isas: Callable[[], list[str]]
 active_isa: Callable[[], str]

@@ -1,4 +1,6 @@
 // Cuts matrix products into blocks for the threads.
+#include <cmath>
+
 #include "kernels/kernels.h"
 #include "runtime/thread_pool.h"
 
@@ -7,6 +9,7 @@ namespace {
 
 // Below this much of its own, a block's rows cost more in packing than they gain in balance.
 constexpr Index kMinRows = 192;
+constexpr Index kLongestProduct = 16 << 10;
 
 template <class T>
 bool has_unit_stride(Matrix<T> x) {
@@ -31,6 +34,20 @@ void multiply_thin(Product<T> p, bool few_rows) {
     for (Index j = 0; j < count; ++j)
       *p.c.from(i, j).data = c[j * length + i] + (p.bias ? p.bias[j] : 0);
   }
+}
+
+// Calls run(p), or sums it over the halves of a long product: a running sum would lose its terms.
+template <class T, class Run>
+void pairwise(Product<T> p, const Run& run) {
+  if (p.k <= kLongestProduct) return run(p);
+  Scratch scratch;
+  const Index half = p.k / 2;
+  const Rows<T> rest{scratch.take<T>(p.m * p.n), p.n};
+  pairwise<T>({p.m, p.n, p.k - half, p.a.from(0, half), p.b.from(half, 0), nullptr, rest}, run);
+  p.k = half;
+  pairwise(p, run);
+  for (Index i = 0; i < p.m; ++i)
+    loops<T>().add_into(p.c.from(i, 0).data, rest.from(i, 0).data, p.n);
 }
 
 // Runs `count` products of one size; locate(i) gives the operands of each. finish(top, left, rows,
@@ -67,8 +84,10 @@ void multiply(Index count, Index m, Index n, Index k, const Locate& locate, cons
     p.b = p.b.from(0, left);
     p.c = p.c.from(top, left);
     if (p.bias) p.bias += left;
-    if (few_rows || few_columns) multiply_thin(p, few_rows);
-    else table.product(p, Scratch().take<T>(kProductScratchBytes / sizeof(T)));
+    pairwise(p, [&](const Product<T>& part) {
+      if (few_rows || few_columns) multiply_thin(part, few_rows);
+      else table.product(part, Scratch().take<T>(kProductScratchBytes / sizeof(T)));
+    });
     finish(top, left, p.m, p.n);
   });
 }
@@ -140,6 +159,17 @@ Result matmul(const Array& a, const Array& b) {
     multiply<T>(batch.product(), m, n, k, locate, nothing);
     return out;
   });
+}
+
+Result weighted_sum(const Array& weights, const Array& rows) {
+  const Result out = matmul(weights, rows);
+  if (!out) return out;
+  // Only a NaN can have come from a weight of zero, and it shows in the total.
+  const Array total = Array::empty({}, out->dtype());
+  sum_parts(out->reshaped({out->count(), 1}), total);
+  const bool has_nan =
+      *with_float_type(total.dtype(), [&]<class T>(T) { return std::isnan(*total.data<T>()); });
+  return has_nan ? std::nullopt : out;
 }
 
 Result outer(const Array& a, const Array& b) {

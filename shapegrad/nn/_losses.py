@@ -9,8 +9,9 @@ from shapegrad._core.bind import bind
 from shapegrad._core.primitive import Call, Inferred, Primitive, Rule
 from shapegrad._core.spec import TensorSpec, alike, floats
 from shapegrad._ops import arguments
-from shapegrad._ops.families import fused, sum_to
+from shapegrad._ops.families import fused, sum_to, times_slope
 from shapegrad._ops.select import divided_or_zero
+from shapegrad._ops.statistics import root_mean_square
 from shapegrad._rules import functional, shapes
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad._types.annotations import AnyShape, D, E, P, S
@@ -37,7 +38,7 @@ def loss(name: str, infer: Rule, each: Terms, *slopes: Terms, sums_last: bool = 
     def vjp(g: AnyTensor, inputs: Any, position: int, spec: TensorSpec, call: Call) -> AnyTensor:
         settings, reduction, count = call.params.values()
         scale = g / count if reduction != "none" else g.unsqueeze(-1) if sums_last else g
-        return sum_to(slopes[position](*inputs, *settings) * scale, spec.shape)
+        return sum_to(times_slope(scale, slopes[position](*inputs, *settings)), spec.shape)
 
     return Primitive(name, infer, vjp=[vjp], decompose=decompose, optional=("weight", "pos_weight"))
 
@@ -107,11 +108,11 @@ def l1_loss(
 
 def _rmse_vjp(g: AnyTensor, inputs: Any, out: AnyTensor, position: int, count: int) -> AnyTensor:
     error: AnyTensor = inputs[position] - inputs[1 - position]
-    return error * divided_or_zero(g / count, out)
+    return divided_or_zero(error, out) * (g / count)
 
 
 _RMSE = Primitive(
-    "rmse_loss", _infer, vjp=[_rmse_vjp], decompose=lambda a, b: mse_loss(a, b).sqrt()
+    "rmse_loss", _infer, vjp=[_rmse_vjp], decompose=lambda a, b: root_mean_square(a - b)
 )
 
 
