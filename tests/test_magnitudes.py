@@ -101,6 +101,25 @@ def test_a_huge_constant_has_no_spread(length, dtype, every_way):
 
 
 @both_dtypes
+def test_clipping_the_norm_of_gradients(dtype, device, every_way):
+    weights = [nn.Parameter(sg.tensor(np.zeros(1500, dtype), device=device)) for _ in range(2)]
+    unit = np.random.default_rng(0).uniform(-4, 4, (2, 1500)).astype(dtype)
+    length = np.linalg.norm(unit.astype(float))
+
+    def clipped(x):
+        grads = sum((w * row.trace()).sum() for w, row in zip(weights, x, strict=True)).backward()
+        return [grads.clip_norm(8), sg.stack([grads[w] for w in weights])]
+
+    for exponent in [125 if dtype is np.float32 else 1000, *EXPONENTS[dtype][1:]]:
+        for before, after in every_way(clipped, np.ldexp(unit, exponent)):
+            assert_close(after, unit * (8 / length) if exponent > 0 else np.ldexp(unit, exponent))
+            if exponent == 125:  # the norm itself is beyond f32
+                assert before == inf
+            else:
+                assert_close(np.ldexp(before, -exponent), length)
+
+
+@both_dtypes
 def test_rmse_loss(dtype, every_way):
     for exponent in EXPONENTS[dtype]:
         a, b = np.ldexp(np.array([[1, 3.5], [0.5, 0]], dtype), exponent)

@@ -8,6 +8,7 @@ from shapegrad._backends.backend import Array, Namespace, kernel
 from shapegrad._core.bind import bind
 from shapegrad._core.primitive import Primitive
 from shapegrad._ops.create import zeros
+from shapegrad._ops.join import stack
 from shapegrad._rules.dtypes import f64
 from shapegrad._types.annotations import AnyTensor
 
@@ -28,18 +29,29 @@ _SUM_OF_SQUARES = Primitive(
 
 def norm(values: Sequence[AnyTensor]) -> AnyTensor:
     """The Euclidean norm of all elements together, in the first value's dtype and device."""
+    return _like(values[0], _wide_norm(values)) if values else zeros(())
+
+
+def to_norm(values: Sequence[AnyTensor], limit: float) -> tuple[list[AnyTensor], AnyTensor]:
+    """The values, scaled to a norm of at most `limit`, and their `norm` before."""
     if not values:
-        return zeros(())
-    first, *others = [
-        bind(_SUM_OF_SQUARES, *(x for x in values if x._spec.backend is backend))
-        for backend in dict.fromkeys(x._spec.backend for x in values)
+        return [], norm(values)
+    before = _wide_norm(values)
+    scale = (before > limit).where(limit / before, 1)
+    first = _like(values[0], scale)
+    scales = (first if x.dtype is first.dtype else scale for x in values)
+    return [x * _like(x, y) for x, y in zip(values, scales, strict=True)], _like(values[0], before)
+
+
+def _wide_norm(values: Sequence[AnyTensor]) -> AnyTensor:
+    """In f64, which holds the squares of f32. Those of f64 need the scaling that `norm` does."""
+    narrow = [x for x in values if x.dtype is not f64]
+    parts = [
+        bind(_SUM_OF_SQUARES, *(x for x in narrow if x._spec.backend is backend)).sqrt()
+        for backend in dict.fromkeys(x._spec.backend for x in narrow)
     ]
-    return _like(values[0], sum((_like(first, term) for term in others), first).sqrt())
-
-
-def to_norm(values: Sequence[AnyTensor], current: AnyTensor, limit: float) -> list[AnyTensor]:
-    scale = (current > limit).where(limit / current, 1)
-    return [x * _like(x, scale) for x in values]
+    parts += [x.detach().norm() for x in values if x.dtype is f64]
+    return parts[0] if len(parts) == 1 else stack([_like(parts[0], x) for x in parts]).norm()
 
 
 def _like(model: AnyTensor, x: AnyTensor) -> AnyTensor:

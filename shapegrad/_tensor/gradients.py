@@ -123,10 +123,8 @@ class Gradients:
     def clip_norm(self, max: float) -> Tensor[tuple[()], Any, Any, NoneTape]:
         """Scales the parameters' gradients to a norm of at most `max`. Gives the norm before."""
         limit, grads = _limit("clip_norm", max), self._of_parameters()
-        before = clipping.norm([*grads.values()])
-        for slot, value in zip(
-            grads, clipping.to_norm([*grads.values()], before, limit), strict=True
-        ):
+        clipped, before = clipping.to_norm([*grads.values()], limit)
+        for slot, value in zip(grads, clipped, strict=True):
             slot.value = value
         return before
 
