@@ -57,7 +57,7 @@ def outcome(case, inputs):
         out = case(*inputs)
     except sg.TapeError as error:
         return str(error)
-    return described(out), out._is_view, out._version is None, out._data.tobytes()
+    return described(out), out._is_view, out._version is None, out._array.tobytes()
 
 
 @every_case
@@ -106,8 +106,8 @@ def test_only_a_view_shares_memory_with_an_input(case, device):
             for out in result if isinstance(result, tuple) else [result]:
                 for x in inputs:
                     is_near = isinstance(x, Value) and x._spec.backend is call.backend
-                    if is_near and out._data is not None and not out._is_view:
-                        assert not call.backend.xp.may_share_memory(out._data, x._data), call.name
+                    if is_near and out._array is not None and not out._is_view:
+                        assert not call.backend.xp.may_share_memory(out._array, x._array), call.name
             return result
 
     with Watcher():

@@ -44,7 +44,7 @@ class TestCustomOp:
     def test_with_the_output_it_saves_no_input(self):
         exp = sg.custom_op(sg.exp, lambda g, out: g * out, reads="output")
         h = sg.zeros((3,)).trace() + 1
-        memory, out = weakref.ref(h._data), exp(h)
+        memory, out = weakref.ref(h._array), exp(h)
         del h
         assert (memory(), out.op) == (None, "exp")
         assert sg.gradcheck(exp, sg.randn((3,)), order=2)

@@ -189,3 +189,8 @@ def test_to_and_from_pytorch_without_a_copy(dtype):
         assert torch.from_dlpack(view).tolist() == view.tolist()
     with pytest.raises(BufferError, match="detached"):
         sg.from_dlpack(torch.ones(2, requires_grad=True))
+
+
+def test_masked_arrays_do_not_take_a_tensor_off_its_tape():
+    with pytest.raises(sg.TapeError):
+        np.ma.log(sg.ones((2,)).trace())

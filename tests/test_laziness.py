@@ -142,7 +142,7 @@ def test_saved_values_are_freed_during_the_pass(device, memory):
 def test_a_closure_keeps_only_what_its_derivative_reads(function, keeps_input, keeps_output):
     h = sg.ones((4, 4)).trace() + 1
     out = function(h)
-    loss, arrays = out.sum(), [weakref.ref(x._data) for x in (h, out)]
+    loss, arrays = out.sum(), [weakref.ref(x._array) for x in (h, out)]
     del h, out
     assert [array() is not None for array in arrays] == [keeps_input, keeps_output]
     loss.backward()

@@ -100,7 +100,7 @@ def test_dropout_keeps_the_mean_and_draws_anew():
 )  # fmt: skip
 def test_a_view_copies_nothing(view, device):
     x = sg.zeros((2, 3), device=device)
-    assert x._spec.backend.xp.may_share_memory(eval(view)._data, x._data)
+    assert x._spec.backend.xp.may_share_memory(eval(view)._array, x._array)
 
 
 def test_indices_may_be_lists_arrays_and_scalar_tensors():

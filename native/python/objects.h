@@ -89,7 +89,7 @@ struct Library {
              mode_name = checked(PyUnicode_InternFromString("grad_mode")),
              status_class = nb::borrow(data_status.type()),
              mode_class = nb::borrow(nb::object(context.attr("grad_mode")).type());
-  Slot data{value_class, "_data"}, spec{value_class, "_spec"}, status{value_class, "_status"},
+  Slot data{value_class, "_array"}, spec{value_class, "_spec"}, status{value_class, "_status"},
       id{value_class, "_id"}, node{value_class, "_node"}, variable{value_class, "_variable"},
       version{value_class, "_version"}, is_view{value_class, "_is_view"},
       origin{value_class, "_origin"}, has_origin{status_class, "has_origin"},

@@ -45,7 +45,7 @@ class Callback:
             try:
                 current.observer = None
                 with changed(interpreter=EAGER, grad_mode=self._mode):
-                    results = [x._data for x in tree_leaves(self.call(arrays), Tensor)]
+                    results = [x._array for x in tree_leaves(self.call(arrays), Tensor)]
             finally:
                 current.observer = observer
         return tuple(xp.array(x, order="C") for x in results)

@@ -83,8 +83,8 @@ class Capture(Abstract):
     def evaluate(self, call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
         primitive = call.primitive
         if primitive.kernel is SAME:
-            return [inputs[0]._data]
-        operands = [self.var(x._data) if isinstance(x, Value) else x for x in inputs]
+            return [inputs[0]._array]
+        operands = [self.var(x._array) if isinstance(x, Value) else x for x in inputs]
         given = [x for x in operands if isinstance(x, Var)]
         if primitive.writes_first and given[0].array is None:
             given[0].is_constant = given[0].may_be_kept = False
@@ -98,7 +98,7 @@ class Capture(Abstract):
             with changed(interpreter=self.outer):
                 arrays = self.outer.evaluate(call, inputs)
             shares = call.backend.xp.may_share_memory
-            is_real = is_constant or all(shares(x, inputs[0]._data) for x in arrays)
+            is_real = is_constant or all(shares(x, inputs[0]._array) for x in arrays)
         if not is_real:
             arrays = super().evaluate(call, inputs)
         outputs = [self._add(x, Var(None, is_constant, is_real)) for x in arrays if x is not None]
@@ -149,13 +149,13 @@ class Capture(Abstract):
         return self._watch.paused(lambda: self._call_back(callback, tensors), calls)
 
     def _call_back(self, callback: Callback, tensors: Sequence[Value]) -> Any:
-        inputs, name = [self.var(x._data) for x in tensors], callback.name
+        inputs, name = [self.var(x._array) for x in tensors], callback.name
         with changed(interpreter=self.outer):
             with Interpreter():
                 self._trial.catch_up(self.steps, [var for var, _ in list(self._vars.values())])
             with _InPython(self, name):
                 results = callback.call([*map(self._trial.array_of, inputs)])
-        callback.first = [x._data for x in results if x is not None]
+        callback.first = [x._array for x in results if x is not None]
         self.callbacks.append(callback)
         with changed(grad_mode=NO_GRAD):
             outputs = iter(bind_several(CALLBACK, *tensors, name=name, callback=callback))

@@ -49,7 +49,7 @@ class Entry:
 
     def run(self, given: Arguments, actions: Sequence[Action]) -> object:
         values = given.values
-        arrays = self.replay([values[at]._data for at in self.positions], actions)
+        arrays = self.replay([values[at]._array for at in self.positions], actions)
         return self.build(iter(arrays), values)
 
 
@@ -150,16 +150,16 @@ class Attempt:
         capture, given, survey = self._capture, self._given, self._watch.survey
         inputs: dict[int, Var] = {}
         for at, x in enumerate(given.values):
-            if given.positions[id(x._data)] == at:
+            if given.positions[id(x._array)] == at:
                 inputs[at] = capture.add_input(
-                    x._data, x._spec.backend.xp.array(x._data, order="C")
+                    x._array, x._spec.backend.xp.array(x._array, order="C")
                 )
         found: list[AnyTensor] = []
         with capture:
             build = builder(self._watch.run(self._call), given.values, found, survey)
         self._keep_views(inputs)
         backends = [x._spec.backend for x in (*(given.values[at] for at in inputs), *found)]
-        return build, inputs, [capture.var(x._data) for x in found], backends
+        return build, inputs, [capture.var(x._array) for x in found], backends
 
     def _keep_views(self, inputs: dict[int, Var]) -> None:
         """An argument that is the memory of a parameter or a buffer must follow its writes. If the
@@ -168,9 +168,9 @@ class Attempt:
         written = {id(write[0]) for x in steps if isinstance(x, HostStep) for write in x.writes}
         for at in list(inputs):
             x = self._given.values[at]
-            is_state = x._version is not None and id(x._data) in survey.objects
+            is_state = x._version is not None and id(x._array) in survey.objects
             if is_state or id(x._version) in written:
-                inputs.pop(at).array = x._data
+                inputs.pop(at).array = x._array
                 if not is_state:
                     survey.add_doubt("it writes a parameter or buffer, and is given a view of it")
 
@@ -187,7 +187,7 @@ class Attempt:
                 "cannot repeat: return a new one"
             )
         if capture.has_leaked():
-            own = (f"in {name}" for name, x in _held(survey) if capture.is_own(x._data))
+            own = (f"in {name}" for name, x in _held(survey) if capture.is_own(x._array))
             raise CompileError(
                 f"compile: the function left a tensor of its own {next(own, 'behind')}, which a "
                 "replay cannot renew: return it, in a tuple, dict or dataclass; or assign() it to "

@@ -98,7 +98,9 @@ class Verdict:
                     continue
                 name = str(next(iter(read or place.differences()), name))
             elif not is_read:
-                if not any(isinstance(x, Tensor) and id(x._data) in arguments for x in _items(now)):
+                if not any(
+                    isinstance(x, Tensor) and id(x._array) in arguments for x in _items(now)
+                ):
                     self.skipped[place.identity] = place
                     continue
             elif isinstance(place, Item) and place.is_writable and _are_constant(place.value, now):

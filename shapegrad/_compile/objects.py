@@ -142,7 +142,7 @@ def _parts(survey: Survey, x: Any, name: str) -> None:
 
 
 def _tensor(survey: Survey, x: Any, name: str) -> None:
-    survey.objects[id(x._data)] = x._data
+    survey.objects[id(x._array)] = x._array
     if isinstance(x, Parameter):
         survey.note(Item(getattr, x, "_status", name))
     if not kinds.is_ours(type(x)):

@@ -70,7 +70,7 @@ class Arguments:
                 )
             first, at, spec = self.positions.setdefault, len(self.values), x._spec
             self.values.append(x)
-            twins = first(id(x), at), first(id(x._data), at), first(~x._id, at)
+            twins = first(id(x), at), first(id(x._array), at), first(~x._id, at)
             return spec.shape, spec.dtype, spec.backend, x._status, x._version, twins
         if kind is tuple:
             return kind, *map(self._key, x)

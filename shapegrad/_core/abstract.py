@@ -55,7 +55,7 @@ def abstract_tensor(spec: TensorSpec, status: Status = DATA) -> AnyTensor:
 
 
 def is_abstract(x: Value) -> bool:
-    return type(x._data) is Placeholder
+    return type(x._array) is Placeholder
 
 
 def evaluate_abstractly(run: Callable[[], T]) -> Outcomes[T]:

@@ -76,7 +76,7 @@ def check_forward(name: str, out: Value, inputs: Sequence[Any]) -> None:
 
 
 def _holds(kernel: Kernel, x: Value) -> bool:
-    return x._spec.is_float and bool(x._spec.backend.run(kernel, x._data))
+    return x._spec.is_float and bool(x._spec.backend.run(kernel, x._array))
 
 
 def _check_result(name: str, site: str, out: Value, *inputs: Value) -> None:

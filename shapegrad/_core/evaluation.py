@@ -32,7 +32,7 @@ def evaluate(call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
     """By the operation's kernels, or else by its decomposition."""
     result: Any = None
     if call.primitive.kernel or call.lowering:
-        arrays = [x._data if isinstance(x, Value) else array_of(call, x) for x in inputs]
+        arrays = [x._array if isinstance(x, Value) else array_of(call, x) for x in inputs]
         if Placeholder in map(type, arrays):
             raise no_data(call.name)
         result = _run(call, arrays)
@@ -62,8 +62,8 @@ def decompose(call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
     finally:
         context.grad_mode, context.is_internal = mode, is_internal
     if call.is_single:
-        return (result._data,)
-    return [None if x is None else x._data for x in result or ()]  # a residual may be left out
+        return (result._array,)
+    return [None if x is None else x._array for x in result or ()]  # a residual may be left out
 
 
 def array_of(call: Call, number: Any) -> Array:
@@ -77,14 +77,14 @@ def mark_view(out: Value, base: Value) -> None:
     """A view of a parameter or a buffer follows its writes, and so shares its version counter."""
     out._is_view = True
     if base._version is not None and (
-        type(out._data) is Placeholder
-        or base._spec.backend.xp.may_share_memory(out._data, base._data)
+        type(out._array) is Placeholder
+        or base._spec.backend.xp.may_share_memory(out._array, base._array)
     ):
         out._version = base._version
 
 
 def explain_failure(call: Call, inputs: Sequence[Any], error: Exception) -> None:
     """The extension calls this when a kernel has raised, in case there is a clearer error."""
-    if any(isinstance(x, Value) and type(x._data) is Placeholder for x in inputs):
+    if any(isinstance(x, Value) and type(x._array) is Placeholder for x in inputs):
         raise no_data(call.name) from None
     check_memory(call.primitive.kernel.name if call.primitive.kernel else call.name, error)

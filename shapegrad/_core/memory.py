@@ -54,16 +54,16 @@ def upload(host: Array, backend: Backend, status: Status = DATA) -> AnyTensor:
 
 def to_host(x: Value) -> Any:
     """The data as a NumPy array, which may be the tensor's own memory."""
-    return x._spec.backend.to_host(x._data)
+    return x._spec.backend.to_host(x._array)
 
 
 def detach(x: Value) -> AnyTensor:
     """A constant with the present values of `x`, in memory that nothing will write to."""
-    return new_tensor(x._data, x._spec, DATA) if x._version is None else bind(SNAPSHOT, x)
+    return new_tensor(x._array, x._spec, DATA) if x._version is None else bind(SNAPSHOT, x)
 
 
 def is_contiguous(x: Value) -> bool:
-    return type(x._data) is not Placeholder and bool(x._data.flags.c_contiguous)
+    return type(x._array) is not Placeholder and bool(x._array.flags.c_contiguous)
 
 
 def write(target: Value, source: Value) -> None:

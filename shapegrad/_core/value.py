@@ -29,13 +29,13 @@ class Variable:
 
 class Value:
     __slots__ = (
-        "__weakref__", "_data", "_id", "_is_view", "_node", "_origin", "_spec", "_status",
+        "__weakref__", "_array", "_id", "_is_view", "_node", "_origin", "_spec", "_status",
         "_variable", "_version",
     )  # fmt: skip
 
     _tensor_class: ClassVar[Any]  # `Tensor`, of which every value is an instance
 
-    _data: Array
+    _array: Array  # not `_data`, which `numpy.ma` would read past our checks
     _spec: TensorSpec
     _status: Status
     _id: int  # aliases share it, and so have one gradient
@@ -55,7 +55,7 @@ class Value:
 
 
 def fill(x: Value, data: Array, spec: TensorSpec, status: Status) -> None:
-    x._data, x._spec, x._status, x._id, x._is_view = data, spec, status, tick(), False
+    x._array, x._spec, x._status, x._id, x._is_view = data, spec, status, tick(), False
     x._node = x._variable = x._version = None
 
 
@@ -78,7 +78,7 @@ def variable_of(x: Value) -> Variable:
 
 def alias(x: Value, status: Status, node: Node | None) -> AnyTensor:
     """A tensor with the same data and the same gradient, and with a new status and node."""
-    twin = new_tensor(x._data, x._spec, status)
+    twin = new_tensor(x._array, x._spec, status)
     twin._id, twin._variable, twin._node = x._id, x._variable or variable_of(x), node
     twin._version, twin._is_view = x._version, x._is_view
     return twin
@@ -86,7 +86,7 @@ def alias(x: Value, status: Status, node: Node | None) -> AnyTensor:
 
 def view(x: Value, status: Status = DATA) -> AnyTensor:
     """A tensor with the same data and a gradient of its own. By default it is a constant."""
-    twin = new_tensor(x._data, x._spec, status)
+    twin = new_tensor(x._array, x._spec, status)
     twin._version, twin._is_view = x._version, True
     return twin
 

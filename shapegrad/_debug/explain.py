@@ -87,7 +87,7 @@ def _saved_bytes(node: Node, counted: set[int]) -> int:
     for x in _held(node.backward):
         if x._version is not None or x._spec is DRAW or is_abstract(x):
             continue
-        if id(owner := owner_of(x._data)) not in counted:
+        if id(owner := owner_of(x._array)) not in counted:
             counted.add(id(owner))
             total += owner.nbytes
     return total

@@ -161,7 +161,7 @@ def _standing_in(variables: list[_Variable]) -> Iterator[dict[AnyTensor, AnyTens
             _replace_fields(x, original)
 
 
-_FIELDS = "_data", "_spec", "_id", "_variable", "_version"
+_FIELDS = "_array", "_spec", "_id", "_variable", "_version"
 
 
 def _replace_fields(x: AnyState, values: list[Any]) -> list[Any]:

@@ -22,7 +22,7 @@ _NEGLIGIBLE = 1e-3  # the chance that a reported index is never drawn
 def tensor_of(x: Array, dtype: Any, backend: Any) -> Any:
     tensor = tensor_like(x, dtype, backend)
     if x.spread and isinstance(tensor, Value) and tensor._spec.dtype in (dtypes.i32, dtypes.i64):
-        _spreads[tensor._data] = x.spread
+        _spreads[tensor._array] = x.spread
     return tensor
 
 
@@ -39,7 +39,7 @@ def part_of(spread: Spread | None, whole: Any, part: Any) -> Spread | None:
 def follow(call: Call, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
     """Checks the indices that this call takes, and notes the range of its result."""
     spreads = [
-        _spreads.get(x._data) if isinstance(x, Value) and is_abstract(x) else None for x in inputs
+        _spreads.get(x._array) if isinstance(x, Value) and is_abstract(x) else None for x in inputs
     ]
     params = call.params
     if any(spreads):

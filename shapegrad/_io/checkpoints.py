@@ -222,7 +222,7 @@ def _states(
             try:
                 if key not in arrays:
                     raise CheckpointError(f"{key}: missing: use the options that it was saved with")
-                state.arrays.append(_loading.converted(key, arrays[key], parameters[name])._data)
+                state.arrays.append(_loading.converted(key, arrays[key], parameters[name])._array)
             except ShapegradError as error:
                 problems.append(str(error))
     problems += [f"{key}: the optimizer has no such state" for key in sorted(unread) if strict]

@@ -39,7 +39,7 @@ def reduce_tensor(
     x: AnyTensor, axes: Sizes, keepdims: bool, reduce: Callable[[AnyTensor, int], AnyTensor]
 ) -> AnyTensor:
     """For the decomposition of an operation that has a `vjp`, which runs only on real data."""
-    key, repeats = _distinct(x._data, axes)
+    key, repeats = _distinct(x._array, axes)
     kept = reduce(x[key] if key else x, repeats)
     if key:
         kept = kept.broadcast_to(shapes.reduced("reduce", x.shape, axes, True)).copy()

@@ -130,13 +130,13 @@ def _shared(array: Any, backend: Backend) -> AnyTensor:
 
 
 def dlpack_device(x: AnyTensor) -> tuple[int, int]:
-    return (_CPU, 0) if x._spec.backend.xp is np else tuple(x._data.__dlpack_device__())
+    return (_CPU, 0) if x._spec.backend.xp is np else tuple(x._array.__dlpack_device__())
 
 
 def to_dlpack(x: AnyTensor, copy: bool | None, **options: Any) -> Any:
     if x._spec.backend.xp is not np and options.get("dl_device") != (_CPU, 0):
-        is_flipped = any(step < 0 for step in x._data.strides) and copy is not False
-        return (x._data.copy() if copy or is_flipped else x._data).__dlpack__(**options)
+        is_flipped = any(step < 0 for step in x._array.strides) and copy is not False
+        return (x._array.copy() if copy or is_flipped else x._array).__dlpack__(**options)
     array = to_host(x)
     # PyTorch aborts on a negative stride, and only DLPack 1.0 can say that memory is read-only.
     is_old = (options.get("max_version") or (0, 0)) < (1, 0)

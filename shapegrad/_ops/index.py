@@ -74,7 +74,7 @@ def _marker(x: AnyTensor, item: AnyTensor) -> object:
     context.interpreter.refuse_capture(
         "index", "the shape of x[mask] depends on the mask's values. Use where() or masked_fill()"
     )
-    return MaskMarker(int(item._spec.backend.xp.count_nonzero(item._data)))
+    return MaskMarker(int(item._spec.backend.xp.count_nonzero(item._array)))
 
 
 def _integer(item: Any) -> Any:

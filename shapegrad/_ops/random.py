@@ -96,7 +96,7 @@ def permutation(count: int, rng: Rng | None) -> np.ndarray[Any, Any]:
     context.interpreter.refuse_capture(
         "batches", "a replay would keep one order. Loop outside, and pass each batch in"
     )
-    return generator(draw("batches", rng)._data).permutation(count)
+    return generator(draw("batches", rng)._array).permutation(count)
 
 
 class Journal:

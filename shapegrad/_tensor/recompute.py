@@ -136,7 +136,7 @@ _fingerprint = functools.partial(bind, _FINGERPRINT)
 
 
 def _check_equal(name: str, first: AnyTensor, second: AnyTensor) -> None:
-    if first._data != second._data:
+    if first._array != second._array:
         raise _unrepeatable(name, "gave another result")
 
 

@@ -243,7 +243,7 @@ class Tensor(Methods, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
 
     def tolist(self) -> Any:
         refuse_reading("tolist")
-        return self._data.tolist()
+        return self._array.tolist()
 
     def __float__(self) -> float:
         return float(self._only("float"))
@@ -269,7 +269,7 @@ class Tensor(Methods, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
     def _only(self, op: str) -> Any:
         shapes.single(op, self._spec.shape)
         refuse_reading(op)
-        return self._data.item()
+        return self._array.item()
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._status.is_taped or self._status.needs_grad:

@@ -68,7 +68,7 @@ def checked(
             continue
         first_name, first = values.setdefault(targets[name], (name, value))
         if first is not value and not first._spec.backend.xp.array_equal(
-            first._data, value._data, True
+            first._array, value._array, True
         ):
             problems.append(f"{name}: it is tied to {first_name}, but their values differ")
 

@@ -18,7 +18,7 @@ def _check(call: Call, tensors: tuple[AnyTensor]) -> None:
         mask.size
         and to_host(mask.min()) == 0
         and to_host(mask.max()) == 1
-        and call.backend.run(_IS_BINARY, mask._data)
+        and call.backend.run(_IS_BINARY, mask._array)
     ):
         warn(
             f"{call.name}: the mask is a Float tensor of zeros and ones, so it is added to the "

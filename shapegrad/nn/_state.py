@@ -36,7 +36,7 @@ class State(Tensor[ShapeT, DTypeT, DeviceT, NoneTape]):
 
     def __init__(self, source: Value, status: Status) -> None:
         _warn_of_tape(type(self).__name__, source)
-        fill(self, bind(memory.SNAPSHOT, source)._data, source._spec, status)
+        fill(self, bind(memory.SNAPSHOT, source)._array, source._spec, status)
         self._version = VersionCounter()
 
     def assign(self, value: Tensor[ShapeT, DTypeT, DeviceT, Any]) -> None:

@@ -243,7 +243,7 @@ class Optimizer:
         state = self._states.get(parameter)
         if state is None:
             with changed(interpreter=EAGER):  # the state outlives a capture
-                arrays = [filled_like(self._name, parameter, 0)._data for _ in self._state_names]
+                arrays = [filled_like(self._name, parameter, 0)._array for _ in self._state_names]
             state = self._states[parameter] = ParameterState(arrays)
         return state
 
