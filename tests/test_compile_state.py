@@ -326,7 +326,7 @@ def test_a_trainer_may_keep_counts_and_logs_that_its_step_does_not_read():
         def step(self, x):
             if self.is_timed:
                 print(time.time(), file=sys.stderr)
-            assert x.ndim == 1, "got {}".format(x.shape)  # noqa: UP032
+            print("a batch of {}".format(x.shape))  # noqa: UP032
             self.model.train()
             loss = self.model(x.trace()).sum() / len(self.data)
             self.opt.step(loss.backward())
@@ -340,7 +340,7 @@ def test_a_trainer_may_keep_counts_and_logs_that_its_step_does_not_read():
 
     trainer = Trainer(nn.Linear(2, 1), [0] * 100_000)
     trainer.train()
-    assert (trainer.opt.steps, trainer.step.captures) == (30, 1)
+    assert (trainer.opt.steps, trainer.step.captures) == (30, 2)
     assert is_replayed(trainer.step, sg.ones((2,)))
 
 

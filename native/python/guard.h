@@ -14,19 +14,42 @@ inline bool has_same_items(nb::handle now, nb::handle then) {
   return count == expected.size();
 }
 
-// Each row is `(read, arguments, value, is_iterated)`. Gives the positions of the rows where
-// `read(*arguments)` is not that value, or raises. Python then looks at those more closely.
+inline bool has_same_keys(PyObject* dict, nb::handle then) {
+  const nb::tuple expected = nb::cast<nb::tuple>(then);
+  if (std::size_t(PyDict_GET_SIZE(dict)) != expected.size()) return false;
+  PyObject* key = nullptr;
+  for (Py_ssize_t position = 0, count = 0; PyDict_Next(dict, &position, &key, nullptr);)
+    if (key != PyTuple_GET_ITEM(then.ptr(), count++)) return false;
+  return true;
+}
+
+// A row is `(read, arguments, value, is_iterated)`, and holds if `read(*arguments)` gives that
+// value. Most rows read a dict, and have no `read`: it is then `dict.get`, or the keys if iterated.
+inline bool row_holds(PyObject* row) {
+  require(PyTuple_CheckExact(row) && PyTuple_GET_SIZE(row) == 4, "guard: bad row");
+  PyObject *const read = PyTuple_GET_ITEM(row, 0), *const arguments = PyTuple_GET_ITEM(row, 1),
+                  *const value = PyTuple_GET_ITEM(row, 2);
+  const bool is_iterated = PyTuple_GET_ITEM(row, 3) == Py_True;
+  require(PyTuple_CheckExact(arguments) && PyTuple_GET_SIZE(arguments) == (is_iterated ? 1 : 3),
+          "guard: bad arguments");
+  if (read != Py_None) {
+    const nb::object now = checked(PyObject_Call(read, arguments, nullptr));
+    return is_iterated ? has_same_items(now, value) : now.is(value);
+  }
+  PyObject* const dict = PyTuple_GET_ITEM(arguments, 0);
+  require(PyDict_Check(dict), "guard: not a dict");
+  if (is_iterated) return has_same_keys(dict, value);
+  PyObject* const now = PyDict_GetItemWithError(dict, PyTuple_GET_ITEM(arguments, 1));
+  if (!now && PyErr_Occurred()) throw nb::python_error();
+  return (now ? now : PyTuple_GET_ITEM(arguments, 2)) == value;
+}
+
+// The positions of the rows that do not hold. Python then looks at those more closely.
 inline nb::list changed_rows(const nb::tuple& rows) {
   nb::list changed;
   for (std::size_t i = 0; i < rows.size(); ++i) {
-    PyObject* const row = PyTuple_GET_ITEM(rows.ptr(), i);
-    require(PyTuple_CheckExact(row) && PyTuple_GET_SIZE(row) == 4 &&
-                PyTuple_CheckExact(PyTuple_GET_ITEM(row, 1)),
-            "guard: bad row");
-    const auto part = [&](int at) { return PyTuple_GET_ITEM(row, at); };
     try {
-      const nb::object now = checked(PyObject_Call(part(0), part(1), nullptr));
-      if (part(3) == Py_True ? has_same_items(now, part(2)) : now.is(part(2))) continue;
+      if (row_holds(PyTuple_GET_ITEM(rows.ptr(), i))) continue;
     } catch (const nb::python_error& error) {
       // These mean an empty cell, or a container that another thread is changing.
       if (!error.matches(PyExc_ValueError) && !error.matches(PyExc_RuntimeError)) throw;

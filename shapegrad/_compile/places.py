@@ -51,7 +51,8 @@ class Item:
         return is_same(self.now(), self.value)
 
     def row(self) -> Row:
-        return self.read, (self.owner, self.key, MISSING), self.value, False
+        read = None if self.read is dict.get else self.read
+        return read, (self.owner, self.key, MISSING), self.value, False
 
     @property
     def is_writable(self) -> bool:
@@ -109,7 +110,8 @@ class Keys(Contents):
 
     def row(self) -> Row:
         names = tuple(self.read(self.owner)) if self.holds() else self.value
-        return self.read, (self.owner,), names, True
+        is_dict = self.read is iter and type(self.owner) is dict
+        return None if is_dict else self.read, (self.owner,), names, True
 
 
 Place: TypeAlias = Item | Contents
