@@ -56,9 +56,10 @@ SG_INLINE Vec<T> absorbed(Vec<T> value, Vec<T> g, Vec<T> product) {
   return ((g != T(0)) | (Math<T>::abs(product) < Math<T>::kInfinity)) ? value : Vec<T>{};
 }
 
+// The same for the product itself, which is zero or NaN wherever `g` is zero.
 template <class T>
 SG_INLINE Vec<T> absorbed(Vec<T> product, Vec<T> g) {
-  return absorbed<T>(product, g, product);
+  return g == T(0) ? g : product;
 }
 
 template <class T>
@@ -131,6 +132,7 @@ const Elementwise<T>* elementwise_loops() {
 
       SG_LOOP("absorbed", 3, false, value, g, product, absorbed<T>(value, g, product)),
       SG_BACKWARD(mul, g, other, g * other),
+      SG_BINARY(absorbing_mul, a, b, absorbed<T>(absorbed<T>(a * b, a), b)),
       SG_BACKWARD(dividend, g, b, g / b),
       SG_LOOP("divisor_backward", 3, false, g, b, y, absorbed<T>(-(g * y / b), g)),
       SG_LOOP("times_difference", 3, false, g, a, b, absorbed<T>(g * (a - b), g)),

@@ -20,11 +20,11 @@ __all__ = ["gelu", "leaky_relu", "prelu", "relu", "sigmoid", "silu", "softplus",
 
 
 def tanh_vjp(g: AnyTensor, out: AnyTensor) -> AnyTensor:
-    return g * (1 - out.square())
+    return times_slope(g, 1 - out.square())
 
 
 def sigmoid_vjp(g: AnyTensor, out: AnyTensor) -> AnyTensor:
-    return g * out * (1 - out)
+    return times_slope(g, out * (1 - out))
 
 
 def _gated_slope(gate: AnyTensor, x_times_logit_slope: AnyTensor) -> AnyTensor:
@@ -37,7 +37,7 @@ _RELU = Unary(
     lambda xp, x: xp.maximum(x, 0),
     lambda g, out: (out <= 0).where(0, g),
     dtypes.numeric,
-    selects=True,
+    absorbs=True,
 )
 
 
@@ -46,7 +46,7 @@ def relu(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
     return bind(_RELU, x)
 
 
-_TANH = Unary("tanh", lambda xp, x: xp.tanh(x), tanh_vjp)
+_TANH = Unary("tanh", lambda xp, x: xp.tanh(x), tanh_vjp, absorbs=True)
 
 
 def tanh(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
@@ -54,7 +54,7 @@ def tanh(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
     return bind(_TANH, x)
 
 
-_SIGMOID = Unary("sigmoid", special.sigmoid, sigmoid_vjp)
+_SIGMOID = Unary("sigmoid", special.sigmoid, sigmoid_vjp, absorbs=True)
 
 
 def sigmoid(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:

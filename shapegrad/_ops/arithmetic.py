@@ -12,6 +12,7 @@ from shapegrad._core.spec import TensorSpec
 from shapegrad._ops import arguments
 from shapegrad._ops.families import (
     FULL,
+    TIMES_SLOPE,
     Elementwise,
     Unary,
     binary,
@@ -31,17 +32,18 @@ SUB = binary("sub", lambda xp, a, b: xp.subtract(a, b), lambda g: g, lambda g: -
 MUL = binary(
     "mul",
     lambda xp, a, b: xp.multiply(a, b),
-    lambda g, b: g * b,
-    lambda g, a: g * a,
-    backward_kernels=("mul_backward", "mul_backward"),
+    lambda g, b: times_slope(g, b),
+    lambda g, a: times_slope(g, a),
+    absorbs=True,
+    fused_vjps=[TIMES_SLOPE, TIMES_SLOPE],
 )
+_DIV_VJPS = lambda g, b: g / b, lambda g, b, out: -(g * out / b)
 DIV = binary(
     "div",
     lambda xp, a, b: xp.divide(a, b),
-    lambda g, b: g / b,
-    lambda g, b, out: -(g * out / b),
+    *_DIV_VJPS,
     takes=dtypes.floating,
-    backward_kernels=("dividend_backward", "divisor_backward"),
+    fused_vjps=[*map(fused_vjp, ("dividend_backward", "divisor_backward"), _DIV_VJPS)],
 )
 
 
@@ -92,7 +94,7 @@ POW = binary("pow", _power, _base_vjp, _exponent_vjp)
 
 
 def _square_vjp(g: AnyTensor, a: AnyTensor) -> AnyTensor:
-    return g * (a + a)
+    return times_slope(g, a + a)
 
 
 _SQUARED = Elementwise(
@@ -102,7 +104,8 @@ _SQUARED = Elementwise(
     [_square_vjp],
     numbers=["b"],
     keeps_numbers=True,
-    fused_vjps=[fused_vjp("square_backward", _square_vjp)],
+    absorbs=True,
+    fused_vjps=[fused_vjp("square_backward", _square_vjp, absorbs=True)],
 )
 
 

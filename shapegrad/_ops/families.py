@@ -33,8 +33,8 @@ class Elementwise(Primitive):
     NaN. The rules need not see to that: their results pass through `absorbed`.
     """
 
-    # Its rules only pass the gradient on or drop it, so there is nothing to absorb.
-    selects: bool = field(default=False, kw_only=True)
+    # Its rules see to that themselves: they use `times_slope`, or only pass the gradient on.
+    absorbs: bool = field(default=False, kw_only=True)
     # For each input, a `fused_vjp`: its rule and `absorbed` as one native kernel.
     fused_vjps: Sequence[Primitive] = field(default=(), kw_only=True)
 
@@ -44,7 +44,7 @@ class Elementwise(Primitive):
         rule, shape = vjp.rule, call.inputs[position].shape
         if self.fused_vjps and self.fused_vjps[position].name in call.backend.native_kernels:
             rule = self.bind_fused(call, self.fused_vjps[position])
-        elif not (self.selects or _has_constant_slope(rule)):
+        elif not (self.absorbs or _has_constant_slope(rule)):
             rule = _absorbing(rule)
         if shape == call.outputs[0].shape:
             return vjp._replace(rule=rule)
@@ -58,22 +58,23 @@ def _has_constant_slope(rule: Rule) -> bool:
     return rule is no_slope or rule.__code__.co_argcount == 1
 
 
+def _is_ordinary(x: Any) -> bool:
+    """Whether it is a number by which multiplying or dividing has a finite slope in any dtype."""
+    return type(x) in (int, float) and bool(1e-30 < abs(x) < 1e30)
+
+
 def _absorbing(rule: Rule) -> Rule:
     def guarded(g: AnyTensor, *saved: Any) -> AnyTensor:
         product: AnyTensor = rule(g, *saved)
-        # Multiplying or dividing by an ordinary number has a finite slope in any dtype.
-        is_safe = (
-            len(saved) == 1 and type(saved[0]) in (int, float) and 1e-30 < abs(saved[0]) < 1e30
-        )
-        return product if is_safe else absorbed(product, g)
+        return product if len(saved) == 1 and _is_ordinary(saved[0]) else absorbed(product, g)
 
     return guarded
 
 
-def fused_vjp(name: str, rule: Rule) -> Primitive:
+def fused_vjp(name: str, rule: Rule, absorbs: bool = False) -> Primitive:
     """The native kernel of this name, for `rule(g, operand, *settings)` or `rule(g, operand, out)`.
     In a backward pass that records itself, it is recorded as the operations of the rule."""
-    guarded = _absorbing(rule)
+    guarded = rule if absorbs else _absorbing(rule)
     takes_three = rule.__code__.co_varnames[2:3] == ("out",)
     return Primitive(
         name,
@@ -99,7 +100,7 @@ class Unary(Elementwise):
         derivative: Rule | None,
         takes: DTypeRule = dtypes.floating,
         gives: type[DType] | None = None,
-        selects: bool = False,
+        absorbs: bool = False,
     ) -> None:
         def infer(op: str, x: TensorSpec, **settings: object) -> Inferred:
             takes(op, x.dtype)
@@ -108,9 +109,9 @@ class Unary(Elementwise):
             }
             return x.with_dtype(gives or x.dtype), numbers
 
-        backward = [fused_vjp(f"{name}_backward", derivative)] if derivative else []
+        backward = [fused_vjp(f"{name}_backward", derivative, absorbs)] if derivative else []
         super().__init__(
-            name, infer, Kernel(name, forward), [derivative], selects=selects, fused_vjps=backward
+            name, infer, Kernel(name, forward), [derivative], absorbs=absorbs, fused_vjps=backward
         )
 
     def bind_fused(self, call: Call, fused_vjp: Primitive) -> Rule:
@@ -136,11 +137,10 @@ def binary(
     *vjp: Rule,
     takes: DTypeRule = dtypes.numeric,
     gives: type[DType] | None = None,
-    selects: bool = False,
-    backward_kernels: Sequence[str] = (),
+    absorbs: bool = False,
+    fused_vjps: Sequence[Primitive] = (),
 ) -> Primitive:
-    """A function of each pair of elements of `a` and `b`, either of which may be a number.
-    `backward_kernels` names the native kernel of each rule."""
+    """A function of each pair of elements of `a` and `b`, either of which may be a number."""
 
     def infer(op: str, a: TensorSpec, b: TensorSpec, **settings: object) -> Inferred:
         both = operands(op, a, b)
@@ -155,8 +155,8 @@ def binary(
         Kernel(name, forward),
         vjp or None,
         numbers=("a", "b"),
-        selects=selects,
-        fused_vjps=list(map(fused_vjp, backward_kernels, vjp)),
+        absorbs=absorbs,
+        fused_vjps=fused_vjps,
     )
 
 
@@ -291,12 +291,26 @@ def absorbed(product: AnyTensor, g: AnyTensor) -> AnyTensor:
     return bind(_ABSORBED, product, g, product)
 
 
-_TIMES_SLOPE = fused_binary("mul_backward", lambda a, b: absorbed(a * b, a))
+def _times_slope(xp: Namespace, g: Array, slope: Array) -> Array:
+    product = xp.multiply(g, slope)
+    return xp.where((g != 0) | xp.isfinite(product), product, 0)
+
+
+def _times_either(xp: Namespace, a: Array, b: Array) -> Array:
+    product = xp.multiply(a, b)
+    return xp.where(((a != 0) & (b != 0)) | xp.isfinite(product), product, 0)
+
+
+# A product in which a zero on either side absorbs. It is its own derivative, so each order of
+# derivatives takes no more operations than plain products would.
+_BY_EITHER = lambda g, b: bind(_TIMES_EITHER, g, b), lambda g, a: bind(_TIMES_EITHER, g, a)
+_TIMES_EITHER: Primitive = binary("absorbing_mul", _times_either, *_BY_EITHER, absorbs=True)
+TIMES_SLOPE = binary("mul_backward", _times_slope, *_BY_EITHER, absorbs=True)
 
 
 def times_slope(g: AnyTensor, slope: AnyTensor | float) -> AnyTensor:
-    """`absorbed(g * slope, g)`, for the rule of an operation outside the family."""
-    return bind(_TIMES_SLOPE, g, slope)
+    """`absorbed(g * slope, g)` as one operation."""
+    return g * slope if _is_ordinary(slope) else bind(TIMES_SLOPE, g, slope)
 
 
 FULL_KERNEL = Kernel("full", lambda xp, value, shape: xp.full(shape, value, value.dtype))

@@ -38,7 +38,7 @@ _WHERE = Elementwise(
         lambda g, condition: where(condition, 0, g),
     ],
     numbers=("a", "b"),
-    selects=True,
+    absorbs=True,
 )
 
 
@@ -59,7 +59,7 @@ def _infer_masked_fill(op: str, condition: TensorSpec, a: TensorSpec, x: TensorS
 
 
 _MASKED_FILL = Elementwise(
-    "masked_fill", _infer_masked_fill, _WHERE.kernel, _WHERE.vjp, numbers=["a"], selects=True
+    "masked_fill", _infer_masked_fill, _WHERE.kernel, _WHERE.vjp, numbers=["a"], absorbs=True
 )
 
 
@@ -89,7 +89,7 @@ MAXIMUM = binary(
     lambda g, a, b: _winner_vjp(g, a < b, a == b),
     lambda g, a, b: _winner_vjp(g, b < a, b == a),
     takes=dtypes.computable,
-    selects=True,
+    absorbs=True,
 )
 MINIMUM = binary(
     "minimum",
@@ -97,7 +97,7 @@ MINIMUM = binary(
     lambda g, a, b: _winner_vjp(g, a > b, a == b),
     lambda g, a, b: _winner_vjp(g, b > a, b == a),
     takes=dtypes.computable,
-    selects=True,
+    absorbs=True,
 )
 
 
@@ -141,7 +141,7 @@ def _one_bound(extreme: Primitive, is_beyond: Rule) -> Primitive:
         extreme.kernel,
         vjp,
         numbers=["b"],
-        selects=True,
+        absorbs=True,
     )
 
 
@@ -157,7 +157,7 @@ _CLIP = Elementwise(
     ],
     optional=("low", "high"),
     numbers=("low", "high"),
-    selects=True,
+    absorbs=True,
 )
 
 
@@ -187,7 +187,7 @@ _NAN_TO_NUM = Unary(
     "nan_to_num",
     lambda xp, x, nan, posinf, neginf: xp.nan_to_num(x, nan=nan, posinf=posinf, neginf=neginf),
     lambda g, x: where(x.isfinite(), g, 0),
-    selects=True,
+    absorbs=True,
 )
 
 

@@ -6,7 +6,7 @@ import math
 
 from shapegrad._backends import special
 from shapegrad._core.bind import bind
-from shapegrad._ops.families import Unary
+from shapegrad._ops.families import Unary, times_slope
 from shapegrad._rules import dtypes
 from shapegrad._types.annotations import AnyTensor, D, E, P, S, Tensor
 
@@ -22,7 +22,7 @@ def abs_vjp(g: AnyTensor, x: AnyTensor) -> AnyTensor:
     return (x > 0).where(g, (x < 0).where(-g, 0))
 
 
-ABS = Unary("abs", lambda xp, x: xp.abs(x), abs_vjp, dtypes.numeric, selects=True)
+ABS = Unary("abs", lambda xp, x: xp.abs(x), abs_vjp, dtypes.numeric, absorbs=True)
 
 
 def abs(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
@@ -30,7 +30,13 @@ def abs(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
     return bind(ABS, x)
 
 
-_SQUARE = Unary("square", lambda xp, x: xp.square(x), lambda g, x: g * (x + x), dtypes.numeric)
+_SQUARE = Unary(
+    "square",
+    lambda xp, x: xp.square(x),
+    lambda g, x: times_slope(g, x + x),
+    dtypes.numeric,
+    absorbs=True,
+)
 
 
 def square(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
@@ -62,7 +68,7 @@ def reciprocal(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
     return bind(_RECIPROCAL, x)
 
 
-_EXP = Unary("exp", lambda xp, x: xp.exp(x), lambda g, out: g * out)
+_EXP = Unary("exp", lambda xp, x: xp.exp(x), lambda g, out: times_slope(g, out), absorbs=True)
 
 
 def exp(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
@@ -110,7 +116,7 @@ def log1p(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
     return bind(_LOG1P, x)
 
 
-_SIN = Unary("sin", lambda xp, x: xp.sin(x), lambda g, x: g * cos(x))
+_SIN = Unary("sin", lambda xp, x: xp.sin(x), lambda g, x: times_slope(g, cos(x)), absorbs=True)
 
 
 def sin(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
@@ -118,7 +124,7 @@ def sin(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
     return bind(_SIN, x)
 
 
-_COS = Unary("cos", lambda xp, x: xp.cos(x), lambda g, x: -(g * sin(x)))
+_COS = Unary("cos", lambda xp, x: xp.cos(x), lambda g, x: -times_slope(g, sin(x)), absorbs=True)
 
 
 def cos(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:

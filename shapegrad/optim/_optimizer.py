@@ -203,7 +203,8 @@ class Optimizer:
     ) -> tuple[Array, list[Write]]:
         """Each kernel's numbers, one after another, and the writes that count the step."""
         numbers: list[float] = []
-        writes: list[Write] = [(self, "_steps", self._steps + 1), *mark_written(versions)]
+        writes = mark_written(versions)
+        writes.append((self, "_steps", self._steps + 1))
         for group, own in zip(groups, states, strict=True):
             numbers += self._rates(group)
             for state in own:

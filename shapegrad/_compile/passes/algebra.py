@@ -11,6 +11,8 @@ _NEUTRAL = [
     ("mul", 1, 1),
     ("mul_backward", 0, 1),
     ("mul_backward", 1, 1),
+    ("absorbing_mul", 0, 1),
+    ("absorbing_mul", 1, 1),
     ("div", 1, 1),
     ("dividend_backward", 1, 1),
     ("pow", 1, 1),
