@@ -206,7 +206,7 @@ def test_a_nested_layer_is_watched_beside_much_other_state(count, change):
     ("body", "change"),
     [
         ("t = s.t + 1; s.t = t; return x * t", "pass"),
-        ("log = seen; log.append(1); return x * len(seen)", "pass"),
+        ("log.append(1); return x * len(seen)", "pass"),
         ("return x * settings()['k']", "settings()['k'] += 1"),
         ("return x * next(iter(table.values()))", "table['a'] = table.pop('a')"),
         ("return x * len(layer.parameters())", "layer.extra = nn.Parameter(sg.ones(()))"),
@@ -259,6 +259,7 @@ def test_state_that_no_name_gives_away(body, change, tmp_path, monkeypatch, thre
             names |= {"layer": nn.Linear(1, 1), "model": Model(), "threads": threads}
             names |= {"long": [0] * 5000, "large": np.zeros(1 << 18)}
             names |= {"kind": "relu", "opt": optim.SGD(names["layer"], 0.1), "Model": Model}
+            names |= {"log": names["seen"]}
             names |= {"Implementing": Implementing, "curve": np.polynomial.Polynomial([1, 1])}
             exec(f"def f(x):\n {body}", names)
             f = names["f"] = wrap(names["f"])

@@ -32,7 +32,7 @@ class Run:
 
     def state(self):
         states = [x for x in self.opt._states.values() if x.steps]
-        arrays = [x._array for x in self.model.parameters()] + [a for x in states for a in x.arrays]
+        arrays = [*self.model.parameters(), *(array for x in states for array in x.arrays)]
         return [self.opt.steps, *(x.steps for x in states)], [a.tolist() for a in arrays]
 
 

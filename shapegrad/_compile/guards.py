@@ -103,10 +103,16 @@ class Verdict:
                 ):
                     self.skipped[place.identity] = place
                     continue
-            elif isinstance(place, Item) and place.is_writable and _are_constant(place.value, now):
+            elif isinstance(place, Item) and self._can_repeat(place, now):
                 self._effects.append((place, now))
                 continue
             self._add_doubt(f"it changes {name}, and may read it")
+
+    def _can_repeat(self, place: Item, now: object) -> bool:
+        """The run itself must have written it, and not another thread."""
+        is_own = place.name in self._survey.stored or place.key in ("training", "_status")
+        are_constant = all(x is MISSING or is_constant(x) for x in (place.value, now))
+        return is_own and are_constant and place.is_writable
 
     def _check_live(self, live: Survey, arguments: Iterable[int]) -> None:
         """A replay calls such code after the function's writes, and not in its turn among them."""
@@ -130,10 +136,6 @@ def _items(value: object, depth: int = 3) -> Iterator[object]:
             yield from _items(item, depth - 1)
     else:
         yield value
-
-
-def _are_constant(*values: object) -> bool:
-    return all(x is MISSING or is_constant(x) for x in values)
 
 
 def _has_changed(place: Place) -> bool:
