@@ -70,6 +70,7 @@ $(BIN)/python:
 	g++ --version
 	$(PYTHON) -m venv $(SANITIZED)
 	CXX=g++ $(SANITIZED)/bin/python -m pip install --quiet --editable . pytest pytest-xdist hypothesis \
+	  matplotlib pandas \
 	  --config-settings=cmake.define.CMAKE_CXX_FLAGS_RELEASE="$(SANITIZER_FLAGS)"
 	grep --quiet __asan_init $(SANITIZED)/lib/python*/site-packages/_shapegrad_native*.so
 	@touch $@

@@ -1,5 +1,6 @@
 """Watches one run of a function, and tells a survey of each line before it runs."""
 
+import gc
 import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -41,8 +42,10 @@ class Watch:
             return work()
         get_hook, set_hook = free
         self._hears_lines = set_hook is sys.settrace
+        collects = gc.isenabled()
 
         def watched() -> T:
+            gc.disable()  # a collection runs finalizers and callbacks that are not the function's
             set_hook(self._on_event)
             result = _probe(work)
             if get_hook() != self._on_event or id(_probe.__code__) not in self._ours:
@@ -52,6 +55,8 @@ class Watch:
         def unhook() -> None:
             if get_hook() == self._on_event:
                 set_hook(None)
+            if collects:
+                gc.enable()
 
         result = with_cleanup(watched, unhook)
         for code in self._unexplained:
