@@ -581,7 +581,7 @@ def test_another_thread_may_draw_from_numpy_during_a_capture(is_named):
 
 
 def test_the_garbage_collectors_callbacks_are_no_part_of_the_function():
-    f = sg.compile(lambda x: x * len([[] for _ in range(10_000)]))
+    f = sg.compile(lambda x: x * len([*map(list, [()] * 10_000)]))
     gc.callbacks.append(lambda phase, info: None)
     try:
         assert is_replayed(f, X)

@@ -37,7 +37,9 @@ _LOGS = (list, deque, set, dict, defaultdict, OrderedDict, Counter)
 _ADDS = {"append", "appendleft", "extend", "insert", "add", "update", ITEM_UPDATE}  # give nothing
 _LAYOUT = {LENGTH, "shape", "ndim", "size", "dtype"}
 _CALLED_BY_US = {name for name in dir(Module) if not kinds.is_special(name)}
-_BOOKKEEPING = {"__dict__", "__weakref__", "__wrapped__", "__orig_class__"}
+# Special names that Python never looks up by itself, so they count only where code names them.
+_BOOKKEEPING = {"__dict__", "__weakref__", "__wrapped__", "__orig_class__", "__replace__"}
+_BOOKKEEPING |= {"__annotate__", "__annotate_func__"}
 _DESCRIPTIONS = {"__name__", "__qualname__", "__doc__", "__defaults__", "__kwdefaults__"}
 _CACHED = type(functools.cache(int))
 

@@ -36,7 +36,7 @@ MAX_ARRAY_BYTES = 1 << 20  # of all NumPy arrays together
 _ESCAPES = frozenset({ANY})
 # Nearly every class has these, and they name everything. They count only if they ran.
 _LIFECYCLE = {"__init__", "__new__", "__post_init__", "__init_subclass__", "__del__", "__repr__"}
-_LIFECYCLE |= {"__eq__", "__hash__", "__getstate__", "__setstate__", "__reduce__", "__replace__"}
+_LIFECYCLE |= {"__eq__", "__hash__", "__getstate__", "__setstate__", "__reduce__"}
 
 
 class _Owner(NamedTuple):
