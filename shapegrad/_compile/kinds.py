@@ -53,6 +53,7 @@ REFLECTIVE_ATTRIBUTES = {"__dict__", "__getattribute__", "__getstate__"}
 # These lead into the interpreter's own state.
 INTROSPECTIVE_ATTRIBUTES = {"__globals__", "__closure__", "__builtins__", "__subclasses__"}
 INTROSPECTIVE_ATTRIBUTES |= {"tb_frame", "gi_frame", "cr_frame", "cache_info", "cache_clear"}
+INTROSPECTIVE_ATTRIBUTES |= {"__annotations__"}  # which are computed on demand since Python 3.14
 
 _PURE_MODULES = {"builtins", "math", "cmath", "itertools", "operator", "_operator", "functools"}
 _PURE_MODULES |= {"_functools", "collections", "_collections", "types", "_bisect", "_heapq"}
