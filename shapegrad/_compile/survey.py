@@ -238,7 +238,8 @@ class Survey:
             if name in names.globals:
                 self.use(Item(dict.get, namespace, name, name), uses)
                 if name not in namespace:
-                    self.use(Item(dict.get, function.__builtins__, name, name), uses)
+                    builtins = cast(Any, function).__builtins__  # which some stubs lack
+                    self.use(Item(dict.get, builtins, name, name), uses)
         for name in names.imports:
             package = namespace.get("__package__")
             full = importlib.util.resolve_name(name, package) if package else name

@@ -43,7 +43,10 @@ DIV = binary(
     lambda xp, a, b: xp.divide(a, b),
     *_DIV_VJPS,
     takes=dtypes.floating,
-    fused_vjps=[*map(fused_vjp, ("dividend_backward", "divisor_backward"), _DIV_VJPS)],
+    fused_vjps=[
+        fused_vjp("dividend_backward", _DIV_VJPS[0]),
+        fused_vjp("divisor_backward", _DIV_VJPS[1]),
+    ],
 )
 
 
