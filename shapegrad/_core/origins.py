@@ -9,16 +9,15 @@ from __future__ import annotations
 import contextlib
 import gc
 import itertools
-import sys
-from collections.abc import Iterable, Iterator, Sequence
-from types import CodeType, FrameType
+from collections.abc import Iterable, Sequence
+from types import CodeType
 from typing import Any, TypeAlias
 
 from shapegrad._core.status import GradMode, Status
 from shapegrad._core.tape import Operand, operations
 from shapegrad._core.value import Value
 from shapegrad._rules.cases import is_exploring
-from shapegrad._rules.errors import TapeError, warn
+from shapegrad._rules.errors import TapeError, users_frames, warn
 
 # The parameter's id, and the user's innermost calls, each as code and an offset in it.
 Origin: TypeAlias = tuple[int | None, list[tuple[CodeType, int]]]
@@ -73,26 +72,18 @@ def result_status(
     return result_status(mode, op, seen.but(is_constant_gradient=False), is_float, ())
 
 
-def _users_frames() -> Iterator[FrameType]:
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        if not frame.f_globals.get("__name__", "").startswith("shapegrad."):
-            yield frame
-        frame = frame.f_back
-
-
 def _here(parameter: int | None) -> Origin | None:
     if is_exploring():  # the checker knows the lines itself
         return None
-    frames = itertools.islice(_users_frames(), _MAX_CALLS)
-    return parameter, [(frame.f_code, frame.f_lasti) for frame in frames]
+    frames = itertools.islice(users_frames(), _MAX_CALLS)
+    return parameter, [(frame.f_code, frame.f_lasti) for frame, _ in frames]
 
 
 def _described(values: Iterable[Value]) -> tuple[str, str]:
     """The parameter, and the calls that made the value, out to one that is still running."""
     origins: list[Origin | None] = [getattr(x, "_origin", None) for x in values]
     parameter, calls = next(filter(None, origins), (None, []))
-    running, lines = [frame.f_code for frame in _users_frames()], []
+    running, lines = [frame.f_code for frame, _ in users_frames()], []
     for code, offset in calls:
         line = next(line for start, end, line in code.co_lines() if start <= offset < end)
         lines.append(f"{code.co_filename}:{line}")
@@ -117,7 +108,7 @@ def _name_of(parameter: int | None) -> str:
     if paths:
         name, owner = max(paths, key=lambda path: len(path[0]))
         return f"the parameter {name} of {owner}"
-    for frame in _users_frames():
+    for frame, _ in users_frames():
         for name, x in (*frame.f_locals.items(), *frame.f_globals.items()):
             if issubclass(type(x), Value) and x._id == parameter:
                 return f"the parameter {name}"

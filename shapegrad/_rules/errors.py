@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from collections.abc import Iterator
 from types import FrameType
 
 __all__ = [
@@ -75,21 +76,24 @@ class ShapegradWarning(UserWarning):
     """
 
 
-def users_frame() -> tuple[FrameType | None, int]:
-    """The frame that called the library, and its `stacklevel` as the caller of this counts it."""
+def users_frames() -> Iterator[tuple[FrameType, int]]:
+    """The frames outside the library, innermost first, each with its `stacklevel` as the caller
+    of this counts it."""
     frame: FrameType | None = sys._getframe(1)
     level = 1
-    while frame is not None and frame.f_globals.get("__name__", "").startswith("shapegrad."):
+    while frame is not None:
+        if not frame.f_globals.get("__name__", "").startswith("shapegrad."):
+            yield frame, level
         frame, level = frame.f_back, level + 1
-    return frame, level
 
 
 def users_line() -> str:
     """For a message: where the library was called from."""
-    frame, _ = users_frame()
+    frame, _ = next(users_frames(), (None, 1))
     return "" if frame is None else f", at {frame.f_code.co_filename}:{frame.f_lineno}"
 
 
 def warn(message: str, category: type[ShapegradWarning] = ShapegradWarning) -> None:
     """Warns on the line that called the library."""
-    warnings.warn(message, category, stacklevel=users_frame()[1])
+    _, level = next(users_frames(), (None, 1))
+    warnings.warn(message, category, stacklevel=level)
