@@ -1,6 +1,7 @@
 """Where an array lies in memory, and views made from such a description."""
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -10,10 +11,22 @@ from shapegrad._rules.trees import tree_leaves
 
 ARRAY_TYPES: list[type] = [np.ndarray]  # of each back end that has been loaded
 
+Backup: TypeAlias = list[tuple[Array, Array]]  # arrays, each with a copy of its values
+
 
 def arrays_in(tree: object) -> list[Array]:
     """Among a kernel's arguments or results."""
     return tree_leaves(tree, tuple(ARRAY_TYPES))
+
+
+def back_up(arrays: Iterable[Array]) -> Backup:
+    return [(array, array.copy()) for array in arrays]
+
+
+def put_back(backup: Backup) -> None:
+    """The oldest copy of an array wins. It may be called again, if it was interrupted."""
+    for array, values in reversed(backup):
+        array[...] = values
 
 
 def owner_of(array: Array) -> Array:

@@ -9,7 +9,15 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from shapegrad._backends.backend import ADD_INTO, ASSIGN, UPLOAD, Array, Backend, Kernel
-from shapegrad._backends.memory import ARRAY_TYPES, address_of, arrays_in, owner_of
+from shapegrad._backends.memory import (
+    ARRAY_TYPES,
+    Backup,
+    address_of,
+    arrays_in,
+    back_up,
+    owner_of,
+    put_back,
+)
 from shapegrad._backends.observer import Observer
 from shapegrad._compile.graph import Buffer, Graph, Node, View
 from shapegrad._compile.steps import HostStep, Operation, Step, Var
@@ -67,11 +75,10 @@ class _GraphBuilder(Observer):
         self.writes = 0  # of state
         self._buffers: dict[int, tuple[Buffer, int, weakref.ref[Array]]] = {}  # and its address
         self._scalars: dict[object, Array] = {}
-        self._overwritten: list[tuple[Array, Array]] = []
+        self._overwritten: Backup = []
 
     def undo(self) -> None:
-        for array, values in reversed(self._overwritten):
-            array[...] = values
+        put_back(self._overwritten)
 
     def add_input(self, array: Array) -> Array:
         """It must be all of its memory, and new."""
@@ -99,7 +106,7 @@ class _GraphBuilder(Observer):
         node = Node(backend, kernel, tree_map(self.view, args, tuple(ARRAY_TYPES)), ())
         self.writes += node.writes_state
         if node.writes_state and kernel is ASSIGN:  # a later check may need the value
-            self._overwritten.append((args[0], args[0].copy()))
+            self._overwritten += back_up(args[:1])
         is_skipped = node.writes_state and kernel is not ASSIGN
         result = None if is_skipped else super().run(backend, kernel, args)
         if kernel.writes:

@@ -8,7 +8,7 @@ import numpy as np
 
 from shapegrad._backends import cpu
 from shapegrad._backends.backend import COPY, Array, Backend
-from shapegrad._backends.memory import arrays_in
+from shapegrad._backends.memory import arrays_in, back_up, put_back
 from shapegrad._backends.observer import current
 from shapegrad._compile.callbacks import PYTHON
 from shapegrad._compile.evaluation import arguments_of, array_of, evaluate, results_of
@@ -94,11 +94,15 @@ class Replay:
         has_failed = bool(self._stops) and self._stops[-1] is None
         if has_failed or (reached < len(nodes) and nodes[reached].kernel is PYTHON):
             return False
-        return self._writes[min(reached + 1, len(nodes))] > 0
+        return self._may_have_written(reached)
+
+    def _may_have_written(self, reached: int) -> bool:
+        """Whether that node, or one before it, writes state."""
+        return self._writes[min(reached + 1, len(self.graph.nodes))] > 0
 
     def _take_back(self, actions: Sequence[Action], undos: list[_Undo]) -> None:
         reached = self._reached()
-        self.has_written = self._writes[min(reached + 1, len(self.graph.nodes))] > 0
+        self.has_written = self._may_have_written(reached)
         if reached < len(self.graph.nodes) or not self._writes[reached]:
             for action, undo in reversed(list(zip(actions, undos, strict=False))):
                 if action.writes_before >= self._writes[reached]:
@@ -168,11 +172,11 @@ class Replay:
         """Runs a node that writes. If it could be run again, it must first be taken back."""
         position, saved = self._done, []
         if self._writes[position + 1] and not node.kernel.is_resumable:
-            saved = [(x, x.copy()) for x in arrays_in([args[at] for at in node.kernel.writes])]
+            saved = back_up(arrays_in([args[at] for at in node.kernel.writes]))
         try:
             results_of(node, args)
             self._done = position + 1
         except BaseException:
-            for array, values in saved if self._done == position else ():
-                array[...] = values
+            if self._done == position:
+                put_back(saved)
             raise

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from shapegrad._backends.backend import Array, Backend, Kernel
-from shapegrad._backends.memory import arrays_in
+from shapegrad._backends.memory import Backup, arrays_in, back_up, put_back
 from shapegrad._backends.observer import Observer
 from shapegrad._core.evaluation import evaluate
 from shapegrad._core.host import HostAction, Write
@@ -51,7 +51,7 @@ class Trial(Observer):
     def __init__(self) -> None:
         self._arrays: dict[Var, Array] = {}
         self._done = 0
-        self._overwritten: list[tuple[Array, Array]] = []
+        self._overwritten: Backup = []
 
     def array_of(self, var: Var) -> Array:
         return self._arrays.get(var, var.array)
@@ -66,11 +66,10 @@ class Trial(Observer):
 
     def run(self, backend: Backend, kernel: Kernel, args: tuple[Any, ...]) -> Array:
         written = arrays_in([args[position] for position in kernel.writes])
-        self._overwritten += [(array, array.copy()) for array in written]
+        self._overwritten += back_up(written)
         return super().run(backend, kernel, args)
 
     def undo(self) -> None:
-        for array, values in reversed(self._overwritten):
-            array[...] = values
+        put_back(self._overwritten)
         self._overwritten.clear()
         self._arrays.clear()

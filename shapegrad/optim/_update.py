@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from shapegrad._backends.backend import Array, Kernel, Namespace, Run
+from shapegrad._backends.memory import back_up, put_back
 from shapegrad._core.host import uninterrupted
 from shapegrad._core.memory import no_outputs
 from shapegrad._core.primitive import Primitive
@@ -45,16 +46,11 @@ def _one_at_a_time(
     for place, (weight, grad, state) in enumerate(zip(weights, grads, states, strict=True), 2):
         if not numbers[place]:
             continue
-        saved = [(x, x.copy()) for x in (weight, *state)]
+        saved = back_up([weight, *state])
         try:
             reference(xp, [weight], [grad], [state], numbers[[0, 1, place]], *settings)
             numbers[place] = 0
         except BaseException:
             if numbers[place]:
-                uninterrupted(functools.partial(_put_back, xp, saved))
+                uninterrupted(functools.partial(put_back, saved))
             raise
-
-
-def _put_back(xp: Namespace, saved: list[tuple[Array, Array]]) -> None:
-    for array, values in saved:
-        xp.copyto(array, values)
