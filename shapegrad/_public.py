@@ -15,7 +15,11 @@ from shapegrad._backends.devices import (
 )
 from shapegrad._compile.function import compile as compile
 from shapegrad._core.anomaly import detect_anomaly as detect_anomaly
-from shapegrad._core.context import is_grad_enabled as is_grad_enabled, no_grad as no_grad
+from shapegrad._core.context import (
+    enable_grad as enable_grad,
+    is_grad_enabled as is_grad_enabled,
+    no_grad as no_grad,
+)
 from shapegrad._debug.explain import explain as explain
 from shapegrad._debug.gradcheck import gradcheck as gradcheck
 from shapegrad._debug.profile import profile as profile
@@ -180,13 +184,13 @@ from shapegrad._rules.errors import (
     TapeError as TapeError,
 )
 from shapegrad._tensor.custom_op import custom_op as custom_op
-from shapegrad._tensor.derivatives import (
-    grad as grad,
-    gradient as gradient,
-    value_and_grad as value_and_grad,
-)
+from shapegrad._tensor.derivatives import gradient as gradient
 from shapegrad._tensor.gradients import Gradients as Gradients
 from shapegrad._tensor.tensor import AnyTensor as AnyTensor, Tensor as Tensor
+from shapegrad._transforms.grad import grad as grad, value_and_grad as value_and_grad
+from shapegrad._transforms.jacobian import hessian as hessian, jacobian as jacobian
+from shapegrad._transforms.jvp import jvp as jvp, vjp as vjp
+from shapegrad._transforms.vmap import vmap as vmap
 from shapegrad._types.dims import (
     Add as Add,
     Div as Div,

@@ -155,6 +155,7 @@ nb::object apply(PyObject* primitive, Objects inputs, PyObject* names) {
     if (!library->is_tensor(x)) continue;
     PyObject* const status = library->status.get(x);
     if (!Py_IS_TYPE(status, as_type(library->status_class))) return in_python();
+    if (Py_IS_TYPE(library->data.get(x), as_type(library->batched_class))) return in_python();
     seen |= PyLong_AsLong(library->bits.get(status));
   }
   PyObject* statuses[kMaxOutputs];

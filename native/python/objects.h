@@ -72,9 +72,9 @@ struct Library {
   nb::dict given;
   nb::object tensor_class = given["tensor_class"], value_class = given["value_class"],
              static_class = given["static_class"], call_class = given["call_class"],
-             context = given["context"], eager = given["eager"], tick = given["tick"],
-             data_status = given["data"], record = given["record"],
-             add_gradients = given["add_gradients"],
+             batched_class = given["batched_class"], context = given["context"],
+             eager = given["eager"], tick = given["tick"], data_status = given["data"],
+             record = given["record"], add_gradients = given["add_gradients"],
              partial = nb::module_::import_("functools").attr("partial"),
              node_class = given["node_class"], variable_class = given["variable_class"],
              needs_grad_status = given["needs_grad"], origin_of = given["origin_of"],
@@ -95,7 +95,8 @@ struct Library {
       origin{value_class, "_origin"}, has_origin{status_class, "has_origin"},
       bits{status_class, "bits"}, is_taped{status_class, "is_taped"},
       needs_grad{status_class, "needs_grad"}, is_enabled{mode_class, "is_enabled"},
-      outcomes{mode_class, "outcomes"}, is_parameter{status_class, "is_parameter"};
+      outcomes{mode_class, "outcomes"}, is_parameter{status_class, "is_parameter"},
+      is_transient{status_class, "is_transient"};
   Fields<4> variable_fields{variable_class, {"id", "spec", "is_parameter", "is_traced"}};
   Fields<13> node_fields{
       node_class,

@@ -1,5 +1,5 @@
 // The usual case of `record` in `shapegrad/_core/record.py`, which is its definition: one output,
-// on a tape, with a rule for each input.
+// on a tape or under `enable_grad`, with a rule for each input.
 #pragma once
 
 #include "python/objects.h"
@@ -30,7 +30,7 @@ class Recorder {
              lib.needs_grad.get(lib.status.get(inputs[i])) == Py_True;
     };
     if (!is_usual_ || inputs.size() > kMaxInputs || inputs.size() != vjps_.size() ||
-        lib.is_taped.get(lib.status.get(out)) != Py_True) {
+        lib.is_transient.get(lib.status.get(out)) != Py_True) {
       return false;
     }
     bool has_edges = false;

@@ -6,6 +6,7 @@ import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
+from types import MethodType
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
 
 from shapegrad._compile.entry import Attempt, Entry
@@ -71,11 +72,11 @@ class Compiled(Generic[F]):
     else:
 
         def __call__(self, /, *args: object, **kwargs: object) -> object:
-            # These need to see each operation, or its random numbers.
+            # These need to see each operation, its tape, or its random numbers.
             is_watched = (
                 not context.interpreter.allows_replay() or context.grad_mode is HIGHER_ORDER
             )
-            if is_watched or context.is_replay or is_journalled():
+            if is_watched or context.is_transformed or context.is_replay or is_journalled():
                 return self.__wrapped__(*args, **kwargs)
             with self._lock:
                 given = Arguments(args, kwargs)
@@ -87,6 +88,10 @@ class Compiled(Generic[F]):
         """As a method, it shares its captures among the instances. The plugin binds its type."""
         is_method = instance is not None and hasattr(self.__wrapped__, "__get__")
         return cast(Compiled[Any], _Bound(self, instance) if is_method else self)
+
+    @property
+    def _uncompiled(self) -> object:
+        return self.__wrapped__
 
     def __reduce__(self) -> tuple[Any, ...]:
         return compile, (self.__wrapped__,)
@@ -247,6 +252,9 @@ class _CompiledModule(Compiled[Any], Wrapper):
     def _attributes(self) -> Iterable[tuple[Any, object]]:
         return self.module._attributes()
 
+    def _around(self, module: Module) -> Module:
+        return module  # a capture would cost more than its few calls
+
     def train(self, mode: bool = True) -> Self:
         self.module.train(mode)
         return self
@@ -258,6 +266,10 @@ class _Bound(functools.partial[Any]):
     @property
     def captures(self) -> int:
         return self.func.captures
+
+    @property
+    def _uncompiled(self) -> object:
+        return MethodType(self.func.__wrapped__, *self.args)
 
     def explain(self, /, *args: object, **kwargs: object) -> Listing:
         return self.func.explain(*self.args, *args, **kwargs)

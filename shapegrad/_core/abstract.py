@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from shapegrad._backends.backend import Array
+from shapegrad._core.batched import whole_array
 from shapegrad._core.bind import EAGER
 from shapegrad._core.context import Interpreter, changed
 from shapegrad._core.evaluation import Placeholder
@@ -55,7 +56,7 @@ def abstract_tensor(spec: TensorSpec, status: Status = DATA) -> AnyTensor:
 
 
 def is_abstract(x: Value) -> bool:
-    return type(x._array) is Placeholder
+    return type(whole_array(x)) is Placeholder
 
 
 def evaluate_abstractly(run: Callable[[], T]) -> Outcomes[T]:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from shapegrad._core.batched import levels_of
 from shapegrad._core.bind import EAGER
 from shapegrad._core.context import context
 from shapegrad._core.gradients import GradientStore, Stats
 from shapegrad._core.origins import result_status
-from shapegrad._core.status import HIGHER_ORDER, NO_GRAD, RECORDING, TAPED
-from shapegrad._core.tape import Node, operations
-from shapegrad._core.value import alias, variable_of
+from shapegrad._core.status import HIGHER_ORDER, RECORDING, TAPED, UNRECORDED
+from shapegrad._core.tape import Node, merge, operations
+from shapegrad._core.value import variable_of
 from shapegrad._rules.errors import TapeError
 
 if TYPE_CHECKING:
@@ -30,20 +31,33 @@ def backward(
         )
     if loss._status.has_origin:
         result_status(RECORDING, "backward", loss._status | TAPED, True, [loss])  # which warns
-    tape = operations(loss._node)
-    nodes, grads.wanted = plan(tape, [loss._id], grads.wrt)
-    if create_graph:
-        grads.origin = loss._node or Node(())
-        seed = alias(seed, TAPED, grads.origin)
-    grads.put(variable_of(loss), seed)
+    backward_through(operations(loss._node), [loss], [seed], grads, retain, create_graph)
 
-    before = context.grad_mode
+
+def backward_through(
+    tape: list[Node],
+    outputs: Sequence[AnyTensor],
+    seeds: Sequence[AnyTensor],
+    grads: GradientStore,
+    retain: bool,
+    create_graph: bool,
+) -> None:
+    """The same from several outputs, and through just these operations."""
+    nodes, grads.wanted = plan(tape, [x._id for x in outputs], grads.wrt)
+    if create_graph:
+        grads.origin = merge(x._node for x in outputs) or Node(())
+
+    before = context.grad_mode, context.pass_levels
     try:
-        context.grad_mode = HIGHER_ORDER if create_graph else NO_GRAD
+        context.grad_mode = HIGHER_ORDER if create_graph else UNRECORDED
+        context.pass_levels = levels_of((*outputs, *seeds))
+        for output, seed in zip(outputs, seeds, strict=True):
+            earlier, seed = grads.get(output._id), grads.joined(seed)
+            grads.put(variable_of(output), seed if earlier is None else earlier + seed)
         ran = run(nodes, grads, () if retain or create_graph else _to_release(nodes, grads.wrt))
         grads.finish()
     finally:
-        context.grad_mode = before
+        context.grad_mode, context.pass_levels = before
     grads.stats = Stats(grads.allocations, grads.peak_bytes, ran, len(tape) - ran)
 
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from shapegrad._backends import cpu
 from shapegrad._backends.backend import Array, Static
-from shapegrad._core import evaluation
+from shapegrad._core import batching, evaluation
+from shapegrad._core.batched import Batched
 from shapegrad._core.context import Context, Interpreter, context
 from shapegrad._core.host import HostAction, apply, uninterrupted
 from shapegrad._core.origins import origin_of, result_status
@@ -46,7 +47,7 @@ class Eager(Interpreter):
         if is_recorded and call.is_composite and call.decomposition:
             return call.decomposition.apply(inputs)
 
-        arrays = context.interpreter.evaluate(call, inputs)
+        arrays = batching.evaluate(call, inputs)
         outputs = tuple(map(new_tensor, arrays, call.outputs, statuses))
         for out in outputs if primitive.is_view else ():
             evaluation.mark_view(out, inputs[0])
@@ -127,7 +128,7 @@ def use_tensor_class(cls: type[Value]) -> None:
             | {"context": context, "eager": EAGER, "tick": tick, "data": DATA, "record": record}
             | {"evaluation": evaluation, "max_calls": MAX_CALLS, "add_gradients": add_gradients}
             | {"node_class": Node, "variable_class": Variable, "needs_grad": NEEDS_GRAD}
-            | {"origin_of": origin_of}
+            | {"origin_of": origin_of, "batched_class": Batched}
         )
 
 

@@ -11,14 +11,16 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 from shapegrad._backends.backend import Array
 from shapegrad._backends.world import world
 from shapegrad._core.host import HostAction
-from shapegrad._core.status import NO_GRAD, RECORDING, GradMode
+from shapegrad._core.status import ENABLE_GRAD, NO_GRAD, RECORDING, GradMode
 from shapegrad._core.tape import Node
 
 if TYPE_CHECKING:
+    from shapegrad._core.batched import Level
+    from shapegrad._core.forward import Forward
     from shapegrad._core.gradients import GradientStore
     from shapegrad._core.primitive import Call
 
-__all__ = ["is_grad_enabled", "no_grad"]
+__all__ = ["enable_grad", "is_grad_enabled", "no_grad"]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -27,7 +29,8 @@ class Interpreter:
     """Stands between `bind` and the kernels, inside its `with` block.
 
     Interpreters nest, and each method hands its work to the next one out. The outermost is
-    `Eager`. Profiling, anomaly detection, abstract evaluation and capture each override a few.
+    `Eager`. Forward mode, profiling, anomaly detection, abstract evaluation and capture each
+    override a few.
     """
 
     outer: Interpreter
@@ -87,9 +90,14 @@ class Context(threading.local):
     grad_mode: GradMode = RECORDING
     is_internal = False  # the operations that run now are parts of another
     is_replay = False  # a checkpoint is running its function for the second time
+    is_transformed = False  # a function of `grad`, `jvp`, `vmap` or their like is running
+    forwards: tuple[Forward, ...] = ()  # the calls of `jvp` that are running
+    pass_levels: frozenset[Level] | None = (
+        None  # the calls of `vmap` that a backward pass is inside
+    )
 
     def __init__(self) -> None:
-        self.outer_modes: list[GradMode] = []  # the mode outside each open `no_grad`
+        self.outer_modes: list[GradMode] = []  # the mode outside each `no_grad` and `enable_grad`
 
 
 context = Context()
@@ -165,6 +173,28 @@ class no_grad(_Scope):
         context.grad_mode = context.outer_modes.pop()
 
 
+class enable_grad(_Scope):
+    """Records whatever this thread computes from a trainable parameter, with no `trace`. A context
+    manager and a decorator, which takes no arguments, and undoes an outer `no_grad`.
+
+    The results keep the type `NoneTape`, so the loss needs one `trace()` before `backward()`.
+    Inside the block, such a value needs `detach()` before `numpy()`.
+
+    >>> layer, x = nn.Linear(3, 1), sg.ones((4, 3))
+    >>> with sg.enable_grad():
+    ...     loss = layer(x).sum()
+    >>> loss.trace().backward()[layer.bias].tolist()
+    [4.0]
+    """
+
+    def __enter__(self) -> None:
+        context.outer_modes.append(context.grad_mode)
+        context.grad_mode = ENABLE_GRAD
+
+    def __exit__(self, *exception: object) -> None:
+        context.grad_mode = context.outer_modes.pop()
+
+
 def is_grad_enabled() -> bool:
-    """False inside `no_grad`."""
+    """False inside `no_grad`, unless an `enable_grad` inside that has undone it."""
     return context.grad_mode.is_enabled

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING
 
 from shapegrad._core.anomaly import check_forward
 from shapegrad._core.context import context
+from shapegrad._core.forward import has_tangent
 from shapegrad._core.gradients import GradientStore
 from shapegrad._core.origins import origin_of, result_status
-from shapegrad._core.status import DATA, INFERENCE, NEEDS_GRAD, PLAIN, TAPED, Status
+from shapegrad._core.status import DATA, INFERENCE, NEEDS_GRAD, PLAIN, REMEMBERED, TAPED, Status
 from shapegrad._core.tape import Node, merge
 from shapegrad._core.tracing import onto_tape
 from shapegrad._core.value import Value, Variable, alias, variable_of, view
@@ -51,6 +52,11 @@ class TapeBuilder:
         return merged
 
     def append(self, name: str, backward: Callable[[GradientStore, Node], None]) -> TapeBuilder:
+        if any(map(has_tangent, self.inputs)):
+            raise TapeError(
+                f"{name}: inside jvp, a closure gives only a backward derivative: write the "
+                "operation with sg.custom_op, whose forward derivative follows from its backward"
+            )
         longer = self._extended(name, backward)
         longer.source, self.awaits_extension = self, True
         return longer
@@ -59,7 +65,11 @@ class TapeBuilder:
         seen = self._seen()
         if not context.grad_mode.is_enabled:
             return TapeBuilder(self.taped, output_status=DATA)
-        if not self.taped and (seen.is_data or seen.is_inference):
+        outcome = (
+            None if self.taped else result_status(context.grad_mode, name, seen, True, self.inputs)
+        )
+        is_remembered = outcome is REMEMBERED
+        if not (self.taped or is_remembered) and (seen.is_data or seen.is_inference):
             is_lost = seen.needs_grad or seen.is_inference
             return TapeBuilder(self.taped, output_status=INFERENCE if is_lost else DATA)
         node = Node(
@@ -67,13 +77,15 @@ class TapeBuilder:
             name=name,
             inputs=[x._id for x in self.inputs if x._status.needs_grad],
             versions=[x._version for x in self.inputs if x._version is not None],
-            is_reusable=not self.taped,
+            is_reusable=not (self.taped or is_remembered),
             operands=[(x._id, x._spec, x._status) for x in self.inputs],
             is_custom=True,
         )
         itself = weakref.proxy(node)  # a strong reference would make a cycle
         node.backward = lambda grads: backward(grads, itself)
-        return TapeBuilder(self.taped, node, self.inputs, node, NEEDS_GRAD)
+        return TapeBuilder(
+            self.taped, node, self.inputs, node, REMEMBERED if is_remembered else NEEDS_GRAD
+        )
 
     def put_on(self, x: Value) -> AnyTensor:
         if x._status.is_taped and not self.taped:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from shapegrad._backends.backend import Array, check_memory
+from shapegrad._core.batched import whole_array
 from shapegrad._core.context import context
 from shapegrad._core.numbers import as_scalar_array
 from shapegrad._core.primitive import Call
@@ -77,8 +78,8 @@ def mark_view(out: Value, base: Value) -> None:
     """A view of a parameter or a buffer follows its writes, and so shares its version counter."""
     out._is_view = True
     if base._version is not None and (
-        type(out._array) is Placeholder
-        or base._spec.backend.xp.may_share_memory(out._array, base._array)
+        type(array := whole_array(out)) is Placeholder
+        or base._spec.backend.xp.may_share_memory(array, whole_array(base))
     ):
         out._version = base._version
 

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 from shapegrad._core import memory
+from shapegrad._core.batched import is_batched
 from shapegrad._core.bind import bind
+from shapegrad._core.forward import keep_tangents
 from shapegrad._core.status import TAPED
 from shapegrad._core.tape import Node, merge
 from shapegrad._core.value import Value, Variable, alias
@@ -56,12 +58,12 @@ class Slot:
         total = self.value
         if total is None:
             self.value, self.is_own = term if isinstance(term, Value) else term.dense(), is_own
-        elif not self.is_own or total._node is not None:
+        elif not self.is_own or total._node is not None or not memory.is_plain(total):
             self.value = total + (term if isinstance(term, Value) else term.dense())
             self.is_own = True
         elif not isinstance(term, Value):
             term.add_into(total)
-        elif term._node is None:
+        elif term._node is None and not is_batched(term):
             bind(memory.ADD_INTO, total, term)
         else:
             self.value = total + term
@@ -119,8 +121,8 @@ class GradientStore:
             if value is None or (self.wrt is not None and id not in self.wrt):
                 del self.slots[id]
             elif value._node is None and not (slot.is_own and memory.is_contiguous(value)):
-                slot.value = bind(memory.CONTIGUOUS if slot.is_own else memory.SNAPSHOT, value)
-                slot.is_own = True
+                own = bind(memory.CONTIGUOUS if slot.is_own else memory.SNAPSHOT, value)
+                slot.value, slot.is_own = keep_tangents(value, own), True
 
     def absorb(self, newer: GradientStore) -> None:
         """Adds a later pass to this one, in the later one's memory: ours may have been read."""

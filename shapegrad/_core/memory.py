@@ -7,14 +7,18 @@ from typing import TYPE_CHECKING, Any
 
 from shapegrad._backends import backend as kernels
 from shapegrad._backends.backend import DTYPES, Array, Backend, Kernel
+from shapegrad._core.batched import Batched, is_batched, levels_of, whole_array
+from shapegrad._core.batching import leading
 from shapegrad._core.bind import bind
 from shapegrad._core.context import context
 from shapegrad._core.evaluation import Placeholder
-from shapegrad._core.primitive import Inferred, Primitive
+from shapegrad._core.forward import keep_tangents
+from shapegrad._core.primitive import Inferred, Primitive, linear
 from shapegrad._core.spec import TensorSpec, spec_of
 from shapegrad._core.status import DATA, Status
 from shapegrad._core.tape import mark_written
 from shapegrad._core.value import Value, new_tensor
+from shapegrad._rules.errors import TapeError
 
 if TYPE_CHECKING:
     from shapegrad._tensor.tensor import AnyTensor
@@ -32,12 +36,16 @@ _IN_C_ORDER = Kernel(
     "contiguous", lambda xp, x: x if x.flags.c_contiguous else xp.array(x, order="C")
 )
 
-CONTIGUOUS = Primitive("contiguous", same_spec, _IN_C_ORDER, [lambda g: g], is_view=True)
-COPY = Primitive("copy", same_spec, kernels.COPY, [lambda g: g])
-SNAPSHOT = Primitive("copy", same_spec, kernels.COPY, makes_data=True)
+CONTIGUOUS = Primitive(
+    "contiguous", same_spec, _IN_C_ORDER, [lambda g: g], jvp=linear, batch=leading, is_view=True
+)
+COPY = Primitive("copy", same_spec, kernels.COPY, [lambda g: g], jvp=linear, batch=leading)
+SNAPSHOT = Primitive("copy", same_spec, kernels.COPY, batch=leading, makes_data=True)
 ADD_INTO = Primitive("add_into", lambda op, total, term: [], kernels.ADD_INTO, writes_first=True)
 _ASSIGN = Primitive("assign", lambda op, target, source: [], kernels.ASSIGN, writes_first=True)
-_INSPECT = Primitive("inspect", no_outputs, decompose=lambda tensors, check: check(*tensors))
+_INSPECT = Primitive(
+    "inspect", no_outputs, batch=leading, decompose=lambda tensors, check: check(*tensors)
+)
 
 
 def from_array(array: Array, backend: Backend, status: Status = DATA) -> AnyTensor:
@@ -62,16 +70,40 @@ def detach(x: Value) -> AnyTensor:
     return new_tensor(x._array, x._spec, DATA) if x._version is None else bind(SNAPSHOT, x)
 
 
+def detach_tape(x: Value) -> AnyTensor:
+    """The same, for a result that is merely not recorded: forward mode still follows it."""
+    return keep_tangents(x, detach(x), detach_tape) if context.forwards else detach(x)
+
+
+def is_plain(*tensors: Value) -> bool:
+    """Whether they are outside `vmap` and `jvp`, so that a kernel may add to their memory."""
+    for x in tensors:
+        if type(x._array) is Batched:
+            return False
+    return not context.forwards
+
+
 def is_contiguous(x: Value) -> bool:
-    return type(x._array) is not Placeholder and bool(x._array.flags.c_contiguous)
+    array = whole_array(x)
+    return type(array) is not Placeholder and bool(array.flags.c_contiguous)
 
 
 def write(target: Value, source: Value) -> None:
     """Changes a parameter or a buffer, unless a checkpoint is repeating what already did."""
     version = target._version
     assert version is not None
-    if not context.is_replay:
-        context.interpreter.on_host(lambda: (None, mark_written([version])))
+    if context.is_replay:
+        return
+    if any(level > target._id for level in levels_of([source])):
+        raise TapeError(
+            "assign: inside vmap there is a value for each example, and only one parameter or "
+            "buffer to write: return the value. For a BatchNorm, call eval(), pass "
+            "track_running_stats=False, or use GroupNorm"
+        )
+    context.interpreter.on_host(lambda: (None, mark_written([version])))
+    if is_batched(source) or is_batched(target):  # it was made inside that vmap
+        target._array = bind(SNAPSHOT, source)._array
+    else:
         bind(_ASSIGN, target, source)
 
 

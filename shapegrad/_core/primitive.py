@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 from collections.abc import Callable, Sequence
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from shapegrad._backends.backend import Kernel, Static
+from shapegrad._core.context import context
 from shapegrad._core.numbers import NUMBER_SPECS, scalar_dtype
 from shapegrad._core.spec import TensorSpec
 from shapegrad._core.value import Value, checked_tensor
@@ -23,6 +25,8 @@ Names: TypeAlias = tuple[str, ...]
 Picker: TypeAlias = Callable[[tuple[Any, ...]], tuple[Any, ...]]
 Outputs: TypeAlias = TensorSpec | list[TensorSpec]  # with a list, `bind` returns a tuple
 Inferred: TypeAlias = Outputs | tuple[Outputs, dict[str, Any]]
+
+_MAX_SIZES = 16  # for how many batch sizes a `Call` keeps its batched form
 
 
 @dataclass(eq=False)
@@ -43,6 +47,9 @@ class Primitive:
     - `before` and `after`: the inputs on either side of that one.
 
     The tape saves just what is named by the rules of the inputs that need a gradient.
+
+    A `jvp` rule takes its input's tangent first, and may name the same things. A `batch` rule takes
+    a `Batch` first. Where either is missing, or `batch` returns `None`, `decompose` serves.
     """
 
     name: str
@@ -53,6 +60,11 @@ class Primitive:
     # inputs. One function in place of the tuple returns the gradients of all inputs at once.
     vjp: Sequence[Rule | None] | Rule | None = None
     _: KW_ONLY
+    # A rule for each input, as in `vjp`, that gives a term of the first output's tangent. One
+    # function in their place takes a list of all the tangents, with `None` for zero.
+    jvp: Sequence[Rule | None] | Rule | None = None
+    # Computes the outputs for all the examples of a `vmap` at once.
+    batch: Rule | None = None
     # In place of `kernel`, `lower(run, ...)` runs kernels itself, on the inputs' arrays.
     lower: Rule | None = None
     # The same result from other operations, for where no kernel takes the case. An operation
@@ -98,9 +110,27 @@ class Primitive:
         rule = rules[min(position, len(rules) - 1)]
         return rule and BoundRule.of(call, rule, position)
 
+    def input_jvp(self, call: Call, position: int) -> BoundRule | None:
+        """A family of operations may override this too."""
+        if self.jvp is None or callable(self.jvp):
+            return None
+        rule = self.jvp[min(position, len(self.jvp) - 1)]
+        return rule and BoundRule.of(call, rule, position)
+
     def is_worth_recomputing(self, call: Call) -> bool:
         """Whether a later operation should compute the output again, in place of saving it."""
         return False
+
+
+def linear(tangents: Sequence[Any], inputs: Sequence[Any], call: Call) -> Any:
+    """The `jvp` of an operation that is linear in the only input that has a `vjp`."""
+    given = [x if t is None else t for x, t in zip(inputs, tangents, strict=True)]
+    return context.interpreter.process(call, given)
+
+
+def multilinear(tangent: Any, before: Sequence[Any], after: Sequence[Any], call: Call) -> Any:
+    """The `jvp` for an input in which the operation is linear, while the others stay fixed."""
+    return context.interpreter.process(call, (*before, tangent, *after))
 
 
 class BoundRule(NamedTuple):
@@ -119,8 +149,8 @@ class BoundRule(NamedTuple):
         constants = call, call.inputs[position] if count else None, position, *call.params.values()
         return cls(rule, pick, constants, "out" in wanted or "residual" in wanted)
 
-    def apply(self, inputs: Sequence[Any], *first: object) -> Any:
-        return self.rule(*first, *self.pick((*inputs, None, None, *self.constants)))
+    def apply(self, inputs: Sequence[Any], *first: object, outputs: Sequence[Any] = (None,)) -> Any:
+        return self.rule(*first, *self.pick((*inputs, outputs[0], outputs[-1], *self.constants)))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -167,6 +197,26 @@ class Call(Static):
         self.backend = (self.outputs or self.inputs)[0].backend
         self.kernels = self.backend.candidates(primitive.kernel) if primitive.kernel else ()
 
+    def resized(self, inputs: Sequence[Any], shapes: tuple[Any, ...], changes: Any) -> Call:
+        """This call for other inputs, with outputs of these shapes, and some parameters changed.
+        The changes must follow from the shapes."""
+        key = shapes, *[x._spec if isinstance(x, Value) else type(x) for x in inputs]
+        if (call := self._resized.get(key)) is None:
+            call = copy.copy(self)
+            for name in vars(self).keys() & vars(Call).keys():  # the cached properties
+                delattr(call, name)
+            call.inputs = [self.primitive.input_spec(self.name, *x) for x in enumerate(inputs)]
+            call.outputs = [x.with_shape(y) for x, y in zip(self.outputs, shapes, strict=True)]
+            call.params = self.params | changes
+            if len(self._resized) == _MAX_SIZES:
+                self._resized.clear()
+            self._resized[key] = call
+        return call
+
+    @functools.cached_property
+    def _resized(self) -> dict[object, Call]:
+        return {}
+
     @functools.cached_property
     def number_spec(self) -> TensorSpec:
         """Numbers take the output's dtype, or in a comparison that of the other operand."""
@@ -192,6 +242,19 @@ class Call(Static):
     @functools.cached_property
     def joint_vjp(self) -> BoundRule | None:
         return BoundRule.of(self, self.primitive.vjp) if callable(self.primitive.vjp) else None
+
+    @functools.cached_property
+    def jvps(self) -> list[BoundRule | None]:
+        rule_of = self.primitive.input_jvp
+        return [vjp and rule_of(self, position) for position, vjp in enumerate(self.vjps)]
+
+    @functools.cached_property
+    def joint_jvp(self) -> BoundRule | None:
+        return BoundRule.of(self, self.primitive.jvp) if callable(self.primitive.jvp) else None
+
+    @functools.cached_property
+    def batch(self) -> BoundRule | None:
+        return self.primitive.batch and BoundRule.of(self, self.primitive.batch)
 
     @functools.cached_property
     def lowering(self) -> BoundRule | None:

@@ -6,7 +6,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from shapegrad._core.context import context
+from shapegrad._core import batching
+from shapegrad._core.batched import Level, is_batched, levels_of, sum_examples
 from shapegrad._core.primitive import Call, Rule
 from shapegrad._core.status import NEEDS_GRAD
 from shapegrad._core.tape import Node, merge
@@ -21,9 +22,10 @@ Edge: TypeAlias = tuple[Variable, Rule, tuple[Any, ...]]  # an input, its rule, 
 def record(call: Call, inputs: Sequence[Any], outputs: Sequence[Value]) -> None:
     """Gives the outputs their tape: the inputs' tapes, merged, and then this operation."""
     first, saved = outputs[0], inputs
-    is_taped = first._status.is_taped
-    if call.primitive.save or not is_taped:
+    is_taped, is_reusable = first._status.is_taped, not first._status.is_transient
+    if call.primitive.save or is_reusable:
         saved = _to_save(call, inputs)
+    levels = levels_of(inputs) if is_batched(first) else None
 
     parents, operands, versions, sources, edges = [], [], [], [], []
     for x, vjp in zip(inputs, call.vjps):  # noqa: B905 (a strict zip is slow to make)
@@ -37,6 +39,8 @@ def record(call: Call, inputs: Sequence[Any], outputs: Sequence[Value]) -> None:
             versions.append(x._version)
         if vjp is not None and x._status.needs_grad:
             rule, pick, constants, reads_output = vjp
+            if levels and (shared := levels - levels_of([x])):
+                rule = functools.partial(_summed, rule, shared)
             ends = _saved_outputs(outputs) if reads_output else (None, None)
             edges.append((x._variable or variable_of(x), rule, pick((*saved, *ends, *constants))))
             sources.append(x._id)
@@ -54,7 +58,7 @@ def record(call: Call, inputs: Sequence[Any], outputs: Sequence[Value]) -> None:
     else:
         closure = functools.partial(_add_jointly, ids, edges, _joint(call, saved, outputs))
     node = Node(
-        parents, call.name, closure, sources, ids, versions, not is_taped, operands, call.outputs
+        parents, call.name, closure, sources, ids, versions, is_reusable, operands, call.outputs
     )
     for x in outputs:
         x._node = node if is_taped or x._status.needs_grad else None
@@ -79,6 +83,12 @@ def _add_jointly(outputs: list[int], edges: list[Edge], joint: Rule, grads: Grad
         slot = grads.try_alloc_for(variable)
         if slot is not None and (grad := rule(found, *saved)) is not None:
             slot.add(grad, is_own=not grad._is_view and all(grad is not x for x in given))
+
+
+def _summed(rule: Rule, levels: frozenset[Level], *arguments: object) -> Any:
+    """The rule of an input that all the examples of a `vmap` share."""
+    term = rule(*arguments)
+    return None if term is None else sum_examples(term, levels)
 
 
 def variables_of(node: Node) -> list[Variable] | None:
@@ -116,7 +126,7 @@ def _saved_outputs(outputs: Sequence[Value]) -> tuple[Value, Value | None]:
 
 
 def _evaluate_again(call: Call, inputs: Sequence[Any]) -> Any:
-    return context.interpreter.evaluate(call, inputs)[0]
+    return batching.evaluate(call, inputs)[0]
 
 
 def save_or_recompute(x: Value) -> Callable[[], Any]:

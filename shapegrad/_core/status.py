@@ -15,13 +15,14 @@ _FACTS = (
     "is_inference",
     "is_parameter",
     "is_constant_gradient",
+    "is_remembered",
 )
 
 
 class Status:
     """Numbers, buffers, and whatever is made of those alone, have none of these facts."""
 
-    __slots__ = (*_FACTS, "bits", "has_origin")
+    __slots__ = (*_FACTS, "bits", "has_origin", "is_transient")
 
     is_taped: bool  # its type says `OwnedTape`
     needs_grad: bool
@@ -30,17 +31,20 @@ class Status:
     is_parameter: bool
     # It comes from `sg.grad` of an untraced tensor, for a function of trainable parameters.
     is_constant_gradient: bool
+    # It is recorded as if it were on a tape, though its type says `NoneTape`: see `enable_grad`.
+    is_remembered: bool
 
     def __init__(self, bits: int) -> None:
         self.bits = bits
         for position, fact in enumerate(_FACTS):
             setattr(self, fact, bool(bits >> position & 1))
         self.has_origin = self.is_inference or self.is_constant_gradient  # see `origins.py`
+        self.is_transient = self.is_taped or self.is_remembered  # a backward pass releases its node
 
     def __or__(self, other: Status) -> Status:
         return _ALL[self.bits | other.bits]
 
-    @functools.cache  # noqa: B019 (there are only 64 of these, and they are never freed)
+    @functools.cache  # noqa: B019 (there are only 128 of these, and they are never freed)
     def but(self, **facts: bool) -> Status:
         """This status with some facts changed."""
         known = (facts.get(fact, getattr(self, fact)) for fact in _FACTS)
@@ -55,15 +59,16 @@ TAPED = PLAIN.but(is_taped=True)
 NEEDS_GRAD = PLAIN.but(needs_grad=True)
 INFERENCE = DATA.but(is_inference=True)
 CONSTANT_GRADIENT = DATA.but(is_constant_gradient=True)
+REMEMBERED = NEEDS_GRAD.but(is_remembered=True)
 
 
 class GradMode:
     """Whether a thread records its operations."""
 
-    __slots__ = ("is_enabled", "outcomes")
+    __slots__ = ("is_enabled", "outcomes", "remembers")
 
-    def __init__(self, is_enabled: bool, implied: Status = PLAIN) -> None:
-        self.is_enabled = is_enabled
+    def __init__(self, is_enabled: bool, implied: Status = PLAIN, remembers: bool = False) -> None:
+        self.is_enabled, self.remembers = is_enabled, remembers
         # A backward pass does not repeat the warning of its forward pass.
         unions = (x if implied is PLAIN else x.but(is_constant_gradient=False) for x in _ALL)
         self.outcomes = tuple(
@@ -78,7 +83,9 @@ class GradMode:
         if inputs.is_taped:
             is_lost = inputs.is_inference or (is_float and inputs.is_constant_gradient)
             return None if is_lost else TAPED.but(needs_grad=needs_grad)
-        if inputs.is_data or inputs.is_inference:
+        if inputs.is_data or inputs.is_inference or inputs.is_remembered:
+            if needs_grad and (self.remembers or inputs.is_remembered) and not inputs.is_inference:
+                return None if inputs.is_constant_gradient else REMEMBERED
             if needs_grad or (is_float and inputs.is_inference):
                 return INFERENCE
             return CONSTANT_GRADIENT if is_float and inputs.is_constant_gradient else DATA
@@ -86,5 +93,7 @@ class GradMode:
 
 
 RECORDING = GradMode(is_enabled=True)
+ENABLE_GRAD = GradMode(is_enabled=True, remembers=True)
 NO_GRAD = GradMode(is_enabled=False)
+UNRECORDED = GradMode(is_enabled=False)  # unlike `NO_GRAD`, it lets forward mode go on
 HIGHER_ORDER = GradMode(is_enabled=True, implied=TAPED)  # a backward pass that records itself

@@ -5,11 +5,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from shapegrad._core.context import context
+from shapegrad._core.forward import has_tangent, keep_tangents
 from shapegrad._core.origins import result_status
 from shapegrad._core.status import DATA, NEEDS_GRAD, TAPED, Status
 from shapegrad._core.tape import operations
 from shapegrad._core.value import Value, alias, variable_of, view
+from shapegrad._rules import tapes
 from shapegrad._rules.dtypes import Float
+from shapegrad._rules.errors import TapeError
 
 if TYPE_CHECKING:
     from shapegrad._tensor.tensor import AnyTensor
@@ -21,7 +24,7 @@ def onto_tape(op: str, x: Value, wants_grad: bool) -> AnyTensor:
     if status.is_taped:
         return _with_status(x, status)
     if not mode.is_enabled:
-        return view(x, DATA | TAPED)
+        return keep_tangents(x, view(x, DATA | TAPED))
     status |= TAPED
     if status.is_inference:
         result_status(mode, op, status, True, [x])  # which raises
@@ -43,6 +46,18 @@ def _with_status(x: Value, status: Status) -> AnyTensor:
     if status.has_origin:
         twin._origin = getattr(x, "_origin", None)
     return twin
+
+
+def check_leaves_nothing(op: str, x: Value) -> None:
+    """For a tensor whose values go to NumPy or another library, where no derivative can follow."""
+    tapes.untraced(op, x._status.is_taped)
+    if x._status.needs_grad and context.grad_mode.remembers:
+        raise TapeError(
+            f"{op}: under enable_grad, this value depends on a trainable parameter, whose "
+            "gradient would be lost: detach() it first"
+        )
+    if context.forwards and has_tangent(x):
+        raise TapeError(f"{op}: inside jvp, this value's tangent would be lost: detach() it first")
 
 
 def has_orphan(x: Value) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from shapegrad._backends import special
 from shapegrad._backends.backend import Array, Kernel, Namespace
+from shapegrad._core.batching import broadcasting_fused
 from shapegrad._core.bind import bind
 from shapegrad._core.primitive import Inferred, Primitive
 from shapegrad._core.spec import TensorSpec, floats
@@ -161,6 +162,7 @@ _LEAK = Primitive(
     "prelu",
     lambda op, y, x, slopes: y,
     Kernel("prelu"),
+    batch=broadcasting_fused,
     decompose=_leaked,
 )
 
@@ -177,6 +179,10 @@ _PRELU = Primitive(
         lambda g, x, spec, shape: in_shape(
             spec.shape, sum_to((x > 0).where(0, times_slope(g, x)), shape)
         ),
+    ],
+    jvp=[
+        _prelu_vjp,
+        lambda t, x, shape: (x > 0).where(0, times_slope(in_shape(shape, t), x)),
     ],
     decompose=lambda x, weight, shape: bind(_LEAK, x, x, in_shape(shape, weight)),
 )

@@ -128,6 +128,7 @@ _AFFINE = Primitive(
     "affine",
     _infer_affine,
     vjp=[lambda g, mul: times_slope(g, mul)],
+    jvp=[lambda t, mul: times_slope(t, mul)],
     decompose=lambda x, mul, add: x * mul + add,
 )
 

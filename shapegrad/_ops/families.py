@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
+from shapegrad._core.batching import along_axes, broadcasting, broadcasting_fused, to_shape
 from shapegrad._core.bind import bind
-from shapegrad._core.primitive import BoundRule, Call, Inferred, Primitive, Rule
+from shapegrad._core.primitive import BoundRule, Call, Inferred, Primitive, Rule, linear
 from shapegrad._core.spec import TensorSpec, alike
 from shapegrad._ops import arguments
 from shapegrad._rules import dtypes, shapes
@@ -38,17 +39,32 @@ class Elementwise(Primitive):
     # For each input, a `fused_vjp`: its rule and `absorbed` as one native kernel.
     fused_vjps: Sequence[Primitive] = field(default=(), kw_only=True)
 
+    batch: Rule | None = field(default=broadcasting, kw_only=True)
+
     def input_vjp(self, call: Call, position: int) -> BoundRule | None:
+        vjp, shape = self._times_slope(call, position), call.inputs[position].shape
+        if vjp is None or shape == call.outputs[0].shape:
+            return vjp
+        rule = vjp.rule
+        return vjp._replace(rule=lambda *saved: sum_to(rule(*saved), shape))
+
+    def input_jvp(self, call: Call, position: int) -> BoundRule | None:
+        jvp, shape = self._times_slope(call, position), call.outputs[0].shape
+        if jvp is None or shape == call.inputs[position].shape:
+            return jvp
+        rule = jvp.rule
+        return jvp._replace(rule=lambda t, *saved: rule(bind(BROADCAST, t, shape=shape), *saved))
+
+    def _times_slope(self, call: Call, position: int) -> BoundRule | None:
+        """Multiplies by the derivative for one input, which serves both modes."""
         if (vjp := super().input_vjp(call, position)) is None:
             return None
-        rule, shape = vjp.rule, call.inputs[position].shape
+        rule = vjp.rule
         if self.fused_vjps and self.fused_vjps[position].name in call.backend.native_kernels:
             rule = self.bind_fused(call, self.fused_vjps[position])
         elif not (self.absorbs or _has_constant_slope(rule)):
             rule = _absorbing(rule)
-        if shape == call.outputs[0].shape:
-            return vjp._replace(rule=rule)
-        return vjp._replace(rule=lambda *saved: sum_to(rule(*saved), shape))
+        return vjp._replace(rule=rule)
 
     def bind_fused(self, call: Call, fused_vjp: Primitive) -> Rule:
         return functools.partial(bind, fused_vjp)
@@ -80,6 +96,7 @@ def fused_vjp(name: str, rule: Rule, absorbs: bool = False) -> Primitive:
         name,
         (lambda op, g, a, out: g) if takes_three else (lambda op, g, a, **settings: g),
         Kernel(name),
+        batch=broadcasting_fused,
         decompose=lambda inputs, call: guarded(*inputs, *call.params.values()),
         numbers=["a"],
     )
@@ -160,10 +177,13 @@ def binary(
     )
 
 
-def fused(name: str, decompose: Rule) -> Primitive:
+def fused(name: str, decompose: Rule, batch: Rule | None = broadcasting_fused) -> Primitive:
     """One native kernel for the operations of `decompose(a, b, ...)`, whose result is
-    like `a`. It is a part of other operations, which have checked the operands."""
-    return Primitive(name, lambda op, a, b, **params: a, Kernel(name), decompose=decompose)
+    like `a`. It is a part of other operations, which have checked the operands. Unless
+    it is elementwise, it needs another `batch` rule."""
+    return Primitive(
+        name, lambda op, a, b, **params: a, Kernel(name), batch=batch, decompose=decompose
+    )
 
 
 def fused_binary(name: str, decompose: Rule) -> Primitive:
@@ -172,7 +192,9 @@ def fused_binary(name: str, decompose: Rule) -> Primitive:
     def infer(op: str, a: TensorSpec, b: TensorSpec) -> Inferred:
         return a.with_shape(shapes.broadcast(op, a.shape, b.shape))
 
-    return Primitive(name, infer, Kernel(name), decompose=decompose, numbers=["b"])
+    return Primitive(
+        name, infer, Kernel(name), batch=broadcasting, decompose=decompose, numbers=["b"]
+    )
 
 
 def reshaping(name: str, shape_rule: Callable[..., Shape]) -> Primitive:
@@ -183,7 +205,7 @@ def reshaping(name: str, shape_rule: Callable[..., Shape]) -> Primitive:
         return x.with_shape(shape), {"shape": shape}
 
     vjp = [lambda g, spec: bind(RESHAPE, g, shape=spec.shape)]
-    return Primitive(name, infer, _RESHAPE, vjp, is_view=True)
+    return Primitive(name, infer, _RESHAPE, vjp, jvp=linear, batch=to_shape, is_view=True)
 
 
 def reduction(
@@ -193,9 +215,11 @@ def reduction(
     dtype_rule: DTypeRule = dtypes.floating,
     shape_rule: Callable[..., Shape] = shapes.reduced,
     settings: Callable[..., dict[str, Any]] | None = None,
+    jvp: Rule | None = None,
 ) -> Primitive:
     """A reduction of `x`, by a kernel or a decomposition. Its rules can name `axes`, which are
-    counted from the front, `keepdims`, and whatever `settings(op, count, **params)` returns."""
+    counted from the front, `keepdims`, and whatever `settings(op, count, **params)` returns.
+    Its `jvp` follows from its `vjp`, unless one is given."""
 
     def infer(op: str, x: TensorSpec, *, axis: Axes, keepdims: bool, **params: object) -> Inferred:
         dtype = dtype_rule(op, x.dtype)
@@ -205,9 +229,37 @@ def reduction(
         more = settings(op, math.prod(x.shape[i] for i in axes), **params) if settings else {}
         return out, {"axes": axes, "keepdims": keepdims} | more
 
-    if isinstance(how, Kernel):
-        return Primitive(name, infer, how, [vjp])
-    return Primitive(name, infer, Kernel(name), [vjp], decompose=how)
+    run, decompose = (how, None) if isinstance(how, Kernel) else (Kernel(name), how)
+    jvp = jvp or _reduction_jvp
+    return Primitive(name, infer, run, [vjp], jvp=jvp, batch=along_axes, decompose=decompose)
+
+
+def _reduction_jvp(
+    tangents: Any, inputs: Any, out: AnyTensor, axes: Sizes, keepdims: bool, call: Call
+) -> AnyTensor:
+    return bind(SUM, sloped(tangents[0], inputs, out, call), axis=axes, keepdims=keepdims)
+
+
+def sloped(tangent: AnyTensor, inputs: Any, out: AnyTensor, call: Call, at: int = 0) -> AnyTensor:
+    """Each element of an input's tangent times its slope, for an operation in which an element
+    reaches only one output. The slopes are then the gradient for an upstream gradient of ones."""
+    vjp = call.vjps[at]
+    assert vjp is not None
+    slopes = vjp.apply(inputs, filled(out, 1), outputs=[out])
+    return bind(_TIMES_EITHER, tangent, slopes)
+
+
+def linear_in_all(tangents: Any, inputs: Any, call: Call) -> Any:
+    """The `jvp` of an operation that is linear in all its `Float` inputs taken together."""
+    given = [
+        filled(x, 0) if t is None and vjp else t
+        for x, t, vjp in zip(inputs, tangents, call.vjps, strict=True)
+    ]
+    return linear(given, inputs, call)
+
+
+def filled(like: AnyTensor, value: float) -> AnyTensor:
+    return bind(FULL, value, shape=like.shape, **arguments.placement(like))
 
 
 # Every derivative needs the operations below, so they stand here, beneath all the others.
@@ -233,6 +285,8 @@ BROADCAST = Primitive(
     _infer_broadcast,
     Kernel("broadcast_to", lambda xp, x, shape: xp.broadcast_to(x, shape), is_quiet=True),
     [lambda g, spec: sum_to(g, spec.shape)],
+    jvp=linear,
+    batch=lambda batch, x, shape: to_shape(batch, batch.aligned(x, len(shape)), shape),
     is_view=True,
 )
 _WITH_AXES = reshaping("reshape", lambda op, _, shape, axes: shapes.reduced(op, shape, axes, True))
@@ -256,7 +310,7 @@ def SUM_KERNEL(xp: Namespace, x: Array, axes: Sizes, keepdims: bool) -> Array:
     return xp.sum(x, axes, dtype=xp.float64, keepdims=keepdims).astype(x.dtype)
 
 
-SUM = reduction("sum", SUM_KERNEL, spread, dtypes.summed)
+SUM = reduction("sum", SUM_KERNEL, spread, dtypes.summed, jvp=linear)
 
 
 def _infer_sum_to(op: str, x: TensorSpec, *, shape: Shape) -> Inferred:
@@ -265,7 +319,7 @@ def _infer_sum_to(op: str, x: TensorSpec, *, shape: Shape) -> Inferred:
     return SUM.infer(op, x, axis=(*range(gained), *stretched), keepdims=not gained)
 
 
-_SUM_TO = Primitive("sum", _infer_sum_to, SUM_KERNEL, [spread])
+_SUM_TO = Primitive("sum", _infer_sum_to, SUM_KERNEL, [spread], jvp=linear, batch=along_axes)
 
 
 def sum_to(g: AnyTensor, shape: Shape) -> AnyTensor:
@@ -282,6 +336,8 @@ _ABSORBED: Primitive = Primitive(
         lambda xp, value, g, product: xp.where((g != 0) | xp.isfinite(product), value, 0),
     ),
     [lambda g, factor, product: bind(_ABSORBED, g, factor, product), None],
+    jvp=linear,
+    batch=broadcasting_fused,
 )
 
 
@@ -318,6 +374,7 @@ _ZEROS = Primitive(
     "zeros",
     lambda op, g, *, shape: g.with_shape(shape),
     vjp=[lambda g, spec: no_slope(g, spec)],
+    jvp=linear,
     decompose=lambda g, shape: bind(FULL, 0, shape=shape, dtype=g.dtype, backend=g._spec.backend),
 )
 

@@ -10,6 +10,8 @@ import numpy as np
 
 from shapegrad._backends.backend import Array, Namespace, kernel
 from shapegrad._core.abstract import is_abstract
+from shapegrad._core.batched import is_batched
+from shapegrad._core.batching import leading
 from shapegrad._core.bind import bind
 from shapegrad._core.context import context
 from shapegrad._core.primitive import Inferred, Primitive
@@ -17,11 +19,12 @@ from shapegrad._core.spec import TensorSpec, alike, same_device
 from shapegrad._core.status import PLAIN
 from shapegrad._core.value import type_name
 from shapegrad._ops import arguments, create, take
+from shapegrad._ops.families import linear_in_all
 from shapegrad._ops.take import AlongAxis, Bounds, Key, MaskMarker, at_axis, axis_bounds, key_params
 from shapegrad._rules import dtypes, indexing, shapes
 from shapegrad._rules.cases import is_exploring
 from shapegrad._rules.dtypes import Bool, DType, bool_, i64
-from shapegrad._rules.errors import DTypeError, OutOfRangeError
+from shapegrad._rules.errors import DTypeError, OutOfRangeError, ShapeError
 from shapegrad._rules.indexing import Indices
 from shapegrad._rules.shapes import Shape
 from shapegrad._rules.symbols import DYN
@@ -69,6 +72,11 @@ def _marker(x: AnyTensor, item: AnyTensor) -> object:
     if not dtypes.is_kind(item._spec.dtype, Bool):
         return Indices
     same_device("index", x._spec, item._spec)
+    if is_batched(item):
+        raise ShapeError(
+            "index: inside vmap, x[mask] would have another length for each example: use where() "
+            "or masked_fill()"
+        )
     if is_abstract(item) and is_exploring():
         return MaskMarker(DYN)
     context.interpreter.refuse_capture(
@@ -124,7 +132,7 @@ def _infer_index(op: str, x: TensorSpec, *indices: TensorSpec, key: Key) -> Infe
 
 
 _SLICE = take.slicing("index", _sliced)
-_INDEX = Primitive("index", _infer_index, take.CHECKED_GATHER, take.TAKE.vjp)
+_INDEX = take.gathering("index", _infer_index)
 
 
 def _narrowed(op: str, shape: Shape, axis: int, start: int, length: int) -> tuple[Shape, Key]:
@@ -159,7 +167,7 @@ def _selecting(
         )
         return x.with_shape(shape), key_params(key_of(position), axis_bounds(op, x.shape, position))
 
-    return Primitive(name, infer, take.CHECKED_GATHER, take.TAKE.vjp)
+    return take.gathering(name, infer)
 
 
 _INDEX_SELECT = _selecting(
@@ -197,7 +205,11 @@ def _adding(name: str, selection: Primitive) -> Primitive:
         return x, selected[1]
 
     vjp = [lambda g: g, lambda g, index, key: bind(take.TAKE, g, index, key=key), None]
-    return Primitive(name, infer, take.SCATTER_ADD, vjp)
+    return Primitive(name, infer, take.SCATTER_ADD, vjp, jvp=linear_in_all, decompose=_added)
+
+
+def _added(x: AnyTensor, src: AnyTensor, index: AnyTensor, key: Key, bounds: Any) -> AnyTensor:
+    return x + bind(take.CHECKED_PUT, src, index, shape=x.shape, key=key, bounds=bounds)
 
 
 _INDEX_ADD, _SCATTER_ADD = _adding("index_add", _INDEX_SELECT), _adding("scatter_add", _GATHER)
@@ -248,7 +260,7 @@ def _ONE_HOT_KERNEL(xp: Namespace, index: Array, classes: int, dtype: Any, bound
     return (index[..., None] == xp.arange(classes)).astype(dtype)
 
 
-_ONE_HOT = Primitive("one_hot", _infer_one_hot, _ONE_HOT_KERNEL)
+_ONE_HOT = Primitive("one_hot", _infer_one_hot, _ONE_HOT_KERNEL, batch=leading)
 
 
 def one_hot(

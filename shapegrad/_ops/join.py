@@ -11,13 +11,14 @@ from typing import Any, Literal, Protocol, TypeAlias
 import numpy as np
 
 from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
+from shapegrad._core.batching import Batch, along_axis
 from shapegrad._core.bind import bind, bind_several
 from shapegrad._core.memory import upload
 from shapegrad._core.numbers import Scalar
-from shapegrad._core.primitive import BoundRule, Call, Inferred, Primitive
+from shapegrad._core.primitive import BoundRule, Call, Inferred, Primitive, linear
 from shapegrad._core.spec import TensorSpec, alike
 from shapegrad._ops import arguments, take
-from shapegrad._ops.families import in_shape, sum_to
+from shapegrad._ops.families import in_shape, linear_in_all, sum_to
 from shapegrad._ops.take import Key, at_axis
 from shapegrad._rules import joining, shapes
 from shapegrad._rules.errors import DTypeError, ShapeError
@@ -70,13 +71,19 @@ def _places(call: Call) -> list[Key]:
 
 
 _CONCAT = _Concat(
-    "concat", _infer_joined, Kernel("concat", lambda xp, parts, axis: xp.concatenate(parts, axis))
+    "concat",
+    _infer_joined,
+    Kernel("concat", lambda xp, parts, axis: xp.concatenate(parts, axis)),
+    jvp=linear_in_all,
+    batch=along_axis,
 )
 _STACK = Primitive(
     "stack",
     _infer_joined,
     Kernel("stack", lambda xp, parts, axis: xp.stack(parts, axis)),
     [lambda g, axis, position: bind(take.SLICE, g, key=at_axis(axis, position))],
+    jvp=linear_in_all,
+    batch=along_axis,
 )
 
 
@@ -127,7 +134,11 @@ def split(
 def _stretching(name: str, infer: Any) -> Primitive:
     """A copy of `x`, broadcast from the shape `narrow` to `wide`, and then reshaped."""
     vjp = [lambda g, spec, narrow, wide: in_shape(spec.shape, sum_to(in_shape(wide, g), narrow))]
-    return Primitive(name, infer, _STRETCH, vjp)
+    return Primitive(name, infer, _STRETCH, vjp, jvp=linear, batch=_batch_stretch)
+
+
+def _batch_stretch(batch: Batch, x: AnyTensor, call: Call) -> Any:
+    return batch.rebind(x, **{name: (batch.size, *shape) for name, shape in call.params.items()})
 
 
 @kernel("stretch")
@@ -220,7 +231,9 @@ def _own_pad_vjp(g: AnyTensor, steps: list[Any], mode: str) -> AnyTensor:
 
 
 _CONSTANT_PAD = replace(take.SURROUND, name="pad", infer=_infer_constant_pad)
-_OWN_PAD = Primitive("pad", _infer_own_pad, Kernel("pad"), [_own_pad_vjp], decompose=_self_padded)
+_OWN_PAD = Primitive(
+    "pad", _infer_own_pad, Kernel("pad"), [_own_pad_vjp], jvp=linear, decompose=_self_padded
+)
 
 
 def pad(

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 from shapegrad._backends.backend import SAME, Backend, Kernel
 from shapegrad._backends.devices import backend_of
 from shapegrad._core import memory
+from shapegrad._core.batching import Batch, leading
 from shapegrad._core.bind import bind
-from shapegrad._core.primitive import Inferred, Primitive
+from shapegrad._core.primitive import Inferred, Primitive, linear
 from shapegrad._core.spec import TensorSpec, spec_of
 from shapegrad._core.value import checked_tensor
 from shapegrad._ops import arguments
@@ -76,13 +78,27 @@ def inverse(order: Sizes) -> Sizes:
     return tuple(map(order.index, range(len(order))))
 
 
+def _batch_permute(batch: Batch, x: AnyTensor, order: Sizes) -> Any:
+    return batch.rebind(x, order=(0, *(axis + 1 for axis in order)))
+
+
+def move_axis(x: AnyTensor, source: int, destination: int) -> AnyTensor:
+    """Both are counted from the front."""
+    if source == destination:
+        return x
+    order = [axis for axis in range(x.ndim) if axis != source]
+    return permute(x, (*order[:destination], source, *order[destination:]))
+
+
 def _permuting(name: str, order_of: Callable[..., Sizes]) -> Primitive:
     def infer(op: str, x: TensorSpec, **params: object) -> Inferred:
         order = order_of(op, x.shape, **params)
         return x.with_shape(tuple(x.shape[axis] for axis in order)), {"order": order}
 
     vjp = [lambda g, order: bind(_PERMUTE, g, name=name, axes=inverse(order))]
-    return Primitive(name, infer, _PERMUTE_KERNEL, vjp, is_view=True)
+    return Primitive(
+        name, infer, _PERMUTE_KERNEL, vjp, jvp=linear, batch=_batch_permute, is_view=True
+    )
 
 
 _PERMUTE_KERNEL = Kernel("permute", lambda xp, x, order: x.transpose(order), is_quiet=True)
@@ -118,6 +134,8 @@ _FLIP = Primitive(
     _infer_flip,
     Kernel("flip", lambda xp, x, key, axes: x[key], is_quiet=True),
     [lambda g, axes: flip(g, axes)],
+    jvp=linear,
+    batch=lambda batch, x, axes: flip(x, tuple(axis + 1 for axis in axes)),
     is_view=True,
 )
 
@@ -137,11 +155,19 @@ def _infer_roll(op: str, x: TensorSpec, *, shift: int | Sizes, axis: Axes) -> In
     return x, {"shifts": shifts, "axes": None if axis is None else axes}
 
 
+def _batch_roll(batch: Batch, x: AnyTensor, shifts: Sizes, axes: Sizes | None) -> AnyTensor:
+    if axes is not None:
+        return roll(x, shifts, tuple(axis + (axis >= 0) for axis in axes))
+    return roll(x.reshape((batch.size, math.prod(x.shape[1:]))), shifts, (1,)).reshape(x.shape)
+
+
 _ROLL = Primitive(
     "roll",
     _infer_roll,
     Kernel("roll", lambda xp, x, shifts, axes: xp.roll(x, shifts, axes) if shifts else x.copy()),
     [lambda g, shifts, axes: roll(g, tuple(-n for n in shifts), axes)],
+    jvp=linear,
+    batch=_batch_roll,
 )
 
 
@@ -159,8 +185,12 @@ def _infer_triangle(op: str, x: TensorSpec, *, k: int) -> Inferred:
 
 _LOWER = Kernel("tril", lambda xp, x, k: xp.tril(x, k))
 _UPPER = Kernel("triu", lambda xp, x, k: xp.triu(x, k))
-_TRIL = Primitive("tril", _infer_triangle, _LOWER, [lambda g, k: tril(g, k)])
-_TRIU = Primitive("triu", _infer_triangle, _UPPER, [lambda g, k: triu(g, k)])
+_TRIL = Primitive(
+    "tril", _infer_triangle, _LOWER, [lambda g, k: tril(g, k)], jvp=linear, batch=leading
+)
+_TRIU = Primitive(
+    "triu", _infer_triangle, _UPPER, [lambda g, k: triu(g, k)], jvp=linear, batch=leading
+)
 
 
 def tril(x: Tensor[S, E, D, P], /, k: int = 0) -> Tensor[S, E, D, P]:
@@ -180,7 +210,9 @@ def copy(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
 
 # The result of a conversion never changes. So where there is nothing to convert it shares the
 # input's memory, unless that is a parameter's or a buffer's.
-IDENTITY = Primitive("identity", memory.same_spec, SAME, [lambda g: g], is_view=True)
+IDENTITY = Primitive(
+    "identity", memory.same_spec, SAME, [lambda g: g], jvp=linear, batch=leading, is_view=True
+)
 
 
 def contiguous(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
@@ -199,7 +231,9 @@ def _astype_vjp(g: AnyTensor, spec: TensorSpec) -> AnyTensor:
 
 
 _ASTYPE_KERNEL = Kernel("astype", lambda xp, x, dtype: x.astype(dtype, order="C"))
-_ASTYPE = Primitive("astype", _infer_astype, _ASTYPE_KERNEL, [_astype_vjp])
+_ASTYPE = Primitive(
+    "astype", _infer_astype, _ASTYPE_KERNEL, [_astype_vjp], jvp=linear, batch=leading
+)
 
 
 def astype(x: Tensor[S, Any, D, P], /, dtype: type[E]) -> Tensor[S, E, D, P]:
@@ -218,6 +252,8 @@ _TO: Primitive = Primitive(
     _infer_to,
     Kernel("transfer", lambda xp, x, to_host: xp.array(to_host(x), order="C")),
     [lambda g, spec: bind(_TO, g, backend=spec.backend)],
+    jvp=linear,
+    batch=leading,
 )
 
 

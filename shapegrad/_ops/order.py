@@ -6,8 +6,9 @@ import math
 from typing import Any, overload
 
 from shapegrad._backends.backend import Array, Namespace, kernel
+from shapegrad._core.batching import along_axis
 from shapegrad._core.bind import bind, bind_several
-from shapegrad._core.primitive import Inferred, Primitive
+from shapegrad._core.primitive import Inferred, Primitive, linear
 from shapegrad._core.spec import TensorSpec
 from shapegrad._ops import arguments, take
 from shapegrad._ops.families import in_shape
@@ -38,6 +39,10 @@ _CUMSUM = Primitive(
     _infer_cumsum,
     _CUMSUM_KERNEL,
     [lambda g, spec, axis: in_shape(spec.shape, flip(cumsum(flip(g, axis), axis), axis))],
+    jvp=linear,
+    batch=lambda batch, x, axis, call: batch.rebind(
+        x.reshape((batch.size, *call.outputs[0].shape)), axis=(axis or 0) + 1
+    ),
 )
 
 
@@ -80,7 +85,15 @@ def _sort_vjp(g: AnyTensor, residual: AnyTensor, spec: TensorSpec, axis: int) ->
     return bind(take.PUT, g, residual, shape=spec.shape, key=take.AlongAxis(axis))
 
 
-_SORT = Primitive("sort", _infer_sort, _SORT_KERNEL, [_sort_vjp], residuals=1)
+_SORT = Primitive(
+    "sort",
+    _infer_sort,
+    _SORT_KERNEL,
+    [_sort_vjp],
+    jvp=[lambda t, residual, axis: bind(take.TAKE, t, residual, key=take.AlongAxis(axis))],
+    batch=along_axis,
+    residuals=1,
+)
 
 
 def sort(

@@ -6,8 +6,10 @@ import math
 from typing import Any, overload
 
 from shapegrad._backends.backend import Array, Kernel, Namespace
+from shapegrad._core import batching
+from shapegrad._core.batched import Deferred
 from shapegrad._core.bind import bind
-from shapegrad._core.primitive import Call, Inferred, Primitive
+from shapegrad._core.primitive import Call, Inferred, Primitive, multilinear
 from shapegrad._core.spec import TensorSpec, alike
 from shapegrad._ops.families import in_shape, sum_to
 from shapegrad._rules import dtypes, shapes
@@ -62,11 +64,50 @@ def _rows_product(a: AnyTensor, b: AnyTensor) -> AnyTensor:
     return in_shape((count, a.shape[-1]), a).T @ in_shape((count, b.shape[-1]), b)
 
 
+def _batch_rows_product(batch: batching.Batch, a: AnyTensor, b: AnyTensor) -> Any:
+    def each() -> AnyTensor:
+        count = math.prod(batch.shape_of(a)[:-1])
+        left, right = (in_shape((*x.shape[: batch.has(x)], count, x.shape[-1]), x) for x in (a, b))
+        return _stacked_product(left.transpose(-2, -1), right)
+
+    return Deferred(each, lambda: bind(ROWS_PRODUCT, batch.full(a), batch.full(b)))
+
+
+def _stacked_product(a: AnyTensor, b: AnyTensor) -> AnyTensor:
+    """Of matrices, or of one stack of them."""
+    if a.shape[-1] != 1:
+        return a @ b
+    left, right = (x if x.ndim == 3 else x.unsqueeze(0) for x in (a, b))
+    return left * right
+
+
+def _batch_matmul(batch: batching.Batch, a: AnyTensor, b: AnyTensor, call: Call) -> Any:
+    rows, columns, product = _as_matrices(call)
+    shape = (batch.size, *call.outputs[0].shape)
+    if not batch.has(b) and b.ndim <= 2:  # the examples are more rows
+        return a @ b
+    if not batch.has(a) and a.ndim <= 2 and b.ndim == 2:
+        return b @ a.T
+    if len(product) > 2:
+        lifted = [
+            (batch.size if batch.has(x) else 1, *(1,) * (len(product) - len(own)), *own)
+            for x, own in ((a, rows), (b, columns))
+        ]
+        return in_shape(shape, in_shape(lifted[0], a) @ in_shape(lifted[1], b))
+    left = in_shape((batch.size, *rows), batch.full(a))
+    right = in_shape((batch.size, *columns), b)
+    return Deferred(
+        lambda: in_shape(shape, _stacked_product(left, right)),
+        lambda: in_shape(shape[1:], bind(ROWS_PRODUCT, left.transpose(1, 2), right)),
+    )
+
+
 # `a.T @ b`, where all axes but the last count as rows.
-ROWS_PRODUCT = Primitive(
+ROWS_PRODUCT: Primitive = Primitive(
     "rows_product",
     lambda op, a, b: a.with_shape((a.shape[-1], b.shape[-1])),
     Kernel("linear_weight_backward"),
+    batch=_batch_rows_product,
     decompose=_rows_product,
 )
 MATMUL = Primitive(
@@ -74,6 +115,8 @@ MATMUL = Primitive(
     _infer_matmul,
     Kernel("matmul", reference_matmul),
     [_left_vjp, _right_vjp],
+    jvp=[multilinear],
+    batch=_batch_matmul,
 )
 
 
@@ -117,6 +160,7 @@ _OUTER = Primitive(
     _infer_outer,
     Kernel("outer"),
     [lambda g, b: g @ b, lambda g, a: a @ g],
+    jvp=[multilinear],
     decompose=lambda a, b: a.unsqueeze(1) * b.unsqueeze(0),
 )
 

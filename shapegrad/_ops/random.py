@@ -17,6 +17,7 @@ import numpy as np
 
 from shapegrad._backends.backend import Array
 from shapegrad._backends.cpu import CPU
+from shapegrad._core.batched import Level
 from shapegrad._core.bind import EAGER, bind
 from shapegrad._core.context import context
 from shapegrad._core.host import Write
@@ -62,7 +63,7 @@ class _Default(threading.local):
         self.rng = Rng.__new__(Rng)  # not as an action of a compiled function that draws first
         self.rng._key, self.rng._draws = int.from_bytes(os.urandom(16)), 0
         self.unseeded = self.rng
-        self.sources: list[Callable[[Rng | None], Draw]] = [_next]  # and each open `Journal`
+        self.sources: list[Callable[[Rng | None], Draw]] = [_next]  # and each open journal or vmap
 
     @functools.cached_property
     def generator(self) -> np.random.Generator:
@@ -122,6 +123,31 @@ class Journal:
 
     def __exit__(self, *exception: object) -> None:
         _default.sources.pop()
+
+
+class DrawsPerExample:
+    """Inside its `with` block, a draw has the level of a `vmap`, so each example gets numbers of
+    its own. It is still one draw: a `batch` rule takes it with `whole`, and draws a larger shape."""
+
+    def __init__(self, level: Level) -> None:
+        self._level = level
+
+    def __enter__(self) -> None:
+        outer, level = _default.sources[-1], self._level
+
+        def source(rng: Rng | None) -> Draw:
+            drawn = outer(rng)
+            return drawn if level.size == 0 else level.unstack(level.stack(drawn))
+
+        _default.sources.append(source)
+
+    def __exit__(self, *exception: object) -> None:
+        _default.sources.pop()
+
+
+def whole(drawn: Draw) -> Draw:
+    """In a `batch` rule, the one draw of all the examples."""
+    return drawn[0]
 
 
 def is_journalled() -> bool:

@@ -12,8 +12,9 @@ import operator
 from typing import Any, Literal, overload
 
 from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
+from shapegrad._core.batching import Batch
 from shapegrad._core.bind import bind
-from shapegrad._core.primitive import Inferred, Primitive
+from shapegrad._core.primitive import Call, Inferred, Primitive, linear
 from shapegrad._core.spec import TensorSpec
 from shapegrad._ops import arguments
 from shapegrad._ops.distinct import reduce_array
@@ -55,6 +56,7 @@ _MEAN = reduction(
     lambda x, axes, keepdims, count: sum(x, axes, keepdims) / count,
     lambda g, spec, axes, count: spread(g / count, spec, axes),
     settings=lambda op, count: {"count": count},
+    jvp=linear,
 )
 
 
@@ -103,7 +105,7 @@ def _times_the_others(g: AnyTensor, x: AnyTensor) -> AnyTensor:
     return in_shape(even.shape, stack([outer * b, outer * a], 1))[:count]
 
 
-_PROD_BACKWARD = fused("prod_backward", lambda a, b, axes: _prod_vjp(b, a, axes))
+_PROD_BACKWARD = fused("prod_backward", lambda a, b, axes: _prod_vjp(b, a, axes), batch=None)
 _PROD = reduction(
     "prod", _PROD_KERNEL, lambda g, x, axes: bind(_PROD_BACKWARD, x, g, axes=axes), dtypes.summed
 )
@@ -235,6 +237,14 @@ def _infer_position(op: str, x: TensorSpec, *, axis: int | None, keepdims: bool)
     return out, {"axis": axis, "keepdims": keepdims}
 
 
+def _batch_position(batch: Batch, x: AnyTensor, axis: int | None, call: Call) -> Any:
+    if axis is not None:
+        return batch.rebind(x, axis=axis % (x.ndim - 1) + 1)
+    rows = x.reshape((batch.size, math.prod(x.shape[1:])))
+    found = batch.rebind(rows, gives=[(batch.size,)], axis=1, keepdims=False)
+    return found.reshape((batch.size, *call.outputs[0].shape))
+
+
 def _position(name: str) -> Primitive:
     def reference(xp: Namespace, x: Array, axis: int | None, keepdims: bool) -> Array:
         def first(once: Array, repeats: int) -> Array:
@@ -250,7 +260,7 @@ def _position(name: str) -> Primitive:
         axes = shapes.axis_indices(name, x.shape, axis)
         return reduce_array(xp, x, axes, keepdims, first)
 
-    return Primitive(name, _infer_position, Kernel(name, reference))
+    return Primitive(name, _infer_position, Kernel(name, reference), batch=_batch_position)
 
 
 _ARGMAX, _ARGMIN = _position("argmax"), _position("argmin")

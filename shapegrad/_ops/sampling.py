@@ -7,15 +7,27 @@ from typing import Any
 
 from shapegrad._backends.backend import Array, Namespace, Run, kernel
 from shapegrad._backends.devices import backend_of
+from shapegrad._core.batching import Batch, to_shape
 from shapegrad._core.numbers import check_fits
 from shapegrad._core.primitive import Call, Inferred, Primitive
 from shapegrad._core.spec import TensorSpec, floats
 from shapegrad._core.value import checked_tensor
 from shapegrad._ops import arguments
-from shapegrad._ops.random import Rng, bind_random, generator
+from shapegrad._ops.random import Rng, bind_random, generator, whole
 from shapegrad._rules import dtypes, shapes
 from shapegrad._rules.dtypes import f64, i64
-from shapegrad._types.annotations import AnyShape, D, DeviceT, DTypeT, E, IntT, P, S, Tensor
+from shapegrad._types.annotations import (
+    AnyShape,
+    AnyTensor,
+    D,
+    DeviceT,
+    DTypeT,
+    E,
+    IntT,
+    P,
+    S,
+    Tensor,
+)
 from shapegrad._types.dims import OpenShape
 
 __all__ = ["multinomial", "rand", "rand_like", "randint", "randn", "randn_like"]
@@ -48,9 +60,13 @@ def _infer_randint(op: str, drawn: TensorSpec, *, low: int, high: int, **made: A
     return _drawing(out, "integers", low, high)
 
 
-_RANDN = Primitive("randn", _infer_floats, _RANDOM, makes_data=True)
-_RAND = Primitive("rand", _infer_floats, _RANDOM, makes_data=True)
-_RANDINT = Primitive("randint", _infer_randint, _RANDOM, makes_data=True)
+def _batch(batch: Batch, drawn: AnyTensor, shape: shapes.Shape) -> Any:
+    return to_shape(batch, whole(drawn), shape)
+
+
+_RANDN = Primitive("randn", _infer_floats, _RANDOM, batch=_batch, makes_data=True)
+_RAND = Primitive("rand", _infer_floats, _RANDOM, batch=_batch, makes_data=True)
+_RANDINT = Primitive("randint", _infer_randint, _RANDOM, batch=_batch, makes_data=True)
 
 
 def randn(
@@ -141,7 +157,13 @@ def _multinomial(
     return run(_CHOOSE, probs, chances, n, replacement)
 
 
-_MULTINOMIAL = Primitive("multinomial", _infer_multinomial, lower=_multinomial)
+def _batch_multinomial(batch: Batch, probs: AnyTensor, drawn: AnyTensor) -> Any:
+    return batch.rebind(batch.full(probs), whole(drawn) if batch.has(drawn) else drawn)
+
+
+_MULTINOMIAL = Primitive(
+    "multinomial", _infer_multinomial, batch=_batch_multinomial, lower=_multinomial
+)
 
 
 def multinomial(

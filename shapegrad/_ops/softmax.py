@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import Any, Literal, overload
 
 from shapegrad._backends.backend import Array, Kernel, Namespace, Run, kernel
+from shapegrad._core.batching import along_axis
 from shapegrad._core.bind import bind
 from shapegrad._core.primitive import Inferred, Primitive, Rule
 from shapegrad._core.spec import TensorSpec, floats
 from shapegrad._ops import arguments
 from shapegrad._ops.distinct import reduce_tensor
-from shapegrad._ops.families import fused, reduction, with_axes
+from shapegrad._ops.families import fused, reduction, times_slope, with_axes
 from shapegrad._ops.select import divided_or_zero
 from shapegrad._rules import shapes
 from shapegrad._rules.shapes import Axes, Sizes
@@ -31,20 +32,24 @@ def _infer(op: str, x: TensorSpec, *, axis: int) -> Inferred:
     return floats(op, x), {"axis": shapes.axis_index(op, x.shape, arguments.integer(op, axis))}
 
 
-def _normalising(name: str, forward: Run, derivative: Rule) -> Primitive:
+def _normalising(name: str, forward: Run, derivative: Rule, jvp: Rule) -> Primitive:
     """`derivative(a, b, axis)` takes the output's gradient, and the output."""
-    backward = fused(f"{name}_backward", derivative)
+    backward = fused(f"{name}_backward", derivative, along_axis)
     vjp = [lambda g, out, axis: bind(backward, g, out, axis=axis)]
-    return Primitive(name, _infer, Kernel(name, forward), vjp)
+    return Primitive(name, _infer, Kernel(name, forward), vjp, jvp=[jvp], batch=along_axis)
 
 
 _SOFTMAX = _normalising(
     "softmax",
     lambda xp, x, axis: xp.exp(reference_log_softmax(xp, x, axis)),
     lambda a, b, axis: b * (a - (a * b).sum(axis, True)),
+    lambda t, out, axis: times_slope(out, t - times_slope(out, t).sum(axis, True)),
 )
 _LOG_SOFTMAX = _normalising(
-    "log_softmax", reference_log_softmax, lambda a, b, axis: a - b.exp() * a.sum(axis, True)
+    "log_softmax",
+    reference_log_softmax,
+    lambda a, b, axis: a - b.exp() * a.sum(axis, True),
+    lambda t, out, axis: t - times_slope(out.exp(), t).sum(axis, True),
 )
 
 

@@ -13,12 +13,17 @@ from typing import Any, NamedTuple, TypeAlias
 
 from shapegrad._backends import backend as kernels
 from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
+from shapegrad._core.batched import Deferred
+from shapegrad._core.batching import Batch
 from shapegrad._core.bind import bind
 from shapegrad._core.context import is_grad_enabled
 from shapegrad._core.gradients import SliceGradient
+from shapegrad._core.memory import is_plain
 from shapegrad._core.numbers import check_fits
-from shapegrad._core.primitive import Inferred, Primitive
+from shapegrad._core.primitive import Call, Inferred, Primitive, Rule, linear
 from shapegrad._core.spec import TensorSpec
+from shapegrad._ops.create import arange
+from shapegrad._ops.move import inverse, move_axis, permute
 from shapegrad._rules import indexing
 from shapegrad._rules.indexing import Indices
 from shapegrad._rules.shapes import Shape, Sizes
@@ -81,7 +86,7 @@ def with_ellipsis(key: Key) -> Key:
 
 
 def _slice_vjp(g: AnyTensor, spec: TensorSpec, key: Key) -> AnyTensor | SliceGradient:
-    if is_grad_enabled():
+    if is_grad_enabled() or not is_plain(g):
         return bind(SURROUND, g, shape=spec.shape, key=key, fill=0)
     return _SliceGradient(g, spec.shape, key)
 
@@ -107,7 +112,13 @@ def slicing(name: str, shape_and_key: Callable[..., tuple[Shape, Key]]) -> Primi
         shape, key = shape_and_key(op, x.shape, **params)
         return x.with_shape(shape), {"key": with_ellipsis(key)}
 
-    return Primitive(name, infer, kernels.TAKE, [_slice_vjp], is_view=True)
+    return Primitive(
+        name, infer, kernels.TAKE, [_slice_vjp], jvp=linear, batch=_batch_slice, is_view=True
+    )
+
+
+def _batch_slice(batch: Batch, x: AnyTensor, key: Key) -> Any:
+    return batch.rebind(x, key=(slice(None), *key))
 
 
 SLICE = slicing("index", lambda op, shape, key: (indexing.index(shape, key), key))
@@ -117,6 +128,8 @@ ROW = Primitive(
     lambda op, x, row: x.with_shape(x.shape[1:]),
     Kernel("row", lambda xp, x, row: x[row, ...], is_quiet=True),
     [lambda g, spec, row: _slice_vjp(g, spec, (row, ...)), None],
+    jvp=linear,
+    batch=lambda batch, x, row: bind(SLICE, x, key=(slice(None), row)),
     numbers=["row"],
     keeps_numbers=True,
     is_view=True,
@@ -144,8 +157,15 @@ def _SURROUND_KERNEL(xp: Namespace, x: Array, shape: Sizes, key: Key, fill: floa
 
 
 # A tensor of `fill`, with `x` at a key that has no tensors.
-SURROUND = Primitive(
-    "put", infer_surround, _SURROUND_KERNEL, [lambda g, key: bind(SLICE, g, key=key)]
+SURROUND: Primitive = Primitive(
+    "put",
+    infer_surround,
+    _SURROUND_KERNEL,
+    [lambda g, key: bind(SLICE, g, key=key)],
+    jvp=[lambda t, shape, key: bind(SURROUND, t, shape=shape, key=key, fill=0)],
+    batch=lambda batch, x, shape, key: batch.rebind(
+        x, shape=(batch.size, *shape), key=(slice(None), *key)
+    ),
 )
 
 
@@ -218,8 +238,72 @@ def _infer_take(op: str, x: TensorSpec, *indices: TensorSpec, key: Key) -> Infer
     return x.with_shape(shape), key_params(key)
 
 
-def _infer_put(op: str, x: TensorSpec, *indices: TensorSpec, shape: Shape, key: Key) -> Inferred:
-    return x.with_shape(shape), {"shape": shape} | key_params(key)
+def _infer_put(
+    op: str, x: TensorSpec, *indices: TensorSpec, shape: Shape, key: Key, bounds: Any = ()
+) -> Inferred:
+    return x.with_shape(shape), {"shape": shape} | key_params(key, *bounds)
+
+
+class _BatchedKey(NamedTuple):
+    """A key for the whole batch. What it selects has the example's index axes straight after the
+    batch, so `order` is the permutation from there to where one example has them."""
+
+    indices: list[AnyTensor]
+    params: dict[str, Any]
+    order: Sizes
+
+
+def _batched_key(batch: Batch, indices: Any, shape: Shape, call: Call) -> _BatchedKey:
+    key, bounds = call.params["key"], call.params["bounds"]
+    if isinstance(key, AlongAxis):
+        params = key_params(AlongAxis(key.axis + 1), *bounds)
+        return _BatchedKey([batch.full(indices[0])], params, tuple(range(len(shape) + 1)))
+    parts = indexing.index_parts(shape, described(key, call.inputs[1:]))
+    before, picked, after = map(len, parts)
+    if call.params["axis"] is not None and not batch.has(*indices):
+        params = key_params((slice(None), *key), *bounds)
+        return _BatchedKey(indices, params, tuple(range(1 + before + picked + after)))
+    # One more index picks each example's own part of the tensor.
+    own = arange(batch.size, device=indices[0].device).reshape((batch.size, *(1,) * picked))
+    aligned = [batch.aligned(x, picked) if batch.has(x) else x for x in indices]
+    first, second = 1 + picked, 1 + picked + before
+    order = (0, *range(first, second), *range(1, first), *range(second, second + after))
+    return _BatchedKey([own, *aligned], key_params((Indices, *key), None, *bounds), order)
+
+
+def _shared_table(batch: Batch, indices: Any, call: Call) -> list[AnyTensor] | None:
+    """The indices, if the key needs no other change to serve a tensor that the examples share."""
+    if call.params["axis"] is None or call.params["is_along"]:
+        return None
+    if any(isinstance(item, MaskMarker) for item in call.params["key"]):
+        return None
+    rank = max(len(x.shape) for x in call.inputs[1:])
+    return [batch.aligned(x, rank, is_full=True) for x in indices]
+
+
+def _batch_gather(batch: Batch, inputs: Any, axis: int, call: Call) -> AnyTensor:
+    (x, *indices), shape = inputs, (batch.size, *call.outputs[0].shape)
+    if not batch.has(x) and (aligned := _shared_table(batch, indices, call)):
+        gives = (*shape[1 : axis + 1], batch.size, *shape[axis + 1 :])
+        return move_axis(batch.rebind(x, *aligned, gives=[gives]), axis, 0)
+    indices, params, order = _batched_key(batch, indices, call.inputs[0].shape, call)
+    gives = tuple(shape[at] for at in inverse(order))
+    return permute(batch.rebind(batch.full(x), *indices, gives=[gives], **params), order)
+
+
+def _batch_scatter(
+    batch: Batch, x: AnyTensor, indices: Any, shape: Shape, axis: int, call: Call
+) -> Any:
+    def each() -> Any:
+        own, params, order = _batched_key(batch, indices, shape, call)
+        terms = permute(batch.full(x), inverse(order))
+        return batch.rebind(terms, *own, shape=(batch.size, *shape), **params)
+
+    if (aligned := _shared_table(batch, indices, call)) is None:
+        return each()
+    return Deferred(
+        each, lambda: batch.rebind(move_axis(batch.full(x), 0, axis), *aligned, gives=[shape])
+    )
 
 
 # `TAKE` and `PUT` are for indices that are known to be in range. A compiled function keeps the
@@ -237,7 +321,20 @@ TAKE: Primitive = Primitive(
     _infer_take,
     _GATHER,
     [lambda g, indices, spec, key: bind(PUT, g, *indices, shape=spec.shape, key=key), None],
+    jvp=linear,
+    batch=_batch_gather,
 )
 PUT: Primitive = Primitive(  # zeros of `shape`, with `x` added at `key`
-    "put", _infer_put, _SCATTER, [lambda g, indices, key: bind(TAKE, g, *indices, key=key), None]
+    "put",
+    _infer_put,
+    _SCATTER,
+    [lambda g, indices, key: bind(TAKE, g, *indices, key=key), None],
+    jvp=linear,
+    batch=_batch_scatter,
 )
+CHECKED_PUT = replace(PUT, kernel=replace(_SCATTER, is_check=True))
+
+
+def gathering(name: str, infer: Rule) -> Primitive:
+    """A form of `TAKE` that checks its indices. Its `infer` gives the `key_params`."""
+    return replace(TAKE, name=name, infer=infer, kernel=CHECKED_GATHER)

@@ -58,6 +58,12 @@ def first_axes(shape: Shape, key: Sequence[Item]) -> list[int]:
 def index(shape: Shape, key: Sequence[Item]) -> Shape:
     """NumPy's rule: the axes of index tensors broadcast, and stand in their place if they are
     neighbours, or else in front."""
+    before, picked, after = index_parts(shape, key)
+    return (*before, *picked, *after)
+
+
+def index_parts(shape: Shape, key: Sequence[Item]) -> tuple[Shape, Shape, Shape]:
+    """The result's axes before those of the index tensors, those themselves, and the rest."""
     starts = first_axes(shape, key)
     kept: list[Dim] = []
     picked: Shape = ()
@@ -75,7 +81,7 @@ def index(shape: Shape, key: Sequence[Item]) -> Shape:
     kept += shape[starts[-1] :]
     are_neighbours = places and places[-1][0] - places[0][0] == len(places) - 1
     place = places[0][1] if are_neighbours else 0
-    return (*kept[:place], *picked, *kept[place:])
+    return tuple(kept[:place]), picked, tuple(kept[place:])
 
 
 def _picked(shape: Shape, axis: int, item: Dim | Indices | Mask) -> Shape:

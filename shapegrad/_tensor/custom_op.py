@@ -5,16 +5,22 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeVar, cast
 
 from shapegrad._backends.backend import SAME
+from shapegrad._core.batched import PerExampleError, levels_of
+from shapegrad._core.batching import leading
 from shapegrad._core.bind import bind
 from shapegrad._core.context import changed, context, is_grad_enabled
+from shapegrad._core.forward import has_tangent, keep_tangents
 from shapegrad._core.memory import detach
 from shapegrad._core.primitive import Primitive
 from shapegrad._core.spec import TensorSpec, alike
-from shapegrad._core.status import NO_GRAD, PLAIN, RECORDING
+from shapegrad._core.status import PLAIN, RECORDING
 from shapegrad._core.value import checked_tensor, view
+from shapegrad._ops.create import filled_like
+from shapegrad._ops.join import stack
 from shapegrad._rules import shapes
 from shapegrad._rules.errors import TapeError
 from shapegrad._rules.trees import tree_leaves, tree_map
+from shapegrad._tensor.pullback import Pullback
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 
 __all__ = ["custom_op"]
@@ -35,7 +41,7 @@ def custom_op(
     gives the gradient of each tensor among `args`, in a tuple if there are several, and `None`
     for one that has none. With `reads="output"` it is `backward(grad, out, **kwargs)`, and no
     input is saved; with `"both"`, `backward(grad, out, *args, **kwargs)`. If it is written in
-    tensor operations, it gives the higher derivatives too.
+    tensor operations, it gives the higher derivatives and `jvp` too.
 
     >>> cube = sg.custom_op(lambda x: x**3, lambda g, x: g * 3 * x**2, name="cube")
     >>> sg.grad(cube)(sg.tensor(2.0)).item()
@@ -48,14 +54,16 @@ def custom_op(
     op = name_of(forward) if name is None else str(name)
 
     def checked_forward(args: Any, kwargs: Any) -> list[AnyTensor]:
-        with changed(grad_mode=RECORDING if is_grad_enabled() else NO_GRAD, is_internal=True):
+        with changed(
+            grad_mode=RECORDING if is_grad_enabled() else context.grad_mode, is_internal=True
+        ):
             given = forward(*args, **kwargs)
         status = checked_tensor(f"{op}: the result of forward", given)._status
-        check_nothing_lost(status.is_taped or status.needs_grad or status.is_inference)
+        check_nothing_lost(given, status.is_taped or status.needs_grad or status.is_inference)
         return [given]
 
-    def check_nothing_lost(is_lost: bool) -> None:
-        if is_lost and is_grad_enabled():
+    def check_nothing_lost(x: AnyTensor, is_lost: bool) -> None:
+        if (is_lost and is_grad_enabled()) or has_tangent(x):
             raise TapeError(
                 f"{op}: forward read a parameter or a traced tensor that is not one of its "
                 "positional arguments, so its gradient would be lost: pass it, or detach() it"
@@ -69,31 +77,97 @@ def custom_op(
         inputs = [x for x in args if isinstance(x, Tensor)]
         others = tree_leaves([kwargs, *(x for x in args if not isinstance(x, Tensor))], Tensor)
         constants, kwargs = tree_map(view, (args, kwargs), Tensor)
-        (given,) = context.interpreter.call_user(op, checked_forward, constants, kwargs)
-        check_nothing_lost(any(x.requires_grad for x in others))
+        (given,) = _call_user(op, checked_forward, constants, kwargs)
+        for x in others:
+            check_nothing_lost(x, x.requires_grad)
         saved, specs = () if reads == "output" else args, [x._spec for x in inputs]
 
+        def transposed(g: AnyTensor, *read: object) -> list[AnyTensor | None]:
+            return _call_user(op, checked_backward, specs, [g, *read], kwargs)
+
         def derivative(g: AnyTensor, *out: AnyTensor) -> list[AnyTensor | None]:
-            prepare = _on_tape if is_grad_enabled() else view
-            read = tree_map(prepare, [g, *out, *saved], Tensor)
-            grads = context.interpreter.call_user(op, checked_backward, specs, read, kwargs)
+            prepare = _on_tape if is_grad_enabled() else lambda x: keep_tangents(x, view(x))
+            grads = transposed(*tree_map(prepare, [g, *out, *saved], Tensor))
             return [None, *(None if x is None else _joined(op, x, g) for x in grads)]
+
+        def tangent(tangents: Sequence[AnyTensor | None], out: AnyTensor) -> AnyTensor | None:
+            read = saved if reads == "inputs" else (out, *saved)
+            return _tangent(op, lambda g: transposed(g, *read), out, tangents[1 : 1 + len(specs)])
 
         result = view(detach(given), PLAIN)
         primitive = _SAVING_INPUTS if reads == "inputs" else _SAVING_OUTPUT
-        return bind(primitive, result, *inputs, *others, name=op, derivative=derivative)
+        return bind(
+            primitive, result, *inputs, *others, name=op, derivative=derivative, tangent=tangent
+        )
 
     return cast(Forward, operation)
 
 
-def _passing_on(vjp: Any) -> Primitive:
+def _passing_on(vjp: Any, jvp: Any) -> Primitive:
     """Its output is its first input, on the tape of all the others."""
-    return Primitive("custom_op", lambda op, x, *others, **params: x, SAME, vjp, is_view=True)
+    return Primitive(
+        "custom_op",
+        lambda op, x, *others, **params: x,
+        SAME,
+        vjp,
+        jvp=jvp,
+        batch=leading,
+        is_view=True,
+    )
 
 
-_SAVING_INPUTS = _passing_on(lambda g, derivative: derivative(g))
-_SAVING_OUTPUT = _passing_on(lambda g, out, derivative: derivative(g, out))
-_ON_TAPE_OF = _passing_on([lambda g: g, None])
+def _jvp(tangents: Any, out: AnyTensor, tangent: Callable[..., Any]) -> Any:
+    return tangent(tangents, out)
+
+
+_SAVING_INPUTS = _passing_on(lambda g, derivative: derivative(g), _jvp)
+_SAVING_OUTPUT = _passing_on(lambda g, out, derivative: derivative(g, out), _jvp)
+_ON_TAPE_OF = _passing_on([lambda g: g, None], [lambda t: t, None])
+
+
+def _call_user(op: str, function: Callable[..., Any], *args: Any) -> list[Any]:
+    """Inside `vmap`, a function that reads values, as NumPy does, is called for each example."""
+    levels = levels_of(tree_leaves(args, Tensor))
+    if not levels:
+        results: list[Any] = context.interpreter.call_user(op, function, *args)
+        return results
+    level = max(levels)
+    try:
+        with changed(is_transformed=True):
+            return list(function(*args))
+    except PerExampleError:
+        if level.size == 0:
+            raise
+
+    def example(at: int) -> Any:
+        return tree_map(
+            lambda x: level.stack(x)[at] if level in levels_of([x]) else x, args, Tensor
+        )
+
+    each = [_call_user(op, function, *example(at)) for at in range(level.size)]
+    return [None if x[0] is None else level.unstack(stack(x)) for x in zip(*each, strict=True)]
+
+
+def _tangent(
+    op: str, backward: Callable[..., Any], out: AnyTensor, tangents: Sequence[AnyTensor | None]
+) -> AnyTensor | None:
+    """`backward` is linear in the gradient that it is given, and forward mode is its transpose."""
+    pullback = Pullback(op)
+    advice = "jvp takes the derivative of backward, so that must be written in tensor operations"
+    with pullback.running():
+        upstream = pullback.variable(filled_like(op, out, 0))
+        try:
+            grads = backward(upstream)
+        except TapeError as error:
+            raise TapeError(f"{op}: {advice}") from error
+    pairs = [
+        (x, t) for x, t in zip(grads, tangents, strict=True) if x is not None and t is not None
+    ]
+    pullback.finish([x for x, _ in pairs])
+    store = pullback.gradients([t for _, t in pairs], [upstream], retain=False)
+    if pairs and store.get(upstream._id) is None:
+        raise TapeError(f"{op}: {advice}, and must not detach the gradient that it is given")
+    return pullback.gradient(store, upstream, is_taped=False) if pairs else None
 
 
 def _checked(op: str, given: Any, specs: list[TensorSpec]) -> list[AnyTensor | None]:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable
 from typing import Any, Protocol
 
 from shapegrad._core import backward as _backward, gradients as _core
+from shapegrad._core.batched import Level, levels_of, sum_examples
 from shapegrad._core.context import changed
 from shapegrad._core.gradients import GradientStore, Stats
-from shapegrad._core.memory import detach
+from shapegrad._core.memory import detach, detach_tape
 from shapegrad._core.spec import alike
-from shapegrad._core.status import HIGHER_ORDER, NO_GRAD
+from shapegrad._core.status import HIGHER_ORDER, UNRECORDED
 from shapegrad._core.tape import Node
 from shapegrad._core.value import Variable, checked_tensor, producer_name, variable_of
 from shapegrad._ops import arguments
@@ -18,6 +20,7 @@ from shapegrad._ops.create import filled_like
 from shapegrad._rules import dtypes, shapes, tapes
 from shapegrad._rules.dtypes import Float
 from shapegrad._rules.errors import TapeError
+from shapegrad._rules.trees import Branches
 from shapegrad._tensor import clipping
 from shapegrad._types.annotations import AnyTensor, D, E, S, Tensor
 from shapegrad._types.tapes import NoneTape, OwnedTape
@@ -64,9 +67,10 @@ class Gradients:
         if slot is None or slot.value is None:
             return None
         slot.is_own = False
-        if self._is_recording():  # so that the closure's own arithmetic is recorded too
+        # A closure's own arithmetic is recorded too, and so is a gradient inside another `grad`.
+        if self._is_recording() or slot.value._status.is_remembered:
             return slot.value
-        return detach(slot.value)
+        return detach_tape(slot.value)
 
     def traced(self, x: Tensor[S, E, D, Any]) -> Tensor[S, E, D, OwnedTape]:
         """The gradient of `x` on its tape, to differentiate again. Needs `create_graph=True`."""
@@ -114,7 +118,7 @@ class Gradients:
             if value._version is not None:
                 self._running.check_unwritten(value._version)
         slot = self._store.try_alloc_for(variable_of(value))
-        return None if slot is None else Slot(self, slot, variable_of(value))
+        return None if slot is None else Slot(self, slot, variable_of(value), levels_of([value]))
 
     def norm(self) -> Tensor[tuple[()], Any, Any, NoneTape]:
         """The Euclidean norm of the parameters' gradients, taken together."""
@@ -135,6 +139,21 @@ class Gradients:
         for slot, value in zip(grads, clipped, strict=True):
             slot.value = value
 
+    def _branches(self) -> Branches:
+        """For the transforms, to which this is a container of tensors."""
+        slots = {id: slot for id, slot in self._store.slots.items() if slot.value is not None}
+        stats = self.stats
+
+        def rebuild(values: list[AnyTensor]) -> Gradients:
+            store = new_store(None)
+            store.stats = stats
+            for (id, slot), value in zip(slots.items(), values, strict=True):
+                store.slots[id] = twin = copy.copy(slot)
+                twin.value, twin.is_own = value, False
+            return Gradients._of(store)
+
+        return Branches(list(slots), [slot.value for slot in slots.values()], rebuild)
+
     def _of_parameters(self) -> dict[_core.Slot, AnyTensor]:
         slots = self._store.slots.values()
         return {x: detach(x.value) for x in slots if x.is_parameter and x.value is not None}
@@ -146,7 +165,7 @@ class Gradients:
         """A user's tensor, made fit to be a gradient of `variable`."""
         alike(op, variable.spec, grad._spec)
         shapes.expected(op, grad.shape, variable.spec.shape)
-        return self._store.joined(grad.copy()) if self._is_recording() else grad.detach()
+        return self._store.joined(grad.copy()) if self._is_recording() else detach_tape(grad)
 
     def _why_absent(self, x: AnyTensor) -> str:
         if not issubclass(x.dtype, Float):
@@ -165,15 +184,17 @@ class Gradients:
 class Slot:
     """Where a closure puts the gradient of one input."""
 
-    __slots__ = ("_grads", "_slot", "_variable")
+    __slots__ = ("_grads", "_levels", "_slot", "_variable")
 
-    def __init__(self, grads: Gradients, slot: _core.Slot, variable: Variable) -> None:
-        self._grads, self._slot, self._variable = grads, slot, variable
+    def __init__(
+        self, grads: Gradients, slot: _core.Slot, variable: Variable, levels: frozenset[Level]
+    ) -> None:
+        self._grads, self._slot, self._variable, self._levels = grads, slot, variable, levels
 
     def add(self, grad: AnyTensor) -> None:
         """Adds a term, which has the input's shape, dtype and device."""
         term = self._grads._term("slot.add", self._variable, checked_tensor("slot.add", grad))
-        self._slot.add(term, is_own=False)
+        self._slot.add(sum_examples(term, levels_of([term]) - self._levels), is_own=False)
 
 
 def new_store(wrt: set[int] | None) -> GradientStore:
@@ -194,7 +215,7 @@ def backward(
     _backward.backward(loss, filled_like("backward", loss, 1), store, retain, create_graph)
     if into is None:
         return Gradients._of(store)
-    with changed(grad_mode=HIGHER_ORDER if create_graph else NO_GRAD):
+    with changed(grad_mode=HIGHER_ORDER if create_graph else UNRECORDED):
         into._store.absorb(store)
     return into
 

@@ -12,11 +12,12 @@ from collections.abc import Callable, Sequence
 from shapegrad._backends.backend import Array, Namespace, kernel
 from shapegrad._core.backward import plan, run
 from shapegrad._core.bind import bind
-from shapegrad._core.context import changed
+from shapegrad._core.context import changed, context
+from shapegrad._core.forward import keep_tangents
 from shapegrad._core.gradients import GradientStore
 from shapegrad._core.memory import inspect_values
 from shapegrad._core.primitive import Primitive
-from shapegrad._core.status import RECORDING
+from shapegrad._core.status import ENABLE_GRAD, RECORDING
 from shapegrad._core.tape import Node, ancestors, merge, operations, tick
 from shapegrad._core.value import variable_of, view
 from shapegrad._ops.random import Journal
@@ -56,9 +57,10 @@ class Recording:
         expected = [_fingerprint(results[i]) for i in first.values()]
         kinds = [(results[i].shape, results[i].dtype) for i in first.values()]
         older, inputs, versions = self._older(node), set(node.inputs), set(node.versions)
+        mode = ENABLE_GRAD if context.grad_mode.remembers else RECORDING
 
         def backward(grads: GradientStore) -> None:
-            replaying = changed(grad_mode=RECORDING, is_internal=False, is_replay=True)
+            replaying = changed(grad_mode=mode, is_internal=False, is_replay=True)
             with replaying, Recording(self._journal) as second:
                 everything = again()
             repeated = [x for i in first.values() for x in everything[i : i + 1] if second._made(x)]
@@ -75,7 +77,7 @@ class Recording:
         return [outputs.get(x._id, x) if self._made(x) else x for x in results]
 
     def _made(self, x: AnyTensor) -> bool:
-        return x._status.is_taped and x._node is not None and x._node.sequence > self._start
+        return x._status.is_transient and x._node is not None and x._node.sequence > self._start
 
     def _older(self, summary: Node) -> set[int]:
         """Its inputs that were there before this run."""
@@ -115,7 +117,7 @@ class Recording:
 def _moved(x: AnyTensor, node: Node) -> AnyTensor:
     new = view(x, x._status)
     new._node = node
-    return new
+    return keep_tangents(x, new)
 
 
 @kernel("fingerprint")
@@ -126,17 +128,18 @@ def _FINGERPRINT_KERNEL(xp: Namespace, x: Array) -> Array:
     return xp.sum(mixed * xp.arange(1, 2 * x.size, 2, dtype=xp.uint64)).astype(xp.int64)
 
 
-_FINGERPRINT = Primitive(
+_FINGERPRINT: Primitive = Primitive(
     "fingerprint",
     lambda op, x: x.with_shape(()).with_dtype(i64),
     _FINGERPRINT_KERNEL,
+    batch=lambda batch, x: bind(_FINGERPRINT, x).broadcast_to((batch.size,)),
     makes_data=True,
 )
 _fingerprint = functools.partial(bind, _FINGERPRINT)
 
 
 def _check_equal(name: str, first: AnyTensor, second: AnyTensor) -> None:
-    if first._array != second._array:
+    if (first._array != second._array).any():
         raise _unrepeatable(name, "gave another result")
 
 

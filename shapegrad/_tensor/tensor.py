@@ -11,11 +11,12 @@ import numpy as np
 from shapegrad._backends.devices import Device, backend_of, device_of
 from shapegrad._core import memory
 from shapegrad._core.abstract import is_abstract
+from shapegrad._core.batched import is_batched, unreadable
 from shapegrad._core.bind import bind, use_tensor_class
 from shapegrad._core.context import refuse_reading
 from shapegrad._core.numbers import SCALAR_TYPES, Scalar
 from shapegrad._core.primitive import Primitive
-from shapegrad._core.tracing import onto_tape, without_tape
+from shapegrad._core.tracing import check_leaves_nothing, onto_tape, without_tape
 from shapegrad._core.value import alias, checked_tensor, producer_name
 from shapegrad._ops import (
     arguments,
@@ -126,7 +127,9 @@ class Tensor(Methods, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
 
     def __repr__(self) -> str:
         prefix, text = f"{type(self).__name__}(", "..."
-        if not is_abstract(self):
+        if is_batched(self):
+            text = "<one for each example>"
+        elif not is_abstract(self):
             text = np.array2string(memory.to_host(self), separator=", ", prefix=prefix)
         return (
             f"{prefix}{text}, shape={self.shape}, dtype={self.dtype}, "
@@ -195,8 +198,8 @@ class Tensor(Methods, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
 
     def numpy(self: Tensor[Any, Any, Any, NoneTape]) -> np.ndarray[Any, np.dtype[Any]]:
         """A read-only array, which never changes."""
-        refuse_reading("numpy")
-        tapes.untraced("numpy", self._status.is_taped)
+        self._check_readable("numpy")
+        check_leaves_nothing("numpy", self)
         array: np.ndarray[Any, Any] = memory.to_host(memory.detach(self)).view()
         array.flags.writeable = False
         return array
@@ -228,8 +231,8 @@ class Tensor(Methods, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
         copy: bool | None = None,
     ) -> Any:
         """Shares the memory. What the other library writes there, this tensor shows."""
-        refuse_reading("__dlpack__")
-        tapes.untraced("__dlpack__", self._status.is_taped)
+        self._check_readable("__dlpack__")
+        check_leaves_nothing("__dlpack__", self)
         return exchange.to_dlpack(
             self, copy, stream=stream, max_version=max_version, dl_device=dl_device
         )
@@ -242,7 +245,7 @@ class Tensor(Methods, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
         return self._only("item")
 
     def tolist(self) -> Any:
-        refuse_reading("tolist")
+        self._check_readable("tolist")
         return self._array.tolist()
 
     def __float__(self) -> float:
@@ -268,8 +271,13 @@ class Tensor(Methods, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
 
     def _only(self, op: str) -> Any:
         shapes.single(op, self._spec.shape)
-        refuse_reading(op)
+        self._check_readable(op)
         return self._array.item()
+
+    def _check_readable(self, op: str) -> None:
+        if is_batched(self):
+            raise unreadable(op)
+        refuse_reading(op)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._status.is_taped or self._status.needs_grad:
@@ -277,7 +285,8 @@ class Tensor(Methods, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
                 "copy or pickle: the tensor is traced or made from a parameter, and a copy "
                 "would pass no gradient back: detach() it first"
             )
-        refuse_reading("copy or pickle")
+        self._check_readable("copy or pickle")
+        check_leaves_nothing("copy or pickle", self)
         return _restore, (memory.to_host(self), self.device)
 
     # Arithmetic

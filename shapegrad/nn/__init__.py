@@ -51,6 +51,7 @@ from shapegrad.nn._state import Buffer, Parameter
 from shapegrad.nn._summary import summary
 from shapegrad.nn._transformer import Transformer, TransformerDecoderLayer, TransformerEncoderLayer
 from shapegrad.nn._upscale import upscale2d
+from shapegrad.nn._with_parameters import with_parameters
 
 __all__ = [
     "GELU",
@@ -120,4 +121,5 @@ __all__ = [
     "smooth_l1_loss",
     "summary",
     "upscale2d",
+    "with_parameters",
 ]

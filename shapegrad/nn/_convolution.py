@@ -7,11 +7,14 @@ kernel gives each one from the other two, so the three are each other's derivati
 from dataclasses import replace
 from typing import Any, Literal, TypeAlias
 
+from shapegrad._core.batched import Deferred
+from shapegrad._core.batching import Batch
 from shapegrad._core.bind import bind
-from shapegrad._core.primitive import Call, Inferred, Primitive
+from shapegrad._core.primitive import Call, Inferred, Primitive, multilinear
 from shapegrad._core.spec import TensorSpec, floats, shape_of
 from shapegrad._core.value import checked_tensor
 from shapegrad._ops import arguments
+from shapegrad._ops.families import FULL
 from shapegrad._rules import windows
 from shapegrad._rules.shapes import Shape
 from shapegrad._tensor.tensor import AnyTensor, Tensor
@@ -82,6 +85,50 @@ def _infer_derived(
     return x.with_shape(shape), params
 
 
+def _bias_jvp(t: AnyTensor, out: AnyTensor) -> AnyTensor:
+    return t.reshape((*t.shape, *(1,) * (out.ndim - 2)))
+
+
+def _as_more_images(x: AnyTensor) -> AnyTensor:
+    """From `(examples, batch, channels, ...)`."""
+    return x.flatten(0, 1)
+
+
+def _as_more_groups(x: AnyTensor) -> AnyTensor:
+    """The same, for where each example has its own weight."""
+    return x.transpose(0, 1).flatten(1, 2)
+
+
+def _batch(
+    batch: Batch, x: AnyTensor, weight: AnyTensor, bias: Any, groups: int, call: Call
+) -> Any:
+    size, (images, channels, *sizes) = batch.size, call.outputs[0].shape
+    if not batch.has(weight, bias):
+        out = batch.rebind(
+            _as_more_images(x), weight, bias, gives=[(size * images, channels, *sizes)]
+        )
+        return out.reshape((size, images, channels, *sizes))
+    if size == 0:  # there can be no zero groups
+        return bind(FULL, 0, shape=(0, images, channels, *sizes), **arguments.placement(x))
+    parts = (y if y is None else batch.full(y).flatten(0, 1) for y in (weight, bias))
+    gives = [(images, size * channels, *sizes)]
+    out = batch.rebind(_as_more_groups(batch.full(x)), *parts, gives=gives, groups=size * groups)
+    return out.reshape((images, size, channels, *sizes)).transpose(0, 1)
+
+
+def _batch_weight(batch: Batch, inputs: Any, groups: int, call: Call) -> Deferred:
+    size, shape, both = batch.size, call.outputs[0].shape, [*map(batch.full, inputs)]
+
+    def each() -> Any:
+        if size == 0:
+            return bind(FULL, 0, shape=(0, *shape), **arguments.placement(both[0]))
+        gives = [(size * shape[0], *shape[1:])]
+        out = batch.rebind(*map(_as_more_groups, both), gives=gives, groups=size * groups)
+        return out.reshape((size, *shape))
+
+    return Deferred(each, lambda: batch.rebind(*map(_as_more_images, both), gives=[shape]))
+
+
 _OUTPUT: Primitive = Primitive(
     "conv",
     _infer_derived,
@@ -91,6 +138,12 @@ _OUTPUT: Primitive = Primitive(
         lambda g, x, spec, call: _derived(_WEIGHT, x, g, spec, call),
         _bias_vjp,
     ],
+    jvp=[
+        lambda t, weight, call: _derived(_OUTPUT, t, weight, call.outputs[0], call),
+        lambda t, x, call: _derived(_OUTPUT, x, t, call.outputs[0], call),
+        _bias_jvp,
+    ],
+    batch=_batch,
     optional=["bias"],
 )
 _INPUT: Primitive = Primitive(
@@ -102,6 +155,12 @@ _INPUT: Primitive = Primitive(
         lambda g, x, spec, call: _derived(_WEIGHT, g, x, spec, call),
         _bias_vjp,
     ],
+    jvp=[
+        lambda t, weight, call: _derived(_INPUT, t, weight, call.outputs[0], call),
+        lambda t, x, call: _derived(_INPUT, x, t, call.outputs[0], call),
+        _bias_jvp,
+    ],
+    batch=_batch,
     optional=["bias"],
 )
 _WEIGHT: Primitive = Primitive(
@@ -112,6 +171,8 @@ _WEIGHT: Primitive = Primitive(
         lambda g, y, spec, call: _derived(_INPUT, y, g, spec, call),
         lambda g, x, spec, call: _derived(_OUTPUT, x, g, spec, call),
     ],
+    jvp=[multilinear],
+    batch=_batch_weight,
 )
 CONV = replace(_OUTPUT, infer=_infer_conv)
 CONV_TRANSPOSE = replace(_INPUT, infer=_infer_conv_transpose)

@@ -3,11 +3,13 @@
 from typing import Any, overload
 
 from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
+from shapegrad._core.batching import Batch, leading
 from shapegrad._core.bind import bind
-from shapegrad._core.primitive import Inferred, Primitive
+from shapegrad._core.primitive import Call, Inferred, Primitive
 from shapegrad._core.spec import TensorSpec, alike, floats, same_device, shape_of
 from shapegrad._core.tracing import onto_tape
 from shapegrad._ops import arguments
+from shapegrad._ops.families import sloped
 from shapegrad._ops.softmax import reference_log_softmax
 from shapegrad._rules import dtypes, functional
 from shapegrad._rules.dtypes import Float, bool_, i64
@@ -107,6 +109,7 @@ _IS_CLASS = Primitive(  # a last axis that is true at each label, and nowhere fo
     "one_hot",
     lambda op, labels, *, classes: labels.with_shape((*labels.shape, classes)).with_dtype(bool_),
     Kernel("is_class", lambda xp, labels, classes: labels[..., None] == xp.arange(classes)),
+    batch=leading,
 )
 
 
@@ -176,10 +179,38 @@ def _gradient(
     return counted.where((logits.softmax() - _smoothed(chosen, smoothing)) * scale, 0)
 
 
+def _jvp(t: AnyTensor, inputs: Any, out: AnyTensor, reduction: str, call: Call) -> AnyTensor:
+    return sloped(t, inputs, out, call).sum(-1 if reduction == "none" else None)
+
+
+def _counts(labels: AnyTensor, ignored: int, like: AnyTensor) -> AnyTensor:
+    """For each example along the first axis, how many of its labels count."""
+    return (labels != ignored).sum(tuple(range(1, labels.ndim))).astype(like.dtype)
+
+
+def _batch(batch: Batch, inputs: Any, ignored: int, reduction: str) -> AnyTensor:
+    logits, labels = map(batch.full, inputs)
+    each: AnyTensor = batch.rebind(logits, labels, gives=[labels.shape], reduction="none")
+    if reduction == "none":
+        return each
+    total = each.sum(tuple(range(1, each.ndim)))
+    return total if reduction == "sum" else total / _counts(labels, ignored, logits)
+
+
+def _batch_backward(batch: Batch, inputs: Any, ignored: int, reduction: str) -> Any:
+    g, logits, labels = map(batch.full, inputs)
+    if reduction == "mean":
+        g = g / _counts(labels, ignored, logits).maximum(1)
+    if reduction != "none":
+        g = g.reshape((batch.size, *(1,) * (labels.ndim - 1))).broadcast_to(labels.shape)
+    return batch.rebind(g, logits, labels, reduction="none")
+
+
 _BACKWARD = Primitive(
     "cross_entropy_backward",
     lambda op, g, logits, labels, **params: logits,
     Kernel("cross_entropy_backward"),
+    batch=_batch_backward,
     decompose=_gradient,
 )
 _AGAINST_LABELS = Primitive(
@@ -187,8 +218,13 @@ _AGAINST_LABELS = Primitive(
     lambda op, logits, target, **given: _infer(op, logits, target, None, **given),
     _KERNEL,
     [lambda g, logits, target, call: bind(_BACKWARD, g, logits, target, **call.params), None],
+    jvp=[_jvp, None],
+    batch=_batch,
 )
 _CHECK = Primitive(_OP, _infer, optional=["weight"]).checks()
 _CHECK_LABELS = Primitive(
-    "check_labels", lambda op, labels, **params: [], Kernel("check_labels", _counted, is_check=True)
+    "check_labels",
+    lambda op, labels, **params: [],
+    Kernel("check_labels", _counted, is_check=True),
+    batch=leading,
 )

@@ -1,18 +1,21 @@
 """Dropout. Each element's fate follows from the draw and its position, so no mask is saved."""
 
 import math
+from typing import Any
 
 from shapegrad._backends.backend import Array, Namespace, kernel
+from shapegrad._core.batching import Batch
 from shapegrad._core.bind import bind
-from shapegrad._core.primitive import Primitive
+from shapegrad._core.primitive import Primitive, linear
 from shapegrad._core.spec import floats
 from shapegrad._core.value import alias, checked_tensor
 from shapegrad._ops import arguments
-from shapegrad._ops.random import Rng, bind_random
+from shapegrad._ops.families import FULL
+from shapegrad._ops.random import Rng, bind_random, whole
 from shapegrad._rules import dtypes
 from shapegrad._rules.shapes import Shape
 from shapegrad._tensor.tensor import Tensor
-from shapegrad._types.annotations import D, E, P, S
+from shapegrad._types.annotations import AnyTensor, D, E, P, S
 from shapegrad.nn._module import Module
 
 __all__ = ["Dropout", "dropout"]
@@ -42,12 +45,23 @@ def _DROPOUT_KERNEL(xp: Namespace, x: Array, drawn: Array, p: float) -> Array:
     return xp.where(kept, x * (1 / (1 - p) if p < 1 else 0), 0)
 
 
+def _batch(batch: Batch, x: AnyTensor, drawn: AnyTensor, p: float) -> Any:
+    if batch.has(drawn):
+        return batch.rebind(batch.full(x), whole(drawn))
+    # The draw is from before this vmap, as in the rows of a Jacobian, so all share one mask.
+    ones = bind(FULL, 1, shape=x.shape[1:], **arguments.placement(x))
+    factors = bind(DROPOUT, ones, drawn, p=p).unsqueeze(0)
+    return (factors != 0).where(x * factors, 0)
+
+
 # One draw of dropout is linear and elementwise, so it is its own derivative.
 DROPOUT: Primitive = Primitive(
     "dropout",
     lambda op, x, drawn, *, p: floats(op, x),
     _DROPOUT_KERNEL,
     [lambda g, drawn, p: bind(DROPOUT, g, drawn, p=p), None],
+    jvp=linear,
+    batch=_batch,
 )
 
 

@@ -37,7 +37,16 @@ def _vjp(g: AnyTensor, indices: Any, spec: TensorSpec, padding_idx: int | None) 
     return bind(take.PUT, g, *indices, shape=spec.shape, key=(Indices,))
 
 
-_EMBEDDING = Primitive("embedding", _infer, take.CHECKED_GATHER, [_vjp, None])
+def _jvp(t: AnyTensor, indices: Any, padding_idx: int | None) -> AnyTensor:
+    rows = bind(take.TAKE, t, *indices, key=(Indices,))
+    if padding_idx is None:
+        return rows
+    return (indices[0].astype(i64) == padding_idx % t.shape[0]).unsqueeze(-1).where(0, rows)
+
+
+_EMBEDDING = Primitive(
+    "embedding", _infer, take.CHECKED_GATHER, [_vjp, None], jvp=[_jvp, None], batch=take.TAKE.batch
+)
 
 
 def embedding(

@@ -1,10 +1,11 @@
 """Products of batches of matrices, in which a NaN or an infinity behind a mask spoils nothing."""
 
 import math
+from dataclasses import replace
 
 from shapegrad._backends.backend import Array, Namespace, kernel
+from shapegrad._core.batching import broadcasting
 from shapegrad._core.bind import bind
-from shapegrad._core.primitive import Primitive
 from shapegrad._core.spec import TensorSpec
 from shapegrad._ops.families import sum_to
 from shapegrad._ops.products import MATMUL, reference_matmul
@@ -33,8 +34,8 @@ def _right_vjp(g: AnyTensor, a: AnyTensor, spec: TensorSpec) -> AnyTensor:
     return sum_to(weighted_sum(g.transpose(-2, -1), a).transpose(-2, -1), spec.shape)
 
 
-_WEIGHTED_SUM = Primitive("matmul", MATMUL.infer, _KERNEL, [_left_vjp, _right_vjp])
-_DOT_PRODUCTS = Primitive("matmul", MATMUL.infer, MATMUL.kernel, [_left_vjp, _right_vjp])
+_DOT_PRODUCTS = replace(MATMUL, vjp=[_left_vjp, _right_vjp])
+_WEIGHTED_SUM = replace(_DOT_PRODUCTS, kernel=_KERNEL, batch=broadcasting)
 
 
 def weighted_sum(weights: AnyTensor, rows: AnyTensor) -> AnyTensor:

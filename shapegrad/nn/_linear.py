@@ -43,6 +43,15 @@ _LINEAR = Primitive(
         lambda g, x: bind(ROWS_PRODUCT, g, x()),
         lambda g, spec: sum_to(g, spec.shape),
     ],
+    jvp=[
+        lambda t, weight: linear(t, weight),
+        lambda t, x: linear(x, t),
+        lambda t: t,
+    ],
+    batch=lambda batch, x, weight, bias: (
+        None if batch.has(weight, bias) else linear(x, weight, bias)
+    ),
+    decompose=lambda x, weight, bias: x @ weight.T if bias is None else x @ weight.T + bias,
     optional=["bias"],
     save=lambda x, weight, bias: (save_or_recompute(x), weight, bias),
 )

@@ -9,7 +9,7 @@ from shapegrad._core.bind import bind
 from shapegrad._core.primitive import Call, Inferred, Primitive, Rule
 from shapegrad._core.spec import TensorSpec, alike, floats
 from shapegrad._ops import arguments
-from shapegrad._ops.families import fused, sum_to, times_slope
+from shapegrad._ops.families import fused, sloped, sum_to, times_slope
 from shapegrad._ops.select import divided_or_zero
 from shapegrad._ops.statistics import root_mean_square
 from shapegrad._rules import functional, shapes
@@ -40,7 +40,16 @@ def loss(name: str, infer: Rule, each: Terms, *slopes: Terms, sums_last: bool = 
         scale = g / count if reduction != "none" else g.unsqueeze(-1) if sums_last else g
         return sum_to(times_slope(scale, slopes[position](*inputs, *settings)), spec.shape)
 
-    return Primitive(name, infer, vjp=[vjp], decompose=decompose, optional=("weight", "pos_weight"))
+    def jvp(t: AnyTensor, inputs: Any, position: int, call: Call) -> AnyTensor:
+        settings, reduction, count = call.params.values()
+        terms = times_slope(t, slopes[position](*inputs, *settings))
+        if reduction != "none":
+            return terms.sum() / count
+        return terms.sum(-1) if sums_last else terms
+
+    return Primitive(
+        name, infer, vjp=[vjp], jvp=[jvp], decompose=decompose, optional=("weight", "pos_weight")
+    )
 
 
 def reduced(op: str, terms: TensorSpec, reduction: str, settings: Any = ()) -> Inferred:
@@ -112,7 +121,11 @@ def _rmse_vjp(g: AnyTensor, inputs: Any, out: AnyTensor, position: int, count: i
 
 
 _RMSE = Primitive(
-    "rmse_loss", _infer, vjp=[_rmse_vjp], decompose=lambda a, b: root_mean_square(a - b)
+    "rmse_loss",
+    _infer,
+    vjp=[_rmse_vjp],
+    jvp=[lambda t, inputs, out, call, position: sloped(t, inputs, out, call, position).sum()],
+    decompose=lambda a, b: root_mean_square(a - b),
 )
 
 

@@ -1,6 +1,7 @@
 """The warning for a `Float` attention mask that was meant as a `Bool` one."""
 
 from shapegrad._backends.backend import Kernel
+from shapegrad._core.batching import leading
 from shapegrad._core.bind import bind
 from shapegrad._core.context import context
 from shapegrad._core.memory import no_outputs, to_host
@@ -29,7 +30,7 @@ def _check(call: Call, tensors: tuple[AnyTensor]) -> None:
 
 # It has no outputs, so it reads values only where there are some: not under abstract evaluation,
 # and in a compiled function once for each capture.
-_CHECK = Primitive("check_mask", no_outputs, decompose=_check)
+_CHECK = Primitive("check_mask", no_outputs, batch=leading, decompose=_check)
 
 
 def warn_of_float_mask(op: str, mask: AnyTensor | None) -> None:

@@ -186,6 +186,10 @@ class Wrapper(Module):
     def __init__(self, module: Module) -> None:
         self.module = module
 
+    def _around(self, module: Module) -> Module:
+        """The same wrapper, for a copy of its module that serves only briefly."""
+        return type(self)(module)
+
     def named_modules(self) -> list[tuple[str, Module]]:
         own, *inside = super().named_modules()
         return [own, ("", _unwrapped(self)), *inside]

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from shapegrad._backends.backend import Kernel
+from shapegrad._core.batching import Batch
 from shapegrad._core.bind import bind_several
 from shapegrad._core.primitive import Call, Inferred, Primitive, Rule
 from shapegrad._core.spec import TensorSpec, floats, shape_of
@@ -120,10 +121,29 @@ def _norm_vjp(
     ]
 
 
+def _batch(batch: Batch, x: AnyTensor, weight: Any, bias: Any, layout: Sizes, call: Call) -> Any:
+    """The examples are more sets, unless a set spans the first axis, as a batch norm's does."""
+    if batch.has(weight, bias) or call.primitive is BATCH_NORM:
+        return None
+    outer, sets, *rest = layout
+    shapes = [x.shape, (batch.size * sets, 3)]
+    out, moments = batch.rebind(
+        x, weight, bias, gives=shapes, layout=(outer, batch.size * sets, *rest)
+    )
+    return out, moments.reshape((batch.size, sets, 3))
+
+
 def _norm(name: str, infer: Rule) -> Primitive:
     kernel, optional = Kernel("norm"), ("weight", "bias")
     return Primitive(
-        name, infer, kernel, _norm_vjp, decompose=_normalised, optional=optional, residuals=1
+        name,
+        infer,
+        kernel,
+        _norm_vjp,
+        batch=_batch,
+        decompose=_normalised,
+        optional=optional,
+        residuals=1,
     )
 
 

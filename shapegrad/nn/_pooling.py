@@ -4,8 +4,9 @@ import math
 from typing import Any
 
 from shapegrad._backends.backend import Kernel
+from shapegrad._core.batching import leading
 from shapegrad._core.bind import bind, bind_several
-from shapegrad._core.primitive import Call, Inferred, Primitive
+from shapegrad._core.primitive import Call, Inferred, Primitive, linear
 from shapegrad._core.spec import TensorSpec, floats
 from shapegrad._ops import arguments, take
 from shapegrad._ops.families import in_shape
@@ -50,10 +51,18 @@ def _scattered(g: AnyTensor, places: AnyTensor, window: Window) -> AnyTensor:
     return in_shape(g.shape[:-2] + window.inputs, grad)
 
 
+def _gathered(t: AnyTensor, residual: AnyTensor, window: Window) -> AnyTensor:
+    planes = math.prod(t.shape[:-2])
+    places = in_shape((planes, math.prod(window.outputs)), residual).astype(i64)
+    whole = in_shape((planes, math.prod(window.inputs)), t)
+    return in_shape(residual.shape, bind(take.TAKE, whole, places, key=take.AlongAxis(1)))
+
+
 _EXTREME_BACKWARD = Primitive(
     "pool_extreme_backward",
     lambda op, g, places, *, window: g.with_shape(g.shape[:-2] + window.inputs),
     Kernel("pool_extreme_backward"),
+    batch=leading,
     decompose=_scattered,
 )
 _EXTREME = Primitive(
@@ -61,6 +70,8 @@ _EXTREME = Primitive(
     _infer_extreme,
     kernels.POOL_EXTREME,
     [lambda g, residual, window: bind(_EXTREME_BACKWARD, g, residual, window=window)],
+    jvp=[_gathered],
+    batch=leading,
     residuals=1,
 )
 
@@ -111,15 +122,21 @@ def _infer_average(op: str, x: TensorSpec, *, settings: Any, counting: Any) -> I
 def _averaged(y: AnyTensor, call: Call) -> AnyTensor:
     """`y` over the number of elements in each window."""
     window, with_padding, divisor = call.params.values()
-    return y / (divisor or bind(_COUNTS, y, window=window, with_padding=with_padding))
+    return y / (
+        divisor or bind(_COUNTS, window=window, with_padding=with_padding, **arguments.placement(y))
+    )
+
+
+def _infer_counts(op: str, *, window: Window, with_padding: bool, **placement: Any) -> Inferred:
+    out = arguments.new_spec(op, shape=window.outputs, **placement)
+    dtype = arguments.array_dtype(out.dtype)
+    return out, {"window": window, "with_padding": with_padding, "dtype": dtype}
 
 
 _COUNTS = Primitive(
     "pool_counts",
-    lambda op, y, *, window, with_padding: y.with_shape(window.outputs),
-    lower=lambda run, y, window, with_padding: run(
-        kernels.POOL_COUNTS, window, with_padding, y.dtype
-    ),
+    _infer_counts,
+    kernels.POOL_COUNTS,
     makes_data=True,
 )
 _SUM: Primitive = Primitive(
@@ -127,18 +144,24 @@ _SUM: Primitive = Primitive(
     lambda op, x, *, window: x.with_shape(x.shape[:-2] + window.outputs),
     kernels.POOL_SUM,
     [lambda g, window: bind(_SPREAD, g, window=window)],
+    jvp=linear,
+    batch=leading,
 )
 _SPREAD: Primitive = Primitive(
     "pool_spread",
     lambda op, y, *, window: y.with_shape(y.shape[:-2] + window.inputs),
     kernels.POOL_SPREAD,
     [lambda g, window: bind(_SUM, g, window=window)],
+    jvp=linear,
+    batch=leading,
 )
 AVERAGE = Primitive(
     "avg_pool2d",
     _infer_average,
     Kernel("pool_mean"),
     [lambda g, window, call: bind(_SPREAD, _averaged(g, call), window=window)],
+    jvp=linear,
+    batch=leading,
     decompose=lambda x, window, call: _averaged(bind(_SUM, x, window=window), call),
 )
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from shapegrad._backends.backend import Kernel
+from shapegrad._core.batching import Batch
 from shapegrad._core.bind import bind, bind_several
 from shapegrad._core.primitive import Call, Inferred, Primitive
 from shapegrad._core.spec import TensorSpec, floats, same_device, shape_of
@@ -112,11 +113,20 @@ def _whole_batch(g: AnyTensor, inputs: Any, call: Call) -> list[AnyTensor]:
     ]
 
 
+def _batch(batch: Batch, inputs: Any, mask: Any, drawn: Any, call: Call) -> Any:
+    if drawn is not None:  # the decomposition's dropout knows whether the examples share a draw
+        return None
+    rank = len(call.outputs[0].shape)
+    full = [batch.aligned(x, rank, is_full=True) for x in inputs[:-2]]
+    return batch.rebind(*full, None if mask is None else batch.aligned(mask, rank), None)
+
+
 _OPTIONAL = ("mask", "drawn")
 _BACKWARD = Primitive(
     "attention_backward",
     _infer_backward,
     Kernel("attention_backward"),
+    batch=_batch,
     decompose=_whole_batch,
     optional=_OPTIONAL,
 )
@@ -132,7 +142,13 @@ def _vjp(g: AnyTensor, inputs: Any, mask: Any, call: Call) -> list[AnyTensor]:
 
 
 _ATTENTION = Primitive(
-    "attention", _infer, Kernel("attention"), _vjp, decompose=_attended, optional=_OPTIONAL
+    "attention",
+    _infer,
+    Kernel("attention"),
+    _vjp,
+    batch=_batch,
+    decompose=_attended,
+    optional=_OPTIONAL,
 )
 
 

@@ -7,9 +7,10 @@ from typing import Any, Literal, cast
 import numpy as np
 
 from shapegrad._backends.backend import Array, Kernel
+from shapegrad._core.batching import leading
 from shapegrad._core.bind import bind
 from shapegrad._core.memory import upload
-from shapegrad._core.primitive import Inferred, Primitive
+from shapegrad._core.primitive import Inferred, Primitive, linear
 from shapegrad._core.spec import TensorSpec
 from shapegrad._ops import arguments, take
 from shapegrad._rules import dtypes, shapes, windows
@@ -111,10 +112,13 @@ _BACKWARD = Primitive(
     "upscale2d_backward",
     lambda op, g, *, axes: g.with_shape((*g.shape[:-2], axes[0][0], axes[1][0])),
     Kernel("upscale2d_backward"),
+    batch=leading,
     decompose=_transposed,
 )
 _VJP = [lambda g, axes: bind(_BACKWARD, g, axes=axes)]
-UPSCALE = Primitive("upscale2d", _infer, Kernel("upscale2d"), _VJP, decompose=_upscaled)
+UPSCALE = Primitive(
+    "upscale2d", _infer, Kernel("upscale2d"), _VJP, jvp=linear, batch=leading, decompose=_upscaled
+)
 
 
 def upscale2d(

@@ -1,0 +1,132 @@
+"""The data of a tensor inside `vmap`.
+
+Such a tensor has the shape of one example, and it is recorded on the tape as one example would be.
+Only its data differs: that holds all the examples, along leading axes that the shape leaves out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+
+from shapegrad._backends.backend import Array
+from shapegrad._core.context import context
+from shapegrad._core.status import DATA
+from shapegrad._core.value import Value, new_tensor
+from shapegrad._rules.errors import TapeError
+
+if TYPE_CHECKING:
+    from shapegrad._tensor.tensor import AnyTensor
+
+
+class Level(int):
+    """One call of a mapped function. As a number, it is the time at which the call began.
+
+    `_ops/mapped_axis.py` has the operations that lead into a level and out of it.
+    """
+
+    size: Any
+
+    def unstack(self, x: AnyTensor) -> AnyTensor:
+        """From `(size, *shape)` to one example of `shape`."""
+        raise NotImplementedError
+
+    def stack(self, x: AnyTensor) -> AnyTensor:
+        """From one example of `shape` to `(size, *shape)`."""
+        raise NotImplementedError
+
+    def sum(self, x: AnyTensor) -> AnyTensor:
+        """The sum over the examples."""
+        raise NotImplementedError
+
+
+class Deferred(NamedTuple):
+    """A result that is computed when it is read, because only its sum may be wanted.
+
+    The gradient of a weight that all examples share is such a sum. One product gives it, where
+    the examples' own gradients would each be as large as the weight.
+    """
+
+    each: Callable[[], AnyTensor]  # with the examples along the first axis
+    total: Callable[[], AnyTensor]
+
+
+class PerExampleError(TapeError):
+    """Python cannot read a value that differs from example to example."""
+
+
+class Batched:
+    """An array whose first axes are those of `levels`, in that order."""
+
+    __slots__ = ("_array", "deferred", "levels")
+
+    def __init__(self, levels: tuple[Level, ...], array: Array, deferred: Deferred | None = None):
+        self.levels, self._array, self.deferred = levels, array, deferred  # for the last level
+
+    def computed(self) -> Array:
+        if self.deferred is not None:
+            data = wrap(self.deferred.each()._array, self.levels[-1])
+            self.levels, self._array, self.deferred = data.levels, data._array, None
+        return self._array
+
+    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
+        raise unreadable("tensor")
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise unreadable("tensor")
+
+
+def unreadable(op: str) -> PerExampleError:
+    return PerExampleError(
+        f"{op}: inside vmap this tensor has a value for each example, which Python cannot read. "
+        "Return the tensor from the mapped function, or choose with sg.where() in place of `if`"
+    )
+
+
+def is_batched(x: Value) -> bool:
+    return type(x._array) is Batched
+
+
+def whole_array(x: Value) -> Array:
+    """The array that holds the values of `x`, for all the examples if it is batched."""
+    return x._array.computed() if is_batched(x) else x._array
+
+
+def levels_of(inputs: Iterable[object]) -> frozenset[Level]:
+    levels = _NONE
+    for x in inputs:
+        if isinstance(x, Value) and type(x._array) is Batched:
+            levels = levels.union(x._array.levels)
+    return levels
+
+
+_NONE: frozenset[Level] = frozenset()
+
+
+def wrap(data: Array, level: Level) -> Batched:
+    """The data of a tensor, whose first axis becomes that of `level`."""
+    if type(data) is not Batched:
+        return Batched((level,), data)
+    array = data.computed()
+    return Batched((*data.levels, level), array)
+
+
+def unwrap(x: Value, level: Level) -> AnyTensor:
+    """A constant with the examples of `x` along its first axis."""
+    array, shape = x._array.computed(), x._spec.shape
+    levels = x._array.levels
+    others = tuple(other for other in levels if other is not level)
+    if level is not levels[-1]:
+        sizes = (*(other.size for other in levels), *shape)
+        order = (*map(levels.index, (*others, level)), *range(len(levels), len(sizes)))
+        array = new_tensor(array, x._spec.with_shape(sizes), DATA).permute(order)._array
+    data = Batched(others, array) if others else array
+    return new_tensor(data, x._spec.with_shape((level.size, *shape)), DATA)
+
+
+def sum_examples(term: Any, levels: frozenset[Level]) -> Any:
+    """A gradient for a tensor that the examples of these levels share. A backward pass that began
+    inside a level wants each example's own gradient, and any other pass wants their sum."""
+    for level in sorted(levels - (context.pass_levels or _NONE), reverse=True):
+        term = level.sum(term if isinstance(term, Value) else term.dense())
+    return term

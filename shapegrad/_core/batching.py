@@ -1,0 +1,178 @@
+"""Computing an operation for all the examples of a `vmap` at once.
+
+It takes the levels off the inputs one at a time, the newest first. An operation's `batch` rule sees
+one level as a leading axis, and the operations that the rule applies come back here for the rest.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from shapegrad._backends.backend import SAME, Array
+from shapegrad._core import evaluation
+from shapegrad._core.batched import Batched, Deferred, Level, levels_of, unwrap, wrap
+from shapegrad._core.context import context
+from shapegrad._core.primitive import Call, linear
+from shapegrad._core.spec import TensorSpec
+from shapegrad._core.status import DATA, NO_GRAD
+from shapegrad._core.value import Value, new_tensor
+
+if TYPE_CHECKING:
+    from shapegrad._rules.shapes import Shape
+    from shapegrad._tensor.tensor import AnyTensor
+
+T = TypeVar("T")
+
+
+class Batch:
+    """What a `batch` rule is given first. Its inputs that differ between the examples have those
+    along a new first axis, and so must each of its outputs."""
+
+    def __init__(self, call: Call, level: Level, batched: Sequence[Value]) -> None:
+        self.size: int = level.size
+        self._call, self._ids = call, {x._id for x in batched}
+
+    def has(self, *inputs: object) -> bool:
+        """Whether any of these inputs has the new axis."""
+        return any(isinstance(x, Value) and x._id in self._ids for x in inputs)
+
+    def shape_of(self, x: AnyTensor) -> Shape:
+        """That of one example of an input."""
+        return x._spec.shape[1:] if x._id in self._ids else x._spec.shape
+
+    def full(self, x: Any) -> Any:
+        """An input with the new axis, along which it is repeated if all examples share it."""
+        return self.aligned(x, 0, is_full=True)
+
+    def aligned(self, x: Any, rank: int, is_full: bool = False) -> Any:
+        """An input that broadcasts to the new axis and `rank` more. With `is_full` it has that
+        axis at its full size."""
+        if not hasattr(x, "_spec") or not (is_full or x.shape):
+            return x
+        own = self.shape_of(x)
+        shape = (*(1,) * (rank - len(own)), *own)
+        if not self.has(x):
+            return x.broadcast_to((self.size, *shape)) if is_full else x.reshape((1, *shape))
+        return x if shape == own else x.reshape((self.size, *shape))
+
+    def rebind(self, *inputs: object, gives: Sequence[Shape] = (), **changes: object) -> Any:
+        """The same operation on these inputs, with some of its normal parameters changed. Its
+        outputs have the new axis first, unless `gives` has their shapes. Nothing is checked."""
+        shapes = gives or [(self.size, *x.shape) for x in self._call.outputs]
+        call = self._call.resized(inputs, tuple(shapes), changes)
+        arrays = evaluate(call, inputs)
+        outputs = [new_tensor(*pair, DATA) for pair in zip(arrays, call.outputs, strict=True)]
+        return outputs[0] if call.is_single else outputs
+
+
+def evaluate(call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
+    """The data of an operation's outputs, whether or not its inputs are batched."""
+    for x in inputs:
+        if isinstance(x, Value) and type(x._array) is Batched:
+            return unrecorded(lambda: _evaluate_batched(call, inputs))
+    return context.interpreter.evaluate(call, inputs)
+
+
+def unrecorded(work: Callable[[], T]) -> T:
+    """The operations on whole batches are the parts of one that is recorded for an example."""
+    mode, is_internal = context.grad_mode, context.is_internal
+    try:
+        context.grad_mode, context.is_internal = NO_GRAD, True
+        return work()
+    finally:
+        context.grad_mode, context.is_internal = mode, is_internal
+
+
+def _evaluate_batched(call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
+    primitive, levels = call.primitive, levels_of(inputs)
+    if primitive.only_checks:
+        return ()
+    if primitive.kernel is SAME and levels == levels_of(inputs[:1]):
+        return [inputs[0]._array]
+    level = max(levels)
+    if primitive.jvp is linear and len(inputs) == 1 and (pending := inputs[0]._array.deferred):
+        return [_defer(_through_linear(call, inputs[0], pending), inputs[0]._array.levels)]
+
+    result = _apply_rule(call, inputs, level)
+    if isinstance(result, Deferred):
+        if context.pass_levels is not None and level not in context.pass_levels:
+            return [_defer(result, tuple(sorted(levels)))]
+        result = result.each()
+    if result is not None:
+        return [wrap(x._array, level) for x in ([result] if call.is_single else result)]
+    if call.decomposition is None:
+        raise NotImplementedError(f"{call.name} has neither a batch rule nor a decomposition")
+    arrays = evaluation.decompose(call, inputs)
+    pairs = zip(arrays, call.outputs, strict=True)
+    return [None if x is None else _at_levels(x, spec, levels) for x, spec in pairs]
+
+
+def _apply_rule(call: Call, inputs: Sequence[Any], level: Level) -> Any:
+    if call.batch is None:
+        return None
+    has_level = [isinstance(x, Value) and level in levels_of([x]) for x in inputs]
+    given = [unwrap(x, level) if has else x for x, has in zip(inputs, has_level, strict=True)]
+    batched = [x for x, has in zip(given, has_level, strict=True) if has]
+    return call.batch.apply(given, Batch(call, level, batched))
+
+
+def _at_levels(data: Array, spec: TensorSpec, levels: frozenset[Level]) -> Array:
+    """The backward pass relies on an output having all the levels of the inputs, even if it is
+    computed from only some of them."""
+    x = new_tensor(data, spec, DATA)
+    for level in levels - levels_of([x]):
+        x = level.unstack(level.stack(x))
+    return x._array
+
+
+def _defer(result: Deferred, levels: tuple[Level, ...]) -> Batched:
+    each, total = result
+    return Batched(levels, None, Deferred(lambda: unrecorded(each), lambda: unrecorded(total)))
+
+
+def _through_linear(call: Call, x: Value, pending: Deferred) -> Deferred:
+    """A linear operation, such as a reshape, may as well be applied to the sum."""
+    level = x._array.levels[-1]
+
+    def applied(to: Value) -> AnyTensor:
+        return new_tensor(evaluate(call, [to])[0], call.outputs[0], DATA)
+
+    def each() -> AnyTensor:
+        x._array.computed()
+        return unwrap(applied(x), level)
+
+    return Deferred(each, lambda: applied(pending.total()))
+
+
+# Rules that many operations share
+
+
+def leading(batch: Batch, inputs: Sequence[Any]) -> Any:
+    """For an operation that takes any leading axes, and treats them all alike."""
+    return batch.rebind(*map(batch.full, inputs))
+
+
+def broadcasting(batch: Batch, inputs: Sequence[Any], call: Call) -> Any:
+    """For an operation whose inputs broadcast to its output."""
+    rank = len(call.outputs[0].shape)
+    return batch.rebind(*(batch.aligned(x, rank) for x in inputs))
+
+
+def broadcasting_fused(batch: Batch, inputs: Sequence[Any], call: Call) -> Any:
+    """The same, for a kernel that may want an input to be as large as the output."""
+    rank = len(call.outputs[0].shape)
+    return batch.rebind(*(batch.aligned(x, rank, is_full=True) for x in inputs))
+
+
+def along_axis(batch: Batch, inputs: Sequence[Any], axis: int) -> Any:
+    """For an operation along one `axis`, which is counted from the front."""
+    return batch.rebind(*map(batch.full, inputs), axis=axis + 1)
+
+
+def along_axes(batch: Batch, inputs: Sequence[Any], axes: Sequence[int]) -> Any:
+    return batch.rebind(*map(batch.full, inputs), axes=tuple(axis + 1 for axis in axes))
+
+
+def to_shape(batch: Batch, x: AnyTensor, shape: Shape) -> Any:
+    return batch.rebind(x, shape=(batch.size, *shape))

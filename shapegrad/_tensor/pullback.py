@@ -1,0 +1,159 @@
+"""Reverse mode for one call of a function: what `grad`, `vjp` and `jacobian` share.
+
+All calls use the one tape. They stay apart because each gives its arguments new ids, and
+differentiates only the operations that ran after it began.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from shapegrad._backends.backend import SAME
+from shapegrad._core.backward import backward_through
+from shapegrad._core.batching import leading
+from shapegrad._core.bind import bind
+from shapegrad._core.context import changed, context
+from shapegrad._core.gradients import GradientStore
+from shapegrad._core.memory import detach_tape
+from shapegrad._core.origins import origin_among, result_status
+from shapegrad._core.primitive import Primitive
+from shapegrad._core.status import (
+    CONSTANT_GRADIENT,
+    DATA,
+    ENABLE_GRAD,
+    HIGHER_ORDER,
+    INFERENCE,
+    NEEDS_GRAD,
+    RECORDING,
+    REMEMBERED,
+    TAPED,
+    Status,
+)
+from shapegrad._core.tape import Node, Operand, merge, operations, tick
+from shapegrad._core.value import alias
+from shapegrad._ops.create import filled_like
+from shapegrad._ops.move import IDENTITY
+from shapegrad._tensor.gradients import new_store
+from shapegrad._types.annotations import AnyTensor
+
+
+class Pullback:
+    """Use it in this order: `variable` for each argument and the function itself, both inside
+    `running`; then `finish`; and then `gradients` any number of times."""
+
+    def __init__(self, op: str) -> None:
+        self.op, self._start, self._mode = op, tick(), context.grad_mode
+        # Whether an outer derivative may pass through the results, which must then be recorded.
+        self.is_recorded = False
+        self._outputs: Sequence[AnyTensor] = ()
+        self._constants: list[Operand] = []  # what needs a gradient, and gets none through them
+
+    def running(self, remembers: bool = True) -> changed:
+        mode = ENABLE_GRAD if remembers or self._mode.remembers else RECORDING
+        return changed(grad_mode=mode, is_transformed=True)
+
+    def variable(self, x: AnyTensor) -> AnyTensor:
+        """`x` on the tape under a new id, so that its other uses do not count as this argument."""
+        self.is_recorded |= self._mode.is_enabled and x._status.is_transient
+        own = bind(IDENTITY, x if self._mode.is_enabled else detach_tape(x), name=self.op)
+        if not own._status.needs_grad:  # as an operation's result, no later pass keeps its gradient
+            parents = [x._node] if x._node and self._mode.is_enabled else []
+            own._node = Node(parents, self.op, _no_inputs, outputs=[own._id], results=[own._spec])
+        own._status = TAPED | NEEDS_GRAD
+        return own
+
+    def finish(self, outputs: Sequence[AnyTensor], others: Sequence[AnyTensor] = ()) -> None:
+        """Takes the results that will be differentiated, and any `others`."""
+        self.take(outputs)
+        if self.is_recorded or not self._mode.is_enabled:
+            return
+        results = [*outputs, *others]
+        read = [x for node in operations(merge(x._node for x in results)) for x in node.operands]
+        read += [(x._id, x._spec, x._status) for x in results]
+        older = [x for x in read if x[0] < self._start and x[2].needs_grad]
+        # The function may have read a traced value, such as the argument of an outer `grad`.
+        is_all_recorded = self._mode.remembers or self._mode is HIGHER_ORDER
+        self.is_recorded = any(is_all_recorded or x.is_transient for _, _, x in older)
+        self._constants = [] if self.is_recorded else older
+
+    def take(self, outputs: Sequence[AnyTensor]) -> None:
+        """In place of `finish`, if no outer derivative can be waiting."""
+        for x in outputs:
+            if x._status.has_origin:
+                result_status(RECORDING, self.op, x._status | TAPED, True, [x])  # raises or warns
+        self._outputs = outputs
+
+    def gradients(
+        self, seeds: Sequence[AnyTensor | None], wrt: Iterable[AnyTensor], retain: bool
+    ) -> GradientStore:
+        """`seeds` are the gradients of the outputs, with `None` for zero."""
+        pairs = zip(self._outputs, seeds, strict=True)
+        roots = [(x, seed) for x, seed in pairs if seed is not None and x._status.needs_grad]
+        store = new_store({x._id for x in wrt})
+        if roots:
+            outputs, given = [x for x, _ in roots], [seed for _, seed in roots]
+            is_wanted = self.is_recorded or any(x._status.needs_grad for x in given)
+            create_graph = is_wanted and context.grad_mode.is_enabled
+            if not create_graph:
+                given = [detach_tape(x) if x._status is not DATA else x for x in given]
+            with changed(is_transformed=True):
+                backward_through(
+                    self._tape(outputs, store), outputs, given, store, retain, create_graph
+                )
+        return store
+
+    def _tape(self, outputs: Sequence[AnyTensor], store: GradientStore) -> list[Node]:
+        """What was computed before the call is a constant in it. An expression of parameters, such
+        as a transposed weight that a module keeps, still stands for those parameters."""
+        wrt = store.wrt or set()
+        return [
+            node
+            for node in operations(merge(x._node for x in outputs))
+            if node.sequence > self._start or (node.is_reusable and wrt.isdisjoint(node.outputs))
+        ]
+
+    def value(self, x: AnyTensor, is_taped: bool) -> AnyTensor:
+        """A result of the function, as the caller gets it."""
+        if self.is_recorded or x._status.has_origin:
+            return retyped(x, is_taped)
+        return self._constant(x, is_taped, INFERENCE if x._status.needs_grad else DATA)
+
+    def gradient(self, store: GradientStore, variable: AnyTensor, is_taped: bool) -> AnyTensor:
+        grad = store.get(variable._id)
+        grad = filled_like(self.op, variable, 0) if grad is None else grad
+        if store.origin is not None or (self.is_recorded and context.grad_mode.is_enabled):
+            return retyped(grad, is_taped)
+        return self._constant(grad, is_taped, CONSTANT_GRADIENT)
+
+    def _constant(self, x: AnyTensor, is_taped: bool, marked: Status) -> AnyTensor:
+        """If the function read trainable parameters, it is `marked` as giving them no gradient."""
+        constant = detach_tape(x)
+        if is_taped:
+            constant._status |= TAPED
+        elif self._constants and marked.has_origin:
+            constant._status, constant._origin = marked, origin_among(self._constants)
+        return constant
+
+
+def _no_inputs(grads: GradientStore) -> None: ...
+
+
+def retyped(x: AnyTensor, is_taped: bool) -> AnyTensor:
+    """`x` with this tape type. Either way, it remembers how it was made."""
+    if x._status.has_origin:
+        return x
+    if is_taped:
+        return alias(x, TAPED.but(needs_grad=x._status.needs_grad), x._node)
+    return alias(x, REMEMBERED, x._node) if x._status.needs_grad else alias(x, DATA, None)
+
+
+# Its output is its first input, on the tapes of all the others, which get no gradient from it.
+ALONGSIDE = Primitive(
+    "alongside",
+    lambda op, x, *others: x,
+    SAME,
+    [lambda g: g, lambda g: None],
+    jvp=[lambda t: t, None],
+    batch=leading,
+    is_view=True,
+)

@@ -1,0 +1,144 @@
+"""`vmap`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shapegrad._core.batched import levels_of
+from shapegrad._core.context import changed
+from shapegrad._core.value import type_name, variable_of
+from shapegrad._ops import arguments as checks
+from shapegrad._ops.mapped_axis import MappedAxis
+from shapegrad._ops.move import move_axis
+from shapegrad._ops.random import DrawsPerExample
+from shapegrad._rules import shapes
+from shapegrad._rules.errors import DTypeError, ShapeError
+from shapegrad._rules.symbols import differ
+from shapegrad._tensor.tensor import AnyTensor, Tensor
+from shapegrad._transforms import arguments
+from shapegrad._transforms.trees import Tree
+
+__all__ = ["vmap"]
+
+
+def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+    """`f`, which is written for one example, as a function of a batch of them.
+
+    `f` runs once, and each of its operations runs one kernel for the whole batch. Random draws
+    differ from example to example. `f` cannot read the values of an example in Python.
+
+    Args:
+        f: A function of tensors, or of trees of them.
+        in_axes: The axis that holds the examples, or `None` for an argument that they share, such
+            as a module. A tuple has an entry for each positional argument, and an entry may be a
+            tree like its argument. Tensors in keyword arguments have the examples along axis 0.
+        out_axes: Where the results get that axis, in the same forms.
+
+    Returns:
+        A function that takes `(B, *In)` where `f` takes `In`, and gives `(B, *Out)` for its `Out`.
+
+    >>> dot = sg.vmap(lambda row, w: (row * w).sum(), in_axes=(0, None))
+    >>> dot(sg.ones((5, 3)), sg.ones((3,))).shape
+    (5,)
+    """
+    arguments.check_function("vmap", f)
+    for name, axes in (("in_axes", in_axes), ("out_axes", out_axes)):
+        for axis in Tree("vmap", axes).leaves:
+            if axis is not None:
+                checks.integer("vmap", axis, f"an entry of {name}")
+
+    @arguments.named_like(f)
+    def function(*args: object, **kwargs: object) -> object:
+        given = Tree("vmap", (args, kwargs))
+        mapped = _mapped_tensors(given, in_axes)
+        level, leaves = MappedAxis(_size(mapped)), list(given.leaves)
+        for x in mapped:
+            leaves[x.place] = example = level.unstack(move_axis(x.tensor, x.axis, 0))
+            variable_of(example).is_traced = example._status.is_taped  # for `grads[example]`
+        positional, named = given.with_leaves(leaves)
+        with changed(is_transformed=True), DrawsPerExample(level):
+            results = Tree("vmap", f(*positional, **named))
+        axes = results.matching(out_axes, "out_axes", is_prefix=True)
+        found = zip(results.leaves, axes, results.paths("the result"), strict=True)
+        return results.with_leaves([_stacked(level, *x) for x in found])
+
+    return function
+
+
+class _Mapped(NamedTuple):
+    place: int  # among the leaves of the arguments
+    tensor: AnyTensor
+    axis: int
+    path: str
+
+
+def _mapped_tensors(given: Tree, in_axes: Any) -> list[_Mapped]:
+    positional, named = given.children
+    count = len(positional.children)
+    if isinstance(in_axes, dict) or (isinstance(in_axes, tuple | list) and len(in_axes) != count):
+        raise ValueError(
+            f"vmap: in_axes must have an entry for each of {count} positional arguments, "
+            f"got {in_axes!r}"
+        )
+    entries = in_axes if isinstance(in_axes, tuple | list) else [in_axes] * count
+    axes, paths = [], []
+    for position, (tree, entry) in enumerate(zip(positional.children, entries, strict=True)):
+        own = tree.matching(entry, f"in_axes[{position}]", is_prefix=True)
+        if not tree.tensors and tree.root is not None and any(x is not None for x in own):
+            raise DTypeError(
+                f"vmap: argument {position} is a {type_name(tree.root)}, which has no axis to map "
+                "over: give it None in in_axes, or pass a tensor"
+            )
+        axes += own
+        paths += tree.paths(f"argument {position}")
+    axes += [0] * len(named.leaves)
+    paths += named.paths("keyword argument ")
+
+    mapped = []
+    for place, (x, axis, path) in enumerate(zip(given.leaves, axes, paths, strict=True)):
+        if axis is not None and isinstance(x, np.ndarray):
+            raise DTypeError(f"vmap: {path} is a NumPy array: make it a tensor with sg.tensor()")
+        if axis is not None and isinstance(x, Tensor):
+            if not -x.ndim <= axis < x.ndim:
+                raise ShapeError(
+                    f"vmap: {path}, of shape {shapes.show(x.shape)}, has no axis {axis} to map "
+                    "over: give it None in in_axes if the examples share it"
+                )
+            mapped.append(_Mapped(place, x, int(axis) % x.ndim, path))
+    return mapped
+
+
+def _size(mapped: list[_Mapped]) -> Any:
+    if not mapped:
+        raise ValueError("vmap: there is nothing to map over: give a tensor an axis in in_axes")
+    first = mapped[0]
+    size = first.tensor.shape[first.axis]
+    for x in mapped:
+        if differ(size, own := x.tensor.shape[x.axis]):
+            raise ShapeError(
+                f"vmap: the mapped axes differ in size, {size} and {own}: axis {first.axis} of "
+                f"{first.path}, {shapes.show(first.tensor.shape)}, and axis {x.axis} of {x.path}, "
+                f"{shapes.show(x.tensor.shape)}. Give None in in_axes to what the examples share"
+            )
+        size = shapes.better_known(size, own)
+    return size
+
+
+def _stacked(level: MappedAxis, x: object, axis: int | None, path: str) -> object:
+    if not isinstance(x, Tensor):
+        return x
+    if axis is None:
+        if level in levels_of([x]):
+            raise ValueError(
+                f"vmap: {path} differs from example to example, so its out_axes cannot be None"
+            )
+        return x
+    if not -x.ndim - 1 <= axis <= x.ndim:
+        raise ShapeError(
+            f"vmap: {path}, of shape {shapes.show(x.shape)} for one example, has no room for an "
+            f"axis at {axis}: give out_axes from {-x.ndim - 1} to {x.ndim}"
+        )
+    return move_axis(level.stack(x), 0, int(axis) % (x.ndim + 1))
