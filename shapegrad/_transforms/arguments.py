@@ -10,7 +10,7 @@ import numpy as np
 
 from shapegrad._core.spec import alike
 from shapegrad._core.value import checked_tensor, type_name
-from shapegrad._rules import dtypes, shapes
+from shapegrad._rules import derivatives, dtypes, shapes
 from shapegrad._rules.errors import DTypeError
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad._transforms.trees import Tree
@@ -34,10 +34,7 @@ def differentiable(op: str, given: object, name: str, takes_modules: bool = Fals
         if isinstance(x, Tensor):
             dtypes.differentiable(op, x.dtype, path)
         elif isinstance(x, Module) and not takes_modules:
-            raise TypeError(
-                f"{op}: {path} is a module: pass dict(model.named_parameters()), and compute "
-                "with nn.with_parameters(model, those)"
-            )
+            raise derivatives.unexpected_module(op, path)
         elif isinstance(x, np.ndarray) or (
             _is_real(x) and not path.rpartition(".")[2].isidentifier()
         ):

@@ -3,35 +3,62 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate, Literal, overload
 
+from typing_extensions import TypeVar
+
+from shapegrad._backends.devices import Device
 from shapegrad._core.context import context
 from shapegrad._core.gradients import GradientStore
 from shapegrad._core.value import checked_tensor, type_name
 from shapegrad._ops import arguments as checks
 from shapegrad._ops.create import filled_like
-from shapegrad._rules import dtypes, shapes, tapes
+from shapegrad._rules import derivatives, dtypes, shapes, tapes
+from shapegrad._rules.dtypes import DType
 from shapegrad._rules.errors import TapeError
 from shapegrad._rules.trees import tree_leaves
 from shapegrad._tensor.gradients import Gradients, new_store
 from shapegrad._tensor.pullback import Pullback, retyped
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad._transforms import arguments
+from shapegrad._transforms.signatures import (
+    Grad,
+    GradWithAux,
+    Rest,
+    ValueAndGrad,
+    ValueAndGradWithAux,
+)
 from shapegrad._transforms.trees import Tree
-from shapegrad._types.annotations import D, E, P, S
 from shapegrad.nn._module import Module
 from shapegrad.nn._with_parameters import trainable
 
 __all__ = ["grad", "value_and_grad"]
 
-Rest = ParamSpec("Rest")
+# A variable of a generic `f` that ends up in the result is unknown there.
+S = TypeVar("S", bound=tuple[Any, ...], default=Any)
+E = TypeVar("E", bound=DType, default=Any)
+D = TypeVar("D", bound=Device, default=Any)
+Aux = TypeVar("Aux", default=Any)
 
 
+@overload
 def value_and_grad(
-    f: Callable[Concatenate[AnyTensor, Rest], AnyTensor], has_aux: bool = False
-) -> Callable[
-    Concatenate[Tensor[S, E, D, P], Rest], tuple[Tensor[tuple[()], E, D, P], Tensor[S, E, D, P]]
-]:
+    f: Callable[Concatenate[Any, Rest], AnyTensor], has_aux: Literal[False] = False
+) -> ValueAndGrad[Any, Rest]: ...
+@overload
+def value_and_grad(
+    f: Callable[Concatenate[Any, Rest], tuple[AnyTensor, Tensor[S, E, D, Any]]],
+    has_aux: Literal[True],
+) -> ValueAndGradWithAux[Any, Rest, Tensor[S, E, D, Any]]: ...
+@overload
+def value_and_grad(
+    f: Callable[Concatenate[Any, Rest], tuple[AnyTensor, Aux]], has_aux: Literal[True]
+) -> ValueAndGradWithAux[Any, Rest, Aux]: ...
+@overload
+def value_and_grad(
+    f: Callable[..., AnyTensor | Sequence[object]], has_aux: bool
+) -> Callable[..., Any]: ...
+def value_and_grad(f: Callable[..., Any], has_aux: bool = False) -> Callable[..., Any]:
     """Like `grad`, but the function gives `(value, gradient)`, where the value is that of `f`.
 
     Args:
@@ -46,9 +73,22 @@ def value_and_grad(
     return _differentiated("value_and_grad", f, has_aux, gives_value=True)
 
 
+@overload
 def grad(
-    f: Callable[Concatenate[AnyTensor, Rest], AnyTensor], has_aux: bool = False
-) -> Callable[Concatenate[Tensor[S, E, D, P], Rest], Tensor[S, E, D, P]]:
+    f: Callable[Concatenate[Any, Rest], AnyTensor], has_aux: Literal[False] = False
+) -> Grad[Any, Rest]: ...
+@overload
+def grad(
+    f: Callable[Concatenate[Any, Rest], tuple[AnyTensor, Tensor[S, E, D, Any]]],
+    has_aux: Literal[True],
+) -> GradWithAux[Any, Rest, Tensor[S, E, D, Any]]: ...
+@overload
+def grad(
+    f: Callable[Concatenate[Any, Rest], tuple[AnyTensor, Aux]], has_aux: Literal[True]
+) -> GradWithAux[Any, Rest, Aux]: ...
+@overload
+def grad(f: Callable[..., AnyTensor | Sequence[object]], has_aux: bool) -> Callable[..., Any]: ...
+def grad(f: Callable[..., Any], has_aux: bool = False) -> Callable[..., Any]:
     """The gradient of the scalar function `f` for its first argument, as a function.
 
     That argument is a tensor, a module, or a tree of them: tuples, lists, dicts and dataclasses.
@@ -125,12 +165,9 @@ def _is_nested(args: object, kwargs: object) -> bool:
 def _loss_and_aux(op: str, returned: Any, has_aux: bool) -> tuple[AnyTensor, Tree]:
     is_pair = isinstance(returned, tuple | list) and len(returned) == 2
     if has_aux and not is_pair:
-        raise TypeError(
-            f"{op}: with has_aux=True the function must return a pair, (loss, aux), got "
-            f"{type_name(returned)}"
-        )
+        raise derivatives.missing_pair(op, type_name(returned))
     if is_pair and not has_aux:
-        raise TypeError(f"{op}: the function's result is a pair: pass has_aux=True")
+        raise derivatives.unexpected_pair(op)
     loss, aux = returned if has_aux else (returned, None)
     return checked_tensor(f"{op}: the function's result", loss), Tree(op, aux)
 

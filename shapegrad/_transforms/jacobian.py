@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
+from shapegrad._core.context import Function
 from shapegrad._ops.create import eye, filled_like
 from shapegrad._rules import dtypes
 from shapegrad._tensor.tensor import AnyTensor
 from shapegrad._transforms import arguments
 from shapegrad._transforms.jvp import Reversed
+from shapegrad._transforms.signatures import Hessian, Jacobian
 from shapegrad._transforms.vmap import vmap
 
 __all__ = ["hessian", "jacobian"]
 
 
-def jacobian(f: Callable[..., Any]) -> Callable[..., Any]:
+def jacobian(f: Function) -> Jacobian[Function]:
     """The derivative of each element of the result of `f` for each of its first argument.
 
     It takes one forward pass, and one backward pass that is batched over the result's elements.
@@ -31,10 +33,10 @@ def jacobian(f: Callable[..., Any]) -> Callable[..., Any]:
     >>> sg.jacobian(lambda x: x * x[0])(sg.tensor([2.0, 3.0])).tolist()
     [[4.0, 0.0], [3.0, 2.0]]
     """
-    return _jacobian("jacobian", f)
+    return cast(Jacobian[Function], _jacobian("jacobian", f))
 
 
-def hessian(f: Callable[..., Any]) -> Callable[..., Any]:
+def hessian(f: Function) -> Hessian[Function]:
     """The second derivatives of `f` for its first argument: the `jacobian` of its `jacobian`.
 
     Args:
@@ -47,7 +49,7 @@ def hessian(f: Callable[..., Any]) -> Callable[..., Any]:
     >>> sg.hessian(lambda x: x[0] * x[1] ** 2)(sg.tensor([2.0, 3.0])).tolist()
     [[0.0, 6.0], [6.0, 4.0]]
     """
-    return _jacobian("hessian", _jacobian("hessian", f))
+    return cast(Hessian[Function], _jacobian("hessian", _jacobian("hessian", f)))
 
 
 def _jacobian(op: str, f: Callable[..., Any]) -> Callable[..., Any]:

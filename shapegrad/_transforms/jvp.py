@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias, TypeVarTuple, overload
 
 from shapegrad._core.bind import bind
 from shapegrad._core.context import changed, context
@@ -15,13 +15,25 @@ from shapegrad._core.value import alias, type_name
 from shapegrad._ops.create import filled_like
 from shapegrad._ops.move import IDENTITY
 from shapegrad._tensor.pullback import ALONGSIDE, Pullback, retyped
-from shapegrad._tensor.tensor import AnyTensor
+from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad._transforms import arguments
 from shapegrad._transforms.trees import Tree
+from shapegrad._types.annotations import AnyShape
 
 __all__ = ["jvp", "vjp"]
 
+Primals = TypeVarTuple("Primals")
+Result: TypeAlias = "Tensor[AnyShape, Any, Any, Any]"
 
+
+@overload
+def jvp(
+    f: Callable[..., AnyTensor], primals: Sequence[Any], tangents: Sequence[Any]
+) -> tuple[Result, Result]: ...
+@overload
+def jvp(
+    f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]
+) -> tuple[Any, Any]: ...
 def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
     """`f(*primals)`, and its derivative in the direction `tangents`, by forward mode.
 
@@ -88,7 +100,15 @@ def _beside(out: AnyTensor, tangent: AnyTensor | None) -> AnyTensor:
     return twin
 
 
-def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
+@overload
+def vjp(
+    f: Callable[..., AnyTensor], *primals: *Primals
+) -> tuple[Result, Callable[[AnyTensor], tuple[*Primals]]]: ...
+@overload
+def vjp(
+    f: Callable[..., Any], *primals: *Primals
+) -> tuple[Any, Callable[[Any], tuple[*Primals]]]: ...
+def vjp(f: Callable[..., Any], *primals: *Primals) -> tuple[Any, Callable[[Any], Any]]:
     """`f(*primals)`, and a function from a gradient for that result to those of the arguments.
 
     Args:

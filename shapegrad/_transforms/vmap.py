@@ -2,29 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
 from shapegrad._core.batched import levels_of
-from shapegrad._core.context import changed
+from shapegrad._core.context import Function, changed
 from shapegrad._core.value import type_name, variable_of
 from shapegrad._ops import arguments as checks
 from shapegrad._ops.mapped_axis import MappedAxis
 from shapegrad._ops.move import move_axis
 from shapegrad._ops.random import DrawsPerExample
-from shapegrad._rules import shapes
-from shapegrad._rules.errors import DTypeError, ShapeError
-from shapegrad._rules.symbols import differ
+from shapegrad._rules import mapped_axes
+from shapegrad._rules.mapped_axes import MappedShape
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad._transforms import arguments
+from shapegrad._transforms.signatures import Dataclass, Mapped
 from shapegrad._transforms.trees import Tree
 
 __all__ = ["vmap"]
 
+# An axis, `None`, or a tree of those. A checker takes a tuple that mixes them for one of objects.
+Axes: TypeAlias = int | Sequence[object] | Mapping[Any, object] | Dataclass | None
 
-def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+
+def vmap(f: Function, in_axes: Axes = 0, out_axes: Axes = 0) -> Mapped[Function, Any, Any]:
     """`f`, which is written for one example, as a function of a batch of them.
 
     `f` runs once, and each of its operations runs one kernel for the whole batch. Random draws
@@ -65,7 +68,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
         found = zip(results.leaves, axes, results.paths("the result"), strict=True)
         return results.with_leaves([_stacked(level, *x) for x in found])
 
-    return function
+    return cast(Mapped[Function, Any, Any], function)
 
 
 class _Mapped(NamedTuple):
@@ -79,19 +82,13 @@ def _mapped_tensors(given: Tree, in_axes: Any) -> list[_Mapped]:
     positional, named = given.children
     count = len(positional.children)
     if isinstance(in_axes, dict) or (isinstance(in_axes, tuple | list) and len(in_axes) != count):
-        raise ValueError(
-            f"vmap: in_axes must have an entry for each of {count} positional arguments, "
-            f"got {in_axes!r}"
-        )
+        raise mapped_axes.wrong_count(in_axes, count)
     entries = in_axes if isinstance(in_axes, tuple | list) else [in_axes] * count
     axes, paths = [], []
     for position, (tree, entry) in enumerate(zip(positional.children, entries, strict=True)):
         own = tree.matching(entry, f"in_axes[{position}]", is_prefix=True)
         if not tree.tensors and tree.root is not None and any(x is not None for x in own):
-            raise DTypeError(
-                f"vmap: argument {position} is a {type_name(tree.root)}, which has no axis to map "
-                "over: give it None in in_axes, or pass a tensor"
-            )
+            raise mapped_axes.not_mappable(position, type_name(tree.root))
         axes += own
         paths += tree.paths(f"argument {position}")
     axes += [0] * len(named.leaves)
@@ -100,31 +97,16 @@ def _mapped_tensors(given: Tree, in_axes: Any) -> list[_Mapped]:
     mapped = []
     for place, (x, axis, path) in enumerate(zip(given.leaves, axes, paths, strict=True)):
         if axis is not None and isinstance(x, np.ndarray):
-            raise DTypeError(f"vmap: {path} is a NumPy array: make it a tensor with sg.tensor()")
+            raise mapped_axes.not_a_tensor(path)
         if axis is not None and isinstance(x, Tensor):
-            if not -x.ndim <= axis < x.ndim:
-                raise ShapeError(
-                    f"vmap: {path}, of shape {shapes.show(x.shape)}, has no axis {axis} to map "
-                    "over: give it None in in_axes if the examples share it"
-                )
-            mapped.append(_Mapped(place, x, int(axis) % x.ndim, path))
+            mapped.append(_Mapped(place, x, mapped_axes.in_axis(path, x.shape, int(axis)), path))
     return mapped
 
 
 def _size(mapped: list[_Mapped]) -> Any:
     if not mapped:
         raise ValueError("vmap: there is nothing to map over: give a tensor an axis in in_axes")
-    first = mapped[0]
-    size = first.tensor.shape[first.axis]
-    for x in mapped:
-        if differ(size, own := x.tensor.shape[x.axis]):
-            raise ShapeError(
-                f"vmap: the mapped axes differ in size, {size} and {own}: axis {first.axis} of "
-                f"{first.path}, {shapes.show(first.tensor.shape)}, and axis {x.axis} of {x.path}, "
-                f"{shapes.show(x.tensor.shape)}. Give None in in_axes to what the examples share"
-            )
-        size = shapes.better_known(size, own)
-    return size
+    return mapped_axes.common_size([MappedShape(x.path, x.tensor.shape, x.axis) for x in mapped])
 
 
 def _stacked(level: MappedAxis, x: object, axis: int | None, path: str) -> object:
@@ -136,9 +118,4 @@ def _stacked(level: MappedAxis, x: object, axis: int | None, path: str) -> objec
                 f"vmap: {path} differs from example to example, so its out_axes cannot be None"
             )
         return x
-    if not -x.ndim - 1 <= axis <= x.ndim:
-        raise ShapeError(
-            f"vmap: {path}, of shape {shapes.show(x.shape)} for one example, has no room for an "
-            f"axis at {axis}: give out_axes from {-x.ndim - 1} to {x.ndim}"
-        )
-    return move_axis(level.stack(x), 0, int(axis) % (x.ndim + 1))
+    return move_axis(level.stack(x), 0, mapped_axes.out_axis(path, x.shape, int(axis)))

@@ -41,7 +41,8 @@ def apply(hook: Hook, ctx: SignatureContext, codec: Codec) -> CallableType:
     except NotUnderstood:
         return signature
 
-    result = make_simplified_union(results) if results else forgotten(declared, codec)
+    fallback = forgotten(call.after_mistake or declared, codec)
+    result = make_simplified_union(results) if results else fallback
     _conversions.check_result(result, call.read.checker, ctx.context, codec)
     anything = codec.instance("builtins.object")
     return signature.copy_modified(

@@ -60,6 +60,7 @@ class Call:
         self.ctx, self.codec, self.read = ctx, codec, Reader(ctx.api)
         self.receiver = ctx.type if isinstance(ctx, MethodSigContext) else None
         self.checked: set[int] = set()  # the parameters that the hook has taken upon itself
+        self.after_mistake: Type | None = None  # the result then, if not the declared one
         self._pending: list[dict[int, Type]] = [{}]
         self._case: dict[int, Type] = {}
         self._unions: set[int] = set()

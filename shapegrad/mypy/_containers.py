@@ -11,7 +11,7 @@ from mypy.nodes import ARG_POS, CallExpr, Context, Expression, NameExpr, TempNod
 from mypy.plugin import CheckerPluginInterface, FunctionContext
 from mypy.typeops import make_simplified_union
 from mypy.types import (
-    CallableType,
+    FunctionLike,
     TupleType,
     Type,
     UnionType,
@@ -53,7 +53,7 @@ class Caller:
         callee = layer if several is None else several
         if isinstance(get_proper_type(callee), UnpackType | UnionType):  # in an unknown order
             callee = ANY
-        call = CallExpr(_named(callee), [TempNode(x)], [ARG_POS], [None])
+        call = CallExpr(named(callee), [TempNode(x)], [ARG_POS], [None])
         for node in (call, call.callee, *call.args):
             node.set_line(self.context)
         with (
@@ -87,9 +87,9 @@ class Caller:
         return functools.reduce(functools.partial(add, self.codec, self.container), operands)
 
 
-def _named(callee: Type) -> Expression:
+def named(callee: Type) -> Expression:
     """mypy asks the plugin about a function only if it has a name."""
-    if not isinstance(get_proper_type(callee), CallableType):
+    if not isinstance(get_proper_type(callee), FunctionLike):
         return TempNode(callee)
     name = NameExpr("layer")
     name.node, name.fullname = Var("layer", callee), "layer"

@@ -3,6 +3,7 @@
 TENSOR = "shapegrad._tensor.tensor.Tensor"
 METHODS = "shapegrad._tensor.methods.Methods"
 DERIVATIVES = "shapegrad._tensor.derivatives"
+GRADIENTS = "shapegrad._tensor.gradients.Gradients"
 OPERATIONS = "shapegrad._ops"
 DIMS = "shapegrad._types.dims"
 MARKER = "shapegrad._types.annotations.checked_by_plugin"
@@ -15,6 +16,9 @@ NONE_TAPE = "shapegrad._types.tapes.NoneTape"
 OWNED_TAPE = "shapegrad._types.tapes.OwnedTape"
 
 COMPILED = "shapegrad._compile.function.Compiled"
+
+TRANSFORMS = "shapegrad._transforms"
+SIGNATURES = "shapegrad._transforms.signatures"
 
 BATCHES = "shapegrad.data._batches"
 

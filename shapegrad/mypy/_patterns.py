@@ -49,6 +49,17 @@ class Pattern:
 ANY_SHAPE = Pattern((Run(),))
 
 
+def opened(shape: Pattern) -> Pattern:
+    """The shape, with any number of axes in place of each variable for them."""
+    return Pattern(tuple(Run() if isinstance(item, Run) else item for item in shape.items))
+
+
+def joined(first: Pattern, second: Pattern) -> Pattern:
+    """The axes of one shape, and then those of another."""
+    items = (*first.items, *second.items)
+    return Pattern(items) if sum(isinstance(item, Run) for item in items) < 2 else ANY_SHAPE
+
+
 def variable_runs(patterns: Iterable[Pattern]) -> list[Run]:
     items = (item for pattern in patterns for item in pattern.items)
     return [item for item in items if isinstance(item, Run) and item.key is not None]

@@ -19,6 +19,7 @@ from mypy.plugin import (
     Plugin,
     ReportConfigContext,
 )
+from mypy.plugins.default import DefaultPlugin
 from mypy.semanal import SemanticAnalyzer
 from mypy.semanal_shared import has_placeholder
 from mypy.typeanal import TypeAnalyser
@@ -30,6 +31,7 @@ from shapegrad.mypy import (
     _choices,
     _containers,
     _conversions,
+    _derivatives,
     _hooks,
     _imports,
     _markers,
@@ -41,6 +43,8 @@ from shapegrad.mypy import (
     _subclasses,
     _tapes,
     _totals,
+    _transformed,
+    _vmap,
 )
 from shapegrad.mypy._apply import apply
 from shapegrad.mypy._call import Hook, SignatureContext
@@ -56,6 +60,8 @@ def _arithmetic(fullname: str) -> Hook:
 # The calls that are about types themselves. `_hooks` finds the operations and the layers.
 HOOKS = {
     **_tapes.HOOKS,
+    **_derivatives.HOOKS,
+    **_vmap.HOOKS,
     **_containers.HOOKS,
     **_batches.HOOKS,
     **{name: _arithmetic(name) for name in ARITHMETIC},
@@ -119,6 +125,11 @@ class ShapegradPlugin(Plugin):
     def get_function_hook(self, fullname: str) -> Callable[[FunctionContext], Type] | None:
         if fullname in _containers.VARIADIC:
             return lambda ctx: _containers.new_container(fullname, ctx, self._codec())
+        if transform := _transformed.TRANSFORMS.get(fullname):
+            return lambda ctx: _transformed.made(transform, ctx, self._codec())
+        if fullname == _transformed.PARTIAL:
+            otherwise = DefaultPlugin(self.options).get_function_hook(fullname)
+            return lambda ctx: _transformed.partial(ctx, otherwise, self._codec())
         if op := _conversions.FUNCTIONS.get(fullname):
             return lambda ctx: _conversions.in_function(op, ctx, self._codec())
         return _totals.summed if fullname == _totals.SUM else None

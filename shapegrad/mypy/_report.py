@@ -24,7 +24,7 @@ def report(
     is_excused: bool = False,
 ) -> None:
     """An error that is excused only goes to a `type: ignore`, which would otherwise be unused."""
-    if _collectors:
+    if _collectors and code is SHAPE:
         _collectors[-1].append(error)
         return
     if isinstance(context, CallExpr) and isinstance(context.callee, MemberExpr):

@@ -2,12 +2,9 @@
 
 from dataclasses import replace
 
-from mypy.typeops import get_all_type_vars
 from mypy.types import (
-    CallableType,
     TupleType,
     Type,
-    TypeVarId,
     TypeVarType,
     UnionType,
     get_proper_type,
@@ -19,10 +16,10 @@ from shapegrad._rules.errors import TapeError
 from shapegrad._rules.shapes import Shape
 from shapegrad._rules.symbols import DYN
 from shapegrad.mypy import _names
-from shapegrad.mypy._call import Call, Hook, NotUnderstood, literal
+from shapegrad.mypy._call import Call, Hook, literal
 from shapegrad.mypy._codec import ANY, UNKNOWN_TENSOR, Static, as_base, is_any, is_instance
 from shapegrad.mypy._joins import widened
-from shapegrad.mypy._patterns import ANY_SHAPE, Pattern, Run, infer
+from shapegrad.mypy._patterns import infer, opened
 
 
 def _realize(call: Call) -> Static:
@@ -32,13 +29,9 @@ def _realize(call: Call) -> Static:
         return tuple(size if isinstance(size, int) else DYN for size in shape)
 
     infer(
-        lambda a, b: shapes.expected("realize", known(a), known(b)), _open(x.shape), _open(wanted)
+        lambda a, b: shapes.expected("realize", known(a), known(b)), opened(x.shape), opened(wanted)
     )
     return replace(x, shape=wanted)
-
-
-def _open(shape: Pattern) -> Pattern:
-    return Pattern(tuple(Run() if isinstance(item, Run) else item for item in shape.items))
 
 
 def _is_traced(op: str, x: Static, needed: bool) -> bool:
@@ -106,35 +99,6 @@ def _gradient(call: Call) -> Static | Type:
     )
 
 
-def _derivative(op: str) -> Hook:
-    """The function that `grad` gives takes what `f` does, on any tape."""
-
-    def hook(call: Call) -> Type:
-        f, made = call.given(0), call.ctx.default_signature.ret_type
-        if not isinstance(f, CallableType) or not f.arg_types or f.arg_kinds[0].is_star():
-            raise NotUnderstood
-        x, codec = call.codec.read_tensor(f.arg_types[0]), call.codec
-        if x is None or x.shape == ANY_SHAPE:
-            raise NotUnderstood
-        call.take_over(0)
-        if result := codec.read_tensor(f.ret_type):
-            infer(shapes.scalar, op, _open(result.shape))
-        tape = next(v for v in get_all_type_vars(made) if v.name == "P").copy_modified(
-            id=TypeVarId.new(0)
-        )
-        x = replace(x, tape=tape)
-        value = replace(x, shape=Pattern(()))
-        return f.copy_modified(
-            arg_types=[codec.write_tensor(x), *f.arg_types[1:]],
-            ret_type=codec.write_tuple([value, x])
-            if op == "value_and_grad"
-            else codec.write_tensor(x),
-            variables=[*f.variables, tape],
-        )
-
-    return hook
-
-
 HOOKS: dict[str, Hook] = {
     f"{_names.TENSOR}.realize": _realize,
     f"{_names.TENSOR}.retaped": _retaped,
@@ -142,6 +106,4 @@ HOOKS: dict[str, Hook] = {
     f"{_names.TENSOR}.numpy": _numpy,
     f"{_names.TENSOR}.item": _item,
     f"{_names.DERIVATIVES}.gradient": _gradient,
-    f"{_names.DERIVATIVES}.grad": _derivative("grad"),
-    f"{_names.DERIVATIVES}.value_and_grad": _derivative("value_and_grad"),
 }

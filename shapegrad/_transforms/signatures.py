@@ -1,0 +1,204 @@
+"""The static types of what the transforms give, which at run time are plain functions.
+
+The first type argument of each is the user's function, from which the plugin works out each call
+exactly. Other checkers go by the signatures here, in which a shape that changes is unknown.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Generic,
+    ParamSpec,
+    Protocol,
+    Self,
+    TypeAlias,
+    TypeVar,
+    overload,
+)
+
+from shapegrad._tensor.gradients import Gradients
+from shapegrad._tensor.tensor import AnyTensor, Tensor
+from shapegrad._types.annotations import AnyShape, D, E, P, S
+from shapegrad._types.tapes import NoneTape
+from shapegrad.nn._module import Module
+
+
+class Dataclass(Protocol):
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+
+_Tensors: TypeAlias = "AnyTensor | Dataclass | Sequence[_Tensors] | Mapping[Any, _Tensors]"
+TensorTree = TypeVar("TensorTree", bound=_Tensors)
+# It may hold modules, or tensors so unlike that a checker knows them only as objects.
+MixedTree: TypeAlias = Sequence[object] | Mapping[Any, object]
+
+AnyScalar: TypeAlias = Tensor[tuple[()], Any, Any, Any]
+Rest = ParamSpec("Rest")
+Aux = TypeVar("Aux", covariant=True)
+F = TypeVar("F", covariant=True)
+InAxes = TypeVar("InAxes", covariant=True)
+OutAxes = TypeVar("OutAxes", covariant=True)
+Leading = TypeVar("Leading", covariant=True)
+
+if TYPE_CHECKING:
+    from shapegrad._compile.function import Compiled
+
+    # mypy also calls `__get__` where a compiled function gives the function inside it.
+    _NotBinding: TypeAlias = Compiled[Any] | None
+
+    # These are no members of the protocols below, so that any function of the right signature can
+    # be assigned where one of those is declared.
+    class _Function:
+        __name__: str
+        __qualname__: str
+
+        @overload
+        def __get__(self, instance: _NotBinding, owner: type, /) -> Self: ...
+        @overload
+        def __get__(self, instance: object, owner: type, /) -> Callable[..., Any]: ...
+        def __get__(self, instance: object, owner: type, /) -> Any: ...
+
+else:
+
+    class _Function(Protocol): ...
+
+
+class Grad(_Function, Protocol[F, Rest]):  # type: ignore[misc]
+    """What `grad(f)` gives."""
+
+    @overload
+    def __call__(
+        self, x: Tensor[S, E, D, P], /, *args: Rest.args, **kwargs: Rest.kwargs
+    ) -> Tensor[S, E, D, P]: ...
+    @overload
+    def __call__(self, x: Module, /, *args: Rest.args, **kwargs: Rest.kwargs) -> Gradients: ...
+    @overload
+    def __call__(self, x: TensorTree, /, *args: Rest.args, **kwargs: Rest.kwargs) -> TensorTree: ...
+    @overload
+    def __call__(self, x: MixedTree, /, *args: Rest.args, **kwargs: Rest.kwargs) -> Any: ...
+
+
+class GradWithAux(_Function, Protocol[F, Rest, Aux]):  # type: ignore[misc]
+    """What `grad(f, has_aux=True)` gives."""
+
+    @overload
+    def __call__(
+        self, x: Tensor[S, E, D, P], /, *args: Rest.args, **kwargs: Rest.kwargs
+    ) -> tuple[Tensor[S, E, D, P], Aux]: ...
+    @overload
+    def __call__(
+        self, x: Module, /, *args: Rest.args, **kwargs: Rest.kwargs
+    ) -> tuple[Gradients, Aux]: ...
+    @overload
+    def __call__(
+        self, x: TensorTree, /, *args: Rest.args, **kwargs: Rest.kwargs
+    ) -> tuple[TensorTree, Aux]: ...
+    @overload
+    def __call__(
+        self, x: MixedTree, /, *args: Rest.args, **kwargs: Rest.kwargs
+    ) -> tuple[Any, Aux]: ...
+
+
+class ValueAndGrad(_Function, Protocol[F, Rest]):  # type: ignore[misc]
+    """What `value_and_grad(f)` gives."""
+
+    @overload
+    def __call__(
+        self, x: Tensor[S, E, D, P], /, *args: Rest.args, **kwargs: Rest.kwargs
+    ) -> tuple[Tensor[tuple[()], E, D, P], Tensor[S, E, D, P]]: ...
+    @overload
+    def __call__(
+        self, x: Module, /, *args: Rest.args, **kwargs: Rest.kwargs
+    ) -> tuple[AnyScalar, Gradients]: ...
+    @overload
+    def __call__(
+        self, x: TensorTree, /, *args: Rest.args, **kwargs: Rest.kwargs
+    ) -> tuple[AnyScalar, TensorTree]: ...
+    @overload
+    def __call__(
+        self, x: MixedTree, /, *args: Rest.args, **kwargs: Rest.kwargs
+    ) -> tuple[AnyScalar, Any]: ...
+
+
+class ValueAndGradWithAux(_Function, Protocol[F, Rest, Aux]):  # type: ignore[misc]
+    """What `value_and_grad(f, has_aux=True)` gives."""
+
+    @overload
+    def __call__(
+        self, x: Tensor[S, E, D, P], /, *args: Rest.args, **kwargs: Rest.kwargs
+    ) -> tuple[tuple[Tensor[tuple[()], E, D, P], Aux], Tensor[S, E, D, P]]: ...
+    @overload
+    def __call__(
+        self, x: Module, /, *args: Rest.args, **kwargs: Rest.kwargs
+    ) -> tuple[tuple[AnyScalar, Aux], Gradients]: ...
+    @overload
+    def __call__(
+        self, x: TensorTree, /, *args: Rest.args, **kwargs: Rest.kwargs
+    ) -> tuple[tuple[AnyScalar, Aux], TensorTree]: ...
+    @overload
+    def __call__(
+        self, x: MixedTree, /, *args: Rest.args, **kwargs: Rest.kwargs
+    ) -> tuple[tuple[AnyScalar, Aux], Any]: ...
+
+
+class _Matrix(Generic[F]):
+    __name__: str
+
+    @overload
+    def __call__(
+        self: _Matrix[Callable[..., AnyTensor]],
+        x: Tensor[Any, E, D, P],
+        /,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Tensor[AnyShape, E, D, P]: ...
+    @overload
+    def __call__(self, x: _Tensors | MixedTree, /, *args: Any, **kwargs: Any) -> Any: ...
+    def __call__(self, x: Any, /, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+
+class Jacobian(_Matrix[F]):
+    """What `jacobian(f)` gives."""
+
+
+class Hessian(_Matrix[F]):
+    """What `hessian(f)` gives."""
+
+
+class Mapped(Generic[F, InAxes, OutAxes]):
+    """What `vmap(f, in_axes, out_axes)` gives."""
+
+    __name__: str
+
+    # The first takes a function such as `grad(f)`, whose result depends on its arguments.
+    @overload
+    def __call__(
+        self: Mapped[Callable[..., Gradients], Any, Any], /, *args: Any, **kwargs: Any
+    ) -> Any: ...
+    @overload
+    def __call__(
+        self: Mapped[Callable[..., AnyTensor], Any, Any], /, *args: Any, **kwargs: Any
+    ) -> Tensor[AnyShape, Any, Any, Any]: ...
+    @overload
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+    def __get__(self, instance: object, owner: type, /) -> Self:
+        raise NotImplementedError
+
+
+class BatchedGradients(Gradients, Generic[Leading]):
+    """The plugin's type for the `Gradients` that `vmap` returns, each of which has the `Leading`
+    axes before those of its parameter."""
+
+    def __getitem__(self, x: Tensor[Any, E, D, Any]) -> Tensor[Any, E, D, NoneTape]:
+        raise NotImplementedError
+
+    def get(self, x: Tensor[Any, E, D, Any]) -> Tensor[Any, E, D, NoneTape] | None:
+        raise NotImplementedError
