@@ -13,12 +13,14 @@ import ranks
 import small
 import startup
 import training
+import transforms
 from contenders import CONTENDERS
 from workloads import WORKLOADS
 
 SECTIONS = {
     "steps": training.steps,
     "inference": inference.run,
+    "transforms": transforms.run,
     "operations": operations.run,
     "small": small.run,
     "threads": training.threads,

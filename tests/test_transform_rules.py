@@ -50,7 +50,7 @@ class Row:
         groups = [[at] for at in range(count)]
         groups += [[*range(count, count + len(self.state))]] if self.state else []
         for n in range(1, len(groups) + 1):
-            yield from (sum(chosen, []) for chosen in itertools.combinations(groups, n))
+            yield from ([*itertools.chain(*chosen)] for chosen in itertools.combinations(groups, n))
         if 1 < len(self.state) <= 4:
             yield from ([at] for at in groups[-1])
 
@@ -161,7 +161,12 @@ def mapped_or_refused(f, axes, given):
     return None
 
 
-@pytest.mark.parametrize("case", ROWS, ids=repr)
+def drawing_nothing(cases):
+    """Unlike a loop with one seed, `vmap` draws anew for each example: see `test_vmap.py`."""
+    return [case for case in cases if "rng=" not in case.source]
+
+
+@pytest.mark.parametrize("case", drawing_nothing(ROWS), ids=repr)
 def test_vmap_matches_a_loop(case, device):
     row = Row(case, device)
     for axes, given, turns in batches(row):
@@ -169,7 +174,7 @@ def test_vmap_matches_a_loop(case, device):
             assert_close([out], [sg.stack([row(*xs) for xs in turns])])
 
 
-@pytest.mark.parametrize("case", DIFFERENTIABLE, ids=repr)
+@pytest.mark.parametrize("case", drawing_nothing(DIFFERENTIABLE), ids=repr)
 def test_vmap_of_a_gradient_and_gradient_of_a_vmap_match_a_loop(case):
     row = Row(case, sg.Cpu())
     for axes, given, turns in batches(row):

@@ -128,5 +128,5 @@ def sum_examples(term: Any, levels: frozenset[Level]) -> Any:
     """A gradient for a tensor that the examples of these levels share. A backward pass that began
     inside a level wants each example's own gradient, and any other pass wants their sum."""
     for level in sorted(levels - (context.pass_levels or _NONE), reverse=True):
-        term = level.sum(term if isinstance(term, Value) else term.dense())
+        term = level.sum(term.dense() if hasattr(term, "dense") else term)
     return term

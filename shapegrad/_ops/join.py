@@ -137,8 +137,9 @@ def _stretching(name: str, infer: Any) -> Primitive:
     return Primitive(name, infer, _STRETCH, vjp, jvp=linear, batch=_batch_stretch)
 
 
-def _batch_stretch(batch: Batch, x: AnyTensor, call: Call) -> Any:
-    return batch.rebind(x, **{name: (batch.size, *shape) for name, shape in call.params.items()})
+def _batch_stretch(batch: Batch, x: AnyTensor, narrow: Sizes, wide: Sizes, shape: Sizes) -> Any:
+    size = batch.size
+    return batch.rebind(x, narrow=(size, *narrow), wide=(size, *wide), shape=(size, *shape))
 
 
 @kernel("stretch")

@@ -126,8 +126,8 @@ class Journal:
 
 
 class DrawsPerExample:
-    """Inside its `with` block, a draw has the level of a `vmap`, so each example gets numbers of
-    its own. It is still one draw: a `batch` rule takes it with `whole`, and draws a larger shape."""
+    """Inside its `with` block, a draw has the level of a `vmap`, so each example gets its own
+    numbers. It is still one draw: a `batch` rule takes it with `whole`, for a larger shape."""
 
     def __init__(self, level: Level) -> None:
         self._level = level

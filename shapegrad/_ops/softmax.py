@@ -39,17 +39,21 @@ def _normalising(name: str, forward: Run, derivative: Rule, jvp: Rule) -> Primit
     return Primitive(name, _infer, Kernel(name, forward), vjp, jvp=[jvp], batch=along_axis)
 
 
+def _less_expectation(t: AnyTensor, chances: AnyTensor, axis: int) -> AnyTensor:
+    return t - times_slope(chances, t).sum(axis, True)
+
+
 _SOFTMAX = _normalising(
     "softmax",
     lambda xp, x, axis: xp.exp(reference_log_softmax(xp, x, axis)),
     lambda a, b, axis: b * (a - (a * b).sum(axis, True)),
-    lambda t, out, axis: times_slope(out, t - times_slope(out, t).sum(axis, True)),
+    lambda t, out, axis: times_slope(out, _less_expectation(t, out, axis)),
 )
 _LOG_SOFTMAX = _normalising(
     "log_softmax",
     reference_log_softmax,
     lambda a, b, axis: a - b.exp() * a.sum(axis, True),
-    lambda t, out, axis: t - times_slope(out.exp(), t).sum(axis, True),
+    lambda t, out, axis: _less_expectation(t, out.exp(), axis),
 )
 
 

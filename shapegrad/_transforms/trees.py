@@ -100,4 +100,5 @@ def _described(tree: object) -> str:
     if found is None:
         return f"a {type_name(tree)}"
     has_names = found.keys and not isinstance(tree, Gradients)
-    return f"a {type_name(tree)} of {', '.join(map(repr, found.keys)) if has_names else len(found.items)}"
+    contents = ", ".join(map(repr, found.keys)) if has_names else len(found.items)
+    return f"a {type_name(tree)} of {contents}"

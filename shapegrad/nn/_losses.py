@@ -43,9 +43,9 @@ def loss(name: str, infer: Rule, each: Terms, *slopes: Terms, sums_last: bool = 
     def jvp(t: AnyTensor, inputs: Any, position: int, call: Call) -> AnyTensor:
         settings, reduction, count = call.params.values()
         terms = times_slope(t, slopes[position](*inputs, *settings))
-        if reduction != "none":
-            return terms.sum() / count
-        return terms.sum(-1) if sums_last else terms
+        if reduction == "none":
+            return terms.sum(-1) if sums_last else terms
+        return terms.sum() / float(count)
 
     return Primitive(
         name, infer, vjp=[vjp], jvp=[jvp], decompose=decompose, optional=("weight", "pos_weight")
