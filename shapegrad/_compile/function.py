@@ -20,6 +20,7 @@ from shapegrad._core.context import context
 from shapegrad._core.status import HIGHER_ORDER
 from shapegrad._ops.random import is_journalled
 from shapegrad._rules.errors import ShapegradWarning, warn
+from shapegrad._types.annotations import MYPY
 from shapegrad.nn._module import Module, Wrapper
 
 __all__ = ["compile"]
@@ -64,10 +65,14 @@ class Compiled(Generic[F]):
         self.captures = 0
         """How many times the function has been captured."""
 
-    if TYPE_CHECKING:
+    # mypy would bind an attribute as a method, and pyright takes no property for a `Callable`.
+    if MYPY:
 
         @property
         def __call__(self) -> F: ...
+
+    elif TYPE_CHECKING:
+        __call__: F
 
     else:
 

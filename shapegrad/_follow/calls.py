@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from shapegrad._core.context import enable_grad
 from shapegrad._core.value import Value
 from shapegrad._follow import heap, library, provenance
 from shapegrad._follow.findings import Cause
@@ -299,6 +300,7 @@ def _call_unknown(function: Unknown, values: Sequence[Any]) -> Unknown:
     is_reader = root in _READERS or (root in sys.stdlib_module_names and root not in _WRITERS)
     changed = run.cause("code that is not followed may have changed this")
     for x in values:
+        run.doubts_recording |= isinstance(x, enable_grad)  # as `ExitStack.enter_context` does
         if not is_reader and not function.is_data:
             forget(x, changed)
         if isinstance(callback := x.__func__ if type(x) is types.MethodType else x, Model):

@@ -203,6 +203,9 @@ def _try_function(function: Any, given: list[Any], source: Source) -> None:
     reports = [run.report, *run.report.trials.values()]
     if not any(function.definition in report.entered for report in reports):
         is_loud = function.name == "__call__" or function.name not in _names_read(source.tree)
+        # The trial leaves out its decorators, and so what one such as `enable_grad` records.
+        decorators = getattr(function.node, "decorator_list", ())
+        is_loud &= not any("grad" in ast.unparse(x) for x in decorators)
         _trial(function.definition, lambda: _call_freely(function, given), is_loud)
 
 

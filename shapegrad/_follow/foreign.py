@@ -29,6 +29,7 @@ _COMPUTING = (
     "nn.",
     "optim.",
     "_tensor.",
+    "_transforms.",
     "_types.",
     "_rules.",
     "_backends.devices",

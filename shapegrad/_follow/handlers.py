@@ -7,8 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from shapegrad._core.context import changed, no_grad
-from shapegrad._core.status import NO_GRAD
+from shapegrad._core.context import enable_grad, no_grad
 from shapegrad._follow import attributes, heap
 from shapegrad._follow.calls import Model, call
 from shapegrad._follow.functions import Function
@@ -121,8 +120,8 @@ def within(manager: Any, node: ast.With, item: ast.withitem, body: Callable[[Any
     manager, written = settled(manager), item.context_expr
     if type(manager) is Either:
         for_each_case(lambda option: within(option, node, item, body), manager)
-    elif isinstance(manager, no_grad):
-        with changed(grad_mode=NO_GRAD):
+    elif isinstance(manager, no_grad | enable_grad):
+        with manager:
             body(None)
     elif type(manager) is Managed and not any(isinstance(x, ast.Return) for x in ast.walk(node)):
         _at_the_yield(manager, body)

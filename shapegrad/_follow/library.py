@@ -99,6 +99,7 @@ class _Operation:
     def result(self) -> Any:
         run.spend(OPERATION_STEPS)
         node, recorded = run.node, Following.recorded_gradients
+        self.doubt = TapeDoubt.TRACED if run.doubts_recording else self.doubt
         try:
             args = self._plain(self.args)
             kwargs = {name: self._plain(x) for name, x in self.kwargs.items()}

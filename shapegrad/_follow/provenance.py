@@ -25,6 +25,7 @@ class Provenance:
     defaults: tuple[Cause, ...] = ()  # of the command line, that went into its sizes
     tape_doubt: TapeDoubt = TapeDoubt.NONE
     is_symbolic: bool = False  # a layer, some size of which is not a number
+    has_examples: bool = False  # gradients, to which `vmap` has added an axis
 
 
 _NOTHING = Provenance()

@@ -32,6 +32,7 @@ class Run:
         self.unknown_calls = 0  # each of which may have raised
         self.shape_reads = 0
         self.doubts_freezing = False  # whether it is not known which parameters are frozen
+        self.doubts_recording = False  # whether code that is not followed may enable gradients
         # The library's calls so far, as hashes: with their shapes, and by their callees alone.
         self.trace = self.outline = 0
         self.passed: set[int] = set()  # each `place` at which an operation has succeeded

@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 from shapegrad._core.value import Value
-from shapegrad._follow import arrays, heap, indices, library, sequences
+from shapegrad._follow import arrays, heap, indices, library, provenance, sequences
 from shapegrad._follow.attributes import find
 from shapegrad._follow.calls import Model, call, forget, is_users
 from shapegrad._follow.comparisons import is_key
@@ -27,6 +27,7 @@ from shapegrad._follow.values import (
     is_whole,
 )
 from shapegrad._rules.dtypes import DType
+from shapegrad._tensor.gradients import Gradients
 from shapegrad._tensor.tensor import Tensor
 
 
@@ -151,11 +152,23 @@ def put(x: Any, key: Any, value: Any) -> None:
         for_each_case(lambda key, value: arrays.store(x, key, value), key, value, depth=2)
     elif isinstance(x, Value):
         library.apply(Tensor.__setitem__, [x, None, None])  # type: ignore[index]
+    elif isinstance(x, Gradients):
+        _put_gradient(x, key, settled(value))
     elif type(x) is Unknown:
         if type(key) in SCALARS:
             heap.assign(x.memo, ("item", key), value)  # type: ignore[arg-type]
     elif is_users(type(x)) and (found := find(x, "__setitem__")) is not MISSING:
         call(found, [key, value])
+
+
+def _put_gradient(grads: Gradients, x: Any, grad: Any) -> None:
+    if isinstance(x, Value) and isinstance(grad, Value) and not run.summaries:
+        library.apply(Gradients.__setitem__, [grads, x, grad], has_effects=True)
+        if x in grads:
+            return
+    forget(grads, run.cause("it is not known which gradient is set"))
+    if provenance.of(grads).has_examples:  # some of them may have lost that axis
+        grads._store.slots.clear()
 
 
 def update(entries: dict[Any, Any], others: dict[Any, Any]) -> None:

@@ -1,18 +1,19 @@
 """The trees that the transforms take and give, of which any part may be unknown."""
 
+import copy
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from shapegrad._core.value import Value
-from shapegrad._follow import heap, provenance
+from shapegrad._follow import heap, library, provenance
 from shapegrad._follow.calls import blank, is_users
-from shapegrad._follow.joins import options_of, settled
+from shapegrad._follow.joins import options_of
 from shapegrad._follow.operators import operand
 from shapegrad._follow.provenance import TapeDoubt
 from shapegrad._follow.state import run
-from shapegrad._follow.values import MAX_NESTING, OTHERS, Either, Opaque, Several, rebuilt
-from shapegrad._tensor.gradients import Gradients
+from shapegrad._follow.values import MAX_NESTING, Either, Opaque, Parts, Several, is_whole, rebuilt
+from shapegrad._transforms.trees import Tree
 from shapegrad.nn._module import Module
 
 
@@ -46,7 +47,9 @@ def with_entries(x: Any, new: dict[Any, Any]) -> Any:
     if isinstance(x, tuple | list):
         return heap.new(rebuilt(x, new.values()))
     if isinstance(x, dict):
-        made = x.copy() if type(x).copy is not dict.copy else type(x)()
+        if is_users(type(x)):
+            return run.unknown(f"a copy of this {type(x).__name__} is not followed")
+        made = copy.copy(x)
         made.update(new)
         return heap.new(made)
     record = blank(type(x))
@@ -71,34 +74,59 @@ def tree_map(change: Callable[[Any, str], Any], x: Any, path: str = "", depth: i
 
 
 def map_tensors(change: Callable[[Any], Any], tree: Any) -> Any:
-    return tree_map(lambda x, path: change(x) if is_tensor(x) else x, tree)
+    """Changes each tensor, in each of its cases."""
+
+    def leaf(x: Any, path: str) -> Any:
+        if type(x) is Either:
+            return Either(x.fork, {case: change(y) for case, y in x.alive().items()})
+        return change(x) if isinstance(x, Value) else x
+
+    return tree_map(leaf, tree)
 
 
 def parts(x: Any, depth: int = 0) -> Iterator[Any]:
     """The tree itself, and all that is in it in any case."""
-    yield (x := settled(x))
+    yield x
     inside = [x.item] if type(x) is Several else options_of(x) if type(x) is Either else None
     for item in (entries(x) or {}).values() if inside is None else inside:
         yield from parts(item, depth + 1) if depth < MAX_NESTING else [run.unknown()]
 
 
-def is_spelled_out(tree: Any) -> bool:
-    """Whether the library's own code can take it apart, and all its tapes are known."""
-
-    def is_known(x: Any) -> bool:
-        if isinstance(x, Value | Module | Gradients):
-            return not provenance.of(x).tape_doubt
-        return not isinstance(x, Opaque) and OTHERS not in (entries(x) or ())
-
-    return all(map(is_known, parts(tree)))
+def is_complete(container: Any) -> bool:
+    """Whether it is known which entries it has."""
+    return is_whole(container if isinstance(container, tuple | list) else entries(container) or ())
 
 
-def doubted(x: Any, doubt: TapeDoubt) -> Any:
-    """A tensor like `x`, of whose tape less is known."""
-    if type(x) is Either:
-        return Either(x.fork, {case: doubted(y, doubt) for case, y in x.alive().items()})
-    if not isinstance(x, Value):
-        return x
-    twin = provenance.with_spec(x, x._spec)
-    provenance.doubt_tape(twin, doubt)
-    return twin
+def is_certain(tree: Any) -> bool:
+    """Whether each part is of one kind in every case."""
+    return all(type(x) is not Either or is_tensor(x) for x in parts(tree))
+
+
+def _is_plain(tree: Any) -> bool:
+    """Whether the library's own code can take it apart."""
+    return all(not isinstance(x, Opaque | Parts) and is_complete(x) for x in parts(tree))
+
+
+def is_exact(tree: Any) -> bool:
+    """Whether it is just what a run would have, with the same tapes."""
+    return _is_plain(tree) and not any(provenance.of(x).tape_doubt for x in parts(tree))
+
+
+def check_like(op: str, tree: Any, other: Any, name: str, is_prefix: bool = False) -> None:
+    """`other` must have the structure of `tree`."""
+    if _is_plain((tree, other)):
+        try:
+            Tree(op, tree).matching(other, name, is_prefix)
+        except ValueError as error:
+            library.refuse(error, [])
+
+
+def doubted(tree: Any) -> Any:
+    """The same tensors, on tapes that are not known."""
+
+    def twin(x: Value) -> Any:
+        made = provenance.with_spec(x, x._spec)
+        provenance.doubt_tape(made, TapeDoubt.TRACED)
+        return made
+
+    return map_tensors(twin, tree)

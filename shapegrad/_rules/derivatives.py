@@ -22,3 +22,10 @@ def missing_pair(op: str, kind: str) -> DTypeError:
 
 def unexpected_pair(op: str) -> DTypeError:
     return DTypeError(f"{op}: the function's result is a pair: pass has_aux=True")
+
+
+def not_a_tuple(name: str, kind: str) -> DTypeError:
+    return DTypeError(
+        f"jvp: {name} must be a tuple, with an entry for each argument, got {kind}: write "
+        "jvp(f, (x,), (v,))"
+    )

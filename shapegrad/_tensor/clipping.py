@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from shapegrad._backends.backend import Array, Namespace, kernel
+from shapegrad._core.batching import Batch
 from shapegrad._core.bind import bind
 from shapegrad._core.primitive import Primitive
 from shapegrad._ops.create import zeros
@@ -19,10 +20,16 @@ def _KERNEL(xp: Namespace, arrays: list[Array]) -> Array:
     return sum(xp.einsum("i,i->", x.ravel(), x.ravel(), dtype=xp.float64) for x in arrays)
 
 
+def _of_each_example(batch: Batch, inputs: Sequence[AnyTensor]) -> AnyTensor:
+    rows = (batch.full(x).unsqueeze(-1).flatten(1) for x in inputs)
+    return stack([x.astype(f64).square().sum(1) for x in rows]).sum(0)
+
+
 _SUM_OF_SQUARES = Primitive(
     "sum_of_squares",
     lambda op, *all: all[0].with_shape(()).with_dtype(f64),
     _KERNEL,
+    batch=_of_each_example,
     makes_data=True,
 )
 

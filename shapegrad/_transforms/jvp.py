@@ -14,6 +14,7 @@ from shapegrad._core.tape import merge
 from shapegrad._core.value import alias, type_name
 from shapegrad._ops.create import filled_like
 from shapegrad._ops.move import IDENTITY
+from shapegrad._rules import derivatives
 from shapegrad._tensor.pullback import ALONGSIDE, Pullback, retyped
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad._transforms import arguments
@@ -54,10 +55,7 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
     arguments.check_function("jvp", f, "(f, (x,), (v,))")
     for name, given in (("primals", primals), ("tangents", tangents)):
         if not isinstance(given, tuple | list):
-            raise TypeError(
-                f"jvp: {name} must be a tuple, with an entry for each argument, got "
-                f"{type_name(given)}: write jvp(f, (x,), (v,))"
-            )
+            raise derivatives.not_a_tuple(name, type_name(given))
     tree = arguments.differentiable("jvp", primals, "primals")
     pairs = zip(tree.tensors, arguments.directions(tree, tangents, "tangents"), strict=True)
     outer = context.grad_mode

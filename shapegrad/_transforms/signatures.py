@@ -44,11 +44,12 @@ InAxes = TypeVar("InAxes", covariant=True)
 OutAxes = TypeVar("OutAxes", covariant=True)
 Leading = TypeVar("Leading", covariant=True)
 
+# Overloads that overlap make mypy give `Any` for an argument with `Any` in it. So this lists what is
+# no tensor, and what is left is taken for one.
+_NoTensor: TypeAlias = MixedTree | Dataclass | Gradients | float | None
+
 if TYPE_CHECKING:
     from shapegrad._compile.function import Compiled
-
-    # mypy also calls `__get__` where a compiled function gives the function inside it.
-    _NotBinding: TypeAlias = Compiled[Any] | None
 
     # These are no members of the protocols below, so that any function of the right signature can
     # be assigned where one of those is declared.
@@ -56,18 +57,24 @@ if TYPE_CHECKING:
         __name__: str
         __qualname__: str
 
+        # mypy also calls this where a compiled function gives the function inside it.
         @overload
-        def __get__(self, instance: _NotBinding, owner: type, /) -> Self: ...
+        def __get__(self, instance: Compiled[Any] | None, owner: type, /) -> Self: ...
         @overload
-        def __get__(self, instance: object, owner: type, /) -> Callable[..., Any]: ...
+        def __get__(self, instance: Module | Dataclass, owner: type, /) -> Callable[..., Any]: ...
         def __get__(self, instance: object, owner: type, /) -> Any: ...
+
+    class _LikeItsArgument(_Function):
+        """Of a tensor, it gives a tensor."""
 
 else:
 
     class _Function(Protocol): ...
 
+    _LikeItsArgument = _Function
 
-class Grad(_Function, Protocol[F, Rest]):  # type: ignore[misc]
+
+class Grad(_LikeItsArgument, Protocol[F, Rest]):  # type: ignore[misc]
     """What `grad(f)` gives."""
 
     @overload
@@ -150,14 +157,18 @@ class _Matrix(Generic[F]):
 
     @overload
     def __call__(
-        self: _Matrix[Callable[..., AnyTensor]],
-        x: Tensor[Any, E, D, P],
-        /,
-        *args: Any,
-        **kwargs: Any,
+        self: _Matrix[_LikeItsArgument], x: Tensor[Any, E, D, P], /, *args: Any, **kwargs: Any
     ) -> Tensor[AnyShape, E, D, P]: ...
     @overload
-    def __call__(self, x: _Tensors | MixedTree, /, *args: Any, **kwargs: Any) -> Any: ...
+    def __call__(
+        self: _Matrix[Callable[..., _NoTensor]], x: AnyTensor, /, *args: Any, **kwargs: Any
+    ) -> Any: ...
+    @overload
+    def __call__(
+        self, x: Tensor[Any, E, D, P], /, *args: Any, **kwargs: Any
+    ) -> Tensor[AnyShape, E, D, P]: ...
+    @overload
+    def __call__(self, x: MixedTree | Dataclass, /, *args: Any, **kwargs: Any) -> Any: ...
     def __call__(self, x: Any, /, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError
 
@@ -175,17 +186,20 @@ class Mapped(Generic[F, InAxes, OutAxes]):
 
     __name__: str
 
-    # The first takes a function such as `grad(f)`, whose result depends on its arguments.
     @overload
     def __call__(
-        self: Mapped[Callable[..., Gradients], Any, Any], /, *args: Any, **kwargs: Any
+        self: Mapped[_LikeItsArgument, object, object],
+        x: Tensor[Any, E, D, P],
+        /,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Tensor[AnyShape, E, D, P]: ...
+    @overload
+    def __call__(
+        self: Mapped[Callable[..., _NoTensor], object, object], /, *args: Any, **kwargs: Any
     ) -> Any: ...
     @overload
-    def __call__(
-        self: Mapped[Callable[..., AnyTensor], Any, Any], /, *args: Any, **kwargs: Any
-    ) -> Tensor[AnyShape, Any, Any, Any]: ...
-    @overload
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Tensor[AnyShape, Any, Any, Any]: ...
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError
 

@@ -27,7 +27,7 @@ __all__ = ["vmap"]
 Axes: TypeAlias = int | Sequence[object] | Mapping[Any, object] | Dataclass | None
 
 
-def vmap(f: Function, in_axes: Axes = 0, out_axes: Axes = 0) -> Mapped[Function, Any, Any]:
+def vmap(f: Function, in_axes: Axes = 0, out_axes: Axes = 0) -> Mapped[Function, object, object]:
     """`f`, which is written for one example, as a function of a batch of them.
 
     `f` runs once, and each of its operations runs one kernel for the whole batch. Random draws
@@ -68,7 +68,7 @@ def vmap(f: Function, in_axes: Axes = 0, out_axes: Axes = 0) -> Mapped[Function,
         found = zip(results.leaves, axes, results.paths("the result"), strict=True)
         return results.with_leaves([_stacked(level, *x) for x in found])
 
-    return cast(Mapped[Function, Any, Any], function)
+    return cast(Mapped[Function, object, object], function)
 
 
 class _Mapped(NamedTuple):

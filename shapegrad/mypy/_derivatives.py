@@ -99,6 +99,7 @@ def _differentiated(
     given = widened(inner.read.type_of(first))
     with inner.checking():
         _check_argument(op, given, "first argument", codec, takes_modules)
+    first = TempNode(ANY) if inner.mistakes else first
     f = get_proper_type(_on_any_tape(f, 1, codec))
     # A tensor is as `f` declares it. To solve that declaration, `f` returns it too.
     is_stated = False

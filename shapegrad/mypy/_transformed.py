@@ -12,8 +12,6 @@ from mypy.plugin import FunctionContext
 from mypy.types import (
     CallableType,
     Instance,
-    Parameters,
-    ParamSpecType,
     Type,
     TypeVarId,
     TypeVarType,
@@ -26,6 +24,7 @@ from shapegrad.mypy._codec import ANY, Codec
 from shapegrad.mypy._guards import report_unless_guarded
 from shapegrad.mypy._inner_call import function_type
 from shapegrad.mypy._sizes import Reader
+from shapegrad.mypy._trees import is_tensor
 
 PARTIAL = "functools.partial"
 TRANSFORMS = {
@@ -53,7 +52,8 @@ def made(op: str, ctx: FunctionContext, codec: Codec) -> Type:
         try:
             _derivatives.checked_loss(op, f.ret_type, has_aux, codec)
         except ShapegradError as error:
-            report_unless_guarded(ctx.api, codec, error, ctx.context)
+            if has_aux or is_tensor(f.ret_type):  # mypy itself has refused any other
+                report_unless_guarded(ctx.api, codec, error, ctx.context)
             f = f.copy_modified(ret_type=ANY)  # so that its calls do not report this again
     return _transformed(op, f, settings, read, codec) or ctx.default_return_type
 
@@ -85,7 +85,5 @@ def _transformed(
         return codec.instance(_derivatives.JACOBIANS[op], f)
     if (has_aux := _derivatives.reads_aux(settings, read)) is None:
         return None
-    cls = codec.instance(_derivatives.GRADIENTS[op][has_aux]).type
-    any_arguments = Parameters([ANY, ANY], [nodes.ARG_STAR, nodes.ARG_STAR2], [None, None])
-    others = [any_arguments if isinstance(x, ParamSpecType) else ANY for x in cls.defn.type_vars]
-    return Instance(cls, [f, *others[1:]])
+    # The hooks check the other arguments and work out the auxiliary result, so both are unknown.
+    return codec.instance(_derivatives.GRADIENTS[op][has_aux], f, *[ANY] * (1 + has_aux))

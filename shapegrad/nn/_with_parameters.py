@@ -50,19 +50,19 @@ def with_parameters(module: M, values: Mapping[str, AnyTensor]) -> M:
     names: dict[int, str] = {}
     copies: dict[int, object] = {}
     for name, value in values.items():
-        old = _named(state, name)
+        old = named_state(state, name)
         what = f"{_OP}: {name}"
         alike(what, old._spec, checked_tensor(what, value)._spec)
         shapes.expected(what, value.shape, old.shape)
         if values[other := names.setdefault(id(old), name)] is not value:
             raise ValueError(f"{_OP}: {other} and {name} are tied: give only one of them")
-        copies[id(old)] = _in_place_of(old, value)
+        copies[id(old)] = in_place_of(old, value)
     changed = {x._id for x in state.values() if copies.get(id(x), x) is not x}
     copied: M = _Copier(copies, changed).copy(module)
     return copied
 
 
-def _named(state: Mapping[str, State[Any, Any, Any]], name: str) -> State[Any, Any, Any]:
+def named_state(state: Mapping[str, State[Any, Any, Any]], name: str) -> State[Any, Any, Any]:
     if name not in state:
         near = difflib.get_close_matches(str(name), state, 1)
         advice = f"did you mean {near[0]!r}?" if near else "use the names of named_parameters()"
@@ -70,7 +70,7 @@ def _named(state: Mapping[str, State[Any, Any, Any]], name: str) -> State[Any, A
     return state[name]
 
 
-def _in_place_of(old: State[Any, Any, Any], value: AnyTensor) -> AnyTensor:
+def in_place_of(old: State[Any, Any, Any], value: AnyTensor) -> AnyTensor:
     if isinstance(old, Buffer):
         if value._status.needs_grad:
             return StandIn(value, is_trainable=False)

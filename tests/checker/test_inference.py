@@ -1,6 +1,7 @@
 """The types that the plugin infers, and the programs that every checker must accept."""
 
 import re
+from pathlib import Path
 from types import FunctionType, ModuleType
 
 import pytest
@@ -11,7 +12,7 @@ from layer_cases import LAYER_CASES, LayerCase
 
 import shapegrad
 import shapegrad as sg
-from shapegrad.mypy import _annotations, _names, _plugin
+from shapegrad.mypy import _annotations, _names, _plugin, _transformed
 
 
 def table_program(statement):
@@ -101,15 +102,17 @@ def tapes(x: Tensor[tuple[B, C], f32, Cpu, T], c: Tensor[tuple[B, C]]) -> None:
     assert_type(x - x, Tensor[tuple[B, C], f32, Cpu, T])
     assert_type(x / c.trace(), Tensor[tuple[B, C], f32, Cpu, OwnedTape])
 """
+TRANSFORMS = Path(__file__).parent / "without_plugin" / "transforms.txt"
 
 
 @other_checkers
 def test_what_annotations_alone_catch(checker, checkers):
-    source = PRELUDE + ANNOTATED
-    wrong = {line.strip() for line in source.splitlines() if line.endswith("# wrong")}
+    sources = {"annotated": PRELUDE + ANNOTATED, "transforms": PRELUDE + TRANSFORMS.read_text()}
     for edit in ("", "\n"):  # the second run has the library from mypy's cache
-        errors = getattr(checkers, checker)({"annotated": source + edit})["annotated"]
-        assert {line for line, _ in located(source, errors)} == wrong
+        errors = getattr(checkers, checker)({name: x + edit for name, x in sources.items()})
+        for name, source in sources.items():
+            wrong = {line.strip() for line in source.splitlines() if line.endswith("# wrong")}
+            assert {line for line, _ in located(source, errors[name])} == wrong
 
 
 @pytest.mark.parametrize(
@@ -117,6 +120,7 @@ def test_what_annotations_alone_catch(checker, checkers):
     sorted(
         {
             *_plugin.HOOKS,
+            *_transformed.TRANSFORMS,
             *_annotations.HOOKED,
             *(v for k, v in vars(_names).items() if k.isupper() and isinstance(v, str)),
         }

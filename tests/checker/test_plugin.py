@@ -74,9 +74,11 @@ PROJECT = {
     "sizes": "WIDTH = 4\nCLASSES = 2\n",
     "model": """
 from sizes import CLASSES, WIDTH
-from shapegrad import nn, zeros
+from shapegrad import grad, nn, vmap, zeros
 
 SAMPLE = zeros((CLASSES, WIDTH))
+MAPPED = vmap(nn.Linear(3, 2), in_axes=(-1,))
+SLOPE = grad(lambda x: x.sum())
 
 class Model(nn.Module):
     def __init__(self) -> None:
@@ -85,7 +87,7 @@ class Model(nn.Module):
     "train": PRELUDE
     + """
 import sizes
-from model import SAMPLE, Model
+from model import MAPPED, SAMPLE, SLOPE, Model
 
 def takes(x: Tensor[tuple[Batch, Seq]]) -> None: ...
 
@@ -93,6 +95,7 @@ def tune(model: Model) -> None:
     model.head = nn.Linear(sizes.WIDTH, 10)
 
 takes(SAMPLE)
+assert_type(MAPPED(SLOPE(zeros((3, 7)))), Tensor[tuple[L[7], L[2]]])
 zeros((sizes.WIDTH,)) + zeros((5,))  # error: add: shapes do not broadcast, sizes 4 and 5
 """,
 }

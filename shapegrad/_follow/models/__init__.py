@@ -11,6 +11,7 @@ from shapegrad._follow.models import (
     command_line,
     containers,
     datasets,
+    derivatives,
     iteration,
     layers,
     numbers,
@@ -18,6 +19,8 @@ from shapegrad._follow.models import (
     standard,
     tensors,
     training,
+    vmap,
+    with_parameters,
 )
 
 __all__ = [
@@ -28,6 +31,7 @@ __all__ = [
     "command_line",
     "containers",
     "datasets",
+    "derivatives",
     "iteration",
     "layers",
     "numbers",
@@ -35,4 +39,6 @@ __all__ = [
     "standard",
     "tensors",
     "training",
+    "vmap",
+    "with_parameters",
 ]

@@ -11,17 +11,17 @@ from typing import Any
 from shapegrad._core.abstract import abstract_tensor
 from shapegrad._core.context import context
 from shapegrad._core.spec import alike
-from shapegrad._core.status import DATA
-from shapegrad._core.value import Value, checked_tensor, type_name, variable_of
+from shapegrad._core.value import Value, variable_of
 from shapegrad._follow import library, provenance, trees
 from shapegrad._follow.calls import Model, call, models
 from shapegrad._follow.interpreter import Following
-from shapegrad._follow.joins import options_of, settled
+from shapegrad._follow.joins import settled
 from shapegrad._follow.models.layers import members
 from shapegrad._follow.operators import operand
+from shapegrad._follow.paths import for_each_case
 from shapegrad._follow.provenance import Provenance, TapeDoubt
 from shapegrad._follow.state import run
-from shapegrad._follow.values import MISSING, OTHERS, Array, Opaque, Parts, Unknown, is_whole
+from shapegrad._follow.values import MISSING, Array, Either, Opaque, Parts, Unknown, is_whole
 from shapegrad._rules import derivatives, dtypes, shapes
 from shapegrad._rules.symbols import UNKNOWN_FLOAT
 from shapegrad._tensor.gradients import Gradients
@@ -42,6 +42,8 @@ def _gradient_function(transform: Any, f: Any, has_aux: Any = False) -> Model:
 
     def function(first: Any, /, *args: Any, **kwargs: Any) -> Any:
         first, returned, node = operand(first), MISSING, run.node
+        if type(first) is Either and not trees.is_tensor(first):
+            return for_each_case(lambda option: function(option, *args, **kwargs), first)
         _check_argument(op, first, "first argument", takes_modules=True)
 
         def enter(x: Any) -> Any:
@@ -51,13 +53,12 @@ def _gradient_function(transform: Any, f: Any, has_aux: Any = False) -> Model:
             returned = _loss_and_aux(op, returned, has_aux)
             return returned
 
-        if _is_exact(first) and isinstance(has_aux, bool):
-            if (result := _exactly(transform, enter, has_aux, first)) is not None:
-                return result
+        is_exact = _is_exact(first) and isinstance(has_aux, bool)
+        if is_exact and (result := _exactly(transform, enter, has_aux, first)) is not None:
+            return result
         if returned is MISSING:
             _entered(op, enter, first, remembers=not trees.is_tensor(first))
-        loss, aux = map(_on_unknown_tapes, returned)
-        gradient = _gradient_like(first)
+        loss, aux, gradient = *map(_on_unknown_tapes, returned), _gradient_like(first)
         if not isinstance(has_aux, bool):
             return run.unknown("it is not known whether this has an auxiliary result")
         if transform is grad:
@@ -71,7 +72,7 @@ def _is_exact(first: Any) -> bool:
     modules = [x for x in trees.parts(first) if isinstance(x, Module)]
     is_doubtful = modules and (run.doubts_freezing or not all(members(x)[1] for x in modules))
     # A mistake may have kept some gradients from being made.
-    return trees.is_spelled_out(first) and not is_doubtful and not run.report.findings
+    return trees.is_exact(first) and not is_doubtful and not run.report.findings
 
 
 def _exactly(transform: Any, enter: Callable[[Any], Any], has_aux: bool, first: Any) -> Any:
@@ -79,7 +80,7 @@ def _exactly(transform: Any, enter: Callable[[Any], Any], has_aux: bool, first: 
 
     def f(x: Any) -> Any:
         loss, aux = enter(x)
-        if not trees.is_spelled_out((loss, aux)):
+        if not trees.is_exact((loss, aux)):
             raise _Unsure
         return (loss, aux) if has_aux else loss
 
@@ -144,12 +145,10 @@ def _entered(op: str, f: Callable[[Any], Any], tree: Any, remembers: bool = True
     pullback, node = Pullback(op), run.node
 
     def variable(x: Any) -> Any:
-        own = pullback.variable(x)
-        provenance.remember(own, provenance.of(x))
-        return own
+        return provenance.remember(pullback.variable(x), provenance.of(x))
 
     with pullback.running(remembers):
-        traced = trees.map_tensors(lambda x: trees.in_each_case(variable, x), tree)
+        traced = trees.map_tensors(variable, tree)
         result = settled(f(traced))
     run.node = node
     return result
@@ -160,13 +159,12 @@ def _unknown_like(x: Any) -> Unknown:
 
 
 def _on_unknown_tapes(tree: Any) -> Any:
-    return trees.map_tensors(lambda x: trees.in_each_case(_constant_like, x), tree)
+    return trees.map_tensors(_constant_like, tree)
 
 
-def _constant_like(x: Value, shape: Any = None) -> Any:
-    spec = x._spec if shape is None else x._spec.with_shape(shape)
+def _constant_like(x: Value) -> Any:
     known = Provenance(run.site, provenance.of(x).defaults, TapeDoubt.TRACED)
-    return provenance.remember(abstract_tensor(spec, DATA), known)
+    return provenance.remember(abstract_tensor(x._spec), known)
 
 
 def _gradient_like(tree: Any) -> Any:
@@ -174,7 +172,7 @@ def _gradient_like(tree: Any) -> Any:
         if isinstance(x, Module):
             return _of_module(x)
         if trees.is_tensor(x):
-            return trees.in_each_case(_constant_like, x)
+            return _on_unknown_tapes(x)
         return _unknown_like(x) if type(x) is Unknown and not x.is_data else x
 
     return trees.tree_map(of, tree)
@@ -205,7 +203,7 @@ def _jacobian(op: str, f: Any) -> Model:
         def block(y: Any, x: Any, path: str) -> Any:
             if not trees.is_tensor(x):
                 return _unknown_like(x) if type(x) is Unknown and not x.is_data else x
-            return trees.doubted(library.apply(_block, [op, y, x]), TapeDoubt.TRACED)
+            return trees.doubted(library.apply(_block, [op, y, x]))
 
         return trees.tree_map(rows, out)
 
@@ -245,27 +243,30 @@ def _jvp(f: Any, primals: Any, tangents: Any) -> Any:
     _check_direction("jvp", "tangents", primals, tangents)
     # A primal takes on what its tangent has to do with the tape.
     statuses = (x._status for x in trees.parts(tangents) if isinstance(x, Value))
-    is_plain = trees.is_spelled_out(tangents) and not any(
-        x.needs_grad or x.has_origin for x in statuses
-    )
+    is_plain = trees.is_exact(tangents) and not any(x.needs_grad or x.has_origin for x in statuses)
     is_plain &= context.grad_mode.is_enabled
-    out = call(f, primals if is_plain else _on_unknown_tapes(primals))
+    out = call(f, primals if is_plain else trees.doubted(primals))
     run.node = node
     return Parts((out, _gradient_like(out)))
 
 
-def _check_direction(op: str, path: str, tree: Any, direction: Any, depth: int = 0) -> None:
-    tree, direction = operand(tree), operand(direction)
-    if trees.is_tensor(tree) and trees.is_tensor(direction):
-        library.apply(_check_alike, [f"{op}: {path}", tree, direction])
-        return
-    own, others = trees.entries(tree), trees.entries(direction)
-    if own is None or depth > MAX_NESTING or not trees.is_complete(tree):
-        return
-    if trees.is_tensor(direction) or (others is not None and trees.is_complete(direction)):
-        trees.check_like(op, path, tree, direction)
-        for key, x in own.items():
-            _check_direction(op, path + trees.step(tree, key), x, (others or {})[key], depth + 1)
+def _check_direction(op: str, name: str, tree: Any, direction: Any) -> None:
+    """A tangent or a cotangent must be like its tree."""
+    trees.check_like(op, tree, direction, name)
+    given: dict[str, Any] = {}
+
+    def check(x: Any, path: str) -> Any:
+        if trees.is_tensor(x) and trees.is_tensor(given.get(path)):
+            library.apply(_check_alike, [f"{op}: {path}", x, given[path]])
+        return x
+
+    if all(map(_has_sure_paths, (tree, direction))):
+        trees.tree_map(lambda x, path: given.setdefault(path, x), direction, name)
+        trees.tree_map(check, tree, name)
+
+
+def _has_sure_paths(tree: Any) -> bool:
+    return trees.is_certain(tree) and all(map(trees.is_complete, trees.parts(tree)))
 
 
 def _check_alike(what: str, x: Value, direction: Value) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from shapegrad._backends import devices
 from shapegrad._backends.backend import ANY_DEVICE, DTYPES, Backend
+from shapegrad._core.tracing import check_leaves_nothing
 from shapegrad._core.value import Value
 from shapegrad._follow import arrays, indices, library, operators, provenance, sequences
 from shapegrad._follow.calls import models
@@ -27,7 +28,7 @@ from shapegrad._follow.values import (
     is_whole,
 )
 from shapegrad._ops import create, exchange, join, random
-from shapegrad._rules import dtypes, shapes, tapes
+from shapegrad._rules import dtypes, shapes
 from shapegrad._rules.symbols import UNKNOWN_FLOAT
 from shapegrad._tensor.tensor import Tensor
 from shapegrad._types import dims
@@ -111,7 +112,7 @@ def _item(x: Any) -> Any:
 
 
 def _untraced(x: Value) -> Value:
-    tapes.untraced("numpy", x._status.is_taped)
+    check_leaves_nothing("numpy", x)
     return x
 
 

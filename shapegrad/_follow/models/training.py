@@ -5,8 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from shapegrad import optim
-from shapegrad._core.context import changed, no_grad
-from shapegrad._core.status import NO_GRAD
+from shapegrad._core.context import enable_grad, no_grad
 from shapegrad._core.value import Value
 from shapegrad._follow import (
     arrays,
@@ -46,10 +45,10 @@ from shapegrad.nn._module import Module
 stands_for("shapegrad.compile")(models(checkpoint)(lambda f: f))
 
 
-@models(no_grad.__call__)
-def _without_gradients(scope: Any, function: Any) -> Model:
+@models(no_grad.__call__, enable_grad.__call__)
+def _in_scope(scope: Any, function: Any) -> Model:
     def decorated(*args: Any, **kwargs: Any) -> Any:
-        with changed(grad_mode=NO_GRAD):
+        with scope:
             return call(function, args, kwargs)
 
     return Model(decorated)
@@ -98,28 +97,16 @@ def _gradient(target: Any, sources: Any, **settings: Any) -> Any:
     return library.unchecked(run.cause("the tape of this target is not known"))
 
 
-def _callback(function: Any, *more: Any, **named: Any) -> Callable[..., Any]:
+def _callback(function: Any) -> Callable[..., Any]:
     """For the library to call. It gives up unless the result is one tensor, on a known tape."""
 
     def callback(*args: Any, **kwargs: Any) -> Any:
-        result = settled(call(function, [*args, *more], kwargs | named))
+        result = settled(call(function, args, kwargs))
         if isinstance(result, Value | Unknown | Either) and not _is_sure(result):
             raise Undecided
         return result
 
     return callback
-
-
-def _transformed(transform: Any, f: Any) -> Model:
-    def function(x: Any, /, *args: Any, **kwargs: Any) -> Any:
-        x = provenance.as_tensor(x) if type(x) is Unknown else x
-        return library.apply(transform(_callback(f, *args, **kwargs)), [x], has_effects=True)
-
-    return Model(function)
-
-
-for _transform in (derivatives.grad, derivatives.value_and_grad):
-    models(_transform)(functools.partial(_transformed, _transform))
 
 
 @models(custom_op)

@@ -1,6 +1,7 @@
 """`vmap`. The function is entered with the first example, and its results are then repeated."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from shapegrad._core.value import Value, variable_of
@@ -11,9 +12,7 @@ from shapegrad._follow.operators import operand
 from shapegrad._follow.state import run
 from shapegrad._follow.values import (
     MAX_NESTING,
-    OTHERS,
     Array,
-    Opaque,
     Unknown,
     hidden_size,
     is_whole,
@@ -41,6 +40,7 @@ def _vmap(f: Any, in_axes: Any = 0, out_axes: Any = 0) -> Model:
         named = _along(kwargs, 0, "keyword argument ", batch.example)
         result = call(f, positional, named)
         run.node = node
+        trees.check_like("vmap", result, out_axes, "out_axes", is_prefix=True)
         return _along(result, out_axes, "the result", batch.stacked)
 
     return Model(function)
@@ -72,6 +72,7 @@ class _Batch:
                 library.refuse(mapped_axes.not_mappable(position, "ndarray"), [])
             if isinstance(x, Module) or type(x) in (int, float, bool, str):
                 library.refuse(mapped_axes.not_mappable(position, type(x).__name__), [])
+        trees.check_like("vmap", x, entry, f"in_axes[{position}]", is_prefix=True)
         return _along(x, entry, path, self.example)
 
     def example(self, x: Any, axis: int, path: str) -> Any:
@@ -98,7 +99,10 @@ def _first_example(path: str, x: AnyTensor, axis: int) -> AnyTensor:
 
 def _common_size(*mapped: tuple[str, AnyTensor, int]) -> Any:
     return mapped_axes.common_size(
-        [MappedShape(path, x.shape, mapped_axes.in_axis(path, x.shape, at)) for path, x, at in mapped]
+        [
+            MappedShape(path, x.shape, mapped_axes.in_axis(path, x.shape, at))
+            for path, x, at in mapped
+        ]
     )
 
 
@@ -112,6 +116,8 @@ def _along(tree: Any, entry: Any, path: str, change: Change, depth: int = 0) -> 
     tree, entry = operand(tree), settled(entry)
     if entry is None:
         return tree
+    if not trees.is_certain(tree) and any(map(trees.is_tensor, trees.parts(tree))):
+        return run.unknown("this may be one of several things, which vmap would map differently")
     own, axes = trees.entries(tree), trees.entries(entry)
     if own is None or axes is None or not all(map(trees.is_complete, (tree, entry))):
         axis = int(entry) if isinstance(entry, int) else None
@@ -138,4 +144,4 @@ def _leaf(x: Any, axis: int | None, path: str, change: Change) -> Any:
     changed = [settled(change(value, axis, f"{path}[a parameter]")) for value in values]
     if not all(isinstance(value, Value) for value in changed):
         return run.unknown("these gradients are not followed")
-    return provenance.remember(rebuild(changed), provenance.of(x))
+    return provenance.remember(rebuild(changed), replace(provenance.of(x), has_examples=True))

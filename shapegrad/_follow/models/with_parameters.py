@@ -8,7 +8,7 @@ from shapegrad._core.abstract import abstract_tensor
 from shapegrad._core.spec import alike
 from shapegrad._core.value import Value
 from shapegrad._follow import heap, library, provenance, trees
-from shapegrad._follow.calls import Model, blank, models
+from shapegrad._follow.calls import Model, blank, call, models
 from shapegrad._follow.joins import settled
 from shapegrad._follow.models.layers import members
 from shapegrad._follow.operators import operand
@@ -63,8 +63,8 @@ def _stand_in(old: Any, value: Any) -> Any:
     if not isinstance(value, Value):
         made = StandIn(abstract_tensor(old._spec), is_trainable=True)
         return provenance.remember(made, replace(provenance.of(old), tape_doubt=TapeDoubt.TRACED))
-    value = value if value._spec == old._spec else provenance.with_spec(value, old._spec)
-    return provenance.remember(in_place_of(old, value), provenance.of(value))
+    given: Any = value if value._spec == old._spec else provenance.with_spec(value, old._spec)
+    return provenance.remember(in_place_of(old, given), provenance.of(value))
 
 
 class _Copier:
@@ -74,23 +74,19 @@ class _Copier:
         doubts = [provenance.of(x).tape_doubt for x in others.values()]
         self._doubt = max(doubts, default=TapeDoubt.NONE)
 
-    def copy(self, module: Module) -> Any:
-        made = self._part(module, "")
-        for x in self._copies.values():
-            if isinstance(x, Module) or self._doubt is TapeDoubt.TRACED:
-                provenance.doubt_tape(x, self._doubt)
-        return made
-
-    def _part(self, x: Any, path: str) -> Any:
+    def copy(self, x: Any, path: str = "") -> Any:
         if id(x) in self._copies:
             return self._copies[id(x)]
         if isinstance(x, Module):
             self._copies[id(x)] = made = provenance.remember(blank(type(x)), provenance.of(x))
+            provenance.doubt_tape(made, self._doubt)
             run.spend()
-            parts = {name: trees.tree_map(self._part, y) for name, y in vars(x).items()}
+            parts = {name: trees.tree_map(self.copy, y) for name, y in vars(x).items()}
             heap.new(vars(made)).update(parts)
             return made
         if type(x) is types.MethodType:
-            return types.MethodType(x.__func__, self._part(x.__self__, path))
-        # The run time copies a function that holds parts of the module, and this would not.
-        return Model(lambda *args, **kwargs: _on_unknown_tapes(x, args, kwargs)) if isinstance(x, Model) else x
+            return types.MethodType(x.__func__, self.copy(x.__self__))
+        if not isinstance(x, Model):
+            return x
+        # At run time a function that holds parts of the module computes with the new ones.
+        return Model(lambda *args, **kwargs: trees.doubted(call(x, trees.doubted(args), kwargs)))
