@@ -39,6 +39,7 @@ nav:
   - typing.md
   - checking.md
   - tapes.md
+  - transforms.md
   - derivatives.md
   - operations.md
   - models.md

@@ -24,6 +24,7 @@ NB_MODULE(_shapegrad_native, module) {
   nb::class_<Program>(module, "Program")
       .def(nb::init<const nb::tuple&, const nb::tuple&>())
       .def("add", &Program::add)
+      .def("write_directly", &Program::write_directly)
       .def("run", &Program::run);
   module.def("release_free_pages", &release_free_pages);
   module.def("make_room_for_numpy", &Array::make_room_for_numpy);

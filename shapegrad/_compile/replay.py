@@ -1,7 +1,8 @@
 """Runs an optimised graph: in native code if it is all on `Cpu`, and otherwise kernel by kernel."""
 
 import itertools
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -35,6 +36,24 @@ class Arena:
             memory = cpu.new_bytes(nbytes + 2 * _PAGE)
             self._bytes = memory[-memory.ctypes.data % _PAGE :]
         return self._bytes
+
+
+def _only_returned(graph: Graph, in_python: Sequence[Node]) -> Iterator[tuple[int, int]]:
+    """Each node whose last output is one large result and nothing else, with that result's place.
+    The results get their memory only once the replay has left Python for the last time."""
+    uses = Counter(view.buffer for view in graph.results)
+    places = {
+        view.buffer: place
+        for place, view in enumerate(graph.results)
+        if view.size * view.dtype.itemsize == view.buffer.nbytes >= _PAGE and view.is_contiguous
+    }
+    for position, node in reversed(list(enumerate(graph.nodes))):
+        if in_python and node is in_python[-1]:
+            return
+        for view in node.outputs[-1:]:
+            is_alone = uses[view.buffer] == 1 and graph.readers[view.buffer] == [None]
+            if is_alone and view.is_contiguous and view.buffer in places:
+                yield position, places[view.buffer]
 
 
 class Replay:
@@ -122,6 +141,8 @@ class Replay:
             )
             if not self._program.add(node.kernel.name, args, outputs) or not floats:
                 self.in_python.append(node)
+        for position, result in _only_returned(graph, self.in_python):
+            self._program.write_directly(position, result)
 
     def _run_natively(self, inputs: Sequence[Array]) -> Sequence[Array]:
         stops = self._stops

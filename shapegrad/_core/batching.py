@@ -91,7 +91,8 @@ def _evaluate_batched(call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
     if primitive.kernel is SAME and levels == levels_of(inputs[:1]):
         return [inputs[0]._array]
     level = max(levels)
-    if primitive.jvp is linear and len(inputs) == 1 and (pending := inputs[0]._array.deferred):
+    is_linear = primitive.jvp is linear and len(inputs) == 1 and call.has_gradient[0]
+    if is_linear and (pending := inputs[0]._array.deferred):
         return [_defer(_through_linear(call, inputs[0], pending), inputs[0]._array.levels)]
 
     result = _apply_rule(call, inputs, level)

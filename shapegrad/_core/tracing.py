@@ -62,7 +62,7 @@ def check_leaves_nothing(op: str, x: Value) -> None:
 
 def has_orphan(x: Value) -> bool:
     """Whether `x` is an expression of a trainable parameter that nothing refers to any more."""
-    if x._status.is_taped or not x._status.needs_grad:
+    if x._status.is_transient or not x._status.needs_grad:
         return False
     versions = [x._version, *(v for node in operations(x._node) for v in node.versions)]
     return any(version is not None and version.is_orphan for version in versions)

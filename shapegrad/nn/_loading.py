@@ -91,6 +91,8 @@ def commit(
     op: str, values: Writes, problems: list[str], then: Callable[[], None] = lambda: None
 ) -> None:
     """Writes the values and calls `then`. An interrupt takes effect only after both."""
+    for target in values:
+        target._check_writable(op)
     if problems:
         raise CheckpointError(
             f"{op}: the state does not fit, and the model is unchanged "

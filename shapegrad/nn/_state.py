@@ -20,7 +20,7 @@ __all__ = ["Buffer", "Parameter"]
 
 
 def _warn_of_tape(op: str, x: Value) -> None:
-    if x._status.is_taped and x._status.needs_grad and is_grad_enabled() and not is_exploring():
+    if x._status.is_transient and x._status.needs_grad and is_grad_enabled() and not is_exploring():
         warn(
             f"{op}: this copies the values of a traced tensor and drops its tape, so no gradient "
             "will reach what it was computed from: compute with the tensor itself; or, if only its "
@@ -41,10 +41,14 @@ class State(Tensor[ShapeT, DTypeT, DeviceT, NoneTape]):
 
     def assign(self, value: Tensor[ShapeT, DTypeT, DeviceT, Any]) -> None:
         """Writes `value` in place. The identity of this tensor, and so its ties, are kept."""
+        self._check_writable("assign")
         if checked_tensor("assign", value)._spec is not self._spec:
             shapes.expected("assign", value.shape, alike("assign", self._spec, value._spec).shape)
         _warn_of_tape("assign", value)
         memory.write(self, value)
+
+    def _check_writable(self, op: str) -> None:
+        """Only a tensor that stands in for a parameter is not."""
 
     def _refuse_in_place(self, other: object) -> NoReturn:
         """Python would bind the name to a new tensor, and leave the parameter as it was."""

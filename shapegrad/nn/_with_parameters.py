@@ -94,10 +94,18 @@ class StandIn(Parameter[Any, Any, Any]):
             setattr(self, field, getattr(x, field, None))
         self.is_trainable = is_trainable
 
-    def assign(self, value: AnyTensor) -> NoReturn:
+    @property
+    def requires_grad(self) -> bool:
+        return self._status.needs_grad
+
+    @requires_grad.setter
+    def requires_grad(self, trainable: bool) -> None:
+        self._check_writable("requires_grad")
+
+    def _check_writable(self, op: str) -> NoReturn:
         raise TypeError(
-            "assign: this tensor was given to with_parameters, and never changes: call "
-            "with_parameters again, or write to the original module"
+            f"{op}: this tensor was given to with_parameters, and never changes: call "
+            "with_parameters again, or change the original module"
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
