@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, Concatenate, Literal, overload
+from typing import Any, Concatenate, Literal, TypeAlias, overload
 
 from typing_extensions import TypeVar
 
@@ -39,24 +39,26 @@ S = TypeVar("S", bound=tuple[Any, ...], default=Any)
 E = TypeVar("E", bound=DType, default=Any)
 D = TypeVar("D", bound=Device, default=Any)
 Aux = TypeVar("Aux", default=Any)
+# A checker takes Python's `sum` of tensors to be a tensor or a number, since it may be empty.
+Loss: TypeAlias = AnyTensor | float
 
 
 @overload
 def value_and_grad(
-    f: Callable[Concatenate[Any, Rest], AnyTensor], has_aux: Literal[False] = False
+    f: Callable[Concatenate[Any, Rest], Loss], has_aux: Literal[False] = False
 ) -> ValueAndGrad[object, Rest]: ...
 @overload
 def value_and_grad(
-    f: Callable[Concatenate[Any, Rest], tuple[AnyTensor, Tensor[S, E, D, Any]]],
+    f: Callable[Concatenate[Any, Rest], tuple[Loss, Tensor[S, E, D, Any]]],
     has_aux: Literal[True],
 ) -> ValueAndGradWithAux[object, Rest, Tensor[S, E, D, Any]]: ...
 @overload
 def value_and_grad(
-    f: Callable[Concatenate[Any, Rest], tuple[AnyTensor, Aux]], has_aux: Literal[True]
+    f: Callable[Concatenate[Any, Rest], tuple[Loss, Aux]], has_aux: Literal[True]
 ) -> ValueAndGradWithAux[object, Rest, Aux]: ...
 @overload
 def value_and_grad(
-    f: Callable[..., AnyTensor | Sequence[object]], has_aux: bool
+    f: Callable[..., Loss | Sequence[object]], has_aux: bool
 ) -> Callable[..., Any]: ...
 def value_and_grad(f: Callable[..., Any], has_aux: bool = False) -> Callable[..., Any]:
     """Like `grad`, but the function gives `(value, gradient)`, where the value is that of `f`.
@@ -75,19 +77,19 @@ def value_and_grad(f: Callable[..., Any], has_aux: bool = False) -> Callable[...
 
 @overload
 def grad(
-    f: Callable[Concatenate[Any, Rest], AnyTensor], has_aux: Literal[False] = False
+    f: Callable[Concatenate[Any, Rest], Loss], has_aux: Literal[False] = False
 ) -> Grad[object, Rest]: ...
 @overload
 def grad(
-    f: Callable[Concatenate[Any, Rest], tuple[AnyTensor, Tensor[S, E, D, Any]]],
+    f: Callable[Concatenate[Any, Rest], tuple[Loss, Tensor[S, E, D, Any]]],
     has_aux: Literal[True],
 ) -> GradWithAux[object, Rest, Tensor[S, E, D, Any]]: ...
 @overload
 def grad(
-    f: Callable[Concatenate[Any, Rest], tuple[AnyTensor, Aux]], has_aux: Literal[True]
+    f: Callable[Concatenate[Any, Rest], tuple[Loss, Aux]], has_aux: Literal[True]
 ) -> GradWithAux[object, Rest, Aux]: ...
 @overload
-def grad(f: Callable[..., AnyTensor | Sequence[object]], has_aux: bool) -> Callable[..., Any]: ...
+def grad(f: Callable[..., Loss | Sequence[object]], has_aux: bool) -> Callable[..., Any]: ...
 def grad(f: Callable[..., Any], has_aux: bool = False) -> Callable[..., Any]:
     """The gradient of the scalar function `f` for its first argument, as a function.
 

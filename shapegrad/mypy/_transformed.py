@@ -12,6 +12,7 @@ from mypy.plugin import FunctionContext
 from mypy.types import (
     CallableType,
     Instance,
+    TupleType,
     Type,
     TypeVarId,
     TypeVarType,
@@ -24,7 +25,6 @@ from shapegrad.mypy._codec import ANY, Codec
 from shapegrad.mypy._guards import report_unless_guarded
 from shapegrad.mypy._inner_call import function_type
 from shapegrad.mypy._sizes import Reader
-from shapegrad.mypy._trees import is_tensor
 
 PARTIAL = "functools.partial"
 TRANSFORMS = {
@@ -52,7 +52,7 @@ def made(op: str, ctx: FunctionContext, codec: Codec) -> Type:
         try:
             _derivatives.checked_loss(op, f.ret_type, has_aux, codec)
         except ShapegradError as error:
-            if has_aux or is_tensor(f.ret_type):  # mypy itself has refused any other
+            if has_aux or not isinstance(get_proper_type(f.ret_type), TupleType):  # or mypy does
                 report_unless_guarded(ctx.api, codec, error, ctx.context)
             f = f.copy_modified(ret_type=ANY)  # so that its calls do not report this again
     return _transformed(op, f, settings, read, codec) or ctx.default_return_type
