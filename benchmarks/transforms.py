@@ -41,7 +41,7 @@ class Job:
 
 
 JOBS = [
-    Job("per-sample, small mlp", "mlp", (64, 64, 32), 64),
+    Job("per-sample, tiny", "mlp", (16, 32, 32), 32),
     Job("per-sample, mlp", "mlp", (784, 256, 128), 64),
     Job("per-sample, mlp-odd", "mlp", (781, 131, 35), 125),
     Job("per-sample, cnn", "cnn", (1, 32, 64), 64, side=28),

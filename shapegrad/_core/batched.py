@@ -115,13 +115,14 @@ def unwrap(x: Value, level: Level) -> AnyTensor:
     """A constant with the examples of `x` along its first axis."""
     array, shape = x._array.computed(), x._spec.shape
     levels = x._array.levels
+    if len(levels) == 1:
+        return new_tensor(array, x._spec.with_shape((level.size, *shape)), DATA)
     others = tuple(other for other in levels if other is not level)
     if level is not levels[-1]:
         sizes = (*(other.size for other in levels), *shape)
         order = (*map(levels.index, (*others, level)), *range(len(levels), len(sizes)))
         array = new_tensor(array, x._spec.with_shape(sizes), DATA).permute(order)._array
-    data = Batched(others, array) if others else array
-    return new_tensor(data, x._spec.with_shape((level.size, *shape)), DATA)
+    return new_tensor(Batched(others, array), x._spec.with_shape((level.size, *shape)), DATA)
 
 
 def sum_examples(term: Any, levels: frozenset[Level]) -> Any:

@@ -29,21 +29,22 @@ class Batch:
     """What a `batch` rule is given first. Its inputs that differ between the examples have those
     along a new first axis, and so must each of its outputs."""
 
-    def __init__(self, call: Call, level: Level, batched: Sequence[Value]) -> None:
-        self.size: int = level.size
-        self._call, self._ids = call, {x._id for x in batched}
+    __slots__ = ("_batched", "_call", "size")
+
+    def __init__(self, call: Call, size: int, batched: set[int]) -> None:
+        self._call, self.size, self._batched = call, size, batched  # the `id` of each such input
 
     def has(self, *inputs: object) -> bool:
         """Whether any of these inputs has the new axis."""
-        return any(isinstance(x, Value) and x._id in self._ids for x in inputs)
+        return not self._batched.isdisjoint(map(id, inputs))
 
     def shape_of(self, x: AnyTensor) -> Shape:
         """That of one example of an input."""
-        return x._spec.shape[1:] if x._id in self._ids else x._spec.shape
+        return x._spec.shape[1:] if id(x) in self._batched else x._spec.shape
 
     def full(self, x: Any) -> Any:
         """An input with the new axis, along which it is repeated if all examples share it."""
-        return self.aligned(x, 0, is_full=True)
+        return x if id(x) in self._batched else self.aligned(x, 0, is_full=True)
 
     def aligned(self, x: Any, rank: int, is_full: bool = False) -> Any:
         """An input that broadcasts to the new axis and `rank` more. With `is_full` it has that
@@ -51,52 +52,52 @@ class Batch:
         if not hasattr(x, "_spec") or not (is_full or x.shape):
             return x
         own = self.shape_of(x)
-        shape = (*(1,) * (rank - len(own)), *own)
-        if not self.has(x):
+        shape = (1,) * (rank - len(own)) + own
+        if id(x) not in self._batched:
             return x.broadcast_to((self.size, *shape)) if is_full else x.reshape((1, *shape))
         return x if shape == own else x.reshape((self.size, *shape))
 
     def rebind(self, *inputs: object, gives: Sequence[Shape] = (), **changes: object) -> Any:
         """The same operation on these inputs, with some of its normal parameters changed. Its
         outputs have the new axis first, unless `gives` has their shapes. Nothing is checked."""
-        shapes = gives or [(self.size, *x.shape) for x in self._call.outputs]
-        call = self._call.resized(inputs, tuple(shapes), changes)
+        call = self._call.resized(inputs, self.size, tuple(gives), changes)
         arrays = evaluate(call, inputs)
-        outputs = [new_tensor(*pair, DATA) for pair in zip(arrays, call.outputs, strict=True)]
-        return outputs[0] if call.is_single else outputs
+        if call.is_single:
+            return new_tensor(arrays[0], call.outputs[0], DATA)
+        return [new_tensor(*pair, DATA) for pair in zip(arrays, call.outputs, strict=True)]
 
 
 def evaluate(call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
     """The data of an operation's outputs, whether or not its inputs are batched."""
-    for x in inputs:
-        if isinstance(x, Value) and type(x._array) is Batched:
-            return unrecorded(lambda: _evaluate_batched(call, inputs))
+    if levels := levels_of(inputs):
+        return unrecorded(_evaluate_batched, call, inputs, levels)
     return context.interpreter.evaluate(call, inputs)
 
 
-def unrecorded(work: Callable[[], T]) -> T:
+def unrecorded(work: Callable[..., T], *args: object) -> T:
     """The operations on whole batches are the parts of one that is recorded for an example."""
     mode, is_internal = context.grad_mode, context.is_internal
     try:
         context.grad_mode, context.is_internal = NO_GRAD, True
-        return work()
+        return work(*args)
     finally:
         context.grad_mode, context.is_internal = mode, is_internal
 
 
-def _evaluate_batched(call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
-    primitive, levels = call.primitive, levels_of(inputs)
+def _evaluate_batched(
+    call: Call, inputs: Sequence[Any], levels: frozenset[Level]
+) -> Sequence[Array]:
+    primitive, first, level = call.primitive, inputs[0], max(levels)
     if primitive.only_checks:
         return ()
-    if primitive.kernel is SAME and levels == levels_of(inputs[:1]):
-        return [inputs[0]._array]
-    level = max(levels)
+    if primitive.kernel is SAME and levels == levels_of([first]):
+        return [first._array]
     is_linear = primitive.jvp is linear and len(inputs) == 1 and call.has_gradient[0]
-    if is_linear and (pending := inputs[0]._array.deferred):
-        return [_defer(_through_linear(call, inputs[0], pending), inputs[0]._array.levels)]
+    if is_linear and (pending := first._array.deferred):
+        return [_defer(_through_linear(call, first, pending), first._array.levels)]
 
     result = _apply_rule(call, inputs, level)
-    if isinstance(result, Deferred):
+    if type(result) is Deferred:
         if context.pass_levels is not None and level not in context.pass_levels:
             return [_defer(result, tuple(sorted(levels)))]
         result = result.each()
@@ -104,18 +105,19 @@ def _evaluate_batched(call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
         return [wrap(x._array, level) for x in ([result] if call.is_single else result)]
     if call.decomposition is None:
         raise NotImplementedError(f"{call.name} has neither a batch rule nor a decomposition")
-    arrays = evaluation.decompose(call, inputs)
-    pairs = zip(arrays, call.outputs, strict=True)
+    pairs = zip(evaluation.decompose(call, inputs), call.outputs, strict=True)
     return [None if x is None else _at_levels(x, spec, levels) for x, spec in pairs]
 
 
 def _apply_rule(call: Call, inputs: Sequence[Any], level: Level) -> Any:
     if call.batch is None:
         return None
-    has_level = [isinstance(x, Value) and level in levels_of([x]) for x in inputs]
-    given = [unwrap(x, level) if has else x for x, has in zip(inputs, has_level, strict=True)]
-    batched = [x for x, has in zip(given, has_level, strict=True) if has]
-    return call.batch.apply(given, Batch(call, level, batched))
+    given, batched = [], set()
+    for x in inputs:
+        if isinstance(x, Value) and type(x._array) is Batched and level in x._array.levels:
+            batched.add(id(x := unwrap(x, level)))
+        given.append(x)
+    return call.batch.apply(given, Batch(call, level.size, batched))
 
 
 def _at_levels(data: Array, spec: TensorSpec, levels: frozenset[Level]) -> Array:

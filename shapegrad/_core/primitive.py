@@ -197,15 +197,18 @@ class Call(Static):
         self.backend = (self.outputs or self.inputs)[0].backend
         self.kernels = self.backend.candidates(primitive.kernel) if primitive.kernel else ()
 
-    def resized(self, inputs: Sequence[Any], shapes: tuple[Any, ...], changes: Any) -> Call:
-        """This call for other inputs, with outputs of these shapes, and some parameters changed.
-        The changes must follow from the shapes."""
-        key = shapes, *[x._spec if isinstance(x, Value) else type(x) for x in inputs]
+    def resized(
+        self, inputs: Sequence[Any], size: int, shapes: Sequence[Any], changes: Any
+    ) -> Call:
+        """This call for a batch of `size`, with some parameters changed, which must follow from the
+        shapes. The outputs have the batch first, unless their `shapes` are given."""
+        key = size, shapes, *[x._spec if isinstance(x, Value) else type(x) for x in inputs]
         if (call := self._resized.get(key)) is None:
             call = copy.copy(self)
             for name in vars(self).keys() & vars(Call).keys():  # the cached properties
                 delattr(call, name)
             call.inputs = [self.primitive.input_spec(self.name, *x) for x in enumerate(inputs)]
+            shapes = shapes or [(size, *x.shape) for x in self.outputs]
             call.outputs = [x.with_shape(y) for x, y in zip(self.outputs, shapes, strict=True)]
             call.params = self.params | changes
             if len(self._resized) == _MAX_SIZES:

@@ -14,9 +14,12 @@ from shapegrad._core.batching import unrecorded
 from shapegrad._core.bind import bind
 from shapegrad._core.context import context
 from shapegrad._core.primitive import Primitive, Rule
+from shapegrad._core.status import DATA
 from shapegrad._core.tape import tick
+from shapegrad._core.value import view
 from shapegrad._ops.create import eye
 from shapegrad._rules.dtypes import bool_
+from shapegrad._rules.shapes import Shape
 from shapegrad._types.annotations import AnyTensor
 
 
@@ -27,15 +30,15 @@ class MappedAxis(Level):
         return level
 
     def unstack(self, x: AnyTensor) -> AnyTensor:
-        out = bind(_UNSTACK, x, self)
+        out = _crossed(_UNSTACK, x, self, x.shape[1:])
         out._array = wrap(x._array, self)
         return out
 
     def stack(self, x: AnyTensor) -> AnyTensor:
         if self not in levels_of([x]):
             return x.broadcast_to((self.size, *x.shape))
-        out = bind(_STACK, x, self, size=self.size)
-        out._array = unrecorded(lambda: unwrap(x, self))._array
+        out = _crossed(_STACK, x, self, (self.size, *x.shape), size=self.size)
+        out._array = unrecorded(unwrap, x, self)._array
         return out
 
     def sum(self, x: AnyTensor) -> AnyTensor:
@@ -44,6 +47,17 @@ class MappedAxis(Level):
         total, out = x._array.deferred.total(), bind(_SUM, x, self)
         out._array = total._array
         return out
+
+
+def _crossed(
+    primitive: Primitive, x: AnyTensor, level: Level, shape: Shape, **params: object
+) -> AnyTensor:
+    """`bind`, which a constant can do without."""
+    if x._status is not DATA or x._version or context.forwards:
+        return bind(primitive, x, level, **params)
+    out = view(x)
+    out._spec = x._spec.with_shape(shape)
+    return out
 
 
 def _unstack_vjp(g: AnyTensor, level: MappedAxis) -> AnyTensor:

@@ -67,18 +67,13 @@ def _rows_product(a: AnyTensor, b: AnyTensor) -> AnyTensor:
 def _batch_rows_product(batch: batching.Batch, a: AnyTensor, b: AnyTensor) -> Any:
     def each() -> AnyTensor:
         count = math.prod(batch.shape_of(a)[:-1])
+        if count == 1:  # an outer product
+            rows, columns = (batch.size if batch.has(x) else 1 for x in (a, b))
+            return a.reshape((rows, a.shape[-1], 1)) * b.reshape((columns, 1, b.shape[-1]))
         left, right = (in_shape((*x.shape[: batch.has(x)], count, x.shape[-1]), x) for x in (a, b))
-        return _stacked_product(left.transpose(-2, -1), right)
+        return left.transpose(-2, -1) @ right
 
     return Deferred(each, lambda: bind(ROWS_PRODUCT, batch.full(a), batch.full(b)))
-
-
-def _stacked_product(a: AnyTensor, b: AnyTensor) -> AnyTensor:
-    """Of matrices, or of one stack of them."""
-    if a.shape[-1] != 1:
-        return a @ b
-    left, right = (x if x.ndim == 3 else x.unsqueeze(0) for x in (a, b))
-    return left * right
 
 
 def _batch_matmul(batch: batching.Batch, a: AnyTensor, b: AnyTensor, call: Call) -> Any:
@@ -97,7 +92,7 @@ def _batch_matmul(batch: batching.Batch, a: AnyTensor, b: AnyTensor, call: Call)
     left = in_shape((batch.size, *rows), batch.full(a))
     right = in_shape((batch.size, *columns), b)
     return Deferred(
-        lambda: in_shape(shape, _stacked_product(left, right)),
+        lambda: in_shape(shape, left * right if rows[1] == 1 else left @ right),
         lambda: in_shape(shape[1:], bind(ROWS_PRODUCT, left.transpose(1, 2), right)),
     )
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import NoneType
 from typing import Any
 
 from shapegrad._core.value import type_name
@@ -13,11 +15,12 @@ from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad.nn._module import Module
 
 MAX_DEPTH = 100
+_LEAVES = (Tensor, Module, type, NoneType, int, float, str)
 
 
 def branches(tree: Any) -> Branches | None:
     """Tuples, lists, dicts, dataclasses and `Gradients` are containers. A module is not."""
-    if isinstance(tree, Tensor | Module | type):
+    if isinstance(tree, _LEAVES):
         return None
     return tree._branches() if isinstance(tree, Gradients) else trees.branches(tree, _always)
 
@@ -35,14 +38,13 @@ class Tree:
                 f"{op}: a container holds itself, or is nested over {MAX_DEPTH} deep: flatten it"
             )
         self.op, self.root, self.branches = op, tree, branches(tree)
-        items = self.branches.items if self.branches else ()
-        self.children = [Tree(op, item, depth + 1) for item in items]
-        inside = [leaf for child in self.children for leaf in child.leaves]
-        self.leaves: list[Any] = inside if self.branches else [tree]
-
-    @property
-    def tensors(self) -> list[AnyTensor]:
-        return [x for x in self.leaves if isinstance(x, Tensor)]
+        self.children: list[Tree] = []
+        self.leaves: list[Any] = [] if self.branches else [tree]
+        self.tensors: list[AnyTensor] = [tree] if isinstance(tree, Tensor) else []
+        for item in self.branches.items if self.branches else ():
+            self.children.append(child := Tree(op, item, depth + 1))
+            self.leaves += child.leaves
+            self.tensors += child.tensors
 
     def with_leaves(self, leaves: Iterable[object]) -> Any:
         return self._rebuilt(iter(leaves))
@@ -58,7 +60,7 @@ class Tree:
         if self.branches is None:
             return next(leaves)
         items = [child._rebuilt(leaves) for child in self.children]
-        is_same = all(x is child.root for x, child in zip(items, self.children, strict=True))
+        is_same = all(map(operator.is_, items, self.branches.items))
         return self.root if is_same else self.branches.rebuild(items)
 
     def paths(self, name: str) -> list[str]:

@@ -62,8 +62,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
         with changed(is_transformed=True), DrawsPerExample(level):
             results = Tree("vmap", f(*positional, **named))
         axes = results.matching(out_axes, "out_axes", is_prefix=True)
-        found = zip(results.leaves, axes, results.paths("the result"), strict=True)
-        return results.with_leaves([_stacked(level, *x) for x in found])
+        return results.with_leaves([_stacked(level, results, *x) for x in enumerate(axes)])
 
     return function
 
@@ -127,16 +126,18 @@ def _size(mapped: list[_Mapped]) -> Any:
     return size
 
 
-def _stacked(level: MappedAxis, x: object, axis: int | None, path: str) -> object:
-    if not isinstance(x, Tensor):
+def _stacked(level: MappedAxis, results: Tree, place: int, axis: int | None) -> object:
+    if not isinstance(x := results.leaves[place], Tensor):
         return x
     if axis is None:
         if level in levels_of([x]):
+            path = results.paths("the result")[place]
             raise ValueError(
                 f"vmap: {path} differs from example to example, so its out_axes cannot be None"
             )
         return x
     if not -x.ndim - 1 <= axis <= x.ndim:
+        path = results.paths("the result")[place]
         raise ShapeError(
             f"vmap: {path}, of shape {shapes.show(x.shape)} for one example, has no room for an "
             f"axis at {axis}: give out_axes from {-x.ndim - 1} to {x.ndim}"

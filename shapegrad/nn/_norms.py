@@ -102,10 +102,29 @@ def _gradients(
     return [in_shape(x.shape, of_x * factor), *of_parts]
 
 
+def _batch_backward(batch: Batch, inputs: Any, weight: Any, layout: Sizes, call: Call) -> Any:
+    """The kernel sums the weight's gradient over all sets, so each example's is made apart."""
+    if batch.has(weight) or layout[0] != 1:
+        return None
+    g, x, moments = (batch.full(inputs[at]) for at in (0, 1, 3))
+    _, entries, per_element, centres, eps = call.params.values()
+    sets = (1, batch.size * layout[1], *layout[2:])
+    gives = [x.shape, (entries,), (entries,)]
+    of_x, *_ = batch.rebind(
+        g, x, weight, moments.flatten(0, 1).contiguous(), gives=gives, layout=sets
+    )
+    standard, _ = bind_several(_STANDARDISE, x, None, None, layout=sets, centres=centres, eps=eps)
+    shape, affine_shape = _arranged(layout, per_element, entries)
+    axes = tuple(axis for axis, size in enumerate(affine_shape, 1) if size == 1)
+    sums = (terms.reshape((batch.size, *shape)).sum(axes) for terms in (g * standard, g))
+    return [of_x, *(total.reshape((batch.size, entries)) for total in sums)]
+
+
 _NORM_BACKWARD = Primitive(
     "norm_backward",
     lambda op, g, x, weight, moments, **params: [x, *[x.with_shape((params["entries"],))] * 2],
     Kernel("norm_backward"),
+    batch=_batch_backward,
     decompose=_gradients,
     optional=["weight"],
 )
@@ -121,9 +140,9 @@ def _norm_vjp(
     ]
 
 
-def _batch(batch: Batch, x: AnyTensor, weight: Any, bias: Any, layout: Sizes, call: Call) -> Any:
+def _batch(batch: Batch, x: AnyTensor, weight: Any, bias: Any, layout: Sizes) -> Any:
     """The examples are more sets, unless a set spans the first axis, as a batch norm's does."""
-    if batch.has(weight, bias) or call.primitive is BATCH_NORM:
+    if batch.has(weight, bias) or layout[0] != 1:
         return None
     outer, sets, *rest = layout
     shapes = [x.shape, (batch.size * sets, 3)]
@@ -173,6 +192,12 @@ def _infer_group_norm(op: str, x: TensorSpec, weight: Part, bias: Part, *, eps: 
     )
 
 
+_STANDARDISE = _norm(
+    "norm",
+    lambda op, x, weight, bias, *, layout, centres, eps: _normalising(
+        x, layout, False, centres, eps
+    ),
+)
 LAYER_NORM = _norm("layer_norm", _infer_layer_norm)
 GROUP_NORM = _norm("group_norm", _infer_group_norm)  # of `(batch, groups, runs, length)`
 BATCH_NORM = _norm("batch_norm", _infer_batch_norm)

@@ -9,13 +9,17 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 from shapegrad._backends.backend import Kernel
+from shapegrad._core.batching import Batch
 from shapegrad._core.bind import bind, bind_several
 from shapegrad._core.primitive import Call, Inferred, Primitive
 from shapegrad._core.spec import TensorSpec
 from shapegrad._ops import join
 from shapegrad._ops.activations import sigmoid_vjp, tanh_vjp
 from shapegrad._ops.families import no_slope, sum_to
+from shapegrad._ops.move import move_axis
 from shapegrad._ops.products import ROWS_PRODUCT
+from shapegrad._rules import shapes
+from shapegrad._rules.shapes import Sizes
 from shapegrad._tensor.tensor import AnyTensor
 from shapegrad.nn._linear import linear
 
@@ -97,12 +101,48 @@ def _infer_backward(
     return [initial, seen, seen] if g.shape[0] == 1 else [initial, seen]
 
 
+def _has_one_kernel(batch: Batch, weight: AnyTensor, bias: Any, call: Call) -> bool:
+    """Whether the examples can go through the native kernels as more sequences."""
+    is_empty = batch.size == 0 or 0 in call.outputs[0].shape
+    return "recurrent" in call.backend.native_kernels and not (is_empty or batch.has(weight, bias))
+
+
+def _merged(batch: Batch, x: AnyTensor, axis: int) -> AnyTensor:
+    """With the examples joined to `axis`, which holds an example's sequences."""
+    return move_axis(batch.full(x), 0, axis).flatten(axis, axis + 1)
+
+
+def _rebind(batch: Batch, inputs: list[Any], axes: Sizes, call: Call) -> list[AnyTensor]:
+    """For merged inputs. `axes` are those of the sequences in the outputs."""
+    pairs = [(spec.shape, axis) for spec, axis in zip(call.outputs, axes, strict=False)]
+    gives = [shapes.resized(shape, axis, batch.size * shape[axis]) for shape, axis in pairs]
+    return [
+        move_axis(x.reshape((*shape[:axis], batch.size, *shape[axis:])), axis, 0)
+        for x, (shape, axis) in zip(batch.rebind(*inputs, gives=gives), pairs, strict=True)
+    ]
+
+
+def _batch_backward(batch: Batch, inputs: Any, weight: AnyTensor, bias: Any, call: Call) -> Any:
+    if not _has_one_kernel(batch, weight, bias, call):
+        return None
+    merged = [_merged(batch, x, axis) for x, axis in zip(inputs, (1, 1, 0, 0, 1), strict=False)]
+    return _rebind(batch, [*merged, weight, bias], (1, 0, 0), call)
+
+
+def _batch(batch: Batch, inputs: Any, weight: AnyTensor, bias: Any, call: Call) -> Any:
+    if not _has_one_kernel(batch, weight, bias, call):
+        return None
+    seen, initial = _merged(batch, inputs[0], 0), _merged(batch, inputs[1], 1)
+    return _rebind(batch, [seen, initial, weight, bias], (1, 0), call)
+
+
 _BACKWARD = Primitive(
     "recurrent_backward",
     _infer_backward,
     lower=lambda run, g, initial, weight, states, gates: run(
         _BACKWARD_KERNEL, g, initial, weight, states, gates
     ),
+    batch=_batch_backward,
     decompose=_gradients,
     optional=["bias"],
 )
@@ -138,6 +178,7 @@ RECURRENT = Primitive(
     _infer,
     Kernel("recurrent"),
     _vjp,
+    batch=_batch,
     decompose=lambda inputs: (join.stack([join.stack(x.state) for x in _steps(*inputs)], 2), None),
     optional=["bias"],
     residuals=1,
