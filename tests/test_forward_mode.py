@@ -123,6 +123,12 @@ def test_no_tangent_is_lost_in_silence(f, message):
         slope(f, randn(2))
 
 
+def test_a_tangent_that_is_written_to_a_buffer_warns():
+    buffer = nn.Buffer(randn(2))
+    with pytest.warns(sg.ShapegradWarning, match="detach"):
+        slope(lambda x: buffer.assign(x) or x, randn(2))
+
+
 def test_a_pullback_serves_many_times_and_takes_trees():
     a, b, u = randn(2), randn(2), randn(2)
     out, pullback = sg.vjp(lambda p, c: [p["a"] * c, p["a"], p["a"]], {"a": a, "unused": b}, b)

@@ -220,6 +220,21 @@ def test_python_cannot_read_an_example(read):
         sg.vmap(read)(sg.ones((3,)))
 
 
+def test_the_debugging_tools_see_through_vmap():
+    assert "exp" in str(sg.explain(sg.vmap(sg.exp)(randn(3, 2).trace()).sum()))
+    with sg.detect_anomaly(), pytest.raises(sg.AnomalyError, match="log: made a NaN"):
+        sg.vmap(sg.log)(sg.tensor([1.0, -1.0]))
+
+
+def test_a_mapped_module_is_a_module():
+    layer, x = nn.Linear(2, 1), sg.ones((3, 2))
+    model = nn.Sequential(sg.vmap(layer, out_axes=1))
+    assert [*model.state_dict()] == ["0.weight", "0.bias"]
+    assert sg.grad(lambda m: m(x).sum())(model)[layer.bias].tolist() == [3]
+    other = nn.with_parameters(model, {"0.weight": sg.ones((1, 2)), "0.bias": sg.ones((1,))})
+    assert other(x).tolist() == [[3, 3, 3]]
+
+
 def test_an_example_can_be_printed():
     seen = []
     sg.vmap(lambda x: seen.append(repr(x)))(sg.ones((3, 2)))

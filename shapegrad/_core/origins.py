@@ -60,7 +60,8 @@ def result_status(
             "off the tape, so that parameter's gradient would be lost. "
             f"{f'It was made{place}, from {parameter}. ' if place else ''}"
             "Put the input c of that computation on the tape, as in layer(c.trace()) or "
-            "w * c.retaped(loss); or, if a constant was meant, detach() its result"
+            "w * c.retaped(loss); or compute it under sg.enable_grad(); "
+            "or, if a constant was meant, detach() its result"
         )
     if not is_exploring():
         parameter, place = _described(x for x in tensors if x._status.is_constant_gradient)

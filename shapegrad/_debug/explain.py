@@ -8,6 +8,7 @@ from typing import Any
 from shapegrad._backends.memory import owner_of
 from shapegrad._core.abstract import is_abstract
 from shapegrad._core.backward import plan
+from shapegrad._core.batched import whole_array
 from shapegrad._core.tape import Node, merge, operations
 from shapegrad._core.value import checked_tensor
 from shapegrad._debug.explanation import Explanation, Leaf, Operation
@@ -87,7 +88,7 @@ def _saved_bytes(node: Node, counted: set[int]) -> int:
     for x in _held(node.backward):
         if x._version is not None or x._spec is DRAW or is_abstract(x):
             continue
-        if id(owner := owner_of(x._array)) not in counted:
+        if id(owner := owner_of(whole_array(x))) not in counted:
             counted.add(id(owner))
             total += owner.nbytes
     return total

@@ -17,7 +17,7 @@ import numpy as np
 
 from shapegrad._backends.backend import Array
 from shapegrad._backends.cpu import CPU
-from shapegrad._core.batched import Level
+from shapegrad._core.batched import Level, PerExampleError, is_batched
 from shapegrad._core.bind import EAGER, bind
 from shapegrad._core.context import context
 from shapegrad._core.host import Write
@@ -97,7 +97,9 @@ def permutation(count: int, rng: Rng | None) -> np.ndarray[Any, Any]:
     context.interpreter.refuse_capture(
         "batches", "a replay would keep one order. Loop outside, and pass each batch in"
     )
-    return generator(draw("batches", rng)._array).permutation(count)
+    if is_batched(drawn := draw("batches", rng)):
+        raise PerExampleError("batches: inside vmap, Python cannot shuffle: loop outside")
+    return generator(drawn._array).permutation(count)
 
 
 class Journal:

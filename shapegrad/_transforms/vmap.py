@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from shapegrad._rules.symbols import differ
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad._transforms import arguments
 from shapegrad._transforms.trees import Tree
+from shapegrad.nn._module import Module, Wrapper
 
 __all__ = ["vmap"]
 
@@ -39,6 +40,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
 
     Returns:
         A function that takes `(B, *In)` where `f` takes `In`, and gives `(B, *Out)` for its `Out`.
+        Of a module it gives a module, with the same names for its state.
 
     >>> dot = sg.vmap(lambda row, w: (row * w).sum(), in_axes=(0, None))
     >>> dot(sg.ones((5, 3)), sg.ones((3,))).shape
@@ -64,7 +66,22 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
         axes = results.matching(out_axes, "out_axes", is_prefix=True)
         return results.with_leaves([_stacked(level, results, *x) for x in enumerate(axes)])
 
-    return function
+    return MappedModule(f, function, in_axes, out_axes) if isinstance(f, Module) else function
+
+
+class MappedModule(Wrapper):
+    def __init__(self, module: Module, call: Callable[..., Any], *axes: object) -> None:
+        super().__init__(module)
+        self._call, self._axes = call, axes
+
+    def __call__(self, *args: object, **kwargs: object) -> object:
+        return self._call(*args, **kwargs)
+
+    def _attributes(self) -> Iterable[tuple[Any, object]]:
+        return self.module._attributes()
+
+    def _around(self, module: Any) -> Any:
+        return vmap(module, *self._axes)
 
 
 class _Mapped(NamedTuple):

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from shapegrad._core import memory
 from shapegrad._core.bind import bind
 from shapegrad._core.context import is_grad_enabled
+from shapegrad._core.forward import has_tangent
 from shapegrad._core.spec import alike
 from shapegrad._core.status import PLAIN, Status
 from shapegrad._core.tape import VersionCounter
@@ -20,7 +21,8 @@ __all__ = ["Buffer", "Parameter"]
 
 
 def _warn_of_tape(op: str, x: Value) -> None:
-    if x._status.is_transient and x._status.needs_grad and is_grad_enabled() and not is_exploring():
+    is_recorded = x._status.is_transient and x._status.needs_grad and is_grad_enabled()
+    if (is_recorded or has_tangent(x)) and not is_exploring():
         warn(
             f"{op}: this copies the values of a traced tensor and drops its tape, so no gradient "
             "will reach what it was computed from: compute with the tensor itself; or, if only its "

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from types import CellType, FunctionType, MemberDescriptorType, MethodType
 from typing import Any, NoReturn, TypeVar
 
-from shapegrad._core.forward import keep_tangents
+from shapegrad._core.forward import has_tangent, keep_tangents
 from shapegrad._core.spec import alike
 from shapegrad._core.status import NEEDS_GRAD, Status
 from shapegrad._core.tape import operations
@@ -72,9 +72,9 @@ def _named(state: Mapping[str, State[Any, Any, Any]], name: str) -> State[Any, A
 
 def _in_place_of(old: State[Any, Any, Any], value: AnyTensor) -> AnyTensor:
     if isinstance(old, Buffer):
-        if value._status.needs_grad:
+        if value._status.needs_grad or has_tangent(value):
             return StandIn(value, is_trainable=False)
-        return keep_tangents(value, Buffer(value, old.persistent))
+        return Buffer(value, old.persistent)
     if isinstance(value, Parameter):
         return value
     return StandIn(value, old.is_trainable if isinstance(old, StandIn) else old.requires_grad)
@@ -177,7 +177,7 @@ class _Copier:
 
     def _tensor(self, x: AnyTensor) -> AnyTensor:
         if isinstance(x, Buffer):
-            return keep_tangents(x, Buffer(x, x.persistent))
+            return Buffer(x, x.persistent)
         if not isinstance(x, State) and not x._status.is_transient:
             for node in operations(x._node):
                 if not self._changed.isdisjoint(node.inputs):
