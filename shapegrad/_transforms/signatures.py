@@ -207,6 +207,10 @@ class Mapped(Generic[F, InAxes, OutAxes]):
         raise NotImplementedError
 
 
+class MappedLayer(Mapped[F, InAxes, OutAxes], Module):
+    """The plugin's type for what `vmap` gives of a module."""
+
+
 class BatchedGradients(Gradients, Generic[Leading]):
     """The plugin's type for the `Gradients` that `vmap` returns, each of which has the `Leading`
     axes before those of its parameter."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
@@ -20,6 +20,7 @@ from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad._transforms import arguments
 from shapegrad._transforms.signatures import Dataclass, Mapped
 from shapegrad._transforms.trees import Tree
+from shapegrad.nn._module import Module, Wrapper
 
 __all__ = ["vmap"]
 
@@ -42,6 +43,7 @@ def vmap(f: Function, in_axes: Axes = 0, out_axes: Axes = 0) -> Mapped[Function,
 
     Returns:
         A function that takes `(B, *In)` where `f` takes `In`, and gives `(B, *Out)` for its `Out`.
+        Of a module it gives a module, with the same names for its state.
 
     >>> dot = sg.vmap(lambda row, w: (row * w).sum(), in_axes=(0, None))
     >>> dot(sg.ones((5, 3)), sg.ones((3,))).shape
@@ -65,10 +67,25 @@ def vmap(f: Function, in_axes: Axes = 0, out_axes: Axes = 0) -> Mapped[Function,
         with changed(is_transformed=True), DrawsPerExample(level):
             results = Tree("vmap", f(*positional, **named))
         axes = results.matching(out_axes, "out_axes", is_prefix=True)
-        found = zip(results.leaves, axes, results.paths("the result"), strict=True)
-        return results.with_leaves([_stacked(level, *x) for x in found])
+        return results.with_leaves([_stacked(level, results, *x) for x in enumerate(axes)])
 
-    return cast(Mapped[Function, object, object], function)
+    mapped = MappedModule(f, function, in_axes, out_axes) if isinstance(f, Module) else function
+    return cast(Mapped[Function, object, object], mapped)
+
+
+class MappedModule(Wrapper):
+    def __init__(self, module: Module, call: Callable[..., Any], *axes: Axes) -> None:
+        super().__init__(module)
+        self._call, self._axes = call, axes
+
+    def __call__(self, *args: object, **kwargs: object) -> object:
+        return self._call(*args, **kwargs)
+
+    def _attributes(self) -> Iterable[tuple[Any, object]]:
+        return self.module._attributes()
+
+    def _around(self, module: Any) -> Any:
+        return vmap(module, *self._axes)
 
 
 class _Mapped(NamedTuple):
@@ -109,13 +126,16 @@ def _size(mapped: list[_Mapped]) -> Any:
     return mapped_axes.common_size([MappedShape(x.path, x.tensor.shape, x.axis) for x in mapped])
 
 
-def _stacked(level: MappedAxis, x: object, axis: int | None, path: str) -> object:
-    if not isinstance(x, Tensor):
+def _stacked(level: MappedAxis, results: Tree, place: int, axis: int | None) -> object:
+    if not isinstance(x := results.leaves[place], Tensor):
         return x
     if axis is None:
         if level in levels_of([x]):
+            path = results.paths("the result")[place]
             raise ValueError(
                 f"vmap: {path} differs from example to example, so its out_axes cannot be None"
             )
         return x
-    return move_axis(level.stack(x), 0, mapped_axes.out_axis(path, x.shape, int(axis)))
+    if not -x.ndim - 1 <= axis <= x.ndim:  # the path is worked out only for a message
+        mapped_axes.out_axis(results.paths("the result")[place], x.shape, int(axis))
+    return move_axis(level.stack(x), 0, int(axis) % (x.ndim + 1))

@@ -45,9 +45,16 @@ def _is_traced(op: str, x: Static, needed: bool) -> bool:
     return needed if is_any(tape) else is_instance(tape, _names.OWNED_TAPE)
 
 
+def _check_traced(op: str, x: Static, call: Call) -> None:
+    """A module from `with_parameters` gives traced results for traced parameters, which no type
+    shows. So in a file that makes one, `NoneTape` is left to the follower and the run time."""
+    names = call.read.checker.tree.names.keys() | call.read.bindings.attributes_read
+    tapes.traced(op, _is_traced(op, x, needed=True) or "with_parameters" in names)
+
+
 def _backward(call: Call) -> None:
     loss = call.tensor(0)
-    tapes.traced("backward", _is_traced("backward", loss, needed=True))
+    _check_traced("backward", loss, call)
     infer(shapes.scalar, "backward", loss.shape)
     dtypes.differentiable("backward", loss.dtype)
 
@@ -74,7 +81,7 @@ def _retaped(call: Call) -> Static:
 
 def _gradient(call: Call) -> Static | Type:
     op, target, codec = "gradient", call.tensor(0), call.codec
-    tapes.traced(op, _is_traced(op, target, needed=True))
+    _check_traced(op, target, call)
     dtypes.differentiable(op, target.dtype, "target")
     creates_graph = (
         False if call.given("create_graph") is None else literal(call.given("create_graph"))

@@ -25,6 +25,7 @@ from shapegrad.mypy._codec import ANY, Codec
 from shapegrad.mypy._guards import report_unless_guarded
 from shapegrad.mypy._inner_call import function_type
 from shapegrad.mypy._sizes import Reader
+from shapegrad.mypy._trees import is_module
 
 PARTIAL = "functools.partial"
 TRANSFORMS = {
@@ -80,7 +81,7 @@ def _transformed(
 ) -> Instance | None:
     if op == "vmap":
         axes = (_vmap.axes_type(settings.get(x), read, codec) for x in ("in_axes", "out_axes"))
-        return codec.instance(_vmap.MAPPED, f, *axes)
+        return codec.instance(_vmap.MAPPED_LAYER if is_module(f) else _vmap.MAPPED, f, *axes)
     if op in _derivatives.JACOBIANS:
         return codec.instance(_derivatives.JACOBIANS[op], f)
     if (has_aux := _derivatives.reads_aux(settings, read)) is None:

@@ -29,6 +29,7 @@ from shapegrad.mypy._sizes import Reader
 from shapegrad.mypy._trees import is_module, items_of, map_leaves
 
 MAPPED = f"{_names.SIGNATURES}.Mapped"
+MAPPED_LAYER = f"{_names.SIGNATURES}.MappedLayer"
 _BATCHED = f"{_names.SIGNATURES}.BatchedGradients"
 # From a shape, an axis, and a name for messages, to the new shape.
 _Change: TypeAlias = Callable[[Pattern, int, str], Pattern]

@@ -15,7 +15,7 @@ from shapegrad._rules.containers import check_input_count
 from shapegrad._rules.errors import TapeError
 from shapegrad.nn._containers import AddInto, Residual, Sequential, SplitInto, _Container, add_alike
 from shapegrad.nn._layer import on_one_tape
-from shapegrad.nn._module import ANY_RANK, Module
+from shapegrad.nn._module import ANY_RANK, Module, Wrapper
 from shapegrad.nn._state import Parameter, State
 
 
@@ -147,12 +147,17 @@ def members(module: Any) -> tuple[list[tuple[Any, Any]], bool]:
         for key, inner in _parts(x):
             visit(name if key is None else f"{name}.{key}", inner)
 
+    while isinstance(module, Wrapper):
+        module = module.module
+        found[id(module)] = "", module
     for key, part in _parts(module):
         visit(str(key), part)
     return list(found.values()), not doubts
 
 
 def _parts(x: Any) -> list[tuple[Any, Any]]:
+    if isinstance(x, Wrapper):
+        return [(None, x.module)]
     if isinstance(x, Module):
         return list(x._attributes())
     if isinstance(x, Either | Several):

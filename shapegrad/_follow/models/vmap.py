@@ -5,10 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from shapegrad._core.value import Value, variable_of
-from shapegrad._follow import library, provenance, sequences, trees
+from shapegrad._follow import heap, library, provenance, sequences, trees
 from shapegrad._follow.calls import Model, call, models
 from shapegrad._follow.joins import options_of, settled
 from shapegrad._follow.operators import operand
+from shapegrad._follow.paths import for_each_case
 from shapegrad._follow.state import run
 from shapegrad._follow.values import (
     MAX_NESTING,
@@ -22,7 +23,7 @@ from shapegrad._rules import mapped_axes
 from shapegrad._rules.mapped_axes import MappedShape
 from shapegrad._tensor.gradients import Gradients
 from shapegrad._tensor.tensor import AnyTensor
-from shapegrad._transforms.vmap import vmap
+from shapegrad._transforms.vmap import MappedModule, vmap
 from shapegrad.nn._module import Module
 
 _UNKNOWN_AXIS = "it is not known which axis vmap maps here"
@@ -32,18 +33,33 @@ Change = Callable[[Any, int, str], Any]
 
 
 @models(vmap)
-def _vmap(f: Any, in_axes: Any = 0, out_axes: Any = 0) -> Model:
-    def function(*args: Any, **kwargs: Any) -> Any:
-        batch, node, given = _Batch(), run.node, sequences.spelled(args)
-        pairs = enumerate(zip(given, _entries(settled(in_axes), given), strict=True))
-        positional = [batch.argument(at, x, entry) for at, (x, entry) in pairs]
-        named = _along(kwargs, 0, "keyword argument ", batch.example)
-        result = call(f, positional, named)
-        run.node = node
-        trees.check_like("vmap", result, out_axes, "out_axes", is_prefix=True)
-        return _along(result, out_axes, "the result", batch.stacked)
+def _vmap(f: Any, in_axes: Any = 0, out_axes: Any = 0) -> Any:
+    def in_one_case(f: Any) -> Any:
+        function = Model(lambda *args, **kwargs: _mapped(f, in_axes, out_axes, args, kwargs))
+        if not isinstance(f, Module):
+            return function
+        module = MappedModule(f, function, in_axes, out_axes)
+        heap.new(vars(module))
+        return provenance.remember(module, provenance.of(f))
 
-    return Model(function)
+    return for_each_case(in_one_case, f)
+
+
+@models(MappedModule.__call__)
+def _call_module(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+    in_axes, out_axes = module._axes
+    return _mapped(module.module, in_axes, out_axes, args, kwargs)
+
+
+def _mapped(f: Any, in_axes: Any, out_axes: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    batch, node, given = _Batch(), run.node, sequences.spelled(args)
+    pairs = enumerate(zip(given, _entries(settled(in_axes), given), strict=True))
+    positional = [batch.argument(at, x, entry) for at, (x, entry) in pairs]
+    named = _along(kwargs, 0, "keyword argument ", batch.example)
+    result = call(f, positional, named)
+    run.node = node
+    trees.check_like("vmap", result, out_axes, "out_axes", is_prefix=True)
+    return _along(result, out_axes, "the result", batch.stacked)
 
 
 def _entries(in_axes: Any, args: Any) -> Any:
