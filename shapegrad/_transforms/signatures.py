@@ -44,8 +44,8 @@ InAxes = TypeVar("InAxes", covariant=True)
 OutAxes = TypeVar("OutAxes", covariant=True)
 Leading = TypeVar("Leading", covariant=True)
 
-# Overloads that overlap make mypy give `Any` for an argument with `Any` in it. So this lists what is
-# no tensor, and what is left is taken for one.
+# Overloads that overlap make mypy give `Any` for an argument with `Any` in it. So this lists what
+# is no tensor, and what is left is taken for one.
 _NoTensor: TypeAlias = MixedTree | Dataclass | Gradients | float | None
 
 if TYPE_CHECKING:

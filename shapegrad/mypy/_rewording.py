@@ -12,7 +12,7 @@ from mypy.checker import TypeChecker
 from mypy.checker_state import checker_state
 from mypy.errors import ErrorInfo, Errors
 from mypy.lookup import lookup_fully_qualified
-from mypy.types import Type
+from mypy.types import Instance, Type
 
 from shapegrad._rules.errors import ShapeError
 from shapegrad._rules.symbols import DYN
@@ -132,11 +132,15 @@ def _is_our_doing(info: ErrorInfo, checker: TypeChecker) -> bool:
     )
     if not steps or not isinstance(statement := steps[-1].statement, nodes.ReturnStmt):
         return False
-    # The item and the sizes of a bare `Tensor` are numbers of unknown type.
     read = Reader(checker)
-    return any(
-        isinstance(x, nodes.MemberExpr)
-        and x.name in ("item", "device", "shape")
-        and tensor_members(read.recorded_type(x.expr))
-        for x in (read.bindings.sources(statement.expr) if statement.expr else ())
-    )
+    sources = read.bindings.sources(statement.expr) if statement.expr else ()
+    return any(_may_be_vague(x, read) for x in sources)
+
+
+def _may_be_vague(x: nodes.Expression, read: Reader) -> bool:
+    """The item and the sizes of a bare `Tensor` are numbers of unknown type. So is the type of a
+    record to which a transform has added an axis."""
+    if isinstance(x, nodes.MemberExpr) and x.name in ("item", "device", "shape"):
+        return bool(tensor_members(read.recorded_type(x.expr)))
+    callee = read.recorded_type(x.callee) if isinstance(x, nodes.CallExpr) else None
+    return isinstance(callee, Instance) and callee.type.module_name == _names.SIGNATURES

@@ -70,6 +70,7 @@ def _call(inner: InnerCall) -> Type:
     size: Dim = DYN
     with inner.checking():
         size = mapped_axes.common_size(axes.mapped) if axes.mapped else DYN
+    size = read_dim(inner.codec.write_dim(size))  # an axis of a whole shape `S` has no name
     is_right = not inner.mistakes
     result = inner.result(f, examples, named)
     if is_right and inner.mistakes and not str(error := inner.mistakes[0]).endswith(_NOTE):
