@@ -276,3 +276,16 @@ def test_a_container_that_holds_itself_is_refused():
     endless.append(endless)
     with pytest.raises(ValueError, match="holds itself"):
         sg.vmap(lambda x: x)(endless)
+
+
+def test_each_example_has_its_own_gradient_norm():
+    model, rows = nn.Linear(3, 2), sg.randn((4, 3))
+
+    def clipped(x):
+        grads = sg.grad(lambda m: m(x).square().sum())(model)
+        return grads.clip_norm(0.01), grads[model.weight]
+
+    for mapped, looped in zip(
+        sg.vmap(clipped)(rows), zip(*map(clipped, rows), strict=True), strict=True
+    ):
+        np.testing.assert_allclose(mapped.numpy(), sg.stack(looped).numpy(), rtol=1e-4, atol=1e-7)

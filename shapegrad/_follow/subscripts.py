@@ -164,7 +164,7 @@ def put(x: Any, key: Any, value: Any) -> None:
 def _put_gradient(grads: Gradients, x: Any, grad: Any) -> None:
     if isinstance(x, Value) and isinstance(grad, Value) and not run.summaries:
         library.apply(Gradients.__setitem__, [grads, x, grad], has_effects=True)
-        if x in grads:
+        if x._id in grads._store.slots:
             return
     forget(grads, run.cause("it is not known which gradient is set"))
     if provenance.of(grads).has_examples:  # some of them may have lost that axis
