@@ -142,8 +142,13 @@ class _Axes:
                 for at, x in enumerate(items)
             ]
             return self.codec.write_record("builtins.tuple", changed)
-        leaf = functools.partial(self._leaf, axis=_axis(entry), path=path, change=change)
-        return map_leaves(tree, functools.partial(leaf, is_result=is_result), self._is_shapeless)
+        axis, known = _axis(entry), len(self.mapped)
+        changed_tree = map_leaves(
+            tree, lambda leaf: self._leaf(leaf, axis, path, change, is_result), self._is_shapeless
+        )
+        if len(self.mapped) > known + 1:  # they are the members of a union, which need not agree
+            del self.mapped[known:]
+        return changed_tree
 
     def _leaf(
         self, leaf: Type, axis: int | None, path: str, change: _Change, is_result: bool
