@@ -42,6 +42,7 @@ nav:
   - derivatives.md
   - operations.md
   - models.md
+  - tables.md
   - checkpoints.md
   - compiling.md
   - devices.md

@@ -13,7 +13,7 @@ from training import ROUND_SECONDS, make_step
 from workloads import WORKLOADS, Array, Cnn, Gpt, Workload
 
 
-def _megabytes(field: str) -> float:
+def megabytes(field: str) -> float:
     (kibibytes,) = re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
     return int(kibibytes) * 1024 / 1e6
 
@@ -26,10 +26,10 @@ def _peak(name: str, threads: int, workload: Workload, state: dict[str, Array]) 
     step = contender.on(workload)
     gc.collect()
     Path("/proc/self/clear_refs").write_text("5")  # restarts the high-water mark
-    rest = _megabytes("VmRSS")
+    rest = megabytes("VmRSS")
     for _ in range(7):
         step()
-    return _megabytes("VmHWM") - rest
+    return megabytes("VmHWM") - rest
 
 
 def _measured(name: str, threads: int, workload: Workload) -> float:
@@ -83,7 +83,7 @@ def _changing_batches(name: str, threads: int) -> list[float]:
     for step, batch in enumerate(np.random.default_rng(0).integers(2, 200, 10_000).tolist(), 1):
         contender.step(x[:batch], y[:batch])
         if step in (1000, 5000, 10_000):
-            readings.append(_megabytes("VmRSS"))
+            readings.append(megabytes("VmRSS"))
     return readings
 
 

@@ -12,12 +12,14 @@ import operations
 import ranks
 import small
 import startup
+import tables
 import training
 from contenders import CONTENDERS
 from workloads import WORKLOADS
 
 SECTIONS = {
     "steps": training.steps,
+    "table": tables.run,
     "inference": inference.run,
     "operations": operations.run,
     "small": small.run,

@@ -61,6 +61,32 @@ def train():
     sg.save_tensors(FOLDER / f"{RANK}.npz", model.state_dict() | facts)
 
 
+def tables():
+    """Each rank works out every rank's dense gradient too. Rank 1 never reads `rare`, reads `tied`
+    densely, and has no weight in the second round."""
+    _gradients._BUCKET_BYTES = 100
+    sg.seed(0)
+    model, size = nn.Module(), distributed.world_size()
+    names = ["shared", "rare", "tied", "unread"]
+    vars(model).update({name: nn.Parameter(sg.randn((40, 3), sg.f64)) for name in names})
+
+    def gradients(rank):
+        ids = sg.tensor([5, -1, 5, *range(rank + 1)]).trace()
+        other = model.tied.sum() if rank == 1 else model.rare[ids].sum() * model.tied[ids].sum()
+        return (model.shared[ids].sin().sum() + other).backward()
+
+    for weights in ([1, 2, 3][:size], [1, 0, 3][:size]):
+        grads = gradients(RANK)
+        distributed.average_gradients(grads, model, weights[RANK])
+        assert model.unread not in grads
+        for w in (model.shared, model.rare, model.tied):
+            terms = [(gradients(rank).get(w), share) for rank, share in enumerate(weights)]
+            mean = sum(x.numpy() * share for x, share in terms if x is not None) / sum(weights)
+            np.testing.assert_allclose(grads[w].numpy(), mean, atol=1e-12)
+            assert grads.rows(w)[0].tolist() == np.flatnonzero(mean.any(1)).tolist()
+        optim.SparseAdam(model, unused="skip").step(grads)
+
+
 def resume():
     for name, seed in (("own", RANK), ("same", 0)):
         sg.seed(seed)

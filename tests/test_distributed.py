@@ -54,6 +54,11 @@ def test_ranks_reproduce_one_process(ranks, tmp_path):
     )
 
 
+def test_averaging_keeps_the_rows_that_any_rank_reached(tmp_path):
+    result = launched(3, PROGRAMS, "tables", tmp_path)
+    assert result.returncode == 0, result.stderr
+
+
 def test_ranks_with_their_own_seeds_resume_bit_for_bit(tmp_path):
     result = launched(2, PROGRAMS, "resume", tmp_path, PYTHONWARNINGS="error::UserWarning")
     assert result.returncode == 0, result.stderr

@@ -15,7 +15,9 @@ from examples import FOLDER, figure, idx, imported, run
 TEXT = "Où est le café, señor?\nÀ côté de l'hôtel.\n" * 30
 
 
-@pytest.mark.parametrize("name", ["03_physics", "04_custom_op", "05_attention"])
+@pytest.mark.parametrize(
+    "name", ["03_physics", "04_custom_op", "05_attention", "13_matrix_factorisation"]
+)
 def test_one_that_checks_its_own_result(name):
     assert run(name)
 

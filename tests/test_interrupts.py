@@ -9,6 +9,7 @@ import time
 
 import numpy as np
 import pytest
+from test_custom_optimizers import OwnAdamW
 
 import shapegrad as sg
 from shapegrad import nn, optim
@@ -34,6 +35,17 @@ class Run:
         states = [x for x in self.opt._states.values() if x.steps]
         arrays = [*self.model.parameters(), *(array for x in states for array in x.arrays)]
         return [self.opt.steps, *(x.steps for x in states)], [a.tolist() for a in arrays]
+
+
+class TableRun(Run):
+    """A table, whose gradient is held as rows, and a dense layer."""
+
+    def __init__(self, wrap, device, kind):
+        sg.seed(0)
+        where = {"dtype": sg.f64, "device": device}
+        self.model = nn.Sequential(nn.Embedding(9, 2, **where), nn.Linear(2, 2, False, **where))
+        self.opt = kind(self.model, 0.01)
+        self.x, self.step = sg.tensor([5, 1, 5], device=device), wrap(self.train)
 
 
 def check(run, twin):
@@ -114,6 +126,24 @@ def test_each_moment_of_a_step(wrap, device, error):
         with pytest.raises(error), interrupt_at(moment, error):
             run.step(run.x)
         check(run, twin)
+
+
+@WAYS
+@pytest.mark.parametrize("kind", [optim.SparseAdam, optim.Adam, OwnAdamW])
+def test_each_moment_of_a_step_on_rows_or_by_a_users_rule(wrap, device, kind):
+    run, twin = TableRun(wrap, device, kind), TableRun(wrap, device, kind)
+    for _ in range(3):
+        with interrupt_at(-1, None) as moments:
+            run.step(run.x)
+        check(run, twin)
+    total, outcomes = next(moments), set()
+    last = range(total)[-150::3]  # which write
+    for moment in [*range(total)[:: 1 + total // 20], *last]:
+        with pytest.raises(KeyboardInterrupt), interrupt_at(moment, KeyboardInterrupt):
+            run.step(run.x)
+        outcomes.add(run.opt.steps - twin.opt.steps)
+        check(run, twin)
+    assert outcomes == {0, 1}
 
 
 @pytest.mark.parametrize("count", [25, pytest.param(1000, marks=pytest.mark.slow)])

@@ -91,6 +91,32 @@ def test_training_follows_pytorch_for_100_steps(name, options, is_grouped, devic
         np.testing.assert_allclose(value.numpy(), twin.state_dict()[key], rtol=1e-9, atol=1e-11)
 
 
+@pytest.mark.filterwarnings("ignore:Sparse invariant checks")
+@pytest.mark.parametrize("length", [6, 500])
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("SGD", {"lr": 0.1}), ("SparseAdam", {}), ("SparseAdam", {"betas": (0.5, 0.8), "eps": 0.01})],
+)
+def test_rows_follow_sparse_gradients(name, options, length, device, torch):
+    twin = torch.nn.Embedding(length, 3, padding_idx=2, sparse=True).double()
+    table = nn.Embedding(length, 3, padding_idx=2, dtype=sg.f64, device=device)
+    table.load_state_dict({"weight": twin.weight.detach().numpy()})
+    theirs = getattr(torch.optim, name)(twin.parameters(), **options)
+    ours = getattr(optim, name)(table, **options)
+    for pair in np.random.default_rng(0).integers(0, length, (50, 2, 2, 2)):
+        theirs.zero_grad()
+        (twin(torch.tensor(pair[0])) + twin(torch.tensor(pair[1])).cos()).sin().sum().backward()
+        a, b = (table(sg.tensor(ids, device=device).trace()) for ids in pair)
+        grads, expected = (a + b.cos()).sin().sum().backward(), twin.weight.grad.coalesce()
+        indices, values = grads.rows(table.weight)
+        assert indices.tolist() == expected.indices()[0].tolist()
+        np.testing.assert_allclose(values.numpy(), expected.values(), rtol=1e-9, atol=1e-11)
+        theirs.step()
+        ours.step(grads)
+    weights = table.weight.detach().numpy(), twin.weight.detach()
+    np.testing.assert_allclose(*weights, rtol=1e-9, atol=1e-11)
+
+
 @pytest.mark.filterwarnings("ignore:enable_nested_tensor", "ignore:Using padding='same'")
 @pytest.mark.parametrize("training", [True, False], ids=["train", "eval"])
 @pytest.mark.parametrize("case", LAYER_CASES, ids=repr)

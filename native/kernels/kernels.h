@@ -92,6 +92,28 @@ Result scatter(const Array& values, const Arrays& indices, const Sizes& shape, I
 Result scatter_add(const Array& x, const Array& values, const Array& index, Ignored key,
                    Ignored bounds, int axis, bool is_along, bool wraps);
 
+// rows.cpp. The gradient of a table, as ascending indices and a row of values for each. Indices
+// that are not needed hold the table's length, and their values are zero.
+struct ReachedRows {
+  const std::int64_t* indices;
+  Index count, width;  // the rows that were reached, and the elements of each
+
+  // Empty for a layout or a dtype that is left to the reference kernels.
+  static std::optional<ReachedRows> of(const Array& indices, const Array& values,
+                                       const Dims& table);
+};
+// From the indices and the terms of each lookup in turn, and the row that each passes over, or -1.
+Results coalesce_rows(const Arrays& lookups, const Sizes& table, const Sizes& skipped);
+Done add_rows(const Array& total, const Array& indices, const Array& values);
+Result spread_rows(const Array& indices, const Array& values, const Sizes& table);
+
+// Asks for the start of a row. The processor finds the rest of a long one by itself.
+template <class T>
+void prefetch_row(const T* row, Index width) {
+  const Index count = std::min<Index>(width, 256 / sizeof(T));
+  for (Index i = 0; i < count; i += kAlignment / sizeof(T)) __builtin_prefetch(row + i);
+}
+
 // reduce.cpp. Axes are ascending.
 enum class Reduce { Sum, Max, Min };
 Result reduce(Reduce kind, const Array& x, const std::vector<int>& axes, bool keepdims);
@@ -198,12 +220,19 @@ Results recurrent_backward(const Array& grad, const Array& initial, const Array&
                            const Array& states, const Array& gates);
 
 // optimizers.cpp. `numbers` are the learning rate, the weight decay, and then each parameter's
-// count of steps, this one included.
+// count of steps, this one included. A gradient that has indices in `rows` is their `ReachedRows`.
+using RowIndices = std::optional<std::vector<Optional>>;
 Done sgd(const Arrays& weights, const Arrays& grads, const std::vector<Arrays>& states,
-         const Array& numbers, double momentum, double dampening, bool nesterov);
+         const Array& numbers, double momentum, double dampening, bool nesterov,
+         const RowIndices& rows);
 Done adam(const Arrays& weights, const Arrays& grads, const std::vector<Arrays>& states,
-          const Array& numbers, double beta1, double beta2, double eps, bool decoupled);
+          const Array& numbers, double beta1, double beta2, double eps, bool decoupled,
+          const RowIndices& rows);
+Done sparse_adam(const Arrays& weights, const Arrays& grads, const std::vector<Arrays>& states,
+                 const Array& numbers, double beta1, double beta2, double eps,
+                 const RowIndices& rows);
 Done rmsprop(const Arrays& weights, const Arrays& grads, const std::vector<Arrays>& states,
-             const Array& numbers, double alpha, double eps, double momentum, bool centred);
+             const Array& numbers, double alpha, double eps, double momentum, bool centred,
+             const RowIndices& rows);
 
 }  // namespace sg

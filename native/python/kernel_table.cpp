@@ -96,6 +96,9 @@ std::map<std::string, Kernel> make_table() {
                 SG_KERNEL(gather),
                 SG_KERNEL(scatter),
                 SG_KERNEL(scatter_add),
+                SG_KERNEL(coalesce_rows),
+                SG_KERNEL(add_rows),
+                SG_KERNEL(spread_rows),
                 SG_KERNEL(sum_of_squares),
                 SG_KERNEL(vector_norm),
                 SG_KERNEL(mean),
@@ -131,6 +134,7 @@ std::map<std::string, Kernel> make_table() {
                 SG_KERNEL(recurrent_backward),
                 SG_KERNEL(sgd),
                 SG_KERNEL(adam),
+                SG_KERNEL(sparse_adam),
                 SG_KERNEL(rmsprop)});
   return table;
 }

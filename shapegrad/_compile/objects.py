@@ -36,7 +36,12 @@ if TYPE_CHECKING:
 _LOGS = (list, deque, set, dict, defaultdict, OrderedDict, Counter)
 _ADDS = {"append", "appendleft", "extend", "insert", "add", "update", ITEM_UPDATE}  # give nothing
 _LAYOUT = {LENGTH, "shape", "ndim", "size", "dtype"}
-_CALLED_BY_US = {name for name in dir(Module) if not kinds.is_special(name)}
+_CALLED_BY_US: dict[type, set[str]] = {
+    Module: {name for name in dir(Module) if not kinds.is_special(name)},
+    Optimizer: {"initial_state", "update"},
+}
+# An optimizer tells a capture when it depends on these, also where its class is the user's.
+_OPTIMIZER_STATE = {"_lr", "_states", "_steps"}
 # Special names that Python never looks up by itself, so they count only where code names them.
 _BOOKKEEPING = {"__dict__", "__weakref__", "__wrapped__", "__orig_class__", "__replace__"}
 _BOOKKEEPING |= {"__annotate__", "__annotate_func__"}
@@ -157,6 +162,8 @@ def _gradients(survey: Survey, x: Gradients, name: str) -> None:
     survey.refills.setdefault(id(slots), refiller(slots))
     for slot in survey.note(Contents(dict.values, slots, name)).value:
         survey.use(Item(getattr, slot, "value", name))
+        if (rows := survey.note(Item(getattr, slot, "rows", name)).value) is not None:
+            survey.follow(name, [part for lookup in rows.lookups for part in lookup])
 
 
 def _stream(survey: Survey, x: object, name: str) -> None:
@@ -227,7 +234,7 @@ def _class(survey: Survey, cls: type, name: str) -> None:
         survey.add_owner({"__name__", "__qualname__"}, lambda key: Item(getattr, cls, key, key))
         methods = {x for x in own if kinds.is_special(x) and kinds.is_code(own[x])} - _BOOKKEEPING
         names = own.keys() - {"__dict__", "__weakref__"}
-        always = methods | _CALLED_BY_US if issubclass(cls, Module) else methods
+        always = methods.union(*(x for base, x in _CALLED_BY_US.items() if issubclass(cls, base)))
     return survey.add_owner(
         names, lambda key: Item(class_attribute, cls, key, key), always, unlisted
     )
@@ -278,6 +285,8 @@ def _attributes(survey: Survey, x: object, name: str, is_whole: bool = False) ->
             unlisted = names
     elif not is_whole and kinds.is_ours(type(x)):
         unlisted = {key for key in names if str(key).startswith("_") or key == "captures"}
+    elif issubclass(type(x), Optimizer):
+        unlisted = special | _OPTIMIZER_STATE
     survey.add_owner(names, lambda key: Item(dict.get, own, key, key), always, unlisted)
 
 

@@ -1,7 +1,6 @@
 """The results of a compiled function: tensors, and how to build the structure around them anew."""
 
 import copy
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeAlias
 
@@ -12,11 +11,12 @@ from shapegrad._backends.devices import Device
 from shapegrad._compile import kinds
 from shapegrad._compile.signature import other_attributes
 from shapegrad._compile.survey import Survey
-from shapegrad._core.gradients import GradientStore, Slot
+from shapegrad._core.gradients import GradientStore
 from shapegrad._core.spec import TensorSpec
 from shapegrad._core.status import DATA, Status
 from shapegrad._core.tape import Node
 from shapegrad._core.value import Variable, new_tensor, variable_of
+from shapegrad._ops.rows import RowGradient
 from shapegrad._rules.errors import TapeError
 from shapegrad._rules.trees import branches, tree_leaves, tree_map
 from shapegrad._tensor.gradients import Gradients, new_store
@@ -113,19 +113,23 @@ def _gradients_builder(
     positions = {x._id: position for position, x in enumerate(inputs)}
     # An argument's position, or else a tensor that outlives calls.
     owners: list[int | Variable] = []
+    specs: list[list[TensorSpec]] = []  # of each dense gradient, or of its indices and its rows
     for id, slot in store.slots.items():
-        if slot.value is not None and (owner := positions.get(id, slot.variable())) is not None:
+        held = slot.held()
+        if held is not None and (owner := positions.get(id, slot.variable())) is not None:
+            tensors = held.tensors() if isinstance(held, RowGradient) else (held,)
             owners.append(owner)
-            found.append(slot.value)
+            specs.append([x._spec for x in tensors])
+            found += tensors
     stats = store.stats
 
     def build(arrays: Iterator[Array], given: Sequence[AnyTensor]) -> Gradients:
         made = new_store(None)
         made.stats = stats
-        for owner, array in zip(owners, itertools.islice(arrays, len(owners)), strict=True):
+        for owner, own in zip(owners, specs, strict=True):
             variable = variable_of(given[owner]) if isinstance(owner, int) else owner
-            slot = made.slots[variable.id] = Slot(variable)
-            slot.add(new_tensor(array, variable.spec, DATA), is_own=True)
+            parts = [new_tensor(next(arrays), spec, DATA) for spec in own]
+            made.put(variable, RowGradient.of(variable.spec, *parts) if parts[1:] else parts[0])
         return Gradients._of(made)
 
     return build

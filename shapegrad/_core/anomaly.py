@@ -48,10 +48,12 @@ class _Detector(Interpreter):
         with changed(is_internal=True):
             self.outer.differentiate(node, grads)
             given = [x for x in map(grads.get, node.outputs) if x is not None]
-            for position, (id, _, _) in enumerate(node.operands):
-                if (grad := grads.get(id)) is not None:
+            for position, (id, spec, _) in enumerate(node.operands):
+                if (grad := grads.held(id)) is not None:
                     check = functools.partial(_check_gradient, node.name, _sites.get(node, ""))
-                    inspect_values(functools.partial(check, position), grad, *given)
+                    values = grad if isinstance(grad, Value) else grad.tensors()[1]
+                    which = f"input {position}, of shape {show(spec.shape)}"
+                    inspect_values(functools.partial(check, which), values, *given)
 
     def allows_replay(self) -> bool:
         return False
@@ -96,14 +98,11 @@ def _check_result(name: str, site: str, out: Value, *inputs: Value) -> None:
     )
 
 
-def _check_gradient(name: str | None, site: str, position: int, grad: Value, *given: Value) -> None:
+def _check_gradient(name: str | None, site: str, which: str, grad: Value, *given: Value) -> None:
     if _holds(_HAS_NAN, grad):
         cause = (
             "the gradient that reached it was infinite: look at the operations after it"
             if any(_holds(_HAS_INFINITY, x) for x in given)
             else "it has no finite derivative there: move its input off that point"
         )
-        raise AnomalyError(
-            f"{name}: its derivative made a NaN for input {position}, of shape "
-            f"{show(grad._spec.shape)}{site}: {cause}"
-        )
+        raise AnomalyError(f"{name}: its derivative made a NaN for {which}{site}: {cause}")

@@ -14,7 +14,11 @@ from shapegrad._core.tape import Node, merge
 from shapegrad._core.value import Value, Variable, alias
 
 if TYPE_CHECKING:
+    from shapegrad._ops.rows import RowGradient
     from shapegrad._tensor.tensor import AnyTensor
+
+# Each living parameter, by its id. Gradients keep no tensor alive, and find their parameters here.
+PARAMETERS: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,28 +38,53 @@ class SliceGradient(Protocol):
     """A gradient that is zero outside one slice. Many are summed without making each dense."""
 
     _is_view: bool
+    is_sparse: bool  # it is a `RowGradient`, which a leaf keeps as it is
 
     def dense(self) -> AnyTensor: ...
     def add_into(self, total: AnyTensor) -> None: ...
 
 
+@dataclass(slots=True)
+class Meter:
+    """Counts the bytes of one pass's gradients."""
+
+    live: int = 0
+    peak: int = 0
+
+
 class Slot:
-    """One tensor's gradient. It has no memory until the first term arrives."""
+    """One tensor's gradient. It has no memory until the first term arrives.
 
-    __slots__ = ("is_own", "is_parameter", "is_traced", "nbytes", "value", "variable")
+    While all the terms of a leaf come from lookups, they are in `rows`, and `value` is `None`.
+    """
 
-    def __init__(self, variable: Variable, is_counted: bool = True) -> None:
+    __slots__ = (
+        "is_own", "is_parameter", "is_traced", "meter", "nbytes", "rows", "value", "variable",
+    )  # fmt: skip
+
+    def __init__(self, variable: Variable, meter: Meter | None = None) -> None:
         self.variable = weakref.ref(variable)
         self.is_parameter = variable.is_parameter
-        self.is_traced = variable.is_traced and is_counted
-        self.nbytes = variable.spec.nbytes if is_counted else 0
+        self.is_traced = variable.is_traced and meter is not None
+        self.meter, self.nbytes = meter, 0
         self.value: AnyTensor | None = None
+        self.rows: RowGradient | None = None
         self.is_own = False  # nothing else can see the memory, so terms are added in place
+
+    def held(self) -> AnyTensor | RowGradient | None:
+        return self.value if self.rows is None else self.rows
+
+    def hold(self, gradient: AnyTensor | RowGradient) -> None:
+        """Replaces the gradient with one that others may see too."""
+        if isinstance(gradient, Value):
+            self.value, self.rows, self.is_own = gradient, None, False
+        else:
+            self.value, self.rows = None, gradient
 
     def add(self, term: AnyTensor | SliceGradient, is_own: bool) -> None:
         total = self.value
         if total is None:
-            self.value, self.is_own = term if isinstance(term, Value) else term.dense(), is_own
+            self._start(term, is_own)
         elif not self.is_own or total._node is not None:
             self.value = total + (term if isinstance(term, Value) else term.dense())
             self.is_own = True
@@ -65,6 +94,33 @@ class Slot:
             bind(memory.ADD_INTO, total, term)
         else:
             self.value = total + term
+
+    def make_dense(self) -> None:
+        if self.rows is not None:
+            dense = self.rows.dense()
+            self.value, self.rows, self.is_own = dense, None, True
+            self._count(dense._spec.nbytes)
+
+    def _start(self, term: Any, is_own: bool) -> None:
+        """Takes a term while there is no dense gradient."""
+        is_tensor = isinstance(term, Value)
+        if not is_tensor and term.is_sparse and (self.is_parameter or self.is_traced):
+            rows = self.rows = term if self.rows is None else self.rows.plus(term)
+            self._count(rows.nbytes)
+        elif self.rows is None:
+            value = self.value = term if is_tensor else term.dense()
+            self.is_own = is_own
+            self._count(value._spec.nbytes)
+        else:
+            self.make_dense()
+            self.add(term, is_own)
+
+    def _count(self, nbytes: int) -> None:
+        if (meter := self.meter) is not None:
+            meter.live += nbytes - self.nbytes
+            self.nbytes = nbytes
+            if meter.live > meter.peak:
+                meter.peak = meter.live
 
 
 class GradientStore:
@@ -76,34 +132,44 @@ class GradientStore:
         self.slots: dict[int, Slot] = {}
         self.wrt = wrt  # the ids to keep, or `None` for every leaf
         self.wanted = wanted  # those, and the ids that lead to them
-        self.allocations = self.live_bytes = self.peak_bytes = 0
+        self.allocations, self.meter = 0, Meter()
         self.stats = _NO_STATS
         self.origin: Node | None = None  # the loss's tape, in a pass that records itself
+
+    @property
+    def peak_bytes(self) -> int:
+        return self.meter.peak
 
     def try_alloc_for(self, variable: Variable) -> Slot | None:
         slot = self.slots.get(variable.id)
         if slot is None and (self.wanted is None or variable.id in self.wanted):
-            slot = self.slots[variable.id] = Slot(variable)
+            slot = self.slots[variable.id] = Slot(variable, self.meter)
             self.allocations += 1
-            self.live_bytes += slot.nbytes
-            if self.live_bytes > self.peak_bytes:
-                self.peak_bytes = self.live_bytes
         return slot
 
     def get(self, id: int) -> AnyTensor | None:
+        """The gradient as a tensor, for a closure. One that was held as rows becomes dense."""
         slot = self.slots.get(id)
-        return None if slot is None else slot.value
+        if slot is None:
+            return None
+        if slot.rows is not None:
+            slot.make_dense()
+        return slot.value
 
-    def put(self, variable: Variable, value: AnyTensor) -> None:
-        slot = self.slots.setdefault(variable.id, Slot(variable, is_counted=False))
-        slot.value, slot.is_own = value, False
+    def held(self, id: int) -> AnyTensor | RowGradient | None:
+        """The gradient in the form that it has."""
+        slot = self.slots.get(id)
+        return None if slot is None else slot.held()
+
+    def put(self, variable: Variable, gradient: AnyTensor | RowGradient) -> None:
+        self.slots.setdefault(variable.id, Slot(variable)).hold(gradient)
 
     def free(self, id: int) -> None:
         """Drops an intermediate's gradient once it is consumed, unless it was asked for."""
         slot = self.slots.get(id)
         if slot is not None and not (slot.is_traced if self.wrt is None else id in self.wrt):
             del self.slots[id]
-            self.live_bytes -= slot.nbytes
+            self.meter.live -= slot.nbytes
 
     def joined(self, term: AnyTensor) -> AnyTensor:
         """A term that no built-in rule made, ready to be added. In a pass that records itself,
@@ -116,7 +182,11 @@ class GradientStore:
         """Ends a pass: drops what was not asked for, and gives each gradient its own memory."""
         for id, slot in list(self.slots.items()):
             value = slot.value
-            if value is None or (self.wrt is not None and id not in self.wrt):
+            if self.wrt is not None and id not in self.wrt:
+                del self.slots[id]
+            elif slot.rows is not None:
+                slot.rows = slot.rows.coalesced()
+            elif value is None:
                 del self.slots[id]
             elif value._node is None and not (slot.is_own and memory.is_contiguous(value)):
                 slot.value = bind(memory.CONTIGUOUS if slot.is_own else memory.SNAPSHOT, value)
@@ -127,7 +197,7 @@ class GradientStore:
         # Every round traces a new input. Forgetting those that are gone keeps memory flat.
         merged = {id: slot for id, slot in self.slots.items() if slot.variable() is not None}
         for id, slot in newer.slots.items():
-            earlier = self.get(id)
+            earlier = self.held(id)
             if earlier is not None:
                 slot.add(earlier, is_own=False)
         self.slots, self.wrt, self.stats = merged | newer.slots, newer.wrt, newer.stats

@@ -8,10 +8,12 @@ from typing import Any
 from shapegrad._backends.memory import owner_of
 from shapegrad._core.abstract import is_abstract
 from shapegrad._core.backward import plan
+from shapegrad._core.record import variables_of
 from shapegrad._core.tape import Node, merge, operations
 from shapegrad._core.value import checked_tensor
 from shapegrad._debug.explanation import Explanation, Leaf, Operation
 from shapegrad._ops.random import DRAW
+from shapegrad._ops.rows import held_bytes, rows_read
 from shapegrad._rules import tapes
 from shapegrad._tensor.gradients import HasParameters, ids_of
 from shapegrad._tensor.tensor import AnyTensor, Tensor
@@ -49,6 +51,7 @@ def explain(
     nodes, will_run = operations(merge(x._node for x in (out, *others))), set(reached)
     makers = {id: position for position, node in enumerate(nodes) for id in node.outputs}
 
+    lookups = _lookup_counts(reached)
     leaves: dict[int, Leaf] = {}
     counted: set[int] = set()
     rows = []
@@ -58,9 +61,9 @@ def explain(
         for id, spec, status in operands:
             if id not in makers and id not in leaves and (status.needs_grad or status.is_parameter):
                 name = names.get(id, "parameter" if status.is_parameter else "input")
-                leaves[id] = Leaf(
-                    name, spec.shape, id in allocated, spec.nbytes * (id in allocated)
-                )
+                count = lookups.get(id)
+                nbytes = spec.nbytes if count is None else held_bytes(spec, min(count, spec.length))
+                leaves[id] = Leaf(name, spec.shape, id in allocated, nbytes * (id in allocated))
         results = list(zip(node.outputs, node.results, strict=False))
         rows.append(
             Operation(
@@ -78,6 +81,19 @@ def explain(
             )
         )
     return Explanation(tuple(rows), tuple(leaves.values()))
+
+
+def _lookup_counts(nodes: list[Node]) -> dict[int, int | None]:
+    """By id, how many rows of a tensor these operations look up, or `None` after any other use."""
+    counts: dict[int, int | None] = {}
+    for node in nodes:
+        if variables_of(node) is None or not isinstance(node.backward, functools.partial):
+            counts |= dict.fromkeys(node.inputs)
+            continue
+        for variable, rule, saved in node.backward.args[1]:
+            before, count = counts.get(variable.id, 0), rows_read(rule, saved)
+            counts[variable.id] = None if before is None or count is None else before + count
+    return counts
 
 
 def _saved_bytes(node: Node, counted: set[int]) -> int:

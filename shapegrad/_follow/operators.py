@@ -31,6 +31,7 @@ from shapegrad._follow.values import (
     sized,
 )
 from shapegrad._rules.symbols import UNKNOWN_FLOAT, Polynomial, Symbolic, divide_exactly
+from shapegrad._tensor.gradients import Gradients
 from shapegrad._tensor.tensor import Tensor
 
 _EXACT = ("add", "sub", "mul", "floordiv")  # on sizes, these give sizes
@@ -68,6 +69,8 @@ def _in_one_case(name: str, a: Any, b: Any) -> Any:
                 return run.unknown()
     if isinstance(a, Value):
         return library.apply(getattr(Tensor, f"__{name}__"), [a, b])
+    if isinstance(a, Gradients) or isinstance(b, Gradients):
+        return _on_gradients(name, a, b)
     if isinstance(b, Value):
         if type(a) is Unknown and not a.is_data and name == "matmul":
             return binary(name, as_tensor(a), b)
@@ -88,6 +91,16 @@ def _in_one_case(name: str, a: Any, b: Any) -> Any:
         is_symbolic = isinstance(a, Symbolic) or isinstance(b, Symbolic)
         return _on_symbols(name, a, b) if is_symbolic else _on_numbers(name, a, b)
     return _on_others(name, a, b)
+
+
+def _on_gradients(name: str, a: Any, b: Any) -> Any:
+    """A factor decides neither which gradients there are nor their shapes, so any will do."""
+    grads, other = (a, b) if isinstance(a, Gradients) else (b, a)
+    method = getattr(Gradients, f"__{name}__" if grads is a else f"__r{name}__", None)
+    is_known = isinstance(other, Gradients | Value | int)
+    if method is None or (name == "add" and not is_known):
+        return run.unknown("these gradients are not followed")
+    return library.apply(method, [grads, other if is_known else 1.0])
 
 
 def _on_numbers(name: str, a: Any, b: Any) -> Any:

@@ -75,7 +75,7 @@ def save_with_streams(
         for name, parameter in _trained("save", model, optimizer).items():
             if state := optimizer._states.get(parameter):
                 steps[name] = state.steps
-                for part, array in zip(optimizer._state_names, state.arrays, strict=True):
+                for part, array in zip(state.names, state.arrays, strict=True):
                     arrays[f"{_OPTIMIZER}{name}/{part}"] = parameter._spec.backend.to_host(array)
         rates = [optimizer._lr, *(group.lr for group in optimizer._groups)]
         numbers = [None if rate is None or callable(rate) else float(rate) for rate in rates]
@@ -216,13 +216,14 @@ def _states(
     for name, steps in training.parameter_steps.items():
         if name not in parameters:
             continue
-        state = states[parameters[name]] = ParameterState([], steps)
-        for key in (f"{_OPTIMIZER}{name}/{part}" for part in optimizer._state_names):
-            unread.discard(key)
+        expected = optimizer._state_like(parameters[name])
+        state = states[parameters[name]] = ParameterState(list(expected), [], steps)
+        for part, like in expected.items():
+            unread.discard(key := f"{_OPTIMIZER}{name}/{part}")
             try:
                 if key not in arrays:
                     raise CheckpointError(f"{key}: missing: use the options that it was saved with")
-                state.arrays.append(_loading.converted(key, arrays[key], parameters[name])._array)
+                state.arrays.append(_loading.converted(key, arrays[key], like)._array)
             except ShapegradError as error:
                 problems.append(str(error))
     problems += [f"{key}: the optimizer has no such state" for key in sorted(unread) if strict]

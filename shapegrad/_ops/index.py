@@ -17,6 +17,7 @@ from shapegrad._core.spec import TensorSpec, alike, same_device
 from shapegrad._core.status import PLAIN
 from shapegrad._core.value import type_name
 from shapegrad._ops import arguments, create, take
+from shapegrad._ops.rows import lookup_vjp
 from shapegrad._ops.take import AlongAxis, Bounds, Key, MaskMarker, at_axis, axis_bounds, key_params
 from shapegrad._rules import dtypes, indexing, shapes
 from shapegrad._rules.cases import is_exploring
@@ -124,7 +125,7 @@ def _infer_index(op: str, x: TensorSpec, *indices: TensorSpec, key: Key) -> Infe
 
 
 _SLICE = take.slicing("index", _sliced)
-_INDEX = Primitive("index", _infer_index, take.CHECKED_GATHER, take.TAKE.vjp)
+_INDEX = Primitive("index", _infer_index, take.CHECKED_GATHER, [lookup_vjp, None])
 
 
 def _narrowed(op: str, shape: Shape, axis: int, start: int, length: int) -> tuple[Shape, Key]:
@@ -159,7 +160,7 @@ def _selecting(
         )
         return x.with_shape(shape), key_params(key_of(position), axis_bounds(op, x.shape, position))
 
-    return Primitive(name, infer, take.CHECKED_GATHER, take.TAKE.vjp)
+    return Primitive(name, infer, take.CHECKED_GATHER, [lookup_vjp, None])
 
 
 _INDEX_SELECT = _selecting(

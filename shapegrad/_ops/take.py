@@ -88,7 +88,7 @@ def _slice_vjp(g: AnyTensor, spec: TensorSpec, key: Key) -> AnyTensor | SliceGra
 
 class _SliceGradient:
     __slots__ = ("_g", "_key", "_shape")
-    _is_view = False
+    _is_view = is_sparse = False
 
     def __init__(self, g: AnyTensor, shape: Shape, key: Key) -> None:
         self._g, self._shape, self._key = g, shape, key
@@ -180,7 +180,7 @@ def _gather(
     return x[_array_key(xp, key, indices, bounds)]
 
 
-def _scatter(
+def scatter(
     xp: Namespace, x: Array, indices: list[Array], shape: Sizes, key: Key, bounds: Any, *_: object
 ) -> Array:
     key = _array_key(xp, key, indices, bounds)
@@ -224,11 +224,11 @@ def _infer_put(op: str, x: TensorSpec, *indices: TensorSpec, shape: Shape, key: 
 
 # `TAKE` and `PUT` are for indices that are known to be in range. A compiled function keeps the
 # kernels of their checked forms for the errors that they may raise.
-_GATHER, _SCATTER = Kernel("gather", _gather), Kernel("scatter", _scatter)
+_GATHER, _SCATTER = Kernel("gather", _gather), Kernel("scatter", scatter)
 CHECKED_GATHER = replace(_GATHER, is_check=True)
 SCATTER_ADD = Kernel(
     "scatter_add",
-    lambda xp, x, src, index, *key: x + _scatter(xp, src, [index], x.shape, *key),
+    lambda xp, x, src, index, *key: x + scatter(xp, src, [index], x.shape, *key),
     is_check=True,
 )
 

@@ -29,7 +29,7 @@ _SUM_OF_SQUARES = Primitive(
 
 def norm(values: Sequence[AnyTensor]) -> AnyTensor:
     """The Euclidean norm of all elements together, in the first value's dtype and device."""
-    return _like(values[0], _wide_norm(values)) if values else zeros(())
+    return like(values[0], _wide_norm(values)) if values else zeros(())
 
 
 def to_norm(values: Sequence[AnyTensor], limit: float) -> tuple[list[AnyTensor], AnyTensor]:
@@ -38,9 +38,9 @@ def to_norm(values: Sequence[AnyTensor], limit: float) -> tuple[list[AnyTensor],
         return [], norm(values)
     before = _wide_norm(values)
     scale = (before > limit).where(limit / before, 1)
-    first = _like(values[0], scale)
+    first = like(values[0], scale)
     scales = (first if x.dtype is first.dtype else scale for x in values)
-    return [x * _like(x, y) for x, y in zip(values, scales, strict=True)], _like(values[0], before)
+    return [x * like(x, y) for x, y in zip(values, scales, strict=True)], like(values[0], before)
 
 
 def _wide_norm(values: Sequence[AnyTensor]) -> AnyTensor:
@@ -51,10 +51,11 @@ def _wide_norm(values: Sequence[AnyTensor]) -> AnyTensor:
         for backend in dict.fromkeys(x._spec.backend for x in narrow)
     ]
     parts += [x.detach().norm() for x in values if x.dtype is f64]
-    return parts[0] if len(parts) == 1 else stack([_like(parts[0], x) for x in parts]).norm()
+    return parts[0] if len(parts) == 1 else stack([like(parts[0], x) for x in parts]).norm()
 
 
-def _like(model: AnyTensor, x: AnyTensor) -> AnyTensor:
+def like(model: AnyTensor, x: AnyTensor) -> AnyTensor:
+    """`x` in the dtype and on the device of `model`."""
     if x._spec.dtype is model._spec.dtype and x._spec.backend is model._spec.backend:
         return x
     return x.astype(model.dtype).to(model.device)

@@ -2,27 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any, Protocol
+import operator
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 
 from shapegrad._core import backward as _backward, gradients as _core
-from shapegrad._core.context import changed
-from shapegrad._core.gradients import GradientStore, Stats
+from shapegrad._core.context import changed, context
+from shapegrad._core.gradients import PARAMETERS, GradientStore, Stats
 from shapegrad._core.memory import detach
+from shapegrad._core.numbers import SCALAR_TYPES, Scalar
 from shapegrad._core.spec import alike
 from shapegrad._core.status import HIGHER_ORDER, NO_GRAD
 from shapegrad._core.tape import Node
-from shapegrad._core.value import Variable, checked_tensor, producer_name, variable_of
+from shapegrad._core.value import Variable, checked_tensor, producer_name, type_name, variable_of
 from shapegrad._ops import arguments
-from shapegrad._ops.create import filled_like
+from shapegrad._ops.create import arange, filled_like
+from shapegrad._ops.rows import RowGradient
 from shapegrad._rules import dtypes, shapes, tapes
-from shapegrad._rules.dtypes import Float
-from shapegrad._rules.errors import TapeError
+from shapegrad._rules.dtypes import Float, i64
+from shapegrad._rules.errors import DTypeError, ShapeError, TapeError
 from shapegrad._tensor import clipping
-from shapegrad._types.annotations import AnyTensor, D, E, S, Tensor
+from shapegrad._types.annotations import AnyTensor, Batch, D, E, S, Tensor
+from shapegrad._types.dims import Dyn
 from shapegrad._types.tapes import NoneTape, OwnedTape
 
+if TYPE_CHECKING:
+    from shapegrad.nn._module import AnyParameter
+
 __all__ = ["Gradients"]
+
+Gradient: TypeAlias = AnyTensor | RowGradient
+Factor: TypeAlias = "Scalar | Tensor[tuple[()], Any, Any, Any]"
 
 
 class HasParameters(Protocol):
@@ -32,10 +42,17 @@ class HasParameters(Protocol):
 class Gradients:
     """Gradients, looked up by tensor. It holds one only for what the backward pass reached.
 
-    What `grads[x]` returned never changes: clipping and `into=` make new values.
+    What `grads[x]` returned never changes: clipping and `into=` make new values. `a + b`,
+    `grads * number` and `grads / number` give new gradients, and leave their operands as they were.
+
+    >>> w = nn.Parameter(sg.tensor([1.0, 2.0]))
+    >>> first, second = ((w**n).sum().trace().backward() for n in (1, 2))
+    >>> ((first + second) / 2)[w].tolist()
+    [1.5, 2.5]
     """
 
     __slots__ = ("_running", "_store")
+    __array_ufunc__ = None  # so that a NumPy number leaves `number * grads` to this class
 
     def __init__(self) -> None:
         self._store = GradientStore()
@@ -55,24 +72,61 @@ class Gradients:
     def __getitem__(self, x: Tensor[S, E, D, Any]) -> Tensor[S, E, D, NoneTape]:
         grad = self.get(x)
         if grad is None:
-            raise KeyError(f"no gradient for this tensor: {self._why_absent(x)}")
+            raise self._absent(x)
         return grad
 
     def get(self, x: Tensor[S, E, D, Any]) -> Tensor[S, E, D, NoneTape] | None:
         """The gradient of `x`, or `None` if it was not reached."""
-        slot = self._store.slots.get(checked_tensor("grads", x)._id)
-        if slot is None or slot.value is None:
-            return None
-        slot.is_own = False
-        if self._is_recording():  # so that the closure's own arithmetic is recorded too
-            return slot.value
-        return detach(slot.value)
+        gradient = self._read(checked_tensor("grads", x)._id)
+        return None if gradient is None else dense(gradient)
+
+    def rows(
+        self, x: Tensor[tuple[Any, *Batch], E, D, Any]
+    ) -> tuple[Tensor[tuple[Dyn], i64, D, NoneTape], Tensor[tuple[Dyn, *Batch], E, D, NoneTape]]:
+        """The rows of `x` that the gradient reached, without making the dense gradient.
+
+        Args:
+            x: A parameter or a traced input, of shape `(length, ...)`.
+
+        Returns:
+            The ascending indices `(n,)`, each once, and the gradient of those rows, `(n, ...)`.
+            Unless `x` was read only by index along its first axis, these are all its rows.
+
+        >>> table = nn.Parameter(sg.zeros((1000, 2)))
+        >>> grads = table[sg.tensor([7, 3, 7]).trace()].sum().backward()
+        >>> [x.tolist() for x in grads.rows(table)]
+        [[3, 7], [[1.0, 1.0], [2.0, 2.0]]]
+        """
+        if not checked_tensor("rows", x).ndim:
+            raise ShapeError("rows: a tensor with no axes has no rows: use grads[x]")
+        context.interpreter.refuse_capture(
+            "rows", "their number depends on values. Return the gradients, and call it outside"
+        )
+        gradient = self._read(x._id)
+        if gradient is None:
+            raise self._absent(x)
+        if isinstance(gradient, RowGradient):
+            return gradient.reached()
+        return arange(gradient.shape[0], device=gradient.device), gradient
+
+    def items(self) -> list[tuple[AnyParameter, AnyTensor]]:
+        """Each parameter that has a gradient, with `grads[parameter]`, the oldest parameter first.
+
+        >>> w = nn.Parameter(sg.tensor([1.0, 2.0]))
+        >>> for parameter, grad in (w * w).sum().trace().backward().items():
+        ...     parameter.assign(parameter - 0.25 * grad)
+        >>> w.tolist()
+        [0.5, 1.0]
+        """
+        found = (PARAMETERS.get(id) for id in sorted(self._store.slots))
+        return [(x, self[x]) for x in found if x is not None and x in self]
 
     def traced(self, x: Tensor[S, E, D, Any]) -> Tensor[S, E, D, OwnedTape]:
         """The gradient of `x` on its tape, to differentiate again. Needs `create_graph=True`."""
-        self[x]
-        value = self._store.get(x._id)
-        if value is None or value._node is None:
+        value = self._store.held(checked_tensor("grads", x)._id)
+        if value is None:
+            raise self._absent(x)
+        if isinstance(value, RowGradient) or value._node is None:
             raise TapeError(
                 "traced: the gradient is a constant: pass create_graph=True to backward, and "
                 "read it before clipping or into="
@@ -88,7 +142,7 @@ class Gradients:
         self._store.put(variable, self._term(op, variable, value))
 
     def __contains__(self, x: AnyTensor) -> bool:
-        return self._store.get(checked_tensor("grads", x)._id) is not None
+        return self._store.held(checked_tensor("grads", x)._id) is not None
 
     def __len__(self) -> int:
         return len(self._store.slots)
@@ -96,7 +150,37 @@ class Gradients:
     def __repr__(self) -> str:
         return f"Gradients({len(self)} tensors, {self.stats})"
 
-    __iter__ = None  # it keeps no tensors alive, so it has none to list
+    __iter__ = None  # it keeps no tensors alive, so it cannot list its keys: see `items`
+
+    def __add__(self, other: Gradients) -> Gradients:
+        """The sum. A gradient that one side lacks counts as zero."""
+        if not isinstance(other, Gradients):
+            raise TypeError(
+                f"grads + other: expected Gradients, got {type_name(other)}: "
+                "to change one gradient, write grads[x] = grads[x] + other"
+            )
+        total = self._read_all()
+        for variable, gradient in other._read_all().items():
+            total[variable] = _sum(total[variable], gradient) if variable in total else gradient
+        return other._holding(total)
+
+    def __radd__(self, other: Literal[0]) -> Gradients:
+        """For `sum`, which starts from 0."""
+        start: Any = Gradients() if type(other) is int and other == 0 else other
+        return self.__add__(start)
+
+    def __mul__(self, factor: Factor) -> Gradients:
+        """Each gradient times a number, or a tensor with no axes."""
+        return self._scaled("grads * number", operator.mul, factor)
+
+    def __rmul__(self, factor: Scalar) -> Gradients:
+        return self * factor
+
+    def __truediv__(self, divisor: Factor) -> Gradients:
+        """Each gradient over a number, or a tensor with no axes."""
+        if isinstance(divisor, SCALAR_TYPES) and divisor == 0:
+            raise ZeroDivisionError("grads / number: the number is 0: skip a batch that is empty")
+        return self._scaled("grads / number", operator.truediv, divisor)
 
     def try_alloc_for(self, x: Tensor[S, E, D, Any]) -> Slot | None:
         """In a closure: the slot for the gradient of the input `x`, or `None` if it needs none."""
@@ -118,26 +202,70 @@ class Gradients:
 
     def norm(self) -> Tensor[tuple[()], Any, Any, NoneTape]:
         """The Euclidean norm of the parameters' gradients, taken together."""
-        return clipping.norm([*self._of_parameters().values()])
+        return clipping.norm([*map(_values, self._of_parameters().values())])
 
     def clip_norm(self, max: float) -> Tensor[tuple[()], Any, Any, NoneTape]:
         """Scales the parameters' gradients to a norm of at most `max`. Gives the norm before."""
         limit, grads = _limit("clip_norm", max), self._of_parameters()
-        clipped, before = clipping.to_norm([*grads.values()], limit)
-        for slot, value in zip(grads, clipped, strict=True):
-            slot.value = value
+        clipped, before = clipping.to_norm([*map(_values, grads.values())], limit)
+        _replace(grads, clipped)
         return before
 
     def clip_value(self, max: float) -> None:
         """Limits each element of the parameters' gradients to `[-max, max]`."""
         limit, grads = _limit("clip_value", max), self._of_parameters()
-        clipped = [value.clip(-limit, limit) for value in grads.values()]
-        for slot, value in zip(grads, clipped, strict=True):
-            slot.value = value
+        _replace(grads, [_values(x).clip(-limit, limit) for x in grads.values()])
 
-    def _of_parameters(self) -> dict[_core.Slot, AnyTensor]:
-        slots = self._store.slots.values()
-        return {x: detach(x.value) for x in slots if x.is_parameter and x.value is not None}
+    def _read(self, id: int) -> Gradient | None:
+        """A gradient, for the user or to compute with. No later term is added in its memory."""
+        slot = self._store.slots.get(id)
+        if slot is None or slot.value is None:
+            return None if slot is None or slot.rows is None else slot.rows.coalesced()
+        slot.is_own = False
+        if self._is_recording():  # so that the closure's own arithmetic is recorded too
+            return slot.value
+        return detach(slot.value)
+
+    def _read_all(self) -> dict[Variable, Gradient]:
+        """Those of the tensors that still exist."""
+        found = ((slot.variable(), self._read(id)) for id, slot in self._store.slots.items())
+        return {variable: x for variable, x in found if variable is not None and x is not None}
+
+    def _holding(self, gradients: dict[Variable, Gradient]) -> Gradients:
+        """A new object with these gradients, and the `stats` of this one."""
+        store = new_store(self._store.wrt)
+        store.stats = self.stats
+        for variable, gradient in gradients.items():
+            store.put(variable, gradient)
+        return Gradients._of(store)
+
+    def _scaled(self, op: str, scale: Callable[[Any, Any], AnyTensor], factor: Any) -> Gradients:
+        is_tensor = isinstance(factor, Tensor)
+        if is_tensor and factor.ndim:
+            raise ShapeError(
+                f"{op}: a tensor here must have no axes, got {shapes.show(factor.shape)}: "
+                "to scale one gradient, write grads[x] = grads[x] * factor"
+            )
+        if not is_tensor and not isinstance(factor, SCALAR_TYPES):
+            raise DTypeError(
+                f"{op}: expected a number or a tensor with no axes, got {type_name(factor)}"
+            )
+
+        def scaled(gradient: Gradient) -> Gradient:
+            values = _values(gradient)
+            own = clipping.like(values, factor) if is_tensor else factor
+            return _with_values(gradient, scale(values, own))
+
+        return self._holding({variable: scaled(x) for variable, x in self._read_all().items()})
+
+    def _of_parameters(self) -> dict[_core.Slot, Gradient]:
+        """As constants."""
+        held = ((slot, slot.held()) for slot in self._store.slots.values() if slot.is_parameter)
+        return {
+            slot: x.coalesced() if isinstance(x, RowGradient) else detach(x)
+            for slot, x in held
+            if x is not None
+        }
 
     def _is_recording(self) -> bool:
         return self._running is not None and self._store.origin is not None
@@ -147,6 +275,9 @@ class Gradients:
         alike(op, variable.spec, grad._spec)
         shapes.expected(op, grad.shape, variable.spec.shape)
         return self._store.joined(grad.copy()) if self._is_recording() else grad.detach()
+
+    def _absent(self, x: AnyTensor) -> KeyError:
+        return KeyError(f"no gradient for this tensor: {self._why_absent(x)}")
 
     def _why_absent(self, x: AnyTensor) -> str:
         if not issubclass(x.dtype, Float):
@@ -174,6 +305,31 @@ class Slot:
         """Adds a term, which has the input's shape, dtype and device."""
         term = self._grads._term("slot.add", self._variable, checked_tensor("slot.add", grad))
         self._slot.add(term, is_own=False)
+
+
+def dense(gradient: Gradient) -> AnyTensor:
+    return gradient.dense() if isinstance(gradient, RowGradient) else gradient
+
+
+def _values(gradient: Gradient) -> AnyTensor:
+    """All its elements that may not be zero."""
+    return gradient.tensors()[1] if isinstance(gradient, RowGradient) else gradient
+
+
+def _with_values(gradient: Gradient, values: AnyTensor) -> Gradient:
+    return gradient.with_values(values) if isinstance(gradient, RowGradient) else values
+
+
+def _sum(a: Gradient, b: Gradient) -> Gradient:
+    if isinstance(a, RowGradient) and isinstance(b, RowGradient):
+        return a.plus(b)
+    total: AnyTensor = dense(a) + dense(b)
+    return total
+
+
+def _replace(gradients: dict[_core.Slot, Gradient], values: list[AnyTensor]) -> None:
+    for (slot, gradient), new in zip(gradients.items(), values, strict=True):
+        slot.hold(_with_values(gradient, new))
 
 
 def new_store(wrt: set[int] | None) -> GradientStore:

@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from shapegrad._backends.backend import ARRAY_DTYPES
+from shapegrad._backends.backend import ARRAY_DTYPES, Array
 from shapegrad._backends.world import world
 from shapegrad._core.context import meet_ranks
 from shapegrad._core.memory import to_host, upload
 from shapegrad._core.value import variable_of
 from shapegrad._ops import arguments
-from shapegrad._tensor.gradients import Gradients
+from shapegrad._ops.rows import RowGradient, rounded_count
+from shapegrad._tensor.gradients import Gradient, Gradients, dense
 from shapegrad._tensor.tensor import AnyTensor
 from shapegrad.distributed._ranks import described
 from shapegrad.nn._module import Module, check_module
@@ -23,7 +25,8 @@ def average_gradients(grads: Gradients, model: Module, weight: float = 1) -> Non
     """Makes each parameter's gradient the mean over the ranks, in place. Every rank must call it.
 
     `weight` is this rank's share, such as its number of rows. A gradient that a rank lacks counts
-    as zero, and a parameter that no rank reached still has none.
+    as zero, and a parameter that no rank reached still has none. A gradient that no rank holds
+    dense keeps to the rows that some rank reached, and only those are sent.
     """
     op = "average_gradients"
     if not isinstance(grads, Gradients):
@@ -42,31 +45,72 @@ def average_gradients(grads: Gradients, model: Module, weight: float = 1) -> Non
     if not weight:  # the mean loss of no rows is NaN, which must reach no other rank
         for parameter in parameters:
             store.slots.pop(parameter._id, None)
-    reached = np.array([store.get(x._id) is not None for x in parameters], np.int32)
-    world().add(reached)
-    for bucket in _buckets([x for x, ranks in zip(parameters, reached, strict=True) if ranks]):
-        ends = np.cumsum([x.size for x in bucket])
-        flat = np.empty(ends[-1], ARRAY_DTYPES[bucket[0].dtype])
+    for bucket in _buckets(_shares(parameters, [store.held(x._id) for x in parameters])):
+        ends = np.cumsum([math.prod(share.shape) for share in bucket])
+        flat = np.empty(ends[-1], ARRAY_DTYPES[bucket[0].parameter.dtype])
         parts = [
             part.reshape(x.shape) for x, part in zip(bucket, np.split(flat, ends[:-1]), strict=True)
         ]
-        for parameter, part in zip(bucket, parts, strict=True):
-            own = store.get(parameter._id)
-            with np.errstate(all="ignore"):
-                np.multiply(0 if own is None else to_host(own), weight / total, part)
+        with np.errstate(all="ignore"):
+            for share, part in zip(bucket, parts, strict=True):
+                share.write(weight / total, part)
         world().add(flat)
-        for parameter, part in zip(bucket, parts, strict=True):
-            store.put(variable_of(parameter), upload(part, parameter._spec.backend))
+        for share, part in zip(bucket, parts, strict=True):
+            store.put(variable_of(share.parameter), share.gradient(part))
 
 
-def _buckets(parameters: list[AnyTensor]) -> Iterator[list[AnyTensor]]:
-    bucket: list[AnyTensor] = []
+class _Share(NamedTuple):
+    """This rank's term of one parameter's mean."""
+
+    parameter: AnyTensor
+    own: Gradient | None
+    rows: Array | None  # those that any rank reached, unless the mean is dense
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        shape: tuple[int, ...] = self.parameter.shape
+        return shape if self.rows is None else (len(self.rows), *shape[1:])
+
+    def write(self, weight: float, out: Array) -> None:
+        if self.own is not None and self.rows is None:
+            np.multiply(to_host(dense(self.own)), weight, out)
+            return
+        out[...] = 0
+        if isinstance(self.own, RowGradient) and self.rows is not None:
+            indices, values = map(to_host, self.own.reached())
+            out[np.searchsorted(self.rows, indices)] = values * weight
+
+    def gradient(self, mean: Array) -> Gradient:
+        table = self.parameter._spec
+        if self.rows is None:
+            return upload(mean, table.backend)
+        count = rounded_count(table, len(self.rows))
+        indices = np.full(count, table.shape[0], np.int64)
+        values = np.zeros((count, *mean.shape[1:]), mean.dtype)
+        indices[: len(mean)], values[: len(mean)] = self.rows, mean
+        return RowGradient.of(table, upload(indices, table.backend), upload(values, table.backend))
+
+
+def _shares(parameters: list[AnyTensor], held: list[Gradient | None]) -> list[_Share]:
+    """One for each parameter that some rank reached. The ranks agree on which stay sparse."""
+    ranks = np.array([(x is not None, isinstance(x, RowGradient)) for x in held], np.int32)
+    world().add(ranks.reshape(-1))
+    sparse = {at: held[at] for at, (reached, as_rows) in enumerate(ranks) if 0 < as_rows == reached}
+    own = {at: to_host(x.reached()[0]) for at, x in sparse.items() if isinstance(x, RowGradient)}
+    everyone = world().gather(own) if sparse else []
+    rows = {at: np.unique(np.concatenate([x[at] for x in everyone if at in x])) for at in sparse}
+    return [_Share(x, held[at], rows.get(at)) for at, x in enumerate(parameters) if ranks[at, 0]]
+
+
+def _buckets(shares: list[_Share]) -> Iterator[list[_Share]]:
+    bucket: list[_Share] = []
     size = 0
-    for parameter in parameters:
-        if bucket and (size >= _BUCKET_BYTES or parameter.dtype is not bucket[0].dtype):
+    for share in shares:
+        dtype = share.parameter.dtype
+        if bucket and (size >= _BUCKET_BYTES or dtype is not bucket[0].parameter.dtype):
             yield bucket
             bucket, size = [], 0
-        bucket.append(parameter)
-        size += parameter._spec.nbytes
+        bucket.append(share)
+        size += math.prod(share.shape) * ARRAY_DTYPES[dtype].itemsize
     if bucket:
         yield bucket

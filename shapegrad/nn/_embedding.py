@@ -7,9 +7,9 @@ from shapegrad._core.primitive import Inferred, Primitive
 from shapegrad._core.spec import TensorSpec, same_device
 from shapegrad._ops import arguments, create, take
 from shapegrad._ops.index import name_bounds
+from shapegrad._ops.rows import lookup_vjp
 from shapegrad._ops.sampling import randn
 from shapegrad._rules import dtypes, indexing
-from shapegrad._rules.dtypes import i64
 from shapegrad._rules.indexing import Indices
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad._types.annotations import AnyShape, Batch, D, DeviceT, DTypeT, E, IntT, P
@@ -31,13 +31,7 @@ def _infer(op: str, weight: TensorSpec, *indices: TensorSpec, padding_idx: int |
     return out, params | {"padding_idx": padding_idx}
 
 
-def _vjp(g: AnyTensor, indices: Any, spec: TensorSpec, padding_idx: int | None) -> AnyTensor:
-    if padding_idx is not None:
-        g = (indices[0].astype(i64) == padding_idx % spec.shape[0]).unsqueeze(-1).where(0, g)
-    return bind(take.PUT, g, *indices, shape=spec.shape, key=(Indices,))
-
-
-_EMBEDDING = Primitive("embedding", _infer, take.CHECKED_GATHER, [_vjp, None])
+_EMBEDDING = Primitive("embedding", _infer, take.CHECKED_GATHER, [lookup_vjp, None])
 
 
 def embedding(

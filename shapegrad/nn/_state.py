@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from shapegrad._core import memory
 from shapegrad._core.bind import bind
 from shapegrad._core.context import is_grad_enabled
+from shapegrad._core.gradients import PARAMETERS
 from shapegrad._core.spec import alike
 from shapegrad._core.status import PLAIN, Status
 from shapegrad._core.tape import VersionCounter
@@ -74,6 +75,7 @@ class Parameter(State[ShapeT, DTypeT, DeviceT]):
         dtypes.floating("Parameter", source.dtype)
         super().__init__(source, PLAIN.but(is_parameter=True))
         self.requires_grad = requires_grad
+        PARAMETERS[self._id] = self
 
     @property
     def requires_grad(self) -> bool:

@@ -1,8 +1,9 @@
 """What the optimizers share: finding parameters, checking gradients, and keeping state."""
 
 import functools
+import inspect
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, TypeAlias
 
@@ -10,22 +11,28 @@ import numpy as np
 
 from shapegrad._backends.backend import Array, Backend, Kernel
 from shapegrad._backends.cpu import CPU
+from shapegrad._backends.devices import device_of
 from shapegrad._core.bind import EAGER, bind
 from shapegrad._core.context import changed, context
 from shapegrad._core.host import Write
-from shapegrad._core.spec import spec_of
-from shapegrad._core.status import PLAIN
+from shapegrad._core.memory import detach
+from shapegrad._core.spec import TensorSpec, spec_of
+from shapegrad._core.status import NO_GRAD, PLAIN
 from shapegrad._core.tape import VersionCounter, mark_written
-from shapegrad._core.value import new_tensor
+from shapegrad._core.value import new_tensor, view
 from shapegrad._ops import arguments
 from shapegrad._ops.create import filled_like
+from shapegrad._ops.rows import RowGradient
 from shapegrad._rules.dtypes import f64
-from shapegrad._rules.errors import TapeError
-from shapegrad._tensor.gradients import Gradients
+from shapegrad._rules.errors import ShapeError, TapeError, warn
+from shapegrad._rules.shapes import show
+from shapegrad._tensor.gradients import Gradient, Gradients, dense
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad.nn import _hidden
 from shapegrad.nn._module import AnyParameter, Module
 from shapegrad.nn._state import Parameter
+from shapegrad.optim import _custom
+from shapegrad.optim._custom import Step
 from shapegrad.optim._update import update_primitive
 
 Rate: TypeAlias = float | Callable[[int], float]  # or a schedule: a function of the steps taken
@@ -77,25 +84,41 @@ def _set(owner: "Group | Optimizer", name: str, value: object) -> None:
 
 
 Trainable: TypeAlias = Module | AnyParameter | Group | Iterable[Module | AnyParameter | Group]
-Batches: TypeAlias = dict[tuple[Backend, Group | None], tuple[list[AnyParameter], list[AnyTensor]]]
+Batches: TypeAlias = dict[tuple[Backend, Group | None], tuple[list[AnyParameter], list[Gradient]]]
 
 
 @dataclass(slots=True)
 class ParameterState:
+    names: Sequence[str]
     arrays: list[Array]
     steps: int = 0
 
 
 class Optimizer:
-    """The base of the optimizers, for annotations.
+    """The base of the optimizers. To write one, define `update`, and `initial_state` if it has any.
 
-    A trainable parameter that has no gradient is an error. With `unused="skip"` it is left alone,
-    and no state is kept for it.
+    It then takes groups and schedules, saves, resumes and compiles like the others.
+
+    Args:
+        params: A module, or a list of modules, parameters and groups.
+        lr: The learning rate, or a schedule.
+        weight_decay: That of the parameters whose group has none.
+        unused: With `"error"`, a trainable parameter that has no gradient is an error. With
+            `"skip"` it is left alone, and no state is kept for it.
+
+    >>> class SignSGD(optim.Optimizer):
+    ...     def update(self, weight, grad, state, step):
+    ...         return weight - step.lr * grad.sign()
+    >>> w = nn.Parameter(sg.tensor([3.0, -3.0]))
+    >>> SignSGD([w], 0.5, weight_decay=0, unused="error").step((w * w).sum().trace().backward())
+    >>> w.tolist()
+    [2.5, -2.5]
     """
 
     # kernel(weights, grads, states, numbers, *settings) updates them in place. The numbers are on
     # the host: the learning rate, the weight decay, and each parameter's count of steps.
-    _kernel: ClassVar[Kernel]
+    # An optimizer that has no kernel runs `update`.
+    _kernel: ClassVar[Kernel | None] = None
     _settings: tuple[float | bool, ...]
     _state_names: list[str]  # of the arrays that are kept for each parameter, as PyTorch has them
 
@@ -121,6 +144,11 @@ class Optimizer:
             _hidden.check(module, known)
         if not self._parameters():
             raise ValueError(f"{self._name}: there are no parameters: wrap tensors in nn.Parameter")
+        if self._kernel is not None and _has_own_rule(type(self)):
+            warn(
+                f"{self._name}: its update is never called, because it inherits the kernel of a "
+                "built-in optimizer: derive it from optim.Optimizer"
+            )
 
     @property
     def lr(self) -> float:
@@ -140,6 +168,39 @@ class Optimizer:
         context.interpreter.depend_on(self, "_steps")
         return self._steps
 
+    def initial_state(self, weight: AnyTensor) -> dict[str, AnyTensor]:
+        """What an optimizer of your own keeps for one parameter. By default that is nothing.
+
+        Args:
+            weight: The parameter's values, before its first step.
+
+        Returns:
+            Tensors of any shape and dtype on the parameter's device, by their names in a
+            checkpoint, as in `{"momentum": sg.zeros_like(weight)}`.
+        """
+        return {}
+
+    def update(
+        self, weight: AnyTensor, grad: AnyTensor, state: dict[str, AnyTensor], step: Step
+    ) -> AnyTensor:
+        """The rule of an optimizer of your own, which `step` calls for each parameter.
+
+        It runs under `no_grad`. Nothing is written until it has returned for all the parameters.
+
+        Args:
+            weight: The parameter's values.
+            grad: Its dense gradient, of the same shape.
+            state: The parts that `initial_state` named. Put the new value of each in this dict.
+            step: The learning rate, the weight decay and the number of this step.
+
+        Returns:
+            The parameter's new values, of the same shape and dtype.
+        """
+        cause = "it has no rule: define update(self, weight, grad, state, step) in a subclass"
+        if self._kernel is not None:
+            cause = "a built-in optimizer has a kernel in place of this method: call step(grads)"
+        raise NotImplementedError(f"{self._name}.update: {cause}")
+
     def step(self, grads: Gradients) -> None:
         """Updates every parameter that is trainable now. If one has no gradient, none changes.
 
@@ -153,6 +214,9 @@ class Optimizer:
         groups = [group for _, group in batches]
         context.interpreter.depend_on(self, "_states", "_sources", "_groups")
         spec = spec_of((2 * len(groups) + len(versions),), f64, CPU)
+        if self._kernel is None:
+            return self._run_rule(batches, states, versions, spec)
+        primitive = update_primitive(self._kernel, self._skips_other_rows)
 
         def update(host: Array) -> None:
             numbers, start = new_tensor(host, spec, PLAIN), 0
@@ -162,13 +226,51 @@ class Optimizer:
                     for parameter, state in zip(parameters, own, strict=True)
                     for array in state.arrays
                 ]
-                settings = start, len(parameters), self._settings
-                inputs = *parameters, *gradients, *arrays, numbers
-                bind(update_primitive(self._kernel), *inputs, settings=settings)
+                values, sparse, indices = _taken_apart(gradients)
+                settings = start, len(parameters), sparse, self._settings
+                bind(primitive, *parameters, *values, *arrays, *indices, numbers, settings=settings)
                 start += 2 + len(parameters)
 
-        advance = functools.partial(self._advance, groups, states, versions)
-        context.interpreter.atomically(advance, update)
+        def advance() -> tuple[Array, list[Write]]:
+            return self._numbers(groups, states), self._counted(states, versions)
+
+        return context.interpreter.atomically(advance, update)
+
+    @staticmethod
+    def _skips_other_rows(weight_decay: float, *settings: float) -> bool:
+        """Whether the kernel leaves alone the rows that a gradient did not reach."""
+        return False
+
+    def _run_rule(
+        self,
+        batches: Batches,
+        states: list[list[ParameterState]],
+        versions: list[VersionCounter],
+        spec: TensorSpec,
+    ) -> None:
+        """Computes every new value with `update`, and only then counts the step and writes them."""
+        groups, found = [group for _, group in batches], list[Array]()
+        # A compiled function knows that an atomic action may call the user's schedules.
+        context.interpreter.atomically(lambda: (self._numbers(groups, states), ()), found.append)
+        numbers, op, start = new_tensor(found[0], spec, PLAIN), f"{self._name}.update", 0
+        planned: list[_custom.Assignment] = []
+
+        @functools.cache
+        def converted(like: TensorSpec) -> AnyTensor:
+            return numbers.astype(like.dtype).to(device_of(like.backend))
+
+        with changed(grad_mode=NO_GRAD):
+            for (parameters, gradients), own in zip(batches.values(), states, strict=True):
+                for at, (x, grad, state) in enumerate(zip(parameters, gradients, own, strict=True)):
+                    given = converted(x._spec.with_shape(()))
+                    step = Step(given[start], given[start + 1], given[start + 2 + at])
+                    arrays = dict(zip(state.names, state.arrays, strict=True))
+                    grad = detach(dense(grad))
+                    planned += _custom.assignments(op, self.update, x, grad, arrays, step)
+                start += 2 + len(parameters)
+        context.interpreter.atomically(
+            lambda: (None, self._counted(states, versions)), lambda _: _custom.assign_all(planned)
+        )
 
     def _matched(self, grads: Gradients) -> Batches:
         """The trainable parameters and their gradients, by device and group."""
@@ -179,12 +281,18 @@ class Optimizer:
         for parameter, (place, group) in self._parameters().items():
             if not parameter.requires_grad:
                 continue
-            grad = grads._store.get(parameter._id)
+            grad = grads._store.held(parameter._id)
             if grad is None:
-                listed = f"parameter {place} of shape {parameter.shape}"
-                missing.append(place if isinstance(place, str) else listed)
+                missing.append(_described(place, parameter))
                 continue
-            key = grad._spec.backend, group
+            spec = grad.table if isinstance(grad, RowGradient) else grad._spec
+            if spec is not parameter._spec and spec.shape != parameter.shape:
+                raise ShapeError(
+                    f"{self._name}.step: the gradient of {_described(place, parameter)} has shape "
+                    f"{show(spec.shape)}, not {show(parameter.shape)}, and nothing was changed: "
+                    "if it has an axis of examples, take the sum or the mean over that first"
+                )
+            key = spec.backend, group
             parameters, gradients = batches.get(key) or batches.setdefault(key, ([], []))
             parameters.append(parameter)
             gradients.append(grad)
@@ -195,22 +303,23 @@ class Optimizer:
             )
         return batches
 
-    def _advance(
-        self,
-        groups: list[Group | None],
-        states: list[list[ParameterState]],
-        versions: list[VersionCounter],
-    ) -> tuple[Array, list[Write]]:
-        """Each kernel's numbers, one after another, and the writes that count the step."""
+    def _numbers(self, groups: list[Group | None], states: list[list[ParameterState]]) -> Array:
+        """For each group in turn, its two rates and the number of each parameter's next step."""
         numbers: list[float] = []
-        writes = mark_written(versions)
-        writes.append((self, "_steps", self._steps + 1))
         for group, own in zip(groups, states, strict=True):
             numbers += self._rates(group)
             for state in own:
-                numbers.append(steps := state.steps + 1)
-                writes.append((state, "steps", steps))
-        return np.array(numbers, np.float64), writes
+                numbers.append(state.steps + 1)
+        return np.array(numbers, np.float64)
+
+    def _counted(
+        self, states: list[list[ParameterState]], versions: list[VersionCounter]
+    ) -> list[Write]:
+        """The writes that count a step."""
+        writes = mark_written(versions)
+        writes.append((self, "_steps", self._steps + 1))
+        writes += [(state, "steps", state.steps + 1) for own in states for state in own]
+        return writes
 
     def _rates(self, group: Group | None) -> tuple[float, float]:
         """The learning rate and the weight decay."""
@@ -244,12 +353,46 @@ class Optimizer:
         state = self._states.get(parameter)
         if state is None:
             with changed(interpreter=EAGER):  # the state outlives a capture
-                arrays = [filled_like(self._name, parameter, 0)._array for _ in self._state_names]
-            state = self._states[parameter] = ParameterState(arrays)
+                parts = self._state_like(parameter)
+                if self._kernel is not None:
+                    parts = {name: filled_like(self._name, x, 0) for name, x in parts.items()}
+            arrays = [x._array for x in parts.values()]
+            state = self._states[parameter] = ParameterState(list(parts), arrays)
         return state
+
+    def _state_like(self, parameter: AnyParameter) -> dict[str, AnyTensor]:
+        """For each part of a parameter's state, a tensor of its shape and dtype."""
+        if self._kernel is not None:
+            return dict.fromkeys(self._state_names, parameter)
+        with changed(grad_mode=NO_GRAD):
+            given = self.initial_state(view(parameter))
+        return _custom.checked_state(f"{self._name}.initial_state", given, parameter)
 
     def _checked(self, name: str, value: float, below: float = math.inf) -> float:
         return _checked(self._name, name, value, below)
+
+
+def _has_own_rule(cls: type[Optimizer]) -> bool:
+    """A subclass may also have an `update` that means something else."""
+    if cls.update is Optimizer.update or not inspect.isfunction(cls.update):
+        return False
+    return cls.update.__code__.co_argcount == Optimizer.update.__code__.co_argcount
+
+
+def _described(place: str | int, parameter: AnyParameter) -> str:
+    return place if isinstance(place, str) else f"parameter {place} of shape {parameter.shape}"
+
+
+def _taken_apart(gradients: list[Gradient]) -> tuple[list[Any], tuple[int, ...], list[AnyTensor]]:
+    """The values of each gradient; and the positions and the indices of those held as rows."""
+    values: list[Any] = list(gradients)
+    sparse, indices = [], []
+    for position, gradient in enumerate(gradients):
+        if type(gradient) is RowGradient:
+            index, values[position] = gradient.tensors()
+            sparse.append(position)
+            indices.append(index)
+    return values, tuple(sparse), indices
 
 
 def _checked(op: str, name: str, value: Any, below: float = math.inf) -> float:

@@ -57,3 +57,7 @@ class SGD(Optimizer):
             raise ValueError("SGD: nesterov needs a momentum, and no dampening")
         self._settings = momentum, dampening, arguments.flag("SGD", "nesterov", nesterov)
         self._state_names = ["momentum_buffer"] * bool(momentum)
+
+    @staticmethod
+    def _skips_other_rows(weight_decay: float, *settings: float) -> bool:
+        return not weight_decay and not settings[0]  # which is the momentum

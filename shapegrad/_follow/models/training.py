@@ -6,6 +6,7 @@ from typing import Any
 
 from shapegrad import optim
 from shapegrad._core.context import changed, no_grad
+from shapegrad._core.gradients import PARAMETERS
 from shapegrad._core.status import NO_GRAD
 from shapegrad._core.value import Value
 from shapegrad._follow import (
@@ -26,6 +27,7 @@ from shapegrad._follow.state import run
 from shapegrad._follow.values import (
     Array,
     Either,
+    Parts,
     Several,
     Unknown,
     hidden_size,
@@ -144,7 +146,7 @@ def _optimizer(cls: Any, params: Any, *args: Any, **settings: Any) -> Any:
     return library.apply(cls, [params], {} if cls is optim.Group else {"lr": 0.1, **settings})
 
 
-for _cls in (optim.SGD, optim.Adam, optim.AdamW, optim.RMSprop, optim.Group):
+for _cls in (optim.SGD, optim.Adam, optim.AdamW, optim.RMSprop, optim.SparseAdam, optim.Group):
     models(_cls)(functools.partial(_optimizer, _cls))
 models(optim.cosine, optim.linear, optim.step_decay)(
     lambda *args, **kwargs: Model(lambda step: UNKNOWN_FLOAT)
@@ -154,6 +156,25 @@ PROPERTIES[optim.Optimizer, "steps"] = Model(lambda optimizer: any_int())
 PROPERTIES[Gradients, "stats"] = Model(
     lambda grads: run.unknown("stats are not followed", is_data=True)
 )
+
+
+@models(Gradients.items)
+def _items(grads: Gradients) -> Any:
+    if provenance.of(grads).tape_doubt:
+        return run.unknown("it is not known which parameters have gradients")
+    parameters = [x for x in map(PARAMETERS.get, sorted(grads._store.slots)) if x is not None]
+    return heap.new([(x, library.apply(Gradients.__getitem__, [grads, x])) for x in parameters])
+
+
+@models(Gradients.rows)
+def _reached_rows(grads: Gradients, x: Any) -> Any:
+    """How many there are depends on values."""
+    grad = settled(library.apply(Gradients.__getitem__, [grads, x]))
+    if not isinstance(grad, Value) or not grad._spec.shape:
+        return run.unknown("these rows are not followed")
+    count, spec = hidden_size(run.cause("the number of rows depends on values")), grad._spec
+    indices = provenance.new_tensor((count,), dtypes.i64, spec.backend, provenance.of(grad))
+    return Parts((indices, _rows(grad, count)))
 
 
 @models(optim.Optimizer.step)

@@ -1,0 +1,91 @@
+"""Running an update rule that a user wrote in tensor operations.
+
+The rule changes nothing itself. Its results for all the parameters are checked, and only then
+copied into place, which can be repeated after an interrupt.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+from shapegrad._backends import backend as kernels
+from shapegrad._backends.backend import Array
+from shapegrad._core.bind import bind
+from shapegrad._core.memory import SNAPSHOT, detach, from_array
+from shapegrad._core.primitive import Primitive
+from shapegrad._core.spec import alike, same_device
+from shapegrad._core.tape import VersionCounter
+from shapegrad._core.value import checked_tensor, type_name, view
+from shapegrad._rules import shapes
+from shapegrad._tensor.tensor import AnyTensor
+
+State: TypeAlias = dict[str, AnyTensor]
+Assignment: TypeAlias = tuple[AnyTensor, AnyTensor]  # a weight or a part of its state, and a value
+
+_ASSIGN = Primitive("assign", lambda op, target, source: [], kernels.ASSIGN, writes_first=True)
+
+
+class Step(NamedTuple):
+    """The numbers that `Optimizer.update` is given for one parameter.
+
+    Each is a tensor with no axes, of the parameter's dtype and on its device, so that a compiled
+    function replays the rule with new values.
+
+    >>> step = optim.Step(lr=sg.tensor(0.1), weight_decay=sg.tensor(0.0), number=sg.tensor(2.0))
+    >>> (1 - 0.5**step.number).item()  # Adam's bias correction
+    0.75
+    """
+
+    lr: AnyTensor
+    """The learning rate of the parameter's group, by its schedule."""
+    weight_decay: AnyTensor
+    """That of the parameter's group. It is for the rule to apply."""
+    number: AnyTensor
+    """Which of this parameter's steps it is, from 1."""
+
+
+def checked_state(op: str, given: object, weight: AnyTensor) -> State:
+    """What `initial_state` returned, each part in memory of its own."""
+    if not isinstance(given, dict) or not all(isinstance(name, str) for name in given):
+        raise TypeError(f"{op}: return a dict from names to tensors, got {type_name(given)}")
+    for name, x in given.items():
+        same_device(f"{op}: {name}", checked_tensor(f"{op}: {name}", x)._spec, weight._spec)
+    return {name: bind(SNAPSHOT, x) for name, x in given.items()}
+
+
+def assignments(
+    op: str,
+    update: Callable[[AnyTensor, AnyTensor, State, Step], AnyTensor],
+    parameter: AnyTensor,
+    grad: AnyTensor,
+    arrays: dict[str, Array],
+    step: Step,
+) -> list[Assignment]:
+    """What the rule wants written for one parameter, whose state is in `arrays`."""
+    before = {name: from_array(x, parameter._spec.backend) for name, x in arrays.items()}
+    for x in before.values():
+        x._version = VersionCounter()  # it will be written, so `detach` and `numpy` must copy it
+    weight = update(view(parameter), grad, state := dict(before), step)
+    if weight is None:
+        raise TypeError(f"{op}: return the new weight, as in `return weight - step.lr * grad`")
+    if state.keys() != before.keys():
+        raise ValueError(
+            f"{op}: the state must keep the names {list(before)}, got {list(state)}: "
+            "give each part its first value in initial_state"
+        )
+    changed = [(f"state[{k!r}]", x, state[k]) for k, x in before.items() if state[k] is not x]
+    return [
+        (target, _fitting(f"{op}: the new {what}", target, value))
+        for what, target, value in [("weight", parameter, weight), *changed]
+    ]
+
+
+def assign_all(planned: list[Assignment]) -> None:
+    for target, value in planned:
+        bind(_ASSIGN, target, value)
+
+
+def _fitting(op: str, target: AnyTensor, value: AnyTensor) -> AnyTensor:
+    """The value, in memory that none of the writes changes."""
+    if checked_tensor(op, value)._spec is not target._spec:
+        shapes.expected(op, value.shape, alike(op, target._spec, value._spec).shape)
+    return detach(value)

@@ -1,0 +1,74 @@
+"""`SparseAdam`."""
+
+import math
+
+from shapegrad._backends.backend import Array, Namespace, kernel
+from shapegrad.optim._optimizer import Optimizer, Rate, Trainable, Unused
+
+
+@kernel("sparse_adam", writes=(0, 2))
+def _SPARSE_ADAM(
+    xp: Namespace,
+    weights: list[Array],
+    grads: list[Array],
+    states: list[list[Array]],
+    numbers: Array,
+    beta1: float,
+    beta2: float,
+    eps: float,
+) -> None:
+    lr, weight_decay, *steps = numbers.tolist()
+    for weight, grad, (first, second), step in zip(weights, grads, states, steps, strict=True):
+        if weight_decay:
+            grad = grad + weight_decay * weight
+        first *= beta1
+        first += (1 - beta1) * grad
+        second *= beta2
+        second += (1 - beta2) * grad * grad
+        rate = lr * math.sqrt(1 - beta2**step) / (1 - beta1**step)
+        weight -= rate * first / (xp.sqrt(second) + eps)
+
+
+class SparseAdam(Optimizer):
+    """Adam on just the rows of a table that a gradient reached, as PyTorch's `SparseAdam`.
+
+    The other rows keep their weights and their moments. A dense gradient reaches every row, so one
+    optimizer serves a whole model. The weight decay of a `Group` is added to the gradient of the
+    rows that were reached.
+
+    Args:
+        params: A module, or a list of modules, parameters and groups.
+        lr: The learning rate, or a schedule.
+        betas: How slowly the averages of the gradient and of its square forget.
+        eps: Added to the root of the average square, before its bias is corrected.
+        unused: With `"skip"`, a parameter that has no gradient is left alone.
+
+    >>> table = nn.Parameter(sg.zeros((4, 1)))
+    >>> opt = optim.SparseAdam([table], lr=0.5)
+    >>> for row in (0, 2):
+    ...     opt.step(table[sg.tensor([row]).trace()].sum().backward())
+    >>> [round(x, 2) for x in table.flatten().tolist()]
+    [-0.5, 0.0, -0.37, 0.0]
+    """
+
+    _kernel = _SPARSE_ADAM
+
+    def __init__(
+        self,
+        params: Trainable,
+        lr: Rate = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        *,
+        unused: Unused = "error",
+    ) -> None:
+        super().__init__(params, lr, 0.0, unused)
+        beta1, beta2 = betas
+        beta1 = self._checked("betas[0]", beta1, below=1)
+        beta2 = self._checked("betas[1]", beta2, below=1)
+        self._settings = beta1, beta2, self._checked("eps", eps)
+        self._state_names = ["exp_avg", "exp_avg_sq"]
+
+    @staticmethod
+    def _skips_other_rows(weight_decay: float, *settings: float) -> bool:
+        return True
