@@ -17,7 +17,7 @@ from training import ROUND_SECONDS
 from workloads import Array
 
 # The loss is a sum, so these move it visibly within the steps that the contenders must agree on.
-RATES = {"SGD": 0.01, "SparseAdam": 0.05}
+RATES = {"SGD": 0.001, "SparseAdam": 0.001}
 CHECKED_STEPS, BATCHES = 10, 256  # that many batches reach more rows than a cache holds
 
 

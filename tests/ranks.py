@@ -63,15 +63,15 @@ def train():
 
 def tables():
     """Each rank works out every rank's dense gradient too. Rank 1 never reads `rare`, reads `tied`
-    densely, and has no weight in the second round."""
+    densely, and has no weight in the second round. For rank 2 the tables are small."""
     _gradients._BUCKET_BYTES = 100
     sg.seed(0)
     model, size = nn.Module(), distributed.world_size()
     names = ["shared", "rare", "tied", "unread"]
-    vars(model).update({name: nn.Parameter(sg.randn((40, 3), sg.f64)) for name in names})
+    vars(model).update({name: nn.Parameter(sg.randn((800, 3), sg.f64)) for name in names})
 
     def gradients(rank):
-        ids = sg.tensor([5, -1, 5, *range(rank + 1)]).trace()
+        ids = sg.tensor([5, -1, 5, *range(rank + 1)] * (1 + 20 * (rank == 2))).trace()
         other = model.tied.sum() if rank == 1 else model.rare[ids].sum() * model.tied[ids].sum()
         return (model.shared[ids].sin().sum() + other).backward()
 

@@ -43,7 +43,7 @@ class TableRun(Run):
     def __init__(self, wrap, device, kind):
         sg.seed(0)
         where = {"dtype": sg.f64, "device": device}
-        self.model = nn.Sequential(nn.Embedding(9, 2, **where), nn.Linear(2, 2, False, **where))
+        self.model = nn.Sequential(nn.Embedding(60, 2, **where), nn.Linear(2, 2, False, **where))
         self.opt = kind(self.model, 0.01)
         self.x, self.step = sg.tensor([5, 1, 5], device=device), wrap(self.train)
 

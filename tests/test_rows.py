@@ -8,6 +8,7 @@ import pytest
 
 import shapegrad as sg
 from shapegrad import nn, optim
+from shapegrad._ops import rows
 
 LENGTH = 50
 IDS = [[7, 3, 7], [49, 0, 3]]
@@ -78,9 +79,15 @@ LOOKUPS = {
 }
 
 
+@pytest.fixture(params=["sparse", "small"])
+def form(request, monkeypatch):
+    """Runs the test on both ways of storing the rows, whatever the sizes are."""
+    monkeypatch.setattr(rows, "_is_small", lambda table, count: request.param == "small")
+
+
 @WAYS
 @pytest.mark.parametrize("source", LOOKUPS)
-def test_lookups(source, way, device):
+def test_lookups(source, way, device, form):
     def loss(i):
         return eval(source, {"sg": sg, "nn": nn, "w": w, "i": i.trace()}).sin().sum()
 
@@ -94,13 +101,13 @@ def test_lookups(source, way, device):
 
 
 @pytest.mark.parametrize("shape", [(LENGTH,), (LENGTH, 0), (LENGTH, 2, 3)])
-def test_a_traced_input_of_any_rank(shape, device):
+def test_a_traced_input_of_any_rank(shape, device, form):
     x = table(device, shape).detach()
     grads = x.trace()[sg.tensor(IDS, device=device)].sin().sum().backward()
     check(grads, x, [0, 3, 7, 49], by_numpy(x, IDS))
 
 
-def test_a_traced_expression_passes_its_rows_on(device):
+def test_a_traced_expression_passes_its_rows_on(device, form):
     w = table(device)
     doubled = (2 * w).trace()
     grads = doubled[sg.tensor(IDS, device=device)].sin().sum().backward()
@@ -112,7 +119,7 @@ def test_a_traced_expression_passes_its_rows_on(device):
     ("shape", "count"),
     [((1, 5), 200), ((3, 1), 1000), ((65, 33), 9000), ((5000, 7), 63), ((300_000, 2), 20_000)],
 )
-def test_the_native_sums_have_the_bits_of_the_dense_gradient(shape, count, dtype, threads):
+def test_the_native_sums_have_the_bits_of_the_dense_gradient(shape, count, dtype, threads, form):
     w, ids = table(sg.Cpu(), shape, dtype), [sg.randint(0, shape[0], (count,)) for _ in range(3)]
     ids[0] = ids[0] % 2 - 1  # rows with very many terms
 
@@ -140,7 +147,7 @@ def test_a_large_tied_table(way, device):
 
 
 @WAYS
-def test_sums_and_clipping_keep_the_rows(way, device):
+def test_sums_and_clipping_keep_the_rows(way, device, form):
     w, ids = table(device), [sg.tensor(x, device=device) for x in ([7, 3, 7], [3, 9])]
     dense = by_numpy(w, [7, 3, 7]) + by_numpy(w, [3, 9])
     norm = np.linalg.norm(dense)
@@ -162,7 +169,21 @@ def test_sums_and_clipping_keep_the_rows(way, device):
     check(total * 2 + first, w, [3, 7, 9], 2 * dense + by_numpy(w, [7, 3, 7]))
 
 
-def test_rows_and_a_dense_gradient_add_up_to_a_dense_one(device):
+def test_a_sum_of_small_and_large_lookups_keeps_the_rows(device):
+    w, many = table(device, (1000, 3)), [5, 6] * 500
+    total = gradients(w, many) + gradients(w, IDS)
+    check(total, w, [0, 3, 5, 6, 7, 49], by_numpy(w, many) + by_numpy(w, IDS))
+    check(gradients(w, [9]) + gradients(w, many), w, [5, 6, 9], by_numpy(w, [*many, 9]))
+
+
+def test_indices_that_are_written_later_leave_the_rows_alone(device, form):
+    w, ids = table(device), nn.Buffer(sg.tensor(IDS, device=device))
+    grads = w[ids].sin().sum().trace().backward()
+    ids.assign(sg.ones_like(ids))
+    check(grads, w, [0, 3, 7, 49], by_numpy(w, IDS))
+
+
+def test_rows_and_a_dense_gradient_add_up_to_a_dense_one(device, form):
     w = table(device)
     sparse, dense = (lambda: w[traced(IDS, w)].sin().sum()), (lambda: w.sum().trace())
     for first, second in ((sparse, dense), (dense, sparse)):
@@ -189,7 +210,9 @@ OPTIMIZERS = [
 
 @pytest.mark.parametrize("wrap", [lambda f: f, sg.compile], ids=["eager", "compiled"])
 @pytest.mark.parametrize("source", OPTIMIZERS)
-def test_each_optimizer_gives_the_weights_of_the_dense_gradient(source, wrap, device):
+def test_each_optimizer_gives_the_weights_of_the_dense_gradient(source, wrap, device, monkeypatch):
+    monkeypatch.setattr(rows, "_is_small", lambda table, count: False)
+
     def trained(read):
         """A row of the first table straddles the kernel's pieces, and one of the second has two."""
         p = [table(device, shape, sg.f32) for shape in ((3000, 3), (3,), (3, 9000))]
@@ -197,8 +220,8 @@ def test_each_optimizer_gives_the_weights_of_the_dense_gradient(source, wrap, de
 
         @wrap
         def step(ids):
-            rows = read(p[0])[ids.trace()] * p[1]
-            opt.step((rows.sin().sum() + read(p[2])[ids[:1].trace() % 3].sum()).backward())
+            found = read(p[0])[ids.trace()] * p[1]
+            opt.step((found.sin().sum() + read(p[2])[ids[:1].trace() % 3].sum()).backward())
 
         for ids in ([2730, 0, 2730], [-1, 5, 2731], [1, 1, 1]):
             step(sg.tensor(ids, device=device))
@@ -209,7 +232,7 @@ def test_each_optimizer_gives_the_weights_of_the_dense_gradient(source, wrap, de
 
 @pytest.mark.parametrize("wrap", [lambda f: f, sg.compile], ids=["eager", "compiled"])
 @pytest.mark.parametrize("shape", [(4, 2), (2000, 70)])
-def test_sparse_adam(shape, wrap, device):
+def test_sparse_adam(shape, wrap, device, form):
     w, bias = table(device, shape), table(device, shape[1:])
     opt = optim.SparseAdam([bias, optim.Group(w, weight_decay=0.1)], 0.1, (0.8, 0.9), eps=0.01)
     step = wrap(lambda i: opt.step((nn.embedding(i.trace(), w, 3).sin() + bias).sum().backward()))
@@ -218,12 +241,12 @@ def test_sparse_adam(shape, wrap, device):
     for n, choices in enumerate([[0, 1, 3], [2, 3], [3], range(shape[0])], 1):
         ids = rng.choice(choices, 300)
         step(sg.tensor(ids, device=device))
-        rows, counts = np.unique(ids[ids != 3], return_counts=True)
-        grad = counts[:, None] * np.cos(weight[rows]) + 0.1 * weight[rows]
-        first[rows] = 0.8 * first[rows] + 0.2 * grad
-        second[rows] = 0.9 * second[rows] + 0.1 * grad**2
+        at, counts = np.unique(ids[ids != 3], return_counts=True)
+        grad = counts[:, None] * np.cos(weight[at]) + 0.1 * weight[at]
+        first[at] = 0.8 * first[at] + 0.2 * grad
+        second[at] = 0.9 * second[at] + 0.1 * grad**2
         rate = 0.1 * (1 - 0.9**n) ** 0.5 / (1 - 0.8**n)
-        weight[rows] -= rate * first[rows] / (second[rows] ** 0.5 + 0.01)
+        weight[at] -= rate * first[at] / (second[at] ** 0.5 + 0.01)
         expected_bias -= rate * 300 * (1 - 0.8**n) / (300 * (1 - 0.9**n) ** 0.5 + 0.01)
     np.testing.assert_allclose(w.detach().numpy(), weight, rtol=1e-10)
     np.testing.assert_allclose(bias.detach().numpy(), expected_bias, rtol=1e-10)
@@ -254,13 +277,13 @@ def peak_of(work):
 
 @pytest.mark.parametrize("name", ["SGD", "SparseAdam"])
 def test_memory_follows_the_rows(name, device):
-    w = nn.Parameter(sg.zeros((500_000, 8), device=device))  # 16 MB
-    opt, ids = getattr(optim, name)([w]), list(range(100))
+    w = nn.Parameter(sg.zeros((100_000, 40), device=device))  # 16 MB
+    opt, ids = getattr(optim, name)([w]), list(range(200))
     opt.step(gradients(w, ids))
 
     def work():
         grads = sg.Gradients()
-        for _ in range(100):  # the rows repeat, so their sum must not grow
+        for _ in range(50):  # the rows repeat, so their sum must not grow to 50 times 32 kB
             w[traced(ids, w)].sum().backward(into=grads)
         grads = (grads + gradients(w, ids)) / 2
         grads.clip_norm(1)
@@ -268,10 +291,10 @@ def test_memory_follows_the_rows(name, device):
         assert w in grads
         opt.step(grads)
 
-    assert peak_of(work) < 200_000
+    assert peak_of(work) < 1_000_000
     loss = w[traced(ids, w)].sum()
-    assert [leaf.gradient_bytes for leaf in sg.explain(loss).leaves] == [100 * (32 + 8)]
-    assert loss.backward().stats.peak_bytes == 100 * 32 + 100 * (32 + 8)
+    assert [leaf.gradient_bytes for leaf in sg.explain(loss).leaves] == [200 * (160 + 8)]
+    assert loss.backward().stats.peak_bytes == 200 * 160 + 200 * (160 + 8)
     loss = w[traced(ids, w)].sum() + w.sum()
     assert [leaf.gradient_bytes for leaf in sg.explain(loss).leaves] == [16_000_000]
     assert loss.backward().stats.peak_bytes >= 16_000_000
@@ -291,7 +314,7 @@ def test_many_lookups_in_a_small_table_hold_little():
     assert loss.backward().stats.peak_bytes < 1500  # their terms are 51,200
 
 
-def test_a_closure_reads_and_adds_to_a_table(device):
+def test_a_closure_reads_and_adds_to_a_table(device, form):
     w, seen = table(device), []
 
     def trained(closure):
@@ -312,18 +335,18 @@ def test_a_closure_reads_and_adds_to_a_table(device):
     assert seen == [True]
 
 
-def test_detect_anomaly_keeps_the_rows_and_looks_into_them(device):
+def test_detect_anomaly_keeps_the_rows_and_looks_into_them(device, form):
     w = table(device)
     with sg.detect_anomaly():
         check(gradients(w, IDS), w, [0, 3, 7, 49], by_numpy(w, IDS))
-        rows = w[traced([2, 2], w)]
+        twice = w[traced([2, 2], w)]
         slopes = sg.tensor([[np.inf], [-np.inf]], dtype=sg.f64, device=device)
-        loss = sg.custom_op(lambda x: x.sum(), lambda g, x: slopes.broadcast_to(x.shape))(rows)
+        loss = sg.custom_op(lambda x: x.sum(), lambda g, x: slopes.broadcast_to(x.shape))(twice)
         with pytest.raises(sg.AnomalyError, match=r"index: .* input 0, of shape \(50, 3\)"):
             loss.backward()
 
 
-def test_a_compiled_function_follows_gradients_that_it_is_given(device):
+def test_a_compiled_function_follows_gradients_that_it_is_given(device, form):
     w = table(device)
     grads, opt = gradients(w, IDS), optim.SGD([w], lr=1)
     expected = w.detach().numpy() - by_numpy(w, IDS) - by_numpy(w, IDS).clip(-0.1, 0.1)

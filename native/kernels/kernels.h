@@ -104,6 +104,8 @@ struct ReachedRows {
 };
 // From the indices and the terms of each lookup in turn, and the row that each passes over, or -1.
 Results coalesce_rows(const Arrays& lookups, const Sizes& table, const Sizes& skipped);
+// The same from their dense sum, and the indices of each lookup.
+Results take_rows(const Array& total, const Arrays& lookups, const Sizes& skipped);
 Done add_rows(const Array& total, const Array& indices, const Array& values);
 Result spread_rows(const Array& indices, const Array& values, const Sizes& table);
 

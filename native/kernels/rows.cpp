@@ -17,6 +17,23 @@ constexpr Index kMostPerHalf = (Index(1) << kHalf) - 1;
 Index row_of(Entry entry) { return entry >> kHalf; }
 Index position_of(Entry entry) { return entry & kMostPerHalf; }
 
+// Calls visit(row, position) for each of a lookup's indices that gives a row a gradient.
+template <class Visit>
+void each_row(const Array& lookup, Index rows, Index skipped, const Visit& visit) {
+  const Array index = contiguous(lookup);
+  const std::int64_t* const chosen = index.data<std::int64_t>();
+  for (Index i = 0, count = index.count(); i < count; ++i) {
+    const Index row = chosen[i] < 0 ? chosen[i] + rows : chosen[i];
+    if (row >= 0 && row < rows && row != skipped) visit(row, i);
+  }
+}
+
+void clear_spare(const Array& indices, const Array& values, Index reached, Index rows) {
+  const Index spare = indices.count() - reached;
+  std::fill_n(indices.data<std::int64_t>() + reached, spare, rows);
+  zeroed(values.sliced(0, reached, spare));
+}
+
 // A radix sort. Returns whichever of the two buffers then holds the entries.
 Entry* sorted_by_row(Entry* entries, Entry* spare, Index count, Index rows) {
   if (count < 64) {
@@ -138,14 +155,9 @@ Results coalesce_rows(const Arrays& lookups, const Sizes& table, const Sizes& sk
     Index count = 0;
     Arrays terms;
     for (std::size_t n = 0; n < skipped.size(); ++n) {
-      const Array index = contiguous(lookups[2 * n]);
-      const std::int64_t* const chosen = index.data<std::int64_t>();
-      const Index start = starts[n], length = starts[n + 1] - start, passed_over = skipped[n];
-      for (Index i = 0; i < length; ++i) {
-        const Index row = chosen[i] < 0 ? chosen[i] + rows : chosen[i];
-        if (row >= 0 && row < rows && row != passed_over)
-          unsorted[count++] = Entry(row) << kHalf | Entry(start + i);
-      }
+      each_row(lookups[2 * n], rows, skipped[n], [&, start = starts[n]](Index row, Index position) {
+        unsorted[count++] = Entry(row) << kHalf | Entry(start + position);
+      });
       terms.push_back(contiguous(lookups[2 * n + 1]));
     }
     const Entry* const entries = sorted_by_row(unsorted, scratch.take<Entry>(count), count, rows);
@@ -161,8 +173,7 @@ Results coalesce_rows(const Arrays& lookups, const Sizes& table, const Sizes& sk
       found[reached++] = row_of(entries[i]);
     }
     runs[reached] = count;
-    std::fill(found + reached, found + shape[0], rows);
-    zeroed(sums.sliced(0, reached, shape[0] - reached));
+    clear_spare(indices, sums, reached, rows);
     if (reached == 0 || width == 0) return Arrays{indices, sums};
 
     parallel_ranges(reached, count / reached * (width + 4), [&](Index begin, Index end) {
@@ -172,6 +183,37 @@ Results coalesce_rows(const Arrays& lookups, const Sizes& table, const Sizes& sk
     });
     return Arrays{indices, sums};
   });
+}
+
+Results take_rows(const Array& total, const Arrays& lookups, const Sizes& skipped) {
+  require(total.rank() > 0 && lookups.size() == skipped.size(), "take_rows: bad arguments");
+  if (!total.contiguous() || total.dtype() == DType::Other) return std::nullopt;
+  const Index rows = total.size(0);
+  std::vector<char> is_reached(rows);
+  Index count = 0;
+  for (std::size_t n = 0; n < lookups.size(); ++n) {
+    if (lookups[n].dtype() != DType::I64) return std::nullopt;
+    each_row(lookups[n], rows, skipped[n],
+             [marks = is_reached.data()](Index row, Index) { marks[row] = true; });
+    count += lookups[n].count();
+  }
+
+  Dims shape = total.shape();
+  shape[0] = std::min(rows, count);
+  const Array indices = Array::result({shape[0]}, DType::I64);
+  const Array values = Array::result(shape, total.dtype());
+  std::int64_t* const found = indices.data<std::int64_t>();
+  Index reached = 0;
+  for (Index row = 0; row < rows; ++row) {
+    if (is_reached[row]) found[reached++] = row;
+  }
+  clear_spare(indices, values, reached, rows);
+  const Index width = shape.product(1, shape.rank()), bytes = width * total.item_size();
+  parallel_ranges(width ? reached : 0, width + 4, [&](Index begin, Index end) {
+    for (Index i = begin; i < end; ++i)
+      std::memcpy(values.data<char>() + i * bytes, total.data<char>() + found[i] * bytes, bytes);
+  });
+  return Arrays{indices, values};
 }
 
 Done add_rows(const Array& total, const Array& indices, const Array& values) {

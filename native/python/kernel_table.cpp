@@ -97,6 +97,7 @@ std::map<std::string, Kernel> make_table() {
                 SG_KERNEL(scatter),
                 SG_KERNEL(scatter_add),
                 SG_KERNEL(coalesce_rows),
+                SG_KERNEL(take_rows),
                 SG_KERNEL(add_rows),
                 SG_KERNEL(spread_rows),
                 SG_KERNEL(sum_of_squares),

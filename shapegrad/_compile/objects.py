@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import dataclasses
 import functools
 import gc
 import operator
@@ -163,7 +164,7 @@ def _gradients(survey: Survey, x: Gradients, name: str) -> None:
     for slot in survey.note(Contents(dict.values, slots, name)).value:
         survey.use(Item(getattr, slot, "value", name))
         if (rows := survey.note(Item(getattr, slot, "rows", name)).value) is not None:
-            survey.follow(name, [part for lookup in rows.lookups for part in lookup])
+            survey.follow(name, [getattr(rows, x.name) for x in dataclasses.fields(rows)[1:]])
 
 
 def _stream(survey: Survey, x: object, name: str) -> None:

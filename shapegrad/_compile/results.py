@@ -16,7 +16,7 @@ from shapegrad._core.spec import TensorSpec
 from shapegrad._core.status import DATA, Status
 from shapegrad._core.tape import Node
 from shapegrad._core.value import Variable, new_tensor, variable_of
-from shapegrad._ops.rows import RowGradient
+from shapegrad._ops.rows import RowGradient, SparseRows
 from shapegrad._rules.errors import TapeError
 from shapegrad._rules.trees import branches, tree_leaves, tree_map
 from shapegrad._tensor.gradients import Gradients, new_store
@@ -129,7 +129,7 @@ def _gradients_builder(
         for owner, own in zip(owners, specs, strict=True):
             variable = variable_of(given[owner]) if isinstance(owner, int) else owner
             parts = [new_tensor(next(arrays), spec, DATA) for spec in own]
-            made.put(variable, RowGradient.of(variable.spec, *parts) if parts[1:] else parts[0])
+            made.put(variable, SparseRows.of(variable.spec, *parts) if parts[1:] else parts[0])
         return Gradients._of(made)
 
     return build

@@ -51,7 +51,7 @@ class _Detector(Interpreter):
             for position, (id, spec, _) in enumerate(node.operands):
                 if (grad := grads.held(id)) is not None:
                     check = functools.partial(_check_gradient, node.name, _sites.get(node, ""))
-                    values = grad if isinstance(grad, Value) else grad.tensors()[1]
+                    values = grad if isinstance(grad, Value) else grad.values()
                     which = f"input {position}, of shape {show(spec.shape)}"
                     inspect_values(functools.partial(check, which), values, *given)
 

@@ -38,7 +38,7 @@ class SliceGradient(Protocol):
     """A gradient that is zero outside one slice. Many are summed without making each dense."""
 
     _is_view: bool
-    is_sparse: bool  # it is a `RowGradient`, which a leaf keeps as it is
+    has_rows: bool  # it is a `RowGradient`, which a leaf keeps as it is
 
     def dense(self) -> AnyTensor: ...
     def add_into(self, total: AnyTensor) -> None: ...
@@ -97,23 +97,22 @@ class Slot:
 
     def make_dense(self) -> None:
         if self.rows is not None:
-            dense = self.rows.dense()
-            self.value, self.rows, self.is_own = dense, None, True
+            self.hold(dense := self.rows.dense())
             self._count(dense._spec.nbytes)
 
     def _start(self, term: Any, is_own: bool) -> None:
         """Takes a term while there is no dense gradient."""
         is_tensor = isinstance(term, Value)
-        if not is_tensor and term.is_sparse and (self.is_parameter or self.is_traced):
+        if not is_tensor and term.has_rows and (self.is_parameter or self.is_traced):
             rows = self.rows = term if self.rows is None else self.rows.plus(term)
             self._count(rows.nbytes)
-        elif self.rows is None:
-            value = self.value = term if is_tensor else term.dense()
-            self.is_own = is_own
-            self._count(value._spec.nbytes)
-        else:
-            self.make_dense()
-            self.add(term, is_own)
+            return
+        value = self.value = term if is_tensor else term.dense()
+        self.is_own = is_own
+        self._count(value._spec.nbytes)
+        if self.rows is not None:
+            earlier, self.rows = self.rows, None
+            self.add(earlier, is_own=False)
 
     def _count(self, nbytes: int) -> None:
         if (meter := self.meter) is not None:

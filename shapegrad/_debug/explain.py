@@ -13,7 +13,7 @@ from shapegrad._core.tape import Node, merge, operations
 from shapegrad._core.value import checked_tensor
 from shapegrad._debug.explanation import Explanation, Leaf, Operation
 from shapegrad._ops.random import DRAW
-from shapegrad._ops.rows import held_bytes, rows_read
+from shapegrad._ops.rows import held_bytes, rows_held
 from shapegrad._rules import tapes
 from shapegrad._tensor.gradients import HasParameters, ids_of
 from shapegrad._tensor.tensor import AnyTensor, Tensor
@@ -91,7 +91,7 @@ def _lookup_counts(nodes: list[Node]) -> dict[int, int | None]:
             counts |= dict.fromkeys(node.inputs)
             continue
         for variable, rule, saved in node.backward.args[1]:
-            before, count = counts.get(variable.id, 0), rows_read(rule, saved)
+            before, count = counts.get(variable.id, 0), rows_held(rule, saved)
             counts[variable.id] = None if before is None or count is None else before + count
     return counts
 

@@ -88,7 +88,7 @@ def _slice_vjp(g: AnyTensor, spec: TensorSpec, key: Key) -> AnyTensor | SliceGra
 
 class _SliceGradient:
     __slots__ = ("_g", "_key", "_shape")
-    _is_view = is_sparse = False
+    _is_view = has_rows = False
 
     def __init__(self, g: AnyTensor, shape: Shape, key: Key) -> None:
         self._g, self._shape, self._key = g, shape, key

@@ -313,7 +313,7 @@ def dense(gradient: Gradient) -> AnyTensor:
 
 def _values(gradient: Gradient) -> AnyTensor:
     """All its elements that may not be zero."""
-    return gradient.tensors()[1] if isinstance(gradient, RowGradient) else gradient
+    return gradient.values() if isinstance(gradient, RowGradient) else gradient
 
 
 def _with_values(gradient: Gradient, values: AnyTensor) -> Gradient:

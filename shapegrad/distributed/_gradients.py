@@ -12,7 +12,7 @@ from shapegrad._core.context import meet_ranks
 from shapegrad._core.memory import to_host, upload
 from shapegrad._core.value import variable_of
 from shapegrad._ops import arguments
-from shapegrad._ops.rows import RowGradient, rounded_count
+from shapegrad._ops.rows import RowGradient, SparseRows, rounded_count
 from shapegrad._tensor.gradients import Gradient, Gradients, dense
 from shapegrad._tensor.tensor import AnyTensor
 from shapegrad.distributed._ranks import described
@@ -88,7 +88,7 @@ class _Share(NamedTuple):
         indices = np.full(count, table.shape[0], np.int64)
         values = np.zeros((count, *mean.shape[1:]), mean.dtype)
         indices[: len(mean)], values[: len(mean)] = self.rows, mean
-        return RowGradient.of(table, upload(indices, table.backend), upload(values, table.backend))
+        return SparseRows.of(table, upload(indices, table.backend), upload(values, table.backend))
 
 
 def _shares(parameters: list[AnyTensor], held: list[Gradient | None]) -> list[_Share]:

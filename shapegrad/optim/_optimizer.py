@@ -22,7 +22,7 @@ from shapegrad._core.tape import VersionCounter, mark_written
 from shapegrad._core.value import new_tensor, view
 from shapegrad._ops import arguments
 from shapegrad._ops.create import filled_like
-from shapegrad._ops.rows import RowGradient
+from shapegrad._ops.rows import DenseRows, RowGradient
 from shapegrad._rules.dtypes import f64
 from shapegrad._rules.errors import ShapeError, TapeError, warn
 from shapegrad._rules.shapes import show
@@ -119,6 +119,7 @@ class Optimizer:
     # the host: the learning rate, the weight decay, and each parameter's count of steps.
     # An optimizer that has no kernel runs `update`.
     _kernel: ClassVar[Kernel | None] = None
+    _needs_rows: ClassVar[bool] = False  # it tells a row that was not reached from one of zeros
     _settings: tuple[float | bool, ...]
     _state_names: list[str]  # of the arrays that are kept for each parameter, as PyTorch has them
 
@@ -285,6 +286,8 @@ class Optimizer:
             if grad is None:
                 missing.append(_described(place, parameter))
                 continue
+            if type(grad) is DenseRows and not self._needs_rows:
+                grad = grad.total
             spec = grad.table if isinstance(grad, RowGradient) else grad._spec
             if spec is not parameter._spec and spec.shape != parameter.shape:
                 raise ShapeError(
@@ -388,7 +391,7 @@ def _taken_apart(gradients: list[Gradient]) -> tuple[list[Any], tuple[int, ...],
     values: list[Any] = list(gradients)
     sparse, indices = [], []
     for position, gradient in enumerate(gradients):
-        if type(gradient) is RowGradient:
+        if isinstance(gradient, RowGradient):
             index, values[position] = gradient.tensors()
             sparse.append(position)
             indices.append(index)

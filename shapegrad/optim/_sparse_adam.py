@@ -52,6 +52,7 @@ class SparseAdam(Optimizer):
     """
 
     _kernel = _SPARSE_ADAM
+    _needs_rows = True
 
     def __init__(
         self,

@@ -15,7 +15,7 @@ from shapegrad._backends.backend import Array, Kernel, Namespace, Run
 from shapegrad._core.host import uninterrupted
 from shapegrad._core.memory import no_outputs
 from shapegrad._core.primitive import Primitive
-from shapegrad._ops.rows import without_spare
+from shapegrad._ops.row_kernels import without_spare
 
 # Whether the rows that a gradient did not reach stay as they are, by weight decay and settings.
 SkipsOtherRows: TypeAlias = Callable[..., bool]
