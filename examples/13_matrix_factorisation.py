@@ -47,8 +47,9 @@ def main() -> None:
         opt.step(grads)
         return grads
 
-    for _ in range(STEPS):
-        grads = train(*sample(Batch(1024)))
+    for _ in range(STEPS - 1):
+        train(*sample(Batch(1024)))
+    grads = train(*sample(Batch(1024)))
 
     users, films, ratings = sample(Batch(10_000))
     error = nn.rmse_loss(model(users, films), ratings).item()

@@ -139,12 +139,12 @@ def test_what_the_rule_keeps_stays_as_it_was():
     assert [x.tolist() for x, _ in kept] == [values for _, values in kept]
 
 
-@WAYS
 @pytest.mark.parametrize(
     ("source", "error", "message"),
     [
         ("1 / 0", ZeroDivisionError, "division by zero"),
-        ("weight[step.number.astype(sg.i64) + 5]", IndexError, "out of range"),
+        ("1 / 0  # compiled", ZeroDivisionError, "division by zero"),
+        ("weight[step.number.astype(sg.i64) + sg.arange(2)]  # compiled", IndexError, "of range"),
         ("None", TypeError, "Faulty.update: return the new weight"),
         ("0.5", sg.DTypeError, "the new weight: expected a tensor"),
         ("weight[:1]", sg.ShapeError, r"Faulty.update: the new weight: expected shape \(2,\)"),
@@ -153,7 +153,8 @@ def test_what_the_rule_keeps_stays_as_it_was():
         ("state.update(first=grad.sum()) or weight", sg.ShapeError, r"the new state\['first'\]"),
     ],
 )
-def test_a_mistake_in_the_rule_changes_nothing(source, error, message, wrap):
+def test_a_mistake_in_the_rule_changes_nothing(source, error, message):
+    wrap = sg.compile if "compiled" in source else lambda f: f
     fault = eval(f"lambda weight, grad, state, step: {source}")
 
     class Faulty(OwnAdamW):

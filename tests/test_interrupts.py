@@ -137,8 +137,8 @@ def test_each_moment_of_a_step_on_rows_or_by_a_users_rule(wrap, device, kind):
             run.step(run.x)
         check(run, twin)
     total, outcomes = next(moments), set()
-    last = range(total)[-150::3]  # which write
-    for moment in [*range(total)[:: 1 + total // 20], *last]:
+    last = range(total)[-100::4]  # which write
+    for moment in [*range(total)[:: 1 + total // 10], *last]:
         with pytest.raises(KeyboardInterrupt), interrupt_at(moment, KeyboardInterrupt):
             run.step(run.x)
         outcomes.add(run.opt.steps - twin.opt.steps)

@@ -5,18 +5,22 @@ copied into place, which can be repeated after an interrupt.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from shapegrad._backends import backend as kernels
 from shapegrad._backends.backend import Array
 from shapegrad._core.bind import bind
+from shapegrad._core.context import context
 from shapegrad._core.memory import SNAPSHOT, detach, from_array
 from shapegrad._core.primitive import Primitive
 from shapegrad._core.spec import alike, same_device
+from shapegrad._core.status import NO_GRAD
 from shapegrad._core.tape import VersionCounter
 from shapegrad._core.value import checked_tensor, type_name, view
 from shapegrad._rules import shapes
 from shapegrad._tensor.tensor import AnyTensor
+
+T = TypeVar("T")
 
 State: TypeAlias = dict[str, AnyTensor]
 Assignment: TypeAlias = tuple[AnyTensor, AnyTensor]  # a weight or a part of its state, and a value
@@ -43,8 +47,19 @@ class Step(NamedTuple):
     """Which of this parameter's steps it is, from 1."""
 
 
-def checked_state(op: str, given: object, weight: AnyTensor) -> State:
-    """What `initial_state` returned, each part in memory of its own."""
+def _unrecorded(function: Callable[..., T], *args: object) -> T:
+    """Calls it under `no_grad`. An interrupt could strike inside a context manager's exit."""
+    before = context.grad_mode
+    try:
+        context.grad_mode = NO_GRAD
+        return function(*args)
+    finally:
+        context.grad_mode = before
+
+
+def checked_state(op: str, initial_state: Callable[[AnyTensor], State], weight: AnyTensor) -> State:
+    """What `initial_state` gives, each part in memory of its own."""
+    given = _unrecorded(initial_state, view(weight))
     if not isinstance(given, dict) or not all(isinstance(name, str) for name in given):
         raise TypeError(f"{op}: return a dict from names to tensors, got {type_name(given)}")
     for name, x in given.items():
@@ -64,7 +79,7 @@ def assignments(
     before = {name: from_array(x, parameter._spec.backend) for name, x in arrays.items()}
     for x in before.values():
         x._version = VersionCounter()  # it will be written, so `detach` and `numpy` must copy it
-    weight = update(view(parameter), grad, state := dict(before), step)
+    weight = _unrecorded(update, view(parameter), detach(grad), state := dict(before), step)
     if weight is None:
         raise TypeError(f"{op}: return the new weight, as in `return weight - step.lr * grad`")
     if state.keys() != before.keys():

@@ -15,11 +15,10 @@ from shapegrad._backends.devices import device_of
 from shapegrad._core.bind import EAGER, bind
 from shapegrad._core.context import changed, context
 from shapegrad._core.host import Write
-from shapegrad._core.memory import detach
 from shapegrad._core.spec import TensorSpec, spec_of
-from shapegrad._core.status import NO_GRAD, PLAIN
+from shapegrad._core.status import DATA, PLAIN
 from shapegrad._core.tape import VersionCounter, mark_written
-from shapegrad._core.value import new_tensor, view
+from shapegrad._core.value import new_tensor
 from shapegrad._ops import arguments
 from shapegrad._ops.create import filled_like
 from shapegrad._ops.rows import DenseRows, RowGradient
@@ -253,22 +252,20 @@ class Optimizer:
         groups, found = [group for _, group in batches], list[Array]()
         # A compiled function knows that an atomic action may call the user's schedules.
         context.interpreter.atomically(lambda: (self._numbers(groups, states), ()), found.append)
-        numbers, op, start = new_tensor(found[0], spec, PLAIN), f"{self._name}.update", 0
+        numbers, op, start = new_tensor(found[0], spec, DATA), f"{self._name}.update", 0
         planned: list[_custom.Assignment] = []
 
         @functools.cache
         def converted(like: TensorSpec) -> AnyTensor:
             return numbers.astype(like.dtype).to(device_of(like.backend))
 
-        with changed(grad_mode=NO_GRAD):
-            for (parameters, gradients), own in zip(batches.values(), states, strict=True):
-                for at, (x, grad, state) in enumerate(zip(parameters, gradients, own, strict=True)):
-                    given = converted(x._spec.with_shape(()))
-                    step = Step(given[start], given[start + 1], given[start + 2 + at])
-                    arrays = dict(zip(state.names, state.arrays, strict=True))
-                    grad = detach(dense(grad))
-                    planned += _custom.assignments(op, self.update, x, grad, arrays, step)
-                start += 2 + len(parameters)
+        for (parameters, gradients), own in zip(batches.values(), states, strict=True):
+            for at, (x, grad, state) in enumerate(zip(parameters, gradients, own, strict=True)):
+                given = converted(x._spec.with_shape(()))
+                step = Step(given[start], given[start + 1], given[start + 2 + at])
+                arrays = dict(zip(state.names, state.arrays, strict=True))
+                planned += _custom.assignments(op, self.update, x, dense(grad), arrays, step)
+            start += 2 + len(parameters)
         context.interpreter.atomically(
             lambda: (None, self._counted(states, versions)), lambda _: _custom.assign_all(planned)
         )
@@ -367,9 +364,7 @@ class Optimizer:
         """For each part of a parameter's state, a tensor of its shape and dtype."""
         if self._kernel is not None:
             return dict.fromkeys(self._state_names, parameter)
-        with changed(grad_mode=NO_GRAD):
-            given = self.initial_state(view(parameter))
-        return _custom.checked_state(f"{self._name}.initial_state", given, parameter)
+        return _custom.checked_state(f"{self._name}.initial_state", self.initial_state, parameter)
 
     def _checked(self, name: str, value: float, below: float = math.inf) -> float:
         return _checked(self._name, name, value, below)
