@@ -187,6 +187,12 @@ def test_indices_that_are_written_later_leave_the_rows_alone(device, form):
     check(grads, w, [0, 3, 7, 49], by_numpy(w, IDS))
 
 
+def test_a_traced_factor_keeps_its_gradient(device):
+    w, factor = table(device), sg.ones((), sg.f64, device).trace()
+    scaled = (gradients(w, IDS) * factor).traced(w)
+    assert scaled.sum().backward()[factor].item() == pytest.approx(by_numpy(w, IDS).sum())
+
+
 def test_rows_and_a_dense_gradient_add_up_to_a_dense_one(device, form):
     w = table(device)
     sparse, dense = (lambda: w[traced(IDS, w)].sin().sum()), (lambda: w.sum().trace())

@@ -252,6 +252,8 @@ class Gradients:
             )
 
         def scaled(gradient: Gradient) -> Gradient:
+            if is_tensor and factor._status.needs_grad:  # rows have no derivative
+                gradient = dense(gradient)
             values = _values(gradient)
             own = clipping.like(values, factor) if is_tensor else factor
             return _with_values(gradient, scale(values, own))

@@ -34,7 +34,9 @@ from shapegrad.optim import _custom
 from shapegrad.optim._custom import Step
 from shapegrad.optim._update import update_primitive
 
-Rate: TypeAlias = float | Callable[[int], float]  # or a schedule: a function of the steps taken
+Rate: TypeAlias = float | Callable[[int], float]
+"""A learning rate: a number, or a schedule, which is a function of the steps taken."""
+
 Unused: TypeAlias = Literal["error", "skip"]
 
 
@@ -83,6 +85,8 @@ def _set(owner: "Group | Optimizer", name: str, value: object) -> None:
 
 
 Trainable: TypeAlias = Module | AnyParameter | Group | Iterable[Module | AnyParameter | Group]
+"""What an optimizer trains: a module, a parameter or a group, or several of those."""
+
 Batches: TypeAlias = dict[tuple[Backend, Group | None], tuple[list[AnyParameter], list[Gradient]]]
 
 
