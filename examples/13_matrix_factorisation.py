@@ -6,6 +6,8 @@ site, most users have rated nothing, so their rows get no gradient and are never
 
 from typing import NewType, TypeAlias, TypeVar
 
+from tqdm import trange
+
 import shapegrad as sg
 from shapegrad import Cpu, Tape, Tensor, f32, i64, nn, optim
 
@@ -47,7 +49,7 @@ def main() -> None:
         opt.step(grads)
         return grads
 
-    for _ in range(STEPS - 1):
+    for _ in trange(STEPS - 1):
         train(*sample(Batch(1024)))
     grads = train(*sample(Batch(1024)))
 
