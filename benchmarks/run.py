@@ -12,6 +12,7 @@ import operations
 import ranks
 import small
 import startup
+import tables
 import training
 import transforms
 from contenders import CONTENDERS
@@ -19,6 +20,7 @@ from workloads import WORKLOADS
 
 SECTIONS = {
     "steps": training.steps,
+    "table": tables.run,
     "inference": inference.run,
     "transforms": transforms.run,
     "operations": operations.run,

@@ -210,6 +210,31 @@ def test_second_order_maml_matches_finite_differences(adapted):
     assert found == pytest.approx((ends[0] - ends[1]) / 2e-6, rel=1e-6)
 
 
+def test_a_gradient_inside_grad_is_differentiable_however_it_is_read():
+    layer, x = nn.Linear(2, 2, dtype=sg.f64), sg.randn((3, 2), sg.f64)
+
+    def penalty(model):
+        grads = sg.grad(loss)(model, x)
+        grads[model.bias] = grads[model.bias] * 2
+        grads = grads * 0.5 + grads
+        size = grads.norm()
+        grads.clip_norm(0.01)
+        return size + sum(grad.sum() * 50 for _, grad in grads.items())
+
+    start, ends = layer.bias.detach(), []
+    found = sg.grad(penalty)(layer)[layer.bias].sum().item()
+    for step in (1e-6, -1e-6):
+        layer.bias.assign(start + step)
+        ends.append(penalty(layer).item())
+    assert found == pytest.approx((ends[0] - ends[1]) / 2e-6, rel=1e-6)
+
+
+def test_a_compiled_gradient_refuses_to_pass_for_a_differentiable_one():
+    layer = nn.Linear(2, 2)
+    with sg.enable_grad(), pytest.raises(sg.TapeError, match="keeps no tape"):
+        sg.compile(sg.grad(loss))(layer, X)[layer.bias].sum().trace().backward()
+
+
 class Indirect(nn.Module):
     """It reaches one tied layer in many ways."""
 
@@ -288,7 +313,7 @@ X = sg.ones((2,))
             TypeError,
             "never changes",
         ),
-        (lambda: optim.SGD(_given(bias=X), lr=1), TypeError, "never changes"),
+        (lambda: optim.SGD(_given(bias=X), lr=1).step(sg.Gradients()), TypeError, "never changes"),
         (_with_kept_view, sg.TapeError, "compute that value in __call__"),
         (_tied_twice, ValueError, "are tied"),
         (lambda: sg.grad(lambda m: X.sum())(nn.Linear(2, 2)), sg.TapeError, "depends on nothing"),

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from shapegrad._core import batching
-from shapegrad._core.batched import Level, is_batched, levels_of, sum_examples
+from shapegrad._core.batched import Level, is_batched, levels_of, sum_examples, summed_levels
 from shapegrad._core.primitive import Call, Rule
 from shapegrad._core.status import NEEDS_GRAD
 from shapegrad._core.tape import Node, merge
@@ -40,7 +40,7 @@ def record(call: Call, inputs: Sequence[Any], outputs: Sequence[Value]) -> None:
         if vjp is not None and x._status.needs_grad:
             rule, pick, constants, reads_output = vjp
             if levels and (shared := levels - levels_of([x])):
-                rule = functools.partial(_summed, rule, shared)
+                rule = functools.partial(_summed, rule, call.primitive.shared_vjp, shared)
             ends = _saved_outputs(outputs) if reads_output else (None, None)
             edges.append((x._variable or variable_of(x), rule, pick((*saved, *ends, *constants))))
             sources.append(x._id)
@@ -85,8 +85,10 @@ def _add_jointly(outputs: list[int], edges: list[Edge], joint: Rule, grads: Grad
             slot.add(grad, is_own=not grad._is_view and all(grad is not x for x in given))
 
 
-def _summed(rule: Rule, levels: frozenset[Level], *arguments: object) -> Any:
+def _summed(rule: Rule, at_once: Rule | None, levels: frozenset[Level], *arguments: object) -> Any:
     """The rule of an input that all the examples of a `vmap` share."""
+    if at_once and (term := at_once(summed_levels(levels), *arguments)) is not None:
+        return term
     term = rule(*arguments)
     return None if term is None else sum_examples(term, levels)
 

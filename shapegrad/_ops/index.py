@@ -20,6 +20,7 @@ from shapegrad._core.status import PLAIN
 from shapegrad._core.value import type_name
 from shapegrad._ops import arguments, create, take
 from shapegrad._ops.families import linear_in_all
+from shapegrad._ops.rows import lookup_primitive
 from shapegrad._ops.take import AlongAxis, Bounds, Key, MaskMarker, at_axis, axis_bounds, key_params
 from shapegrad._rules import dtypes, indexing, shapes
 from shapegrad._rules.cases import is_exploring
@@ -132,7 +133,7 @@ def _infer_index(op: str, x: TensorSpec, *indices: TensorSpec, key: Key) -> Infe
 
 
 _SLICE = take.slicing("index", _sliced)
-_INDEX = take.gathering("index", _infer_index)
+_INDEX = lookup_primitive("index", _infer_index)
 
 
 def _narrowed(op: str, shape: Shape, axis: int, start: int, length: int) -> tuple[Shape, Key]:
@@ -167,7 +168,7 @@ def _selecting(
         )
         return x.with_shape(shape), key_params(key_of(position), axis_bounds(op, x.shape, position))
 
-    return take.gathering(name, infer)
+    return lookup_primitive(name, infer)
 
 
 _INDEX_SELECT = _selecting(

@@ -20,7 +20,7 @@ from shapegrad._core.context import is_grad_enabled
 from shapegrad._core.gradients import SliceGradient
 from shapegrad._core.memory import is_plain
 from shapegrad._core.numbers import check_fits
-from shapegrad._core.primitive import Call, Inferred, Primitive, Rule, linear
+from shapegrad._core.primitive import Call, Inferred, Primitive, linear
 from shapegrad._core.spec import TensorSpec
 from shapegrad._ops.create import arange
 from shapegrad._ops.move import inverse, move_axis, permute
@@ -93,7 +93,7 @@ def _slice_vjp(g: AnyTensor, spec: TensorSpec, key: Key) -> AnyTensor | SliceGra
 
 class _SliceGradient:
     __slots__ = ("_g", "_key", "_shape")
-    _is_view = False
+    _is_view = has_rows = False
 
     def __init__(self, g: AnyTensor, shape: Shape, key: Key) -> None:
         self._g, self._shape, self._key = g, shape, key
@@ -200,7 +200,7 @@ def _gather(
     return x[_array_key(xp, key, indices, bounds)]
 
 
-def _scatter(
+def scatter(
     xp: Namespace, x: Array, indices: list[Array], shape: Sizes, key: Key, bounds: Any, *_: object
 ) -> Array:
     key = _array_key(xp, key, indices, bounds)
@@ -308,11 +308,11 @@ def _batch_scatter(
 
 # `TAKE` and `PUT` are for indices that are known to be in range. A compiled function keeps the
 # kernels of their checked forms for the errors that they may raise.
-_GATHER, _SCATTER = Kernel("gather", _gather), Kernel("scatter", _scatter)
+_GATHER, _SCATTER = Kernel("gather", _gather), Kernel("scatter", scatter)
 CHECKED_GATHER = replace(_GATHER, is_check=True)
 SCATTER_ADD = Kernel(
     "scatter_add",
-    lambda xp, x, src, index, *key: x + _scatter(xp, src, [index], x.shape, *key),
+    lambda xp, x, src, index, *key: x + scatter(xp, src, [index], x.shape, *key),
     is_check=True,
 )
 
@@ -333,8 +333,3 @@ PUT: Primitive = Primitive(  # zeros of `shape`, with `x` added at `key`
     batch=_batch_scatter,
 )
 CHECKED_PUT = replace(PUT, kernel=replace(_SCATTER, is_check=True))
-
-
-def gathering(name: str, infer: Rule) -> Primitive:
-    """A form of `TAKE` that checks its indices. Its `infer` gives the `key_params`."""
-    return replace(TAKE, name=name, infer=infer, kernel=CHECKED_GATHER)

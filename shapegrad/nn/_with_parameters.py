@@ -9,6 +9,7 @@ from types import CellType, FunctionType, MemberDescriptorType, MethodType
 from typing import Any, NoReturn, TypeVar
 
 from shapegrad._core.forward import has_tangent, keep_tangents
+from shapegrad._core.gradients import PARAMETERS
 from shapegrad._core.spec import alike
 from shapegrad._core.status import NEEDS_GRAD, Status
 from shapegrad._core.tape import operations
@@ -93,6 +94,7 @@ class StandIn(Parameter[Any, Any, Any]):
         for field in Value.__slots__[1:]:
             setattr(self, field, getattr(x, field, None))
         self.is_trainable = is_trainable
+        PARAMETERS[self._id] = self
 
     @property
     def requires_grad(self) -> bool:
