@@ -16,7 +16,15 @@ TEXT = "Où est le café, señor?\nÀ côté de l'hôtel.\n" * 30
 
 
 @pytest.mark.parametrize(
-    "name", ["03_physics", "04_custom_op", "05_attention", "11_maml", "12_dp_sgd"]
+    "name",
+    [
+        "03_physics",
+        "04_custom_op",
+        "05_attention",
+        "11_maml",
+        "12_dp_sgd",
+        "13_matrix_factorisation",
+    ],
 )
 def test_one_that_checks_its_own_result(name):
     assert run(name)

@@ -200,8 +200,9 @@ def test_a_pullback_under_two_vmaps_matches_a_loop(case):
     assert_close([x.flatten(0, 1) for x in found], expected)
 
 
-# These have no tensor among their inputs, or write memory, which `vmap` and `jvp` see to.
-MAKERS = {"full", "arange", "linspace", "eye", "tri", "pool_counts", "python"}
+# The first have no tensor among their inputs. The others serve only where `is_plain` holds.
+NEVER_BATCHED = {"full", "arange", "linspace", "eye", "tri", "pool_counts", "python"}
+NEVER_BATCHED |= {"sum_of_squares", "coalesce_rows", "take_rows", "spread_rows"}
 
 
 def lacks(primitive):
@@ -211,7 +212,7 @@ def lacks(primitive):
     rules = primitive.vjp if isinstance(primitive.vjp, list | tuple) else [primitive.vjp]
     has_vjp = any(rules) or type(primitive).input_vjp is not Primitive.input_vjp
     has_jvp = primitive.jvp or isinstance(primitive, Elementwise)
-    has_batch = primitive.batch or primitive.kernel is SAME or primitive.name in MAKERS
+    has_batch = primitive.batch or primitive.kernel is SAME or primitive.name in NEVER_BATCHED
     return ["jvp"] * (has_vjp and not has_jvp) + ["batch"] * (not has_batch)
 
 

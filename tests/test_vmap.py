@@ -116,6 +116,37 @@ def test_per_sample_gradients_of_a_module():
         close(grads[p], sg.stack([own[p] for _, own in each]))
 
 
+def test_per_sample_gradients_are_clipped_inside_and_stepped_outside():
+    layer, xs = nn.Linear(3, 2), sg.randn((5, 3))
+    gradient, opt = sg.grad(lambda m, x: m(x).square().sum()), sg.optim.SGD(layer, lr=1)
+
+    def clipped(x):
+        grads = gradient(layer, x)
+        return grads.clip_norm(0.5), grads
+
+    for f in (sg.vmap(clipped), sg.compile(sg.vmap(clipped))):
+        (norms, grads), each = f(xs), [*map(clipped, xs)]
+        close(norms, sg.stack([norm for norm, _ in each]))
+        assert len(grads.items()) == 2
+        for p, grad in (grads + grads * 2).items():
+            close(grad, 3 * sg.stack([own[p] for _, own in each]))
+    with pytest.raises(sg.ShapeError, match="inside the function"):
+        grads.clip_norm(1)
+    with pytest.raises(sg.ShapeError, match="axis of examples"):
+        opt.step(grads)
+    with pytest.raises(sg.TapeError, match="inside vmap"):
+        sg.vmap(lambda x: opt.step(gradient(layer, x)))(xs)
+    assert opt.steps == 0
+
+
+def test_a_shared_table_keeps_a_gradient_of_rows():
+    table, ids = nn.Embedding(100_000, 4), sg.tensor([[7, 3], [7, 9]])
+    grads = sg.grad(lambda m: sg.vmap(sg.vmap(m))(ids).sum())(table)
+    indices, values = grads.rows(table.weight)
+    assert (indices.tolist(), values[:, 0].tolist()) == ([3, 7, 9], [1, 2, 1])
+    assert grads.stats.peak_bytes < 1000
+
+
 DRAWS = {
     "randn": lambda x: sg.randn((8,)),
     "rand_like": sg.rand_like,
@@ -276,16 +307,3 @@ def test_a_container_that_holds_itself_is_refused():
     endless.append(endless)
     with pytest.raises(ValueError, match="holds itself"):
         sg.vmap(lambda x: x)(endless)
-
-
-def test_each_example_has_its_own_gradient_norm():
-    model, rows = nn.Linear(3, 2), sg.randn((4, 3))
-
-    def clipped(x):
-        grads = sg.grad(lambda m: m(x).square().sum())(model)
-        return grads.clip_norm(0.01), grads[model.weight]
-
-    for mapped, looped in zip(
-        sg.vmap(clipped)(rows), zip(*map(clipped, rows), strict=True), strict=True
-    ):
-        np.testing.assert_allclose(mapped.numpy(), sg.stack(looped).numpy(), rtol=1e-4, atol=1e-7)

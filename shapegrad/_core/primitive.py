@@ -65,6 +65,9 @@ class Primitive:
     jvp: Sequence[Rule | None] | Rule | None = None
     # Computes the outputs for all the examples of a `vmap` at once.
     batch: Rule | None = None
+    # A better way than summing the examples' own gradients for an input that they share. It takes
+    # the levels to sum over and then the arguments of the `vjp`, and may decline with `None`.
+    shared_vjp: Rule | None = None
     # In place of `kernel`, `lower(run, ...)` runs kernels itself, on the inputs' arrays.
     lower: Rule | None = None
     # The same result from other operations, for where no kernel takes the case. An operation

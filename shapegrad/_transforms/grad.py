@@ -192,7 +192,7 @@ def _of_module(store: GradientStore, parameters: Sequence[AnyTensor]) -> Gradien
     own.stats = store.stats
     for x in parameters:
         if (slot := store.slots.get(x._id)) is not None:
-            own.slots[x._id], slot.is_parameter = slot, True
+            own.slots[x._id] = slot
             if store.origin is not None and slot.value is not None:
                 slot.value = retyped(slot.value, is_taped=False)
     return Gradients._of(own)

@@ -20,7 +20,8 @@ from typing import (
     overload,
 )
 
-from shapegrad._tensor.gradients import Gradients
+from shapegrad._core.numbers import Scalar
+from shapegrad._tensor.gradients import Factor, Gradients
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad._types.annotations import AnyShape, D, E, P, S
 from shapegrad._types.tapes import NoneTape
@@ -215,8 +216,12 @@ class BatchedGradients(Gradients, Generic[Leading]):
     """The plugin's type for the `Gradients` that `vmap` returns, each of which has the `Leading`
     axes before those of its parameter."""
 
-    def __getitem__(self, x: Tensor[Any, E, D, Any]) -> Tensor[Any, E, D, NoneTape]:
-        raise NotImplementedError
+    if TYPE_CHECKING:
 
-    def get(self, x: Tensor[Any, E, D, Any]) -> Tensor[Any, E, D, NoneTape] | None:
-        raise NotImplementedError
+        def __getitem__(self, x: Tensor[Any, E, D, Any]) -> Tensor[Any, E, D, NoneTape]: ...
+        def get(self, x: Tensor[Any, E, D, Any]) -> Tensor[Any, E, D, NoneTape] | None: ...
+        def rows(self, x: AnyTensor) -> tuple[AnyTensor, AnyTensor]: ...
+        def __add__(self, other: Gradients) -> Self: ...
+        def __mul__(self, factor: Factor) -> Self: ...
+        def __rmul__(self, factor: Scalar) -> Self: ...
+        def __truediv__(self, divisor: Factor) -> Self: ...

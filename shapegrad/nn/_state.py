@@ -6,6 +6,7 @@ from shapegrad._core import memory
 from shapegrad._core.bind import bind
 from shapegrad._core.context import is_grad_enabled
 from shapegrad._core.forward import has_tangent
+from shapegrad._core.gradients import PARAMETERS
 from shapegrad._core.spec import alike
 from shapegrad._core.status import PLAIN, Status
 from shapegrad._core.tape import VersionCounter
@@ -80,6 +81,7 @@ class Parameter(State[ShapeT, DTypeT, DeviceT]):
         dtypes.floating("Parameter", source.dtype)
         super().__init__(source, PLAIN.but(is_parameter=True))
         self.requires_grad = requires_grad
+        PARAMETERS[self._id] = self
 
     @property
     def requires_grad(self) -> bool:
