@@ -207,7 +207,8 @@ NEVER_BATCHED |= {"sum_of_squares", "coalesce_rows", "take_rows", "spread_rows"}
 
 def lacks(primitive):
     """The rules that it needs, and has not."""
-    if primitive.decompose or primitive.only_checks or primitive.writes_first:
+    only_writes = primitive.kernel and primitive.kernel.writes
+    if primitive.decompose or primitive.only_checks or only_writes:
         return []
     rules = primitive.vjp if isinstance(primitive.vjp, list | tuple) else [primitive.vjp]
     has_vjp = any(rules) or type(primitive).input_vjp is not Primitive.input_vjp
