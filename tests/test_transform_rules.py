@@ -207,7 +207,7 @@ NEVER_BATCHED |= {"sum_of_squares", "coalesce_rows", "take_rows", "spread_rows"}
 
 def lacks(primitive):
     """The rules that it needs, and has not."""
-    only_writes = primitive.kernel and primitive.kernel.writes
+    only_writes = primitive.writes_first or primitive.infer.__module__.startswith("shapegrad.optim")
     if primitive.decompose or primitive.only_checks or only_writes:
         return []
     rules = primitive.vjp if isinstance(primitive.vjp, list | tuple) else [primitive.vjp]

@@ -56,7 +56,7 @@ def _wide_norm(values: Sequence[AnyTensor]) -> AnyTensor:
         bind(_SUM_OF_SQUARES, *(x for x in narrow if x._spec.backend is backend)).sqrt()
         for backend in dict.fromkeys(x._spec.backend for x in narrow)
     ]
-    parts += [x.astype(f64).norm() for x in values if x.dtype is f64 or not is_constant(x)]
+    parts += [x.norm().astype(f64) for x in values if x.dtype is f64 or not is_constant(x)]
     return parts[0] if len(parts) == 1 else stack([like(parts[0], x) for x in parts]).norm()
 
 
