@@ -46,10 +46,23 @@ def test_trees_constants_and_ints():
     assert (tangent["fixed"].tolist(), tangent["best"].item()) == ([0, 0], 0)
 
 
+def test_an_argument_without_a_tangent_may_be_anything():
+    layer, x, labels = nn.Linear(2, 2), sg.randn((3, 2)), sg.tensor([0, 1, 0])
+
+    def loss(model, x, labels, scale):
+        return nn.cross_entropy(model(x), labels) * scale
+
+    found = sg.jvp(loss, (layer, x, labels, 2.0), (None, x, None, None))[1]
+    close(found, (sg.grad(lambda x: loss(layer, x, labels, 2.0))(x) * x).sum())
+
+
 def test_what_stops_a_gradient_stops_a_tangent():
     x = randn(3)
     close(slope(lambda y: y * y.detach(), x), x)
     close(slope(lambda y: y * sg.no_grad()(sg.exp)(y), x), x.exp())
+    layer = nn.Linear(3, 1, dtype=sg.f64)
+    gradient = sg.no_grad()(sg.grad(lambda m, y: m(y).sum()))
+    close(slope(lambda y: gradient(layer, y)[layer.weight][0] + y, x), sg.ones_like(x))
     with sg.no_grad():
         close(slope(sg.exp, x), x.exp())
         close(slope(sg.grad(lambda y: (y**3).sum()), x), 6 * x)

@@ -1,5 +1,6 @@
 """`enable_grad`, `grad` of modules and trees, and `with_parameters`."""
 
+import functools
 import threading
 import weakref
 from collections import namedtuple
@@ -229,10 +230,78 @@ def test_a_gradient_inside_grad_is_differentiable_however_it_is_read():
     assert found == pytest.approx((ends[0] - ends[1]) / 2e-6, rel=1e-6)
 
 
-def test_a_compiled_gradient_refuses_to_pass_for_a_differentiable_one():
-    layer = nn.Linear(2, 2)
-    with sg.enable_grad(), pytest.raises(sg.TapeError, match="keeps no tape"):
-        sg.compile(sg.grad(loss))(layer, X)[layer.bias].sum().trace().backward()
+def test_a_compiled_function_is_recorded_under_enable_grad():
+    layer, found = nn.Linear(2, 2), []
+    for gradient in (sg.grad(loss), sg.compile(sg.grad(loss))):
+        gradient(layer, X)
+        with sg.enable_grad():
+            found.append(gradient(layer, X)[layer.bias].sum().trace().backward()[layer.weight])
+    close(*found)
+
+
+def _square(model, x):
+    return model(x).square().sum()
+
+
+def test_a_module_gradient_keeps_the_tape_of_whatever_was_traced_outside():
+    layer, x, w = nn.Linear(1, 1, bias=False), sg.tensor([3.0]), sg.tensor([[2.0]])
+    fast = nn.with_parameters(layer, {"weight": w.trace()})
+    assert sg.grad(_square)(fast, x)[fast.weight].sum().trace().backward()[w].item() == 18
+    fast, traced = nn.with_parameters(layer, {"weight": w}), x.trace()
+    grads = sg.grad(lambda m: _square(m, traced))(fast)
+    assert grads[fast.weight].sum().trace().backward()[x].item() == 24
+    with pytest.raises(sg.TapeError, match="gradient would be lost"):
+        sg.value_and_grad(_square)(layer, x)[0] + traced
+
+
+def test_what_the_loss_traces_itself_leaves_the_gradient_a_constant():
+    def penalty(model, x):
+        x = x.trace()
+        return sg.gradient(model(x), x, create_graph=True).square().sum()
+
+    layer = nn.Linear(2, 1)
+    for _ in range(2):
+        grad = sg.grad(penalty)(layer, X)[layer.weight]
+        close(grad, 2 * layer.weight)
+        assert not grad.requires_grad
+
+
+def test_a_loop_of_updates_that_reads_traced_data_keeps_no_steps():
+    data, w = X.trace(), X * 1
+    first = weakref.ref(w._array)
+    for _ in range(4):
+        w = w - 0.1 * sg.grad(lambda w: (data * w).square().sum())(w)
+    assert first() is None
+
+
+def test_a_given_tensor_is_not_confused_with_its_other_uses():
+    def inner(w):
+        fast = nn.with_parameters(nn.Linear(1, 1), {"weight": w[None], "bias": w})
+        return sg.grad(sg.checkpoint(lambda m: (m.bias * w).sum()))(fast)[fast.bias]
+
+    w = sg.tensor([3.0])
+    assert [x.item() for x in (inner(w), sg.vjp(inner, w)[0], sg.jacobian(inner)(w))] == [3, 3, 1]
+
+
+def test_a_module_of_given_tensors_serves_many_passes():
+    w = sg.eye(2)
+    fast = nn.with_parameters(nn.Linear(2, 2).freeze(), {"weight": w.trace()})
+    assert [fast(X).sum().backward()[w].tolist() for _ in range(2)] == [[[1, 1], [1, 1]]] * 2
+
+
+def test_tied_modules_get_gradients_of_their_own():
+    first, second = nn.Linear(2, 2), nn.Linear(2, 2)
+    second.weight = first.weight
+    ours, theirs = sg.grad(lambda pair: sum(m(X).sum() for m in pair))((first, second))
+    ours.clip_norm(1e-3)
+    assert theirs[first.weight].tolist() == [[2, 2], [2, 2]]
+
+
+def test_with_parameters_warns_of_a_path_that_it_cannot_copy():
+    model = nn.Linear(2, 2)
+    model.cached = functools.cache(model.__call__)
+    with pytest.warns(sg.ShapegradWarning, match="uses the old one"):
+        nn.with_parameters(model, {"bias": X})
 
 
 class Indirect(nn.Module):
@@ -241,7 +310,12 @@ class Indirect(nn.Module):
     def __init__(self):
         layer = nn.Linear(2, 2, bias=False)
         self.layers = {"first": layer, "again": [layer]}
+
+        def recursive(x, depth=2):
+            return recursive(x, depth - 1) if depth else layer(x)
+
         self.ways = [
+            recursive,
             self.method,
             lambda x: self.layers["again"][0](x),
             lambda x, layer=layer: layer(x),
@@ -260,7 +334,7 @@ def test_with_parameters_replaces_a_parameter_however_it_is_reached():
     before = [way(x).tolist() for way in model.ways]
     other = nn.with_parameters(model, {"layers.again.0.weight": sg.eye(2) * 3})
     assert type(other) is Indirect
-    assert [way(x).tolist() for way in other.ways] == [[3, 3]] * 7
+    assert [way(x).tolist() for way in other.ways] == [[3, 3]] * 8
     assert [way(x).tolist() for way in model.ways] == before
 
 
@@ -286,8 +360,8 @@ def _given(**values):
     return nn.with_parameters(nn.Linear(2, 2), values)
 
 
-def _with_kept_view():
-    layer = nn.Linear(2, 2)
+def _with_kept_view(is_frozen=False):
+    layer = nn.Linear(2, 2).freeze() if is_frozen else nn.Linear(2, 2)
     layer.transposed = layer.weight.T
     return nn.with_parameters(layer, {"weight": sg.eye(2)})
 
@@ -315,6 +389,7 @@ X = sg.ones((2,))
         ),
         (lambda: optim.SGD(_given(bias=X), lr=1).step(sg.Gradients()), TypeError, "never changes"),
         (_with_kept_view, sg.TapeError, "compute that value in __call__"),
+        (lambda: _with_kept_view(True), sg.TapeError, "compute that value in __call__"),
         (_tied_twice, ValueError, "are tied"),
         (lambda: sg.grad(lambda m: X.sum())(nn.Linear(2, 2)), sg.TapeError, "depends on nothing"),
         (lambda: sg.grad(lambda m: m(X))(nn.Linear(2, 2)), sg.ShapeError, "scalar"),

@@ -12,6 +12,7 @@ from layer_cases import LAYER_CASES, LayerCase
 import shapegrad as sg
 from shapegrad import nn
 from shapegrad._backends.backend import SAME
+from shapegrad._core.memory import no_outputs
 from shapegrad._core.primitive import Primitive
 from shapegrad._ops.families import Elementwise
 
@@ -207,7 +208,7 @@ NEVER_BATCHED |= {"sum_of_squares", "coalesce_rows", "take_rows", "spread_rows"}
 
 def lacks(primitive):
     """The rules that it needs, and has not."""
-    only_writes = primitive.writes_first or primitive.infer.__module__.startswith("shapegrad.optim")
+    only_writes = primitive.writes_first or (primitive.lower and primitive.infer is no_outputs)
     if primitive.decompose or primitive.only_checks or only_writes:
         return []
     rules = primitive.vjp if isinstance(primitive.vjp, list | tuple) else [primitive.vjp]

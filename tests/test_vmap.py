@@ -1,5 +1,7 @@
 """`vmap`: its axes, its errors, random numbers, state, and how it meets the tape."""
 
+import copy
+import pickle
 from collections import namedtuple
 from dataclasses import dataclass
 
@@ -264,6 +266,30 @@ def test_a_mapped_module_is_a_module():
     assert sg.grad(lambda m: m(x).sum())(model)[layer.bias].tolist() == [3]
     other = nn.with_parameters(model, {"0.weight": sg.ones((1, 2)), "0.bias": sg.ones((1,))})
     assert other(x).tolist() == [[3, 3, 3]]
+    for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        twin.load_state_dict(other.state_dict())
+        assert twin(x).tolist() == [[3, 3, 3]]
+
+
+@pytest.mark.parametrize("use", [sg.exp, float, sg.Tensor.backward])
+def test_an_example_that_outlives_its_call_is_refused(use):
+    kept = []
+    sg.vmap(kept.append)(sg.ones((3,)).trace())
+    with pytest.raises(sg.TapeError, match="vmap that has ended"):
+        use(kept[0])
+
+
+def test_a_jacobian_through_vmap_makes_no_gradient_for_each_example():
+    w, xs = randn(64, 64), randn(200, 64)
+    with sg.profile() as profile:
+        found = sg.jacobian(lambda w: sg.vmap(lambda x: (x @ w).tanh())(xs).sum(0)[:8])(w)
+    close(found, sg.jacobian(lambda w: (xs @ w).tanh().sum(0)[:8])(w))
+    assert sum(row.bytes for row in profile.rows) < 200 * 8 * found.size / 3
+
+
+def test_a_custom_op_in_numpy_draws_for_each_example():
+    noisy = sg.custom_op(lambda x: sg.tensor(x.numpy()) + sg.rand(()), lambda g, x: g)
+    assert len({*sg.vmap(noisy)(sg.ones((3,))).tolist()}) == 3
 
 
 def test_an_example_can_be_printed():

@@ -78,8 +78,9 @@ class Compiled(Generic[F]):
 
         def __call__(self, /, *args: object, **kwargs: object) -> object:
             # These need to see each operation, its tape, or its random numbers.
+            mode = context.grad_mode
             is_watched = (
-                not context.interpreter.allows_replay() or context.grad_mode is HIGHER_ORDER
+                not context.interpreter.allows_replay() or mode is HIGHER_ORDER or mode.remembers
             )
             if is_watched or context.is_transformed or context.is_replay or is_journalled():
                 return self.__wrapped__(*args, **kwargs)

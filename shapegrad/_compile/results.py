@@ -119,7 +119,7 @@ def _gradients_builder(
         if held is not None and (owner := positions.get(id, slot.variable())) is not None:
             tensors = held.tensors() if isinstance(held, RowGradient) else (held,)
             owners.append(owner)
-            statuses = [x._status if x._status.is_remembered else DATA for x in tensors]
+            statuses = [DATA if x._status.is_taped else x._status for x in tensors]
             builders.append(
                 [_tensor_builder(x._spec, y, None) for x, y in zip(tensors, statuses, strict=True)]
             )

@@ -44,8 +44,8 @@ def other_attributes(x: dict[Any, Any] | tuple[Any, ...]) -> list[tuple[str, obj
 
 
 class Arguments:
-    """Two calls with one `key` differ only in the contents of their tensors, and agree on
-    `no_grad` and `enable_grad`."""
+    """Two calls with one `key` differ only in the contents of their tensors, and are both inside
+    `no_grad` or both outside."""
 
     __slots__ = ("args", "containers", "key", "kwargs", "objects", "positions", "values")
 
@@ -58,8 +58,7 @@ class Arguments:
         # whether two of them are one.
         self.positions: dict[int, int] = {}
         named = [(name, self._key(x)) for name, x in kwargs.items()] if kwargs else ()
-        mode = context.grad_mode
-        self.key = mode.is_enabled, mode.remembers, *map(self._key, args), *named
+        self.key = context.grad_mode.is_enabled, *map(self._key, args), *named
 
     def _key(self, x: Any) -> Any:
         kind = type(x)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from shapegrad._core.batched import levels_of
+from shapegrad._core.batched import check_open, levels_of
 from shapegrad._core.bind import EAGER
 from shapegrad._core.context import context
 from shapegrad._core.gradients import GradientStore, Stats
@@ -43,6 +43,8 @@ def backward_through(
     create_graph: bool,
 ) -> None:
     """The same from several outputs, and through just these operations."""
+    levels = levels_of((*outputs, *seeds))
+    check_open("backward", levels)
     nodes, grads.wanted = plan(tape, [x._id for x in outputs], grads.wrt)
     if create_graph:
         grads.origin = merge(x._node for x in outputs) or Node(())
@@ -50,7 +52,7 @@ def backward_through(
     before = context.grad_mode, context.pass_levels
     try:
         context.grad_mode = HIGHER_ORDER if create_graph else UNRECORDED
-        context.pass_levels = levels_of((*outputs, *seeds))
+        context.pass_levels = levels
         for output, seed in zip(outputs, seeds, strict=True):
             earlier, seed = grads.get(output._id), grads.joined(seed)
             grads.put(variable_of(output), seed if earlier is None else earlier + seed)

@@ -26,6 +26,13 @@ class Level(int):
     """
 
     size: Any
+    is_open = False  # its call is running. Later, only a backward pass may use its tensors.
+
+    def __enter__(self) -> None:
+        self.is_open = True
+
+    def __exit__(self, *exception: object) -> None:
+        self.is_open = False
 
     def unstack(self, x: AnyTensor) -> AnyTensor:
         """From `(size, *shape)` to one example of `shape`."""
@@ -70,17 +77,25 @@ class Batched:
         return self._array
 
     def __array__(self, *args: object, **kwargs: object) -> NoReturn:
-        raise unreadable("tensor")
+        raise self.unreadable("tensor")
 
     def __getattr__(self, name: str) -> NoReturn:
-        raise unreadable("tensor")
+        raise self.unreadable("tensor")
+
+    def unreadable(self, op: str) -> PerExampleError:
+        check_open(op, self.levels)
+        return PerExampleError(
+            f"{op}: inside vmap this tensor has a value for each example, which Python cannot "
+            "read. Return it from the mapped function, or choose with sg.where() in place of `if`"
+        )
 
 
-def unreadable(op: str) -> PerExampleError:
-    return PerExampleError(
-        f"{op}: inside vmap this tensor has a value for each example, which Python cannot read. "
-        "Return the tensor from the mapped function, or choose with sg.where() in place of `if`"
-    )
+def check_open(op: str, levels: Iterable[Level]) -> None:
+    if context.pass_levels is None and not all(level.is_open for level in levels):
+        raise TapeError(
+            f"{op}: this tensor is one example's value, kept from a call of vmap that has ended: "
+            "return it from the mapped function, in a tuple, a list, a dict or a dataclass"
+        )
 
 
 def is_batched(x: Value) -> bool:

@@ -11,7 +11,16 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from shapegrad._backends.backend import SAME, Array
 from shapegrad._core import evaluation
-from shapegrad._core.batched import Batched, Deferred, Level, levels_of, unwrap, wrap
+from shapegrad._core.batched import (
+    Batched,
+    Deferred,
+    Level,
+    check_open,
+    levels_of,
+    summed_levels,
+    unwrap,
+    wrap,
+)
 from shapegrad._core.context import context
 from shapegrad._core.primitive import Call, linear
 from shapegrad._core.spec import TensorSpec
@@ -88,6 +97,7 @@ def _evaluate_batched(
     call: Call, inputs: Sequence[Any], levels: frozenset[Level]
 ) -> Sequence[Array]:
     primitive, first, level = call.primitive, inputs[0], max(levels)
+    check_open(call.name, levels)
     if primitive.only_checks:
         return ()
     if primitive.kernel is SAME and levels == levels_of([first]):
@@ -96,10 +106,12 @@ def _evaluate_batched(
     if is_linear and (pending := first._array.deferred):
         return [_defer(_through_linear(call, first, pending), first._array.levels)]
 
+    summed = summed_levels(levels) if primitive.defers and context.pass_levels is not None else []
+    level = summed[0] if summed else level
     result = _apply_rule(call, inputs, level)
     if type(result) is Deferred:
-        if context.pass_levels is not None and level not in context.pass_levels:
-            return [_defer(result, tuple(sorted(levels)))]
+        if summed:
+            return [_defer(result, (*sorted(levels - {level}), level))]
         result = result.each()
     if result is not None:
         return [wrap(x._array, level) for x in ([result] if call.is_single else result)]

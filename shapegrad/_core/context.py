@@ -91,6 +91,7 @@ class Context(threading.local):
     is_internal = False  # the operations that run now are parts of another
     is_replay = False  # a checkpoint is running its function for the second time
     is_transformed = False  # a function of `grad`, `jvp`, `vmap` or their like is running
+    new_traces: set[int] | None = None  # if set, `trace` adds the ids of new variables to it
     forwards: tuple[Forward, ...] = ()  # the calls of `jvp` that are running
     pass_levels: frozenset[Level] | None = (
         None  # the calls of `vmap` that a backward pass is inside

@@ -65,6 +65,7 @@ class Primitive:
     jvp: Sequence[Rule | None] | Rule | None = None
     # Computes the outputs for all the examples of a `vmap` at once.
     batch: Rule | None = None
+    defers: bool = False  # its `batch` rule may give a `Deferred`
     # A better way than summing the examples' own gradients for an input that they share. It takes
     # the levels to sum over and then the arguments of the `vjp`, and may decline with `None`.
     shared_vjp: Rule | None = None

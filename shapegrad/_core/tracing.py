@@ -29,6 +29,8 @@ def onto_tape(op: str, x: Value, wants_grad: bool) -> AnyTensor:
     if status.is_inference:
         result_status(mode, op, status, True, [x])  # which raises
     if wants_grad and issubclass(x._spec.dtype, Float):
+        if context.new_traces is not None and not status.needs_grad:
+            context.new_traces.add(x._id)
         variable_of(x).is_traced, status = True, status | NEEDS_GRAD
     return _with_status(x, status)
 

@@ -103,6 +103,7 @@ ROWS_PRODUCT: Primitive = Primitive(
     lambda op, a, b: a.with_shape((a.shape[-1], b.shape[-1])),
     Kernel("linear_weight_backward"),
     batch=_batch_rows_product,
+    defers=True,
     decompose=_rows_product,
 )
 MATMUL = Primitive(
@@ -112,6 +113,7 @@ MATMUL = Primitive(
     [_left_vjp, _right_vjp],
     jvp=[multilinear],
     batch=_batch_matmul,
+    defers=True,
 )
 
 

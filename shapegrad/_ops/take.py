@@ -331,5 +331,6 @@ PUT: Primitive = Primitive(  # zeros of `shape`, with `x` added at `key`
     [lambda g, indices, key: bind(TAKE, g, *indices, key=key), None],
     jvp=linear,
     batch=_batch_scatter,
+    defers=True,
 )
 CHECKED_PUT = replace(PUT, kernel=replace(_SCATTER, is_check=True))

@@ -1,6 +1,12 @@
 """What `grad` and its relatives refuse, in the words that the run time and the checkers share."""
 
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
 from shapegrad._rules.errors import DTypeError
+
+T = TypeVar("T")
 
 
 def not_a_tensor(op: str, kind: str) -> DTypeError:
@@ -29,3 +35,9 @@ def not_a_tuple(name: str, kind: str) -> DTypeError:
         f"jvp: {name} must be a tuple, with an entry for each argument, got {kind}: write "
         "jvp(f, (x,), (v,))"
     )
+
+
+def varying(primals: Sequence[T], is_constant: Iterable[bool]) -> tuple[T | None, ...]:
+    """The arguments of `jvp`, with `None` in place of each one that has `None` for a tangent."""
+    flags = itertools.chain(is_constant, itertools.repeat(False))
+    return tuple(None if flag else x for x, flag in zip(primals, flags, strict=False))

@@ -139,12 +139,13 @@ def _call_user(op: str, function: Callable[..., Any], *args: Any) -> list[Any]:
         if level.size == 0:
             raise
 
-    def example(at: int) -> Any:
+    def example(at: int, tree: Any) -> Any:
         return tree_map(
-            lambda x: level.stack(x)[at] if level in levels_of([x]) else x, args, Tensor
+            lambda x: level.stack(x)[at] if level in levels_of([x]) else x, tree, Tensor
         )
 
-    each = [_call_user(op, function, *example(at)) for at in range(level.size)]
+    # A result is still batched if the function drew random numbers.
+    each = [example(at, _call_user(op, function, *example(at, args))) for at in range(level.size)]
     return [None if x[0] is None else level.unstack(stack(x)) for x in zip(*each, strict=True)]
 
 

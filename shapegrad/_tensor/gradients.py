@@ -296,8 +296,8 @@ class Gradients:
         """A user's tensor, made fit to be a gradient of `variable`."""
         alike(op, variable.spec, grad._spec)
         shapes.expected(op, grad.shape, variable.spec.shape)
-        if self._running is None:
-            return _for_user(grad)
+        if self._running is None and grad._status.is_remembered:
+            return grad
         return self._store.joined(grad.copy()) if self._is_recording() else detach_tape(grad)
 
     def _absent(self, x: AnyTensor) -> KeyError:
@@ -334,8 +334,11 @@ class Slot:
 
 
 def _for_user(gradient: AnyTensor) -> AnyTensor:
-    """A constant, unless it was made under `enable_grad`, as inside another `grad`."""
-    return gradient if gradient._status.is_remembered else detach_tape(gradient)
+    """A constant, unless `grad` recorded it for an outer derivative. One that `create_graph` put
+    on the tape is read with `traced`."""
+    status = gradient._status
+    is_followed = (status.needs_grad or status.has_origin) and not status.is_taped
+    return gradient if is_followed else detach_tape(gradient)
 
 
 def dense(gradient: Gradient) -> AnyTensor:

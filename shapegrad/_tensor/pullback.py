@@ -14,7 +14,7 @@ from shapegrad._core.batching import leading
 from shapegrad._core.bind import bind
 from shapegrad._core.context import changed, context
 from shapegrad._core.gradients import GradientStore
-from shapegrad._core.memory import detach_tape
+from shapegrad._core.memory import detach, detach_tape
 from shapegrad._core.origins import origin_among, result_status
 from shapegrad._core.primitive import Primitive
 from shapegrad._core.status import (
@@ -24,6 +24,7 @@ from shapegrad._core.status import (
     HIGHER_ORDER,
     INFERENCE,
     NEEDS_GRAD,
+    NO_GRAD,
     RECORDING,
     REMEMBERED,
     TAPED,
@@ -45,16 +46,25 @@ class Pullback:
         self.op, self._start, self._mode = op, tick(), context.grad_mode
         # Whether an outer derivative may pass through the results, which must then be recorded.
         self.is_recorded = False
+        # Outside all transforms and `enable_grad`, a recorded result that is not traced is like an
+        # expression of parameters. If it were remembered, a loop of updates would keep every step.
+        self._untaped = REMEMBERED if context.is_transformed or self._mode.remembers else NEEDS_GRAD
+        self._own_traces: set[int] = set()
         self._outputs: Sequence[AnyTensor] = ()
         self._constants: list[Operand] = []  # what needs a gradient, and gets none through them
 
-    def running(self, remembers: bool = True) -> changed:
+    def running(self, remembers: bool = True, owns_traces: bool = False) -> changed:
+        """With `owns_traces`, what the function itself traces, as a gradient penalty does its input,
+        is not taken for the variable of an outer derivative."""
         mode = ENABLE_GRAD if remembers or self._mode.remembers else RECORDING
-        return changed(grad_mode=mode, is_transformed=True)
+        traces = self._own_traces if owns_traces else context.new_traces
+        return changed(grad_mode=mode, is_transformed=True, new_traces=traces)
 
     def variable(self, x: AnyTensor) -> AnyTensor:
         """`x` on the tape under a new id, so that its other uses do not count as this argument."""
         self.is_recorded |= self._mode.is_enabled and x._status.is_transient
+        if x._status.is_remembered:
+            self._untaped = REMEMBERED
         own = bind(IDENTITY, x if self._mode.is_enabled else detach_tape(x), name=self.op)
         if not own._status.needs_grad:  # as an operation's result, no later pass keeps its gradient
             parents = [x._node] if x._node and self._mode.is_enabled else []
@@ -64,7 +74,10 @@ class Pullback:
 
     def finish(self, outputs: Sequence[AnyTensor], others: Sequence[AnyTensor] = ()) -> None:
         """Takes the results that will be differentiated, and any `others`."""
-        self.take(outputs)
+        for x in outputs:
+            if x._status.has_origin:
+                result_status(RECORDING, self.op, x._status | TAPED, True, [x])  # raises or warns
+        self._outputs = outputs
         if self.is_recorded or not self._mode.is_enabled:
             return
         results = [*outputs, *others]
@@ -73,15 +86,9 @@ class Pullback:
         older = [x for x in read if x[0] < self._start and x[2].needs_grad]
         # The function may have read a traced value, such as the argument of an outer `grad`.
         is_all_recorded = self._mode.remembers or self._mode is HIGHER_ORDER
-        self.is_recorded = any(is_all_recorded or x.is_transient for _, _, x in older)
+        traced = {id for id, _, status in older if status.is_transient} - self._own_traces
+        self.is_recorded = bool(older if is_all_recorded else traced)
         self._constants = [] if self.is_recorded else older
-
-    def take(self, outputs: Sequence[AnyTensor]) -> None:
-        """In place of `finish`, if no outer derivative can be waiting."""
-        for x in outputs:
-            if x._status.has_origin:
-                result_status(RECORDING, self.op, x._status | TAPED, True, [x])  # raises or warns
-        self._outputs = outputs
 
     def gradients(
         self, seeds: Sequence[AnyTensor | None], wrt: Iterable[AnyTensor], retain: bool
@@ -112,18 +119,31 @@ class Pullback:
             if node.sequence > self._start or (node.is_reusable and wrt.isdisjoint(node.outputs))
         ]
 
-    def value(self, x: AnyTensor, is_taped: bool) -> AnyTensor:
-        """A result of the function, as the caller gets it."""
+    def value(self, x: AnyTensor, is_taped: bool, is_plain: bool = False) -> AnyTensor:
+        """A result of the function, as the caller gets it. If it is a constant, it is marked as
+        inference unless it `is_plain`."""
         if self.is_recorded or x._status.has_origin:
-            return retyped(x, is_taped)
-        return self._constant(x, is_taped, INFERENCE if x._status.needs_grad else DATA)
+            return retyped(x, TAPED if is_taped else self._untaped)
+        is_lost = x._status.needs_grad and not is_plain
+        return self._constant(x, is_taped, INFERENCE if is_lost else DATA)
 
     def gradient(self, store: GradientStore, variable: AnyTensor, is_taped: bool) -> AnyTensor:
         grad = store.get(variable._id)
         grad = filled_like(self.op, variable, 0) if grad is None else grad
         if store.origin is not None or (self.is_recorded and context.grad_mode.is_enabled):
-            return retyped(grad, is_taped)
+            return retyped(grad, TAPED if is_taped else self._untaped_now())
         return self._constant(grad, is_taped, CONSTANT_GRADIENT)
+
+    def of_parameter(self, store: GradientStore, grad: AnyTensor) -> AnyTensor:
+        """What `Gradients` is to hold. A constant is not marked, as in a plain backward pass."""
+        if store.origin is not None:
+            return retyped(grad, self._untaped)
+        return detach(grad) if self._mode is NO_GRAD else grad
+
+    def _untaped_now(self) -> Status:
+        """A pullback may be called inside a transform that began after it."""
+        is_inside = context.is_transformed or context.grad_mode.remembers
+        return REMEMBERED if is_inside else self._untaped
 
     def _constant(self, x: AnyTensor, is_taped: bool, marked: Status) -> AnyTensor:
         """If the function read trainable parameters, it is `marked` as giving them no gradient."""
@@ -138,13 +158,13 @@ class Pullback:
 def _no_inputs(grads: GradientStore) -> None: ...
 
 
-def retyped(x: AnyTensor, is_taped: bool) -> AnyTensor:
-    """`x` with this tape type. Either way, it remembers how it was made."""
+def retyped(x: AnyTensor, status: Status) -> AnyTensor:
+    """`x` with the tape type of this status. Either way, it remembers how it was made."""
     if x._status.has_origin:
         return x
-    if is_taped:
+    if status.is_taped:
         return alias(x, TAPED.but(needs_grad=x._status.needs_grad), x._node)
-    return alias(x, REMEMBERED, x._node) if x._status.needs_grad else alias(x, DATA, None)
+    return alias(x, status, x._node) if x._status.needs_grad else alias(x, DATA, None)
 
 
 # Its output is its first input, on the tapes of all the others, which get no gradient from it.

@@ -11,7 +11,7 @@ import numpy as np
 from shapegrad._backends.devices import Device, backend_of, device_of
 from shapegrad._core import memory
 from shapegrad._core.abstract import is_abstract
-from shapegrad._core.batched import is_batched, unreadable
+from shapegrad._core.batched import is_batched
 from shapegrad._core.bind import bind, use_tensor_class
 from shapegrad._core.context import refuse_reading
 from shapegrad._core.numbers import SCALAR_TYPES, Scalar
@@ -276,7 +276,7 @@ class Tensor(Methods, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
 
     def _check_readable(self, op: str) -> None:
         if is_batched(self):
-            raise unreadable(op)
+            raise self._array.unreadable(op)
         refuse_reading(op)
 
     def __reduce__(self) -> tuple[Any, ...]:

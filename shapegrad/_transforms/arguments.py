@@ -26,7 +26,9 @@ def named_like(f: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable
     return functools.wraps(f, updated=())
 
 
-def differentiable(op: str, given: object, name: str, takes_modules: bool = False) -> Tree:
+def differentiable(
+    op: str, given: object, name: str, takes_modules: bool = False, may_be_empty: bool = False
+) -> Tree:
     """An argument to differentiate for. Its leaves that are not tensors are settings, such as the
     fields of a dataclass, and are passed on as they are."""
     tree = Tree(op, given)
@@ -42,7 +44,7 @@ def differentiable(op: str, given: object, name: str, takes_modules: bool = Fals
                 f"{op}: expected a tensor, got {type_name(x)} as the {path}: make one with "
                 "sg.tensor(), or pass a constant in another argument"
             )
-    if not any(isinstance(x, Tensor | Module) for x in tree.leaves):
+    if not may_be_empty and not any(isinstance(x, Tensor | Module) for x in tree.leaves):
         checked_tensor(op, given)  # which raises
     return tree
 

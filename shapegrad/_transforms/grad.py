@@ -8,15 +8,14 @@ from typing import Any, Concatenate, Literal, TypeAlias, overload
 from typing_extensions import TypeVar
 
 from shapegrad._backends.devices import Device
-from shapegrad._core.context import context
 from shapegrad._core.gradients import GradientStore
-from shapegrad._core.value import checked_tensor, type_name
+from shapegrad._core.status import REMEMBERED
+from shapegrad._core.value import checked_tensor, type_name, variable_of
 from shapegrad._ops import arguments as checks
 from shapegrad._ops.create import filled_like
 from shapegrad._rules import derivatives, dtypes, shapes, tapes
 from shapegrad._rules.dtypes import DType
 from shapegrad._rules.errors import TapeError
-from shapegrad._rules.trees import tree_leaves
 from shapegrad._tensor.gradients import Gradients, new_store
 from shapegrad._tensor.pullback import Pullback, retyped
 from shapegrad._tensor.tensor import AnyTensor, Tensor
@@ -29,8 +28,10 @@ from shapegrad._transforms.signatures import (
     ValueAndGradWithAux,
 )
 from shapegrad._transforms.trees import Tree
+from shapegrad.nn._copying import Copier
 from shapegrad.nn._module import Module
-from shapegrad.nn._with_parameters import trainable
+from shapegrad.nn._state import Buffer
+from shapegrad.nn._with_parameters import StandIn
 
 __all__ = ["grad", "value_and_grad"]
 
@@ -122,31 +123,28 @@ def _differentiated(
     @arguments.named_like(f)
     def function(first: object, /, *args: object, **kwargs: object) -> object:
         given = arguments.differentiable(op, first, "first argument", takes_modules=True)
-        modules = [x for x in given.leaves if isinstance(x, Module)]
-        is_outermost = not given.tensors and not _is_nested(args, kwargs)
-        pullback, parameters = Pullback(op), trainable(modules)
-        with parameters:
-            with pullback.running(remembers=not isinstance(first, Tensor)):
-                own = [*map(pullback.variable, given.tensors)]
-                returned = f(given.with_tensors(own), *args, **kwargs)
-            loss, aux = _loss_and_aux(op, returned, has_aux)
-            if is_outermost:
-                pullback.take([loss])
-            else:
-                pullback.finish([loss], aux.tensors)
-            _check_loss(op, loss, has_modules=bool(modules))
-            wrt = [*own, *(x for group in parameters.groups for x in group)]
-            store = pullback.gradients([filled_like(op, loss, 1)], wrt, retain=False)
+        pullback = Pullback(op)
+        has_modules = any(isinstance(x, Module) for x in given.leaves)
+        with pullback.running(remembers=not isinstance(first, Tensor), owns_traces=has_modules):
+            own = [_differentiable(pullback, x) for x in given.leaves]
+            passed = (x.module if isinstance(x, _Weights) else x for x in own)
+            returned = f(given.with_leaves(passed), *args, **kwargs)
+        loss, aux = _loss_and_aux(op, returned, has_aux)
+        pullback.finish([loss], aux.tensors)
+        _check_loss(op, loss, has_modules)
+        wrt = [x for x in own if isinstance(x, Tensor)]
+        wrt += [x for weights in own if isinstance(weights, _Weights) for x in weights.used]
+        store = pullback.gradients([filled_like(op, loss, 1)], wrt, retain=False)
 
-        pairs = zip(own, given.tensors, strict=True)
-        slopes = (pullback.gradient(store, x, leaf._status.is_taped) for x, leaf in pairs)
-        shares = (_of_module(store, group) for group in parameters.groups)
-        gradient = given.with_leaves(
-            next(slopes) if isinstance(x, Tensor) else next(shares) if isinstance(x, Module) else x
-            for x in given.leaves
-        )
+        def gradient_of(leaf: Any, x: object) -> object:
+            if isinstance(x, Tensor):
+                return pullback.gradient(store, x, leaf._status.is_taped)
+            return x.gradients(pullback, store) if isinstance(x, _Weights) else x
+
+        gradient = given.with_leaves([*map(gradient_of, given.leaves, own)])
         is_taped = any(x._status.is_taped for x in given.tensors)
-        others = aux.map(lambda x: pullback.value(x, is_taped and x._status.is_taped))
+        # Like a model's state from step to step, the aux of a module is meant as a constant.
+        others = aux.map(lambda x: pullback.value(x, is_taped and x._status.is_taped, has_modules))
         if not gives_value:
             return (gradient, others) if has_aux else gradient
         value = pullback.value(loss, is_taped)
@@ -155,13 +153,44 @@ def _differentiated(
     return function
 
 
-def _is_nested(args: object, kwargs: object) -> bool:
-    """Whether a derivative of a module's gradient may be wanted. If not, the usual training step
-    is spared a search of the tape."""
-    if context.grad_mode.remembers or context.is_transformed:
-        return True
-    given = tree_leaves((args, kwargs), Tensor)
-    return any(x._status.is_transient and x._status.needs_grad for x in given)
+def _differentiable(pullback: Pullback, leaf: object) -> object:
+    if isinstance(leaf, Tensor):
+        return pullback.variable(leaf)
+    return _Weights(pullback, leaf) if isinstance(leaf, Module) else leaf
+
+
+class _Weights:
+    """The trainable parameters of a module, and the module that `f` is given.
+
+    That is the module itself, unless it came from `with_parameters`. The tensors that it was given
+    there are arguments like any other, and so get new variables, in a copy of the module.
+    """
+
+    def __init__(self, pullback: Pullback, module: Module) -> None:
+        self.module, self._given = module, [*filter(_is_trainable, module.parameters())]
+        fresh: dict[AnyTensor, AnyTensor] = {
+            x: StandIn(retyped(pullback.variable(x), REMEMBERED), is_trainable=True)
+            for x in self._given
+            if isinstance(x, StandIn)
+        }
+        self.used = [fresh.get(x, x) for x in self._given] if fresh else self._given
+        if fresh:
+            buffers = {x: x for _, x in module._find() if isinstance(x, Buffer)}
+            self.module = Copier({**buffers, **fresh}).copy(module)
+
+    def gradients(self, pullback: Pullback, store: GradientStore) -> Gradients:
+        own = new_store(None)
+        own.stats = store.stats
+        for given, used in zip(self._given, self.used, strict=True):
+            if isinstance(held := store.held(used._id), Tensor):
+                held = pullback.of_parameter(store, held)
+            if held is not None:
+                own.put(variable_of(given), held)
+        return Gradients._of(own)
+
+
+def _is_trainable(x: AnyTensor) -> bool:
+    return x.is_trainable if isinstance(x, StandIn) else x._status.needs_grad
 
 
 def _loss_and_aux(op: str, returned: Any, has_aux: bool) -> tuple[AnyTensor, Tree]:
@@ -184,15 +213,3 @@ def _check_loss(op: str, loss: AnyTensor, has_modules: bool) -> None:
             f"{op}: the loss depends on nothing that needs a gradient: it was computed under "
             "no_grad(), or only from constants, detached values and frozen parameters"
         )
-
-
-def _of_module(store: GradientStore, parameters: Sequence[AnyTensor]) -> Gradients:
-    """The part of a pass's gradients that belongs to these parameters."""
-    own = new_store(None)
-    own.stats = store.stats
-    for x in parameters:
-        if (slot := store.slots.get(x._id)) is not None:
-            own.slots[x._id] = slot
-            if store.origin is not None and slot.value is not None:
-                slot.value = retyped(slot.value, is_taped=False)
-    return Gradients._of(own)

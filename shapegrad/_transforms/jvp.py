@@ -9,7 +9,7 @@ from shapegrad._core.bind import bind
 from shapegrad._core.context import changed, context
 from shapegrad._core.forward import Forward
 from shapegrad._core.memory import detach
-from shapegrad._core.status import DATA, NO_GRAD, UNRECORDED
+from shapegrad._core.status import DATA, NO_GRAD, REMEMBERED, TAPED, UNRECORDED
 from shapegrad._core.tape import merge
 from shapegrad._core.value import alias, type_name
 from shapegrad._ops.create import filled_like
@@ -43,7 +43,8 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
     Args:
         f: A function that returns a tensor, or a tree of them.
         primals: A tuple with each argument of `f`: a `Float` tensor, or a tree of them.
-        tangents: A tuple with the same structure, shapes and dtypes. `None` stands for zeros.
+        tangents: A tuple with the same structure, shapes and dtypes. `None` stands for zeros,
+            and an argument whose tangent is `None` may be anything, such as labels or a module.
 
     Returns:
         `(out, tangent)`, both with the structure and the shapes of the result of `f`.
@@ -53,10 +54,11 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
     ([1.0, 9.0], [2.0, 6.0])
     """
     arguments.check_function("jvp", f, "(f, (x,), (v,))")
-    for name, given in (("primals", primals), ("tangents", tangents)):
-        if not isinstance(given, tuple | list):
-            raise derivatives.not_a_tuple(name, type_name(given))
-    tree = arguments.differentiable("jvp", primals, "primals")
+    for name, value in (("primals", primals), ("tangents", tangents)):
+        if not isinstance(value, tuple | list):
+            raise derivatives.not_a_tuple(name, type_name(value))
+    varying = derivatives.varying(primals, (t is None for t in tangents))
+    tree = arguments.differentiable("jvp", varying, "primals", may_be_empty=True)
     pairs = zip(tree.tensors, arguments.directions(tree, tangents, "tangents"), strict=True)
     outer = context.grad_mode
     if outer is NO_GRAD:  # which hides the call from outer derivatives, and not from its own
@@ -67,7 +69,8 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
             for x, t in seeded:
                 if t is not None:
                     forward.set_tangent(x, t)
-            out = arguments.results("jvp", f(*tree.with_tensors(x for x, _ in seeded)))
+            given = zip(tree.with_tensors(x for x, _ in seeded), primals, strict=True)
+            out = arguments.results("jvp", f(*(x if own is None else own for own, x in given)))
             found = [forward.tangent_of(x) for x in out.tensors]
     slopes = [*map(_beside, out.tensors, found)]
     if outer is NO_GRAD:
@@ -82,7 +85,9 @@ def _variable(x: AnyTensor, tangent: AnyTensor | None) -> AnyTensor:
         return bind(IDENTITY, x, name="jvp")
     if not tangent._status.is_transient:
         return bind(ALONGSIDE, x, tangent, name="jvp")
-    return retyped(bind(ALONGSIDE, x, tangent, name="jvp"), x._status.is_taped)
+    return retyped(
+        bind(ALONGSIDE, x, tangent, name="jvp"), TAPED if x._status.is_taped else REMEMBERED
+    )
 
 
 def _beside(out: AnyTensor, tangent: AnyTensor | None) -> AnyTensor:
@@ -92,7 +97,7 @@ def _beside(out: AnyTensor, tangent: AnyTensor | None) -> AnyTensor:
     if status.needs_grad and tangent._status.needs_grad:
         # An output that a backward pass saved is linked to its node only through the tensor.
         joined = alias(tangent, tangent._status, merge([tangent._node, out._node]))
-        return retyped(joined, status.is_taped)
+        return retyped(joined, status.but(is_parameter=False))
     twin = alias(tangent, status if status.has_origin else DATA.but(is_taped=status.is_taped), None)
     twin._origin = getattr(out, "_origin", None)
     return twin

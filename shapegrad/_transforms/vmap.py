@@ -55,37 +55,45 @@ def vmap(f: Function, in_axes: Axes = 0, out_axes: Axes = 0) -> Mapped[Function,
             if axis is not None:
                 checks.integer("vmap", axis, f"an entry of {name}")
 
-    @arguments.named_like(f)
+    mapped = (
+        MappedModule(f, in_axes, out_axes)
+        if isinstance(f, Module)
+        else _mapping(f, in_axes, out_axes)
+    )
+    return cast(Mapped[Function, object, object], mapped)
+
+
+def _mapping(f: Any, in_axes: Axes, out_axes: Axes) -> Callable[..., Any]:
     def function(*args: object, **kwargs: object) -> object:
         given = Tree("vmap", (args, kwargs))
         mapped = _mapped_tensors(given, in_axes)
         level, leaves = MappedAxis(_size(mapped)), list(given.leaves)
-        for x in mapped:
-            leaves[x.place] = example = level.unstack(move_axis(x.tensor, x.axis, 0))
-            variable_of(example).is_traced = example._status.is_taped  # for `grads[example]`
-        positional, named = given.with_leaves(leaves)
-        with changed(is_transformed=True), DrawsPerExample(level):
-            results = Tree("vmap", f(*positional, **named))
-        axes = results.matching(out_axes, "out_axes", is_prefix=True)
-        return results.with_leaves([_stacked(level, results, *x) for x in enumerate(axes)])
+        with level:
+            for x in mapped:
+                leaves[x.place] = example = level.unstack(move_axis(x.tensor, x.axis, 0))
+                variable_of(example).is_traced = example._status.is_taped  # for `grads[example]`
+            positional, named = given.with_leaves(leaves)
+            with changed(is_transformed=True), DrawsPerExample(level):
+                results = Tree("vmap", f(*positional, **named))
+            axes = results.matching(out_axes, "out_axes", is_prefix=True)
+            return results.with_leaves([_stacked(level, results, *x) for x in enumerate(axes)])
 
-    mapped = MappedModule(f, function, in_axes, out_axes) if isinstance(f, Module) else function
-    return cast(Mapped[Function, object, object], mapped)
+    return arguments.named_like(f)(function)
 
 
 class MappedModule(Wrapper):
-    def __init__(self, module: Module, call: Callable[..., Any], *axes: Axes) -> None:
+    def __init__(self, module: Module, *axes: Axes) -> None:
         super().__init__(module)
-        self._call, self._axes = call, axes
+        self._axes = axes
 
     def __call__(self, *args: object, **kwargs: object) -> object:
-        return self._call(*args, **kwargs)
+        return _mapping(self.module, *self._axes)(*args, **kwargs)
 
     def _attributes(self) -> Iterable[tuple[Any, object]]:
         return self.module._attributes()
 
-    def _around(self, module: Any) -> Any:
-        return vmap(module, *self._axes)
+    def _around(self, module: Module) -> Module:
+        return MappedModule(module, *self._axes)
 
 
 class _Mapped(NamedTuple):

@@ -222,7 +222,8 @@ def _jvp(inner: InnerCall) -> Type:
     given, directions = ([*map(inner.read.type_of, x)] for x in (primals, tangents))
     with inner.checking():
         for at, tree in enumerate(given):
-            _check_argument("jvp", tree, f"primals[{at}]", codec, takes_modules=False)
+            if not any(isinstance(get_proper_type(x), NoneType) for x in directions[at : at + 1]):
+                _check_argument("jvp", tree, f"primals[{at}]", codec, takes_modules=False)
         _check_tangent("jvp: tangents", _tuple(codec, *given), _tuple(codec, *directions), codec)
     out = inner.result(_given_function(inner), [*map(inner.changed, primals)], {})
     return _tuple(codec, out, _gradient_of(out, codec))

@@ -173,6 +173,7 @@ _WEIGHT: Primitive = Primitive(
     ],
     jvp=[multilinear],
     batch=_batch_weight,
+    defers=True,
 )
 CONV = replace(_OUTPUT, infer=_infer_conv)
 CONV_TRANSPOSE = replace(_INPUT, infer=_infer_conv_transpose)

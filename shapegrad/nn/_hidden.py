@@ -87,6 +87,22 @@ def _holder(value: object, holder: str, seen: set[int], root: Module) -> str | N
     return hidden
 
 
+def leads_to(value: object, states: set[int]) -> bool:
+    """Whether a parameter or a buffer with one of these `id`s is found inside `value`."""
+    pending, visited = deque([(value, 0)]), set[int]()
+    while pending and len(visited) < _MAX_OBJECTS:
+        x, depth = pending.popleft()
+        if id(x) in visited or issubclass(type(x), _SKIPPED):
+            continue
+        visited.add(id(x))
+        inside: Any = x
+        if id(x) in states or (_is_module(x) and any(id(y) in states for _, y in inside._find())):
+            return True
+        if depth < _MAX_DEPTH:
+            pending += ((item, depth + 1) for item in _parts(x)[:_MAX_OBJECTS])
+    return False
+
+
 def _owns(x: object, root: Module) -> bool:
     """As a trainer does, whose other models are no part of this one."""
     is_holder = isinstance(x, SimpleNamespace | MethodType | CellType | list | tuple | dict)

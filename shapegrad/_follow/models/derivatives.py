@@ -239,8 +239,12 @@ def _jvp(f: Any, primals: Any, tangents: Any) -> Any:
             library.refuse(derivatives.not_a_tuple(name, "Tensor"), [])
     if not isinstance(primals, tuple | list):
         return Parts((_unknown_like(primals), _unknown_like(primals)))
-    _check_argument("jvp", primals, "primals")
-    _check_direction("jvp", "tangents", primals, tangents)
+    if isinstance(tangents, tuple | list):
+        varying = derivatives.varying(
+            primals, (x is None or isinstance(x, Opaque) for x in tangents)
+        )
+        _check_argument("jvp", varying, "primals")
+        _check_direction("jvp", "tangents", varying, tangents)
     # A primal takes on what its tangent has to do with the tape.
     statuses = (x._status for x in trees.parts(tangents) if isinstance(x, Value))
     is_plain = trees.is_exact(tangents) and not any(x.needs_grad or x.has_origin for x in statuses)
