@@ -21,8 +21,8 @@ demo: .venv/examples.stamp
 	@$(BIN)/python examples/demo.py
 
 test: .venv/dev.stamp
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --device cuda
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder \
+	  --with-cuda
 
 test-torch: .venv/dev.stamp .venv/bench.stamp
 	$(BIN)/python -m pytest -m torch

@@ -1,11 +1,14 @@
 """Runs the real checkers. Many programs go into each run, since starting one takes seconds."""
 
+import functools
 import json
 import re
 import subprocess
 import sys
 from collections import defaultdict
 from pathlib import Path
+
+from mypy_caches import CHECK, PLAIN_MYPY
 
 # Where PyTorch is installed, the libraries that the examples import lead mypy into it.
 WITHOUT_TORCH = "[mypy]\n[mypy-torch.*]\nfollow_imports = skip\n"
@@ -16,19 +19,15 @@ WITH_STUBS = {"stubPath": str(Path(__file__).parent.parent / "stubs")}
 class Checkers:
     """Each method takes programs by name, and gives the `(line, message)` of each one's errors."""
 
-    def __init__(self, tmp_path_factory):
+    def __init__(self, tmp_path_factory, mypy_caches):
         self._folders = tmp_path_factory
-        self._caches = tmp_path_factory.mktemp("caches")
-
-    def cache(self, command="shapegrad"):
-        """mypy's cache of the library, which serves any run with `--strict` and `WITHOUT_TORCH`."""
-        return self._caches / command
+        self._cache = functools.cache(mypy_caches.copy)
 
     def with_plugin(self, programs):
-        return self._mypy(programs, "shapegrad", "check")
+        return self._mypy(programs, *CHECK)
 
     def without_plugin(self, programs):
-        return self._mypy(programs, "mypy", "--allow-redefinition")
+        return self._mypy(programs, *PLAIN_MYPY)
 
     def pyright(self, programs):
         output = self._run(programs, "pyright", "--outputjson", "--pythonpath", sys.executable)
@@ -42,7 +41,7 @@ class Checkers:
         return errors
 
     def _mypy(self, programs, *command):
-        cache = self.cache(command[0])
+        cache = self._cache(*command, "--strict")
         output = self._run(
             programs, *command, "--strict", "--show-traceback", f"--cache-dir={cache}"
         )

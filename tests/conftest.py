@@ -1,7 +1,10 @@
+import gc
+
 import pytest
 import strict_cupy
 from checkers import Checkers
 from hypothesis import settings
+from mypy_caches import MypyCaches
 
 import shapegrad as sg
 from shapegrad._backends import cpu
@@ -20,6 +23,7 @@ IS_GPU_FAKED = strict_cupy.install_unless_there_is_a_gpu()
 
 def pytest_addoption(parser):
     parser.addoption("--device", help="run only the tests that take a device, on this one")
+    parser.addoption("--with-cuda", action="store_true", help="run those tests on Cuda as well")
 
 
 def pytest_report_header():
@@ -29,13 +33,18 @@ def pytest_report_header():
 def pytest_generate_tests(metafunc):
     if "device" in metafunc.fixturenames:
         chosen = metafunc.config.getoption("device")
-        names = [chosen] if chosen else ["cpu", "reference"]
+        usual = ["cpu", "reference", *["cuda"] * metafunc.config.getoption("with_cuda")]
+        names = [chosen] if chosen else usual
         metafunc.parametrize("device", [*map(sg.device, names)], ids=names)
 
 
 def pytest_collection_modifyitems(config, items):
     if config.getoption("device"):
         items[:] = [item for item in items if "device" in item.fixturenames]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk the objects of all these thousands of tests
 
 
 @pytest.fixture(params=cpu.native.supported_isas(), scope="module")
@@ -75,5 +84,10 @@ def threads():
 
 
 @pytest.fixture(scope="session")
-def checkers(tmp_path_factory):
-    return Checkers(tmp_path_factory)
+def mypy_caches(tmp_path_factory, pytestconfig):
+    return MypyCaches(tmp_path_factory, is_worker=hasattr(pytestconfig, "workerinput"))
+
+
+@pytest.fixture(scope="session")
+def checkers(tmp_path_factory, mypy_caches):
+    return Checkers(tmp_path_factory, mypy_caches)

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from mypy_caches import CHECK
 
 import shapegrad as sg
 from shapegrad import nn, optim
@@ -34,7 +35,10 @@ def is_plain(block):
 
 
 @pytest.mark.parametrize("name", BLOCKS)
-def test_a_block_runs(name):
+def test_a_block_runs(name, mypy_caches, monkeypatch, tmp_path):
+    if "shapegrad.testing" in BLOCKS[name]:
+        monkeypatch.setenv("MYPY_CACHE_DIR", str(mypy_caches.copy(*CHECK)))
+        monkeypatch.chdir(tmp_path)  # away from this project's settings, which the cache lacks
     _, message, _ = mark(BLOCKS[name])
     if message is None:
         exec(BLOCKS[name], {})
@@ -79,7 +83,8 @@ def test_the_picture_of_a_tape_is_current():
     assert names["explanation"].to_svg() == (ROOT / "docs" / "tape.svg").read_text().strip()
 
 
-def test_the_demo():
+def test_the_demo(mypy_caches, monkeypatch):
+    monkeypatch.setenv("MYPY_CACHE_DIR", str(mypy_caches.copy(*CHECK)))
     result = subprocess.run(
         [sys.executable, ROOT / "examples" / "demo.py"], capture_output=True, text=True
     )

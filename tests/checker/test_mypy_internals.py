@@ -12,6 +12,7 @@ from pathlib import Path
 import mypy
 import pytest
 from checkers import WITHOUT_TORCH
+from mypy_caches import CHECK
 
 import shapegrad
 
@@ -91,8 +92,9 @@ def errors_without(folder, cache, *names, is_width_cached=False, variables=()):
 
 
 @pytest.fixture(scope="module")
-def check_without(tmp_path_factory, checkers):
-    return functools.partial(errors_without, tmp_path_factory.mktemp("internals"), checkers.cache())
+def check_without(tmp_path_factory, mypy_caches):
+    folder, cache = tmp_path_factory.mktemp("internals"), mypy_caches.copy(*CHECK, "--strict")
+    return functools.partial(errors_without, folder, cache)
 
 
 def assert_as_usual(errors):

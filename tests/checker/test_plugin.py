@@ -14,6 +14,7 @@ from types import ModuleType
 
 import pytest
 from checkers import PRELUDE
+from mypy_caches import CHECK
 
 import shapegrad as sg
 
@@ -48,8 +49,9 @@ def assert_as_marked(source, errors):
 
 
 @pytest.fixture(scope="module")
-def errors(tmp_path_factory):
-    return mypy(tmp_path_factory.mktemp("programs"), PROGRAMS)
+def errors(tmp_path_factory, mypy_caches):
+    cache = mypy_caches.copy(*CHECK, "--strict")  # whose options are those of SETTINGS
+    return mypy(tmp_path_factory.mktemp("programs"), PROGRAMS, f"--cache-dir={cache}")
 
 
 @pytest.mark.parametrize("name", PROGRAMS)

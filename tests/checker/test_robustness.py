@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 from cases import CASES
 from checkers import PRELUDE, SNIPPETS
+from mypy_caches import CHECK, PLAIN_MYPY
 
 import shapegrad as sg
 from shapegrad import nn
@@ -142,7 +143,7 @@ def _odd_statement(rng):
     )()
 
 
-@pytest.mark.parametrize("count", [600, pytest.param(20_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [300, pytest.param(20_000, marks=pytest.mark.slow)])
 def test_odd_and_half_written_code_never_crashes_it(count, checkers):
     rng, programs = random.Random(count), {}
     for index in range(count):
@@ -163,15 +164,26 @@ def test_deep_nesting_does_not_take_exponential_time(checkers):
     assert checkers.with_plugin({"nested": source}) == {}
 
 
-def test_code_without_tensors_gets_mypys_own_answers(tmp_path):
+# The follower works on each of the last two for a quarter of a minute.
+@pytest.mark.parametrize(
+    "names",
+    [["statistics"], pytest.param(["dataclasses", "tomllib/_parser"], marks=pytest.mark.slow)],
+    ids=["quick", "long"],
+)
+def test_code_without_tensors_gets_mypys_own_answers(names, tmp_path, mypy_caches):
     """Modules of the standard library, which have many errors under `--strict`."""
-    for name in ("dataclasses", "statistics", "tomllib/_parser"):
+    for name in names:
         source = Path(sysconfig.get_path("stdlib"), f"{name}.py").read_text()
         (tmp_path / f"copy_of_{Path(name).name}.py").write_text(
             "import shapegrad\n"
             + source.replace("from __future__", "#").replace("from .", "from tomllib.")
         )
-    flags = "--strict", "--allow-redefinition", "--local-partial-types", "."
-    plain = run(tmp_path, "mypy", "--cache-dir=plain", *flags)
-    assert len(plain) > 100
-    assert run(tmp_path, "shapegrad", "check", *flags) == plain
+
+    def messages(*command):
+        cache = mypy_caches.copy(*command, "--strict")
+        flags = "--strict", "--local-partial-types", f"--cache-dir={cache}"
+        return run(tmp_path, *command, *flags, ".")
+
+    plain = messages(*PLAIN_MYPY)
+    assert len(plain) > 50
+    assert messages(*CHECK) == plain

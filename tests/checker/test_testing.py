@@ -1,6 +1,7 @@
 """`shapegrad.testing`."""
 
 import pytest
+from mypy_caches import CHECK
 
 from shapegrad.testing import CheckError, assert_checks, check
 
@@ -15,22 +16,23 @@ SOURCE = """
 
 
 @pytest.fixture(autouse=True)
-def _project(tmp_path_factory, monkeypatch):
+def _project(tmp_path, mypy_caches, monkeypatch):
     """A module that only `sys.path` leads to, with an error of its own."""
-    folder = tmp_path_factory.getbasetemp() / "project"
-    (folder / "src").mkdir(parents=True, exist_ok=True)
-    (folder / "src" / "my_layers.py").write_text(
+    (tmp_path / "src").mkdir()
+    (tmp_path / "src" / "my_layers.py").write_text(
         "from shapegrad import nn\nhead = nn.Linear(3, 1)\nn: int = ''\n"
         "def square(x):\n    return x @ x"
     )
-    monkeypatch.syspath_prepend(folder / "src")
-    monkeypatch.chdir(folder)
+    monkeypatch.syspath_prepend(tmp_path / "src")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MYPY_CACHE_DIR", str(mypy_caches.copy(*CHECK)))
 
 
-def test_check_gives_the_errors_of_the_source_alone():
+def test_check_gives_the_errors_of_the_source_alone(mypy_caches):
     message = "Linear: expected 3 input features, got 4: (2, 4) into Linear(3, 1)"
     assert check(SOURCE.format("")) == [CheckError(7, message, "shape")]
-    assert check(SOURCE.format(""), "--disable-error-code=shape") == []
+    flag = "--disable-error-code=shape"
+    assert check(SOURCE.format(""), flag, f"--cache-dir={mypy_caches.copy(*CHECK, flag)}") == []
 
 
 def test_a_mistake_inside_an_import_stands_on_the_line_that_calls_it():

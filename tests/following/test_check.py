@@ -1,5 +1,6 @@
 """`shapegrad check` on plain code: what it prints, and how users steer it."""
 
+import functools
 import json
 import os
 import re
@@ -9,6 +10,7 @@ import textwrap
 
 import pytest
 from following import PRELUDE
+from mypy_caches import CHECK
 
 NET = """
 class Net(nn.Module):
@@ -20,13 +22,14 @@ class Net(nn.Module):
 
 
 @pytest.fixture
-def check(tmp_path, tmp_path_factory):
+def check(tmp_path, mypy_caches):
     """Writes each file after the prelude, and runs the command. Gives its status and its lines."""
+    cache_for = functools.cache(lambda *flags: mypy_caches.copy(*CHECK, *flags))
 
     def check(*arguments, **files):
-        # This flag makes mypy check every library again, so it has a cache of its own.
-        name = "untyped_cache" if "--check-untyped-defs" in arguments else "command_cache"
-        cache = {"MYPY_CACHE_DIR": str(tmp_path_factory.getbasetemp() / name)}
+        # These flags make mypy check every library again, so they have caches of their own.
+        flags = [x for x in arguments if x in ("--check-untyped-defs", "--warn-unused-ignores")]
+        cache = {"MYPY_CACHE_DIR": str(cache_for(*flags))}
         for name, text in files.items():
             (tmp_path / f"{name}.py").write_text(PRELUDE + textwrap.dedent(text).lstrip("\n"))
         result = subprocess.run(

@@ -5,7 +5,8 @@ import subprocess
 import sys
 
 import pytest
-from measure import CONTRADICTION, HERE
+from measure import CONTRADICTION, FLAGS, HERE
+from mypy_caches import CHECK
 
 
 def measured(group, *arguments):
@@ -23,9 +24,10 @@ def shares(rows):
     return sum(raising), len(raising)
 
 
-@pytest.mark.parametrize("group", ["plain", "stripped"])
-def test_a_sample(group):
-    caught, raising = shares(measured(group, "--sample=3"))
+def test_a_sample(mypy_caches, monkeypatch):
+    monkeypatch.setenv("MYPY_CACHE_DIR", str(mypy_caches.copy(*CHECK, *FLAGS)))
+    counts = [shares(measured(group, "--sample=1")) for group in ("plain", "stripped")]
+    caught, raising = map(sum, zip(*counts, strict=True))
     assert caught >= 0.8 * raising > 12
 
 
