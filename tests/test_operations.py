@@ -60,14 +60,32 @@ def test_gradients_match_finite_differences(case, device):
     check_gradients(case, case.arrays(), device, slopes_of(case))
 
 
+def first_derivatives(case, *inputs):
+    # Squaring makes the gradient that enters the operation depend on the inputs too.
+    grads = weighted(case(*inputs).square()).backward(create_graph=True)
+    return sum(weighted(grads.traced(x)) for x in inputs if x in grads)
+
+
+@pytest.mark.parametrize("case", DIFFERENTIABLE, ids=repr)
+def test_second_derivatives_match_finite_differences_along_random_directions(case):
+    """Each direction moves all the elements of one input, so an error in any of them shows."""
+    arrays, rng = case.arrays(), np.random.default_rng(2)
+    floats = [at for at, x in enumerate(arrays) if x.dtype.kind == "f"]
+    directions = {at: tensors([rng.uniform(-1, 1, arrays[at].shape)])[0] for at in floats}
+
+    def moved(*distances):
+        inputs = [x.trace(requires_grad=False) for x in tensors(arrays)]
+        for at, distance in zip(floats, distances, strict=True):
+            inputs[at] = inputs[at] + distance * directions[at]
+        return first_derivatives(case, *inputs)
+
+    check_gradients(moved, [np.zeros(()) for _ in floats], sg.Cpu())
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("case", DIFFERENTIABLE, ids=repr)
 def test_second_derivatives_match_finite_differences(case):
-    def first_derivatives(*inputs):
-        # Squaring makes the gradient that enters the operation depend on the inputs too.
-        grads = weighted(case(*inputs).square()).backward(create_graph=True)
-        return sum(weighted(grads.traced(x)) for x in inputs if x in grads)
-
-    check_gradients(first_derivatives, case.arrays(), sg.Cpu())
+    check_gradients(functools.partial(first_derivatives, case), case.arrays(), sg.Cpu())
 
 
 def test_the_check_rejects_a_wrong_gradient():
@@ -75,14 +93,16 @@ def test_the_check_rejects_a_wrong_gradient():
         check_gradients(lambda x: x * x.detach(), [np.array([1.0, 2.0])], sg.Cpu())
 
 
+@functools.cache
+def on_reference(case, dtype):
+    return evaluate(case, tensors(case.arrays(), dtype, sg.Reference()))
+
+
 @every_case
 @pytest.mark.parametrize("dtype", [sg.f32, sg.f64])
 def test_cpu_matches_reference(case, dtype, isa):
-    native, reference = (
-        evaluate(case, tensors(case.arrays(), dtype, device))
-        for device in (sg.Cpu(), sg.Reference())
-    )
-    assert_all_close(native, reference, dtype)
+    native = evaluate(case, tensors(case.arrays(), dtype, sg.Cpu()))
+    assert_all_close(native, on_reference(case, dtype), dtype)
 
 
 LAYOUTS = {

@@ -3,6 +3,7 @@
 from unittest.mock import patch
 
 import numpy as np
+import pytest
 from harness import upstream, weighted
 from hypothesis import assume, given, note, settings, strategies as st
 from programs import SMOOTH, Program
@@ -90,9 +91,12 @@ def test_second_derivatives(drawn, is_checkpointed):
         np.testing.assert_allclose((grad.numpy() * direction).sum(), numeric, rtol=1e-5, atol=1e-5)
 
 
-@settings(max_examples=300)
-@given(programs())
-def test_compiled(drawn):
+@pytest.mark.parametrize("count", [100, pytest.param(1000, marks=pytest.mark.slow)])
+def test_compiled(count):
+    settings(max_examples=count)(given(programs())(check_compiled))()
+
+
+def check_compiled(drawn):
     program, outputs, roles = drawn
     names = [*program.arrays]
 

@@ -21,7 +21,9 @@ def test_they_pass_strict_mypy_with_no_way_round_it(checkers):
     assert not re.search(r"\b(Any|Dyn|cast|realize|ignore)\b", ATTENTION.read_text())
 
 
-@pytest.mark.parametrize("checker", ["without_plugin", "pyright"])
+@pytest.mark.parametrize(
+    "checker", ["without_plugin", pytest.param("pyright", marks=pytest.mark.slow)]
+)
 def test_those_without_algebra_pass_without_the_plugin(checker, checkers):
     loose = {name: re.sub(r"assert_type(.*# exact)", r"print\1", x) for name, x in SOURCES.items()}
     # That one equates `Mul[2, Mul[2, H]]` with `Mul[4, H]`, which only the plugin can work out.
@@ -51,11 +53,12 @@ def mutants():
                 yield source[: place.start()] + word + source[place.end() : end]
 
 
-def test_each_wrong_size_or_axis_in_the_attention_is_caught(checkers):
-    programs = {f"mutant{index}": source for index, source in enumerate(sorted(mutants()))}
+@pytest.mark.parametrize("step", [4, pytest.param(1, marks=pytest.mark.slow)], ids=["quick", "all"])
+def test_each_wrong_size_or_axis_in_the_attention_is_caught(step, checkers):
+    programs = {f"mutant{index}": source for index, source in enumerate(sorted(mutants())[::step])}
     errors, right = checkers.with_plugin(programs), set(ATTENTION.read_text().splitlines())
     changes = {name: set(source.splitlines()) - right for name, source in programs.items()}
-    assert len(programs) > 100
+    assert len(programs) > 100 / step
     assert [changes[name] for name in programs if not errors[name]] == []
     others = [text for found in errors.values() for _, text in found if "[shape]" not in text]
     assert all("values to unpack" in text for text in others)

@@ -30,7 +30,7 @@ def generate(seed):
 
 @pytest.mark.parametrize(
     "seeds",
-    [range(500), pytest.param(range(500, 8000), marks=pytest.mark.slow)],
+    [range(200), pytest.param(range(200, 8000), marks=pytest.mark.slow)],
     ids=["quick", "all"],
 )
 def test_the_checker_agrees_with_the_run_time(seeds, checkers):

@@ -73,9 +73,12 @@ def test_nothing_runs(tmp_path, capsys):
 @pytest.mark.parametrize(
     "path", EXAMPLES + MODELS + PROGRAMS, ids=lambda x: f"{x.parent.name}/{x.name}"
 )
-def test_a_program_that_is_cut_short_gives_no_alarm(path):
+@pytest.mark.parametrize(
+    "cuts", [slice(2), pytest.param(slice(2, None), marks=pytest.mark.slow)], ids=["early", "late"]
+)
+def test_a_program_that_is_cut_short_gives_no_alarm(path, cuts):
     lines = path.read_text().splitlines()
-    for end in range(len(lines) // 2, len(lines), len(lines) // 8):
+    for end in range(len(lines) // 2, len(lines), len(lines) // 8)[cuts]:
         source = "\n".join(lines[:end]).replace("from __future__ import annotations", "")
         try:
             ast.parse(source)
