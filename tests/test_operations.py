@@ -69,17 +69,18 @@ def first_derivatives(case, *inputs):
 @pytest.mark.parametrize("case", DIFFERENTIABLE, ids=repr)
 def test_second_derivatives_match_finite_differences_along_random_directions(case):
     """Each direction moves all the elements of one input, so an error in any of them shows."""
-    arrays, rng = case.arrays(), np.random.default_rng(2)
+    function, arrays = functools.partial(first_derivatives, case), case.arrays()
+    _, *grads = evaluate(function, tensors(arrays))
     floats = [at for at, x in enumerate(arrays) if x.dtype.kind == "f"]
-    directions = {at: tensors([rng.uniform(-1, 1, arrays[at].shape)])[0] for at in floats}
+    for at, grad in zip(floats, grads, strict=True):
+        direction = np.random.default_rng(at).uniform(-1, 1, grad.shape)
 
-    def moved(*distances):
-        inputs = [x.trace(requires_grad=False) for x in tensors(arrays)]
-        for at, distance in zip(floats, distances, strict=True):
-            inputs[at] = inputs[at] + distance * directions[at]
-        return first_derivatives(case, *inputs)
+        def moved(distance, at=at, direction=direction):
+            inputs = [*arrays[:at], arrays[at] + distance[0] * direction, *arrays[at + 1 :]]
+            return weighted(function(*(x.trace() for x in tensors(inputs)))).item()
 
-    check_gradients(moved, [np.zeros(()) for _ in floats], sg.Cpu())
+        (slope,) = finite_differences(moved, [np.zeros(())])
+        np.testing.assert_allclose((grad * direction).sum(), slope, rtol=1e-6, atol=1e-6)
 
 
 @pytest.mark.slow

@@ -26,7 +26,6 @@ MODELS = sorted(ROOT.glob("tests/checker/models/*.py"))
 PROGRAMS = sorted(HERE.glob("programs/*/main.py"))
 SECONDS = 20  # after which a mutant is taken never to end, and is left out
 CONTRADICTION = "it runs, but its annotations do not hold"
-FLAGS = "--disable-error-code=axis-order", "--ignore-missing-imports", "--follow-imports=silent"
 
 sys.path.append(str(HERE.parent))  # for the tests' helpers, when this file is run by itself
 
@@ -113,10 +112,11 @@ def errors(folder):
     """By the name of each package in the folder, what the command says of it."""
     from checkers import WITHOUT_TORCH
 
-    command = [sys.executable, "-m", "shapegrad", "check", *FLAGS, "--explicit-package-bases"]
+    command = [sys.executable, "-m", "shapegrad", "check", "--disable-error-code=axis-order"]
+    flags = ["--ignore-missing-imports", "--follow-imports=silent", "--explicit-package-bases"]
     (folder / "mypy.ini").write_text(WITHOUT_TORCH)
     mains = [str(x.relative_to(folder)) for x in folder.glob("*/main.py")]
-    result = subprocess.run([*command, *mains], cwd=folder, capture_output=True, text=True)
+    result = subprocess.run([*command, *flags, *mains], cwd=folder, capture_output=True, text=True)
     assert result.returncode in (0, 1), result.stdout[-2000:] + result.stderr[-2000:]
     assert not result.stderr, result.stderr[-2000:]
     found = {}

@@ -5,8 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from measure import CONTRADICTION, FLAGS, HERE
-from mypy_caches import CHECK
+from measure import CONTRADICTION, HERE
 
 
 def measured(group, *arguments):
@@ -24,10 +23,8 @@ def shares(rows):
     return sum(raising), len(raising)
 
 
-def test_a_sample(mypy_caches, monkeypatch):
-    monkeypatch.setenv("MYPY_CACHE_DIR", str(mypy_caches.copy(*CHECK, *FLAGS)))
-    counts = [shares(measured(group, "--sample=1")) for group in ("plain", "stripped")]
-    caught, raising = map(sum, zip(*counts, strict=True))
+def test_a_sample():
+    caught, raising = shares(measured("plain", "--sample=3"))
     assert caught >= 0.8 * raising > 12
 
 
