@@ -123,6 +123,19 @@ def test_no_tangent_is_lost_in_silence(f, message):
         slope(f, randn(2))
 
 
+@pytest.mark.parametrize(
+    "around", [lambda f: f, sg.vmap, sg.compile], ids=["plain", "vmap", "compile"]
+)
+def test_each_gradient_of_a_custom_op_follows_the_upstream_one_or_is_zero(around):
+    a, b = randn(2, 3), randn(2, 3)
+    stopping = sg.custom_op(lambda a, b: a * b, lambda g, a, b: (g * b, sg.zeros_like(b)))
+    close(around(lambda a, b: sg.jvp(stopping, (a, b), (a, b))[1])(a, b), a * b)
+    close(around(lambda a, b: slope(lambda y: stopping(a, y), b))(a, b), sg.zeros_like(a))
+    detaching = sg.custom_op(lambda a, b: a * b, lambda g, a, b: (g * b, g.detach() * a))
+    with pytest.raises(sg.TapeError, match="must not detach"):
+        around(lambda a, b: sg.jvp(detaching, (a, b), (a, b)))(a, b)
+
+
 def test_a_tangent_that_is_written_to_a_buffer_warns():
     buffer = nn.Buffer(randn(2))
     with pytest.warns(sg.ShapegradWarning, match="detach"):

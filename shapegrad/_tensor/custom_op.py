@@ -10,12 +10,13 @@ from shapegrad._core.batching import leading
 from shapegrad._core.bind import bind
 from shapegrad._core.context import changed, context, is_grad_enabled
 from shapegrad._core.forward import has_tangent, keep_tangents
-from shapegrad._core.memory import detach
+from shapegrad._core.memory import detach, inspect_values
 from shapegrad._core.primitive import Primitive
 from shapegrad._core.spec import TensorSpec, alike
 from shapegrad._core.status import PLAIN, RECORDING
+from shapegrad._core.tape import operations, tick
 from shapegrad._core.value import checked_tensor, view
-from shapegrad._ops.create import filled_like
+from shapegrad._ops.create import arange, filled_like
 from shapegrad._ops.join import stack
 from shapegrad._rules import shapes
 from shapegrad._rules.errors import TapeError
@@ -26,6 +27,8 @@ from shapegrad._tensor.tensor import AnyTensor, Tensor
 __all__ = ["custom_op"]
 
 Forward = TypeVar("Forward", bound=Callable[..., AnyTensor])
+
+_JVP_ADVICE = "jvp takes the derivative of backward, so that must be written in tensor operations"
 
 
 def custom_op(
@@ -152,22 +155,35 @@ def _tangent(
     op: str, backward: Callable[..., Any], out: AnyTensor, tangents: Sequence[AnyTensor | None]
 ) -> AnyTensor | None:
     """`backward` is linear in the gradient that it is given, and forward mode is its transpose."""
-    pullback = Pullback(op)
-    advice = "jvp takes the derivative of backward, so that must be written in tensor operations"
+    pullback, start = Pullback(op), tick()
     with pullback.running():
         upstream = pullback.variable(filled_like(op, out, 0))
         try:
             grads = backward(upstream)
         except TapeError as error:
-            raise TapeError(f"{op}: {advice}") from error
-    pairs = [
-        (x, t) for x, t in zip(grads, tangents, strict=True) if x is not None and t is not None
-    ]
-    pullback.finish([x for x, _ in pairs])
-    store = pullback.gradients([t for _, t in pairs], [upstream], retain=False)
-    if pairs and store.get(upstream._id) is None:
-        raise TapeError(f"{op}: {advice}, and must not detach the gradient that it is given")
-    return pullback.gradient(store, upstream, is_taped=False) if pairs else None
+            raise TapeError(f"{op}: {_JVP_ADVICE}") from error
+        wanted = [at for at, t in enumerate(tangents) if t is not None and grads[at] is not None]
+        if unrelated := [at for at in wanted if not _depends_on(grads[at], upstream, start)]:
+            # Such a gradient is right only if it is zero for any upstream one, as `zeros_like` is.
+            uneven = arange(out.size, dtype=out.dtype, device=out.device).cos().reshape(out.shape)
+            probed = backward(uneven)
+            inspect_values(functools.partial(_check_zero, op), *(probed[at] for at in unrelated))
+    pullback.finish([grads[at] for at in wanted])
+    store = pullback.gradients([tangents[at] for at in wanted], [upstream], retain=False)
+    return pullback.gradient(store, upstream, is_taped=False) if wanted else None
+
+
+def _depends_on(x: AnyTensor, source: AnyTensor, since: int) -> bool:
+    reached = {source._id}
+    for node in operations(x._node, since):
+        if not reached.isdisjoint(node.inputs):
+            reached.update(node.outputs)
+    return x._id in reached
+
+
+def _check_zero(op: str, *grads: AnyTensor) -> None:
+    if any((x._array != 0).any() for x in grads):
+        raise TapeError(f"{op}: {_JVP_ADVICE}, and must not detach the gradient that it is given")
 
 
 def _checked(op: str, given: Any, specs: list[TensorSpec]) -> list[AnyTensor | None]:
