@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, ParamSpec
 
 from shapegrad._core.context import context
+from shapegrad._core.forward import has_tangent
 from shapegrad._core.gradients import GradientStore
 from shapegrad._core.value import checked_tensor, type_name
 from shapegrad._ops import arguments as checks
@@ -136,8 +137,8 @@ def _loss_and_aux(op: str, returned: Any, has_aux: bool) -> tuple[AnyTensor, Tre
 
 
 def _check_loss(op: str, loss: AnyTensor, has_modules: bool) -> None:
-    if not has_modules:
-        tapes.traced(op, loss._status.is_transient)
+    if not has_modules:  # a function of an outer derivative's variable alone has the gradient zero
+        tapes.traced(op, loss._status.is_transient or has_tangent(loss))
     shapes.scalar(op, loss.shape)
     dtypes.differentiable(op, loss.dtype, "result")
     if has_modules and not loss._status.needs_grad:
