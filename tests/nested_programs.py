@@ -40,9 +40,16 @@ class Scope:
     own: dict = field(default_factory=dict)
     outer: dict = field(default_factory=dict)
     indices: dict = field(default_factory=dict)
+    pullbacks: dict = field(default_factory=dict)  # the shapes that each takes and gives
+    # There a draw would be repeated by backward, and a pullback's tape would count as a closure.
+    is_in_custom_op: bool = False
 
     def __getitem__(self, name):
         return (self.outer | self.own)[name]
+
+    def inner(self, own, indices):
+        closure = self.outer | self.own, self.indices | indices, {**self.pullbacks}
+        return Scope(own, *closure, self.is_in_custom_op)
 
     @property
     def newest(self):
@@ -50,9 +57,14 @@ class Scope:
 
 
 class NestedProgram:
-    """`main` takes `inputs`, reads `constants`, and nests `depth` transforms."""
+    """`main` takes `inputs`, reads `constants`, and nests `depth` transforms.
 
-    def __init__(self, seed, depth, is_scalar=False):
+    Now and then a function passes its variable through one of the `extras`, which are names of
+    functions that keep the shape.
+    """
+
+    def __init__(self, seed, depth, is_scalar=False, extras=()):
+        self.extras = extras
         self.random, self._numbers = random.Random(seed), np.random.default_rng(seed)
         self.constants, self.nesting = {}, []
         self._lines, self._indent, self._count = [], 0, 0
@@ -144,7 +156,7 @@ class NestedProgram:
         name = name or self.name("f")
         own, mapped = ({self.name("v"): x for x in group} for group in (shapes, indices))
         parameters = ", ".join(own | mapped)
-        scope = Scope(own, around.outer | around.own, around.indices | mapped)
+        scope = around.inner(own, mapped)
         self.write(f"def {name}({'packed' if form.get('is_packed') else parameters}):")
         self._indent += 1
         if form.get("is_packed"):
@@ -165,6 +177,15 @@ class NestedProgram:
             self._mix(scope, [*scope.own])
         for _ in range(self.pick(0, 1) if depth else self.pick(1, 2)):
             self._operation(scope)
+        if self.extras and not scope.is_in_custom_op and self.chance():
+            x = scope.newest
+            self.assign(scope, f"{self.pick(*self.extras)}({x}) + {x}.cos()", scope[x])
+        if scope.pullbacks and not scope.is_in_custom_op and self.chance():
+            back, (taken, given) = self.pick(*scope.pullbacks.items())
+            cotangent = self.fitted(scope.newest, scope[scope.newest], taken)
+            self.assign(scope, f"{back}({cotangent})[0].tanh()", given)
+        if depth and self.chance(0.12):  # so that inner functions call an outer one's pullback
+            self._mix(scope, _vjp(self, scope, 0))
         if depth:
             transform = self.pick(*TRANSFORMS)
             self.nesting.append(transform.__name__.lstrip("_"))
@@ -356,6 +377,7 @@ def _vjp(p, scope, depth):
     names, shapes = p.arguments(scope)
     (f, shape), back = p.function(scope, shapes, depth), p.name("back")
     results = p.assign(scope, f"vjp({f}, {', '.join(names)})", shape, pattern=f"{{}}, {back}")
+    scope.pullbacks[back] = shape, shapes[0]
     for _ in range(p.pick(1, 1, 2)):
         pattern = _tuple(["{}"] * len(shapes))
         results += p.assign(scope, f"{back}({p.of(scope, shape)})", *shapes, pattern=pattern)
@@ -433,13 +455,9 @@ def _checkpoint(p, scope, depth):
 def _custom_op(p, scope, depth):
     """Its forward function may not close over a variable, since that would get no gradient."""
     names, shapes = p.arguments(scope, most=3)
-    f, shape = p.function(Scope(), shapes, depth)
+    f, shape = p.function(Scope(is_in_custom_op=True), shapes, depth)
     backward = f"lambda g, *inputs: vjp({f}, *inputs)[1](g)"
-    results = p.assign(scope, f"custom_op({f}, {backward})({', '.join(names)})", shape)
-    if p.chance(0.3):
-        tanh = "custom_op(sg.tanh, lambda g, out: g * (1 - out * out), reads='output')"
-        results = p.assign(scope, f"{tanh}({results[0]})", shape)
-    return results
+    return p.assign(scope, f"custom_op({f}, {backward})({', '.join(names)})", shape)
 
 
 TRANSFORMS = [

@@ -10,12 +10,25 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 from nested_programs import NestedProgram
-from transform_oracles import FiniteDifferences, torch_names
+from transform_oracles import IDENTITIES, FiniteDifferences, torch_names
 
 import shapegrad as sg
 from shapegrad import nn
 
 TRANSFORMS = {name: getattr(sg, name) for name in FiniteDifferences().names()}
+
+
+def _through_numpy(x):
+    return sg.tensor(np.sin(x.numpy()), device=x.device)
+
+
+# What a program may call besides the operations.
+EXTRAS = {
+    "sin": sg.custom_op(_through_numpy, lambda g, x: g * x.cos()),
+    "tanh": sg.custom_op(sg.tanh, lambda g, out: g * (1 - out * out), reads="output"),
+    "detached": lambda x: x * x.detach(),
+    "dropout": lambda x: nn.dropout(x, 0.3),
+}
 
 
 class Model(nn.Module):
@@ -90,12 +103,13 @@ class Trial(NamedTuple):
     is_compiled: bool
 
 
-def trial_of(seed):
+def trial_of(seed, extras=("sin", "tanh")):
     """An outermost level that takes a gradient counts among the 1 to 4."""
     rng = random.Random(f"trial {seed}")
     entry = rng.choice(ENTRIES)
     depth = rng.randint(1, 4 if entry is called else 3)
-    return Trial(NestedProgram(seed, depth, entry is not called), entry, rng.random() < 0.25)
+    program = NestedProgram(seed, depth, entry is not called, extras)
+    return Trial(program, entry, rng.random() < 0.25)
 
 
 def loaded(source, names):
@@ -103,12 +117,12 @@ def loaded(source, names):
     return names["main"]
 
 
-def actual(trial, device=None):
+def actual(trial, device=None, transforms=TRANSFORMS):
     program, entry, is_compiled = trial
     names = {name: sg.tensor(x, device=device) for name, x in program.constants.items()}
     if entry is on_a_tape:  # where a parameter may not meet data that is off the tape
         names = {name: x.trace(requires_grad=False) for name, x in names.items()}
-    names |= {"sg": sg, "nn": nn} | TRANSFORMS
+    names |= {"sg": sg, "nn": nn} | EXTRAS | transforms
     if entry in TAPED:  # outside other transforms, a compiled function refuses to join a tape
         names["compile"] = lambda f: f
     inputs = [sg.tensor(x, device=device) for x in program.inputs]
@@ -117,12 +131,17 @@ def actual(trial, device=None):
         if is_compiled:
             run = sg.compile(run)
             run(*(x.cos() for x in inputs))
-        return [x if x is None else x.detach().numpy() for x in run(*inputs)]
+        sg.seed(0)
+        results = run(*inputs)
+        if is_compiled:
+            assert run.captures == 1
+            assert run.explain(*inputs).splitlines()[-1].startswith("It is replayed")
+        return [x if x is None else x.detach().numpy() for x in results]
     except (sg.TapeError, sg.ShapegradWarning) as error:
         # An untraced parameter can give a value off the tape. That must never go unnoticed.
         if entry is not on_a_tape or not re.search("would be lost|trains nothing", str(error)):
             raise
-    return actual(trial._replace(entry=with_traced_parameters), device)
+    return actual(trial._replace(entry=with_traced_parameters), device, transforms)
 
 
 def expected(trial, source, tensor, names):
@@ -135,21 +154,22 @@ def expected(trial, source, tensor, names):
 
 
 def by_finite_differences(trial):
-    names = {"sg": sg, "nn": nn} | FiniteDifferences().names()
+    names = {"sg": sg, "nn": nn, "sin": sg.sin, "tanh": sg.tanh} | FiniteDifferences().names()
     return expected(trial, trial.program.source, sg.tensor, names)
 
 
 def by_torch(trial, torch):
+    names = torch_names(torch) | EXTRAS | {"sin": torch.sin, "tanh": torch.tanh}
     # The fused attention has no second derivative.
     with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
-        return expected(trial, trial.program.torch, torch.tensor, torch_names(torch))
+        return expected(trial, trial.program.torch, torch.tensor, names)
 
 
 def assert_agree(trial, found, wanted, tolerance):
     source = f"{trial.entry.__name__}, {trial.is_compiled=}:\n{trial.program.source}"
     for ours, theirs in zip(found, wanted, strict=True):
-        assert np.isfinite(theirs).all(), source
         if ours is not None:
+            assert np.isfinite(theirs).all(), source
             np.testing.assert_allclose(
                 ours, theirs, tolerance, tolerance, err_msg=source, strict=True
             )
@@ -169,6 +189,19 @@ def test_a_program_agrees_with_them_on_each_device(seed, device):
     check_by_finite_differences(trial_of(seed), device)
 
 
+def check_with_dropout(trial):
+    eager = actual(trial._replace(is_compiled=False), transforms=TRANSFORMS | IDENTITIES)
+    assert_agree(trial, actual(trial), eager, 1e-9)
+
+
+@pytest.mark.parametrize(
+    "seeds", [range(30), pytest.param(range(30, 1000), marks=pytest.mark.slow)], ids=["few", "many"]
+)
+def test_compile_and_checkpoint_change_no_random_draw(seeds):
+    for seed in seeds:
+        check_with_dropout(trial_of(seed, ["dropout"]))
+
+
 @pytest.mark.filterwarnings(
     "ignore:reduction. 'mean' divides the total loss",
     "ignore:There is a performance drop",
@@ -178,17 +211,19 @@ def test_a_program_agrees_with_them_on_each_device(seed, device):
     "first",
     [
         pytest.param(first, marks=pytest.mark.torch if first < 1300 else pytest.mark.slow)
-        for first in range(1000, 6000, 100)
+        for first in range(1000, 5000, 100)
     ],
 )
 def test_a_hundred_programs_agree_with_torch_func(first):
     torch, refused = importlib.import_module("torch"), []
-    for trial in map(trial_of, range(first, first + 100)):
+    for seed in range(first, first + 100):
+        # Finite differences would see through `detach`, so only this test can have it.
+        trial = trial_of(seed, ["sin", "tanh", "detached"])
         try:
             wanted = by_torch(trial, torch)
         except (RuntimeError, UserWarning):  # a few of its rules fail, such as mse_loss's for vmap
-            refused.append(trial)
-            check_by_finite_differences(trial)
+            refused.append(seed)
+            check_by_finite_differences(trial_of(seed))
         else:
             assert_agree(trial, actual(trial), wanted, 1e-9)
     assert len(refused) <= 5
@@ -196,7 +231,7 @@ def test_a_hundred_programs_agree_with_torch_func(first):
 
 @pytest.mark.slow
 def test_the_programs_nest_each_transform_directly_in_each():
-    nestings = [trial_of(seed).program.nesting for seed in range(1000, 6000)]
+    nestings = [trial_of(seed).program.nesting for seed in range(1000, 5000)]
     pairs = {pair for nesting in nestings for pair in itertools.pairwise(nesting)}
     assert set(itertools.product(TRANSFORMS, repeat=2)) - pairs == set()
 

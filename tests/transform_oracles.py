@@ -91,7 +91,8 @@ class FiniteDifferences:
             for at, x in enumerate(primals)
         ]
         return out, lambda g: tuple(
-            sg.tensor(np.tensordot(g.numpy(), jacobian.numpy(), g.ndim)) for jacobian in jacobians
+            (g.reshape((-1,)) @ jacobian.reshape((g.size, -1))).reshape(x.shape)
+            for jacobian, x in zip(jacobians, primals, strict=True)
         )
 
     def value_and_grad(self, f, has_aux=False):
