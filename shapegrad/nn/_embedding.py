@@ -1,12 +1,14 @@
 """`Embedding`, and its function."""
 
+from dataclasses import replace
 from typing import Any, Generic
 
 from shapegrad._core.bind import bind
-from shapegrad._core.primitive import Inferred, Primitive
+from shapegrad._core.primitive import Inferred
 from shapegrad._core.spec import TensorSpec, same_device
 from shapegrad._ops import arguments, create, take
 from shapegrad._ops.index import name_bounds
+from shapegrad._ops.rows import lookup_primitive
 from shapegrad._ops.sampling import randn
 from shapegrad._rules import dtypes, indexing
 from shapegrad._rules.dtypes import i64
@@ -31,12 +33,6 @@ def _infer(op: str, weight: TensorSpec, *indices: TensorSpec, padding_idx: int |
     return out, params | {"padding_idx": padding_idx}
 
 
-def _vjp(g: AnyTensor, indices: Any, spec: TensorSpec, padding_idx: int | None) -> AnyTensor:
-    if padding_idx is not None:
-        g = (indices[0].astype(i64) == padding_idx % spec.shape[0]).unsqueeze(-1).where(0, g)
-    return bind(take.PUT, g, *indices, shape=spec.shape, key=(Indices,))
-
-
 def _jvp(t: AnyTensor, indices: Any, padding_idx: int | None) -> AnyTensor:
     rows = bind(take.TAKE, t, *indices, key=(Indices,))
     if padding_idx is None:
@@ -44,9 +40,7 @@ def _jvp(t: AnyTensor, indices: Any, padding_idx: int | None) -> AnyTensor:
     return (indices[0].astype(i64) == padding_idx % t.shape[0]).unsqueeze(-1).where(0, rows)
 
 
-_EMBEDDING = Primitive(
-    "embedding", _infer, take.CHECKED_GATHER, [_vjp, None], jvp=[_jvp, None], batch=take.TAKE.batch
-)
+_EMBEDDING = replace(lookup_primitive("embedding", _infer), jvp=[_jvp, None])
 
 
 def embedding(
