@@ -20,6 +20,8 @@ from shapegrad import nn
 SHAPES = [(), (2,), (3,), (3,), (2, 2), (2, 3), (2, 3), (3, 2), (1, 3), (2, 1, 2)]
 LARGEST = 12  # elements in a variable, for each of which finite differences take two runs
 CLASSES = 2  # so that any index fits any axis that is longer than 1
+# A derivative can be large, and `sin` or `tanh` of it would leave the next derivative no digits.
+SQUASH = "def squash(t): return t * (1 + t * t).rsqrt()"
 
 # Random draws differ along a mapped axis, and no transform can know the shape that a mask selects.
 ROWS = [
@@ -70,6 +72,7 @@ class NestedProgram:
         self._lines, self._indent, self._count = [], 0, 0
         shapes = [self.pick(*SHAPES) for _ in range(self.pick(2, 2, 3))]
         self.inputs = [np.asarray(self._numbers.standard_normal(shape)) for shape in shapes]
+        self.write(SQUASH)
         self.function(Scope(), shapes, depth, is_scalar=is_scalar, name="main")
         self.source, self.torch = ("\n".join(lines) for lines in zip(*self._lines, strict=True))
 
@@ -183,7 +186,7 @@ class NestedProgram:
         if scope.pullbacks and not scope.is_in_custom_op and self.chance():
             back, (taken, given) = self.pick(*scope.pullbacks.items())
             cotangent = self.fitted(scope.newest, scope[scope.newest], taken)
-            self.assign(scope, f"{back}({cotangent})[0].tanh()", given)
+            self.assign(scope, f"squash({back}({cotangent})[0])", given)
         if depth and self.chance(0.12):  # so that inner functions call an outer one's pullback
             self._mix(scope, _vjp(self, scope, 0))
         if depth:
@@ -201,8 +204,7 @@ class NestedProgram:
         shape = scope[names[0]] if is_small else self.pick(*SHAPES)
         terms = [self.fitted(x, scope[x], shape) for x in names]
         total = " - ".join([f"{terms[0]} * {self.of(scope, shape)}", *terms[1:]])
-        # A derivative can be large, and a sine of it would leave the next derivative no digits.
-        self.assign(scope, f"({total}).{self.pick('tanh()', 'square().log1p()')}", shape)
+        self.assign(scope, self.pick(f"squash({total})", f"({total}).square().log1p()"), shape)
         for name in names:
             if math.prod(scope[name]) > LARGEST:
                 del scope.own[name]

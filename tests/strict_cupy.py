@@ -53,6 +53,7 @@ FUNCTIONS = {
     "where": "condition, x=None, y=None",
 }
 METHODS = {
+    "any": "axis=None",
     "astype": "dtype, order='K', casting=None, subok=None, copy=True",
     "copy": "order='C'",
     "max": "axis=None",

@@ -179,27 +179,36 @@ def check_by_finite_differences(trial, device=None):
     assert_agree(trial, actual(trial, device), by_finite_differences(trial), 1e-6)
 
 
-@pytest.mark.parametrize("seed", range(120))
+def short_trial(seed, **settings):
+    """The few long programs would take most of the time."""
+    trials = (trial_of(x, **settings) for x in itertools.count(seed, 10_000))
+    return next(x for x in trials if x.program.source.count("\n") < 28)
+
+
+@pytest.mark.parametrize("seed", range(70))
 def test_a_program_agrees_with_finite_differences_and_loops(seed):
+    check_by_finite_differences(short_trial(seed))
+
+
+@pytest.mark.parametrize("seed", range(70, 78))
+def test_a_program_agrees_with_them_on_each_device(seed, device):
+    check_by_finite_differences(short_trial(seed), device)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(100, 400))
+def test_a_program_of_any_length_agrees_with_them(seed):
     check_by_finite_differences(trial_of(seed))
 
 
-@pytest.mark.parametrize("seed", range(120, 130))
-def test_a_program_agrees_with_them_on_each_device(seed, device):
-    check_by_finite_differences(trial_of(seed), device)
-
-
-def check_with_dropout(trial):
-    eager = actual(trial._replace(is_compiled=False), transforms=TRANSFORMS | IDENTITIES)
-    assert_agree(trial, actual(trial), eager, 1e-9)
-
-
 @pytest.mark.parametrize(
-    "seeds", [range(30), pytest.param(range(30, 1000), marks=pytest.mark.slow)], ids=["few", "many"]
+    ("count", "draw"), [(25, short_trial), pytest.param(1000, trial_of, marks=pytest.mark.slow)]
 )
-def test_compile_and_checkpoint_change_no_random_draw(seeds):
-    for seed in seeds:
-        check_with_dropout(trial_of(seed, ["dropout"]))
+def test_compile_and_checkpoint_change_no_random_draw(count, draw):
+    for seed in range(count):
+        trial = draw(seed, extras=["dropout"])
+        eager = actual(trial._replace(is_compiled=False), transforms=TRANSFORMS | IDENTITIES)
+        assert_agree(trial, actual(trial), eager, 1e-9)
 
 
 @pytest.mark.filterwarnings(
