@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias, TypeVarTuple, overload
 
 from shapegrad._core.bind import bind
 from shapegrad._core.context import changed, context
@@ -14,14 +14,27 @@ from shapegrad._core.tape import merge
 from shapegrad._core.value import alias, type_name
 from shapegrad._ops.create import filled_like
 from shapegrad._ops.move import IDENTITY
+from shapegrad._rules import derivatives
 from shapegrad._tensor.pullback import ALONGSIDE, Pullback, retyped
-from shapegrad._tensor.tensor import AnyTensor
+from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad._transforms import arguments
 from shapegrad._transforms.trees import Tree
+from shapegrad._types.annotations import AnyShape
 
 __all__ = ["jvp", "vjp"]
 
+Primals = TypeVarTuple("Primals")
+Result: TypeAlias = "Tensor[AnyShape, Any, Any, Any]"
 
+
+@overload
+def jvp(
+    f: Callable[..., AnyTensor], primals: Sequence[Any], tangents: Sequence[Any]
+) -> tuple[Result, Result]: ...
+@overload
+def jvp(
+    f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]
+) -> tuple[Any, Any]: ...
 def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
     """`f(*primals)`, and its derivative in the direction `tangents`, by forward mode.
 
@@ -42,10 +55,7 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
     arguments.check_function("jvp", f, "(f, (x,), (v,))")
     for name, given in (("primals", primals), ("tangents", tangents)):
         if not isinstance(given, tuple | list):
-            raise TypeError(
-                f"jvp: {name} must be a tuple, with an entry for each argument, got "
-                f"{type_name(given)}: write jvp(f, (x,), (v,))"
-            )
+            raise derivatives.not_a_tuple(name, type_name(given))
     tree = arguments.differentiable("jvp", primals, "primals")
     pairs = zip(tree.tensors, arguments.directions(tree, tangents, "tangents"), strict=True)
     outer = context.grad_mode
@@ -88,7 +98,15 @@ def _beside(out: AnyTensor, tangent: AnyTensor | None) -> AnyTensor:
     return twin
 
 
-def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
+@overload
+def vjp(
+    f: Callable[..., AnyTensor], *primals: *Primals
+) -> tuple[Result, Callable[[AnyTensor], tuple[*Primals]]]: ...
+@overload
+def vjp(
+    f: Callable[..., Any], *primals: *Primals
+) -> tuple[Any, Callable[[Any], tuple[*Primals]]]: ...
+def vjp(f: Callable[..., Any], *primals: *Primals) -> tuple[Any, Callable[[Any], Any]]:
     """`f(*primals)`, and a function from a gradient for that result to those of the arguments.
 
     Args:
