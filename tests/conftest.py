@@ -38,7 +38,12 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("device", [*map(sg.device, names)], ids=names)
 
 
+# Workers take whole files, in order. If one of these came last, the other workers would idle.
+LONG_FILES = "test_operations.py", "test_transform_rules.py"
+
+
 def pytest_collection_modifyitems(config, items):
+    items.sort(key=lambda item: item.path.name not in LONG_FILES)
     if config.getoption("device"):
         items[:] = [item for item in items if "device" in item.fixturenames]
 
