@@ -100,6 +100,7 @@ def test_the_derivative_for_a_tangent_and_for_a_cotangent():
     close(sg.grad(lambda t: sg.jvp(curvature, (x,), (t,))[1].sum())(v), 6 * x)
     pullback = sg.vjp(sg.sin, x)[1]
     close(sg.grad(lambda u: pullback(u)[0].sum())(v), x.cos())
+    assert not sg.grad(lambda u: pullback(u)[0].sum())(v).requires_grad
     close(slope(lambda u: pullback(u)[0], v), x.cos())
 
 
@@ -134,6 +135,19 @@ def _closure(x):
 def test_no_tangent_is_lost_in_silence(f, message):
     with pytest.raises(sg.TapeError, match=message):
         slope(f, randn(2))
+
+
+@pytest.mark.parametrize(
+    "around", [lambda f: f, sg.vmap, sg.compile], ids=["plain", "vmap", "compile"]
+)
+def test_each_gradient_of_a_custom_op_follows_the_upstream_one_or_is_zero(around):
+    a, b = randn(2, 3), randn(2, 3)
+    stopping = sg.custom_op(lambda a, b: a * b, lambda g, a, b: (g * b, sg.zeros_like(b)))
+    close(around(lambda a, b: sg.jvp(stopping, (a, b), (a, b))[1])(a, b), a * b)
+    close(around(lambda a, b: slope(lambda y: stopping(a, y), b))(a, b), sg.zeros_like(a))
+    detaching = sg.custom_op(lambda a, b: a * b, lambda g, a, b: (g * b, g.detach() * a))
+    with pytest.raises(sg.TapeError, match="must not detach"):
+        around(lambda a, b: sg.jvp(detaching, (a, b), (a, b)))(a, b)
 
 
 def test_a_tangent_that_is_written_to_a_buffer_warns():

@@ -6,6 +6,7 @@ differentiates only the operations that ran after it began.
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterable, Sequence
 
 from shapegrad._backends.backend import SAME
@@ -37,6 +38,9 @@ from shapegrad._ops.move import IDENTITY
 from shapegrad._tensor.gradients import new_store
 from shapegrad._types.annotations import AnyTensor
 
+# For each variable of a `vjp` that has returned, the ids of all the tensors of its call.
+_FINISHED: weakref.WeakKeyDictionary[Node, range] = weakref.WeakKeyDictionary()
+
 
 class Pullback:
     """Use it in this order: `variable` for each argument and the function itself, both inside
@@ -54,7 +58,7 @@ class Pullback:
         self._constants: list[Operand] = []  # what needs a gradient, and gets none through them
 
     def running(self, remembers: bool = True, owns_traces: bool = False) -> changed:
-        """With `owns_traces`, what the function itself traces, as a gradient penalty does its input,
+        """With `owns_traces`, a tensor that the function itself traces, as a gradient penalty does,
         is not taken for the variable of an outer derivative."""
         mode = ENABLE_GRAD if remembers or self._mode.remembers else RECORDING
         traces = self._own_traces if owns_traces else context.new_traces
@@ -81,14 +85,25 @@ class Pullback:
         if self.is_recorded or not self._mode.is_enabled:
             return
         results = [*outputs, *others]
-        read = [x for node in operations(merge(x._node for x in results)) for x in node.operands]
+        tape = operations(merge(x._node for x in results))
+        read = [x for node in tape for x in node.operands]
         read += [(x._id, x._spec, x._status) for x in results]
         older = [x for x in read if x[0] < self._start and x[2].needs_grad]
         # The function may have read a traced value, such as the argument of an outer `grad`.
         is_all_recorded = self._mode.remembers or self._mode is HIGHER_ORDER
         traced = {id for id, _, status in older if status.is_transient} - self._own_traces
+        for node in tape if traced else ():
+            if ids := _FINISHED.get(node):  # the function called the pullback of that `vjp`
+                traced = {id for id in traced if id not in ids}
         self.is_recorded = bool(older if is_all_recorded else traced)
-        self._constants = [] if self.is_recorded else older
+        if not self.is_recorded:
+            self._constants = older
+
+    def outlive(self, variables: Sequence[AnyTensor]) -> None:
+        """For a call whose tape is kept. Unless it is recorded, no outer derivative needs that."""
+        for x in () if self.is_recorded else variables:
+            assert x._node is not None
+            _FINISHED[x._node] = range(self._start, tick())
 
     def gradients(
         self, seeds: Sequence[AnyTensor | None], wrt: Iterable[AnyTensor], retain: bool

@@ -8,6 +8,7 @@ from typing import Any, Concatenate, Literal, TypeAlias, overload
 from typing_extensions import TypeVar
 
 from shapegrad._backends.devices import Device
+from shapegrad._core.forward import has_tangent
 from shapegrad._core.gradients import GradientStore
 from shapegrad._core.status import REMEMBERED
 from shapegrad._core.value import checked_tensor, type_name, variable_of
@@ -175,8 +176,10 @@ class _Weights:
         }
         self.used = [fresh.get(x, x) for x in self._given] if fresh else self._given
         if fresh:
-            buffers = {x: x for _, x in module._find() if isinstance(x, Buffer)}
-            self.module = Copier({**buffers, **fresh}).copy(module)
+            kept: dict[AnyTensor, AnyTensor] = {
+                x: x for _, x in module._find() if isinstance(x, Buffer)
+            }
+            self.module = Copier(kept | fresh).copy(module)
 
     def gradients(self, pullback: Pullback, store: GradientStore) -> Gradients:
         own = new_store(None)
@@ -204,8 +207,8 @@ def _loss_and_aux(op: str, returned: Any, has_aux: bool) -> tuple[AnyTensor, Tre
 
 
 def _check_loss(op: str, loss: AnyTensor, has_modules: bool) -> None:
-    if not has_modules:
-        tapes.traced(op, loss._status.is_transient)
+    if not has_modules:  # a function of an outer derivative's variable alone has the gradient zero
+        tapes.traced(op, loss._status.is_transient or has_tangent(loss))
     shapes.scalar(op, loss.shape)
     dtypes.differentiable(op, loss.dtype, "result")
     if has_modules and not loss._status.needs_grad:

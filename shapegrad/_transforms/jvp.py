@@ -145,6 +145,7 @@ class Reversed:
             self._own = [*map(self._pullback.variable, inputs.tensors)]
             self.outputs = arguments.results(inputs.op, f(inputs.with_tensors(self._own)))
         self._pullback.finish(self.outputs.tensors)
+        self._pullback.outlive(self._own)
 
     def values(self) -> Any:
         is_taped = any(x._status.is_taped for x in self.inputs.tensors)

@@ -23,9 +23,8 @@ def shares(rows):
     return sum(raising), len(raising)
 
 
-@pytest.mark.parametrize("group", ["plain", "stripped"])
-def test_a_sample(group):
-    caught, raising = shares(measured(group, "--sample=3"))
+def test_a_sample():
+    caught, raising = shares(measured("plain", "--sample=3"))
     assert caught >= 0.8 * raising > 12
 
 

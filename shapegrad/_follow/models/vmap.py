@@ -35,10 +35,9 @@ Change = Callable[[Any, int, str], Any]
 @models(vmap)
 def _vmap(f: Any, in_axes: Any = 0, out_axes: Any = 0) -> Any:
     def in_one_case(f: Any) -> Any:
-        function = Model(lambda *args, **kwargs: _mapped(f, in_axes, out_axes, args, kwargs))
         if not isinstance(f, Module):
-            return function
-        module = MappedModule(f, function, in_axes, out_axes)
+            return Model(lambda *args, **kwargs: _mapped(f, in_axes, out_axes, args, kwargs))
+        module = MappedModule(f, in_axes, out_axes)
         heap.new(vars(module))
         return provenance.remember(module, provenance.of(f))
 
