@@ -162,6 +162,13 @@ def test_trees_keep_their_structure_and_settings():
     assert grads.rest["layer"][layer.bias].tolist() == [1]
 
 
+def test_a_parameter_of_a_tree_that_is_read_by_closure_warns():
+    layer, scale = nn.Linear(2, 1), nn.Parameter(sg.ones(()))
+    with pytest.warns(sg.ShapegradWarning, match="reads the parameter itself"):
+        sg.grad(lambda _: (scale * layer(X)).sum())((layer, scale))
+    assert sg.grad(lambda pair: layer(X).sum())((layer, scale))[1].item() == 0
+
+
 def test_aux_of_a_module_is_a_constant_that_the_next_step_can_take():
     cell, state = nn.Linear(2, 2), sg.ones((2,))
     for _ in range(2):

@@ -218,6 +218,10 @@ def test_every_native_kernel_is_reached(monkeypatch):
         grads = (w * w).sum().trace().backward()
         grads.clip_norm(1)
         optimizer([w]).step(grads)
+    for length in (4, 4000):  # the gradient of a small table is dense, and that of a large one not
+        table, ids = nn.Embedding(length, 2), sg.tensor([1, 3]).trace()
+        sg.optim.SparseAdam(table).step(table(ids).sum().backward())
+        (table(ids).sum() + (table.weight * 2).sum()).backward()
     assert set(CPU.native_kernels) - reached == {
         "fused_elementwise",
         "linear_chain",

@@ -219,7 +219,9 @@ def lacks(primitive):
 
 
 def test_every_primitive_has_its_rules():
+    gc.unfreeze()  # or it would list nothing that was made before the tests began
     found = [x for x in gc.get_objects() if issubclass(type(x), Primitive)]
+    gc.freeze()
     ours = [x for x in found if x.infer.__module__.startswith("shapegrad.")]
     assert len(ours) > 200
     assert [(x.name, lacks(x)) for x in ours if lacks(x)] == []

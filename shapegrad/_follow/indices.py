@@ -9,7 +9,7 @@ from shapegrad._core.primitive import Call
 from shapegrad._core.value import Value
 from shapegrad._follow.stand_ins import tensor_like
 from shapegrad._follow.values import Array, Spread
-from shapegrad._ops.take import Bounds
+from shapegrad._ops.keys import Bounds
 from shapegrad._rules import dtypes, symbols
 from shapegrad._rules.errors import OutOfRangeError
 

@@ -20,8 +20,18 @@ from shapegrad._core.status import PLAIN
 from shapegrad._core.value import type_name
 from shapegrad._ops import arguments, create, take
 from shapegrad._ops.families import linear_in_all
+from shapegrad._ops.keys import (
+    AlongAxis,
+    Bounds,
+    Key,
+    MaskMarker,
+    at_axis,
+    axis_bounds,
+    described,
+    is_marker,
+    key_params,
+)
 from shapegrad._ops.rows import lookup_primitive
-from shapegrad._ops.take import AlongAxis, Bounds, Key, MaskMarker, at_axis, axis_bounds, key_params
 from shapegrad._rules import dtypes, indexing, shapes
 from shapegrad._rules.cases import is_exploring
 from shapegrad._rules.dtypes import Bool, DType, bool_, i64
@@ -120,12 +130,12 @@ def _infer_index(op: str, x: TensorSpec, *indices: TensorSpec, key: Key) -> Infe
         x = same_device(op, x, index)
         dtypes.indices(op, index.dtype, or_mask=True)
     key = _with_int_bounds(key)
-    items = take.described(key, indices)
+    items = described(key, indices)
     shape, axes = indexing.index(x.shape, items), indexing.first_axes(x.shape, items)
     bounds = [
         axis_bounds(op, x.shape, axis) if item is Indices else None
         for item, axis in zip(key, axes, strict=False)
-        if take.is_marker(item)
+        if is_marker(item)
     ]
     if key[0] is ...:  # the native kernels count the axes before the indices
         key = (slice(None),) * axes[1] + key[1:]

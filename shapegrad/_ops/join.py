@@ -19,7 +19,7 @@ from shapegrad._core.primitive import BoundRule, Call, Inferred, Primitive, line
 from shapegrad._core.spec import TensorSpec, alike
 from shapegrad._ops import arguments, take
 from shapegrad._ops.families import in_shape, linear_in_all, sum_to
-from shapegrad._ops.take import Key, at_axis
+from shapegrad._ops.keys import Key, at_axis
 from shapegrad._rules import joining, shapes
 from shapegrad._rules.errors import DTypeError, ShapeError
 from shapegrad._rules.indexing import Indices

@@ -12,6 +12,7 @@ from shapegrad._core.primitive import Inferred, Primitive, linear
 from shapegrad._core.spec import TensorSpec
 from shapegrad._ops import arguments, take
 from shapegrad._ops.families import in_shape
+from shapegrad._ops.keys import AlongAxis
 from shapegrad._ops.move import flip
 from shapegrad._rules import dtypes, shapes
 from shapegrad._rules.dtypes import i64
@@ -82,7 +83,7 @@ def _infer_sort(
 
 
 def _sort_vjp(g: AnyTensor, residual: AnyTensor, spec: TensorSpec, axis: int) -> AnyTensor:
-    return bind(take.PUT, g, residual, shape=spec.shape, key=take.AlongAxis(axis))
+    return bind(take.PUT, g, residual, shape=spec.shape, key=AlongAxis(axis))
 
 
 _SORT = Primitive(
@@ -90,7 +91,7 @@ _SORT = Primitive(
     _infer_sort,
     _SORT_KERNEL,
     [_sort_vjp],
-    jvp=[lambda t, residual, axis: bind(take.TAKE, t, residual, key=take.AlongAxis(axis))],
+    jvp=[lambda t, residual, axis: bind(take.TAKE, t, residual, key=AlongAxis(axis))],
     batch=along_axis,
     residuals=1,
 )

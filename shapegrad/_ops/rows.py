@@ -17,8 +17,8 @@ from shapegrad._core.spec import TensorSpec
 from shapegrad._core.status import DATA
 from shapegrad._core.value import new_tensor
 from shapegrad._ops import take
+from shapegrad._ops.keys import Key, with_ellipsis
 from shapegrad._ops.row_kernels import ADD_ROWS, COALESCE_ROWS, SPREAD_ROWS, TAKE_ROWS
-from shapegrad._ops.take import Key
 from shapegrad._rules.cases import is_exploring
 from shapegrad._rules.dtypes import i64
 from shapegrad._rules.indexing import Indices
@@ -54,7 +54,7 @@ def lookup_vjp(
         lasting = memory.detach(index), lookup[1]  # it outlives the tape, and may be a buffer
         return DenseRows(spec, (lasting,), _scattered(spec, lookup, g, key))
     if len(key) > 1 and any(item not in _WHOLE for item in key[1:]):  # as in `w[ids, 0]`
-        within = take.with_ellipsis((slice(None),) * index.ndim + key[1:])
+        within = with_ellipsis((slice(None),) * index.ndim + key[1:])
         g = bind(take.SURROUND, g, shape=(*index.shape, *spec.shape[1:]), key=within, fill=0)
     return SparseRows(spec, (lookup,), (g,), count, False)
 

@@ -1,86 +1,34 @@
-"""Taking elements by position, and adding them back: each is the other's derivative.
-
-A key is NumPy's, with a marker in place of each tensor, since the tensors are the inputs.
-"""
+"""Taking elements by position, and adding them back: each is the other's derivative."""
 
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
 from shapegrad._backends import backend as kernels
 from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
-from shapegrad._core.batched import Deferred
 from shapegrad._core.batching import Batch
 from shapegrad._core.bind import bind
 from shapegrad._core.context import is_grad_enabled
 from shapegrad._core.gradients import SliceGradient
 from shapegrad._core.memory import is_plain
 from shapegrad._core.numbers import check_fits
-from shapegrad._core.primitive import Call, Inferred, Primitive, linear
+from shapegrad._core.primitive import Inferred, Primitive, linear
 from shapegrad._core.spec import TensorSpec
-from shapegrad._ops.create import arange
-from shapegrad._ops.move import inverse, move_axis, permute
+from shapegrad._ops.batched_keys import batch_gather, batch_scatter
+from shapegrad._ops.keys import (
+    AlongAxis,
+    Key,
+    described,
+    is_marker,
+    key_params,
+    with_ellipsis,
+)
 from shapegrad._rules import indexing
-from shapegrad._rules.indexing import Indices
 from shapegrad._rules.shapes import Shape, Sizes
-from shapegrad._rules.symbols import Dim
 from shapegrad._types.annotations import AnyTensor
-
-Key: TypeAlias = tuple[Any, ...]
-
-
-class MaskMarker(NamedTuple):
-    """Stands for a `Bool` tensor in a key, as the class `Indices` does for an `Int` one."""
-
-    trues: Dim
-
-
-class AlongAxis(NamedTuple):
-    """A whole key: an index tensor along this axis, and each element's own place along others."""
-
-    axis: int
-
-
-class Bounds(NamedTuple):
-    """The range that an index tensor must lie in, and the error for an index outside it."""
-
-    low: int
-    end: int
-    error: Callable[[int], Exception]
-
-
-def axis_bounds(op: str, shape: Shape, axis: int) -> Bounds:
-    size: Any = shape[axis]
-    return Bounds(-size, size, lambda outside: indexing.out_of_range(op, outside, shape, axis))
-
-
-def at_axis(axis: int, item: object) -> Key:
-    return (slice(None),) * axis + (item,)
-
-
-def is_marker(item: object) -> bool:
-    return item is Indices or isinstance(item, MaskMarker)
-
-
-def described(key: Key, tensors: Sequence[TensorSpec]) -> list[indexing.Item]:
-    """The key as the shape rule takes it."""
-    shapes = (x.shape for x in tensors)
-    return [
-        (Indices(next(shapes)) if x is Indices else indexing.Mask(next(shapes), x.trues))
-        if is_marker(x)
-        else x
-        for x in key
-    ]
-
-
-def with_ellipsis(key: Key) -> Key:
-    """So that NumPy returns a view even of one element."""
-    return key if ... in key else (*key, ...)
-
 
 # Keys without tensors give views.
 
@@ -221,17 +169,6 @@ def scatter(
     return total.astype(x.dtype, copy=False)
 
 
-def key_params(key: Key, *bounds: Bounds | None) -> dict[str, Any]:
-    """The parameters of both kernels. The native ones read only the last three, and take a key
-    that is neighbouring index tensors among whole axes, or is an `AlongAxis`."""
-    is_along = isinstance(key, AlongAxis)
-    kinds = "".join("i" if is_marker(x) else ":" if x in (slice(None), ...) else "?" for x in key)
-    is_plain = re.fullmatch(":*i+:*", kinds) and ... not in key[:-1]
-    axis = key[0] if is_along else kinds.index("i") if is_plain else None
-    wraps = not any(limits and limits.low == 0 for limits in bounds)
-    return {"key": key, "bounds": bounds, "axis": axis, "is_along": is_along, "wraps": wraps}
-
-
 def _infer_take(op: str, x: TensorSpec, *indices: TensorSpec, key: Key) -> Inferred:
     is_along = isinstance(key, AlongAxis)
     shape = indices[0].shape if is_along else indexing.index(x.shape, described(key, indices))
@@ -242,68 +179,6 @@ def _infer_put(
     op: str, x: TensorSpec, *indices: TensorSpec, shape: Shape, key: Key, bounds: Any = ()
 ) -> Inferred:
     return x.with_shape(shape), {"shape": shape} | key_params(key, *bounds)
-
-
-class _BatchedKey(NamedTuple):
-    """A key for the whole batch. What it selects has the example's index axes straight after the
-    batch, so `order` is the permutation from there to where one example has them."""
-
-    indices: list[AnyTensor]
-    params: dict[str, Any]
-    order: Sizes
-
-
-def _batched_key(batch: Batch, indices: Any, shape: Shape, call: Call) -> _BatchedKey:
-    key, bounds = call.params["key"], call.params["bounds"]
-    if isinstance(key, AlongAxis):
-        params = key_params(AlongAxis(key.axis + 1), *bounds)
-        return _BatchedKey([batch.full(indices[0])], params, tuple(range(len(shape) + 1)))
-    parts = indexing.index_parts(shape, described(key, call.inputs[1:]))
-    before, picked, after = map(len, parts)
-    if call.params["axis"] is not None and not batch.has(*indices):
-        params = key_params((slice(None), *key), *bounds)
-        return _BatchedKey(indices, params, tuple(range(1 + before + picked + after)))
-    # One more index picks each example's own part of the tensor.
-    own = arange(batch.size, device=indices[0].device).reshape((batch.size, *(1,) * picked))
-    aligned = [batch.aligned(x, picked) if batch.has(x) else x for x in indices]
-    first, second = 1 + picked, 1 + picked + before
-    order = (0, *range(first, second), *range(1, first), *range(second, second + after))
-    return _BatchedKey([own, *aligned], key_params((Indices, *key), None, *bounds), order)
-
-
-def _shared_table(batch: Batch, indices: Any, call: Call) -> list[AnyTensor] | None:
-    """The indices, if the key needs no other change to serve a tensor that the examples share."""
-    if call.params["axis"] is None or call.params["is_along"]:
-        return None
-    if any(isinstance(item, MaskMarker) for item in call.params["key"]):
-        return None
-    rank = max(len(x.shape) for x in call.inputs[1:])
-    return [batch.aligned(x, rank, is_full=True) for x in indices]
-
-
-def _batch_gather(batch: Batch, inputs: Any, axis: int, call: Call) -> AnyTensor:
-    (x, *indices), shape = inputs, (batch.size, *call.outputs[0].shape)
-    if not batch.has(x) and (aligned := _shared_table(batch, indices, call)):
-        gives = (*shape[1 : axis + 1], batch.size, *shape[axis + 1 :])
-        return move_axis(batch.rebind(x, *aligned, gives=[gives]), axis, 0)
-    indices, params, order = _batched_key(batch, indices, call.inputs[0].shape, call)
-    gives = tuple(shape[at] for at in inverse(order))
-    return permute(batch.rebind(batch.full(x), *indices, gives=[gives], **params), order)
-
-
-def _batch_scatter(
-    batch: Batch, x: AnyTensor, indices: Any, shape: Shape, axis: int, call: Call
-) -> Any:
-    def each() -> Any:
-        own, params, order = _batched_key(batch, indices, shape, call)
-        terms = permute(batch.full(x), inverse(order))
-        return batch.rebind(terms, *own, shape=(batch.size, *shape), **params)
-
-    if (aligned := _shared_table(batch, indices, call)) is None:
-        return each()
-    return Deferred(
-        each, lambda: batch.rebind(move_axis(batch.full(x), 0, axis), *aligned, gives=[shape])
-    )
 
 
 # `TAKE` and `PUT` are for indices that are known to be in range. A compiled function keeps the
@@ -322,7 +197,7 @@ TAKE: Primitive = Primitive(
     _GATHER,
     [lambda g, indices, spec, key: bind(PUT, g, *indices, shape=spec.shape, key=key), None],
     jvp=linear,
-    batch=_batch_gather,
+    batch=batch_gather,
 )
 PUT: Primitive = Primitive(  # zeros of `shape`, with `x` added at `key`
     "put",
@@ -330,7 +205,7 @@ PUT: Primitive = Primitive(  # zeros of `shape`, with `x` added at `key`
     _SCATTER,
     [lambda g, indices, key: bind(TAKE, g, *indices, key=key), None],
     jvp=linear,
-    batch=_batch_scatter,
+    batch=batch_scatter,
     defers=True,
 )
 CHECKED_PUT = replace(PUT, kernel=replace(_SCATTER, is_check=True))

@@ -82,7 +82,10 @@ def users_frames() -> Iterator[tuple[FrameType, int]]:
     frame: FrameType | None = sys._getframe(1)
     level = 1
     while frame is not None:
-        if not frame.f_globals.get("__name__", "").startswith("shapegrad."):
+        module = frame.f_globals.get("__name__", "")
+        if module.startswith("shapegrad._follow."):  # the user's code is not really running
+            return
+        if not module.startswith("shapegrad."):
             yield frame, level
         frame, level = frame.f_back, level + 1
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from shapegrad._core import backward as _backward, gradients as _core
 from shapegrad._core.batched import Level, levels_of, sum_examples
@@ -166,7 +166,7 @@ class Gradients:
             total[variable] = _sum(total[variable], gradient) if variable in total else gradient
         return other._holding(total)
 
-    def __radd__(self, other: Literal[0]) -> Gradients:
+    def __radd__(self, other: int) -> Gradients:
         """For `sum`, which starts from 0."""
         start: Any = Gradients() if type(other) is int and other == 0 else other
         return self.__add__(start)

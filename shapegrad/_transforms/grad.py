@@ -11,12 +11,13 @@ from shapegrad._backends.devices import Device
 from shapegrad._core.forward import has_tangent
 from shapegrad._core.gradients import GradientStore
 from shapegrad._core.status import REMEMBERED
+from shapegrad._core.tape import operations
 from shapegrad._core.value import checked_tensor, type_name, variable_of
 from shapegrad._ops import arguments as checks
 from shapegrad._ops.create import filled_like
 from shapegrad._rules import derivatives, dtypes, shapes, tapes
 from shapegrad._rules.dtypes import DType
-from shapegrad._rules.errors import TapeError
+from shapegrad._rules.errors import TapeError, warn
 from shapegrad._tensor.gradients import Gradients, new_store
 from shapegrad._tensor.pullback import Pullback, retyped
 from shapegrad._tensor.tensor import AnyTensor, Tensor
@@ -31,7 +32,7 @@ from shapegrad._transforms.signatures import (
 from shapegrad._transforms.trees import Tree
 from shapegrad.nn._copying import Copier
 from shapegrad.nn._module import Module
-from shapegrad.nn._state import Buffer
+from shapegrad.nn._state import Buffer, Parameter
 from shapegrad.nn._with_parameters import StandIn
 
 __all__ = ["grad", "value_and_grad"]
@@ -139,6 +140,8 @@ def _differentiated(
 
         def gradient_of(leaf: Any, x: object) -> object:
             if isinstance(x, Tensor):
+                if isinstance(leaf, Parameter) and store.held(x._id) is None:
+                    _warn_if_read_directly(op, loss, leaf, x)
                 return pullback.gradient(store, x, leaf._status.is_taped)
             return x.gradients(pullback, store) if isinstance(x, _Weights) else x
 
@@ -152,6 +155,17 @@ def _differentiated(
         return (value, others) if has_aux else value, gradient
 
     return function
+
+
+def _warn_if_read_directly(op: str, loss: AnyTensor, parameter: AnyTensor, own: AnyTensor) -> None:
+    """A module's parameters count however `f` reaches them, so users may expect that of this."""
+    for node in operations(loss._node, since=own._id):
+        if parameter._id in node.inputs and own._id not in node.outputs:
+            return warn(
+                f"{op}: the gradient of a parameter of shape {shapes.show(parameter.shape)} is zero, "
+                "because the function reads the parameter itself, and not the tensor that it is "
+                "given for it: use its argument, or pass a module that holds the parameter"
+            )
 
 
 def _differentiable(pullback: Pullback, leaf: object) -> object:

@@ -18,6 +18,7 @@ from shapegrad._rules import derivatives
 from shapegrad._tensor.pullback import ALONGSIDE, Pullback, retyped
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad._transforms import arguments
+from shapegrad._transforms.signatures import Grad
 from shapegrad._transforms.trees import Tree
 from shapegrad._types.annotations import AnyShape
 
@@ -27,6 +28,8 @@ Primals = TypeVarTuple("Primals")
 Result: TypeAlias = "Tensor[AnyShape, Any, Any, Any]"
 
 
+@overload
+def jvp(f: Grad[Any, ...], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]: ...
 @overload
 def jvp(
     f: Callable[..., AnyTensor], primals: Sequence[Any], tangents: Sequence[Any]
@@ -103,6 +106,8 @@ def _beside(out: AnyTensor, tangent: AnyTensor | None) -> AnyTensor:
     return twin
 
 
+@overload
+def vjp(f: Grad[Any, ...], *primals: *Primals) -> tuple[Any, Callable[[Any], tuple[*Primals]]]: ...
 @overload
 def vjp(
     f: Callable[..., AnyTensor], *primals: *Primals

@@ -43,6 +43,7 @@ class Bindings:
     def __init__(self, statements: Sequence[Statement]) -> None:
         self.by_name: dict[str, list[Binding]] = defaultdict(list)
         self.edited: list[nodes.RefExpr] = []  # lists and dicts that are changed in place
+        self.assigns_items = False  # as in `x[key] = value`
         self.narrowed: list[NameExpr] = []  # by `isinstance` or `cast`
         self.attributes_read: set[str] = set()
         # Whether the module has a way to assign them without naming them.
@@ -121,6 +122,7 @@ class Bindings:
             for target, value in assigned(statement):
                 if isinstance(target, nodes.IndexExpr) and isinstance(target.base, nodes.RefExpr):
                     self.edited.append(target.base)
+                self.assigns_items |= isinstance(target, nodes.IndexExpr)
                 is_declaration = isinstance(value, nodes.TempNode)
                 if isinstance(target, NameExpr | MemberExpr) and not is_declaration:
                     binding = Binding(target, value, statement, looped, cls, function)

@@ -1,4 +1,4 @@
-"""Sums of tensors that start from a number. They are taken to have at least one term."""
+"""Sums of tensors or gradients that start from a number. They are taken to have at least one term."""
 
 import functools
 from collections.abc import Sequence
@@ -10,8 +10,9 @@ from mypy.plugin import FunctionContext
 from mypy.server.subexpr import get_subexpressions
 from mypy.types import TupleType, Type, UnionType, find_unpack_in_list, get_proper_type
 
+from shapegrad.mypy import _names
 from shapegrad.mypy._bindings import Binding, Bindings
-from shapegrad.mypy._codec import number_of
+from shapegrad.mypy._codec import as_base, number_of
 from shapegrad.mypy._conditions import tensor_members
 from shapegrad.mypy._markers import Action
 from shapegrad.mypy._sizes import Reader
@@ -21,6 +22,10 @@ SUM = "builtins.sum"
 
 def summed(ctx: FunctionContext) -> Type:
     """The result of `sum`, which mypy gives as a tensor or the start."""
+    given = get_proper_type(ctx.default_return_type)
+    for member in given.items if isinstance(given, UnionType) else ():
+        if as_base(member, _names.GRADIENTS):
+            return member
     result = _without_numbers(ctx.default_return_type)
     if result is None or not ctx.args or len(ctx.args[0]) != 1:
         return result or ctx.default_return_type

@@ -193,6 +193,8 @@ def _leading_axes(gradients: Type) -> Pattern:
 def _gradient(is_optional: bool, call: Call) -> Type:
     x, codec = call.tensor(1), call.codec
     shape = joined(_leading_axes(call.receiver or ANY), x.shape)
+    if call.read.bindings.assigns_items:  # `grads[w] = grads[w].mean(0)` drops the axis
+        shape = ANY_SHAPE
     found = codec.write_tensor(replace(x, shape=shape, tape=codec.instance(_names.NONE_TAPE)))
     return make_simplified_union([found, NoneType()]) if is_optional else found
 

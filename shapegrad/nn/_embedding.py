@@ -8,6 +8,7 @@ from shapegrad._core.primitive import Inferred
 from shapegrad._core.spec import TensorSpec, same_device
 from shapegrad._ops import arguments, create, take
 from shapegrad._ops.index import name_bounds
+from shapegrad._ops.keys import key_params
 from shapegrad._ops.rows import lookup_primitive
 from shapegrad._ops.sampling import randn
 from shapegrad._rules import dtypes, indexing
@@ -29,7 +30,7 @@ def _infer(op: str, weight: TensorSpec, *indices: TensorSpec, padding_idx: int |
         padding_idx = arguments.integer(op, padding_idx, "padding_idx")
         if not -rows <= padding_idx < rows:
             raise indexing.out_of_range(f"{op}: padding_idx", padding_idx, weight.shape, 0)
-    params = take.key_params((Indices,), name_bounds(op, rows, "entries"))
+    params = key_params((Indices,), name_bounds(op, rows, "entries"))
     return out, params | {"padding_idx": padding_idx}
 
 

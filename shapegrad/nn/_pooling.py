@@ -10,6 +10,7 @@ from shapegrad._core.primitive import Call, Inferred, Primitive, linear
 from shapegrad._core.spec import TensorSpec, floats
 from shapegrad._ops import arguments, take
 from shapegrad._ops.families import in_shape
+from shapegrad._ops.keys import AlongAxis
 from shapegrad._rules import dtypes, windows
 from shapegrad._rules.dtypes import i32, i64
 from shapegrad._rules.symbols import is_below
@@ -47,7 +48,7 @@ def _scattered(g: AnyTensor, places: AnyTensor, window: Window) -> AnyTensor:
     planes = math.prod(g.shape[:-2])
     pooled, whole = (planes, math.prod(window.outputs)), (planes, math.prod(window.inputs))
     inputs = in_shape(pooled, g), in_shape(pooled, places).astype(i64)
-    grad = bind(take.PUT, *inputs, shape=whole, key=take.AlongAxis(1))
+    grad = bind(take.PUT, *inputs, shape=whole, key=AlongAxis(1))
     return in_shape(g.shape[:-2] + window.inputs, grad)
 
 
@@ -55,7 +56,7 @@ def _gathered(t: AnyTensor, residual: AnyTensor, window: Window) -> AnyTensor:
     planes = math.prod(t.shape[:-2])
     places = in_shape((planes, math.prod(window.outputs)), residual).astype(i64)
     whole = in_shape((planes, math.prod(window.inputs)), t)
-    return in_shape(residual.shape, bind(take.TAKE, whole, places, key=take.AlongAxis(1)))
+    return in_shape(residual.shape, bind(take.TAKE, whole, places, key=AlongAxis(1)))
 
 
 _EXTREME_BACKWARD = Primitive(

@@ -13,6 +13,7 @@ from shapegrad._core.memory import upload
 from shapegrad._core.primitive import Inferred, Primitive, linear
 from shapegrad._core.spec import TensorSpec
 from shapegrad._ops import arguments, take
+from shapegrad._ops.keys import at_axis
 from shapegrad._rules import dtypes, shapes, windows
 from shapegrad._rules.errors import ShapeError
 from shapegrad._rules.indexing import Indices
@@ -93,7 +94,7 @@ def _weighted(x: AnyTensor, weight: AnyTensor | None) -> AnyTensor:
 
 def _upscaled(x: AnyTensor, axes: list[Any]) -> AnyTensor:
     for axis in (x.ndim - 1, x.ndim - 2):  # columns move one by one, so while there are few rows
-        key, terms = take.at_axis(axis, Indices), _terms(x, axis, axes[axis - x.ndim])
+        key, terms = at_axis(axis, Indices), _terms(x, axis, axes[axis - x.ndim])
         parts = [_weighted(bind(take.TAKE, x, places, key=key), by) for places, by in terms]
         x = sum(parts[1:], parts[0])
     return x
@@ -101,7 +102,7 @@ def _upscaled(x: AnyTensor, axes: list[Any]) -> AnyTensor:
 
 def _transposed(g: AnyTensor, axes: list[Any]) -> AnyTensor:
     for axis, settings in enumerate(axes, g.ndim - 2):
-        shape, key = shapes.resized(g.shape, axis, settings[0]), take.at_axis(axis, Indices)
+        shape, key = shapes.resized(g.shape, axis, settings[0]), at_axis(axis, Indices)
         terms = _terms(g, axis, settings)
         parts = [bind(take.PUT, _weighted(g, by), at, shape=shape, key=key) for at, by in terms]
         g = sum(parts[1:], parts[0])

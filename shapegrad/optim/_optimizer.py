@@ -278,7 +278,10 @@ class Optimizer:
     def _matched(self, grads: Gradients) -> Batches:
         """The trainable parameters and their gradients, by device and group."""
         if not isinstance(grads, Gradients):
-            raise TypeError(f"{self._name}.step: pass the gradients, as in step(loss.backward())")
+            raise TypeError(
+                f"{self._name}.step: pass the gradients, as in step(loss.backward()). For sg.grad "
+                "to give one Gradients, hold all that is trained in one module"
+            )
         batches: Batches = {}
         missing = []
         for parameter, (place, group) in self._parameters().items():

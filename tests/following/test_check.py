@@ -265,3 +265,22 @@ def test_a_notebook_that_cannot_be_read_is_named(check, tmp_path):
         2,
         ["shapegrad check: cannot read absent.ipynb: No such file or directory"],
     )
+
+
+def test_usual_ways_with_gradients_pass_and_a_lost_one_names_no_other_file(check):
+    _, lines = check(
+        "main.py",
+        main="""
+        m, xs = nn.Linear(3, 2), sg.ones((6, 3))
+        grads = sg.vmap(sg.grad(lambda m, x: m(x).sum()), in_axes=(None, 0))(m, xs)
+        grads[m.weight] = grads[m.weight].mean(0)
+        m.weight.assign(m.weight - 0.1 * grads[m.weight])
+        several = [m(xs.trace()).sum().backward(wrt=m) for _ in range(2)]
+        sg.optim.SGD(m).step(sum(several) / 2)
+        sg.jvp(lambda m, x, n: m(x) * n, (m, xs, 2), (None, xs, None))
+        m(xs).sum().trace()
+        """,
+    )
+    (error,) = (line for line in lines if ": error:" in line)
+    assert "gradient would be lost" in error
+    assert re.findall(r"\w+\.py", error) == ["main.py"]
