@@ -162,9 +162,9 @@ def _warn_if_read_directly(op: str, loss: AnyTensor, parameter: AnyTensor, own: 
     for node in operations(loss._node, since=own._id):
         if parameter._id in node.inputs and own._id not in node.outputs:
             return warn(
-                f"{op}: the gradient of a parameter of shape {shapes.show(parameter.shape)} is zero, "
-                "because the function reads the parameter itself, and not the tensor that it is "
-                "given for it: use its argument, or pass a module that holds the parameter"
+                f"{op}: the gradient of a parameter of shape {shapes.show(parameter.shape)} is "
+                "zero, because the function reads the parameter itself, and not the tensor that it "
+                "is given for it: use its argument, or pass a module that holds the parameter"
             )
 
 

@@ -1,4 +1,4 @@
-"""Sums of tensors or gradients that start from a number. They are taken to have at least one term."""
+"""Sums of tensors or gradients that start from a number. They are taken not to be empty."""
 
 import functools
 from collections.abc import Sequence
