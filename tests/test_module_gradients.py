@@ -281,6 +281,17 @@ def test_a_loop_of_updates_that_reads_traced_data_keeps_no_steps():
     assert first() is None
 
 
+def test_a_derivative_that_read_a_traced_value_meets_untraced_data_only_under_enable_grad():
+    def loss(w):
+        return (sg.grad(lambda y: (w * y * y).sum())(X) * X * w).sum()
+
+    w = sg.tensor(3.0)
+    with pytest.raises(sg.TapeError, match=r"would be lost.*enable_grad"):
+        loss(w.trace())
+    with sg.enable_grad():
+        close(loss(w.trace()).backward()[w], 4 * w * X.square().sum())
+
+
 def test_a_given_tensor_is_not_confused_with_its_other_uses():
     def inner(w):
         fast = nn.with_parameters(nn.Linear(1, 1), {"weight": w[None], "bias": w})

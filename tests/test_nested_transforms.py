@@ -94,6 +94,9 @@ def with_other_parameters(model, x, *weights):
 
 
 TAPED = on_a_tape, with_traced_parameters, with_grad_enabled
+# An untraced parameter can give a value off the tape, and so can a derivative at an untraced point.
+# That must never go unnoticed, and what the message advises must then give the right numbers.
+REMEDIES = {on_a_tape: with_traced_parameters, with_traced_parameters: with_grad_enabled}
 ENTRIES = [*[called] * 5, *TAPED, of_a_module, of_a_module_alone, with_other_parameters]
 
 
@@ -138,10 +141,9 @@ def actual(trial, device=None, transforms=TRANSFORMS):
             assert run.explain(*inputs).splitlines()[-1].startswith("It is replayed")
         return [x if x is None else x.detach().numpy() for x in results]
     except (sg.TapeError, sg.ShapegradWarning) as error:
-        # An untraced parameter can give a value off the tape. That must never go unnoticed.
-        if entry is not on_a_tape or not re.search("would be lost|trains nothing", str(error)):
+        if entry not in REMEDIES or not re.search("would be lost|trains nothing", str(error)):
             raise
-    return actual(trial._replace(entry=with_traced_parameters), device, transforms)
+    return actual(trial._replace(entry=REMEDIES[entry]), device, transforms)
 
 
 def expected(trial, source, tensor, names):
