@@ -18,7 +18,7 @@ from shapegrad._rules import derivatives
 from shapegrad._tensor.pullback import ALONGSIDE, Pullback, retyped
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad._transforms import arguments
-from shapegrad._transforms.signatures import Grad
+from shapegrad._transforms.signatures import Grad, NoTensor
 from shapegrad._transforms.trees import Tree
 from shapegrad._types.annotations import AnyShape
 
@@ -110,12 +110,12 @@ def _beside(out: AnyTensor, tangent: AnyTensor | None) -> AnyTensor:
 def vjp(f: Grad[Any, ...], *primals: *Primals) -> tuple[Any, Callable[[Any], tuple[*Primals]]]: ...
 @overload
 def vjp(
-    f: Callable[..., AnyTensor], *primals: *Primals
-) -> tuple[Result, Callable[[AnyTensor], tuple[*Primals]]]: ...
+    f: Callable[..., NoTensor], *primals: *Primals
+) -> tuple[Any, Callable[[Any], tuple[*Primals]]]: ...
 @overload
 def vjp(
-    f: Callable[..., Any], *primals: *Primals
-) -> tuple[Any, Callable[[Any], tuple[*Primals]]]: ...
+    f: Callable[..., object], *primals: *Primals
+) -> tuple[Result, Callable[[AnyTensor], tuple[*Primals]]]: ...
 def vjp(f: Callable[..., Any], *primals: *Primals) -> tuple[Any, Callable[[Any], Any]]:
     """`f(*primals)`, and a function from a gradient for that result to those of the arguments.
 

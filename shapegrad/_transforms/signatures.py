@@ -47,7 +47,7 @@ Leading = TypeVar("Leading", covariant=True)
 
 # Overloads that overlap make mypy give `Any` for an argument with `Any` in it. So this lists what
 # is no tensor, and what is left is taken for one.
-_NoTensor: TypeAlias = MixedTree | Dataclass | Gradients | float | None
+NoTensor: TypeAlias = MixedTree | Dataclass | Gradients | float | None
 
 if TYPE_CHECKING:
     from shapegrad._compile.function import Compiled
@@ -162,7 +162,7 @@ class _Matrix(Generic[F]):
     ) -> Tensor[AnyShape, E, D, P]: ...
     @overload
     def __call__(
-        self: _Matrix[Callable[..., _NoTensor]], x: AnyTensor, /, *args: Any, **kwargs: Any
+        self: _Matrix[Callable[..., NoTensor]], x: AnyTensor, /, *args: Any, **kwargs: Any
     ) -> Any: ...
     @overload
     def __call__(
@@ -197,7 +197,7 @@ class Mapped(Generic[F, InAxes, OutAxes]):
     ) -> Tensor[AnyShape, E, D, P]: ...
     @overload
     def __call__(
-        self: Mapped[Callable[..., _NoTensor], object, object], /, *args: Any, **kwargs: Any
+        self: Mapped[Callable[..., NoTensor], object, object], /, *args: Any, **kwargs: Any
     ) -> Any: ...
     @overload
     def __call__(self, /, *args: Any, **kwargs: Any) -> Tensor[AnyShape, Any, Any, Any]: ...

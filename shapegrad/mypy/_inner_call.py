@@ -41,9 +41,17 @@ def function_type(written: Expression, typ: Type, checker: TypeChecker) -> Type:
     if not isinstance(expression, LambdaExpr) or not isinstance(typ, CallableType):
         return typ
     module = checker.tree.fullname
-    name = f"lambda of {module}:{expression.line}:{expression.column}"
+    name = _lambda_name(module, expression.line, expression.column)
     _lambdas[name] = _Lambda(expression, module, checker.scope.top_level_function())
     return typ.copy_modified(name=name, arg_types=[ANY] * len(typ.arg_types), ret_type=ANY)
+
+
+def is_transformed_lambda(module: str, line: int, column: int) -> bool:
+    return _lambda_name(module, line, column) in _lambdas
+
+
+def _lambda_name(module: str, line: int, column: int) -> str:
+    return f"lambda of {module}:{line}:{column}"
 
 
 class InnerCall:

@@ -22,6 +22,7 @@ from shapegrad.mypy._conditions import tensor_members
 from shapegrad.mypy._constants import has_tensors
 from shapegrad.mypy._guards import Guards
 from shapegrad.mypy._inferred import has_inferred_number
+from shapegrad.mypy._inner_call import is_transformed_lambda
 from shapegrad.mypy._internals import filter_kept_errors
 from shapegrad.mypy._places import path
 from shapegrad.mypy._printed import Comparison, differ_in_numbers, members
@@ -125,6 +126,8 @@ def _is_our_doing(info: ErrorInfo, checker: TypeChecker) -> bool:
     """Whether mypy objects only to something that the plugin has made vague, or has added."""
     if info.code == errorcodes.EXPLICIT_OVERRIDE_REQUIRED:
         return '"__call__"' in info.message and _names.MODULE in info.message
+    if info.message == "Cannot infer type of lambda":  # from mypy 2.0, for `grad(grad(lambda ...))`
+        return is_transformed_lambda(checker.tree.fullname, info.line, info.column)
     steps = (
         path(checker.tree, (info.line, info.column))
         if info.code == errorcodes.NO_ANY_RETURN
