@@ -217,6 +217,8 @@ def test_compile_and_checkpoint_change_no_random_draw(count, draw):
     "ignore:reduction. 'mean' divides the total loss",
     "ignore:There is a performance drop",
     "ignore:`torch.jit.script` is deprecated",
+    # A random function may really read a parameter, and not the argument that stands for it.
+    "ignore:.*because the function reads the parameter itself",
 )
 @pytest.mark.parametrize(
     "first",
@@ -303,3 +305,10 @@ def test_one_derivative_may_call_itself(mode):
 def test_a_pullback_that_has_left_its_call_is_differentiated(mode):
     _, pullback = sg.vjp(lambda y: y**3, number(2))
     assert MODES[mode](lambda g: pullback(g * pullback(g)[0])[0])(number(1)).item() == 288
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_derivative_that_calls_an_older_pullback_is_a_plain_constant(mode):
+    _, pullback = sg.vjp(lambda y: y**3, number(2))
+    slope = MODES[mode](lambda g: pullback(g)[0])(number(1))
+    assert sg.grad(lambda x: x * slope)(number(5)).item() == 12

@@ -89,12 +89,12 @@ class Pullback:
         read = [x for node in tape for x in node.operands]
         read += [(x._id, x._spec, x._status) for x in results]
         older = [x for x in read if x[0] < self._start and x[2].needs_grad]
+        for node in tape if older and _FINISHED else ():
+            if ids := _FINISHED.get(node):  # the function called the pullback of that `vjp`
+                older = [x for x in older if x[0] not in ids]
         # The function may have read a traced value, such as the argument of an outer `grad`.
         is_all_recorded = self._mode.remembers or self._mode is HIGHER_ORDER
         traced = {id for id, _, status in older if status.is_transient} - self._own_traces
-        for node in tape if traced else ():
-            if ids := _FINISHED.get(node):  # the function called the pullback of that `vjp`
-                traced = {id for id in traced if id not in ids}
         self.is_recorded = bool(older if is_all_recorded else traced)
         if not self.is_recorded:
             self._constants = older
