@@ -166,11 +166,14 @@ def test_deep_nesting_does_not_take_exponential_time(checkers):
 
 # The follower works on each of the last two for a quarter of a minute.
 @pytest.mark.parametrize(
-    "names",
-    [["statistics"], pytest.param(["dataclasses", "tomllib/_parser"], marks=pytest.mark.slow)],
+    ("names", "fewest"),
+    [
+        (["statistics"], 50),
+        pytest.param(["statistics", "dataclasses", "tomllib/_parser"], 100, marks=pytest.mark.slow),
+    ],
     ids=["quick", "long"],
 )
-def test_code_without_tensors_gets_mypys_own_answers(names, tmp_path, mypy_caches):
+def test_code_without_tensors_gets_mypys_own_answers(names, fewest, tmp_path, mypy_caches):
     """Modules of the standard library, which have many errors under `--strict`."""
     for name in names:
         source = Path(sysconfig.get_path("stdlib"), f"{name}.py").read_text()
@@ -185,5 +188,5 @@ def test_code_without_tensors_gets_mypys_own_answers(names, tmp_path, mypy_cache
         return run(tmp_path, *command, *flags, ".")
 
     plain = messages(*PLAIN_MYPY)
-    assert len(plain) > 50
+    assert len(plain) > fewest
     assert messages(*CHECK) == plain

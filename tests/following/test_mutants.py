@@ -23,8 +23,9 @@ def shares(rows):
     return sum(raising), len(raising)
 
 
-def test_a_sample():
-    caught, raising = shares(measured("plain", "--sample=3"))
+@pytest.mark.parametrize("group", ["plain", pytest.param("stripped", marks=pytest.mark.slow)])
+def test_a_sample(group):
+    caught, raising = shares(measured(group, "--sample=3"))
     assert caught >= 0.8 * raising > 12
 
 
