@@ -76,6 +76,10 @@ def upstream(shape):
     return np.random.default_rng(1).standard_normal(shape)
 
 
+def close(actual, expected):
+    np.testing.assert_allclose(actual.detach(), expected.detach(), atol=1e-5, strict=True)
+
+
 def weighted(x):
     return (x * sg.tensor(upstream(x.shape), dtype=x.dtype, device=x.device)).sum()
 

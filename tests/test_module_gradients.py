@@ -8,13 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from harness import close
 
 import shapegrad as sg
 from shapegrad import nn, optim
-
-
-def close(actual, expected):
-    np.testing.assert_allclose(actual.detach(), expected.detach(), atol=1e-5, strict=True)
 
 
 class Vae(nn.Module):

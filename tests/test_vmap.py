@@ -7,13 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from harness import close
 
 import shapegrad as sg
 from shapegrad import nn
-
-
-def close(actual, expected):
-    np.testing.assert_allclose(actual.detach(), expected.detach(), atol=1e-5, strict=True)
 
 
 def randn(*shape):

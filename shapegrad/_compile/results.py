@@ -19,7 +19,7 @@ from shapegrad._core.value import Variable, new_tensor, variable_of
 from shapegrad._ops.rows import RowGradient, SparseRows
 from shapegrad._rules.errors import TapeError
 from shapegrad._rules.trees import branches, tree_leaves, tree_map
-from shapegrad._tensor.gradients import Gradients, new_store
+from shapegrad._tensor.gradients import Gradient, Gradients, new_gradients
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad.nn._module import Module
 from shapegrad.nn._state import State
@@ -127,12 +127,11 @@ def _gradients_builder(
     stats = store.stats
 
     def build(arrays: Iterator[Array], given: Sequence[AnyTensor]) -> Gradients:
-        made = new_store(None)
-        made.stats = stats
+        held: dict[Variable, Gradient] = {}
         for owner, own in zip(owners, builders, strict=True):
             variable = variable_of(given[owner]) if isinstance(owner, int) else owner
             parts = [build(arrays, given) for build in own]
-            made.put(variable, SparseRows.of(variable.spec, *parts) if parts[1:] else parts[0])
-        return Gradients._of(made)
+            held[variable] = SparseRows.of(variable.spec, *parts) if parts[1:] else parts[0]
+        return new_gradients(held, stats)
 
     return build

@@ -11,7 +11,7 @@ from shapegrad._backends.devices import Device
 from shapegrad._compile.kinds import SCALARS
 from shapegrad._core.context import context
 from shapegrad._rules.errors import CompileError, TapeError
-from shapegrad._rules.trees import branches
+from shapegrad._rules.trees import branches, every_record
 from shapegrad._tensor.gradients import Gradients
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad.nn._module import Module
@@ -27,7 +27,7 @@ def _opens(record: Any, items: Sequence[object]) -> bool:
 def _has_tensors(x: object, seen: set[int]) -> bool:
     if isinstance(x, Tensor | Gradients | Module):
         return not isinstance(x, State | Module)
-    found = None if id(x) in seen else branches(x, lambda record, items: True)
+    found = None if id(x) in seen else branches(x, every_record)
     seen.add(id(x))
     if found is None or SCALARS.issuperset(map(type, found.items)):  # a long log, quickly
         return False

@@ -60,7 +60,7 @@ def backward_through(
         grads.finish()
     finally:
         context.grad_mode, context.pass_levels = before
-    grads.stats = Stats(grads.allocations, grads.peak_bytes, ran, len(tape) - ran)
+    grads.stats = Stats(grads.allocations, grads.meter.peak, ran, len(tape) - ran)
 
 
 def run(nodes: list[Node], grads: GradientStore, release: Container[Node]) -> int:

@@ -6,7 +6,7 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast
 
 from shapegrad._backends.backend import Array
 from shapegrad._backends.world import world
@@ -93,9 +93,7 @@ class Context(threading.local):
     is_transformed = False  # a function of `grad`, `jvp`, `vmap` or their like is running
     new_traces: set[int] | None = None  # if set, `trace` adds the ids of new variables to it
     forwards: tuple[Forward, ...] = ()  # the calls of `jvp` that are running
-    pass_levels: frozenset[Level] | None = (
-        None  # the calls of `vmap` that a backward pass is inside
-    )
+    pass_levels: frozenset[Level] | None = None  # the `vmap` calls around a running backward pass
 
     def __init__(self) -> None:
         self.outer_modes: list[GradMode] = []  # the mode outside each `no_grad` and `enable_grad`
@@ -163,18 +161,24 @@ class _Scope:
         return cast(Function, decorated)
 
 
-class no_grad(_Scope):
-    """Records nothing in this thread: results are constants. A context manager and a decorator."""
+class _GradScope(_Scope):
+    _mode: ClassVar[GradMode]
 
     def __enter__(self) -> None:
         context.outer_modes.append(context.grad_mode)
-        context.grad_mode = NO_GRAD
+        context.grad_mode = self._mode
 
     def __exit__(self, *exception: object) -> None:
         context.grad_mode = context.outer_modes.pop()
 
 
-class enable_grad(_Scope):
+class no_grad(_GradScope):
+    """Records nothing in this thread: results are constants. A context manager and a decorator."""
+
+    _mode = NO_GRAD
+
+
+class enable_grad(_GradScope):
     """Records whatever this thread computes from a trainable parameter, with no `trace`. A context
     manager and a decorator, which takes no arguments, and undoes an outer `no_grad`.
 
@@ -188,12 +192,7 @@ class enable_grad(_Scope):
     [4.0]
     """
 
-    def __enter__(self) -> None:
-        context.outer_modes.append(context.grad_mode)
-        context.grad_mode = ENABLE_GRAD
-
-    def __exit__(self, *exception: object) -> None:
-        context.grad_mode = context.outer_modes.pop()
+    _mode = ENABLE_GRAD
 
 
 def is_grad_enabled() -> bool:

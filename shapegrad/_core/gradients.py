@@ -137,10 +137,6 @@ class GradientStore:
         self.stats = _NO_STATS
         self.origin: Node | None = None  # the loss's tape, in a pass that records itself
 
-    @property
-    def peak_bytes(self) -> int:
-        return self.meter.peak
-
     def try_alloc_for(self, variable: Variable) -> Slot | None:
         slot = self.slots.get(variable.id)
         if slot is None and (self.wanted is None or variable.id in self.wanted):

@@ -42,7 +42,7 @@ CONTIGUOUS = Primitive(
 COPY = Primitive("copy", same_spec, kernels.COPY, [lambda g: g], jvp=linear, batch=leading)
 SNAPSHOT = Primitive("copy", same_spec, kernels.COPY, batch=leading, makes_data=True)
 ADD_INTO = Primitive("add_into", lambda op, total, term: [], kernels.ADD_INTO, writes_first=True)
-_ASSIGN = Primitive("assign", lambda op, target, source: [], kernels.ASSIGN, writes_first=True)
+ASSIGN = Primitive("assign", lambda op, target, source: [], kernels.ASSIGN, writes_first=True)
 _INSPECT = Primitive(
     "inspect", no_outputs, batch=leading, decompose=lambda tensors, check: check(*tensors)
 )
@@ -104,7 +104,7 @@ def write(target: Value, source: Value) -> None:
     if is_batched(source) or is_batched(target):  # it was made inside that vmap
         target._array = bind(SNAPSHOT, source)._array
     else:
-        bind(_ASSIGN, target, source)
+        bind(ASSIGN, target, source)
 
 
 def inspect_values(check: Callable[..., None], *tensors: Value) -> None:

@@ -7,7 +7,7 @@ import math
 from typing import Any
 
 from shapegrad._backends.backend import ANY_DEVICE, ARRAY_DTYPES, Backend, Static
-from shapegrad._rules import devices, dtypes
+from shapegrad._rules import devices, dtypes, shapes
 from shapegrad._rules.dtypes import DType
 from shapegrad._rules.shapes import Shape
 
@@ -65,6 +65,12 @@ def alike(op: str, first: TensorSpec, *others: TensorSpec | None) -> TensorSpec:
             if first.dtype is not other.dtype:
                 first = first.with_dtype(dtypes.same(op, first.dtype, other.dtype))
     return first
+
+
+def same_type(op: str, actual: TensorSpec, wanted: TensorSpec) -> None:
+    """For a tensor that takes the place of another: its device, dtype and shape must be those."""
+    if actual is not wanted:
+        shapes.expected(op, actual.shape, alike(op, wanted, actual).shape)
 
 
 def floats(op: str, first: TensorSpec, *others: TensorSpec | None) -> TensorSpec:

@@ -19,6 +19,11 @@ class Branches(NamedTuple):
     rebuild: Callable[[list[Any]], Any]  # makes a container of the same kind from other items
 
 
+def every_record(record: object, items: Sequence[object]) -> bool:
+    """For `branches` to open a record whatever it holds."""
+    return True
+
+
 def branches(tree: Any, opens: Opens = None) -> Branches | None:
     """What a container holds, or `None` for a leaf. This alone decides what a container is."""
     kind: Any = type(tree)

@@ -12,13 +12,12 @@ from shapegrad._core.context import changed, context, is_grad_enabled
 from shapegrad._core.forward import has_tangent, keep_tangents
 from shapegrad._core.memory import detach, inspect_values
 from shapegrad._core.primitive import Primitive
-from shapegrad._core.spec import TensorSpec, alike
+from shapegrad._core.spec import TensorSpec, same_type
 from shapegrad._core.status import PLAIN, RECORDING
 from shapegrad._core.tape import operations, tick
 from shapegrad._core.value import checked_tensor, view
 from shapegrad._ops.create import arange, filled_like
 from shapegrad._ops.join import stack
-from shapegrad._rules import shapes
 from shapegrad._rules.errors import TapeError
 from shapegrad._rules.trees import tree_leaves, tree_map
 from shapegrad._tensor.pullback import Pullback
@@ -197,8 +196,7 @@ def _checked(op: str, given: Any, specs: list[TensorSpec]) -> list[AnyTensor | N
     for position, (grad, spec) in enumerate(zip(grads, specs, strict=True)):
         if grad is not None:
             what = f"{op}: the gradient of tensor argument {position}"
-            alike(what, spec, checked_tensor(what, grad)._spec)
-            shapes.expected(what, grad.shape, spec.shape)
+            same_type(what, checked_tensor(what, grad)._spec, spec)
     return grads
 
 

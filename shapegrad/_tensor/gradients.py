@@ -12,7 +12,7 @@ from shapegrad._core.context import changed, context
 from shapegrad._core.gradients import PARAMETERS, GradientStore, Stats
 from shapegrad._core.memory import detach_tape, is_plain
 from shapegrad._core.numbers import SCALAR_TYPES, Scalar
-from shapegrad._core.spec import alike
+from shapegrad._core.spec import same_type
 from shapegrad._core.status import HIGHER_ORDER, UNRECORDED
 from shapegrad._core.tape import Node
 from shapegrad._core.value import Variable, checked_tensor, producer_name, type_name, variable_of
@@ -243,11 +243,7 @@ class Gradients:
 
     def _holding(self, gradients: dict[Variable, Gradient]) -> Gradients:
         """A new object with these gradients, and the `stats` of this one."""
-        store = new_store(self._store.wrt)
-        store.stats = self.stats
-        for variable, gradient in gradients.items():
-            store.put(variable, gradient)
-        return Gradients._of(store)
+        return new_gradients(gradients, self.stats, self._store.wrt)
 
     def _scaled(self, op: str, scale: Callable[[Any, Any], AnyTensor], factor: Any) -> Gradients:
         is_tensor = isinstance(factor, Tensor)
@@ -294,8 +290,7 @@ class Gradients:
 
     def _term(self, op: str, variable: Variable, grad: AnyTensor) -> AnyTensor:
         """A user's tensor, made fit to be a gradient of `variable`."""
-        alike(op, variable.spec, grad._spec)
-        shapes.expected(op, grad.shape, variable.spec.shape)
+        same_type(op, grad._spec, variable.spec)
         if self._running is None and grad._status.is_remembered:
             return grad
         return self._store.joined(grad.copy()) if self._is_recording() else detach_tape(grad)
@@ -370,6 +365,16 @@ def new_store(wrt: set[int] | None) -> GradientStore:
     store = GradientStore(wrt)
     store.for_closure = Gradients._of
     return store
+
+
+def new_gradients(
+    held: dict[Variable, Gradient], stats: Stats, wrt: set[int] | None = None
+) -> Gradients:
+    store = new_store(wrt)
+    store.stats = stats
+    for variable, gradient in held.items():
+        store.put(variable, gradient)
+    return Gradients._of(store)
 
 
 def backward(

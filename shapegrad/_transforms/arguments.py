@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from shapegrad._core.spec import alike
+from shapegrad._core.spec import same_type
 from shapegrad._core.value import checked_tensor, type_name
-from shapegrad._rules import derivatives, dtypes, shapes
+from shapegrad._rules import derivatives, dtypes
 from shapegrad._rules.errors import DTypeError
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad._transforms.trees import Tree
@@ -61,8 +61,7 @@ def directions(tree: Tree, given: object, name: str) -> list[AnyTensor | None]:
     for x, direction, path in leaves:
         if isinstance(x, Tensor) and direction is not None and x._spec.is_float:
             what = f"{tree.op}: {path}"
-            alike(what, x._spec, checked_tensor(what, direction)._spec)
-            shapes.expected(what, direction.shape, x.shape)
+            same_type(what, checked_tensor(what, direction)._spec, x._spec)
             found.append(direction)
         elif isinstance(x, Tensor):
             found.append(None)

@@ -12,13 +12,13 @@ from shapegrad._core.forward import has_tangent
 from shapegrad._core.gradients import GradientStore
 from shapegrad._core.status import REMEMBERED
 from shapegrad._core.tape import operations
-from shapegrad._core.value import checked_tensor, type_name, variable_of
+from shapegrad._core.value import Variable, checked_tensor, type_name, variable_of
 from shapegrad._ops import arguments as checks
 from shapegrad._ops.create import filled_like
 from shapegrad._rules import derivatives, dtypes, shapes, tapes
 from shapegrad._rules.dtypes import DType
 from shapegrad._rules.errors import TapeError, warn
-from shapegrad._tensor.gradients import Gradients, new_store
+from shapegrad._tensor.gradients import Gradient, Gradients, new_gradients
 from shapegrad._tensor.pullback import Pullback, retyped
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad._transforms import arguments
@@ -196,14 +196,13 @@ class _Weights:
             self.module = Copier(kept | fresh).copy(module)
 
     def gradients(self, pullback: Pullback, store: GradientStore) -> Gradients:
-        own = new_store(None)
-        own.stats = store.stats
+        own: dict[Variable, Gradient] = {}
         for given, used in zip(self._given, self.used, strict=True):
             if isinstance(held := store.held(used._id), Tensor):
                 held = pullback.of_parameter(store, held)
             if held is not None:
-                own.put(variable_of(given), held)
-        return Gradients._of(own)
+                own[variable_of(given)] = held
+        return new_gradients(own, store.stats)
 
 
 def _is_trainable(x: AnyTensor) -> bool:

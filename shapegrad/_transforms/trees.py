@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from types import NoneType
 from typing import Any
 
 from shapegrad._core.value import type_name
 from shapegrad._rules import trees
-from shapegrad._rules.trees import Branches
+from shapegrad._rules.trees import Branches, every_record
 from shapegrad._tensor.gradients import Gradients
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad.nn._module import Module
@@ -22,11 +22,7 @@ def branches(tree: Any) -> Branches | None:
     """Tuples, lists, dicts, dataclasses and `Gradients` are containers. A module is not."""
     if isinstance(tree, _LEAVES):
         return None
-    return tree._branches() if isinstance(tree, Gradients) else trees.branches(tree, _always)
-
-
-def _always(record: object, items: Sequence[object]) -> bool:
-    return True
+    return tree._branches() if isinstance(tree, Gradients) else trees.branches(tree, every_record)
 
 
 class Tree:

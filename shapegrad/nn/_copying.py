@@ -9,7 +9,7 @@ from typing import Any
 
 from shapegrad._core.tape import operations
 from shapegrad._rules.errors import TapeError, warn
-from shapegrad._rules.trees import branches
+from shapegrad._rules.trees import branches, every_record
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad.nn import _hidden
 from shapegrad.nn._module import Module, Wrapper
@@ -52,7 +52,7 @@ class Copier:
             return self._function(x)
         if callable(x) and hasattr(x, "_uncompiled"):
             return self.copy(x._uncompiled)
-        if isinstance(x, type) or (found := branches(x, lambda record, items: True)) is None:
+        if isinstance(x, type) or (found := branches(x, every_record)) is None:
             return self._opaque(x)
         items = [*map(self.copy, found.items)]
         return x if _are_same(items, found.items) else found.rebuild(items)

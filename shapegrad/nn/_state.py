@@ -7,11 +7,11 @@ from shapegrad._core.bind import bind
 from shapegrad._core.context import is_grad_enabled
 from shapegrad._core.forward import has_tangent
 from shapegrad._core.gradients import PARAMETERS
-from shapegrad._core.spec import alike
+from shapegrad._core.spec import same_type
 from shapegrad._core.status import PLAIN, Status
 from shapegrad._core.tape import VersionCounter
 from shapegrad._core.value import Value, checked_tensor, fill
-from shapegrad._rules import dtypes, shapes
+from shapegrad._rules import dtypes
 from shapegrad._rules.cases import is_exploring
 from shapegrad._rules.errors import warn
 from shapegrad._tensor.tensor import Tensor
@@ -45,8 +45,7 @@ class State(Tensor[ShapeT, DTypeT, DeviceT, NoneTape]):
     def assign(self, value: Tensor[ShapeT, DTypeT, DeviceT, Any]) -> None:
         """Writes `value` in place. The identity of this tensor, and so its ties, are kept."""
         self._check_writable("assign")
-        if checked_tensor("assign", value)._spec is not self._spec:
-            shapes.expected("assign", value.shape, alike("assign", self._spec, value._spec).shape)
+        same_type("assign", checked_tensor("assign", value)._spec, self._spec)
         _warn_of_tape("assign", value)
         memory.write(self, value)
 

@@ -9,10 +9,9 @@ from typing import Any, NoReturn, TypeVar
 from shapegrad._core.bind import bind
 from shapegrad._core.forward import has_tangent
 from shapegrad._core.gradients import PARAMETERS
-from shapegrad._core.spec import alike
+from shapegrad._core.spec import same_type
 from shapegrad._core.value import Value, checked_tensor, type_name, variable_of
 from shapegrad._ops.move import IDENTITY
-from shapegrad._rules import shapes
 from shapegrad._tensor.tensor import AnyTensor
 from shapegrad.nn._copying import Copier
 from shapegrad.nn._module import Module, check_module
@@ -50,8 +49,7 @@ def with_parameters(module: M, values: Mapping[str, AnyTensor]) -> M:
     for name, value in values.items():
         old = named_state(state, name)
         what = f"{_OP}: {name}"
-        alike(what, old._spec, checked_tensor(what, value)._spec)
-        shapes.expected(what, value.shape, old.shape)
+        same_type(what, checked_tensor(what, value)._spec, old._spec)
         if values[other := names.setdefault(id(old), name)] is not value:
             raise ValueError(f"{_OP}: {other} and {name} are tied: give only one of them")
         replacements[old] = in_place_of(old, value)

@@ -8,6 +8,19 @@ from shapegrad._ops import arguments
 from shapegrad.optim._optimizer import Optimizer, Rate, Trainable, Unused
 
 
+def update_moments(first: Array, second: Array, grad: Array, beta1: float, beta2: float) -> None:
+    first *= beta1
+    first += (1 - beta1) * grad
+    second *= beta2
+    second += (1 - beta2) * grad * grad
+
+
+def checked_betas(optimizer: Optimizer, betas: tuple[float, float]) -> tuple[float, float]:
+    beta1, beta2 = betas
+    check = optimizer._checked
+    return check("betas[0]", beta1, below=1), check("betas[1]", beta2, below=1)
+
+
 @kernel("adam", writes=(0, 2))
 def _ADAM(
     xp: Namespace,
@@ -28,10 +41,7 @@ def _ADAM(
             weight *= 1 - lr * weight_decay
         elif weight_decay:
             grad = grad + weight_decay * weight
-        first *= beta1
-        first += (1 - beta1) * grad
-        second *= beta2
-        second += (1 - beta2) * grad * grad
+        update_moments(first, second, grad, beta1, beta2)
         if most:
             second = xp.maximum(most[0], second, out=most[0])
         deviation = xp.sqrt(second) / math.sqrt(1 - beta2**step) + eps
@@ -56,10 +66,7 @@ class Adam(Optimizer):
         unused: Unused = "error",
     ) -> None:
         super().__init__(params, lr, weight_decay, unused)
-        beta1, beta2 = betas
-        beta1 = self._checked("betas[0]", beta1, below=1)
-        beta2 = self._checked("betas[1]", beta2, below=1)
-        self._settings = beta1, beta2, self._checked("eps", eps), self._is_decoupled
+        self._settings = *checked_betas(self, betas), self._checked("eps", eps), self._is_decoupled
         self._state_names = ["exp_avg", "exp_avg_sq"]
         self._state_names += ["max_exp_avg_sq"] * arguments.flag(self._name, "amsgrad", amsgrad)
 

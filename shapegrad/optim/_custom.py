@@ -7,25 +7,20 @@ copied into place, which can be repeated after an interrupt.
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias, TypeVar
 
-from shapegrad._backends import backend as kernels
 from shapegrad._backends.backend import Array
 from shapegrad._core.bind import bind
 from shapegrad._core.context import context
-from shapegrad._core.memory import SNAPSHOT, detach, from_array
-from shapegrad._core.primitive import Primitive
-from shapegrad._core.spec import alike, same_device
+from shapegrad._core.memory import ASSIGN, SNAPSHOT, detach, from_array
+from shapegrad._core.spec import same_device, same_type
 from shapegrad._core.status import NO_GRAD
 from shapegrad._core.tape import VersionCounter
 from shapegrad._core.value import checked_tensor, type_name, view
-from shapegrad._rules import shapes
 from shapegrad._tensor.tensor import AnyTensor
 
 T = TypeVar("T")
 
 State: TypeAlias = dict[str, AnyTensor]
 Assignment: TypeAlias = tuple[AnyTensor, AnyTensor]  # a weight or a part of its state, and a value
-
-_ASSIGN = Primitive("assign", lambda op, target, source: [], kernels.ASSIGN, writes_first=True)
 
 
 class Step(NamedTuple):
@@ -96,11 +91,10 @@ def assignments(
 
 def assign_all(planned: list[Assignment]) -> None:
     for target, value in planned:
-        bind(_ASSIGN, target, value)
+        bind(ASSIGN, target, value)
 
 
 def _fitting(op: str, target: AnyTensor, value: AnyTensor) -> AnyTensor:
     """The value, in memory that none of the writes changes."""
-    if checked_tensor(op, value)._spec is not target._spec:
-        shapes.expected(op, value.shape, alike(op, target._spec, value._spec).shape)
+    same_type(op, checked_tensor(op, value)._spec, target._spec)
     return detach(value)

@@ -3,6 +3,7 @@
 import math
 
 from shapegrad._backends.backend import Array, Namespace, kernel
+from shapegrad.optim._adam import checked_betas, update_moments
 from shapegrad.optim._optimizer import Optimizer, Rate, Trainable, Unused
 
 
@@ -21,10 +22,7 @@ def _SPARSE_ADAM(
     for weight, grad, (first, second), step in zip(weights, grads, states, steps, strict=True):
         if weight_decay:
             grad = grad + weight_decay * weight
-        first *= beta1
-        first += (1 - beta1) * grad
-        second *= beta2
-        second += (1 - beta2) * grad * grad
+        update_moments(first, second, grad, beta1, beta2)
         rate = lr * math.sqrt(1 - beta2**step) / (1 - beta1**step)
         weight -= rate * first / (xp.sqrt(second) + eps)
 
@@ -64,10 +62,7 @@ class SparseAdam(Optimizer):
         unused: Unused = "error",
     ) -> None:
         super().__init__(params, lr, 0.0, unused)
-        beta1, beta2 = betas
-        beta1 = self._checked("betas[0]", beta1, below=1)
-        beta2 = self._checked("betas[1]", beta2, below=1)
-        self._settings = beta1, beta2, self._checked("eps", eps)
+        self._settings = *checked_betas(self, betas), self._checked("eps", eps)
         self._state_names = ["exp_avg", "exp_avg_sq"]
 
     @staticmethod

@@ -10,7 +10,7 @@ from typing import Any
 
 from shapegrad._core.abstract import abstract_tensor
 from shapegrad._core.context import context
-from shapegrad._core.spec import alike
+from shapegrad._core.spec import same_type
 from shapegrad._core.value import Value, variable_of
 from shapegrad._follow import library, provenance, trees
 from shapegrad._follow.calls import Model, call, models
@@ -275,5 +275,4 @@ def _has_sure_paths(tree: Any) -> bool:
 
 def _check_alike(what: str, x: Value, direction: Value) -> None:
     if x._spec.is_float:
-        alike(what, x._spec, direction._spec)
-        shapes.expected(what, direction._spec.shape, x._spec.shape)
+        same_type(what, direction._spec, x._spec)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from shapegrad._core.abstract import abstract_tensor
-from shapegrad._core.spec import alike
+from shapegrad._core.spec import same_type
 from shapegrad._core.value import Value
 from shapegrad._follow import heap, library, provenance, trees
 from shapegrad._follow.calls import Model, blank, call, models
@@ -16,7 +16,6 @@ from shapegrad._follow.paths import fail, for_each_case
 from shapegrad._follow.provenance import TapeDoubt
 from shapegrad._follow.state import run
 from shapegrad._follow.values import OTHERS, Unknown
-from shapegrad._rules import shapes
 from shapegrad.nn._module import Module
 from shapegrad.nn._state import State
 from shapegrad.nn._with_parameters import StandIn, in_place_of, named_state, with_parameters
@@ -54,8 +53,7 @@ def _checked(name: str, old: Any, value: Any) -> Any:
 
 
 def _check_value(what: str, old: Value, value: Value) -> None:
-    alike(what, old._spec, value._spec)
-    shapes.expected(what, value._spec.shape, old._spec.shape)
+    same_type(what, value._spec, old._spec)
 
 
 def _stand_in(old: Any, value: Any) -> Any:
