@@ -56,4 +56,5 @@ nav:
   - Reference:
       - reference/sg.md
       - reference/nn.md
+      - reference/mathematics.md
       - reference/training.md

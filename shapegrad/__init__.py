@@ -12,7 +12,7 @@ __version__ = "0.1.0"
 if _typing.TYPE_CHECKING:
     from shapegrad._public import *  # noqa: F403
 else:
-    _PACKAGES = "data", "distributed", "nn", "optim"
+    _PACKAGES = "data", "distributed", "distributions", "fft", "linalg", "nn", "optim"
 
     def _load() -> dict[str, object]:
         for package in _PACKAGES:  # or `_public` would ask `__getattr__` for them

@@ -1,5 +1,6 @@
 """What a row of the table is, and how it is run."""
 
+import inspect
 import zlib
 from dataclasses import dataclass
 
@@ -59,6 +60,33 @@ class Case:
 
     def __call__(self, *tensors):
         return eval(self.source, {"sg": sg, "nn": nn, **dict(zip(NAMES, tensors, strict=False))})
+
+
+class LayerCase(Case):
+    """`layer` makes `m`, and `call` applies it. `twin` and `torch` are PyTorch's forms of those."""
+
+    def __init__(self, layer, *inputs, call="m(a)", twin=None, torch=None):
+        super().__init__(call, *inputs, torch=torch or call)
+        self.layer, self.twin = f"nn.{layer}", f"nn.{twin or layer}"
+
+    def __repr__(self):
+        return f"{self.layer}: {super().__repr__()}"
+
+    def made(self, dtype=sg.f32, device=None):
+        cls = getattr(nn, self.layer[3:].partition("(")[0])
+        where = (
+            ", dtype=dtype, device=device)" if "dtype" in inspect.signature(cls).parameters else ")"
+        )
+        return eval(
+            (self.layer[:-1] + where).replace("(, ", "("),
+            {"nn": nn, "dtype": dtype, "device": device},
+        )
+
+    def applied(self, layer, *tensors):
+        return eval(self.source, {"sg": sg, "m": layer, **dict(zip(NAMES, tensors, strict=False))})
+
+    def __call__(self, *tensors):
+        return self.applied(self.made(), *tensors)
 
 
 def tensors(arrays, dtype=sg.f64, device=None):

@@ -5,9 +5,8 @@ import weakref
 
 import numpy as np
 import pytest
-from cases import CASES
+from cases import CASES, LAYER_CASES
 from harness import evaluate, is_float, tensors
-from layer_cases import LAYER_CASES
 
 import shapegrad as sg
 from shapegrad import nn

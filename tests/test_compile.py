@@ -8,9 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from cases import CASES
+from cases import CASES, LAYER_CASES
 from harness import is_float, tensors, weighted
-from layer_cases import LAYER_CASES
 
 import shapegrad as sg
 from shapegrad import CompileError, nn, optim

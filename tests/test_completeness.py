@@ -3,27 +3,20 @@
 These tests list what must be covered by looking at the package, so they find a new family too.
 """
 
-import importlib
 import inspect
-import pkgutil
 import re
 import sys
 from pathlib import Path
 
 import generate
-from cases import CASES, CONSTANTS
+from cases import CASES, LAYER_CASES, constants
 from harness import tensors
-from layer_cases import LAYER_CASES
+from test_interface import NAMESPACES
 
 import shapegrad as sg
 from shapegrad import nn
 
 ROOT = Path(__file__).parent.parent
-NAMESPACES = [sg] + [
-    importlib.import_module(x.name)
-    for x in pkgutil.walk_packages(sg.__path__, "shapegrad.")
-    if "._" not in x.name and x.name != "shapegrad.mypy"
-]
 PUBLIC = {f"{m.__name__}.{name}": getattr(m, name) for m in NAMESPACES for name in m.__all__}
 
 # What is left here computes no tensor from tensors and sizes, or computes a random one.
@@ -68,7 +61,7 @@ def test_a_row_counts_only_for_what_it_calls_itself():
 
 
 def test_an_operation_on_one_tensor_is_a_method_too():
-    called = called_by(CASES) - called_by(CONSTANTS)
+    called = called_by(CASES) - called_by(constants.CASES)
     names = [name for name in sg.__all__ if getattr(getattr(sg, name), "__code__", 0) in called]
     assert len(names) > 80
     assert {name for name in names if not hasattr(sg.Tensor, name)} == {"concat", "stack", "einsum"}

@@ -14,8 +14,9 @@ ROOT = Path(__file__).parent.parent
 PAGE = (ROOT / "docs" / "architecture.md").read_text()
 BLOCKS = re.findall(r'```\w+ title="(.*?)"\n(.*?)```', PAGE, re.S)
 LISTS = {  # the line that opens the list in each file that an example adds a line to
-    "tests/cases.py": "ELEMENTWISE = [\n",
-    "tests/layer_cases.py": "LAYER_CASES = [\n",
+    "tests/cases/elementwise.py": "CASES = [\n",
+    "tests/cases/along_axes.py": "CASES = [\n",
+    "tests/cases/layers.py": "LAYER_CASES = [\n",
     "native/simd/elementwise.h": "SG_UNARY(identity, x, x),\n",
 }
 NEW = "softsign or pair_sums or Gate"

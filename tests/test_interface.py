@@ -3,12 +3,13 @@
 After adding to them, write the file again with `make generate`.
 """
 
+import importlib
 import inspect
+import pkgutil
 import re
 from pathlib import Path
 
 import shapegrad as sg
-from shapegrad import testing
 
 PINNED = Path(__file__).with_name("interface.txt")
 # Python 3.14 gives an annotated class a function of its own making, `__annotate_func__`.
@@ -39,9 +40,14 @@ def members(name, cls):
                 yield f"{name}.{attribute}"
 
 
+NAMESPACES = [sg] + [
+    importlib.import_module(x.name)
+    for x in pkgutil.walk_packages(sg.__path__, "shapegrad.")
+    if "._" not in x.name and x.name != "shapegrad.mypy"
+]
 PUBLIC = {
     f"{module.__name__.replace('shapegrad', 'sg')}.{name}": getattr(module, name)
-    for module in (sg, sg.nn, sg.optim, sg.data, sg.distributed, testing)
+    for module in NAMESPACES
     for name in module.__all__
 }
 PUBLIC["sg.compile()"] = type(sg.compile(print))

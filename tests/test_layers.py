@@ -5,8 +5,8 @@ import pickle
 
 import numpy as np
 import pytest
+from cases import LAYER_CASES
 from harness import tensors
-from layer_cases import LAYER_CASES
 
 import shapegrad as sg
 from shapegrad import DTypeError, ShapeError, nn

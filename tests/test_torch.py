@@ -4,9 +4,8 @@ import importlib
 
 import numpy as np
 import pytest
-from cases import CASES
+from cases import CASES, LAYER_CASES
 from harness import NAMES, evaluate, is_float, tensors, upstream, weighted
-from layer_cases import LAYER_CASES
 
 import shapegrad as sg
 from shapegrad import nn, optim

@@ -5,9 +5,8 @@ import itertools
 
 import numpy as np
 import pytest
-from cases import CASES
-from harness import is_float, tensors, weighted
-from layer_cases import LAYER_CASES, LayerCase
+from cases import CASES, LAYER_CASES
+from harness import LayerCase, is_float, tensors, weighted
 
 import shapegrad as sg
 from shapegrad import nn

@@ -26,6 +26,8 @@ _modules: dict[str, Unknown] = {}
 # The parts of the library that only compute. The others write files, start processes or print.
 _COMPUTING = (
     "_ops.",
+    "fft.",
+    "linalg.",
     "nn.",
     "optim.",
     "_tensor.",
@@ -35,7 +37,7 @@ _COMPUTING = (
     "_backends.devices",
     "_core.context",
 )
-_PACKAGES = ("nn", "optim", "data", "distributed")
+_PACKAGES = ("nn", "optim", "data", "distributed", "fft", "linalg")
 
 
 def stands_for(*names: str) -> Callable[[F], F]:
@@ -66,7 +68,7 @@ def known(name: str) -> Any:
     *path, last = name.split(".")[1:]
     if not path and last in _PACKAGES:
         return module(name)
-    if last.startswith("_") or path not in ([], ["nn"], ["optim"]):
+    if last.startswith("_") or path not in ([], ["fft"], ["linalg"], ["nn"], ["optim"]):
         return MISSING
     owner = getattr(shapegrad, path[0]) if path else shapegrad
     found = getattr(owner, last) if last in owner.__all__ and last != "summary" else None

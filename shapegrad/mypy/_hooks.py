@@ -48,7 +48,9 @@ def function_hook(fullname: str, symbol: SymbolTableNode | None) -> Hook | None:
     if is_layer(symbol.node):
         return lambda call: library().new_layer(call, fullname)
     is_function = isinstance(symbol.node, FuncDef | OverloadedFuncDef | Decorator)
-    if is_function and fullname.startswith((_names.OPERATIONS, _names.NN)):
+    if is_function and fullname.startswith(
+        (_names.OPERATIONS, _names.LINALG, _names.FFT, _names.NN)
+    ):
         return lambda call: library().function_call(call, fullname)
     return None
 

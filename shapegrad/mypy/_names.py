@@ -5,6 +5,8 @@ METHODS = "shapegrad._tensor.methods.Methods"
 DERIVATIVES = "shapegrad._tensor.derivatives"
 GRADIENTS = "shapegrad._tensor.gradients.Gradients"
 OPERATIONS = "shapegrad._ops"
+LINALG = "shapegrad.linalg"
+FFT = "shapegrad.fft"
 DIMS = "shapegrad._types.dims"
 MARKER = "shapegrad._types.annotations.checked_by_plugin"
 

@@ -5,10 +5,9 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 
 import pytest
-from cases import CASES
+from cases import CASES, LAYER_CASES
 from checkers import PRELUDE, SNIPPETS
-from harness import NAMES, annotation, tensors
-from layer_cases import LAYER_CASES, LayerCase
+from harness import NAMES, LayerCase, annotation, tensors
 
 import shapegrad
 import shapegrad as sg

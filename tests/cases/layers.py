@@ -1,39 +1,6 @@
-"""The table of layers, which drives the comparisons with PyTorch, finite differences and types."""
+"""Rows for the basic layers."""
 
-import inspect
-
-from harness import NAMES, Case, labels, mask
-
-import shapegrad as sg
-from shapegrad import nn
-
-
-class LayerCase(Case):
-    """`layer` makes `m`, and `call` applies it. `twin` and `torch` are PyTorch's forms of those."""
-
-    def __init__(self, layer, *inputs, call="m(a)", twin=None, torch=None):
-        super().__init__(call, *inputs, torch=torch or call)
-        self.layer, self.twin = f"nn.{layer}", f"nn.{twin or layer}"
-
-    def __repr__(self):
-        return f"{self.layer}: {super().__repr__()}"
-
-    def made(self, dtype=sg.f32, device=None):
-        cls = getattr(nn, self.layer[3:].partition("(")[0])
-        where = (
-            ", dtype=dtype, device=device)" if "dtype" in inspect.signature(cls).parameters else ")"
-        )
-        return eval(
-            (self.layer[:-1] + where).replace("(, ", "("),
-            {"nn": nn, "dtype": dtype, "device": device},
-        )
-
-    def applied(self, layer, *tensors):
-        return eval(self.source, {"sg": sg, "m": layer, **dict(zip(NAMES, tensors, strict=False))})
-
-    def __call__(self, *tensors):
-        return self.applied(self.made(), *tensors)
-
+from harness import LayerCase, labels, mask
 
 IMAGES, SEQUENCES, OTHERS = (2, 4, 5, 6), (2, 3, 4), (2, 5, 4)
 FUTURE = "torch.ones(3, 3).triu(1).bool()"

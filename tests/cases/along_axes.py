@@ -1,0 +1,58 @@
+"""Rows for reductions, scans and sorting."""
+
+from harness import Case, labels, mask
+
+from cases._arguments import AXES, CUBE, M, every_axis, torch_axes
+
+CASES = [
+    *(Case(f"sg.{f}(a, {axis})", CUBE) for f in ("softmax", "log_softmax") for axis in (-1, 0)),
+    *(Case(f"sg.logsumexp(a, {x})", CUBE, torch=f"a.logsumexp({every_axis(x)})") for x in AXES),
+    *(
+        Case(f"sg.{f}(a, {x})", CUBE, torch=f"a.{f}({every_axis(x)}, correction=0)")
+        for f in ("var", "std")
+        for x in AXES
+    ),
+    *(Case(f"a.{f}(axis=-1, ddof=1)", M, torch=f"a.{f}(-1)") for f in ("var", "std")),
+    *(
+        Case(f"sg.norm(a, {x})", CUBE, torch=f"torch.linalg.vector_norm(a, {torch_axes(x)})")
+        for x in AXES
+    ),
+    *(
+        Case(f"a.norm(axis=1, ord={p})", CUBE, torch=f"torch.linalg.vector_norm(a, {p}, 1)")
+        for p in (1, 3, 1.5, "float('inf')")
+    ),
+    *(Case(f"sg.prod(a, {x})", (2, 3, 2)) for x in AXES[:4]),
+    Case("a.prod(axis=(0, 2))", (3, 2, 3), torch="a.prod(2).prod(0)"),
+    Case("(a * b.astype(a.dtype)).prod(axis=1)", (9, 3), mask(9, 3), torch="(a * b).prod(1)"),
+    Case("a.prod(axis=0)", (0, 3)),
+    *(Case(f"sg.{f}(a, {x})", mask(*CUBE)) for f in ("any", "all") for x in AXES),
+    *(Case(f"sg.cumsum(a, {axis})", CUBE) for axis in (0, -1)),
+    Case("a.cumsum()", CUBE, torch="a.flatten().cumsum(0)"),
+    *(
+        Case(f"sg.sort(a, {x})[{part}]", CUBE)
+        for x in ("-1", "1, descending=True")
+        for part in (0, 1)
+    ),
+    Case(
+        "a.sort(descending=True)[1]", labels(3, *M), torch="a.sort(descending=True, stable=True)[1]"
+    ),
+    *(
+        Case(f"sg.topk(a, {x})[{part}]", CUBE)
+        for x in ("2", "1, 0, largest=False", "0")
+        for part in (0, 1)
+    ),
+    *(
+        Case(f"sg.{f}(a, {axes})", CUBE, torch=f"a.{twin}({torch_axes(axes)})")
+        for f, twin in (("sum", "sum"), ("mean", "mean"), ("max", "amax"), ("min", "amin"))
+        for axes in AXES
+    ),
+    *(
+        Case(f"sg.{f}(a, {axes})", CUBE, torch=f"a.{f}({torch_axes(axes)})")
+        for f in ("argmax", "argmin")
+        for axes in AXES[:4]
+    ),
+    Case("a.sum(axis=0)", (0, 3)),
+    Case("a.sum()", ()),
+    Case("(a > 0).sum(axis=1)", M),
+    Case("a.sum(0) + a.max(0) - a.min()", labels(9, *M), torch="a.sum(0) + a.amax(0) - a.min()"),
+]
