@@ -48,6 +48,7 @@ from shapegrad._ops.activations import (
     tanh as tanh,
 )
 from shapegrad._ops.arithmetic import affine as affine
+from shapegrad._ops.blending import copysign as copysign, lerp as lerp
 from shapegrad._ops.create import (
     arange as arange,
     eye as eye,
@@ -108,6 +109,16 @@ from shapegrad._ops.move import (
 from shapegrad._ops.order import cumsum as cumsum, sort as sort, topk as topk
 from shapegrad._ops.products import matmul as matmul, outer as outer
 from shapegrad._ops.random import Rng as Rng, seed as seed
+from shapegrad._ops.rectifiers import (
+    elu as elu,
+    glu as glu,
+    hardsigmoid as hardsigmoid,
+    hardswish as hardswish,
+    log_sigmoid as log_sigmoid,
+    mish as mish,
+    relu6 as relu6,
+    selu as selu,
+)
 from shapegrad._ops.reduce import (
     all as all,
     any as any,
@@ -147,7 +158,29 @@ from shapegrad._ops.softmax import (
     logsumexp as logsumexp,
     softmax as softmax,
 )
+from shapegrad._ops.special import (
+    digamma as digamma,
+    erfc as erfc,
+    erfinv as erfinv,
+    lgamma as lgamma,
+    logaddexp as logaddexp,
+    logit as logit,
+    xlogy as xlogy,
+)
 from shapegrad._ops.statistics import norm as norm, std as std, var as var
+from shapegrad._ops.trigonometry import (
+    acos as acos,
+    acosh as acosh,
+    asin as asin,
+    asinh as asinh,
+    atan as atan,
+    atan2 as atan2,
+    atanh as atanh,
+    cosh as cosh,
+    hypot as hypot,
+    sinh as sinh,
+    tan as tan,
+)
 from shapegrad._ops.unary import (
     abs as abs,
     cos as cos,
@@ -158,6 +191,7 @@ from shapegrad._ops.unary import (
     log as log,
     log1p as log1p,
     log2 as log2,
+    log10 as log10,
     reciprocal as reciprocal,
     rsqrt as rsqrt,
     sin as sin,

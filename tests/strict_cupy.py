@@ -6,6 +6,7 @@ Where CuPy computes differently from NumPy, so does this: `add.at`, and `cumsum`
 add in a new order each time, and float `%` and `//` round the quotient before they floor it.
 """
 
+import importlib
 import inspect
 import operator
 import sys
@@ -17,6 +18,9 @@ UFUNCS = """abs add ceil cos divide equal exp exp2 expm1 floor floor_divide grea
     isfinite isinf isnan less less_equal log log1p log2 matmul maximum minimum multiply negative
     not_equal power remainder rint sign sin sqrt square subtract tanh trunc""".split()  # noqa: SIM905
 UFUNCS += ["copysign", "fmod"]
+UFUNCS += ["arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "cosh"]
+UFUNCS += ["hypot", "log10", "logaddexp", "sinh", "tan"]
+SPECIAL = ["erf", "erfc", "erfinv", "gammaln"]  # of `cupyx.scipy.special`
 
 # Each with the leading parameters of CuPy's function.
 FUNCTIONS = {
@@ -226,6 +230,10 @@ def module(gpus=1, version="14.2.0"):
     return cupy
 
 
+def _special(name):
+    return _on_device(lambda x: getattr(importlib.import_module("scipy.special"), name)(x))
+
+
 def install_unless_there_is_a_gpu():
     """Gives whether it did."""
     try:
@@ -234,4 +242,6 @@ def install_unless_there_is_a_gpu():
     except (ImportError, RuntimeError):
         pass
     sys.modules["cupy"] = module()
+    special = sys.modules["cupyx.scipy.special"] = ModuleType("cupyx.scipy.special")
+    vars(special).update({name: _special(name) for name in SPECIAL})
     return True

@@ -5,6 +5,7 @@ bits each time that it runs.
 """
 
 import functools
+import importlib
 from types import ModuleType
 from typing import Any
 
@@ -21,8 +22,17 @@ def namespace(cupy: ModuleType) -> Namespace:
         cumsum=functools.partial(_cumsum, cupy),
         floor_divide=functools.partial(_floor_divide, cupy),
         remainder=functools.partial(_remainder, cupy),
+        **{name: functools.partial(_special, theirs) for name, theirs in _SPECIAL.items()},
     )
     return xp
+
+
+# The functions of `special.py` that CuPy has as one kernel, each with its name there.
+_SPECIAL = {"erf": "erf", "erfc": "erfc", "erfinv": "erfinv", "lgamma": "gammaln"}
+
+
+def _special(name: str, x: Array) -> Array:
+    return getattr(importlib.import_module("cupyx.scipy.special"), name)(x)
 
 
 def _add_at(cupy: Namespace, target: Array, index: Array, terms: Array) -> None:

@@ -12,7 +12,7 @@ from shapegrad._core.bind import bind
 from shapegrad._core.primitive import Inferred, Primitive
 from shapegrad._core.spec import TensorSpec, floats
 from shapegrad._ops import arguments
-from shapegrad._ops.families import Unary, absorbed, in_shape, sum_to, times_slope
+from shapegrad._ops.families import Elementwise, Unary, absorbed, in_shape, sum_to, times_slope
 from shapegrad._rules import dtypes, functional
 from shapegrad._rules.shapes import Shape
 from shapegrad._types.annotations import AnyTensor, D, E, P, S, Tensor
@@ -65,17 +65,17 @@ def sigmoid(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
 
 # Beyond this the gate of SiLU or GELU is exactly 0 or 1, and an infinite factor beside it would
 # give a NaN.
-_SATURATED = 1000
+SATURATED = 1000
 
 
-def _gated(xp: Namespace, x: Array, gate: Array) -> Array:
-    return xp.maximum(x, -_SATURATED) * gate
+def gated(xp: Namespace, x: Array, gate: Array) -> Array:
+    return xp.maximum(x, -SATURATED) * gate
 
 
 _SILU = Unary(
     "silu",
-    lambda xp, x: _gated(xp, x, special.sigmoid(xp, x)),
-    lambda g, x: g * _gated_slope(sigmoid(x), x.clip(-_SATURATED, _SATURATED)),
+    lambda xp, x: gated(xp, x, special.sigmoid(xp, x)),
+    lambda g, x: g * _gated_slope(sigmoid(x), x.clip(-SATURATED, SATURATED)),
 )
 
 
@@ -84,16 +84,47 @@ def silu(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
     return bind(_SILU, x)
 
 
-_SOFTPLUS = Unary(
+def _scaled_softplus(xp: Namespace, x: Array, beta: Array, threshold: Array) -> Array:
+    scaled = x * beta
+    soft = xp.where(scaled > 0, x, 0) + xp.log1p(xp.exp(-xp.abs(scaled))) / beta
+    return xp.where(scaled > threshold, x, soft)
+
+
+def _scaled_softplus_vjp(g: AnyTensor, x: AnyTensor, beta: float, threshold: float) -> AnyTensor:
+    scaled = x * beta
+    return g * (scaled > threshold).where(1, sigmoid(scaled))
+
+
+_SOFTPLUS = Unary("softplus", special.softplus, lambda g, x: g * sigmoid(x))
+_SCALED_SOFTPLUS = Elementwise(
     "softplus",
-    lambda xp, x: xp.maximum(x, 0) + xp.log1p(xp.exp(-xp.abs(x))),
-    lambda g, x: g * sigmoid(x),
+    lambda op, x, beta, threshold: floats(op, x),
+    Kernel("scaled_softplus", _scaled_softplus),
+    [_scaled_softplus_vjp],
+    numbers=("beta", "threshold"),
 )
 
 
-def softplus(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """`log(1 + exp(x))`, without overflow."""
-    return bind(_SOFTPLUS, x)
+def softplus(
+    x: Tensor[S, E, D, P], /, beta: float = 1.0, threshold: float | None = None
+) -> Tensor[S, E, D, P]:
+    """`log(1 + exp(beta * x)) / beta`, a smooth `relu`, without overflow.
+
+    Args:
+        x: A tensor of any shape, which the result has too.
+        beta: The larger it is, the sharper the bend. It may not be zero.
+        threshold: Where `beta * x` is above it, the result is `x` itself.
+
+    >>> sg.softplus(sg.tensor([-1000.0, 3.0]), beta=2, threshold=5).tolist()
+    [0.0, 3.0]
+    """
+    beta = arguments.number("softplus", "beta", beta)
+    if isinstance(beta, float) and beta == 1 and threshold is None:
+        return bind(_SOFTPLUS, x)
+    if isinstance(beta, float) and beta == 0:
+        raise ValueError("softplus: beta divides the result, so it may not be 0")
+    limit = math.inf if threshold is None else arguments.number("softplus", "threshold", threshold)
+    return bind(_SCALED_SOFTPLUS, x, beta, limit)
 
 
 _ROOT_HALF = math.sqrt(0.5)
@@ -117,11 +148,11 @@ def _gelu_tanh_vjp(g: AnyTensor, x: AnyTensor) -> AnyTensor:
 
 
 _GELU = Unary(
-    "gelu", lambda xp, x: _gated(xp, x, 0.5 * (1 + special.erf(xp, x * _ROOT_HALF))), _gelu_vjp
+    "gelu", lambda xp, x: gated(xp, x, 0.5 * (1 + special.erf(xp, x * _ROOT_HALF))), _gelu_vjp
 )
 _GELU_TANH = Unary(
     "gelu_tanh",
-    lambda xp, x: _gated(xp, x, special.sigmoid(xp, x * (_LINEAR + _CUBIC * x * x))),
+    lambda xp, x: gated(xp, x, special.sigmoid(xp, x * (_LINEAR + _CUBIC * x * x))),
     _gelu_tanh_vjp,
     lambda op, dtype: dtypes.floating("gelu", dtype),
 )

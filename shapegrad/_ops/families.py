@@ -151,7 +151,7 @@ def operands(op: str, a: TensorSpec, b: TensorSpec) -> TensorSpec:
 def binary(
     name: str,
     forward: Callable[..., Array],
-    *vjp: Rule,
+    *vjp: Rule | None,
     takes: DTypeRule = dtypes.numeric,
     gives: type[DType] | None = None,
     absorbs: bool = False,

@@ -11,7 +11,7 @@ from shapegrad._rules import dtypes
 from shapegrad._types.annotations import AnyTensor, D, E, P, S, Tensor
 
 __all__ = [
-    "abs", "cos", "erf", "exp", "exp2", "expm1", "log", "log1p", "log2",
+    "abs", "cos", "erf", "exp", "exp2", "expm1", "log", "log1p", "log2", "log10",
     "reciprocal", "rsqrt", "sin", "sqrt", "square",
 ]  # fmt: skip
 
@@ -106,6 +106,14 @@ _LOG2 = Unary("log2", lambda xp, x: xp.log2(x), lambda g, x: g / (x * _LN2))
 def log2(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
     """The logarithm to base 2."""
     return bind(_LOG2, x)
+
+
+_LOG10 = Unary("log10", lambda xp, x: xp.log10(x), lambda g, x: g * (1 / math.log(10)) / x)
+
+
+def log10(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
+    """The logarithm to base 10."""
+    return bind(_LOG10, x)
 
 
 _LOG1P = Unary("log1p", lambda xp, x: xp.log1p(x), lambda g, x: g / (x + 1))

@@ -5,18 +5,22 @@ from shapegrad._core.value import Value
 from shapegrad._ops import (
     activations as _activations,
     arithmetic as _arithmetic,
+    blending as _blending,
     index as _index,
     join as _join,
     logic as _logic,
     move as _move,
     order as _order,
     products as _products,
+    rectifiers as _rectifiers,
     reduce as _reduce,
     rounding as _rounding,
     sampling as _sampling,
     select as _select,
     softmax as _softmax,
+    special as _special,
     statistics as _statistics,
+    trigonometry as _trigonometry,
     unary as _unary,
 )
 
@@ -33,6 +37,8 @@ class Methods(Value):
     softplus = _activations.softplus
     tanh = _activations.tanh
     affine = _arithmetic.affine
+    copysign = _blending.copysign
+    lerp = _blending.lerp
     gather = _index.gather
     index_add = _index.index_add
     index_select = _index.index_select
@@ -67,6 +73,14 @@ class Methods(Value):
     sort = _order.sort
     topk = _order.topk
     outer = _products.outer
+    elu = _rectifiers.elu
+    glu = _rectifiers.glu
+    hardsigmoid = _rectifiers.hardsigmoid
+    hardswish = _rectifiers.hardswish
+    log_sigmoid = _rectifiers.log_sigmoid
+    mish = _rectifiers.mish
+    relu6 = _rectifiers.relu6
+    selu = _rectifiers.selu
     all = _reduce.all
     any = _reduce.any
     argmax = _reduce.argmax
@@ -89,9 +103,27 @@ class Methods(Value):
     log_softmax = _softmax.log_softmax
     logsumexp = _softmax.logsumexp
     softmax = _softmax.softmax
+    digamma = _special.digamma
+    erfc = _special.erfc
+    erfinv = _special.erfinv
+    lgamma = _special.lgamma
+    logaddexp = _special.logaddexp
+    logit = _special.logit
+    xlogy = _special.xlogy
     norm = _statistics.norm
     std = _statistics.std
     var = _statistics.var
+    acos = _trigonometry.acos
+    acosh = _trigonometry.acosh
+    asin = _trigonometry.asin
+    asinh = _trigonometry.asinh
+    atan = _trigonometry.atan
+    atan2 = _trigonometry.atan2
+    atanh = _trigonometry.atanh
+    cosh = _trigonometry.cosh
+    hypot = _trigonometry.hypot
+    sinh = _trigonometry.sinh
+    tan = _trigonometry.tan
     abs = _unary.abs
     cos = _unary.cos
     erf = _unary.erf
@@ -101,6 +133,7 @@ class Methods(Value):
     log = _unary.log
     log1p = _unary.log1p
     log2 = _unary.log2
+    log10 = _unary.log10
     reciprocal = _unary.reciprocal
     rsqrt = _unary.rsqrt
     sin = _unary.sin

@@ -2,17 +2,21 @@
 
 from typing import Any, Generic, Literal
 
-from shapegrad._ops import activations
+from shapegrad._ops import activations, rectifiers
 from shapegrad._ops.softmax import softmax
 from shapegrad._rules import functional
 from shapegrad._rules.shapes import Shape
 from shapegrad._tensor.tensor import Tensor
-from shapegrad._types.annotations import D, DeviceT, DTypeT, E, P, S
+from shapegrad._types.annotations import AnyShape, D, DeviceT, DTypeT, E, P, S
+from shapegrad.nn._flatten import Axis
 from shapegrad.nn._layer import Builtin, Count, Maker
 from shapegrad.nn._module import Module
 from shapegrad.nn._state import Parameter
 
-__all__ = ["GELU", "Identity", "LeakyReLU", "PReLU", "ReLU", "SiLU", "Sigmoid", "Softmax", "Tanh"]
+__all__ = [
+    "ELU", "GELU", "GLU", "SELU", "Hardsigmoid", "Hardswish", "Identity", "LeakyReLU", "LogSigmoid",
+    "Mish", "PReLU", "ReLU", "ReLU6", "SiLU", "Sigmoid", "Softmax", "Softplus", "Tanh",
+]  # fmt: skip
 
 
 class _KeepsShape(Module):
@@ -58,6 +62,48 @@ class SiLU(_KeepsShape):
         return activations.silu(x)
 
 
+class SELU(_KeepsShape):
+    """`selu` of each element."""
+
+    def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
+        return rectifiers.selu(x)
+
+
+class Mish(_KeepsShape):
+    """`mish` of each element."""
+
+    def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
+        return rectifiers.mish(x)
+
+
+class LogSigmoid(_KeepsShape):
+    """`log_sigmoid` of each element."""
+
+    def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
+        return rectifiers.log_sigmoid(x)
+
+
+class ReLU6(_KeepsShape):
+    """`relu6` of each element."""
+
+    def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
+        return rectifiers.relu6(x)
+
+
+class Hardsigmoid(_KeepsShape):
+    """`hardsigmoid` of each element."""
+
+    def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
+        return rectifiers.hardsigmoid(x)
+
+
+class Hardswish(_KeepsShape):
+    """`hardswish` of each element."""
+
+    def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
+        return rectifiers.hardswish(x)
+
+
 class GELU(_KeepsShape):
     """`gelu` of each element: exact, or with `approximate="tanh"` its usual approximation."""
 
@@ -76,6 +122,43 @@ class LeakyReLU(_KeepsShape):
 
     def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
         return activations.leaky_relu(x, self.negative_slope)
+
+
+class ELU(_KeepsShape):
+    """`elu` of each element, which takes very negative ones to `-alpha`."""
+
+    def __init__(self, alpha: float = 1.0) -> None:
+        self.alpha = alpha
+
+    def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
+        return rectifiers.elu(x, self.alpha)
+
+
+class Softplus(_KeepsShape):
+    """`log(1 + exp(beta * x)) / beta` of each element, or `x` if `beta * x > threshold`."""
+
+    def __init__(self, beta: float = 1.0, threshold: float | None = 20.0) -> None:
+        self.beta, self.threshold = beta, threshold
+
+    def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
+        return activations.softplus(x, self.beta, self.threshold)
+
+
+class GLU(Builtin, Generic[Axis]):
+    """`glu`: the first half of `axis` times the sigmoid of the second, which halves that axis.
+
+    >>> nn.GLU(1)(sg.zeros((2, 8, 5))).shape
+    (2, 4, 5)
+    """
+
+    axis: Axis
+
+    def __init__(self, axis: int = -1) -> None:
+        self._take(axis)
+        self._check_arguments()
+
+    def __call__(self, x: Tensor[Any, E, D, P]) -> Tensor[AnyShape, E, D, P]:
+        return rectifiers.glu(x, self.axis)
 
 
 class Softmax(_KeepsShape):

@@ -1,0 +1,88 @@
+"""Making one number of parts of others."""
+
+from __future__ import annotations
+
+from typing import Any, overload
+
+from shapegrad._backends.backend import Array, Namespace, kernel
+from shapegrad._core.bind import bind
+from shapegrad._core.numbers import Scalar
+from shapegrad._core.primitive import Inferred
+from shapegrad._core.spec import TensorSpec, alike
+from shapegrad._ops.families import Elementwise, binary, no_slope, times_slope
+from shapegrad._ops.select import maximum
+from shapegrad._rules import dtypes, shapes
+from shapegrad._types.annotations import AnyShape, AnyTensor, D, E, P, S, Tensor, typed_like
+
+__all__ = ["copysign", "lerp"]
+
+_COPYSIGN = binary(
+    "copysign",
+    lambda xp, a, b: xp.copysign(a, b),
+    lambda g, a, out: times_slope(g, a.sign() * out.sign()),
+    no_slope,
+    takes=dtypes.floating,
+    absorbs=True,
+)
+
+
+@typed_like(maximum)
+def copysign(a: AnyTensor | Scalar, b: AnyTensor | Scalar, /) -> AnyTensor:
+    """The size of `a` with the sign of `b`, for which -0.0 counts as negative.
+
+    The two broadcast, and one may be a number. The gradient is zero for `b`, and where `a` is 0.
+
+    >>> sg.copysign(2, sg.tensor([-0.0, 5.0])).tolist()
+    [-2.0, 2.0]
+    """
+    return bind(_COPYSIGN, a, b)
+
+
+def _infer_lerp(op: str, start: TensorSpec, end: TensorSpec, weight: TensorSpec) -> Inferred:
+    dtypes.floating(op, start.dtype)
+    shape = shapes.broadcast(op, shapes.broadcast(op, start.shape, end.shape), weight.shape)
+    return alike(op, start, end, weight).with_shape(shape)
+
+
+@kernel("lerp")
+def _LERP_KERNEL(xp: Namespace, start: Array, end: Array, weight: Array) -> Array:
+    # Measuring from the nearer end gives that end exactly.
+    step = end - start
+    return xp.where(weight < 0.5, start + weight * step, end - (1 - weight) * step)
+
+
+_LERP = Elementwise(
+    "lerp",
+    _infer_lerp,
+    _LERP_KERNEL,
+    [
+        lambda g, weight: times_slope(g, 1 - weight),
+        lambda g, weight: times_slope(g, weight),
+        lambda g, start, end: times_slope(g, end - start),
+    ],
+    numbers=("end", "weight"),
+    absorbs=True,
+)
+
+
+@overload
+def lerp(start: Tensor[S, E, D, P], /, end: Scalar, weight: Scalar) -> Tensor[S, E, D, P]: ...
+@overload
+def lerp(
+    start: Tensor[Any, E, D, Any],
+    /,
+    end: Tensor[Any, E, D, Any] | Scalar,
+    weight: Tensor[Any, E, D, Any] | Scalar,
+) -> Tensor[AnyShape, E, D, Any]: ...
+def lerp(start: AnyTensor, /, end: AnyTensor | Scalar, weight: AnyTensor | Scalar) -> AnyTensor:
+    """`start + weight * (end - start)`, where the three broadcast.
+
+    Args:
+        start: The result for a weight of 0.
+        end: The result for a weight of 1. It may be a number.
+        weight: How far to go, as a tensor or a number. Beyond 0 and 1 the line goes on.
+
+    >>> sg.lerp(sg.tensor([0.0, 4.0]), sg.tensor([8.0, 8.0]), 0.25).tolist()
+    [2.0, 5.0]
+    """
+    return bind(_LERP, start, end, weight)
