@@ -42,6 +42,7 @@ nav:
   - transforms.md
   - derivatives.md
   - operations.md
+  - linear-algebra.md
   - models.md
   - tables.md
   - checkpoints.md

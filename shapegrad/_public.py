@@ -220,6 +220,7 @@ from shapegrad._rules.errors import (
     DistributedError as DistributedError,
     DTypeError as DTypeError,
     GradcheckError as GradcheckError,
+    LinAlgError as LinAlgError,
     ShapeError as ShapeError,
     ShapegradError as ShapegradError,
     ShapegradWarning as ShapegradWarning,

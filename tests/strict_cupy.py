@@ -3,7 +3,8 @@ a conversion to the host that was not asked for, an operand from the host, and a
 or argument that is not listed here. `test_cuda.py` checks the lists against CuPy's source.
 
 Where CuPy computes differently from NumPy, so does this: `add.at`, and `cumsum` without an axis,
-add in a new order each time, and float `%` and `//` round the quotient before they floor it.
+add in a new order each time, and float `%` and `//` round the quotient before they floor it. Its
+`linalg` raises no error for a matrix that cannot be factorised.
 """
 
 import importlib
@@ -42,6 +43,7 @@ FUNCTIONS = {
     "clip": "a, a_min, a_max",
     "copyto": "dst, src",
     "cumsum": "a, axis=None, dtype=None",
+    "diagonal": "a, offset=0, axis1=0, axis2=1",
     "einsum": "*operands, dtype=None",
     "eye": "N, M=None, k=0, dtype=float",
     "full": "shape, fill_value, dtype=None",
@@ -51,10 +53,18 @@ FUNCTIONS = {
     "ravel": "a",
     "roll": "a, shift, axis=None",
     "searchsorted": "a, v, side='left'",
+    "swapaxes": "a, axis1, axis2",
     "take": "a, indices, axis=None",
     "take_along_axis": "a, indices, axis",
     "tri": "N, M=None, k=0, dtype=float",
     "where": "condition, x=None, y=None",
+}
+LINALG = {
+    **dict.fromkeys(("cholesky", "det", "inv", "slogdet"), "a"),
+    **dict.fromkeys(("eigh", "eigvalsh"), "a, UPLO='L'"),
+    "qr": "a, mode='reduced'",
+    "solve": "a, b",
+    "svd": "a, full_matrices=True, compute_uv=True",
 }
 METHODS = {
     "any": "axis=None",
@@ -159,10 +169,30 @@ def _on_device(function, parameters=None, uploads=False):
             return result
         if same := [x for x in (*args, *kwargs.values()) if getattr(x, "_host", None) is result]:
             return same[0]
-        array = ndarray.__new__(ndarray)
-        array._host = np.asarray(result)  # a reduction too gives an array
-        array.base = next((x for x in owners if _root(x._host) is _root(array._host)), None)
-        return array
+        if isinstance(result, tuple):
+            return tuple(_wrapped(x, owners) for x in result)
+        return _wrapped(result, owners)
+
+    return call
+
+
+def _wrapped(result, owners):
+    array = ndarray.__new__(ndarray)
+    array._host = np.asarray(result)  # a reduction too gives an array
+    array.base = next((x for x in owners if _root(x._host) is _root(array._host)), None)
+    return array
+
+
+def _never_raising(function):
+    """CuPy does not look at what cuSOLVER reports, so a matrix that it fails on gives NaN."""
+
+    def call(a, *args, **kwargs):
+        try:
+            return function(a, *args, **kwargs)
+        except np.linalg.LinAlgError:
+            if a.ndim == 2:
+                return np.full((args or [a])[0].shape, np.nan, a.dtype)
+            return np.stack([call(*each) for each in zip(a, *args, strict=True)])
 
     return call
 
@@ -225,6 +255,9 @@ def module(gpus=1, version="14.2.0"):
         asnumpy=asnumpy,
         from_dlpack=from_dlpack,
         cuda=SimpleNamespace(runtime=runtime),
+    )
+    cupy.linalg = SimpleNamespace(
+        **{n: _on_device(_never_raising(getattr(np.linalg, n)), x) for n, x in LINALG.items()}
     )
     cupy.add.at = _on_device(_add_at)
     return cupy

@@ -63,9 +63,12 @@ class Forward(Interpreter):
         if not is_constant:
             outputs = [result] if call.is_single else result
             with changed(grad_mode=_mode_beside(outputs[0]), is_internal=True):
-                tangent = self._differentiate(call, inputs, outputs, tangents)
-            if tangent is not None:
-                self.set_tangent(outputs[0], tangent)
+                found = self._differentiate(call, inputs, outputs, tangents)
+            for out, tangent in zip(
+                outputs, found if isinstance(found, list) else [found], strict=False
+            ):
+                if tangent is not None:
+                    self.set_tangent(out, tangent)
         return result
 
     def _outside(self) -> changed:
@@ -73,8 +76,8 @@ class Forward(Interpreter):
 
     def _differentiate(
         self, call: Call, inputs: Sequence[Any], outputs: Sequence[Any], given: Sequence[Any]
-    ) -> AnyTensor | None:
-        """The tangent of the first output. Any others are residuals."""
+    ) -> AnyTensor | list[AnyTensor] | None:
+        """The tangent of the first output, or of each one that is not a residual."""
         tangents = [x if vjp else None for x, vjp in zip(given, call.vjps, strict=True)]
         if all(x is None for x in tangents):
             return None
@@ -86,6 +89,8 @@ class Forward(Interpreter):
         with self._outside():
             if call.joint_jvp is not None:
                 terms = [call.joint_jvp.apply(inputs, tangents, outputs=outputs)]
+                if isinstance(terms[0], list):
+                    return terms[0]
             else:
                 pairs = zip(call.jvps, tangents, strict=True)
                 terms = [

@@ -43,6 +43,7 @@ class Primitive:
     rule takes the output's gradient first, and may also name:
 
     - `out`: the first output, and `residual`: the last;
+    - `outputs`: all of them, in a function that gives all the gradients at once;
     - `spec` and `position`: those of the input whose gradient it gives;
     - `before` and `after`: the inputs on either side of that one.
 
@@ -61,7 +62,8 @@ class Primitive:
     vjp: Sequence[Rule | None] | Rule | None = None
     _: KW_ONLY
     # A rule for each input, as in `vjp`, that gives a term of the first output's tangent. One
-    # function in their place takes a list of all the tangents, with `None` for zero.
+    # function in their place takes a list of all the tangents, with `None` for zero, and may give
+    # a list with the tangent of each output.
     jvp: Sequence[Rule | None] | Rule | None = None
     # Computes the outputs for all the examples of a `vmap` at once.
     batch: Rule | None = None
@@ -141,7 +143,7 @@ class BoundRule(NamedTuple):
     """A rule, and how to pick its arguments from the inputs and the output of one operation."""
 
     rule: Rule
-    pick: Picker  # from `(*inputs, out, residual, *constants)`
+    pick: Picker  # from `(*inputs, out, residual, *constants, outputs)`
     constants: tuple[Any, ...]
     reads_output: bool
 
@@ -154,7 +156,8 @@ class BoundRule(NamedTuple):
         return cls(rule, pick, constants, "out" in wanted or "residual" in wanted)
 
     def apply(self, inputs: Sequence[Any], *first: object, outputs: Sequence[Any] = (None,)) -> Any:
-        return self.rule(*first, *self.pick((*inputs, outputs[0], outputs[-1], *self.constants)))
+        values = *inputs, outputs[0], outputs[-1], *self.constants, outputs
+        return self.rule(*first, *self.pick(values))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -165,7 +168,7 @@ def _picker(
     known: dict[str, int | slice] = {name: place for place, name in enumerate(names)}
     known |= {"before": slice(position), "after": slice(position + 1, count)}
     known |= {"inputs": slice(count), primitive.starred: slice(len(names), count)}
-    known |= {name: place for place, name in enumerate(rest, count)}
+    known |= {name: place for place, name in enumerate((*rest, "outputs"), count)}
     places = [known[name] for name in wanted]
     match places:  # `itemgetter` returns a tuple only for a slice, or for two places or more
         case []:

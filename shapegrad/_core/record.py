@@ -105,7 +105,9 @@ def _joint(call: Call, inputs: Sequence[Any], outputs: Sequence[Value]) -> Rule:
     if call.joint_vjp is None:
         return lambda grad_outs: grad_outs
     rule, pick, constants, _ = call.joint_vjp
-    saved = pick((*inputs, *_saved_outputs(outputs), *constants))
+    out, residual = _saved_outputs(outputs)
+    everything = out, *(alias(x, x._status.but(is_taped=False), None) for x in outputs[1:])
+    saved = pick((*inputs, out, residual, *constants, everything))
     return lambda grad_out: rule(grad_out, *saved)
 
 

@@ -7,8 +7,8 @@ from types import FrameType
 
 __all__ = [
     "AnomalyError", "CheckpointError", "CompileError", "DTypeError", "DeviceError",
-    "DistributedError", "GradcheckError", "ShapeError", "ShapegradError", "ShapegradWarning",
-    "TapeError",
+    "DistributedError", "GradcheckError", "LinAlgError", "ShapeError", "ShapegradError",
+    "ShapegradWarning", "TapeError",
 ]  # fmt: skip
 
 
@@ -42,6 +42,10 @@ class DeviceError(ShapegradError):
 
 class TapeError(ShapegradError):
     """A gradient that would be lost, stale or impossible to compute."""
+
+
+class LinAlgError(ShapegradError, ValueError):
+    """A matrix that is singular, not finite or not positive definite, where that matters."""
 
 
 class AnomalyError(ShapegradError, FloatingPointError):

@@ -1,0 +1,106 @@
+"""Calling NumPy's or CuPy's LAPACK, so that a bad matrix has the same outcome on both.
+
+NumPy raises without saying which matrix failed, and CuPy does not raise at all. Neither looks for
+NaN first, on which LAPACK may print, or iterate for ever.
+"""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from shapegrad._backends.backend import Array, Kernel, Namespace
+from shapegrad._rules.errors import LinAlgError
+
+
+class _OneBlasThread:
+    """Holds NumPy's BLAS to the calling thread. Its own threads would go on spinning after the
+    call, on the cores that ours need. The last caller to leave restores the user's setting."""
+
+    def __init__(self) -> None:
+        self._lock, self._callers = threading.Lock(), 0
+        self._settings: list[tuple[Any, int]] = []
+
+    @functools.cached_property
+    def _libraries(self) -> list[Any]:
+        from threadpoolctl import ThreadpoolController
+
+        return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._callers:
+                self._settings = [(x, n) for x in self._libraries if (n := x.num_threads or 1) > 1]
+                for library, _ in self._settings:
+                    library.set_num_threads(1)
+            self._callers += 1
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._callers -= 1
+            for library, count in () if self._callers else self._settings:
+                library.set_num_threads(count)
+
+
+_ONE_BLAS_THREAD = _OneBlasThread()
+
+
+def lapack_kernel(name: str, is_check: bool = True) -> Callable[[Callable[..., Any]], Kernel]:
+    """Makes a kernel of the function below it, which calls LAPACK. Unless it is said never to
+    raise, a compiled function runs it even where nothing reads its result."""
+
+    def made(reference: Callable[..., Any]) -> Kernel:
+        def on_one_thread(xp: Namespace, *args: object) -> Any:
+            with _ONE_BLAS_THREAD:
+                return reference(xp, *args)
+
+        return Kernel(name, on_one_thread, is_check=is_check)
+
+    return made
+
+
+def failure(op: str, index: tuple[int, ...], cause: str) -> LinAlgError:
+    which = f"matrix {[int(x) for x in index]} of the batch" if index else "the matrix"
+    return LinAlgError(f"{op}: {which} {cause}")
+
+
+def refuse(xp: Namespace, op: str, is_bad: Array, cause: str) -> None:
+    """Raises for the first matrix for which `is_bad`, of the batch's shape, holds."""
+    if is_bad.any():
+        index = np.unravel_index(int(xp.argmax(is_bad.ravel())), is_bad.shape)
+        raise failure(op, tuple(map(int, index)), cause)
+
+
+def is_finite(xp: Namespace, a: Array) -> Array:
+    """For each matrix."""
+    return xp.all(xp.isfinite(a), (-2, -1))
+
+
+def finite(xp: Namespace, op: str, a: Array) -> Array:
+    cause = "has a NaN or an infinity: find where it came from with sg.detect_anomaly()"
+    refuse(xp, op, ~is_finite(xp, a), cause)
+    return a
+
+
+def or_identity(xp: Namespace, is_good: Array, a: Array) -> Array:
+    """`a`, with the identity in place of each matrix that LAPACK must not see."""
+    return xp.where(is_good[..., None, None], a, xp.eye(a.shape[-1], dtype=a.dtype))
+
+
+def or_nan(xp: Namespace, is_good: Array, result: Array) -> Array:
+    """`result`, with NaN for each matrix that `or_identity` replaced."""
+    return xp.where(
+        is_good.reshape(is_good.shape + (1,) * (result.ndim - is_good.ndim)), result, np.nan
+    )
+
+
+def attempt(routine: Callable[..., Array], *args: Array) -> Array | None:
+    """The routine's result, or `None` if NumPy refuses one of the matrices."""
+    try:
+        return routine(*args)
+    except np.linalg.LinAlgError:
+        return None
