@@ -62,8 +62,10 @@ from shapegrad._ops.create import (
     zeros as zeros,
     zeros_like as zeros_like,
 )
-from shapegrad._ops.einsum import einsum as einsum
+from shapegrad._ops.diagonals import diag as diag, diagonal as diagonal
+from shapegrad._ops.einsum import einsum as einsum, tensordot as tensordot
 from shapegrad._ops.exchange import from_dlpack as from_dlpack
+from shapegrad._ops.grids import meshgrid as meshgrid
 from shapegrad._ops.index import (
     gather as gather,
     index_add as index_add,
@@ -76,7 +78,6 @@ from shapegrad._ops.join import (
     concat as concat,
     pad as pad,
     repeat as repeat,
-    split as split,
     stack as stack,
     tile as tile,
 )
@@ -96,6 +97,7 @@ from shapegrad._ops.move import (
     copy as copy,
     flatten as flatten,
     flip as flip,
+    moveaxis as moveaxis,
     permute as permute,
     reshape as reshape,
     roll as roll,
@@ -167,6 +169,7 @@ from shapegrad._ops.special import (
     logit as logit,
     xlogy as xlogy,
 )
+from shapegrad._ops.split import split as split, unstack as unstack
 from shapegrad._ops.statistics import norm as norm, std as std, var as var
 from shapegrad._ops.trigonometry import (
     acos as acos,

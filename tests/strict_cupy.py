@@ -70,6 +70,7 @@ METHODS = {
     "any": "axis=None",
     "astype": "dtype, order='K', casting=None, subok=None, copy=True",
     "copy": "order='C'",
+    "diagonal": "offset=0, axis1=0, axis2=1",
     "max": "axis=None",
     "ravel": "order='C'",
     "reshape": "*shape",

@@ -64,7 +64,12 @@ def test_an_operation_on_one_tensor_is_a_method_too():
     called = called_by(CASES) - called_by(constants.CASES)
     names = [name for name in sg.__all__ if getattr(getattr(sg, name), "__code__", 0) in called]
     assert len(names) > 80
-    assert {name for name in names if not hasattr(sg.Tensor, name)} == {"concat", "stack", "einsum"}
+    assert {name for name in names if not hasattr(sg.Tensor, name)} == {
+        "concat",
+        "stack",
+        "einsum",
+        "meshgrid",
+    }
 
 
 def test_every_public_layer_has_a_row():

@@ -9,6 +9,10 @@ from typing import Any, NamedTuple, Union, get_args, get_origin, get_type_hints
 
 from shapegrad._core.value import Value
 
+# The ends of the names of parameters that take a shape. For these an int means a single axis,
+# where for a stride or a kernel size it means every axis.
+SHAPE_NAMES = "shape", "sizes", "reps"
+
 
 class Formal(NamedTuple):
     """A parameter of one of the library's functions."""

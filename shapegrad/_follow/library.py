@@ -30,12 +30,12 @@ from shapegrad._follow.values import (
     hidden_size,
     rebuilt,
 )
-from shapegrad._ops.join import split
 from shapegrad._ops.move import reshape
+from shapegrad._ops.split import split, unstack
 from shapegrad._rules import dtypes, shapes, symbols
 from shapegrad._rules.cases import Outcomes, Undecided, explore
 from shapegrad._rules.errors import TapeError
-from shapegrad._rules.symbols import Polynomial, Symbolic
+from shapegrad._rules.symbols import MAX_REPETITIONS, Polynomial, Symbolic
 from shapegrad._tensor.gradients import Gradients
 from shapegrad.nn._module import Module
 from shapegrad.optim import Optimizer
@@ -105,7 +105,8 @@ class _Operation:
             kwargs = {name: self._plain(x) for name, x in self.kwargs.items()}
         except Undecided:
             return unchecked(run.cause("the number of items here is not known"))
-        if self.function is split and not _is_few(args[1] if args[1:] else kwargs.get("n")):
+        limit = MAX_REPETITIONS if self.is_symbolic else MAX_ITEMS
+        if not _is_few(_number_of_parts(self.function, args, kwargs), limit):
             return unchecked(run.cause("the number of parts is not known, or is too large"))
         outcomes = self._outcomes(lambda: self.function(*args, **kwargs))
         run.node = node
@@ -252,8 +253,18 @@ def _is_mutable(x: object) -> bool:
     return isinstance(x, Module) or (isinstance(x, Value) and x._version is not None)
 
 
-def _is_few(count: object) -> bool:
-    return not isinstance(count, Symbolic) and not (isinstance(count, int) and count > MAX_ITEMS)
+def _number_of_parts(function: object, args: Sequence[Any], kwargs: dict[str, Any]) -> object:
+    """How many tensors a call that cuts one up gives. An axis that is not known stands for it."""
+    if function is split:
+        return args[1] if args[1:] else kwargs.get("n")
+    if function is not unstack or not args or not isinstance(args[0], Value):
+        return None
+    shape, axis = args[0]._spec.shape, args[1] if args[1:] else kwargs.get("axis", 0)
+    return shape[axis] if isinstance(axis, int) and -len(shape) <= axis < len(shape) else axis
+
+
+def _is_few(count: object, limit: int) -> bool:
+    return not isinstance(count, Symbolic) and not (isinstance(count, int) and count > limit)
 
 
 def _is_symbolic(x: Value) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from shapegrad._backends.backend import ANY_DEVICE, DTYPES
 from shapegrad._backends.devices import device_of
-from shapegrad._core.formals import Formal, formals
+from shapegrad._core.formals import SHAPE_NAMES, Formal, formals
 from shapegrad._core.value import Value
 from shapegrad._follow import provenance
 from shapegrad._follow.provenance import Provenance, any_shape, as_tensor
@@ -102,7 +102,7 @@ def _setting(x: Unknown, formal: Formal) -> Any:
     name, kinds = formal.parameter.name, formal.kinds
     if name in ("dtype", "device", "rng"):
         return {"dtype": DType, "device": device_of(ANY_DEVICE), "rng": None}[name]
-    if name.endswith(("shape", "sizes")) and name != "normalized_shape":  # as a rule, a width
+    if name.endswith(SHAPE_NAMES) and name != "normalized_shape":  # as a rule, a width
         return x.remembered("shape", lambda: any_shape(x.cause))
     if name.endswith("axis"):
         raise Undecided

@@ -18,16 +18,23 @@ from shapegrad._rules.shapes import Axes, Shape
 from shapegrad._rules.symbols import Symbolic, UnknownFloat
 
 
-def checked_shape(op: str, shape: Shape) -> tuple[int, ...]:
-    sizes = integers(op, shape)
-    shapes.created(op, sizes)
-    if not is_exploring() and math.prod(filter(None, sizes)) >= 2**60:  # too many bytes to count
+def sizes(op: str, shape: Any, what: str = "a shape") -> tuple[int, ...]:
+    """A shape, which may be given as an int if it has one axis."""
+    return integers(op, (shape,) if isinstance(shape, int | np.integer | Symbolic) else shape, what)
+
+
+def checked_shape(op: str, shape: Shape | int) -> tuple[int, ...]:
+    given = sizes(op, shape)
+    shapes.created(op, given)
+    if not is_exploring() and math.prod(filter(None, given)) >= 2**60:  # too many bytes to count
         raise out_of_memory(op)
-    return sizes
+    return given
 
 
-def new_spec(op: str, shape: Shape, dtype: type[DType] | None, backend: Backend) -> TensorSpec:
+def new_spec(op: str, shape: Any, dtype: Any, backend: Backend) -> TensorSpec:
     """That of a tensor that is about to be made."""
+    if isinstance(shape, int) and isinstance(dtype, int):  # as in PyTorch's `zeros(2, 3)`
+        raise ShapeError(f"{op}: a shape must be a tuple of ints: write ({shape}, {dtype})")
     dtype = checked_dtype(op, dtype)
     return spec_of(checked_shape(op, shape), dtype, backend)
 

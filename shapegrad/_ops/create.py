@@ -44,7 +44,7 @@ __all__ = [
 
 def tensor(
     data: object,
-    shape: OpenShape | None = None,
+    shape: int | OpenShape | None = None,
     dtype: type[OfData] | None = None,
     device: DeviceT | None = None,
 ) -> Tensor[AnyShape, OfData, DeviceT]:
@@ -65,7 +65,7 @@ def tensor(
         )
     made = from_host("tensor", data, dtype, backend_of("tensor", device))
     if shape is not None:
-        shapes.expected("tensor", made.shape, arguments.integers("tensor", shape))
+        shapes.expected("tensor", made.shape, arguments.sizes("tensor", shape))
     return made
 
 
@@ -124,7 +124,7 @@ def _natural_dtype(op: str, data: Any, source: np.ndarray[Any, Any]) -> type[DTy
 
 
 def zeros(
-    shape: OpenShape, dtype: type[DTypeT] | None = None, device: DeviceT | None = None
+    shape: int | OpenShape, dtype: type[DTypeT] | None = None, device: DeviceT | None = None
 ) -> Tensor[AnyShape, DTypeT, DeviceT]:
     """Zero everywhere."""
     return bind(
@@ -133,14 +133,14 @@ def zeros(
 
 
 def ones(
-    shape: OpenShape, dtype: type[DTypeT] | None = None, device: DeviceT | None = None
+    shape: int | OpenShape, dtype: type[DTypeT] | None = None, device: DeviceT | None = None
 ) -> Tensor[AnyShape, DTypeT, DeviceT]:
     """One everywhere."""
     return bind(FULL, 1, name="ones", shape=shape, dtype=dtype, backend=backend_of("ones", device))
 
 
 def full(
-    shape: OpenShape,
+    shape: int | OpenShape,
     fill_value: Scalar,
     dtype: type[OfData] | None = None,
     device: DeviceT | None = None,

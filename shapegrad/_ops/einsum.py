@@ -1,4 +1,4 @@
-"""`einsum`, as sums and matrix products. Its derivative is another `einsum`."""
+"""`einsum` and `tensordot`, as sums and matrix products. A derivative is another `einsum`."""
 
 from __future__ import annotations
 
@@ -13,15 +13,16 @@ from typing import Any, NamedTuple, TypeAlias
 from shapegrad._core.bind import bind
 from shapegrad._core.primitive import Call, Inferred, Primitive
 from shapegrad._core.spec import TensorSpec, alike
-from shapegrad._ops import take
+from shapegrad._ops import arguments, take
 from shapegrad._ops.create import arange
 from shapegrad._ops.families import in_shape
 from shapegrad._rules import dtypes, einsum as rules
 from shapegrad._rules.einsum import Label, Term
+from shapegrad._rules.errors import ShapeError
 from shapegrad._rules.indexing import Indices
 from shapegrad._types.annotations import AnyShape, AnyTensor, D, E, Tensor
 
-__all__ = ["einsum"]
+__all__ = ["einsum", "tensordot"]
 
 
 Sizes: TypeAlias = dict[Label, int]
@@ -56,6 +57,42 @@ def einsum(subscripts: str, /, *operands: Tensor[Any, E, D, Any]) -> Tensor[AnyS
     return bind(_EINSUM if len(operands) > 1 else _EINSUM_OF_ONE, *operands, subscripts=subscripts)
 
 
+def tensordot(
+    a: Tensor[Any, E, D, Any],
+    b: Tensor[Any, E, D, Any],
+    /,
+    axes: int | Sequence[int | Sequence[int]] = 2,
+) -> Tensor[AnyShape, E, D, Any]:
+    """The sum of products over pairs of axes, which must have equal sizes.
+
+    Args:
+        axes: The axes of `a` and those of `b`, as in `((1, 2), (0, 1))` or `(1, 0)`. An int `n`
+            pairs the last `n` axes of `a` with the first `n` of `b`.
+
+    Returns:
+        The other axes of `a`, and then the other axes of `b`.
+
+    >>> sg.tensordot(sg.ones((2, 3, 4)), sg.ones((3, 4, 5))).shape
+    (2, 5)
+    """
+    return bind(_TENSORDOT, a, b, axes=axes)
+
+
+def _infer_tensordot(op: str, *operands: TensorSpec, axes: Any) -> Inferred:
+    dtypes.numeric(op, alike(op, *operands).dtype)
+    if not isinstance(axes, tuple | list):
+        axes = arguments.integer(op, axes, "the number of axes")
+    elif len(axes) == 2:
+        axes = tuple(arguments.sizes(op, own, "the axes") for own in axes)
+    else:
+        raise ShapeError(
+            f"{op}: axes must be an int, or a pair such as ((1, 2), (0, 1)), got {axes}"
+        )
+    terms, output = rules.tensordot(operands[0].shape, operands[1].shape, axes)
+    labels: dict[str, Any] = {"terms": terms, "output": output}
+    return _infer_labelled(op, *operands, **labels), labels
+
+
 def _infer(op: str, *operands: TensorSpec, subscripts: str) -> Inferred:
     if not isinstance(subscripts, str):
         raise TypeError("einsum: the subscripts come first, as in sg.einsum('ij,jk->ik', a, b)")
@@ -72,7 +109,7 @@ def _infer(op: str, *operands: TensorSpec, subscripts: str) -> Inferred:
     return alike(op, *operands).with_shape(shape), {"terms": relabelled, "output": output}
 
 
-def _infer_labelled(op: str, *operands: TensorSpec, terms: list[Term], output: Term) -> Inferred:
+def _infer_labelled(op: str, *operands: TensorSpec, terms: list[Term], output: Term) -> TensorSpec:
     sizes = dict(
         zip(itertools.chain(*terms), itertools.chain(*(x.shape for x in operands)), strict=True)
     )
@@ -161,4 +198,5 @@ _EINSUM = Primitive(
     "einsum", _infer, vjp=[_vjp], decompose=lambda operands, call: _plan(call)(operands)
 )
 _EINSUM_OF_ONE = replace(_EINSUM, is_view=True)
+_TENSORDOT = replace(_EINSUM, name="tensordot", infer=_infer_tensordot)
 _LABELLED = replace(_EINSUM_OF_ONE, infer=_infer_labelled)

@@ -85,7 +85,7 @@ class _AsWords:
 def from_dlpack(
     x: object,
     /,
-    shape: OpenShape | None = None,
+    shape: int | OpenShape | None = None,
     dtype: type[OfData] | None = None,
     device: DeviceT | None = None,
 ) -> Tensor[AnyShape, OfData, DeviceT]:
@@ -95,7 +95,7 @@ def from_dlpack(
     shared = _imported(x, backend_of(op, device))
     shared._is_view, shared._version = True, x._version if isinstance(x, Tensor) else None
     if shape is not None:
-        shapes.expected(op, shared.shape, arguments.integers(op, shape))
+        shapes.expected(op, shared.shape, arguments.sizes(op, shape))
     dtypes.same(op, shared.dtype, arguments.checked_dtype(op, dtype, shared.dtype))
     return shared
 

@@ -266,7 +266,7 @@ def filled(like: AnyTensor, value: float) -> AnyTensor:
 
 _RESHAPE = Kernel("reshape", lambda xp, x, shape: x.reshape(shape), is_quiet=True)
 RESHAPE = reshaping(
-    "reshape", lambda op, own, shape: shapes.reshape(own, arguments.integers(op, shape))
+    "reshape", lambda op, own, shape: shapes.reshape(own, arguments.sizes(op, shape))
 )
 
 
@@ -276,7 +276,7 @@ def in_shape(shape: Shape, x: AnyTensor) -> AnyTensor:
 
 
 def _infer_broadcast(op: str, x: TensorSpec, *, shape: Shape) -> Inferred:
-    shape = shapes.broadcast_to(x.shape, arguments.integers(op, shape))
+    shape = shapes.broadcast_to(x.shape, arguments.sizes(op, shape))
     return x.with_shape(shape), {"shape": shape}
 
 

@@ -1,4 +1,4 @@
-"""Joining, cutting, repeating and padding."""
+"""Joining, repeating and padding."""
 
 from __future__ import annotations
 
@@ -12,11 +12,12 @@ import numpy as np
 
 from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
 from shapegrad._core.batching import Batch, along_axis
-from shapegrad._core.bind import bind, bind_several
+from shapegrad._core.bind import bind
 from shapegrad._core.memory import upload
 from shapegrad._core.numbers import Scalar
 from shapegrad._core.primitive import BoundRule, Call, Inferred, Primitive, linear
 from shapegrad._core.spec import TensorSpec, alike
+from shapegrad._core.value import checked_tensor
 from shapegrad._ops import arguments, take
 from shapegrad._ops.families import in_shape, linear_in_all, sum_to
 from shapegrad._ops.keys import Key, at_axis
@@ -24,10 +25,9 @@ from shapegrad._rules import joining, shapes
 from shapegrad._rules.errors import DTypeError, ShapeError
 from shapegrad._rules.indexing import Indices
 from shapegrad._rules.shapes import Shape, Sizes, show
-from shapegrad._rules.symbols import repetitions
 from shapegrad._types.annotations import AnyShape, AnyTensor, D, E, P, Tensor
 
-__all__ = ["concat", "pad", "repeat", "split", "stack", "tile"]
+__all__ = ["concat", "pad", "repeat", "stack", "tile"]
 
 PadMode: TypeAlias = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
 _PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
@@ -97,40 +97,6 @@ def stack(tensors: Sequence[SomeTensor], /, axis: int = 0) -> Tensor[AnyShape, A
     return bind(_STACK, *_several("stack", tensors), axis=axis)
 
 
-def _infer_split(op: str, x: TensorSpec, *, n: int, axis: int) -> Inferred:
-    n, axis = arguments.integer(op, n, "the number of parts"), arguments.integer(op, axis)
-    position = shapes.axis_index(op, x.shape, axis)
-    part = x.with_shape(joining.split(x.shape, n, axis if isinstance(axis, int) else position))
-    size, count = part.shape[position], repetitions(n)
-    keys = [at_axis(position, slice(i * size, (i + 1) * size)) for i in range(count)]
-    return [part] * count, {"keys": keys}
-
-
-# The parts are recorded one by one, so that each can be the start of a backward pass of its own.
-_PART = take.slicing("split", lambda op, _, shape, key: (shape, key))
-_SPLIT = Primitive(
-    "split",
-    _infer_split,
-    Kernel("split", lambda xp, x, keys: [x[key] for key in keys], is_quiet=True),
-    decompose=lambda x, keys, call: tuple(
-        bind(_PART, x, shape=call.outputs[0].shape, key=key) for key in keys
-    ),
-    is_view=True,
-)
-
-
-def split(
-    x: Tensor[Any, E, D, P], /, n: int, axis: int = 0
-) -> tuple[Tensor[AnyShape, E, D, P], ...]:
-    """`n` equal parts.
-
-    >>> q, k, v = sg.zeros((2, 12)).split(3, axis=-1)
-    >>> q.shape
-    (2, 4)
-    """
-    return bind_several(_SPLIT, x, n=n, axis=axis)
-
-
 def _stretching(name: str, infer: Any) -> Primitive:
     """A copy of `x`, broadcast from the shape `narrow` to `wide`, and then reshaped."""
     vjp = [lambda g, spec, narrow, wide: in_shape(spec.shape, sum_to(in_shape(wide, g), narrow))]
@@ -159,7 +125,7 @@ def _infer_repeat(op: str, x: TensorSpec, *, repeats: int, axis: int | None) -> 
 
 
 def _infer_tile(op: str, x: TensorSpec, *, reps: Sizes) -> Inferred:
-    reps = arguments.integers(op, reps, "reps")
+    reps = arguments.sizes(op, reps, "reps")
     shape = arguments.checked_shape(op, joining.tile(x.shape, reps))
     sizes, reps = (((1,) * len(shape) + given)[len(given) :] for given in (x.shape, reps))
     narrow = tuple(itertools.chain(*((1, size) for size in sizes)))
@@ -177,7 +143,7 @@ def repeat(
     return bind(_REPEAT, x, repeats=repeats, axis=axis)
 
 
-def tile(x: Tensor[Any, E, D, P], /, reps: Sizes) -> Tensor[AnyShape, E, D, P]:
+def tile(x: Tensor[Any, E, D, P], /, reps: int | Sizes) -> Tensor[AnyShape, E, D, P]:
     """The whole tensor, `reps` times along its last axes."""
     return bind(_TILE, x, reps=reps)
 
@@ -204,16 +170,23 @@ def _infer_own_pad(op: str, x: TensorSpec, *, widths: Any, mode: str) -> Inferre
         raise ValueError(f"pad: mode must be one of {_PAD_MODES}, got {mode!r}")
     shape, pairs = _padding(op, x, widths)
     steps = [(axis, x.shape[axis], pair) for axis, pair in enumerate(pairs) if any(pair)]
-    for axis, size, _ in steps:
+    for axis, size, pair in steps:
         if size == 0:
             raise ShapeError(f"pad: axis {axis} of {show(x.shape)} is empty: use mode='constant'")
+        if mode == "wrap" and shape[axis] != 0 and size == sum(map(joining.cropped, pair)):
+            raise ShapeError(f"pad: {pair} leaves nothing of axis {axis} to wrap: {show(x.shape)}")
     return x.with_shape(shape), {"steps": steps, "mode": mode}
 
 
 @functools.lru_cache(maxsize=16)
 def _pad_sources(size: int, pair: tuple[int, int], mode: Any) -> Array:
-    """For each place of a padded axis, the place that it copies."""
-    return np.pad(np.arange(size, dtype=np.int64), pair, mode)
+    """For each place of a padded axis, the place that it copies. As in PyTorch, only what is left
+    after cropping wraps round, and the other modes read the whole axis."""
+    (start, end), places = map(joining.cropped, pair), np.arange(size, dtype=np.int64)
+    added = pair[0] + start, pair[1] + end
+    if mode == "wrap":
+        return np.pad(places[start : size - end], added, mode)
+    return np.pad(places, added, mode)[start : start + size + sum(pair)]
 
 
 def _self_padded(x: AnyTensor, steps: list[Any], mode: str) -> AnyTensor:
@@ -235,6 +208,25 @@ _CONSTANT_PAD = replace(take.SURROUND, name="pad", infer=_infer_constant_pad)
 _OWN_PAD = Primitive(
     "pad", _infer_own_pad, Kernel("pad"), [_own_pad_vjp], jvp=linear, decompose=_self_padded
 )
+_CROPPING_PAD = replace(_OWN_PAD, kernel=None)  # the native kernel only adds
+
+
+def _crops(widths: object) -> bool:
+    if isinstance(widths, tuple | list):
+        return any(map(_crops, widths))
+    return isinstance(widths, int | np.integer) and bool(widths < 0)
+
+
+def _cropped(x: AnyTensor, widths: Any) -> tuple[AnyTensor, list[Any]]:
+    """A view without what the negative widths take away, and the widths that are left to add."""
+    _, pairs = _padding("pad", checked_tensor("pad", x)._spec, widths)
+    shape, key, added = [], [], []
+    for size, (before, after) in zip(x.shape, pairs, strict=True):
+        start, end = joining.cropped(before), joining.cropped(after)
+        shape.append(size - start - end)
+        key.append(slice(start, size - end))
+        added.append((before + start, after + end))
+    return bind(take.PART, x, name="pad", shape=tuple(shape), key=tuple(key)), added
 
 
 def pad(
@@ -247,9 +239,13 @@ def pad(
 ) -> Tensor[AnyShape, E, D, P]:
     """Pads as NumPy does: by `(before, after)` on every axis, or by one such pair for each.
 
+    A negative width crops that end, as in PyTorch.
+
     >>> sg.ones((1, 1)).pad(((0, 0), (1, 2))).tolist()
     [[0.0, 1.0, 0.0, 0.0]]
     """
     if mode == "constant":
+        if _crops(pad_width):
+            x, pad_width = _cropped(x, pad_width)
         return bind(_CONSTANT_PAD, x, widths=pad_width, fill=constant_values)
-    return bind(_OWN_PAD, x, widths=pad_width, mode=mode)
+    return bind(_CROPPING_PAD if _crops(pad_width) else _OWN_PAD, x, widths=pad_width, mode=mode)

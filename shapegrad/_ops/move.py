@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from shapegrad._backends.backend import SAME, Backend, Kernel
@@ -23,17 +23,17 @@ from shapegrad._rules.shapes import Axes, Sizes
 from shapegrad._types.annotations import AnyShape, AnyTensor, D, E, OpenShape, P, S, Tensor
 
 __all__ = [
-    "astype", "broadcast_to", "contiguous", "copy", "flatten", "flip", "permute", "reshape", "roll",
-    "squeeze", "to", "transpose", "tril", "triu", "unsqueeze",
+    "astype", "broadcast_to", "contiguous", "copy", "flatten", "flip", "moveaxis", "permute",
+    "reshape", "roll", "squeeze", "to", "transpose", "tril", "triu", "unsqueeze",
 ]  # fmt: skip
 
 
-def reshape(x: Tensor[Any, E, D, P], /, shape: OpenShape) -> Tensor[AnyShape, E, D, P]:
+def reshape(x: Tensor[Any, E, D, P], /, shape: int | OpenShape) -> Tensor[AnyShape, E, D, P]:
     """The same elements in another shape, in which one size may be -1."""
     return bind(RESHAPE, x, shape=shape)
 
 
-def broadcast_to(x: Tensor[Any, E, D, P], /, shape: OpenShape) -> Tensor[AnyShape, E, D, P]:
+def broadcast_to(x: Tensor[Any, E, D, P], /, shape: int | OpenShape) -> Tensor[AnyShape, E, D, P]:
     """A view that repeats `x` along new leading axes, and along its axes of size 1."""
     return bind(BROADCAST, x, shape=shape)
 
@@ -83,11 +83,8 @@ def _batch_permute(batch: Batch, x: AnyTensor, order: Sizes) -> Any:
 
 
 def move_axis(x: AnyTensor, source: int, destination: int) -> AnyTensor:
-    """Both are counted from the front."""
-    if source == destination:
-        return x
-    order = [axis for axis in range(x.ndim) if axis != source]
-    return permute(x, (*order[:destination], source, *order[destination:]))
+    """`moveaxis`, or `x` itself if the axis stays."""
+    return x if source == destination else moveaxis(x, source, destination)
 
 
 def _permuting(name: str, order_of: Callable[..., Sizes]) -> Primitive:
@@ -121,6 +118,25 @@ def permute(x: Tensor[Any, E, D, P], /, axes: tuple[int, ...]) -> Tensor[AnyShap
 def transpose(x: Tensor[Any, E, D, P], /, a: int, b: int) -> Tensor[AnyShape, E, D, P]:
     """Exchanges two axes."""
     return bind(_TRANSPOSE, x, a=a, b=b)
+
+
+def _moved_order(op: str, shape: shapes.Shape, source: Any, destination: Any) -> Sizes:
+    given = (arguments.per_axis(op, "an axis", axes) for axes in (source, destination))
+    return shapes.moved(shape, *given)
+
+
+_MOVEAXIS = _permuting("moveaxis", _moved_order)
+
+
+def moveaxis(
+    x: Tensor[Any, E, D, P], /, source: int | Sequence[int], destination: int | Sequence[int]
+) -> Tensor[AnyShape, E, D, P]:
+    """A view with each axis of `source` at its place in `destination`, and the rest in order.
+
+    >>> sg.zeros((8, 3, 32, 64)).moveaxis(1, -1).shape
+    (8, 32, 64, 3)
+    """
+    return bind(_MOVEAXIS, x, source=source, destination=destination)
 
 
 def _infer_flip(op: str, x: TensorSpec, *, axis: Axes) -> Inferred:

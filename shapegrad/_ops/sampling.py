@@ -70,7 +70,7 @@ _RANDINT = Primitive("randint", _infer_randint, _RANDOM, batch=_batch, makes_dat
 
 
 def randn(
-    shape: OpenShape,
+    shape: int | OpenShape,
     dtype: type[DTypeT] | None = None,
     device: DeviceT | None = None,
     *,
@@ -81,7 +81,7 @@ def randn(
 
 
 def rand(
-    shape: OpenShape,
+    shape: int | OpenShape,
     dtype: type[DTypeT] | None = None,
     device: DeviceT | None = None,
     *,
@@ -106,7 +106,7 @@ def rand_like(x: Tensor[S, E, D, Any], /, *, rng: Rng | None = None) -> Tensor[S
 def randint(
     low: int,
     high: int,
-    shape: OpenShape,
+    shape: int | OpenShape,
     dtype: type[IntT] | None = None,
     device: DeviceT | None = None,
     *,

@@ -70,6 +70,7 @@ def _batch_slice(batch: Batch, x: AnyTensor, key: Key) -> Any:
 
 
 SLICE = slicing("index", lambda op, shape, key: (indexing.index(shape, key), key))
+PART = slicing("part", lambda op, _, shape, key: (shape, key))  # whose shape the caller knows
 # The row is an input and not a parameter, so that a loop over rows has one cached `Call`.
 ROW = Primitive(
     "index",

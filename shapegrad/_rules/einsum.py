@@ -1,13 +1,14 @@
-"""Reading `einsum`'s subscripts, and its shape rule."""
+"""Reading `einsum`'s subscripts and `tensordot`'s axes, and their shape rules."""
 
 import functools
 import re
 from collections import Counter
 from typing import NamedTuple, TypeAlias
 
+from shapegrad._rules.cases import Undecided
 from shapegrad._rules.errors import ShapeError
-from shapegrad._rules.shapes import Shape, better_known, broadcast, show
-from shapegrad._rules.symbols import Dim, differ
+from shapegrad._rules.shapes import Shape, Sizes, along, axis_index, better_known, broadcast, show
+from shapegrad._rules.symbols import Dim, Symbolic, differ
 
 Label: TypeAlias = str | int  # a letter, or an axis under `...`, counted back from -1
 Term: TypeAlias = tuple[Label, ...]
@@ -44,6 +45,36 @@ def equation(subscripts: str, operands: tuple[Shape, ...]) -> Equation:
         return _parsed(subscripts.replace(" ", ""), tuple(map(len, operands)))
     except ValueError as cause:
         raise ShapeError(f"einsum: {cause}: {subscripts} on {_show_all(operands)}") from None
+
+
+def tensordot(a: Shape, b: Shape, axes: int | tuple[Sizes, Sizes]) -> Equation:
+    """Labels for the sum over pairs of axes, or over the last `axes` of `a` and first of `b`."""
+    if isinstance(axes, Symbolic):
+        raise Undecided
+    operands = _show_all((a, b))
+    if isinstance(axes, int):
+        if not 0 <= axes <= min(len(a), len(b)):
+            raise ShapeError(f"tensordot: cannot sum over {axes} axes of each of {operands}")
+        axes = tuple(range(-axes, 0)), tuple(range(axes))
+    left, right = (
+        tuple(axis_index("tensordot", shape, axis) for axis in own)
+        for shape, own in zip((a, b), axes, strict=True)
+    )
+    along("tensordot", a, left)
+    along("tensordot", b, right)
+    if len(left) != len(right):
+        raise ShapeError(
+            f"tensordot: give as many axes of one tensor as of the other, got {left} and {right}"
+        )
+    for i, j in zip(left, right, strict=True):
+        if differ(a[i], b[j]):
+            raise ShapeError(
+                f"tensordot: axes {i} and {j} differ in size, {a[i]} and {b[j]}: {operands}"
+            )
+    partners = dict(zip(right, left, strict=True))
+    first, second = range(len(a)), [partners.get(j, len(a) + j) for j in range(len(b))]
+    output = tuple(label for label in (*first, *second) if label not in left)
+    return Equation((tuple(first), tuple(second)), output)
 
 
 def _show_all(operands: tuple[Shape, ...]) -> str:

@@ -14,7 +14,7 @@ from shapegrad._rules.shapes import (
     resized,
     show,
 )
-from shapegrad._rules.symbols import DYN, Dim, cancelled, is_below, product
+from shapegrad._rules.symbols import DYN, Dim, cancelled, differ, is_below, product, repetitions
 
 # NumPy's: one width, one (before, after), or one of those for each axis.
 Widths: TypeAlias = Dim | tuple[Dim, ...] | tuple[tuple[Dim, ...], ...]
@@ -46,16 +46,23 @@ def stack(axis: int, *parts: Shape) -> Shape:
     return (*shape[:position], len(parts), *shape[position:])
 
 
-def split(shape: Shape, n: Dim, axis: int) -> Shape:
-    """The shape of each part. A symbolic size is taken to divide."""
-    position = axis_index("split", shape, axis)
-    size = shape[position]
+def split(shape: Shape, n: Dim | Shape, axis: int) -> Shape:
+    """The size of each part along the axis. A symbolic size is taken to divide."""
+    size, where = shape[axis_index("split", shape, axis)], f"axis {axis} of {show(shape)}"
+    if isinstance(n, tuple):
+        total: Dim = sum(created("split", n))
+        if differ(total, size) and differ(cancelled(total), size):
+            raise ShapeError(
+                f"split: the sizes {show(n)} add up to {total}, not {size}: {where}. "
+                "Give the size of every part, not the places of the cuts"
+            )
+        return n
     if is_below(n, 1) or (isinstance(size, int) and isinstance(n, int) and size % n):
         raise ShapeError(
-            f"split: size {size} does not divide into {n} equal parts: axis {axis} of "
-            f"{show(shape)}. For parts of other sizes, use narrow()"
+            f"split: size {size} does not divide into {n} equal parts: {where}. "
+            "For unequal parts, give a tuple of their sizes"
         )
-    return resized(shape, position, size // n)
+    return (size // n,) * repetitions(n)
 
 
 def repeat(shape: Shape, repeats: Dim, axis: int | None) -> Shape:
@@ -82,9 +89,17 @@ def pad_widths(shape: Shape, widths: Widths) -> list[tuple[Dim, Dim]]:
             f"pad: expected one (before, after) for all axes of {show(shape)}, or one for each, "
             f"as in {example}"
         )
-    if any(is_below(width, 0) for pair in pairs for width in pair):
-        raise ShapeError("pad: a width cannot be negative: to crop, use a slice")
+    for axis, (size, pair) in enumerate(zip(shape, pairs, strict=True)):
+        if is_below(size, lost := sum(map(cropped, pair))):
+            raise ShapeError(
+                f"pad: cannot crop {lost} of the {size} along axis {axis} of {show(shape)}"
+            )
     return pairs
+
+
+def cropped(width: Dim) -> int:
+    """How much a width is known to take away."""
+    return max(-width, 0) if isinstance(width, int) else 0
 
 
 def pad(shape: Shape, widths: Widths) -> Shape:

@@ -6,7 +6,7 @@ The run time passes ints and the checker symbolic sizes, so both word a mistake 
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from shapegrad._rules.cases import choose
+from shapegrad._rules.cases import Undecided, choose
 from shapegrad._rules.errors import NoLengthError, RankError, ShapeError
 from shapegrad._rules.symbols import (
     Dim,
@@ -353,6 +353,23 @@ def permutation(shape: Shape, axes: tuple[int, ...]) -> tuple[int, ...]:
             "name each axis once"
         )
     return order
+
+
+def moved(shape: Shape, source: int | Sizes, destination: int | Sizes) -> Sizes:
+    """The permutation that takes some axes to new places, and keeps the order of the others."""
+    old, new = (x if isinstance(x, tuple) else (x,) for x in (source, destination))
+    if len(old) != len(new):
+        if isinstance(source, Symbolic) or isinstance(destination, Symbolic):
+            raise Undecided  # it may stand for a list of any length
+        raise ShapeError(
+            f"moveaxis: give one destination for each source, got {show(old)} to {show(new)}"
+        )
+    old, new = (tuple(axis_index("moveaxis", shape, axis) for axis in x) for x in (old, new))
+    for axes in (old, new):
+        along("moveaxis", shape, axes)
+    sources = dict(zip(new, old, strict=True))
+    others = (axis for axis in range(len(shape)) if axis not in old)
+    return tuple(sources[at] if at in sources else next(others) for at in range(len(shape)))
 
 
 def swap(shape: Shape, a: int, b: int) -> tuple[int, ...]:

@@ -6,6 +6,8 @@ from shapegrad._ops import (
     activations as _activations,
     arithmetic as _arithmetic,
     blending as _blending,
+    diagonals as _diagonals,
+    einsum as _einsum,
     index as _index,
     join as _join,
     logic as _logic,
@@ -19,6 +21,7 @@ from shapegrad._ops import (
     select as _select,
     softmax as _softmax,
     special as _special,
+    split as _split,
     statistics as _statistics,
     trigonometry as _trigonometry,
     unary as _unary,
@@ -39,6 +42,9 @@ class Methods(Value):
     affine = _arithmetic.affine
     copysign = _blending.copysign
     lerp = _blending.lerp
+    diag = _diagonals.diag
+    diagonal = _diagonals.diagonal
+    tensordot = _einsum.tensordot
     gather = _index.gather
     index_add = _index.index_add
     index_select = _index.index_select
@@ -47,7 +53,6 @@ class Methods(Value):
     scatter_add = _index.scatter_add
     pad = _join.pad
     repeat = _join.repeat
-    split = _join.split
     tile = _join.tile
     allclose = _logic.allclose
     isclose = _logic.isclose
@@ -60,6 +65,7 @@ class Methods(Value):
     copy = _move.copy
     flatten = _move.flatten
     flip = _move.flip
+    moveaxis = _move.moveaxis
     permute = _move.permute
     reshape = _move.reshape
     roll = _move.roll
@@ -110,6 +116,8 @@ class Methods(Value):
     logaddexp = _special.logaddexp
     logit = _special.logit
     xlogy = _special.xlogy
+    split = _split.split
+    unstack = _split.unstack
     norm = _statistics.norm
     std = _statistics.std
     var = _statistics.var

@@ -136,9 +136,9 @@ class Tensor(Methods, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
             f"device={self._spec.backend.name}, tape={type(self.tape).__name__})"
         )
 
-    def realize(self, shape: OpenShape) -> Tensor[AnyShape, DTypeT, DeviceT, TapeT]:
+    def realize(self, shape: int | OpenShape) -> Tensor[AnyShape, DTypeT, DeviceT, TapeT]:
         """Checks the sizes now, and has that shape from here on: the way from `Dyn` to a name."""
-        shapes.expected("realize", self._spec.shape, arguments.integers("realize", shape))
+        shapes.expected("realize", self._spec.shape, arguments.sizes("realize", shape))
         return self._same()
 
     def _same(self) -> AnyTensor:

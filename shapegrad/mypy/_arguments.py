@@ -9,7 +9,7 @@ import numpy as np
 from mypy.nodes import Expression, ListExpr, SliceExpr, StarExpr, TempNode, TupleExpr
 from mypy.types import NoneType, ProperType, TupleType, UnionType, get_proper_type
 
-from shapegrad._core.formals import Formal, formals
+from shapegrad._core.formals import SHAPE_NAMES, Formal, formals
 from shapegrad._core.value import Value
 from shapegrad._rules.dtypes import DType, bool_, f32, i64
 from shapegrad._rules.symbols import DYN, UNKNOWN_FLOAT
@@ -42,7 +42,7 @@ def possibilities(formal: Formal) -> OneOf:
             options += _POSSIBLE.get(kind, [])
         elif name.endswith("axis"):
             options += [(), (DYN, DYN)]
-        elif int not in formal.kinds or name.endswith("shape"):  # else one int means them all
+        elif int not in formal.kinds or name.endswith(SHAPE_NAMES):
             options.append(ANY_SHAPE)
     return OneOf(tuple(options))
 
@@ -78,7 +78,7 @@ def read(call: Call, key: Key, formal: Formal) -> Hashable:
         return _operand(call, get_proper_type(call.case_of(key)), formal)
     if name in ("dtype", "device"):
         return call.dtype() if name == "dtype" else OnDevice(call.device())
-    if name == "shape" and isinstance(expression, TupleExpr):
+    if name == "shape" and (isinstance(expression, TupleExpr) or call.read.is_int(expression)):
         return call.sizes(name)
     return setting(call, expression, formal)
 

@@ -155,6 +155,8 @@ class Call:
                 ):
                     op = getattr(getattr(self.ctx.context, "callee", None), "name", "call")
                     raise ShapeError(f"{op}: a shape must be a tuple of ints: divide with //")
+        if expression is not None and self.read.is_int(expression):
+            return Pattern((self.read.size(expression),))
         return ANY_SHAPE if expression is None else self.read.shape(expression)
 
     def dtype(self, default: type[DType] = f32) -> type[DType]:

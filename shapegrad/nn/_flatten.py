@@ -19,7 +19,7 @@ __all__ = ["Flatten", "Unflatten"]
 
 Axis = TypeVar("Axis", bound=int, default=Any)
 EndAxis = TypeVar("EndAxis", bound=int, default=Any)
-Parts = TypeVar("Parts", bound=Sizes, default=Any)
+Parts = TypeVar("Parts", bound=int | Sizes, default=Any)
 
 
 class Flatten(Builtin, Generic[Axis, EndAxis]):
@@ -51,7 +51,7 @@ class Unflatten(Builtin, Generic[Axis, Parts]):
     axis: Axis
     sizes: Parts
 
-    def __init__(self, axis: int, sizes: tuple[int, ...]) -> None:
+    def __init__(self, axis: int, sizes: int | tuple[int, ...]) -> None:
         self._take(axis, sizes)
         self._check_arguments()
 

@@ -9,7 +9,7 @@ CASES = [
         Case(f"a + sg.{f}({x}, dtype=a.dtype, device=a.device)", (3, 4), torch=f"a + torch.{twin}")
         for f, x, twin in [
             ("zeros", "(3, 4)", "zeros(3, 4)"),
-            ("ones", "(4,)", "ones(4)"),
+            ("ones", "4", "ones(4)"),
             ("full", "(3, 1), 2", "full((3, 1), 2)"),
             ("eye", "3, 4", "eye(3, 4)"),
             ("tri", "3, 4, 1", "ones(3, 4).tril(1)"),

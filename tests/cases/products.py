@@ -5,6 +5,13 @@ from harness import Case, labels
 from cases._arguments import CUBE, M, V
 
 CASES = [
+    Case("sg.tensordot(a, b)", (2, 3, 4), (3, 4, 2)),
+    Case(
+        "a.tensordot(b, ([2, 0], [0, -1]))",
+        (2, 3, 4),
+        (4, 5, 2),
+        torch="torch.tensordot(a, b, ([2, 0], [0, -1]))",
+    ),
     *(
         Case(f"sg.einsum('{subscripts}', {', '.join('abc'[: len(shapes)])})", *shapes)
         for subscripts, *shapes in [

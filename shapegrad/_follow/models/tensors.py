@@ -27,9 +27,9 @@ from shapegrad._follow.values import (
     count_of,
     is_whole,
 )
-from shapegrad._ops import create, exchange, join, random
+from shapegrad._ops import arguments, create, exchange, join, random
 from shapegrad._rules import dtypes, shapes
-from shapegrad._rules.symbols import UNKNOWN_FLOAT
+from shapegrad._rules.symbols import UNKNOWN_FLOAT, Symbolic
 from shapegrad._tensor.tensor import Tensor
 from shapegrad._types import dims
 
@@ -78,7 +78,7 @@ models(exchange.from_dlpack)(lambda x, **settings: _tensor(x))
 @models(Tensor.realize)
 def _realize(x: Any, shape: Any) -> Any:
     """Data whose shape was unknown has this one from here on."""
-    x = settled(x)
+    x, shape = settled(x), (shape,) if isinstance(shape, int | Symbolic) else shape
     if (
         type(x) is Either
         and x.fork.doubt is Doubt.RANK
@@ -97,7 +97,7 @@ def _realize(x: Any, shape: Any) -> Any:
 
 def _realized(x: Value, shape: tuple[int, ...]) -> Any:
     checked = Tensor.realize(x, shape)  # type: ignore[arg-type]
-    return provenance.with_spec(checked, x._spec.with_shape(tuple(shape)))
+    return provenance.with_spec(checked, x._spec.with_shape(arguments.sizes("realize", shape)))
 
 
 @models(Tensor.item)

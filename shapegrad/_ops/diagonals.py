@@ -1,0 +1,113 @@
+"""Reading a diagonal, and making a matrix from one."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
+from shapegrad._core.batching import Batch
+from shapegrad._core.bind import bind
+from shapegrad._core.primitive import Inferred, Primitive, linear
+from shapegrad._core.spec import TensorSpec
+from shapegrad._core.value import checked_tensor
+from shapegrad._ops import arguments
+from shapegrad._rules import shapes
+from shapegrad._rules.errors import RankError
+from shapegrad._rules.shapes import Sizes, show
+from shapegrad._rules.symbols import DYN, Dim, Symbolic
+from shapegrad._types.annotations import AnyShape, AnyTensor, D, E, P, Tensor
+
+__all__ = ["diag", "diagonal"]
+
+
+def _length(rows: Dim, columns: Dim, offset: int) -> Dim:
+    """A symbolic size is taken to reach as far as the diagonal."""
+    if isinstance(offset, Symbolic):
+        return DYN
+    rows, columns = rows - max(-offset, 0), columns - max(offset, 0)
+    if not isinstance(excess := rows - columns, int):
+        return DYN
+    length = columns if excess > 0 else rows
+    return max(length, 0) if isinstance(length, int) else length
+
+
+def _infer_diagonal(op: str, x: TensorSpec, *, offset: int, axes: Sizes) -> Inferred:
+    shapes.matrices(op, x.shape)
+    axes = tuple(shapes.axis_index(op, x.shape, arguments.integer(op, axis)) for axis in axes)
+    others = shapes.reduced(op, x.shape, axes, keepdims=False)
+    rows, columns = (x.shape[axis] for axis in axes)
+    offset = arguments.diagonal(op, arguments.integer(op, offset, "the offset"), rows, columns)
+    return x.with_shape((*others, _length(rows, columns, offset))), {"offset": offset, "axes": axes}
+
+
+_DIAGONAL: Primitive = Primitive(
+    "diagonal",
+    _infer_diagonal,
+    Kernel("diagonal", lambda xp, x, offset, axes: x.diagonal(offset, *axes), is_quiet=True),
+    [lambda g, spec, offset, axes: bind(_EMBED, g, shape=spec.shape, offset=offset, axes=axes)],
+    jvp=linear,
+    batch=lambda batch, x, axes: batch.rebind(x, axes=(axes[0] + 1, axes[1] + 1)),
+    is_view=True,
+)
+
+
+@kernel("embed_diagonal")
+def _EMBED_KERNEL(xp: Namespace, x: Array, shape: Sizes, offset: int, axes: Sizes) -> Array:
+    out, steps = xp.zeros(shape, x.dtype), xp.arange(x.shape[-1])
+    matrices = out.transpose((*(axis for axis in range(len(shape)) if axis not in axes), *axes))
+    matrices[..., steps + max(-offset, 0), steps + max(offset, 0)] = x
+    return out
+
+
+def _batch_embed(batch: Batch, x: AnyTensor, shape: Sizes, axes: Sizes) -> Any:
+    return batch.rebind(x, shape=(batch.size, *shape), axes=(axes[0] + 1, axes[1] + 1))
+
+
+_EMBED = Primitive(  # zeros of `shape`, with `x` where `diagonal` would read it
+    "embed_diagonal",
+    lambda op, x, *, shape, offset, axes: x.with_shape(shape),
+    _EMBED_KERNEL,
+    [lambda g, offset, axes: bind(_DIAGONAL, g, offset=offset, axes=axes)],
+    jvp=linear,
+    batch=_batch_embed,
+)
+
+
+def diagonal(
+    x: Tensor[Any, E, D, P], /, offset: int = 0, axis1: int = 0, axis2: int = 1
+) -> Tensor[AnyShape, E, D, P]:
+    """A view of the elements whose index on `axis2` is `offset` more than that on `axis1`.
+
+    Args:
+        offset: Above the main diagonal if positive, and below it if negative.
+        axis1: The axis of the rows. For a batch of matrices, pass -2.
+        axis2: The axis of the columns. For a batch of matrices, pass -1.
+
+    Returns:
+        The other axes in their order, and then the diagonal.
+
+    >>> sg.arange(6).reshape((2, 3)).diagonal(1).tolist()
+    [1, 5]
+    """
+    return bind(_DIAGONAL, x, offset=offset, axes=(axis1, axis2))
+
+
+def diag(x: Tensor[Any, E, D, P], /, k: int = 0) -> Tensor[AnyShape, E, D, P]:
+    """The `k`-th diagonal of a matrix, or the square matrix that has a vector there.
+
+    A vector of `(n,)` gives `(n + abs(k), n + abs(k))`, with zeros off that diagonal.
+
+    >>> sg.diag(sg.tensor([1, 2])).tolist()
+    [[1, 0], [0, 2]]
+    """
+    shape, k = checked_tensor("diag", x)._spec.shape, arguments.integer("diag", k, "k")
+    if len(shape) == 2:
+        return bind(_DIAGONAL, x, name="diag", offset=k, axes=(0, 1))
+    if len(shape) != 1:
+        raise RankError(
+            f"diag: expected a vector or a matrix, got {show(shape)}: "
+            "for a batch of matrices, use diagonal(0, -2, -1)"
+        )
+    size = DYN if isinstance(k, Symbolic) else shape[0] + abs(k)
+    square = arguments.checked_shape("diag", (size, size))
+    return bind(_EMBED, x, name="diag", shape=square, offset=k, axes=(0, 1))
