@@ -22,26 +22,43 @@ struct Plan {
   const Loops<T>& table = loops<T>();
   bool is_narrow = 2 * outputs <= table.lanes;
   Index depth = inputs * geometry.taps();
-  Index area = std::clamp<Index>(
-      kTileBytes / Index(sizeof(T)) / held / geometry.y.stride / geometry.x.stride, 64,
-      is_narrow ? 8 * kTileArea : kTileArea);
+  // The inputs that are copied for each output: a tile is seldom more than one slice deep.
+  double spread = double(held) * geometry.z.taps() * geometry.y.stride * geometry.x.stride;
+  Index area = std::clamp<Index>(Index(kTileBytes / sizeof(T) / spread), 64,
+                                 is_narrow ? 8 * kTileArea : kTileArea);
+  // A tile has whole slices, whole rows of one, or a part of a row, so its outputs are contiguous.
   Index columns = even_share(geometry.x.outputs, area),
         across = ceil_div(geometry.x.outputs, columns);
-  Index rows = across > 1 ? 1 : even_share(geometry.y.outputs, area / columns);
-  Index tiles = ceil_div(geometry.y.outputs, rows) * across;
-  Planes<T> planes{geometry, held, rows, columns};
-  double work = double(batch) * groups * depth * geometry.output_area() * (0.2 + outputs / 12.0);
+  Index rows = across > 1 ? 1 : even_share(geometry.y.outputs, area / columns),
+        down = ceil_div(geometry.y.outputs, rows);
+  Index slices = across * down > 1 ? 1 : even_share(geometry.z.outputs, area / columns / rows);
+  Index tiles = ceil_div(geometry.z.outputs, slices) * down * across;
+  Planes<T> planes{geometry, held, slices, rows, columns};
+  double work = double(batch) * groups * depth * geometry.output_count() * (0.2 + outputs / 12.0);
 
   Tile tile(Index index) const {
-    const Index top = index / across * rows, left = index % across * columns;
-    return {top, left, std::min(rows, geometry.y.outputs - top),
+    const Index front = index / across / down * slices, top = index / across % down * rows,
+                left = index % across * columns;
+    return {front,
+            top,
+            left,
+            std::min(slices, geometry.z.outputs - front),
+            std::min(rows, geometry.y.outputs - top),
             std::min(columns, geometry.x.outputs - left)};
+  }
+
+  // Where a tile starts among the outputs of a channel.
+  Index start(const Tile& tile) const {
+    return (tile.front * geometry.y.outputs + tile.top) * geometry.x.outputs + tile.left;
   }
 
   // Where in the planes each output of a tile is.
   void place(const Tile& tile, Index* positions) const {
-    for (Index i = 0; i < tile.rows; ++i) {
-      for (Index j = 0; j < tile.columns; ++j) *positions++ = i * planes.pitch() + j;
+    for (Index k = 0; k < tile.slices; ++k) {
+      for (Index i = 0; i < tile.rows; ++i) {
+        const Index row = k * planes.plane_size() + i * planes.pitch();
+        for (Index j = 0; j < tile.columns; ++j) *positions++ = row + j;
+      }
     }
   }
 };
@@ -70,7 +87,7 @@ struct Filters {
 template <class T>
 void slide(const Plan<T>& plan, const T* images, const Filters<T>& filters, const T* bias, T* out) {
   const Geometry& geometry = plan.geometry;
-  const Index depth = plan.depth, area = geometry.output_area(), width = geometry.x.outputs;
+  const Index depth = plan.depth, area = geometry.output_count(), width = geometry.x.outputs;
   const Index pitch = plan.is_narrow ? 1 : plan.table.tile_columns;
   const Index panels = ceil_div(plan.outputs, pitch);
   const Buffer buffer(plan.groups * panels * pitch * depth * sizeof(T));
@@ -89,13 +106,14 @@ void slide(const Plan<T>& plan, const T* images, const Filters<T>& filters, cons
   parallel_ranges(count * parts, Index(plan.work / (count * parts)), [&](Index begin, Index end) {
     Scratch scratch;
     T* const planes = scratch.take<T>(plan.planes.size(plan.inputs));
-    T* const sums = scratch.take<T>(plan.rows * plan.planes.pitch() * pitch + Planes<T>::kSlack);
-    Index* const positions = scratch.take<Index>(plan.rows * plan.columns);
+    const Index rows = plan.slices * plan.rows;
+    T* const sums = scratch.take<T>(rows * plan.planes.pitch() * pitch + Planes<T>::kSlack);
+    Index* const positions = scratch.take<Index>(rows * plan.columns);
     for (Index task = begin; task < end; ++task) {
       const Index part = task / count, image = task % count / plan.tiles,
                   group = image % plan.groups;
       const Tile tile = plan.tile(task % plan.tiles);
-      plan.planes.fill(images + image * plan.inputs * geometry.input_area(), plan.inputs, tile, 0,
+      plan.planes.fill(images + image * plan.inputs * geometry.input_count(), plan.inputs, tile, 0,
                        planes);
       if (!plan.is_narrow) plan.place(tile, positions);
 
@@ -103,15 +121,18 @@ void slide(const Plan<T>& plan, const T* images, const Filters<T>& filters, cons
         const Index first = panel * pitch, channels = std::min(pitch, plan.outputs - first);
         const T* const weights = packed + (group * panels + panel) * pitch * depth;
         const T* const start = bias ? bias + group * plan.outputs + first : nullptr;
-        T* const to = out + (image * plan.outputs + first) * area + tile.top * width + tile.left;
+        T* const to = out + (image * plan.outputs + first) * area + plan.start(tile);
         if (plan.is_narrow) {
-          plan.table.correlate(planes, plan.planes.offsets(), weights, depth, start ? *start : 0,
-                               sums, (tile.rows - 1) * plan.planes.pitch() + tile.columns);
-          plan.table.copy({sums, plan.planes.pitch(), 1}, tile.rows, tile.columns, {to, width});
+          for (Index k = 0; k < tile.slices; ++k) {
+            plan.table.correlate(planes + k * plan.planes.plane_size(), plan.planes.offsets(),
+                                 weights, depth, start ? *start : 0, sums,
+                                 (tile.rows - 1) * plan.planes.pitch() + tile.columns);
+            plan.table.copy({sums, plan.planes.pitch(), 1}, tile.rows, tile.columns,
+                            {to + k * tile.rows * width, width});
+          }
           continue;
         }
-        // A tile has whole rows or a part of one, so its outputs are contiguous.
-        const Index length = tile.rows * tile.columns;
+        const Index length = tile.count();
         plan.table.gathered_product({planes, positions, plan.planes.offsets(), length, depth},
                                     weights, channels, {start, 0, 1}, {sums, pitch});
         plan.table.copy({sums, 1, pitch}, channels, length, {to, area});
@@ -125,14 +146,17 @@ void slide(const Plan<T>& plan, const T* images, const Filters<T>& filters, cons
 template <class T>
 void add_tile(const Plan<T>& plan, const Tile& tile, const T* planes, Index taps, const T* grad,
               Index outputs, Rows<T> sums) {
-  const Index area = plan.geometry.output_area(), length = tile.rows * tile.columns;
-  grad += tile.top * plan.geometry.x.outputs + tile.left;
+  const Index area = plan.geometry.output_count(), length = tile.count();
+  grad += plan.start(tile);
   const Index* const offsets = plan.planes.offsets();
   if (plan.is_narrow) {
-    for (Index i = 0; i < taps * outputs; ++i) {
-      const Matrix<T> x{planes + offsets[i / outputs], plan.planes.pitch(), 1};
-      *sums.from(i / outputs, i % outputs).data +=
-          plan.table.plane_dot(x, grad + i % outputs * area, tile.rows, tile.columns);
+    for (Index k = 0; k < tile.slices; ++k, grad += tile.rows * tile.columns) {
+      const T* const slice = planes + k * plan.planes.plane_size();
+      for (Index i = 0; i < taps * outputs; ++i) {
+        const Matrix<T> x{slice + offsets[i / outputs], plan.planes.pitch(), 1};
+        *sums.from(i / outputs, i % outputs).data +=
+            plan.table.plane_dot(x, grad + i % outputs * area, tile.rows, tile.columns);
+      }
     }
     return;
   }
@@ -175,15 +199,15 @@ Result conv(const Array& x, const Array& weight, const Optional& bias, const Win
   const Geometry geometry(window);
   const Index inputs = per_group(x, 1, geometry, groups);
   const Index outputs = per_group(weight, 0, geometry, groups);
-  require(x.shape() == geometry.inputs(x.size(0), x.size(1)) &&
-              weight.shape() == geometry.kernel(weight.size(0), inputs) &&
+  require(x.shape() == geometry.inputs({x.size(0), x.size(1)}) &&
+              weight.shape() == geometry.kernel({weight.size(0), inputs}) &&
               (!bias || bias->shape() == Dims{weight.size(0)}),
           "conv: bad shapes");
   if (x.count() == 0 || weight.count() == 0 || !geometry.is_compact()) return std::nullopt;
 
   return with_float_type(common_dtype(x, weight, bias), [&](auto zero) {
     using T = decltype(zero);
-    const Array out = Array::result(geometry.outputs(x.size(0), weight.size(0)), x.dtype());
+    const Array out = Array::result(geometry.outputs({x.size(0), weight.size(0)}), x.dtype());
     const Array images = contiguous(x), filters = contiguous(weight);
     const Optional offsets = contiguous(bias);
     const Plan<T> plan{geometry, x.size(0), groups, inputs, outputs, inputs};
@@ -199,38 +223,46 @@ Result conv_transpose(const Array& y, const Array& weight, const Optional& bias,
   const Index outputs = per_group(weight, 0, geometry, groups), inputs = weight.size(1);
   Index channels;
   if (__builtin_mul_overflow(inputs, groups, &channels)) throw std::bad_alloc();
-  require(y.rank() > 0 && y.shape() == geometry.outputs(y.size(0), weight.size(0)) &&
-              weight.shape() == geometry.kernel(weight.size(0), inputs) &&
+  require(y.rank() > 0 && y.shape() == geometry.outputs({y.size(0), weight.size(0)}) &&
+              weight.shape() == geometry.kernel({weight.size(0), inputs}) &&
               (!bias || bias->shape() == Dims{channels}),
           "conv: bad shapes");
   if (y.count() == 0 || weight.count() == 0 || !geometry.is_compact()) return std::nullopt;
 
   return with_float_type(common_dtype(y, weight, bias), [&](auto zero) {
     using T = decltype(zero);
-    const Sweep &down = geometry.y, &across = geometry.x;
-    const Array out = Array::result(geometry.inputs(y.size(0), channels), y.dtype());
+    const Sweep &deep = geometry.z, &down = geometry.y, &across = geometry.x;
+    const Array out = Array::result(geometry.inputs({y.size(0), channels}), y.dtype());
     const Array images = contiguous(y), weights = contiguous(weight);
     const Array offsets = bias ? contiguous(*bias) : zeroed(Array::empty({channels}, y.dtype()));
-    const Index taps = geometry.taps(), phases = std::min(across.stride, across.inputs);
+    const Index taps = geometry.taps();
+    const auto phases = [](const Sweep& sweep) { return std::min(sweep.stride, sweep.inputs); };
 
-    for (Index phase = 0; phase < std::min(down.stride, down.inputs) * phases; ++phase) {
-      Sizes rows, columns;
-      const Geometry part(reversed(down, phase / phases, rows),
-                          reversed(across, phase % phases, columns));
-      const Array target = out.reshaped({y.size(0), channels, down.inputs, across.inputs})
-                               .sliced(2, phase / phases, part.y.outputs, down.stride)
-                               .sliced(3, phase % phases, part.x.outputs, across.stride);
+    for (Index phase = 0; phase < phases(deep) * phases(down) * phases(across); ++phase) {
+      const Index front = phase / phases(across) / phases(down),
+                  top = phase / phases(across) % phases(down), left = phase % phases(across);
+      Sizes slices, rows, columns;
+      const Geometry part(reversed(deep, front, slices), reversed(down, top, rows),
+                          reversed(across, left, columns));
+      const Array target =
+          out.reshaped({y.size(0), channels, deep.inputs, down.inputs, across.inputs})
+              .sliced(2, front, part.z.outputs, deep.stride)
+              .sliced(3, top, part.y.outputs, down.stride)
+              .sliced(4, left, part.x.outputs, across.stride);
       if (part.taps() == 0) {
-        copy_into(target, offsets.reshaped({channels, 1, 1}));
+        copy_into(target, offsets.reshaped({channels, 1, 1, 1}));
         continue;
       }
       Filters<T> filters{weights.data<T>(), outputs * inputs * taps, taps, {}};
-      for (Index channel = 0; channel < outputs; ++channel) {
+      for (Index slice : slices) {
         for (Index row : rows) {
           for (Index column : columns) {
-            filters.offsets.push_back(channel * inputs * taps + row * across.taps() + column);
+            filters.offsets.push_back((slice * down.taps() + row) * across.taps() + column);
           }
         }
+      }
+      for (Index i = 0; i < (outputs - 1) * part.taps(); ++i) {
+        filters.offsets.push_back(filters.offsets[i] + inputs * taps);
       }
       const Array sums = target.contiguous() ? target : target.empty_like();
       slide<T>({part, y.size(0), groups, outputs, inputs, outputs}, images.data<T>(), filters,
@@ -245,15 +277,15 @@ Result conv_weight(const Array& x, const Array& y, const Window& window, Index g
   const Geometry geometry(window);
   const Index inputs = per_group(x, 1, geometry, groups),
               outputs = per_group(y, 1, geometry, groups);
-  require(x.shape() == geometry.inputs(x.size(0), x.size(1)) &&
-              y.shape() == geometry.outputs(x.size(0), y.size(1)),
+  require(x.shape() == geometry.inputs({x.size(0), x.size(1)}) &&
+              y.shape() == geometry.outputs({x.size(0), y.size(1)}),
           "conv: bad shapes");
   if (x.count() == 0 || y.count() == 0 || !geometry.is_compact()) return std::nullopt;
 
   return with_float_type(common_dtype(x, y), [&](auto zero) {
     using T = decltype(zero);
     const Array images = contiguous(x), grads = contiguous(y);
-    const Array out = Array::result(geometry.kernel(y.size(1), inputs), x.dtype());
+    const Array out = Array::result(geometry.kernel({y.size(1), inputs}), x.dtype());
     const Index taps = geometry.taps();
     const Index held = even_share(inputs, std::max<Index>(1, kBlockRows / taps));
     const Plan<T> plan{geometry, x.size(0), groups, inputs, outputs, held};
@@ -280,10 +312,10 @@ Result conv_weight(const Array& x, const Array& y, const Window& window, Index g
         }
         const Index image = i / plan.tiles * groups + group;
         const Tile tile = plan.tile(i % plan.tiles);
-        plan.planes.fill(images.data<T>() + (image * inputs + input) * geometry.input_area(),
+        plan.planes.fill(images.data<T>() + (image * inputs + input) * geometry.input_count(),
                          channels, tile, 0, planes);
         add_tile<T>(plan, tile, planes, height,
-                    grads.data<T>() + (image * outputs + output) * geometry.output_area(), width,
+                    grads.data<T>() + (image * outputs + output) * geometry.output_count(), width,
                     {sums, width});
       }
       for (std::size_t j = 0; j < earlier.size(); ++j) sums[j] = T(earlier[j] + sums[j]);

@@ -172,8 +172,9 @@ Result linear_weight_backward(const Array& grad, const Array& x);
 Results linear_chain(const Array& x, const Array& weight, const Optional& bias,
                      const Formula& formula, const Arrays& others);
 
-// convolution.cpp and pooling.cpp. A window is its inputs, outputs, kernel, stride, padding and
-// dilation, each with a number for each spatial axis.
+// convolution.cpp, pooling.cpp and patches.cpp. A window is its inputs, outputs, kernel, stride,
+// padding and dilation, each with a number for each spatial axis. That of adaptive pooling is its
+// inputs and outputs alone.
 using Window = std::vector<Sizes>;
 Result conv(const Array& x, const Array& weight, const Optional& bias, const Window& window,
             Index groups);
@@ -187,6 +188,8 @@ Result pool_mean(const Array& x, const Window& window, bool with_padding,
                  std::optional<Index> divisor);
 Result pool_counts(const Window& window, bool with_padding, DType dtype);
 Result pool_spread(const Array& y, const Window& window);
+Result unfold(const Array& x, const Window& window);
+Result fold(const Array& patches, const Window& window);
 
 // softmax.cpp
 Result softmax(const Array& x, int axis, bool logarithm);

@@ -1,5 +1,5 @@
 // Pooling in which the vectors run along each window. `Planes` runs them across neighbouring
-// windows, which pays only while those are small and many.
+// windows, which pays only while those are small, many and evenly spaced.
 #pragma once
 
 #include <cmath>
@@ -17,12 +17,15 @@ struct Span {
 };
 using Spans = std::vector<Span>;
 
+// A shorter span is read element by element, which costs less than the call of a vector loop.
+constexpr Index kShortestVector = 12;
+
 // Whether it has no dilation.
 inline bool is_dense(const Geometry& geometry) {
   const auto has_no_gaps = [](const Sweep& s) {
     return s.offsets.back() - s.offsets[0] < s.taps();
   };
-  return has_no_gaps(geometry.y) && has_no_gaps(geometry.x);
+  return has_no_gaps(geometry.z) && has_no_gaps(geometry.y) && has_no_gaps(geometry.x);
 }
 
 // Whether the windows are large, and too few or too far apart to fill a vector. From what
@@ -56,6 +59,30 @@ inline Spans outputs_of_inputs(const Sweep& sweep) {
   return spans;
 }
 
+// The windows of adaptive pooling. With the two numbers swapped they are its transpose.
+inline Spans bins(Index inputs, Index outputs) {
+  Spans spans(outputs);
+  for (Index i = 0; i < outputs; ++i) {
+    spans[i] = {i * inputs / outputs, ceil_div((i + 1) * inputs, outputs)};
+  }
+  return spans;
+}
+
+// What each element of a pooling's result is made of, or each element of its transpose.
+struct Boxes {
+  Spans deep, down, across;
+
+  explicit Boxes(const Geometry& geometry, bool is_transposed = false) {
+    const auto spans = [&](const Sweep& s) {
+      if (!geometry.is_adaptive) return is_transposed ? outputs_of_inputs(s) : inputs_of_outputs(s);
+      return is_transposed ? bins(s.outputs, s.inputs) : bins(s.inputs, s.outputs);
+    };
+    deep = spans(geometry.z);
+    down = spans(geometry.y);
+    across = spans(geometry.x);
+  }
+};
+
 // out[j] is the sum of x[i * width + j] over the rows.
 template <class T>
 void sum_rows(const T* x, Index rows, Index width, T* out) {
@@ -68,68 +95,170 @@ void sum_rows(const T* x, Index rows, Index width, T* out) {
   table.add_into(out, rest, width);
 }
 
-// Element (i, j) of each plane of `out` is the sum of `x` over down[i] and across[j]. The rows are
-// summed first, and a span that repeats the one before it is not summed again.
+// Whether every span is the whole axis.
+inline bool are_whole(const Spans& spans, Index size) {
+  return spans.front() == Span{0, size} && spans.back() == spans.front();
+}
+
+// out[j] is the sum of `line` over spans[j]. A long span that repeats is not summed again.
 template <class T>
-void sum_boxes(const Array& x, const Spans& down, const Spans& across, const Array& out) {
-  const auto sum = loops<T>().sum.run;
-  const Index height = x.size(-2), width = x.size(-1), rows = down.size(), columns = across.size();
+void sum_spans(const Loops<T>& table, const T* line, const Spans& spans, T* out) {
+  for (std::size_t j = 0; j < spans.size(); ++j) {
+    const Span span = spans[j];
+    if (span.size() >= kShortestVector) {
+      const bool repeats = j && span == spans[j - 1];
+      out[j] = repeats ? out[j - 1] : table.sum.run(line + span.begin, span.size());
+      continue;
+    }
+    T total = 0;
+    for (Index at = span.begin; at < span.end; ++at) total += line[at];
+    out[j] = total;
+  }
+}
+
+// Element (i, j) of each plane of `out` is the sum of `x` over down[i] and across[j], or with no
+// `across` over column j. The rows are summed first, and not again if their span repeats.
+template <class T>
+void sum_rectangles(const Array& x, const Spans& down, const Spans& across, const Array& out) {
+  const Loops<T>& table = loops<T>();
+  const Index height = x.size(-2), width = x.size(-1), rows = out.size(-2), columns = out.size(-1);
+  const bool has_whole_rows = !across.empty() && are_whole(across, width);
+  if (has_whole_rows && are_whole(down, height)) {
+    const Index inputs = height * width, outputs = rows * columns;
+    return parallel_ranges(x.count() / inputs, inputs + outputs, [&](Index begin, Index end) {
+      for (Index i = begin; i < end; ++i) {
+        const T total = inputs == 1 ? x.data<T>()[i] : table.sum.run(x.data<T>() + i * inputs, inputs);
+        std::fill_n(out.data<T>() + i * outputs, outputs, total);
+      }
+    });
+  }
   const Index cost = down[rows / 2].size() * width + columns;
   parallel_ranges(out.count() / columns, cost, [&](Index begin, Index end) {
     Scratch scratch;
-    T* const sums = scratch.take<T>(width);
-    for (Index i = begin; i < end; ++i) {
-      const Span own = down[i % rows];
-      const T* line = x.data<T>() + (i / rows * height + own.begin) * width;
+    T* const sums = scratch.take<T>(across.empty() ? 0 : width);
+    for (Index i = begin, plane = i / rows, row = i % rows; i < end; ++i) {
+      const Span own = down[row];
+      const T* line = x.data<T>() + (plane * height + own.begin) * width;
       T* const to = out.data<T>() + i * columns;
-      if (i > begin && i % rows && own == down[i % rows - 1]) {
+      if (i > begin && row && own == down[row - 1]) {
         std::copy_n(to - columns, columns, to);
-      } else if (across.front() == Span{0, width} && across.back() == across.front()) {
-        std::fill_n(to, columns, sum(line, own.size() * width));
+      } else if (across.empty()) {
+        sum_rows(line, own.size(), width, to);
+      } else if (has_whole_rows) {
+        std::fill_n(to, columns, table.sum.run(line, own.size() * width));
       } else {
         if (own.size() != 1) sum_rows(std::exchange(line, sums), own.size(), width, sums);
-        for (Index j = 0; j < columns; ++j) {
-          const Span span = across[j];
-          to[j] = j && span == across[j - 1] ? to[j - 1]
-                  : span.size() == 1         ? line[span.begin]
-                                             : sum(line + span.begin, span.size());
-        }
+        sum_spans(table, line, across, to);
+      }
+      if (++row == rows) {
+        row = 0;
+        ++plane;
       }
     }
   });
 }
 
-// The first extreme or NaN of each box, and its place in the plane.
+// From `(planes, depth, height, width)` to the same axes of `out`. The depth is summed in a pass of
+// its own, which comes first if it leaves less to the other.
 template <class T>
-void search_boxes(const Array& x, const Spans& down, const Spans& across, bool largest,
-                  const Array& values, const Array& places) {
-  constexpr Index kRun = 512;  // the most elements that are searched again for the place
-  const auto extreme = (largest ? loops<T>().max : loops<T>().min).run;
-  const Index height = x.size(-2), width = x.size(-1), rows = down.size(), columns = across.size();
-  const Index cost = down[rows / 2].size() * (across[columns / 2].size() + 16);
+void sum_boxes(const Array& x, const Boxes& boxes, const Array& out) {
+  const auto within_slices = [&](const Array& from, const Array& to) {
+    sum_rectangles<T>(from, boxes.down, boxes.across, to);
+  };
+  const auto across_slices = [&](const Array& from, const Array& to) {
+    const Index planes = to.size(0), area = to.size(2) * to.size(3);
+    sum_rectangles<T>(from.reshaped({planes, from.size(1), area}), boxes.deep, {},
+                      to.reshaped({planes, to.size(1), area}));
+  };
+  if (x.size(1) == 1 && boxes.deep == Spans{{0, 1}}) return within_slices(x, out);
+  if (double(out.size(1)) * x.size(2) * x.size(3) < double(x.size(1)) * out.size(2) * out.size(3)) {
+    const Array half = Array::empty({x.size(0), out.size(1), x.size(2), x.size(3)}, x.dtype());
+    across_slices(x, half);
+    within_slices(half, out);
+  } else {
+    const Array half = Array::empty({x.size(0), x.size(1), out.size(2), out.size(3)}, x.dtype());
+    within_slices(x, half);
+    across_slices(half, out);
+  }
+}
+
+// The place of the first extreme or NaN among the runs of a channel that it is shown in turn.
+template <class T>
+class Search {
+ public:
+  Search(const T* channel, const Reduction<T>& extreme, T sign, Index first)
+      : x_(channel), extreme_(extreme), sign_(sign), best_(sign * x_[first]), found_{first, first} {}
+
+  void visit(Index begin, Index end) {
+    if (end - begin < kShortestVector) {
+      for (Index at = begin; at < end; ++at) offer(x_[at], {at, at});
+      return;
+    }
+    for (Index at = begin; at < end; at += kRun) {
+      const Span run{at, std::min(end, at + kRun)};
+      offer(extreme_.run(x_ + at, run.size()), run);
+    }
+  }
+
+  Index place() const {
+    Index at = found_.begin;
+    while (at + 1 < found_.end && sign_ * x_[at] != best_ && !std::isnan(x_[at])) ++at;
+    return at;
+  }
+
+ private:
+  static constexpr Index kRun = 512;  // the most elements that are searched again for the place
+
+  // With masks, because a branch on random values is mispredicted.
+  void offer(T value, Span run) {
+    value *= sign_;
+    if (std::isnan(value) && !std::isnan(best_)) [[unlikely]] {
+      best_ = value;
+      found_ = run;
+    }
+    const Index wins = -Index(value > best_);
+    best_ = value > best_ ? value : best_;
+    found_.begin += (run.begin - found_.begin) & wins;
+    found_.end += (run.end - found_.end) & wins;
+  }
+
+  const T* x_;
+  const Reduction<T>& extreme_;
+  T sign_, best_;
+  Span found_;
+};
+
+// The first extreme or NaN of each box, and its place in the channel.
+template <class T>
+void search_boxes(const Array& x, const Geometry& geometry, bool largest, const Array& values,
+                  const Array& places) {
+  const Boxes boxes(geometry);
+  const Reduction<T>& extreme = largest ? loops<T>().max : loops<T>().min;
+  const Index height = geometry.y.inputs, width = geometry.x.inputs;
+  const Index slices = geometry.z.outputs, rows = geometry.y.outputs, columns = geometry.x.outputs;
+  const Index cost = boxes.deep[slices / 2].size() * boxes.down[rows / 2].size() *
+                     (boxes.across[columns / 2].size() + 16);
   parallel_ranges(values.count(), cost, [&](Index begin, Index end) {
-    for (Index i = begin; i < end; ++i) {
-      const T* const plane = x.data<T>() + i / columns / rows * height * width;
-      Span lines = down[i / columns % rows], span = across[i % columns];
-      if (span.size() == width) {  // whole rows are one line
-        span.end = lines.size() * width;
-        lines.end = lines.begin + 1;
-      }
-      T best = 0;
-      Span found{0, 0};
-      for (Index line = lines.begin; line < lines.end && best == best; ++line) {
-        for (Index at = span.begin; at < span.end && best == best; at += kRun) {
-          const Span run{line * width + at, line * width + std::min(span.end, at + kRun)};
-          const T value = extreme(plane + run.begin, run.size());
-          if (found.size() && (largest ? value <= best : value >= best)) continue;
-          best = value;
-          found = run;
+    for (Index i = begin, row = i / columns, column = i % columns; i < end; ++row, column = 0) {
+      const T* const channel = x.data<T>() + row / rows / slices * geometry.input_count();
+      const Span deep = boxes.deep[row / rows % slices], down = boxes.down[row % rows];
+      for (; column < columns && i < end; ++column, ++i) {
+        const Span span = boxes.across[column];
+        // Whole rows are one run.
+        const Index lines = span.size() == width ? 1 : down.size(),
+                    length = span.size() == width ? down.size() * width : span.size();
+        const auto corner = [&](Index k) { return (k * height + down.begin) * width + span.begin; };
+        Search<T> search(channel, extreme, largest ? 1 : -1,
+                         std::min(corner(deep.begin), geometry.input_count() - 1));
+        for (Index k = deep.begin; k < deep.end; ++k) {
+          for (Index line = 0, at = corner(k); line < lines; ++line, at += width) {
+            search.visit(at, at + length);
+          }
         }
+        const Index place = search.place();
+        values.data<T>()[i] = channel[place];
+        places.data<std::int32_t>()[i] = std::int32_t(place);
       }
-      Index place = found.begin;
-      while (place + 1 < found.end && plane[place] != best && !std::isnan(plane[place])) ++place;
-      values.data<T>()[i] = plane[place];
-      places.data<std::int32_t>()[i] = std::int32_t(place);
     }
   });
 }

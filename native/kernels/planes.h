@@ -18,106 +18,140 @@ struct Sweep {
   Index reach() const { return std::abs(offsets.back() - offsets.front()) / stride; }
 };
 
-// A window along one axis is one of height 1.
+// A window along fewer than three axes is one of depth 1, and of height 1.
 struct Geometry {
-  Sweep y, x;
-  int rank = 2;
+  Sweep z, y, x;
+  int rank = 3;
+  bool is_adaptive = false;  // only the numbers of inputs and outputs are given
 
-  Geometry(const Sweep& y, const Sweep& x) : y(y), x(x) {}
-  explicit Geometry(const Window& window) : rank(window.empty() ? 0 : int(window[0].size())) {
-    require(window.size() == 6 && (rank == 1 || rank == 2), "bad window");
-    for (const Sizes& field : window) {
-      require(int(field.size()) == rank, "bad window");
-      for (Index n : field) require(n >= (&field != &window[4]) && n < 1ll << 31, "bad window");
+  Geometry(const Sweep& z, const Sweep& y, const Sweep& x) : z(z), y(y), x(x) {}
+  explicit Geometry(const Window& window)
+      : rank(window.empty() ? 0 : int(window[0].size())), is_adaptive(window.size() == 2) {
+    require((window.size() == 6 || is_adaptive) && rank >= 1 && rank <= 3, "bad window");
+    for (std::size_t field = 0; field < window.size(); ++field) {
+      require(int(window[field].size()) == rank, "bad window");
+      double count = 1;
+      for (Index n : window[field]) {
+        require(n >= (field != 4) && n < 1ll << 31, "bad window");
+        count *= n;
+      }
+      if (field < 3 && count >= 0x1p62) throw std::bad_alloc();
     }
     for (int i = 0; i < rank; ++i) {
-      Sweep& sweep = i == rank - 1 ? x : y;
-      sweep = {window[0][i], window[1][i], window[3][i], Sizes(window[2][i])};
+      Sweep& sweep = i == rank - 1 ? x : i == rank - 2 ? y : z;
+      sweep.inputs = window[0][i];
+      sweep.outputs = window[1][i];
+      if (is_adaptive) continue;
+      sweep.stride = window[3][i];
+      sweep.offsets.resize(window[2][i]);
       for (Index n = 0; n < sweep.taps(); ++n) sweep.offsets[n] = n * window[5][i] - window[4][i];
     }
   }
 
-  Index taps() const { return y.taps() * x.taps(); }
-  Index input_area() const { return y.inputs * x.inputs; }
-  Index output_area() const { return y.outputs * x.outputs; }
-  Dims inputs(Index first, Index second) const { return shape(first, second, y.inputs, x.inputs); }
-  Dims outputs(Index first, Index second) const {
-    return shape(first, second, y.outputs, x.outputs);
+  Index taps() const { return z.taps() * y.taps() * x.taps(); }
+  Index input_count() const { return z.inputs * y.inputs * x.inputs; }
+  Index output_count() const { return z.outputs * y.outputs * x.outputs; }
+  // Shapes that start with `leading`.
+  Dims inputs(const Dims& leading) const { return shape(leading, z.inputs, y.inputs, x.inputs); }
+  Dims outputs(const Dims& leading) const {
+    return shape(leading, z.outputs, y.outputs, x.outputs);
   }
-  Dims kernel(Index first, Index second) const { return shape(first, second, y.taps(), x.taps()); }
+  Dims kernel(const Dims& leading) const { return shape(leading, z.taps(), y.taps(), x.taps()); }
+  // The sizes of an array before those that the window slides over.
+  Dims leading(const Array& array) const {
+    return {array.shape().data(), std::max(array.rank() - rank, 0)};
+  }
 
   // A huge dilation would make `Planes` far larger than what the taps read.
   bool is_compact() const {
-    const double area = double(y.outputs + y.reach()) * (x.outputs + x.reach());
-    return area <= 4096 + 4 * (double(output_area()) * taps() + input_area());
+    const double copied =
+        double(z.outputs + z.reach()) * (y.outputs + y.reach()) * (x.outputs + x.reach());
+    return copied <= 4096 + 4 * (double(output_count()) * taps() + input_count());
   }
 
  private:
-  Dims shape(Index first, Index second, Index height, Index width) const {
-    return rank == 1 ? Dims{first, second, width} : Dims{first, second, height, width};
+  Dims shape(Dims sizes, Index depth, Index height, Index width) const {
+    if (rank > 2) sizes.push(depth);
+    if (rank > 1) sizes.push(height);
+    sizes.push(width);
+    return sizes;
   }
 };
 
-// A rectangle of outputs.
+// A box of outputs.
 struct Tile {
-  Index top, left, rows, columns;
+  Index front, top, left, slices, rows, columns;
+
+  Index count() const { return slices * rows * columns; }
 };
 
-// The inputs under a tile, padded, and dealt out by their position within a stride: a plane for
-// each phase that some tap reads. Tap t of output (i, j) is then at offsets[t] + i * pitch + j.
+// The inputs under a tile, padded, and dealt out by their position within a stride: a block of
+// planes for each phase that some tap reads. Tap t of output (k, i, j) is then at
+// offsets[t] + k * plane_size + i * pitch + j.
 template <class T>
 class Planes {
  public:
   static constexpr Index kSlack = 128;  // after the last, for loops that read whole vectors
 
   // For tiles of up to this size.
-  Planes(const Geometry& geometry, Index channels, Index rows, Index columns)
-      : y_(geometry.y, rows), x_(geometry.x, columns) {
+  Planes(const Geometry& geometry, Index channels, Index slices, Index rows, Index columns)
+      : z_(geometry.z, slices), y_(geometry.y, rows), x_(geometry.x, columns) {
     // An odd number of cache lines, so that the channels do not all fall in the same cache sets.
     constexpr Index kLine = kAlignment / sizeof(T);
-    const Index plane = y_.length * pitch(), across = Index(x_.phases.size());
-    channel_size_ = (ceil_div(plane * across * Index(y_.phases.size()), kLine) | 1) * kLine;
+    const Index down = Index(y_.phases.size()), across = Index(x_.phases.size());
+    const Index blocks = Index(z_.phases.size()) * down * across;
+    channel_size_ = (ceil_div(blocks * block_size(), kLine) | 1) * kLine;
     offsets_.reserve(channels * geometry.taps());
-    for (Index channel = 0; channel < channels; ++channel) {
+    for (auto [slice_phase, slice] : z_.taps) {
       for (auto [row_phase, row] : y_.taps) {
         for (auto [phase, column] : x_.taps) {
-          offsets_.push_back(channel * channel_size_ + (row_phase * across + phase) * plane +
-                             row * pitch() + column);
+          const Index block = (slice_phase * down + row_phase) * across + phase;
+          offsets_.push_back(block * block_size() + slice * plane_size() + row * pitch() + column);
         }
       }
+    }
+    for (Index i = 0; i < (channels - 1) * geometry.taps(); ++i) {
+      offsets_.push_back(offsets_[i] + channel_size_);
     }
   }
 
   Index pitch() const { return x_.length; }
+  Index plane_size() const { return y_.length * pitch(); }
   Index channel_size() const { return channel_size_; }
   Index size(Index channels) const { return channels * channel_size_ + kSlack; }
   const Index* offsets() const { return offsets_.data(); }  // by channel, and then by tap
 
   void fill(const T* image, Index channels, const Tile& tile, T padding, T* out) const {
-    const Sweep &y = y_.sweep, &x = x_.sweep;
+    const Sweep &z = z_.sweep, &y = y_.sweep, &x = x_.sweep;
     const Loops<T>& table = loops<T>();
-    bool is_padded = false;
-    const auto each_plane = [&](const auto& visit) {
-      T* plane = out;
-      for (Index row_phase : y_.phases) {
-        const Span rows = y_.inside(row_phase, tile.top);
-        for (Index phase : x_.phases) {
-          visit(plane, rows, x_.inside(phase, tile.left));
-          plane += y_.length * pitch();
+    if (z_.is_padded(tile.front) || y_.is_padded(tile.top) || x_.is_padded(tile.left)) {
+      table.copy({&padding, 0, 0}, 1, channels * channel_size_, {out, 0});
+    }
+    const Index area = y.inputs * x.inputs;
+    const auto fill_block = [&](Span slices, Span rows, Span columns, T* to) {
+      if (!slices.count || !rows.count || !columns.count) return;
+      const T* from = image + slices.input * area + rows.input * x.inputs + columns.input;
+      to += slices.first * plane_size() + rows.first * pitch() + columns.first;
+      if (z.inputs * y.inputs == 1) {  // one copy takes the row of each channel
+        return table.copy({from, area, x.stride}, channels, columns.count, {to, channel_size_});
+      }
+      for (Index c = 0; c < channels; ++c, from += z.inputs * area, to += channel_size_) {
+        for (Index k = 0; k < slices.count; ++k) {
+          table.copy({from + k * z.stride * area, y.stride * x.inputs, x.stride}, rows.count,
+                     columns.count, {to + k * plane_size(), pitch()});
         }
       }
     };
-    each_plane([&](T*, Span rows, Span columns) {
-      is_padded |= rows.count < y_.length || columns.count < x_.length;
-    });
-    if (is_padded) table.copy({&padding, 0, 0}, 1, channels * channel_size_, {out, 0});
-    each_plane([&](T* plane, Span rows, Span columns) {
-      for (Index c = 0; rows.count && columns.count && c < channels; ++c) {
-        const T* const from = image + (c * y.inputs + rows.input) * x.inputs + columns.input;
-        table.copy({from, y.stride * x.inputs, x.stride}, rows.count, columns.count,
-                   {plane + c * channel_size_ + rows.first * pitch() + columns.first, pitch()});
+    for (Index slice_phase : z_.phases) {
+      const Span slices = z_.inside(slice_phase, tile.front);
+      for (Index row_phase : y_.phases) {
+        const Span rows = y_.inside(row_phase, tile.top);
+        for (Index phase : x_.phases) {
+          fill_block(slices, rows, x_.inside(phase, tile.left), out);
+          out += block_size();
+        }
       }
-    });
+    }
   }
 
  private:
@@ -149,9 +183,15 @@ class Planes {
       return {reaching(0), reaching(sweep.inputs) - reaching(0),
               start + reaching(0) * sweep.stride};
     }
+
+    bool is_padded(Index output) const {
+      return std::ranges::any_of(phases, [&](Index n) { return inside(n, output).count < length; });
+    }
   };
 
-  Axis y_, x_;
+  Index block_size() const { return z_.length * plane_size(); }
+
+  Axis z_, y_, x_;
   Index channel_size_;
   Sizes offsets_;
 };

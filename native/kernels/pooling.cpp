@@ -1,23 +1,12 @@
-// Pooling over the last two axes.
+// Pooling over the last one, two or three axes.
 #include <limits>
+#include <numeric>
 
 #include "kernels/large_windows.h"
 #include "kernels/planes.h"
 
 namespace sg {
 namespace {
-
-Dims with_plane(const Array& x, Index height, Index width) {
-  Dims shape = x.shape();
-  shape[x.rank() - 2] = height;
-  shape.back() = width;
-  return shape;
-}
-
-bool has_plane(const Array& x, const Geometry& geometry, Index Sweep::* size) {
-  return geometry.rank == 2 && x.rank() >= 2 && x.size(-2) == geometry.y.*size &&
-         x.size(-1) == geometry.x.*size;
-}
 
 // The first input that each output reads, or 0 if it reads only padding.
 Index first_input(const Sweep& sweep, Index output) {
@@ -28,96 +17,136 @@ Index first_input(const Sweep& sweep, Index output) {
   return 0;
 }
 
-// A sum over windows, or its transpose. With small ones it is a convolution of each plane with
+// A sum over windows, or its transpose. With small ones it is a convolution of each channel with
 // ones.
 Result summed(const Array& x, const Window& window, bool is_transposed) {
   const Geometry geometry(window);
-  const auto from = is_transposed ? &Sweep::outputs : &Sweep::inputs;
-  const auto to = is_transposed ? &Sweep::inputs : &Sweep::outputs;
-  require(has_plane(x, geometry, from), "pool: bad shapes");
+  const Dims leading = geometry.leading(x);
+  const auto shape_of = [&](const Dims& first, bool is_input) {
+    return is_input ? geometry.inputs(first) : geometry.outputs(first);
+  };
+  require(x.shape() == shape_of(leading, !is_transposed), "pool: bad shapes");
   if (x.count() == 0) return std::nullopt;
-  const Dims shape = with_plane(x, geometry.y.*to, geometry.x.*to);
-  if (is_dense(geometry) && (geometry.taps() > kLongestSum || has_few_neighbours(geometry, 8))) {
+  const Dims shape = shape_of(leading, is_transposed);
+  const bool is_large = geometry.taps() > kLongestSum || has_few_neighbours(geometry, 8);
+  if (geometry.is_adaptive || (is_dense(geometry) && is_large)) {
     return with_float_type(x.dtype(), [&]<class T>(T) {
       const Array out = Array::result(shape, x.dtype());
-      const auto spans = is_transposed ? outputs_of_inputs : inputs_of_outputs;
-      sum_boxes<T>(contiguous(x), spans(geometry.y), spans(geometry.x), out);
+      const auto in_three_axes = [&](const Array& array) {
+        const auto size = [&](int axis) { return -axis <= geometry.rank ? array.size(axis) : 1; };
+        return array.reshaped({leading.product(), size(-3), size(-2), size(-1)});
+      };
+      sum_boxes<T>(in_three_axes(contiguous(x)), Boxes(geometry, is_transposed), in_three_axes(out));
       return out;
     });
   }
   const Result ones = with_float_type(x.dtype(), [&](auto zero) {
-    const Array weight = Array::empty(geometry.kernel(1, 1), x.dtype());
+    const Array weight = Array::empty(geometry.kernel({1, 1}), x.dtype());
     std::fill_n(weight.data<decltype(zero)>(), weight.count(), 1);
     return weight;
   });
   if (!ones) return std::nullopt;
-  const Dims planes{x.shape().product(0, x.rank() - 2), 1, x.size(-2), x.size(-1)};
+  const Dims planes = shape_of({leading.product(), 1}, !is_transposed);
   const Result out = (is_transposed ? conv_transpose : conv)(contiguous(x).reshaped(planes), *ones,
                                                              std::nullopt, window, 1);
   return out ? Result(out->reshaped(shape)) : std::nullopt;
 }
 
-// How many elements a window has along one axis. What hangs over the padding never counts.
-Index counted(const Sweep& sweep, Index output, bool with_padding) {
-  const Index first = output * sweep.stride + sweep.lowest();
-  const Index margin = with_padding ? -sweep.lowest() : 0;
-  return std::min(first + sweep.taps(), sweep.inputs + margin) - std::max(first, -margin);
+// How many elements each window has. What hangs over the padding never counts.
+Sizes counts_of(const Geometry& geometry, bool with_padding) {
+  Sizes counts{1};
+  for (const Sweep* sweep : {&geometry.z, &geometry.y, &geometry.x}) {
+    Sweep padded = *sweep;
+    if (with_padding) {
+      padded.inputs -= 2 * sweep->lowest();
+      for (Index& offset : padded.offsets) offset -= sweep->lowest();
+    }
+    const Spans spans =
+        geometry.is_adaptive ? bins(sweep->inputs, sweep->outputs) : inputs_of_outputs(padded);
+    for (Index outer : std::exchange(counts, {})) {
+      for (Span span : spans) counts.push_back(outer * span.size());
+    }
+  }
+  return counts;
+}
+
+// For each output, the place of its first tap that is not in the padding.
+std::vector<std::int32_t> first_places(const Geometry& geometry, Index slack) {
+  std::vector<std::int32_t> firsts(geometry.output_count() + slack);
+  Index outputs = 1, inputs = 1;  // within the axes that are done
+  for (const Sweep* sweep : {&geometry.x, &geometry.y, &geometry.z}) {
+    for (Index i = sweep->outputs - 1; i >= 0; --i) {
+      const Index start = first_input(*sweep, i) * inputs;
+      for (Index j = 0; j < outputs; ++j) firsts[i * outputs + j] = start + firsts[j];
+    }
+    outputs *= sweep->outputs;
+    inputs *= sweep->inputs;
+  }
+  return firsts;
 }
 
 }  // namespace
 
 Results pool_extreme(const Array& x, const Window& window, bool largest) {
   const Geometry geometry(window);
-  const Sweep &down = geometry.y, &across = geometry.x;
-  require(has_plane(x, geometry, &Sweep::inputs), "pool: bad shapes");
-  const auto span = [](const Sweep& s) {
-    return double(s.outputs + s.reach() + 64) * s.stride + s.inputs - s.lowest();
+  const Sweep &deep = geometry.z, &down = geometry.y, &across = geometry.x;
+  require(x.shape() == geometry.inputs(geometry.leading(x)), "pool: bad shapes");
+  const auto span = [](const Sweep& s, Index slack = 0) {
+    return double(s.outputs + s.reach() + slack) * s.stride + s.inputs - s.lowest();
   };
   // Places are counted in 32 bits.
-  const bool is_direct = is_dense(geometry) && has_few_neighbours(geometry, 24);
-  const bool fits = is_direct ? geometry.input_area() < 1ll << 31
-                              : geometry.is_compact() && span(down) * span(across) < 0x1p31;
+  const bool is_direct =
+      geometry.is_adaptive || (is_dense(geometry) && has_few_neighbours(geometry, 24));
+  const bool fits =
+      is_direct ? geometry.input_count() < 1ll << 31
+                : geometry.is_compact() && span(deep) * span(down) * span(across, 64) < 0x1p31;
   if (x.count() == 0 || !fits) return std::nullopt;
 
   return with_float_type(x.dtype(), [&](auto zero) {
     using T = decltype(zero);
-    const Dims shape = with_plane(x, down.outputs, across.outputs);
+    const Dims shape = geometry.outputs(geometry.leading(x));
     const Arrays out{Array::result(shape, x.dtype()), Array::result(shape, DType::I32)};
     const Array images = contiguous(x);
     if (is_direct) {
-      search_boxes<T>(images, inputs_of_outputs(down), inputs_of_outputs(across), largest, out[0],
-                      out[1]);
+      search_boxes<T>(images, geometry, largest, out[0], out[1]);
       return out;
     }
-    const Planes<T> layout(geometry, 1, down.outputs, across.outputs);
-    const Index area = geometry.output_area();
+    const Tile whole{0, 0, 0, deep.outputs, down.outputs, across.outputs};
+    const Planes<T> layout(geometry, 1, whole.slices, whole.rows, whole.columns);
+    const Index count = whole.count(), area = whole.rows * whole.columns, taps = geometry.taps();
     const Index held = ceil_div(2048, layout.channel_size());  // small planes are copied together
 
     Sizes places;
-    for (Index row : down.offsets) {
-      for (Index column : across.offsets) places.push_back(row * across.inputs + column);
+    for (Index slice : deep.offsets) {
+      for (Index row : down.offsets) {
+        for (Index column : across.offsets) {
+          places.push_back((slice * down.inputs + row) * across.inputs + column);
+        }
+      }
     }
-    std::vector<std::int32_t> firsts(area + Planes<T>::kSlack);
-    for (Index j = 0; j < across.outputs; ++j) firsts[j] = first_input(across, j);
-    for (Index i = down.outputs - 1; i >= 0; --i) {
-      const Index row = first_input(down, i) * across.inputs;
-      for (Index j = 0; j < across.outputs; ++j) firsts[i * across.outputs + j] = row + firsts[j];
-    }
+    const std::vector<std::int32_t> firsts = first_places(geometry, Planes<T>::kSlack);
+    const Index slice_step = deep.stride * down.inputs * across.inputs;
 
     const T loser = (largest ? -1 : 1) * std::numeric_limits<T>::infinity();
-    parallel_ranges(out[0].count() / area, area * geometry.taps(), [&](Index begin, Index end) {
+    parallel_ranges(out[0].count() / count, count * taps, [&](Index begin, Index end) {
       Scratch scratch;
       T* const planes = scratch.take<T>(layout.size(held));
-      Pool<T> pool{planes,        layout.offsets(), places.data(),  geometry.taps(),
+      Index* const shifted = scratch.take<Index>(taps);  // the places for one slice
+      Pool<T> pool{planes,        layout.offsets(), shifted,        taps,
                    down.outputs,  across.outputs,   layout.pitch(), down.stride * across.inputs,
                    across.stride, firsts.data(),    largest};
       for (Index i = begin; i < end; ++i) {
         if ((i - begin) % held == 0) {
-          layout.fill(images.data<T>() + i * geometry.input_area(), std::min(held, end - i),
-                      {0, 0, down.outputs, across.outputs}, loser, planes);
+          layout.fill(images.data<T>() + i * geometry.input_count(), std::min(held, end - i), whole,
+                      loser, planes);
         }
-        pool.x = planes + (i - begin) % held * layout.channel_size();
-        loops<T>().pool(pool, out[0].data<T>() + i * area, out[1].data<std::int32_t>() + i * area);
+        for (Index k = 0; k < whole.slices; ++k) {
+          for (Index t = 0; t < taps; ++t) shifted[t] = places[t] + k * slice_step;
+          pool.x = planes + (i - begin) % held * layout.channel_size() + k * layout.plane_size();
+          pool.first_places = firsts.data() + k * area;
+          const Index at = i * count + k * area;
+          loops<T>().pool(pool, out[0].data<T>() + at, out[1].data<std::int32_t>() + at);
+        }
       }
     });
     return out;
@@ -126,17 +155,21 @@ Results pool_extreme(const Array& x, const Window& window, bool largest) {
 
 Result pool_extreme_backward(const Array& grad, const Array& places, const Window& window) {
   const Geometry geometry(window);
-  require(has_plane(grad, geometry, &Sweep::outputs) && grad.shape() == places.shape(),
+  require(grad.shape() == geometry.outputs(geometry.leading(grad)) && grad.shape() == places.shape(),
           "pool: bad shapes");
   if (places.dtype() != DType::I32 || !places.contiguous()) return std::nullopt;
   return with_float_type(grad.dtype(), [&](auto zero) {
     using T = decltype(zero);
     const Array terms = contiguous(grad);
     const Array out =
-        Array::result(with_plane(grad, geometry.y.inputs, geometry.x.inputs), grad.dtype());
-    const Index inputs = geometry.input_area(), outputs = geometry.output_area();
-    const auto overlap = [](const Sweep& s) { return std::min(s.reach() + 1, s.outputs); };
-    const bool is_long = overlap(geometry.y) * overlap(geometry.x) > kLongestSum;
+        Array::result(geometry.inputs(geometry.leading(grad)), grad.dtype());
+    const Index inputs = geometry.input_count(), outputs = geometry.output_count();
+    const auto overlap = [&](const Sweep& s) {
+      if (geometry.is_adaptive) return ceil_div(s.outputs, s.inputs) + 1;
+      return std::min(s.reach() + 1, s.outputs);
+    };
+    const bool is_long =
+        overlap(geometry.z) * overlap(geometry.y) * overlap(geometry.x) > kLongestSum;
     parallel_ranges(grad.count() / outputs, inputs, [&](Index begin, Index end) {
       std::vector<double> totals(is_long ? inputs : 0);
       for (Index plane = begin; plane < end; ++plane) {
@@ -162,40 +195,40 @@ Result pool_sum(const Array& x, const Window& window) { return summed(x, window,
 
 Result pool_counts(const Window& window, bool with_padding, DType dtype) {
   const Geometry geometry(window);
-  const Sweep &down = geometry.y, &across = geometry.x;
   return with_float_type(dtype, [&]<class T>(T) {
-    const Array out = Array::result({down.outputs, across.outputs}, dtype);
-    for (Index i = 0; i < out.count(); ++i) {
-      out.data<T>()[i] = T(counted(down, i / across.outputs, with_padding) *
-                           counted(across, i % across.outputs, with_padding));
-    }
+    const Array out = Array::result(geometry.outputs({}), dtype);
+    std::ranges::copy(counts_of(geometry, with_padding), out.data<T>());
     return out;
   });
 }
 
 Result pool_mean(const Array& x, const Window& window, bool with_padding,
                  std::optional<Index> divisor) {
-  if (x.count() > kSmall) return std::nullopt;
   const Geometry geometry(window);
-  const Sweep &down = geometry.y, &across = geometry.x;
-  require(has_plane(x, geometry, &Sweep::inputs), "pool: bad shapes");
+  require(x.shape() == geometry.inputs(geometry.leading(x)), "pool: bad shapes");
+  const Index outputs = geometry.output_count();
+  if (x.count() == 0 || x.count() > kSmall || outputs > 4 * kSmall || !is_dense(geometry)) {
+    return std::nullopt;
+  }
   return with_float_type(x.dtype(), [&]<class T>(T) {
-    const Array out = Array::result(with_plane(x, down.outputs, across.outputs), x.dtype());
+    const Array out = Array::result(geometry.outputs(geometry.leading(x)), x.dtype());
     const Array in = contiguous(x);
+    const Boxes boxes(geometry);
+    const Sizes counts = divisor ? Sizes() : counts_of(geometry, with_padding);
+    const Index rows = geometry.y.outputs, columns = geometry.x.outputs;
     for (Index i = 0; i < out.count(); ++i) {
-      const Index row = i / across.outputs, plane = row / down.outputs;
+      const T* const channel = in.data<T>() + i / outputs * geometry.input_count();
+      const Index own = i % outputs;
+      const Span deep = boxes.deep[own / columns / rows], down = boxes.down[own / columns % rows],
+                 across = boxes.across[own % columns];
       double total = 0;
-      for (Index dy : down.offsets) {
-        for (Index dx : across.offsets) {
-          const Index y = row % down.outputs * down.stride + dy;
-          const Index at = i % across.outputs * across.stride + dx;
-          if (y >= 0 && y < down.inputs && at >= 0 && at < across.inputs)
-            total += in.data<T>()[(plane * down.inputs + y) * across.inputs + at];
+      for (Index k = deep.begin; k < deep.end; ++k) {
+        for (Index row = down.begin; row < down.end; ++row) {
+          const T* const line = channel + (k * geometry.y.inputs + row) * geometry.x.inputs;
+          total = std::accumulate(line + across.begin, line + across.end, total);
         }
       }
-      const Index count = counted(down, row % down.outputs, with_padding) *
-                          counted(across, i % across.outputs, with_padding);
-      out.data<T>()[i] = T(total / divisor.value_or(count));
+      out.data<T>()[i] = T(total / (divisor ? *divisor : counts[own]));
     }
     return out;
   });

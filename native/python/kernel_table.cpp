@@ -124,6 +124,8 @@ std::map<std::string, Kernel> make_table() {
                 SG_KERNEL(pool_mean),
                 SG_KERNEL(pool_counts),
                 SG_KERNEL(pool_spread),
+                SG_KERNEL(unfold),
+                SG_KERNEL(fold),
                 SG_KERNEL(cross_entropy),
                 SG_KERNEL(cross_entropy_backward),
                 SG_KERNEL(norm),

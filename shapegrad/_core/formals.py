@@ -24,6 +24,10 @@ class Formal(NamedTuple):
         origins = (get_origin(kind) or kind for kind in self.kinds)
         return any(isinstance(origin, type) and issubclass(origin, cls) for origin in origins)
 
+    @property
+    def takes_none_within_tuple(self) -> bool:
+        return any(int | None in get_args(kind) for kind in self.kinds if get_origin(kind) is tuple)
+
     def tensors_within(self, container: type) -> int:
         inside = (x for kind in self.kinds if get_origin(kind) is container for x in get_args(kind))
         return sum(hasattr(x, "split_tape") or x is Value for x in inside)

@@ -1,8 +1,8 @@
 """The shape rules of the norms, attention and the losses."""
 
-from shapegrad._rules.errors import ShapeError
+from shapegrad._rules.errors import RankError, ShapeError
 from shapegrad._rules.shapes import Shape, agree, better_known, broadcast, check_part, covered, show
-from shapegrad._rules.symbols import Unknown, differ, product
+from shapegrad._rules.symbols import Dim, Unknown, differ, is_below, product
 
 
 def layer_norm(
@@ -17,20 +17,41 @@ def layer_norm(
     return x
 
 
-def batch_norm(op: str, x: Shape, training: bool, *parts: Shape | None) -> Shape:
-    """`parts` are the running mean and variance, the weight and the bias."""
+def _per_channel(op: str, x: Shape, **parts: Shape | None) -> None:
     if len(x) < 2:
         raise ShapeError(f"{op}: expected (batch, channels, ...), got {show(x)}")
-    for name, part in zip(("running_mean", "running_var", "weight", "bias"), parts, strict=True):
+    for name, part in parts.items():
         if part is not None and not agree(part, x[1:2]):
             raise ShapeError(
                 f"{op}: {name} must have one element for each of {x[1]} channels: "
                 f"{show(part)} for {show(x)}"
             )
+
+
+def batch_norm(op: str, x: Shape, training: bool, *parts: Shape | None) -> Shape:
+    """`parts` are the running mean and variance, the weight and the bias."""
+    names = "running_mean", "running_var", "weight", "bias"
+    _per_channel(op, x, **dict(zip(names, parts, strict=True)))
     if training and product((x[0], *x[2:])) == 1:
         raise ShapeError(
             f"{op}: one value has no variance, so training needs a larger batch than {show(x)}"
         )
+    return x
+
+
+def instance_norm(op: str, x: Shape, uses_input: bool, *parts: Shape | None) -> Shape:
+    batch_norm(op, x, False, *parts)
+    if uses_input and product(x[2:]) == 1:
+        raise (ShapeError if x[2:] else RankError)(
+            f"{op}: one value has no variance, so each channel needs more than in {show(x)}"
+        )
+    return x
+
+
+def group_norm(op: str, x: Shape, groups: Dim, weight: Shape | None, bias: Shape | None) -> Shape:
+    _per_channel(op, x, weight=weight, bias=bias)
+    if is_below(groups, 1) or (isinstance(x[1], int) and isinstance(groups, int) and x[1] % groups):
+        raise ShapeError(f"{op}: {x[1]} channels do not divide into {groups} groups: {show(x)}")
     return x
 
 

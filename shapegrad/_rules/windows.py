@@ -1,9 +1,9 @@
-"""The shape rules of convolution, pooling and upscaling.
+"""The shape rules of convolution, pooling, patches and upscaling.
 
 A tensor is `(batch, channels, *sizes)`, or the same without the batch.
 """
 
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 from shapegrad._rules.errors import RankError, ShapeError
 from shapegrad._rules.shapes import Shape, check_part, show
@@ -16,6 +16,7 @@ from shapegrad._rules.symbols import (
     is_below,
     multiply,
     names,
+    product,
     subtract,
     with_odd_names,
 )
@@ -23,7 +24,7 @@ from shapegrad._rules.symbols import (
 PerAxis: TypeAlias = Dim | Shape  # one number for all spatial axes, or one for each
 
 _LARGEST = 2**31 - 1  # so that the kernels' arithmetic on positions cannot overflow
-_LAYOUTS = {1: "(batch, channels, length)", 2: "(batch, channels, height, width)"}
+_AXES = {1: "length", 2: "height, width", 3: "depth, height, width"}
 
 
 def per_axis(op: str, name: str, given: PerAxis, rank: int, least: int = 1) -> Shape:
@@ -37,9 +38,17 @@ def per_axis(op: str, name: str, given: PerAxis, rank: int, least: int = 1) -> S
     return values
 
 
-def _check_layout(op: str, x: Shape, rank: int) -> None:
+def channels_of(op: str, x: Shape, rank: int) -> Dim:
+    """The size of the axis before `rank` spatial ones."""
     if len(x) - rank not in (1, 2):
-        raise RankError(f"{op}: expected {_LAYOUTS[rank]}, with or without batch, got {show(x)}")
+        raise RankError(
+            f"{op}: expected (batch, channels, {_AXES[rank]}), with or without batch, got {show(x)}"
+        )
+    return x[-rank - 1]
+
+
+def _check_layout(op: str, x: Shape, rank: int) -> None:
+    channels_of(op, x, rank)
     if 0 in x[-rank:]:
         raise ShapeError(f"{op}: only the batch and the channels can be empty, got {show(x)}")
 
@@ -83,7 +92,7 @@ def total_padding(op: str, kernel: Shape, padding: PerAxis | str, dilation: PerA
 def _check_weight(op: str, rank: int, x: Shape, weight: Shape, groups: Dim, layout: str) -> None:
     _check_layout(op, x, rank)
     if len(weight) != rank + 2:
-        kernel = "width" if rank == 1 else "height, width"
+        kernel = "width" if rank == 1 else _AXES[rank]
         raise ShapeError(f"{op}: the weight must be ({layout}, {kernel}), got {show(weight)}")
     first = weight[0]
     if is_below(groups, 1) or (
@@ -125,6 +134,7 @@ def conv(
 
 def conv_transpose(
     op: str,
+    rank: int,
     x: Shape,
     weight: Shape,
     bias: Shape | None,
@@ -134,18 +144,18 @@ def conv_transpose(
     groups: Dim,
     dilation: PerAxis,
 ) -> Shape:
-    _check_weight(op, 2, x, weight, groups, "inputs, outputs / groups")
-    _check_channels(op, 2, x, weight, weight[0])
+    _check_weight(op, rank, x, weight, groups, "inputs, outputs / groups")
+    _check_channels(op, rank, x, weight, weight[0])
     channels = weight[1] * groups
     check_part(op, "the bias", bias, (channels,))
     sizes = []
     for size, span, step, gap, cut, extra in zip(
-        x[-2:],
-        _spans(op, weight[2:], dilation, 2),
-        per_axis(op, "stride", stride, 2),
-        per_axis(op, "dilation", dilation, 2),
-        per_axis(op, "padding", padding, 2, least=0),
-        per_axis(op, "output_padding", output_padding, 2, least=0),
+        x[-rank:],
+        _spans(op, weight[2:], dilation, rank),
+        per_axis(op, "stride", stride, rank),
+        per_axis(op, "dilation", dilation, rank),
+        per_axis(op, "padding", padding, rank, least=0),
+        per_axis(op, "output_padding", output_padding, rank, least=0),
         strict=True,
     ):
         if is_below(step, extra + 1) and is_below(gap, extra + 1):
@@ -156,11 +166,12 @@ def conv_transpose(
         sizes.append(full - 2 * cut)
         if is_below(sizes[-1], 1):
             raise ShapeError(f"{op}: a padding of {cut} leaves nothing of size {full}: {show(x)}")
-    return (*x[:-3], channels, *sizes)
+    return (*x[: -rank - 1], channels, *sizes)
 
 
 def pool(
     op: str,
+    rank: int,
     x: Shape,
     kernel: PerAxis,
     stride: PerAxis | None,
@@ -168,17 +179,17 @@ def pool(
     dilation: PerAxis,
     ceil_mode: bool,
 ) -> Shape:
-    _check_layout(op, x, 2)
-    spans = _spans(op, kernel, dilation, 2)
-    steps = per_axis(op, "stride", kernel if stride is None else stride, 2)
+    _check_layout(op, x, rank)
+    spans = _spans(op, kernel, dilation, rank)
+    steps = per_axis(op, "stride", kernel if stride is None else stride, rank)
     totals = []
     for size, taps, gap, span, step, before in zip(
-        x[-2:],
-        per_axis(op, "the kernel", kernel, 2),
-        per_axis(op, "dilation", dilation, 2),
+        x[-rank:],
+        per_axis(op, "the kernel", kernel, rank),
+        per_axis(op, "dilation", dilation, rank),
         spans,
         steps,
-        per_axis(op, "padding", padding, 2, least=0),
+        per_axis(op, "padding", padding, rank, least=0),
         strict=True,
     ):
         if is_below(taps, 2 * before) or (is_below(0, before) and is_below(size, gap)):
@@ -192,7 +203,44 @@ def pool(
             is_known = isinstance(most - wanted, int)
             after = DYN if not is_known else most if is_below(most, wanted) else wanted
         totals.append(before + after)
-    return (*x[:-2], *_slid(op, x, spans, steps, tuple(totals)))
+    return (*x[:-rank], *_slid(op, x, spans, steps, tuple(totals)))
+
+
+def adaptive_pool(op: str, rank: int, x: Shape, size: Dim | tuple[Dim | None, ...]) -> Shape:
+    """`None` keeps the size of an axis."""
+    _check_layout(op, x, rank)
+    if isinstance(size, tuple) and len(size) == rank:
+        size = tuple(own if n is None else n for own, n in zip(x[-rank:], size, strict=True))
+    return (*x[:-rank], *per_axis(op, "output_size", cast(PerAxis, size), rank))
+
+
+def patches(
+    op: str, x: Shape, kernel: PerAxis, dilation: PerAxis, padding: PerAxis, stride: PerAxis
+) -> Shape:
+    """How many patches an image has, down and across."""
+    _check_layout(op, x, 2)
+    taps = per_axis(op, "the kernel", kernel, 2)
+    spans = _spans(op, taps, dilation, 2)
+    return _slid(op, x, spans, stride, total_padding(op, taps, padding, dilation))
+
+
+def fold(op: str, x: Shape, size: PerAxis, kernel: PerAxis, *settings: PerAxis) -> Shape:
+    """The image of this size that has the patches `x`. `settings` are those of `patches`."""
+    if len(x) not in (2, 3):
+        raise RankError(
+            f"{op}: expected (batch, channels * taps, patches), with or without batch, "
+            f"got {show(x)}"
+        )
+    rows, taps = x[-2], product(per_axis(op, "the kernel", kernel, 2))
+    if isinstance(rows, int) and isinstance(taps, int) and rows % taps:
+        raise ShapeError(f"{op}: {rows} rows do not divide into kernels of {taps} taps: {show(x)}")
+    image = (*x[:-2], rows // taps, *per_axis(op, "output_size", size, 2))
+    if differ(x[-1], count := product(patches(op, image, kernel, *settings))):
+        raise ShapeError(
+            f"{op}: an image of {show(image[-2:])} has {count} patches, got {x[-1]} in {show(x)}: "
+            "give the settings that unfold was given"
+        )
+    return image
 
 
 def upscale(op: str, x: Shape, factor: PerAxis | None, size: PerAxis | None) -> Shape:

@@ -1,7 +1,7 @@
 """Reads a call's arguments for `_evaluation`, guided by the library's own annotations."""
 
 import inspect
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from types import NoneType as PythonNone
 from typing import Literal, get_args, get_origin
 
@@ -18,7 +18,7 @@ from shapegrad.mypy._call import Call, Key, NotUnderstood, literal
 from shapegrad.mypy._codec import ANY, Static, as_base, is_instance, number_of
 from shapegrad.mypy._evaluation import Made, OnDevice, OneOf, Repeated
 from shapegrad.mypy._joins import widened
-from shapegrad.mypy._patterns import ANY_SHAPE
+from shapegrad.mypy._patterns import ANY_SHAPE, Run
 
 ANYTHING = OneOf(())
 _FLAG = OneOf((False, True))
@@ -113,6 +113,10 @@ def setting(call: Call, expression: Expression, formal: Formal) -> Hashable:
         if number.dtype is i64:
             return size
         return _FLAG if number.dtype is bool_ else _NUMBERS[number.dtype]
+    if isinstance(typ, TupleType) and formal.takes_none_within_tuple:
+        sizes = call.read.shape(expression).items
+        if len(sizes) == len(typ.items) and not any(isinstance(size, Run) for size in sizes):
+            return with_nones(typ, sizes)
     nested = call.read.nested(expression)
     if isinstance(nested, tuple) and (
         isinstance(expression, ListExpr) or tuple in map(type, nested)
@@ -120,6 +124,12 @@ def setting(call: Call, expression: Expression, formal: Formal) -> Hashable:
         return nested
     shape = call.read.shape(expression)
     return possibilities(formal) if shape == ANY_SHAPE else shape
+
+
+def with_nones(typ: TupleType, sizes: Iterable[Hashable]) -> tuple[Hashable, ...]:
+    """The sizes that were read from a tuple, of which some items may be `None`."""
+    items = zip(map(get_proper_type, typ.items), sizes, strict=True)
+    return tuple(None if isinstance(item, NoneType) else size for item, size in items)
 
 
 def index_key(call: Call) -> tuple[Hashable, ...]:

@@ -18,7 +18,7 @@ from shapegrad._rules.dtypes import DType
 from shapegrad._rules.symbols import DYN, Polynomial
 from shapegrad._tensor.tensor import Tensor
 from shapegrad.mypy import _arrays, _names, _reshapes
-from shapegrad.mypy._arguments import ANYTHING, index_key, possibilities, read, read_all
+from shapegrad.mypy._arguments import ANYTHING, index_key, possibilities, read, read_all, with_nones
 from shapegrad.mypy._call import Call, NotUnderstood
 from shapegrad.mypy._codec import ANY, Codec, Static, as_base, read_device, read_dim, read_dtype
 from shapegrad.mypy._evaluation import Made, OnDevice, evaluate
@@ -178,6 +178,6 @@ def _read(typ: Type, formal: Formal) -> Hashable:
             return None
         case LiteralType(value=bool() | str() as value):
             return value
-        case TupleType(items=items):
-            return tuple(map(read_dim, items))
+        case TupleType() as sizes:
+            return with_nones(sizes, map(read_dim, sizes.items))
     return possibilities(formal) if read_dim(typ) == DYN else read_dim(typ)

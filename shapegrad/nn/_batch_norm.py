@@ -1,4 +1,4 @@
-"""Batch normalisation, and its running statistics."""
+"""Batch and instance normalisation, and their running statistics."""
 
 import math
 from typing import Any
@@ -17,20 +17,22 @@ from shapegrad._rules.errors import TapeError
 from shapegrad._rules.shapes import Sizes
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad._types.annotations import D, E, S
-from shapegrad.nn._norms import BATCH_NORM, Part, affine
+from shapegrad.nn._norms import BATCH_NORM, GROUP_NORM, Part, affine
 
-__all__ = ["batch_norm"]
+__all__ = ["batch_norm", "instance_norm"]
 
 
 def _infer(
     op: str, x: TensorSpec, means: Part, variances: Part, weight: Part, bias: Part, **given: Any
 ) -> Inferred:
     parts = means, variances, weight, bias
-    x, training = floats(op, x, *parts), arguments.flag(op, "training", given["training"])
-    functional.batch_norm(op, x.shape, training, *map(shape_of, parts))
+    x, training, per_example = floats(op, x, *parts), given["training"], given["per_example"]
+    rule = functional.instance_norm if per_example else functional.batch_norm
+    rule(op, x.shape, training, *map(shape_of, parts))
     eps = arguments.bounded(op, "eps", given["eps"])
     if (means is None or variances is None) and (not training or means is not variances):
-        raise ValueError(f"{op}: give running_mean and running_var, or neither and training=True")
+        flag = "use_input_stats" if per_example else "training"
+        raise ValueError(f"{op}: give running_mean and running_var, or neither and {flag}=True")
     return x, {"eps": eps}
 
 
@@ -86,15 +88,18 @@ _CHECK = _WITH_STATISTICS.checks()
 _BLEND = fused("blend", lambda a, b, momentum: a * (1 - momentum) + b * momentum)
 
 
-def normalise_batch(
-    op: str, x: AnyTensor, *parts: Any, training: bool, momentum: Any, eps: float
+def normalise_channels(
+    op: str, x: AnyTensor, *parts: Any, per_example: bool, training: bool, momentum: Any, eps: float
 ) -> AnyTensor:
-    """`parts` are the running mean and variance, the weight and the bias."""
+    """`parts` are the running mean and variance, the weight and the bias. In `training` the
+    statistics are the input's own: those of each example, or of the whole batch."""
     if not isinstance(momentum, Tensor):
         momentum = arguments.bounded(op, "momentum", momentum, 1)
-    if not arguments.flag(op, "training", training):
-        return bind(_WITH_STATISTICS, x, *parts, name=op, training=False, eps=eps)
-    bind(_CHECK, x, *parts, name=op, training=True, eps=eps)
+    training = arguments.flag(op, "use_input_stats" if per_example else "training", training)
+    params = {"name": op, "per_example": per_example, "training": training, "eps": eps}
+    if not training:
+        return bind(_WITH_STATISTICS, x, *parts, **params)
+    bind(_CHECK, x, *parts, **params)
     means, variances, weight, bias = parts
     is_tracked = means is not None and not is_exploring()  # which cannot tell what is a buffer
     if is_tracked and any(
@@ -104,9 +109,15 @@ def normalise_batch(
             f"{op}: training writes running_mean and running_var, so each must be an nn.Buffer: "
             "wrap them in one, or pass None for both"
         )
-    out, moments = bind_several(BATCH_NORM, x, weight, bias, name=op, eps=eps)
-    if is_tracked and (count := x.shape[0] * math.prod(x.shape[2:])):
+    if per_example:
+        groups = x.shape[1] if x.shape[1] != 0 else 1
+        out, moments = bind_several(GROUP_NORM, x, weight, bias, name=op, groups=groups, eps=eps)
+    else:
+        out, moments = bind_several(BATCH_NORM, x, weight, bias, name=op, eps=eps)
+    if is_tracked and x.size:
+        count = math.prod(x.shape[2:]) * (1 if per_example else x.shape[0])
         with no_grad(), changed(is_internal=True):
+            moments = moments.reshape((*x.shape[:2], 3)).mean(0) if per_example else moments
             now = moments[:, 0], moments[:, 2] * (count / (count - 1))
             updates = [_blended(*pair, momentum) for pair in zip(parts[:2], now, strict=True)]
         write(means, updates[0])
@@ -137,4 +148,38 @@ def batch_norm(
     """
     parts = (running_mean, running_var, weight, bias)
     momentum = arguments.number("batch_norm", "momentum", momentum)
-    return normalise_batch("batch_norm", x, *parts, training=training, momentum=momentum, eps=eps)
+    return normalise_channels(
+        "batch_norm", x, *parts, per_example=False, training=training, momentum=momentum, eps=eps
+    )
+
+
+def instance_norm(
+    x: Tensor[S, E, D, Any],
+    running_mean: Tensor[Any, E, D, Any] | None = None,
+    running_var: Tensor[Any, E, D, Any] | None = None,
+    weight: Tensor[Any, E, D, Any] | None = None,
+    bias: Tensor[Any, E, D, Any] | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor[S, E, D, Any]:
+    """Mean 0 and variance 1 in each channel of each example; then `* weight + bias`.
+
+    Args:
+        x: `(batch, channels, ...)`.
+        running_mean: An `nn.Buffer` of `(channels,)`, which moves towards the examples' average.
+        running_var: The same for their variance. Give both or neither.
+        weight: `(channels,)`.
+        bias: `(channels,)`.
+        use_input_stats: If it is false, the running statistics serve, and do not change.
+        momentum: The share of the running statistics that each call replaces.
+        eps: What is added to the variance.
+
+    >>> nn.instance_norm(sg.tensor([[[1.0, 3.0], [20.0, 10.0]]]), eps=0).tolist()
+    [[[-1.0, 1.0], [1.0, -1.0]]]
+    """
+    op, parts = "instance_norm", (running_mean, running_var, weight, bias)
+    momentum = arguments.number(op, "momentum", momentum)
+    return normalise_channels(
+        op, x, *parts, per_example=True, training=use_input_stats, momentum=momentum, eps=eps
+    )

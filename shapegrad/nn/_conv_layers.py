@@ -11,7 +11,7 @@ from shapegrad._rules import windows
 from shapegrad._rules.shapes import Shape, Sizes
 from shapegrad._rules.symbols import Dim, Symbolic, floor_divide
 from shapegrad._tensor.tensor import AnyTensor, Tensor
-from shapegrad._types.annotations import Batch, DeviceT, DTypeT, K, M, P
+from shapegrad._types.annotations import Batch, DeviceT, DTypeT, K, M, N, P
 from shapegrad.nn._convolution import CHECKS, CONV, CONV_TRANSPOSE, convolve
 from shapegrad.nn._layer import (
     Builtin,
@@ -27,7 +27,7 @@ from shapegrad.nn._layer import (
 )
 from shapegrad.nn._state import Parameter
 
-__all__ = ["Conv1d", "Conv2d", "ConvTranspose2d"]
+__all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"]
 
 
 Extra = TypeVar("Extra", bound=int | Sizes, default=Any)
@@ -132,11 +132,25 @@ class Conv2d(_Convolution[In, Out, KernelSize, Stride, Padding, Dilation, Count,
         return self._convolved(x)
 
 
-class ConvTranspose2d(
+class Conv3d(_Convolution[In, Out, KernelSize, Stride, Padding, Dilation, Count, DTypeT, DeviceT]):
+    """From `(batch, In, depth, height, width)` to `Out` channels. See `conv3d`.
+
+    >>> nn.Conv3d(1, 8, 3, padding="same")(sg.zeros((2, 1, 4, 9, 9))).shape
+    (2, 8, 4, 9, 9)
+    """
+
+    _rank = 3
+
+    def __call__(
+        self, x: Tensor[tuple[*Batch, In, K, M, N], DTypeT, DeviceT, P]
+    ) -> Tensor[tuple[*Batch, Out, Any, Any, Any], DTypeT, DeviceT, P]:
+        return self._convolved(x)
+
+
+class _Transposed(
     Builtin, Generic[In, Out, KernelSize, Stride, Padding, Extra, Count, Dilation, DTypeT, DeviceT]
 ):
-    """From `(batch, In, height, width)` to `Out` channels. See `conv_transpose2d`."""
-
+    _rank: ClassVar[int]
     in_channels: In
     out_channels: Out
     kernel_size: KernelSize
@@ -173,7 +187,7 @@ class ConvTranspose2d(
             dilation,
         )
         shape: Any = _weight_shape(
-            self._op, 2, self.in_channels, self.out_channels, self.kernel_size, self.groups
+            self._op, self._rank, self.in_channels, self.out_channels, self.kernel_size, self.groups
         )
         make, fan = Maker(self._op, dtype, device), math.prod(shape[1:])
         self.weight: Parameter[Any, DTypeT, DeviceT] = make.uniform(shape, fan)
@@ -182,8 +196,53 @@ class ConvTranspose2d(
         )
         self._check_arguments()
 
+    def _convolved(self, x: AnyTensor) -> AnyTensor:
+        params = _params(self) | {"padding": self.padding, "output_padding": self.output_padding}
+        return convolve(CONV_TRANSPOSE, x, self.weight, self.bias, rank=self._rank, **params)
+
+
+class ConvTranspose1d(
+    _Transposed[In, Out, KernelSize, Stride, Padding, Extra, Count, Dilation, DTypeT, DeviceT]
+):
+    """From `(batch, In, length)` to `Out` channels. See `conv_transpose1d`.
+
+    >>> nn.ConvTranspose1d(4, 2, 4, stride=2, padding=1)(sg.zeros((8, 4, 50))).shape
+    (8, 2, 100)
+    """
+
+    _rank = 1
+
+    def __call__(
+        self, x: Tensor[tuple[*Batch, In, K], DTypeT, DeviceT, P]
+    ) -> Tensor[tuple[*Batch, Out, Any], DTypeT, DeviceT, P]:
+        return self._convolved(x)
+
+
+class ConvTranspose2d(
+    _Transposed[In, Out, KernelSize, Stride, Padding, Extra, Count, Dilation, DTypeT, DeviceT]
+):
+    """From `(batch, In, height, width)` to `Out` channels. See `conv_transpose2d`."""
+
+    _rank = 2
+
     def __call__(
         self, x: Tensor[tuple[*Batch, In, K, M], DTypeT, DeviceT, P]
     ) -> Tensor[tuple[*Batch, Out, Any, Any], DTypeT, DeviceT, P]:
-        params = _params(self) | {"padding": self.padding, "output_padding": self.output_padding}
-        return convolve(CONV_TRANSPOSE, x, self.weight, self.bias, rank=2, **params)
+        return self._convolved(x)
+
+
+class ConvTranspose3d(
+    _Transposed[In, Out, KernelSize, Stride, Padding, Extra, Count, Dilation, DTypeT, DeviceT]
+):
+    """From `(batch, In, depth, height, width)` to `Out` channels. See `conv_transpose3d`.
+
+    >>> nn.ConvTranspose3d(4, 2, 2, stride=2)(sg.zeros((1, 4, 3, 5, 5))).shape
+    (1, 2, 6, 10, 10)
+    """
+
+    _rank = 3
+
+    def __call__(
+        self, x: Tensor[tuple[*Batch, In, K, M, N], DTypeT, DeviceT, P]
+    ) -> Tensor[tuple[*Batch, Out, Any, Any, Any], DTypeT, DeviceT, P]:
+        return self._convolved(x)

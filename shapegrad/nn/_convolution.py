@@ -22,10 +22,12 @@ from shapegrad._types.annotations import AnyShape, D, E
 from shapegrad.nn import _window_kernels as kernels
 from shapegrad.nn._window import Window
 
-__all__ = ["conv1d", "conv2d", "conv_transpose2d"]
+__all__ = ["conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"]
 
 
+Single: TypeAlias = int | tuple[int]
 Pair: TypeAlias = int | tuple[int, int]  # for both height and width, or for each
+Triple: TypeAlias = int | tuple[int, int, int]
 Named: TypeAlias = Literal["same", "valid"]
 
 
@@ -51,9 +53,9 @@ def _infer_conv_transpose(
     )
     stride, padding, extra = sizes
     shape = windows.conv_transpose(
-        op, x.shape, weight.shape, shape_of(bias), stride, padding, extra, groups, dilation
+        op, rank, x.shape, weight.shape, shape_of(bias), stride, padding, extra, groups, dilation
     )
-    window = Window.of(shape[-2:], x.shape[-2:], weight.shape[2:], stride, padding, dilation)
+    window = Window.of(shape[-rank:], x.shape[-rank:], weight.shape[2:], stride, padding, dilation)
     return out.with_shape(shape), {"window": window, "groups": groups}
 
 
@@ -188,13 +190,21 @@ def convolve(primitive: Primitive, x: AnyTensor, *parts: object, **params: Any) 
     return bind(primitive, x.unsqueeze(0), *parts, **params).squeeze(0)
 
 
+def _transposed(
+    op: str, rank: int, x: AnyTensor, weight: Any, bias: Any, *settings: object
+) -> AnyTensor:
+    names = "stride", "padding", "output_padding", "groups", "dilation"
+    given = dict(zip(names, settings, strict=True))
+    return convolve(CONV_TRANSPOSE, x, weight, bias, name=op, rank=rank, **given)
+
+
 def conv1d(
     x: Tensor[Any, E, D, Any],
     weight: Tensor[Any, E, D, Any],
     bias: Tensor[Any, E, D, Any] | None = None,
-    stride: int | tuple[int] = 1,
-    padding: int | tuple[int] | Named = 0,
-    dilation: int | tuple[int] = 1,
+    stride: Single = 1,
+    padding: Single | Named = 0,
+    dilation: Single = 1,
     groups: int = 1,
 ) -> Tensor[AnyShape, E, D, Any]:
     """`conv2d` along one axis: the weight is `(outputs, inputs / groups, width)`."""
@@ -220,6 +230,49 @@ def conv2d(
     return convolve(CONV, x, weight, bias, name="conv2d", rank=2, **settings)
 
 
+def conv3d(
+    x: Tensor[Any, E, D, Any],
+    weight: Tensor[Any, E, D, Any],
+    bias: Tensor[Any, E, D, Any] | None = None,
+    stride: Triple = 1,
+    padding: Triple | Named = 0,
+    dilation: Triple = 1,
+    groups: int = 1,
+) -> Tensor[AnyShape, E, D, Any]:
+    """`conv2d` for volumes, `(batch, inputs, depth, height, width)`.
+
+    The weight is `(outputs, inputs / groups, depth, height, width)`, and the bias `(outputs,)`.
+
+    >>> nn.conv3d(sg.zeros((2, 3, 8, 16, 16)), sg.zeros((4, 3, 3, 3, 3)), None, (1, 2, 2), 1).shape
+    (2, 4, 8, 8, 8)
+    """
+    settings = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    return convolve(CONV, x, weight, bias, name="conv3d", rank=3, **settings)
+
+
+def conv_transpose1d(
+    x: Tensor[Any, E, D, Any],
+    weight: Tensor[Any, E, D, Any],
+    bias: Tensor[Any, E, D, Any] | None = None,
+    stride: Single = 1,
+    padding: Single = 0,
+    output_padding: Single = 0,
+    groups: int = 1,
+    dilation: Single = 1,
+) -> Tensor[AnyShape, E, D, Any]:
+    """The transpose of `conv1d`: the weight is `(inputs, outputs / groups, width)`.
+
+    A length `n` becomes `(n - 1) * stride - 2 * padding + dilation * (width - 1) + 1`, and then
+    gains `output_padding` at its end.
+
+    >>> nn.conv_transpose1d(sg.zeros((8, 16, 50)), sg.zeros((16, 3, 4)), stride=2, padding=1).shape
+    (8, 3, 100)
+    """
+    return _transposed(
+        "conv_transpose1d", 1, x, weight, bias, stride, padding, output_padding, groups, dilation
+    )
+
+
 def conv_transpose2d(
     x: Tensor[Any, E, D, Any],
     weight: Tensor[Any, E, D, Any],
@@ -235,6 +288,26 @@ def conv_transpose2d(
     >>> nn.conv_transpose2d(sg.zeros((8, 16, 14, 14)), sg.zeros((16, 3, 2, 2)), stride=2).shape
     (8, 3, 28, 28)
     """
-    settings: dict[str, Any] = {"stride": stride, "padding": padding, "dilation": dilation}
-    settings |= {"groups": groups, "name": "conv_transpose2d", "output_padding": output_padding}
-    return convolve(CONV_TRANSPOSE, x, weight, bias, rank=2, **settings)
+    return _transposed(
+        "conv_transpose2d", 2, x, weight, bias, stride, padding, output_padding, groups, dilation
+    )
+
+
+def conv_transpose3d(
+    x: Tensor[Any, E, D, Any],
+    weight: Tensor[Any, E, D, Any],
+    bias: Tensor[Any, E, D, Any] | None = None,
+    stride: Triple = 1,
+    padding: Triple = 0,
+    output_padding: Triple = 0,
+    groups: int = 1,
+    dilation: Triple = 1,
+) -> Tensor[AnyShape, E, D, Any]:
+    """The transpose of `conv3d`: the weight is `(inputs, outputs / groups, depth, height, width)`.
+
+    >>> nn.conv_transpose3d(sg.zeros((2, 8, 4, 5, 5)), sg.zeros((8, 3, 2, 2, 2)), stride=2).shape
+    (2, 3, 8, 10, 10)
+    """
+    return _transposed(
+        "conv_transpose3d", 3, x, weight, bias, stride, padding, output_padding, groups, dilation
+    )

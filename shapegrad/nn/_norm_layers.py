@@ -1,24 +1,27 @@
 """The normalisation layers. A weight starts at one and a bias at zero."""
 
-import math
 from typing import Any, ClassVar, Generic
 
 from typing_extensions import TypeVar
 
 from shapegrad._core.bind import bind_several
 from shapegrad._ops import arguments, create
+from shapegrad._rules import windows
 from shapegrad._rules.dtypes import i64
 from shapegrad._rules.errors import RankError, ShapeError
 from shapegrad._rules.shapes import Shape, Sizes, show
 from shapegrad._rules.symbols import Dim, differ
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad._types.annotations import DeviceT, DTypeT, P, S
-from shapegrad.nn._batch_norm import normalise_batch
+from shapegrad.nn._batch_norm import normalise_channels
 from shapegrad.nn._layer import Builtin, Count, Maker, Width, check_divides
 from shapegrad.nn._norms import GROUP_NORM, LAYER_NORM
 from shapegrad.nn._state import Buffer, Parameter
 
-__all__ = ["BatchNorm1d", "BatchNorm2d", "GroupNorm", "LayerNorm", "RMSNorm"]
+__all__ = [
+    "BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "GroupNorm", "InstanceNorm1d", "InstanceNorm2d",
+    "InstanceNorm3d", "LayerNorm", "RMSNorm",
+]  # fmt: skip
 
 
 Normalized = TypeVar("Normalized", bound=int | Sizes, default=Any)
@@ -32,9 +35,9 @@ def _per_channel(op: str, x: Shape, channels: Dim, ranks: range, layout: str) ->
     return x
 
 
-class _BatchNorm(Builtin, Generic[Width, DTypeT, DeviceT]):
-    _ranks: ClassVar[range]
-    _layout: ClassVar[str]  # of the axes after the channels, for a message
+class _ChannelNorm(Builtin, Generic[Width, DTypeT, DeviceT]):
+    """The state of a batch or an instance norm."""
+
     num_features: Width
 
     def __init__(
@@ -71,18 +74,25 @@ class _BatchNorm(Builtin, Generic[Width, DTypeT, DeviceT]):
             create.zeros((), i64, device)
         )
 
+    def _normalised(self, x: AnyTensor, per_example: bool, momentum: Any) -> AnyTensor:
+        parts = (self.running_mean, self.running_var, self.weight, self.bias)
+        uses_input = self.training or self.num_batches_tracked is None
+        settings: dict[str, Any] = {"training": uses_input, "momentum": momentum, "eps": self.eps}
+        return normalise_channels(self._op, x, *parts, per_example=per_example, **settings)
+
+
+class _BatchNorm(_ChannelNorm[Width, DTypeT, DeviceT]):
+    _ranks: ClassVar[range]
+    _layout: ClassVar[str]  # of the axes after the channels, for a message
+
     def __call__(self, x: Tensor[S, DTypeT, DeviceT, P]) -> Tensor[S, DTypeT, DeviceT, P]:
         self._check(x)
         count = self.num_batches_tracked
-        parts = (self.running_mean, self.running_var, self.weight, self.bias)
         is_counted = self.training and count is not None
         momentum: Any = self.momentum
         if momentum is None:  # the plain mean of all batches so far
             momentum = (count + 1).astype(x.dtype).reciprocal() if is_counted else 0
-        uses_batch = self.training or count is None
-        out = normalise_batch(
-            self._op, x, *parts, training=uses_batch, momentum=momentum, eps=self.eps
-        )
+        out = self._normalised(x, False, momentum)
         if is_counted:
             count.assign(count + 1)
         return out
@@ -101,6 +111,66 @@ class BatchNorm2d(_BatchNorm[Width, DTypeT, DeviceT]):
     """For `(batch, channels, height, width)`. See `batch_norm`."""
 
     _ranks, _layout = range(4, 5), "height, width"
+
+
+class BatchNorm3d(_BatchNorm[Width, DTypeT, DeviceT]):
+    """For `(batch, channels, depth, height, width)`. See `batch_norm`."""
+
+    _ranks, _layout = range(5, 6), "depth, height, width"
+
+
+class _InstanceNorm(_ChannelNorm[Width, DTypeT, DeviceT]):
+    _rank: ClassVar[int]
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = False,
+        track_running_stats: bool = False,
+        *,
+        dtype: type[DTypeT] | None = None,
+        device: DeviceT | None = None,
+    ) -> None:
+        super().__init__(
+            num_features, eps, momentum, affine, track_running_stats, dtype=dtype, device=device
+        )
+
+    def __call__(self, x: Tensor[S, DTypeT, DeviceT, P]) -> Tensor[S, DTypeT, DeviceT, P]:
+        self._check(x)
+        # As in PyTorch, the batches are not counted, so with no momentum the statistics stay.
+        momentum = 0 if self.momentum is None else self.momentum
+        if x.ndim == self._rank + 2:
+            return self._normalised(x, True, momentum)
+        out: AnyTensor = self._normalised(x.unsqueeze(0), True, momentum).squeeze(0)
+        return out
+
+    def _output_shape(self, shape: Shape, **others: Any) -> Shape:
+        if differ(channels := windows.channels_of(self._op, shape, self._rank), self.num_features):
+            raise ShapeError(
+                f"{self._op}: expected {self.num_features} channels, got {channels}: "
+                f"axis {len(shape) - self._rank - 1} of {show(shape)}"
+            )
+        return shape
+
+
+class InstanceNorm1d(_InstanceNorm[Width, DTypeT, DeviceT]):
+    """For `(batch, channels, length)`, or one example. See `instance_norm`."""
+
+    _rank = 1
+
+
+class InstanceNorm2d(_InstanceNorm[Width, DTypeT, DeviceT]):
+    """For `(batch, channels, height, width)`, or one example. See `instance_norm`."""
+
+    _rank = 2
+
+
+class InstanceNorm3d(_InstanceNorm[Width, DTypeT, DeviceT]):
+    """For `(batch, channels, depth, height, width)`, or one example. See `instance_norm`."""
+
+    _rank = 3
 
 
 class GroupNorm(Builtin, Generic[Count, Width, DTypeT, DeviceT]):
@@ -131,12 +201,8 @@ class GroupNorm(Builtin, Generic[Count, Width, DTypeT, DeviceT]):
 
     def __call__(self, x: Tensor[S, DTypeT, DeviceT, P]) -> Tensor[S, DTypeT, DeviceT, P]:
         self._check(x)
-        batch, channels, *rest = x.shape
-        grouped = x.reshape((batch, self.num_groups, channels // self.num_groups, math.prod(rest)))
-        out, _ = bind_several(
-            GROUP_NORM, grouped, self.weight, self.bias, name=self._op, eps=self.eps
-        )
-        return out.reshape(x.shape)
+        params = {"name": self._op, "groups": self.num_groups, "eps": self.eps}
+        return bind_several(GROUP_NORM, x, self.weight, self.bias, **params)[0]
 
     def _output_shape(self, shape: Shape, **others: Any) -> Shape:
         return _per_channel(self._op, shape, self.num_channels, range(2, 64), "...")

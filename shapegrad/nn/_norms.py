@@ -23,7 +23,7 @@ from shapegrad._rules.shapes import Sizes
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad._types.annotations import D, E, S
 
-__all__ = ["layer_norm", "rms_norm"]
+__all__ = ["group_norm", "layer_norm", "rms_norm"]
 
 
 Part: TypeAlias = TensorSpec | None  # a weight, a bias or a statistic
@@ -185,11 +185,13 @@ def _infer_batch_norm(op: str, x: TensorSpec, weight: Part, bias: Part, *, eps: 
     )
 
 
-def _infer_group_norm(op: str, x: TensorSpec, weight: Part, bias: Part, *, eps: float) -> Inferred:
-    batch, groups, runs, length = x.shape
-    return _normalising(
-        floats(op, x, weight, bias), (1, batch * groups, runs, length), False, True, eps
-    )
+def _infer_group_norm(
+    op: str, x: TensorSpec, weight: Part, bias: Part, *, groups: Any, eps: float
+) -> Inferred:
+    x, groups = floats(op, x, weight, bias), arguments.integer(op, groups, "num_groups")
+    functional.group_norm(op, x.shape, groups, shape_of(weight), shape_of(bias))
+    layout = 1, x.shape[0] * groups, x.shape[1] // groups, math.prod(x.shape[2:])
+    return _normalising(x, layout, False, True, arguments.bounded(op, "eps", eps))
 
 
 _STANDARDISE = _norm(
@@ -199,7 +201,7 @@ _STANDARDISE = _norm(
     ),
 )
 LAYER_NORM = _norm("layer_norm", _infer_layer_norm)
-GROUP_NORM = _norm("group_norm", _infer_group_norm)  # of `(batch, groups, runs, length)`
+GROUP_NORM = _norm("group_norm", _infer_group_norm)
 BATCH_NORM = _norm("batch_norm", _infer_batch_norm)
 
 
@@ -228,3 +230,21 @@ def rms_norm(
     """`x` over its root mean square along the last axes. `eps` defaults to the dtype's own."""
     params = {"sizes": normalized_shape, "eps": eps, "centres": False}
     return bind_several(LAYER_NORM, x, weight, None, name="rms_norm", **params)[0]
+
+
+def group_norm(
+    x: Tensor[S, E, D, Any],
+    num_groups: int,
+    weight: Tensor[Any, E, D, Any] | None = None,
+    bias: Tensor[Any, E, D, Any] | None = None,
+    eps: float = 1e-5,
+) -> Tensor[S, E, D, Any]:
+    """Mean 0 and variance 1 in each group of channels of each example; then `* weight + bias`.
+
+    `x` is `(batch, channels, ...)`, and `num_groups` divides its channels. The weight and the bias
+    are `(channels,)`.
+
+    >>> nn.group_norm(sg.tensor([[1.0, 3.0, 20.0, 10.0]]), 2, eps=0).tolist()
+    [[-1.0, 1.0, 1.0, -1.0]]
+    """
+    return bind_several(GROUP_NORM, x, weight, bias, groups=num_groups, eps=eps)[0]

@@ -1,6 +1,6 @@
-"""Layers that resize images. None has parameters."""
+"""Layers that pool and resize. None has parameters."""
 
-from typing import Any, ClassVar, Generic, Literal, cast
+from typing import Any, ClassVar, Generic, Literal
 
 from typing_extensions import TypeVar
 
@@ -8,16 +8,16 @@ from shapegrad._core.bind import bind
 from shapegrad._ops import arguments
 from shapegrad._rules import dtypes, windows
 from shapegrad._rules.shapes import Shape, Sizes
-from shapegrad._tensor.tensor import Tensor
-from shapegrad._types.annotations import AnyShape, Batch, D, E, K, M, P
+from shapegrad._tensor.tensor import AnyTensor, Tensor
+from shapegrad._types.annotations import AnyShape, Batch, D, E, K, M, N, P
 from shapegrad.nn._convolution import Pair
 from shapegrad.nn._layer import Builtin, Dilation, Flag, KernelSize, Padding, Stride
-from shapegrad.nn._pooling import AVERAGE, extreme_pool
+from shapegrad.nn._pool_primitives import average_pool, extreme_pool
 from shapegrad.nn._upscale import UPSCALE, check_mode
 
 __all__ = [
-    "AvgPool2d", "GlobalAvgPool2d", "GlobalMaxPool2d", "GlobalMinPool2d", "MaxPool2d", "MinPool2d",
-    "Upscale2d",
+    "AvgPool1d", "AvgPool2d", "AvgPool3d", "GlobalAvgPool2d", "GlobalMaxPool2d", "GlobalMinPool2d",
+    "MaxPool1d", "MaxPool2d", "MaxPool3d", "MinPool2d", "Upscale2d",
 ]  # fmt: skip
 
 
@@ -25,8 +25,42 @@ Factor = TypeVar("Factor", bound=int | Sizes | None, default=Any)
 Size = TypeVar("Size", bound=int | Sizes | None, default=Any)
 
 
-class _ExtremePool(Builtin, Generic[KernelSize, Stride, Padding, Dilation, Flag]):
-    _is_largest: ClassVar[bool]
+class Pool(Builtin):
+    """A pooling layer has two of these as bases: one says how it pools, and one over what axes."""
+
+    _rank: ClassVar[int]
+
+    def _pooled(self, x: AnyTensor) -> AnyTensor:
+        raise NotImplementedError
+
+
+class Pool1d(Pool):
+    _rank = 1
+
+    def __call__(self, x: Tensor[tuple[*Batch, K], E, D, P]) -> Tensor[tuple[*Batch, Any], E, D, P]:
+        return self._pooled(x)
+
+
+class Pool2d(Pool):
+    _rank = 2
+
+    def __call__(
+        self, x: Tensor[tuple[*Batch, K, M], E, D, P]
+    ) -> Tensor[tuple[*Batch, Any, Any], E, D, P]:
+        return self._pooled(x)
+
+
+class Pool3d(Pool):
+    _rank = 3
+
+    def __call__(
+        self, x: Tensor[tuple[*Batch, K, M, N], E, D, P]
+    ) -> Tensor[tuple[*Batch, Any, Any, Any], E, D, P]:
+        return self._pooled(x)
+
+
+class _ExtremePool(Pool, Generic[KernelSize, Stride, Padding, Dilation, Flag]):
+    _is_largest: ClassVar[bool] = True
     kernel_size: KernelSize
     stride: Stride
     padding: Padding
@@ -35,39 +69,41 @@ class _ExtremePool(Builtin, Generic[KernelSize, Stride, Padding, Dilation, Flag]
 
     def __init__(
         self,
-        kernel_size: Pair,
-        stride: Pair | None = None,
-        padding: Pair = 0,
-        dilation: Pair = 1,
+        kernel_size: int | Sizes,
+        stride: int | Sizes | None = None,
+        padding: int | Sizes = 0,
+        dilation: int | Sizes = 1,
         *,
         ceil_mode: bool = False,
     ) -> None:
-        padding = cast(Pair, arguments.per_axis(self._op, "padding", padding))
+        padding = arguments.per_axis(self._op, "padding", padding)
         self._take(kernel_size, stride, padding, dilation, ceil_mode)
         self._check_arguments()
 
-    def __call__(
-        self, x: Tensor[tuple[*Batch, K, M], E, D, P]
-    ) -> Tensor[tuple[*Batch, Any, Any], E, D, P]:
+    def _pooled(self, x: AnyTensor) -> AnyTensor:
         settings = self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode
-        return extreme_pool(self._op, self._is_largest, x, *settings)
+        return extreme_pool(self._op, self._rank, self._is_largest, x, *settings)
 
 
-class MaxPool2d(_ExtremePool[KernelSize, Stride, Padding, Dilation, Flag]):
-    """See `max_pool2d`."""
-
-    _is_largest = True
+class MaxPool1d(_ExtremePool[KernelSize, Stride, Padding, Dilation, Flag], Pool1d):
+    """For `(batch, channels, length)`. See `max_pool1d`."""
 
 
-class MinPool2d(_ExtremePool[KernelSize, Stride, Padding, Dilation, Flag]):
-    """See `min_pool2d`."""
+class MaxPool2d(_ExtremePool[KernelSize, Stride, Padding, Dilation, Flag], Pool2d):
+    """For `(batch, channels, height, width)`. See `max_pool2d`."""
+
+
+class MaxPool3d(_ExtremePool[KernelSize, Stride, Padding, Dilation, Flag], Pool3d):
+    """For `(batch, channels, depth, height, width)`. See `max_pool3d`."""
+
+
+class MinPool2d(_ExtremePool[KernelSize, Stride, Padding, Dilation, Flag], Pool2d):
+    """For `(batch, channels, height, width)`. See `min_pool2d`."""
 
     _is_largest = False
 
 
-class AvgPool2d(Builtin, Generic[KernelSize, Stride, Padding, Flag]):
-    """See `avg_pool2d`."""
-
+class _AvgPool(Pool, Generic[KernelSize, Stride, Padding, Flag]):
     kernel_size: KernelSize
     stride: Stride
     padding: Padding
@@ -75,9 +111,9 @@ class AvgPool2d(Builtin, Generic[KernelSize, Stride, Padding, Flag]):
 
     def __init__(
         self,
-        kernel_size: Pair,
-        stride: Pair | None = None,
-        padding: Pair = 0,
+        kernel_size: int | Sizes,
+        stride: int | Sizes | None = None,
+        padding: int | Sizes = 0,
         ceil_mode: bool = False,
         count_include_pad: bool = True,
         divisor_override: int | None = None,
@@ -86,19 +122,29 @@ class AvgPool2d(Builtin, Generic[KernelSize, Stride, Padding, Flag]):
         self.count_include_pad, self.divisor_override = count_include_pad, divisor_override
         self._check_arguments()
 
-    def __call__(
-        self, x: Tensor[tuple[*Batch, K, M], E, D, P]
-    ) -> Tensor[tuple[*Batch, Any, Any], E, D, P]:
-        window = self.kernel_size, self.stride, self.padding, self.ceil_mode
+    def _pooled(self, x: AnyTensor) -> AnyTensor:
+        window = self.kernel_size, self.stride, self.padding, 1, self.ceil_mode
         counting = self.count_include_pad, self.divisor_override
-        return bind(AVERAGE, x, name=self._op, settings=window, counting=counting)
+        return average_pool(self._op, self._rank, x, *window, counting=counting)
+
+
+class AvgPool1d(_AvgPool[KernelSize, Stride, Padding, Flag], Pool1d):
+    """For `(batch, channels, length)`. See `avg_pool1d`."""
+
+
+class AvgPool2d(_AvgPool[KernelSize, Stride, Padding, Flag], Pool2d):
+    """For `(batch, channels, height, width)`. See `avg_pool2d`."""
+
+
+class AvgPool3d(_AvgPool[KernelSize, Stride, Padding, Flag], Pool3d):
+    """For `(batch, channels, depth, height, width)`. See `avg_pool3d`."""
 
 
 class _GlobalPool(Builtin):
     _takes = staticmethod(dtypes.numeric)
 
     def _output_shape(self, shape: Shape, **others: Any) -> Shape:
-        return windows.pool(self._op, shape, 1, 1, 0, 1, False)[:-2]
+        return windows.pool(self._op, 2, shape, 1, 1, 0, 1, False)[:-2]
 
 
 class GlobalMaxPool2d(_GlobalPool):

@@ -1,84 +1,32 @@
-"""Pooling. An input is `(batch, channels, height, width)`, or lacks the batch."""
+"""Pooling. An input is `(batch, channels, *sizes)`, or lacks the batch."""
 
-import math
 from typing import Any
 
-from shapegrad._backends.backend import Kernel
-from shapegrad._core.batching import leading
-from shapegrad._core.bind import bind, bind_several
-from shapegrad._core.primitive import Call, Inferred, Primitive, linear
-from shapegrad._core.spec import TensorSpec, floats
-from shapegrad._ops import arguments, take
-from shapegrad._ops.families import in_shape
-from shapegrad._ops.keys import AlongAxis
-from shapegrad._rules import dtypes, windows
-from shapegrad._rules.dtypes import i32, i64
-from shapegrad._rules.symbols import is_below
-from shapegrad._tensor.tensor import AnyTensor, Tensor
+from shapegrad._tensor.tensor import Tensor
 from shapegrad._types.annotations import AnyShape, D, E, P
-from shapegrad.nn import _window_kernels as kernels
-from shapegrad.nn._convolution import Pair
-from shapegrad.nn._window import Window
+from shapegrad.nn._convolution import Pair, Single, Triple
+from shapegrad.nn._pool_primitives import average_pool, extreme_pool
 
-__all__ = ["avg_pool2d", "max_pool2d", "min_pool2d"]
-
-
-def _window(
-    op: str, x: TensorSpec, kernel: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
-) -> tuple[TensorSpec, Window]:
-    kernel = arguments.per_axis(op, "kernel_size", kernel)
-    stride = kernel if stride is None else arguments.per_axis(op, "stride", stride)
-    padding = arguments.per_axis(op, "padding", padding)
-    dilation = arguments.per_axis(op, "dilation", dilation)
-    ceil_mode = arguments.flag(op, "ceil_mode", ceil_mode)
-    shape = windows.pool(op, x.shape, kernel, stride, padding, dilation, ceil_mode)
-    return x.with_shape(shape), Window.of(
-        x.shape[-2:], shape[-2:], kernel, stride, padding, dilation
-    )
+__all__ = [
+    "avg_pool1d", "avg_pool2d", "avg_pool3d", "max_pool1d", "max_pool2d", "max_pool3d",
+    "min_pool2d",
+]  # fmt: skip
 
 
-def _infer_extreme(op: str, x: TensorSpec, *, largest: bool, settings: Any) -> Inferred:
-    dtypes.numeric(op, x.dtype)
-    out, window = _window(op, x, *settings)
-    places = out.with_dtype(i32 if is_below(math.prod(window.inputs), 2**31) else i64)
-    return [out, places], {"window": window, "largest": largest}
+def max_pool1d(
+    x: Tensor[Any, E, D, P],
+    kernel_size: Single,
+    stride: Single | None = None,
+    padding: Single = 0,
+    dilation: Single = 1,
+    ceil_mode: bool = False,
+) -> Tensor[AnyShape, E, D, P]:
+    """`max_pool2d` for `(batch, channels, length)`.
 
-
-def _scattered(g: AnyTensor, places: AnyTensor, window: Window) -> AnyTensor:
-    planes = math.prod(g.shape[:-2])
-    pooled, whole = (planes, math.prod(window.outputs)), (planes, math.prod(window.inputs))
-    inputs = in_shape(pooled, g), in_shape(pooled, places).astype(i64)
-    grad = bind(take.PUT, *inputs, shape=whole, key=AlongAxis(1))
-    return in_shape(g.shape[:-2] + window.inputs, grad)
-
-
-def _gathered(t: AnyTensor, residual: AnyTensor, window: Window) -> AnyTensor:
-    planes = math.prod(t.shape[:-2])
-    places = in_shape((planes, math.prod(window.outputs)), residual).astype(i64)
-    whole = in_shape((planes, math.prod(window.inputs)), t)
-    return in_shape(residual.shape, bind(take.TAKE, whole, places, key=AlongAxis(1)))
-
-
-_EXTREME_BACKWARD = Primitive(
-    "pool_extreme_backward",
-    lambda op, g, places, *, window: g.with_shape(g.shape[:-2] + window.inputs),
-    Kernel("pool_extreme_backward"),
-    batch=leading,
-    decompose=_scattered,
-)
-_EXTREME = Primitive(
-    "pool_extreme",
-    _infer_extreme,
-    kernels.POOL_EXTREME,
-    [lambda g, residual, window: bind(_EXTREME_BACKWARD, g, residual, window=window)],
-    jvp=[_gathered],
-    batch=leading,
-    residuals=1,
-)
-
-
-def extreme_pool(op: str, largest: bool, x: AnyTensor, *settings: object) -> AnyTensor:
-    return bind_several(_EXTREME, x, name=op, largest=largest, settings=settings)[0]
+    >>> nn.max_pool1d(sg.tensor([[1.0, 5.0, 4.0, 2.0, 3.0]]), 2, ceil_mode=True).tolist()
+    [[5.0, 4.0, 3.0]]
+    """
+    return extreme_pool("max_pool1d", 1, True, x, kernel_size, stride, padding, dilation, ceil_mode)
 
 
 def max_pool2d(
@@ -91,10 +39,34 @@ def max_pool2d(
 ) -> Tensor[AnyShape, E, D, P]:
     """The largest of each window. Of equal values, the first gets the gradient.
 
+    Args:
+        x: `(batch, channels, height, width)`, with or without the batch.
+        kernel_size: The elements of a window along each axis.
+        stride: The distance between windows. By default it is `kernel_size`.
+        padding: What is added at both ends of each axis, and never wins.
+        dilation: The distance between the elements of a window.
+        ceil_mode: Whether a last window may hang over the end.
+
     >>> nn.max_pool2d(sg.zeros((8, 3, 28, 28)), 2).shape
     (8, 3, 14, 14)
     """
-    return extreme_pool("max_pool2d", True, x, kernel_size, stride, padding, dilation, ceil_mode)
+    return extreme_pool("max_pool2d", 2, True, x, kernel_size, stride, padding, dilation, ceil_mode)
+
+
+def max_pool3d(
+    x: Tensor[Any, E, D, P],
+    kernel_size: Triple,
+    stride: Triple | None = None,
+    padding: Triple = 0,
+    dilation: Triple = 1,
+    ceil_mode: bool = False,
+) -> Tensor[AnyShape, E, D, P]:
+    """`max_pool2d` for `(batch, channels, depth, height, width)`.
+
+    >>> nn.max_pool3d(sg.zeros((8, 3, 4, 28, 28)), (1, 2, 2)).shape
+    (8, 3, 4, 14, 14)
+    """
+    return extreme_pool("max_pool3d", 3, True, x, kernel_size, stride, padding, dilation, ceil_mode)
 
 
 def min_pool2d(
@@ -106,65 +78,28 @@ def min_pool2d(
     ceil_mode: bool = False,
 ) -> Tensor[AnyShape, E, D, P]:
     """The smallest of each window. Of equal values, the first gets the gradient."""
-    return extreme_pool("min_pool2d", False, x, kernel_size, stride, padding, dilation, ceil_mode)
-
-
-def _infer_average(op: str, x: TensorSpec, *, settings: Any, counting: Any) -> Inferred:
-    kernel, stride, padding, ceil_mode = settings
-    out, window = _window(op, floats(op, x), kernel, stride, padding, 1, ceil_mode)
-    with_padding, divisor = arguments.flag(op, "count_include_pad", counting[0]), counting[1]
-    if divisor is not None and not (divisor := arguments.integer(op, divisor, "divisor_override")):
-        raise ValueError(f"{op}: divisor_override cannot be 0")
-    if divisor is None and not ceil_mode and (with_padding or not any(window.padding)):
-        divisor = math.prod(window.kernel)
-    return out, {"window": window, "with_padding": with_padding, "divisor": divisor}
-
-
-def _averaged(y: AnyTensor, call: Call) -> AnyTensor:
-    """`y` over the number of elements in each window."""
-    window, with_padding, divisor = call.params.values()
-    return y / (
-        divisor or bind(_COUNTS, window=window, with_padding=with_padding, **arguments.placement(y))
+    return extreme_pool(
+        "min_pool2d", 2, False, x, kernel_size, stride, padding, dilation, ceil_mode
     )
 
 
-def _infer_counts(op: str, *, window: Window, with_padding: bool, **placement: Any) -> Inferred:
-    out = arguments.new_spec(op, shape=window.outputs, **placement)
-    dtype = arguments.array_dtype(out.dtype)
-    return out, {"window": window, "with_padding": with_padding, "dtype": dtype}
+def avg_pool1d(
+    x: Tensor[Any, E, D, P],
+    kernel_size: Single,
+    stride: Single | None = None,
+    padding: Single = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor[AnyShape, E, D, P]:
+    """`avg_pool2d` for `(batch, channels, length)`.
 
-
-_COUNTS = Primitive(
-    "pool_counts",
-    _infer_counts,
-    kernels.POOL_COUNTS,
-    makes_data=True,
-)
-_SUM: Primitive = Primitive(
-    "pool_sum",
-    lambda op, x, *, window: x.with_shape(x.shape[:-2] + window.outputs),
-    kernels.POOL_SUM,
-    [lambda g, window: bind(_SPREAD, g, window=window)],
-    jvp=linear,
-    batch=leading,
-)
-_SPREAD: Primitive = Primitive(
-    "pool_spread",
-    lambda op, y, *, window: y.with_shape(y.shape[:-2] + window.inputs),
-    kernels.POOL_SPREAD,
-    [lambda g, window: bind(_SUM, g, window=window)],
-    jvp=linear,
-    batch=leading,
-)
-AVERAGE = Primitive(
-    "avg_pool2d",
-    _infer_average,
-    Kernel("pool_mean"),
-    [lambda g, window, call: bind(_SPREAD, _averaged(g, call), window=window)],
-    jvp=linear,
-    batch=leading,
-    decompose=lambda x, window, call: _averaged(bind(_SUM, x, window=window), call),
-)
+    >>> nn.avg_pool1d(sg.tensor([[1.0, 5.0, 4.0, 2.0]]), 2, stride=1).tolist()
+    [[3.0, 4.5, 3.0]]
+    """
+    counting = count_include_pad, divisor_override
+    settings = kernel_size, stride, padding, 1, ceil_mode
+    return average_pool("avg_pool1d", 1, x, *settings, counting=counting)
 
 
 def avg_pool2d(
@@ -176,6 +111,33 @@ def avg_pool2d(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
 ) -> Tensor[AnyShape, E, D, P]:
-    """The mean of each window."""
-    settings = kernel_size, stride, padding, ceil_mode
-    return bind(AVERAGE, x, settings=settings, counting=(count_include_pad, divisor_override))
+    """The mean of each window. The first five arguments are as in `max_pool2d`.
+
+    The padding is zeros, which count as elements if `count_include_pad`. A `divisor_override`
+    divides each sum in place of the number of elements.
+
+    >>> nn.avg_pool2d(sg.zeros((8, 3, 28, 28)), 3, stride=2, padding=1).shape
+    (8, 3, 14, 14)
+    """
+    counting = count_include_pad, divisor_override
+    settings = kernel_size, stride, padding, 1, ceil_mode
+    return average_pool("avg_pool2d", 2, x, *settings, counting=counting)
+
+
+def avg_pool3d(
+    x: Tensor[Any, E, D, P],
+    kernel_size: Triple,
+    stride: Triple | None = None,
+    padding: Triple = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor[AnyShape, E, D, P]:
+    """`avg_pool2d` for `(batch, channels, depth, height, width)`.
+
+    >>> nn.avg_pool3d(sg.zeros((8, 3, 4, 28, 28)), 2).shape
+    (8, 3, 2, 14, 14)
+    """
+    counting = count_include_pad, divisor_override
+    settings = kernel_size, stride, padding, 1, ceil_mode
+    return average_pool("avg_pool3d", 3, x, *settings, counting=counting)

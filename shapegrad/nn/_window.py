@@ -5,10 +5,13 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias, cast
 
+import numpy as np
+
+from shapegrad._backends.backend import Array, Namespace
 from shapegrad._rules.shapes import Shape, Sizes
 from shapegrad._rules.windows import PerAxis
 
-Region: TypeAlias = tuple[Any, ...]  # a key of slices
+Region: TypeAlias = tuple[Any, ...]  # a key of slices, or of index arrays
 
 
 class Window(NamedTuple):
@@ -46,6 +49,59 @@ class Window(NamedTuple):
             axes = zip(output, self.stride, self.padding, self.kernel, strict=True)
             read = (slice(max(o * s - p, 0), o * s - p + k) for o, s, p, k in axes)
             yield (..., *read), (..., *(slice(o, o + 1) for o in output))
+
+    def counts(self, xp: Namespace, with_padding: bool) -> Iterator[Array]:
+        """Along each axis, the size of each window. What hangs over the padding never counts."""
+        for size, outputs, taps, stride, padding, _ in zip(*self, strict=True):
+            starts, margin = xp.arange(outputs) * stride - padding, padding if with_padding else 0
+            yield xp.minimum(starts + taps, size + margin) - xp.maximum(starts, -margin)
+
+
+class Bins(NamedTuple):
+    """The windows of adaptive pooling, which differ in size. Output `o` reads the inputs from
+    `o * inputs / outputs`, rounded down, to `(o + 1) * inputs / outputs`, rounded up.
+
+    An input is under an output just if the output is under it, once the two fields are swapped.
+    """
+
+    inputs: Sizes
+    outputs: Sizes
+
+    def taps(self, xp: Namespace) -> Iterator[tuple[Sizes, Region, Region]]:
+        """As for a `Window`, but with index arrays. A tap goes to the windows that are so long."""
+        edges = self._edges(np)
+        for tap in itertools.product(*(range((ends - starts).max()) for starts, ends in edges)):
+            reads = [starts + n for (starts, _), n in zip(edges, tap, strict=True)]
+            outputs = [np.flatnonzero(x < ends) for x, (_, ends) in zip(reads, edges, strict=True)]
+            inputs = map(np.take, reads, outputs)
+            read, written = ((..., *map(xp.asarray, np.ix_(*x))) for x in (inputs, outputs))
+            yield tap, read, written
+
+    @property
+    def has_few_outputs(self) -> bool:
+        return math.prod(self.outputs) ** 2 < math.prod(self.inputs)
+
+    def boxes(self) -> Iterator[tuple[Region, Region]]:
+        spans = [[*map(slice, starts.tolist(), ends.tolist())] for starts, ends in self._edges(np)]
+        for output in itertools.product(*map(range, self.outputs)):
+            read = (along[o] for along, o in zip(spans, output, strict=True))
+            yield (..., *read), (..., *(slice(o, o + 1) for o in output))
+
+    def counts(self, xp: Namespace, with_padding: bool) -> Iterator[Array]:
+        return (ends - starts for starts, ends in self._edges(xp))
+
+    def _edges(self, xp: Namespace) -> list[tuple[Array, Array]]:
+        """Along each axis, where the windows start and end."""
+        scaled = [(xp.arange(n + 1) * size, n) for size, n in zip(*self, strict=True)]
+        return [(at[:-1] // n, (at[1:] + (n - 1)) // n) for at, n in scaled]
+
+
+AnyWindow: TypeAlias = Window | Bins
+
+
+def with_sizes(shape: Shape, sizes: Sizes) -> Shape:
+    """The shape with other sizes for its last axes."""
+    return shape[: -len(sizes)] + sizes
 
 
 def _taps_along(

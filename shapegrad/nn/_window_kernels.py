@@ -1,10 +1,12 @@
-"""The reference kernels of convolution and pooling."""
+"""The reference kernels of convolution, pooling and patches."""
 
+import functools
 import math
+from collections.abc import Iterator
 from typing import Any
 
-from shapegrad._backends.backend import Array, Namespace, kernel
-from shapegrad.nn._window import Window
+from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
+from shapegrad.nn._window import AnyWindow, Bins, Region, Window, with_sizes
 
 
 def _grouped(x: Array, groups: int, axis: int) -> Array:
@@ -45,7 +47,7 @@ def CONV_TRANSPOSE(
 def CONV_WEIGHT(xp: Namespace, x: Array, y: Array, window: Window, groups: int) -> Array:
     out = xp.zeros((y.shape[1], x.shape[1] // groups, *window.kernel), x.dtype)
     x, y, target = _grouped(x, groups, 1), _grouped(y, groups, 1), _grouped(out, groups, 0)
-    space = "hw"[: len(window.kernel)]
+    space = "dhw"[: len(window.kernel)]
     for tap, read, written in window.taps():
         target[(..., *tap)] = xp.einsum(
             f"ngi{space},ngo{space}->goi", x[read], y[written], dtype=xp.float64
@@ -53,20 +55,24 @@ def CONV_WEIGHT(xp: Namespace, x: Array, y: Array, window: Window, groups: int) 
     return out
 
 
+def _taps(xp: Namespace, window: AnyWindow) -> Iterator[tuple[object, Region, Region]]:
+    return window.taps(xp) if isinstance(window, Bins) else window.taps()
+
+
 @kernel("pool_extreme")
-def POOL_EXTREME(xp: Namespace, x: Array, window: Window, largest: bool) -> tuple[Array, Array]:
-    """Each window's first extreme or NaN, and where in its plane that lies."""
-    shape = x.shape[:-2] + window.outputs
+def POOL_EXTREME(xp: Namespace, x: Array, window: AnyWindow, largest: bool) -> tuple[Array, Array]:
+    """Each window's first extreme or NaN, and where in its channel that lies."""
+    shape = with_sizes(x.shape, window.outputs)
     places = xp.arange(math.prod(window.inputs)).reshape(window.inputs)
     best, sources = xp.zeros(shape, x.dtype), xp.full(shape, -1, xp.int64)
     if window.has_few_outputs:
         for read, written in window.boxes():
-            box = x[read].reshape((*shape[:-2], 1, places[read].size))
+            box = x[read].reshape((*best[written].shape[:-1], places[read].size))
             first = (xp.argmax if largest else xp.argmin)(box, -1, keepdims=True)
             best[written] = xp.take_along_axis(box, first, -1)
             sources[written] = places[read].ravel()[first]
     else:
-        for _, read, written in window.taps():
+        for _, read, written in _taps(xp, window):
             new, old = x[read], best[written]
             holds = (new <= old if largest else new >= old) | (old != old)
             wins = ~holds | (sources[written] < 0)
@@ -75,31 +81,52 @@ def POOL_EXTREME(xp: Namespace, x: Array, window: Window, largest: bool) -> tupl
     return best, sources.astype(xp.int32) if math.prod(window.inputs) < 2**31 else sources
 
 
-@kernel("pool_sum")
-def POOL_SUM(xp: Namespace, x: Array, window: Window) -> Array:
-    out = xp.zeros(x.shape[:-2] + window.outputs, xp.float64)
+def _sum(xp: Namespace, x: Array, window: AnyWindow) -> Array:
+    out = xp.zeros(with_sizes(x.shape, window.outputs), xp.float64)
     if window.has_few_outputs:
+        axes = tuple(range(-len(window.inputs), 0))
         for read, written in window.boxes():
-            out[written] = xp.sum(x[read], (-2, -1), dtype=xp.float64, keepdims=True)
+            out[written] = xp.sum(x[read], axes, dtype=xp.float64, keepdims=True)
     else:
-        for _, read, written in window.taps():
+        for _, read, written in _taps(xp, window):
             out[written] += x[read]
     return out.astype(x.dtype, copy=False)
 
 
+POOL_SUM = Kernel("pool_sum", _sum)
+
+
 @kernel("pool_spread")
-def POOL_SPREAD(xp: Namespace, y: Array, window: Window) -> Array:
-    out = xp.zeros(y.shape[:-2] + window.inputs, xp.float64)
+def POOL_SPREAD(xp: Namespace, y: Array, window: AnyWindow) -> Array:
+    if isinstance(window, Bins):  # whose taps may read an input twice, which `+=` would miss
+        return _sum(xp, y, Bins(window.outputs, window.inputs))
+    out = xp.zeros(with_sizes(y.shape, window.inputs), xp.float64)
     for *_, read, written in window.boxes() if window.has_few_outputs else window.taps():
         out[read] += y[written]
     return out.astype(y.dtype, copy=False)
 
 
 @kernel("pool_counts")
-def POOL_COUNTS(xp: Namespace, window: Window, with_padding: bool, dtype: Any) -> Array:
-    """How many elements each window has. What hangs over the padding never counts."""
-    counts = []
-    for size, outputs, taps, stride, padding, _ in zip(*window, strict=True):
-        starts, margin = xp.arange(outputs) * stride - padding, padding if with_padding else 0
-        counts.append(xp.minimum(starts + taps, size + margin) - xp.maximum(starts, -margin))
-    return xp.outer(*counts).astype(dtype)
+def POOL_COUNTS(xp: Namespace, window: AnyWindow, with_padding: bool, dtype: Any) -> Array:
+    """How many elements each window has."""
+    counts = functools.reduce(xp.outer, window.counts(xp, with_padding))
+    return counts.reshape(window.outputs).astype(dtype)
+
+
+@kernel("unfold", is_quiet=True)
+def UNFOLD(xp: Namespace, x: Array, window: Window) -> Array:
+    out = xp.zeros((*x.shape[:-2], *window.kernel, *window.outputs), x.dtype)
+    for tap, read, written in window.taps():
+        out[(..., *tap, *written[1:])] = x[read]
+    rows = x.shape[-3] * math.prod(window.kernel)
+    return out.reshape((*x.shape[:-3], rows, math.prod(window.outputs)))
+
+
+@kernel("fold")
+def FOLD(xp: Namespace, patches: Array, window: Window) -> Array:
+    channels = (*patches.shape[:-2], patches.shape[-2] // math.prod(window.kernel))
+    out = xp.zeros(channels + window.inputs, xp.float64)
+    patches = patches.reshape(channels + window.kernel + window.outputs)
+    for tap, read, written in window.taps():
+        out[read] += patches[(..., *tap, *written[1:])]
+    return out.astype(patches.dtype, copy=False)

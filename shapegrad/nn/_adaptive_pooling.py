@@ -1,0 +1,136 @@
+"""Pooling to a given size, as functions and as layers."""
+
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
+
+from shapegrad._tensor.tensor import AnyTensor, Tensor
+from shapegrad._types.annotations import AnyShape, D, E, P
+from shapegrad.nn._pool_layers import Pool, Pool1d, Pool2d, Pool3d
+from shapegrad.nn._pool_primitives import average_pool, checked_output_size, extreme_pool
+
+__all__ = [
+    "AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AdaptiveAvgPool3d", "AdaptiveMaxPool1d",
+    "AdaptiveMaxPool2d", "AdaptiveMaxPool3d", "adaptive_avg_pool1d", "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d", "adaptive_max_pool1d", "adaptive_max_pool2d", "adaptive_max_pool3d",
+]  # fmt: skip
+
+
+OutputSize = TypeVar("OutputSize", bound=int | tuple[int | None, ...], default=Any)
+
+
+def adaptive_avg_pool1d(
+    x: Tensor[Any, E, D, P], output_size: int | tuple[int | None]
+) -> Tensor[AnyShape, E, D, P]:
+    """`adaptive_avg_pool2d` for `(batch, channels, length)`.
+
+    >>> nn.adaptive_avg_pool1d(sg.tensor([[1.0, 5.0, 4.0]]), 2).tolist()
+    [[3.0, 4.5]]
+    """
+    return average_pool("adaptive_avg_pool1d", 1, x, output_size)
+
+
+def adaptive_avg_pool2d(
+    x: Tensor[Any, E, D, P], output_size: int | tuple[int | None, int | None]
+) -> Tensor[AnyShape, E, D, P]:
+    """The means of windows that are chosen to give `output_size`, whatever the input's size is.
+
+    Along an axis from `n` to `m` elements, output `i` covers the inputs from `i * n / m`, rounded
+    down, to `(i + 1) * n / m`, rounded up. So windows may overlap, and `m` may exceed `n`.
+
+    Args:
+        x: `(batch, channels, height, width)`, with or without the batch.
+        output_size: One size for both axes, or one for each. `None` keeps the size of an axis.
+
+    >>> nn.adaptive_avg_pool2d(sg.zeros((8, 3, 30, 45)), (7, None)).shape
+    (8, 3, 7, 45)
+    """
+    return average_pool("adaptive_avg_pool2d", 2, x, output_size)
+
+
+def adaptive_avg_pool3d(
+    x: Tensor[Any, E, D, P], output_size: int | tuple[int | None, int | None, int | None]
+) -> Tensor[AnyShape, E, D, P]:
+    """`adaptive_avg_pool2d` for `(batch, channels, depth, height, width)`.
+
+    >>> nn.adaptive_avg_pool3d(sg.zeros((8, 3, 4, 7, 7)), 1).shape
+    (8, 3, 1, 1, 1)
+    """
+    return average_pool("adaptive_avg_pool3d", 3, x, output_size)
+
+
+def adaptive_max_pool1d(
+    x: Tensor[Any, E, D, P], output_size: int | tuple[int | None]
+) -> Tensor[AnyShape, E, D, P]:
+    """`adaptive_max_pool2d` for `(batch, channels, length)`.
+
+    >>> nn.adaptive_max_pool1d(sg.tensor([[1.0, 2.0, 4.0]]), 2).tolist()
+    [[2.0, 4.0]]
+    """
+    return extreme_pool("adaptive_max_pool1d", 1, True, x, output_size)
+
+
+def adaptive_max_pool2d(
+    x: Tensor[Any, E, D, P], output_size: int | tuple[int | None, int | None]
+) -> Tensor[AnyShape, E, D, P]:
+    """The largest of each window of `adaptive_avg_pool2d`.
+
+    Of equal values, the first gets the gradient.
+
+    >>> nn.adaptive_max_pool2d(sg.zeros((8, 3, 30, 45)), 7).shape
+    (8, 3, 7, 7)
+    """
+    return extreme_pool("adaptive_max_pool2d", 2, True, x, output_size)
+
+
+def adaptive_max_pool3d(
+    x: Tensor[Any, E, D, P], output_size: int | tuple[int | None, int | None, int | None]
+) -> Tensor[AnyShape, E, D, P]:
+    """`adaptive_max_pool2d` for `(batch, channels, depth, height, width)`.
+
+    >>> nn.adaptive_max_pool3d(sg.zeros((8, 3, 4, 7, 7)), (None, 1, 1)).shape
+    (8, 3, 4, 1, 1)
+    """
+    return extreme_pool("adaptive_max_pool3d", 3, True, x, output_size)
+
+
+class _AdaptivePool(Pool, Generic[OutputSize]):
+    output_size: OutputSize
+
+    def __init__(self, output_size: int | tuple[int | None, ...]) -> None:
+        self.output_size = checked_output_size(self._op, output_size)
+        self._check_arguments()
+
+
+class _AdaptiveAvgPool(_AdaptivePool[OutputSize]):
+    def _pooled(self, x: AnyTensor) -> AnyTensor:
+        return average_pool(self._op, self._rank, x, self.output_size)
+
+
+class _AdaptiveMaxPool(_AdaptivePool[OutputSize]):
+    def _pooled(self, x: AnyTensor) -> AnyTensor:
+        return extreme_pool(self._op, self._rank, True, x, self.output_size)
+
+
+class AdaptiveAvgPool1d(_AdaptiveAvgPool[OutputSize], Pool1d):
+    """For `(batch, channels, length)`. See `adaptive_avg_pool1d`."""
+
+
+class AdaptiveAvgPool2d(_AdaptiveAvgPool[OutputSize], Pool2d):
+    """For `(batch, channels, height, width)`. See `adaptive_avg_pool2d`."""
+
+
+class AdaptiveAvgPool3d(_AdaptiveAvgPool[OutputSize], Pool3d):
+    """For `(batch, channels, depth, height, width)`. See `adaptive_avg_pool3d`."""
+
+
+class AdaptiveMaxPool1d(_AdaptiveMaxPool[OutputSize], Pool1d):
+    """For `(batch, channels, length)`. See `adaptive_max_pool1d`."""
+
+
+class AdaptiveMaxPool2d(_AdaptiveMaxPool[OutputSize], Pool2d):
+    """For `(batch, channels, height, width)`. See `adaptive_max_pool2d`."""
+
+
+class AdaptiveMaxPool3d(_AdaptiveMaxPool[OutputSize], Pool3d):
+    """For `(batch, channels, depth, height, width)`. See `adaptive_max_pool3d`."""
