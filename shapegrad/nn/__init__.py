@@ -21,11 +21,47 @@ from shapegrad.nn._activations import (
     Softplus,
     Tanh,
 )
+from shapegrad.nn._adaptive_pooling import (
+    AdaptiveAvgPool1d,
+    AdaptiveAvgPool2d,
+    AdaptiveAvgPool3d,
+    AdaptiveMaxPool1d,
+    AdaptiveMaxPool2d,
+    AdaptiveMaxPool3d,
+    adaptive_avg_pool1d,
+    adaptive_avg_pool2d,
+    adaptive_avg_pool3d,
+    adaptive_max_pool1d,
+    adaptive_max_pool2d,
+    adaptive_max_pool3d,
+)
 from shapegrad.nn._attention import MultiheadAttention
-from shapegrad.nn._batch_norm import batch_norm
+from shapegrad.nn._batch_norm import batch_norm, instance_norm
+from shapegrad.nn._channel_dropout import (
+    Dropout1d,
+    Dropout2d,
+    Dropout3d,
+    dropout1d,
+    dropout2d,
+    dropout3d,
+)
 from shapegrad.nn._containers import AddInto, Residual, Sequential, SplitInto
-from shapegrad.nn._conv_layers import Conv1d, Conv2d, ConvTranspose2d
-from shapegrad.nn._convolution import conv1d, conv2d, conv_transpose2d
+from shapegrad.nn._conv_layers import (
+    Conv1d,
+    Conv2d,
+    Conv3d,
+    ConvTranspose1d,
+    ConvTranspose2d,
+    ConvTranspose3d,
+)
+from shapegrad.nn._convolution import (
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+)
 from shapegrad.nn._cross_entropy import cross_entropy
 from shapegrad.nn._dropout import Dropout, dropout
 from shapegrad.nn._embedding import Embedding, embedding
@@ -42,18 +78,41 @@ from shapegrad.nn._losses import (
     smooth_l1_loss,
 )
 from shapegrad.nn._module import Module
-from shapegrad.nn._norm_layers import BatchNorm1d, BatchNorm2d, GroupNorm, LayerNorm, RMSNorm
-from shapegrad.nn._norms import layer_norm, rms_norm
+from shapegrad.nn._norm_layers import (
+    BatchNorm1d,
+    BatchNorm2d,
+    BatchNorm3d,
+    GroupNorm,
+    InstanceNorm1d,
+    InstanceNorm2d,
+    InstanceNorm3d,
+    LayerNorm,
+    RMSNorm,
+)
+from shapegrad.nn._norms import group_norm, layer_norm, rms_norm
+from shapegrad.nn._patches import Fold, Unfold, fold, unfold
 from shapegrad.nn._pool_layers import (
+    AvgPool1d,
     AvgPool2d,
+    AvgPool3d,
     GlobalAvgPool2d,
     GlobalMaxPool2d,
     GlobalMinPool2d,
+    MaxPool1d,
     MaxPool2d,
+    MaxPool3d,
     MinPool2d,
     Upscale2d,
 )
-from shapegrad.nn._pooling import avg_pool2d, max_pool2d, min_pool2d
+from shapegrad.nn._pooling import (
+    avg_pool1d,
+    avg_pool2d,
+    avg_pool3d,
+    max_pool1d,
+    max_pool2d,
+    max_pool3d,
+    min_pool2d,
+)
 from shapegrad.nn._recurrent import GRU, LSTM, LSTMState
 from shapegrad.nn._scaled_attention import attention
 from shapegrad.nn._state import Buffer, Parameter
@@ -69,17 +128,33 @@ __all__ = [
     "GRU",
     "LSTM",
     "SELU",
+    "AdaptiveAvgPool1d",
+    "AdaptiveAvgPool2d",
+    "AdaptiveAvgPool3d",
+    "AdaptiveMaxPool1d",
+    "AdaptiveMaxPool2d",
+    "AdaptiveMaxPool3d",
     "AddInto",
+    "AvgPool1d",
     "AvgPool2d",
+    "AvgPool3d",
     "BatchNorm1d",
     "BatchNorm2d",
+    "BatchNorm3d",
     "Buffer",
     "Conv1d",
     "Conv2d",
+    "Conv3d",
+    "ConvTranspose1d",
     "ConvTranspose2d",
+    "ConvTranspose3d",
     "Dropout",
+    "Dropout1d",
+    "Dropout2d",
+    "Dropout3d",
     "Embedding",
     "Flatten",
+    "Fold",
     "GlobalAvgPool2d",
     "GlobalMaxPool2d",
     "GlobalMinPool2d",
@@ -87,13 +162,18 @@ __all__ = [
     "Hardsigmoid",
     "Hardswish",
     "Identity",
+    "InstanceNorm1d",
+    "InstanceNorm2d",
+    "InstanceNorm3d",
     "LSTMState",
     "Layer",
     "LayerNorm",
     "LeakyReLU",
     "Linear",
     "LogSigmoid",
+    "MaxPool1d",
     "MaxPool2d",
+    "MaxPool3d",
     "MinPool2d",
     "Mish",
     "Module",
@@ -115,29 +195,50 @@ __all__ = [
     "TransformerDecoderLayer",
     "TransformerEncoderLayer",
     "Unflatten",
+    "Unfold",
     "Upscale2d",
+    "adaptive_avg_pool1d",
+    "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
+    "adaptive_max_pool1d",
+    "adaptive_max_pool2d",
+    "adaptive_max_pool3d",
     "attention",
+    "avg_pool1d",
     "avg_pool2d",
+    "avg_pool3d",
     "batch_norm",
     "bce_with_logits",
     "conv1d",
     "conv2d",
+    "conv3d",
+    "conv_transpose1d",
     "conv_transpose2d",
+    "conv_transpose3d",
     "cross_entropy",
     "dropout",
+    "dropout1d",
+    "dropout2d",
+    "dropout3d",
     "embedding",
+    "fold",
+    "group_norm",
     "huber_loss",
+    "instance_norm",
     "kl_div",
     "l1_loss",
     "layer_norm",
     "linear",
+    "max_pool1d",
     "max_pool2d",
+    "max_pool3d",
     "min_pool2d",
     "mse_loss",
     "rms_norm",
     "rmse_loss",
     "smooth_l1_loss",
     "summary",
+    "unfold",
     "upscale2d",
     "with_parameters",
 ]
