@@ -49,6 +49,7 @@ from shapegrad._ops.activations import (
 )
 from shapegrad._ops.arithmetic import affine as affine
 from shapegrad._ops.blending import copysign as copysign, lerp as lerp
+from shapegrad._ops.by_value import bincount as bincount, nonzero as nonzero, unique as unique
 from shapegrad._ops.create import (
     arange as arange,
     eye as eye,
@@ -63,6 +64,7 @@ from shapegrad._ops.create import (
     zeros_like as zeros_like,
 )
 from shapegrad._ops.diagonals import diag as diag, diagonal as diagonal
+from shapegrad._ops.differences import diff as diff
 from shapegrad._ops.einsum import einsum as einsum, tensordot as tensordot
 from shapegrad._ops.exchange import from_dlpack as from_dlpack
 from shapegrad._ops.grids import meshgrid as meshgrid
@@ -108,8 +110,9 @@ from shapegrad._ops.move import (
     triu as triu,
     unsqueeze as unsqueeze,
 )
-from shapegrad._ops.order import cumsum as cumsum, sort as sort, topk as topk
+from shapegrad._ops.order import argsort as argsort, sort as sort, topk as topk
 from shapegrad._ops.products import matmul as matmul, outer as outer
+from shapegrad._ops.quantiles import median as median, quantile as quantile
 from shapegrad._ops.random import Rng as Rng, seed as seed
 from shapegrad._ops.rectifiers import (
     elu as elu,
@@ -147,6 +150,13 @@ from shapegrad._ops.sampling import (
     randn as randn,
     randn_like as randn_like,
 )
+from shapegrad._ops.scans import (
+    cummax as cummax,
+    cumprod as cumprod,
+    cumsum as cumsum,
+    logcumsumexp as logcumsumexp,
+)
+from shapegrad._ops.search import isin as isin, searchsorted as searchsorted
 from shapegrad._ops.select import (
     clip as clip,
     masked_fill as masked_fill,
@@ -154,6 +164,11 @@ from shapegrad._ops.select import (
     minimum as minimum,
     nan_to_num as nan_to_num,
     where as where,
+)
+from shapegrad._ops.skipping import (
+    count_nonzero as count_nonzero,
+    nanmean as nanmean,
+    nansum as nansum,
 )
 from shapegrad._ops.softmax import (
     log_softmax as log_softmax,

@@ -50,6 +50,7 @@ FUNCTIONS = {
     "linspace": "start, stop, num=50, endpoint=True, retstep=False, dtype=None",
     "nan_to_num": "x, copy=True, nan=0.0, posinf=None, neginf=None",
     "pad": "array, pad_width, mode='constant'",
+    "nonzero": "a",
     "ravel": "a",
     "roll": "a, shift, axis=None",
     "searchsorted": "a, v, side='left'",

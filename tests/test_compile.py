@@ -58,8 +58,9 @@ def test_every_operation_is_replayed_on_new_values(case, device):
         try:
             compiled(*tensors(case.arrays(), device=device))
         except CompileError as error:
-            assert "x[mask]" in str(error)  # noqa: PT017
-            assert any(x.kind == "mask" for x in case.inputs) or re.search(r"\[.*[<>]", case.source)
+            assert "depends on the values" in str(error)  # noqa: PT017
+            is_masked = any(x.kind == "mask" for x in case.inputs) and ".at[" not in case.source
+            assert is_masked or re.search(r"\[.*[<>]", case.source) or "Dyn" in case.static
             return
         inputs = tensors(redrawn(case), device=device)
         assert_alike(compiled(*inputs), function(*inputs), 1e-9)

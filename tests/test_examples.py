@@ -24,6 +24,7 @@ TEXT = "Où est le café, señor?\nÀ côté de l'hôtel.\n" * 30
         "11_maml",
         "12_dp_sgd",
         "13_matrix_factorisation",
+        "15_graph_attention",
     ],
 )
 def test_one_that_checks_its_own_result(name):

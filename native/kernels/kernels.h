@@ -66,6 +66,7 @@ struct Key {
   std::vector<KeyItem> items;
 };
 Result surround(const Array& x, const Sizes& shape, const Key& key, double fill);
+Result set_slice(const Array& x, const Array& values, const Key& key, Ignored rank);
 Done add_into_slice(const Array& total, const Array& term, const Key& key);
 
 // scalar.cpp: plain loops, for what has no form in `simd/`. The first gives the kernel of an
@@ -87,10 +88,20 @@ Result one_hot(const Array& index, Index classes, DType dtype, Ignored bounds);
 // negative index counts from the end if `wraps`.
 Result gather(const Array& x, const Arrays& indices, Ignored key, Ignored bounds, int axis,
               bool is_along, bool wraps, Ignored padding);
+
+// scatter.cpp, with the same indices
 Result scatter(const Array& values, const Arrays& indices, const Sizes& shape, Ignored key,
                Ignored bounds, int axis, bool is_along, bool wraps);
-Result scatter_add(const Array& x, const Array& values, const Array& index, Ignored key,
+// These start from `x`, and the values broadcast to what is chosen. The last of several is set.
+enum class Update { Set, Multiply, Max, Min };
+Result scatter_add(const Array& x, const Array& values, const Arrays& indices, Ignored key,
                    Ignored bounds, int axis, bool is_along, bool wraps);
+Result scatter_update(Update kind, const Array& x, const Array& values, const Arrays& indices,
+                      int axis, bool is_along, bool wraps);
+// The gradients of `x` and of the values, for the result `out` of `Max` or `Min`.
+Results scatter_extreme_backward(const Array& grad, const Array& x, const Array& values,
+                                 const Array& out, const Arrays& indices, Ignored key,
+                                 Ignored bounds, int axis, bool is_along, bool wraps);
 
 // rows.cpp. The gradient of a table, as ascending indices and a row of values for each. Indices
 // that are not needed hold the table's length, and their values are zero.
@@ -143,6 +154,12 @@ Result arg_extreme(const Array& x, std::optional<int> axis, bool keepdims, bool 
 // scans.cpp
 Results sort(const Array& x, int axis, bool descending, Index count);  // values, and their indices
 Result cumsum(const Array& x, std::optional<int> axis);
+Result cumprod(const Array& x, std::optional<int> axis);
+Result logcumsumexp(const Array& x, std::optional<int> axis);
+Results cummax(const Array& x, int axis);  // values, and their indices
+Result linear_recurrence(const Array& links, const Array& terms, int axis, bool backwards);
+// `sorted` is one row, or one for each row of `values`.
+Result searchsorted(const Array& sorted, const Array& values, bool is_right);
 
 // resample.cpp. Both take only small arrays. The transpose of a resizing is its derivative.
 using Padding = std::tuple<int, Index, std::tuple<Index, Index>>;  // an axis, its size, two widths

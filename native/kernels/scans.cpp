@@ -1,5 +1,6 @@
-// What goes along one axis in order: sorting, and running sums.
+// What goes along one axis in order: sorting, searching, and running totals.
 #include <bit>
+#include <cmath>
 #include <limits>
 
 #include "kernels/kernels.h"
@@ -28,6 +29,56 @@ Item* radix_sorted(Item* items, Item* room, Index count) {
     for (Index i = 0; i < count; ++i) room[starts[items[i].first >> shift & 255]++] = items[i];
   }
   return items;
+}
+
+// Calls step(state, at, i) for each element of a contiguous array, in order along `axis`. `at` is
+// its place in the array, and `i` along the axis. Each line has a state of its own.
+template <class State, class Step>
+void scan(const Dims& shape, int axis, bool backwards, State start, Index cost, const Step& step) {
+  constexpr Index kStrip = 256;
+  const Index length = shape[axis], inner = shape.product(axis + 1, shape.rank());
+  const Index strips = ceil_div(inner, kStrip), tasks = shape.product(0, axis) * strips;
+  const Index head = backwards ? length - 1 : 0, direction = backwards ? -1 : 1;
+  parallel_ranges(tasks, cost * length * std::min(inner, kStrip), [&](Index begin, Index end) {
+    for (Index task = begin; task < end; ++task) {
+      const Index column = task % strips * kStrip, width = std::min(kStrip, inner - column);
+      const Index first = task / strips * length * inner + column;
+      if (inner == 1) {
+        State state = start;
+        for (Index n = 0, i = head; n < length; ++n, i += direction) step(state, first + i, i);
+        continue;
+      }
+      State states[kStrip];
+      std::fill_n(states, width, start);
+      for (Index n = 0, i = head; n < length; ++n, i += direction) {
+        for (Index j = 0; j < width; ++j) step(states[j], first + i * inner + j, i);
+      }
+    }
+  });
+}
+
+// The results of next(state, element) along an axis, or through the flattened array.
+template <class State, class Next>
+Result running(const Array& x, std::optional<int> axis, State start, Index cost, const Next& next) {
+  require(!axis || (*axis >= 0 && *axis < x.rank()), "scan: bad axes");
+  if (x.count() == 0) return std::nullopt;
+  return with_float_type(x.dtype(), [&]<class T>(T) {
+    const Array out = Array::result(axis ? x.shape() : Dims{x.count()}, x.dtype());
+    const Array in = contiguous(x);
+    scan(out.shape(), axis.value_or(0), false, start, cost,
+         [&, from = in.data<T>(), to = out.data<T>()](State& state, Index at, Index) {
+           to[at] = T(next(state, from[at]));
+         });
+    return out;
+  });
+}
+
+// Zero times an infinity or a NaN is zero.
+double times_either(double a, double b) {
+  const double product = a * b;
+  if (product == product) [[likely]]
+    return product;
+  return a == 0 || b == 0 ? 0 : product;
 }
 
 }  // namespace
@@ -69,34 +120,92 @@ Results sort(const Array& x, int axis, bool descending, Index count) {
   return x.dtype() == DType::I64 ? sorted_as(Index{}) : with_float_type(x.dtype(), sorted_as);
 }
 
-Result cumsum(const Array& x, std::optional<int> along) {
-  if (!along) return x.contiguous() ? cumsum(x.reshaped({x.count()}), 0) : std::nullopt;
-  const int axis = *along;
-  require(axis >= -x.rank() && axis < x.rank(), "cumsum: bad axes");
-  if (x.count() == 0) return std::nullopt;
-  const Index length = x.size(axis);
-  const Index inner = x.shape().product((axis + x.rank()) % x.rank() + 1, x.rank());
-  return with_float_type(x.dtype(), [&](auto zero) {
-    using T = decltype(zero);
-    constexpr Index kStrip = 256;
-    const Array out = Array::result(x.shape(), x.dtype()), in = contiguous(x);
-    const Index strips = ceil_div(inner, kStrip), tasks = x.count() / length / inner * strips;
-    parallel_ranges(tasks, 4 * length * std::min(inner, kStrip), [&](Index begin, Index end) {
-      for (Index task = begin; task < end; ++task) {
-        const Index column = task % strips * kStrip, width = std::min(kStrip, inner - column);
-        const Index first = task / strips * length * inner + column;
-        const T* const from = in.data<T>() + first;
-        T* const to = out.data<T>() + first;
-        double total = -0.0, totals[kStrip];  // to which adding changes nothing, not even a sign
-        if (inner == 1) {
-          for (Index i = 0; i < length; ++i) to[i] = T(total += from[i]);
-          continue;
+Result searchsorted(const Array& sorted, const Array& values, bool is_right) {
+  require(sorted.rank() > 0, "searchsorted: bad shapes");
+  if (sorted.count() == 0 || values.count() == 0) return std::nullopt;
+  const Index length = sorted.size(-1), rows = sorted.count() / length;
+  require(values.count() % rows == 0, "searchsorted: bad shapes");
+  const auto searched_as = [&]<class T>(T) {
+    const Array out = Array::result(values.shape(), DType::I64);
+    const Array table = contiguous(sorted), wanted = contiguous(values);
+    const Index width = values.count() / rows;
+    parallel_ranges(values.count(), 32, [&](Index begin, Index end) {
+      // Several searches take their steps together, so that none waits for its own reads.
+      constexpr Index kGroup = 8;
+      for (Index first = begin, count; first < end; first += count) {
+        const Index row = first / width;
+        count = std::min({kGroup, end - first, (row + 1) * width - first});
+        const T *const line = table.data<T>() + row * length, *const own = wanted.data<T>() + first;
+        const auto is_before = [=](T a, T b) {  // a NaN is the largest
+          return is_right ? (a <= b) | (b != b) : (a < b) | ((b != b) & (a == a));
+        };
+        Index found[kGroup] = {};
+        for (Index left = length; left > 1; left -= left / 2) {
+          for (Index i = 0; i < count; ++i)
+            found[i] += left / 2 * is_before(line[found[i] + left / 2 - 1], own[i]);
         }
-        std::fill_n(totals, width, total);
-        for (Index i = 0; i < length * inner; i += inner) {
-          for (Index j = 0; j < width; ++j) to[i + j] = T(totals[j] += from[i + j]);
-        }
+        for (Index i = 0; i < count; ++i)
+          out.data<std::int64_t>()[first + i] = found[i] + is_before(line[found[i]], own[i]);
       }
+    });
+    return out;
+  };
+  const DType dtype = common_dtype(sorted, values);
+  return dtype == DType::I64 ? searched_as(Index{}) : with_float_type(dtype, searched_as);
+}
+
+Result cumsum(const Array& x, std::optional<int> axis) {
+  // Adding to -0 changes nothing, not even a sign.
+  return running(x, axis, -0.0, 4, [](double& total, double next) { return total += next; });
+}
+
+Result cumprod(const Array& x, std::optional<int> axis) {
+  return running(x, axis, 1.0, 4, [](double& total, double next) { return total *= next; });
+}
+
+Result logcumsumexp(const Array& x, std::optional<int> axis) {
+  struct Total {  // exp(largest) * (1 + rest)
+    double largest, rest;
+  };
+  return running(x, axis, Total{-HUGE_VAL, 0}, 64, [](Total& total, double next) {
+    if (next > total.largest) total = {next, (1 + total.rest) * std::exp(total.largest - next)};
+    else total.rest += next == total.largest ? 1 : std::exp(next - total.largest);
+    // `log` is the quicker, and as exact once the sum is well above 1.
+    return total.largest + (total.rest < 1 ? std::log1p(total.rest) : std::log(1 + total.rest));
+  });
+}
+
+Results cummax(const Array& x, int axis) {
+  require(axis >= 0 && axis < x.rank(), "cummax: bad axes");
+  if (x.count() == 0) return std::nullopt;
+  return with_float_type(x.dtype(), [&]<class T>(T) {
+    const Array values = Array::result(x.shape(), x.dtype());
+    const Array places = Array::result(x.shape(), DType::I64), in = contiguous(x);
+    using Best = std::pair<T, Index>;
+    scan(x.shape(), axis, false, Best(-HUGE_VAL, 0), 4,
+         [from = in.data<T>(), to = values.data<T>(), where = places.data<std::int64_t>()](
+             Best& best, Index at, Index i) {
+           if (from[at] >= best.first || from[at] != from[at]) best = {from[at], i};
+           to[at] = best.first;
+           where[at] = best.second;
+         });
+    return Arrays{values, places};
+  });
+}
+
+Result linear_recurrence(const Array& links, const Array& terms, int axis, bool backwards) {
+  require(axis >= 0 && axis < terms.rank() && links.shape() == terms.shape(),
+          "linear_recurrence: bad shapes");
+  if (terms.count() == 0) return std::nullopt;
+  return with_float_type(common_dtype(links, terms), [&]<class T>(T) {
+    const Array out = Array::result(terms.shape(), terms.dtype());
+    const Array dense_links = contiguous(links), dense_terms = contiguous(terms);
+    const T *const link = dense_links.data<T>(), *const term = dense_terms.data<T>();
+    T* const to = out.data<T>();
+    scan(terms.shape(), axis, backwards, 0.0, 8, [=](double& carried, Index at, Index) {
+      const double total = term[at] + (backwards ? carried : times_either(link[at], carried));
+      to[at] = T(total);
+      carried = backwards ? times_either(link[at], total) : total;
     });
     return out;
   });

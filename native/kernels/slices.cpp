@@ -42,6 +42,15 @@ Result surround(const Array& x, const Sizes& shape, const Key& key, double fill)
   return out;
 }
 
+Result set_slice(const Array& x, const Array& values, const Key& key, Ignored) {
+  if (common_dtype(x, values) == DType::Other || !part_of(x, key)) return std::nullopt;
+  const Array out = Array::result(x.shape(), x.dtype()), part = *part_of(out, key);
+  require(broadcast(part, values) == part.shape(), "set_slice: bad shapes");
+  copy_into(out, x);
+  copy_into(part, values);
+  return out;
+}
+
 Done add_into_slice(const Array& total, const Array& term, const Key& key) {
   const Optional part = part_of(total, key);
   return part ? add_into(*part, term) : std::nullopt;

@@ -141,7 +141,7 @@ Result prod(const Array& x, const std::vector<int>& axes, bool keepdims) {
 
 // It is scaled by the largest element, so that no power overflows unless the norm does.
 Result small_norm(const Array& x, const std::vector<int>& axes, bool keepdims, double order) {
-  if (x.count() > kSmall / 4 || !std::isfinite(order)) return std::nullopt;
+  if (x.count() > kSmall / 4 || !std::isfinite(order) || order < 1) return std::nullopt;
   return on_floats(x, [&]<class T>(T) {
     return each_line<T, T>(
         x, axes, keepdims, x.dtype(), [=](const T* line, Index length, Index step) {

@@ -64,6 +64,15 @@ std::map<std::string, Kernel> make_table() {
       return variance(x, axes, keepdims, divisor, first);
     });
   }
+  for (auto pair : {std::pair("scatter_set", Update::Set),
+                    {"scatter_multiply", Update::Multiply},
+                    {"scatter_max", Update::Max},
+                    {"scatter_min", Update::Min}}) {
+    add(pair.first, [kind = pair.second](A x, A values, const Arrays& indices, Ignored, Ignored,
+                                         int axis, bool is_along, bool wraps) {
+      return scatter_update(kind, x, values, indices, axis, is_along, wraps);
+    });
+  }
   add("random", draw);
   add("contiguous", [](A x) { return x.contiguous() ? Result(x) : copy(x); });
   // A view is no step of a replay, so it needs no instruction.
@@ -96,6 +105,8 @@ std::map<std::string, Kernel> make_table() {
                 SG_KERNEL(gather),
                 SG_KERNEL(scatter),
                 SG_KERNEL(scatter_add),
+                SG_KERNEL(scatter_extreme_backward),
+                SG_KERNEL(set_slice),
                 SG_KERNEL(coalesce_rows),
                 SG_KERNEL(take_rows),
                 SG_KERNEL(add_rows),
@@ -109,6 +120,11 @@ std::map<std::string, Kernel> make_table() {
                 SG_KERNEL(logsumexp),
                 SG_KERNEL(sort),
                 SG_KERNEL(cumsum),
+                SG_KERNEL(cumprod),
+                SG_KERNEL(logcumsumexp),
+                SG_KERNEL(cummax),
+                SG_KERNEL(linear_recurrence),
+                SG_KERNEL(searchsorted),
                 SG_KERNEL(matmul),
                 SG_KERNEL(weighted_sum),
                 SG_KERNEL(outer),

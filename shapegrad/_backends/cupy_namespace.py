@@ -11,14 +11,14 @@ from typing import Any
 
 from shapegrad._backends.backend import Array, Namespace
 
+_COMBINING = "add", "multiply", "maximum", "minimum", "logaddexp"
+
 
 def namespace(cupy: ModuleType) -> Namespace:
-    add: Any = functools.partial(cupy.add)
-    add.at = functools.partial(_add_at, cupy)
     xp = ModuleType(cupy.__name__)
     vars(xp).update(
         vars(cupy),
-        add=add,
+        **{name: _with_methods(cupy, name) for name in _COMBINING},
         cumsum=functools.partial(_cumsum, cupy),
         floor_divide=functools.partial(_floor_divide, cupy),
         remainder=functools.partial(_remainder, cupy),
@@ -35,28 +35,48 @@ def _special(name: str, x: Array) -> Array:
     return getattr(importlib.import_module("cupyx.scipy.special"), name)(x)
 
 
-def _add_at(cupy: Namespace, target: Array, index: Array, terms: Array) -> None:
-    """`add.at` along the first axis, for a 1-D `index` with no negative entries.
+def _with_methods(cupy: Namespace, name: str) -> Any:
+    """A function of two arrays, with the `at` and `accumulate` that CuPy has for only a few."""
+    combine = getattr(cupy, name)
+    function: Any = functools.partial(combine)
+    function.at = functools.partial(_at, cupy, combine)
+    function.accumulate = functools.partial(_accumulate, combine)
+    return function
+
+
+def _at(cupy: Namespace, combine: Any, target: Array, index: Array, terms: Array) -> None:
+    """`at` along the first axis, for a 1-D `index` with no negative entries.
 
     CuPy adds with atomics, in whatever order its threads arrive, which changes how floats round.
-    Here the terms are sorted by index, and each run of equal indices is summed as a binary tree.
+    Here the terms are sorted by index, and each run of equal indices is combined as a binary tree.
     """
-    if target.dtype.kind != "f":
+    if combine is cupy.add and target.dtype.kind != "f":
         cupy.add.at(target, index, terms)
         return
     order = cupy.argsort(index, kind="stable")
-    index, sums = index[order], terms[order]
+    index, totals = index[order], terms[order]
     run_starts = cupy.searchsorted(index, index)
-    # In each block of `width` terms, the sum of a run is held at its first place in that block.
-    # Joining two blocks moves one sum, from the start of the right one, so no writes collide.
+    # In each block of `width` terms, the total of a run is held at its first place in that block.
+    # Joining two blocks moves one total, from the start of the right one, so no writes collide.
     width = 1
     while width < index.size:
         right = cupy.arange(width, index.size, 2 * width)
-        moved = sums[right]
-        sums[right] = 0
-        sums[cupy.maximum(run_starts[right], right - width)] += moved
+        left = cupy.maximum(run_starts[right], right - width)
+        is_joined = (left < right).reshape((-1,) + (1,) * (terms.ndim - 1))
+        totals[left] = cupy.where(is_joined, combine(totals[left], totals[right]), totals[left])
         width *= 2
-    target[index] += sums[run_starts]  # the writes to a repeated index all have the same value
+    # The writes to a repeated index all have the same value.
+    target[index] = combine(target[index], totals[run_starts])
+
+
+def _accumulate(combine: Any, x: Array, axis: int) -> Array:
+    """Each round doubles the number of elements that have gone into a result."""
+    totals, distance, before = x.copy(), 1, (slice(None),) * axis
+    while distance < x.shape[axis]:
+        earlier, later = (*before, slice(-distance)), (*before, slice(distance, None))
+        totals[later] = combine(totals[earlier], totals[later])
+        distance *= 2
+    return totals
 
 
 def _cumsum(cupy: Namespace, x: Array, axis: int | None = None, dtype: Any = None) -> Array:

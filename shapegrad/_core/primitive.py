@@ -231,8 +231,8 @@ class Call(Static):
     def number_spec(self) -> TensorSpec:
         """Numbers take the output's dtype, or in a comparison that of the other operand."""
         tensors = [x for x in self.inputs if x is not None and not x.is_number]
-        is_test = self.outputs[0].dtype is bool_ and tensors
-        return tensors[-1] if is_test else self.outputs[0]
+        out: TensorSpec = (self.outputs or tensors)[0]  # a check has no output
+        return tensors[-1] if out.dtype is bool_ and tensors else out
 
     @property
     def host_number_dtype(self) -> str:

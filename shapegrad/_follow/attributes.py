@@ -109,8 +109,8 @@ def _of_opaque(x: Any, name: str) -> Any:
         return foreign.member(x, name)
     if type(x) is Either:
         is_method = isinstance(getattr(Tensor, name, None), types.FunctionType) and name[0] != "_"
-        if is_method and all(type(option) is Tensor for option in options_of(x)):
-            return types.MethodType(getattr(Tensor, name), x)
+        if (is_method or name == "at") and all(type(y) is Tensor for y in options_of(x)):
+            return getattr(Tensor, name).__get__(x)
         return for_each_case(lambda option: get(option, name), x)
     if type(x) is Array and (model := PROPERTIES.get((Array, name))):
         return model(x)

@@ -79,6 +79,8 @@ def _filled(x: Any, formal: Formal) -> Any:
         return tuple(as_tensor(x.derived()) for _ in range(count))
     if holds_tensors:
         return [Several(as_tensor(x.derived()), hidden_size(x.cause))]
+    if is_operand and x.is_data and Sequence[float] in formal.kinds:
+        return as_tensor(x.derived())  # it may be a number or a list
     if is_operand:
         takes_number = float in formal.kinds or object in formal.kinds
         return x.size if x.is_data and takes_number else as_tensor(x)

@@ -1,6 +1,7 @@
 """Reading, setting and deleting `x[key]`."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 from shapegrad._core.value import Value
@@ -89,12 +90,15 @@ def _of_unknown(x: Unknown, key: Any) -> Any:
 
 
 def _of_tensor(x: Value, key: Any) -> Any:
+    return with_key(x, key, lambda key: library.apply(Tensor.__getitem__, [x, key]))
+
+
+def with_key(x: Value, key: Any, operation: Callable[[Any], Any]) -> Any:
+    """What the operation gives for a key of `x` in the library's terms, if the key is known."""
     parts = [_tensor_index(part, x) for part in (key if isinstance(key, tuple) else (key,))]
     if unknown := [part for part in parts if type(part) is Unknown]:
         return library.unchecked(unknown[0].cause)
-    return library.apply(
-        Tensor.__getitem__, [x, tuple(parts) if isinstance(key, tuple) else parts[0]]
-    )
+    return operation(tuple(parts) if isinstance(key, tuple) else parts[0])
 
 
 def _tensor_index(part: Any, x: Value) -> Any:

@@ -35,7 +35,7 @@ def _batched_key(batch: Batch, indices: Any, shape: Shape, call: Call) -> _Batch
     if isinstance(key, AlongAxis):
         params = key_params(AlongAxis(key.axis + 1), *bounds)
         return _BatchedKey([batch.full(indices[0])], params, tuple(range(len(shape) + 1)))
-    parts = indexing.index_parts(shape, described(key, call.inputs[1:]))
+    parts = indexing.index_parts(shape, described(key, call.inputs[-len(indices) :]))
     before, picked, after = map(len, parts)
     if call.params["axis"] is not None and not batch.has(*indices):
         params = key_params((slice(None), *key), *bounds)
@@ -81,3 +81,11 @@ def batch_scatter(
     return Deferred(
         each, lambda: batch.rebind(move_axis(batch.full(x), 0, axis), *aligned, gives=[shape])
     )
+
+
+def batch_update(batch: Batch, x: AnyTensor, values: Any, indices: Any, call: Call) -> Any:
+    own, params, order = _batched_key(batch, indices, call.inputs[0].shape, call)
+    values = batch.aligned(values, len(order) - 1)
+    if getattr(values, "ndim", 0):
+        values = permute(values, inverse(order))
+    return batch.rebind(batch.full(x), values, *own, **params)

@@ -352,7 +352,7 @@ def _times_slope(xp: Namespace, g: Array, slope: Array) -> Array:
     return xp.where((g != 0) | xp.isfinite(product), product, 0)
 
 
-def _times_either(xp: Namespace, a: Array, b: Array) -> Array:
+def reference_times_either(xp: Namespace, a: Array, b: Array) -> Array:
     product = xp.multiply(a, b)
     return xp.where(((a != 0) & (b != 0)) | xp.isfinite(product), product, 0)
 
@@ -360,8 +360,15 @@ def _times_either(xp: Namespace, a: Array, b: Array) -> Array:
 # A product in which a zero on either side absorbs. It is its own derivative, so each order of
 # derivatives takes no more operations than plain products would.
 _BY_EITHER = lambda g, b: bind(_TIMES_EITHER, g, b), lambda g, a: bind(_TIMES_EITHER, g, a)
-_TIMES_EITHER: Primitive = binary("absorbing_mul", _times_either, *_BY_EITHER, absorbs=True)
+_TIMES_EITHER: Primitive = binary(
+    "absorbing_mul", reference_times_either, *_BY_EITHER, absorbs=True
+)
 TIMES_SLOPE = binary("mul_backward", _times_slope, *_BY_EITHER, absorbs=True)
+
+
+def times_either(a: AnyTensor, b: AnyTensor) -> AnyTensor:
+    """`a * b`, but zero where either is, even if the other is infinite or NaN."""
+    return bind(_TIMES_EITHER, a, b)
 
 
 def times_slope(g: AnyTensor, slope: AnyTensor | float) -> AnyTensor:

@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from types import EllipsisType, NoneType
 from typing import Any, SupportsIndex, TypeAlias
 
 import numpy as np
 
 from shapegrad._backends.backend import Array, Namespace, kernel
-from shapegrad._core.abstract import is_abstract
-from shapegrad._core.batched import is_batched
 from shapegrad._core.batching import leading
 from shapegrad._core.bind import bind
-from shapegrad._core.context import context
 from shapegrad._core.primitive import Inferred, Primitive
 from shapegrad._core.spec import TensorSpec, alike, same_device
 from shapegrad._core.status import PLAIN
 from shapegrad._core.value import type_name
-from shapegrad._ops import arguments, create, take
-from shapegrad._ops.families import linear_in_all
+from shapegrad._ops import arguments, create, scatter, take
+from shapegrad._ops.counted import size_from_values
 from shapegrad._ops.keys import (
     AlongAxis,
     Bounds,
@@ -33,12 +31,10 @@ from shapegrad._ops.keys import (
 )
 from shapegrad._ops.rows import lookup_primitive
 from shapegrad._rules import dtypes, indexing, shapes
-from shapegrad._rules.cases import is_exploring
 from shapegrad._rules.dtypes import Bool, DType, bool_, i64
-from shapegrad._rules.errors import DTypeError, OutOfRangeError, ShapeError
+from shapegrad._rules.errors import DTypeError, OutOfRangeError
 from shapegrad._rules.indexing import Indices
 from shapegrad._rules.shapes import Shape
-from shapegrad._rules.symbols import DYN
 from shapegrad._types.annotations import AnyShape, AnyTensor, D, DTypeT, E, P, S, Tensor
 
 __all__ = ["gather", "index_add", "index_select", "narrow", "one_hot", "scatter_add"]
@@ -54,17 +50,26 @@ def subscript(x: AnyTensor, key: Any) -> AnyTensor:
     items = key if isinstance(key, tuple) else (key,)
     if _BASIC.issuperset(map(type, items)):
         return bind(_SLICE, x, key=items)
-    markers, tensors = [], []
-    for item in items:
-        if isinstance(item, _WRITTEN_OUT):
-            item = _as_tensor(x, item)
-        if isinstance(item, Tensor):
-            tensors.append(item)
-            item = Indices if item._spec.dtype is i64 else _marker(x, item)
-        elif type(item) not in _BASIC:
-            item = _integer(item)
-        markers.append(item)
-    return bind(_INDEX if tensors else _SLICE, x, *tensors, key=markers)
+    items = key_items(x, items)
+    tensors = [item for item in items if isinstance(item, Tensor)]
+    return bind(_INDEX if tensors else _SLICE, x, *tensors, key=marked("index", x, items))
+
+
+def key_items(x: AnyTensor, key: Any) -> list[Any]:
+    """The items of a key, with a tensor for each list or array, and an int for what acts as one."""
+    return [
+        item
+        if type(item) in _BASIC or isinstance(item, Tensor)
+        else _as_tensor(x, item)
+        if isinstance(item, _WRITTEN_OUT)
+        else _integer(item)
+        for item in (key if isinstance(key, tuple) else (key,))
+    ]
+
+
+def marked(op: str, x: AnyTensor, items: Sequence[Any]) -> list[Any]:
+    """Those items, with a marker in place of each tensor."""
+    return [_marker(op, x, item) if isinstance(item, Tensor) else item for item in items]
 
 
 _WRITTEN_OUT = (list, tuple, range, np.ndarray)
@@ -79,21 +84,11 @@ def _as_tensor(x: AnyTensor, item: Any) -> AnyTensor:
     return create.from_host("index", array, dtype, x._spec.backend, PLAIN)
 
 
-def _marker(x: AnyTensor, item: AnyTensor) -> object:
-    if not dtypes.is_kind(item._spec.dtype, Bool):
+def _marker(op: str, x: AnyTensor, item: AnyTensor) -> object:
+    if item._spec.dtype is i64 or not dtypes.is_kind(item._spec.dtype, Bool):
         return Indices
-    same_device("index", x._spec, item._spec)
-    if is_batched(item):
-        raise ShapeError(
-            "index: inside vmap, x[mask] would have another length for each example: use where() "
-            "or masked_fill()"
-        )
-    if is_abstract(item) and is_exploring():
-        return MaskMarker(DYN)
-    context.interpreter.refuse_capture(
-        "index", "the shape of x[mask] depends on the mask's values. Use where() or masked_fill()"
-    )
-    return MaskMarker(int(item._spec.backend.xp.count_nonzero(item._array)))
+    same_device(op, x._spec, item._spec)
+    return MaskMarker(size_from_values(op, item, "x[mask]", "use where() or masked_fill()"))
 
 
 def _integer(item: Any) -> Any:
@@ -108,7 +103,7 @@ def _integer(item: Any) -> Any:
     )
 
 
-def _with_int_bounds(key: Key) -> Key:
+def with_int_bounds(key: Sequence[Any]) -> Key:
     def bound(n: Any) -> Any:
         return n if n is None or type(n) is int else _integer(n)
 
@@ -121,15 +116,17 @@ def _with_int_bounds(key: Key) -> Key:
 
 
 def _sliced(op: str, shape: Shape, key: Key) -> tuple[Shape, Key]:
-    key = _with_int_bounds(key)
+    key = with_int_bounds(key)
     return indexing.index(shape, key), key
 
 
-def _infer_index(op: str, x: TensorSpec, *indices: TensorSpec, key: Key) -> Inferred:
+def infer_index(
+    op: str, x: TensorSpec, *indices: TensorSpec, key: Key
+) -> tuple[TensorSpec, dict[str, Any]]:
     for index in indices:
         x = same_device(op, x, index)
         dtypes.indices(op, index.dtype, or_mask=True)
-    key = _with_int_bounds(key)
+    key = with_int_bounds(key)
     items = described(key, indices)
     shape, axes = indexing.index(x.shape, items), indexing.first_axes(x.shape, items)
     bounds = [
@@ -143,7 +140,7 @@ def _infer_index(op: str, x: TensorSpec, *indices: TensorSpec, key: Key) -> Infe
 
 
 _SLICE = take.slicing("index", _sliced)
-_INDEX = lookup_primitive("index", _infer_index)
+_INDEX = lookup_primitive("index", infer_index)
 
 
 def _narrowed(op: str, shape: Shape, axis: int, start: int, length: int) -> tuple[Shape, Key]:
@@ -184,7 +181,7 @@ def _selecting(
 _INDEX_SELECT = _selecting(
     "index_select", indexing.index_select, lambda axis: at_axis(axis, Indices)
 )
-_GATHER = _selecting("gather", indexing.gather, AlongAxis)
+GATHER = _selecting("gather", indexing.gather, AlongAxis)
 
 
 def index_select(
@@ -197,33 +194,31 @@ def index_select(
 def gather(
     x: Tensor[Any, E, D, Any], /, axis: int, index: Tensor[S, Any, D, Any]
 ) -> Tensor[S, E, D, Any]:
-    """One element for each of `index`, which has the shape of `x` but for `axis`.
+    """One element for each of `index`, which gives its place along `axis`. Along the other axes
+    an element keeps its own place, so there `index` may be smaller than `x`, but no larger.
 
     >>> sg.tensor([[1, 2], [3, 4]]).gather(1, sg.tensor([[1], [0]])).tolist()
     [[2], [3]]
     """
-    return bind(_GATHER, x, index, axis=axis)
+    return bind(GATHER, x, index, axis=axis)
 
 
 def _adding(name: str, selection: Primitive) -> Primitive:
     """`x`, with `src` added at the places that `selection` would read."""
 
-    def infer(op: str, x: TensorSpec, src: TensorSpec, index: TensorSpec, *, axis: int) -> Inferred:
-        selected: Any = selection.infer(op, x, index, axis=axis)
-        shapes.check_part(op, "src", src.shape, selected[0].shape)
-        x = alike(op, same_device(op, x, index), src)
+    def infer(
+        op: str, x: TensorSpec, values: TensorSpec, *indices: TensorSpec, axis: int
+    ) -> Inferred:
+        selected: Any = selection.infer(op, x, *indices, axis=axis)
+        shapes.check_part(op, "src", values.shape, selected[0].shape)
+        x = alike(op, same_device(op, x, indices[0]), values)
         dtypes.numeric(op, x.dtype)
         return x, selected[1]
 
-    vjp = [lambda g: g, lambda g, index, key: bind(take.TAKE, g, index, key=key), None]
-    return Primitive(name, infer, take.SCATTER_ADD, vjp, jvp=linear_in_all, decompose=_added)
+    return replace(scatter.ADD, name=name, infer=infer, numbers=())
 
 
-def _added(x: AnyTensor, src: AnyTensor, index: AnyTensor, key: Key, bounds: Any) -> AnyTensor:
-    return x + bind(take.CHECKED_PUT, src, index, shape=x.shape, key=key, bounds=bounds)
-
-
-_INDEX_ADD, _SCATTER_ADD = _adding("index_add", _INDEX_SELECT), _adding("scatter_add", _GATHER)
+_INDEX_ADD, _SCATTER_ADD = _adding("index_add", _INDEX_SELECT), _adding("scatter_add", GATHER)
 
 
 def index_add(

@@ -58,7 +58,7 @@ def _infer_masked_fill(op: str, condition: TensorSpec, a: TensorSpec, x: TensorS
     return x
 
 
-_MASKED_FILL = Elementwise(
+MASKED_FILL = Elementwise(
     "masked_fill", _infer_masked_fill, _WHERE.kernel, _WHERE.vjp, numbers=["a"], absorbs=True
 )
 
@@ -76,7 +76,7 @@ def masked_fill(
 ) -> Tensor[S, E, D, Any]: ...
 def masked_fill(x: AnyTensor, /, mask: AnyTensor, value: AnyTensor | Scalar) -> AnyTensor:
     """`x`, with `value` where the mask is true. The mask broadcasts to `x`."""
-    return bind(_MASKED_FILL, mask, value, x)
+    return bind(MASKED_FILL, mask, value, x)
 
 
 def _winner_vjp(g: AnyTensor, loses: AnyTensor, ties: AnyTensor) -> AnyTensor:

@@ -10,15 +10,16 @@ from shapegrad._core.bind import bind
 from shapegrad._core.numbers import SCALAR_TYPES
 from shapegrad._core.primitive import Primitive, Rule
 from shapegrad._core.value import checked_tensor
-from shapegrad._ops import arguments
+from shapegrad._ops import arguments, reduce
 from shapegrad._ops.distinct import reduce_array, reduce_tensor
-from shapegrad._ops.families import absorbed, reduction, times_slope, with_axes
+from shapegrad._ops.families import absorbed, no_slope, reduction, times_slope, with_axes
 from shapegrad._ops.reduce import extreme_vjp
 from shapegrad._ops.rescaling import inverse_scale, reference_inverse_scale, rescaled
 from shapegrad._ops.select import divided_or_zero
 from shapegrad._ops.unary import abs_vjp, sqrt
 from shapegrad._rules.cases import is_exploring
 from shapegrad._rules.shapes import Axes, Sizes
+from shapegrad._rules.symbols import Symbolic
 from shapegrad._types.annotations import AnyShape, AnyTensor, D, E, P, Tensor
 
 __all__ = ["norm", "std", "var"]
@@ -164,29 +165,34 @@ def std(
 
 @kernel("vector_norm")
 def _NORM_KERNEL(xp: Namespace, x: Array, axes: Sizes, keepdims: bool, order: float) -> Array:
-    """Scaled by the largest element, so that no power overflows unless the norm does."""
+    """Scaled by the element that counts most, so that no power overflows unless the norm does."""
 
-    def reduce(once: Array, repeats: int) -> Array:
+    def norms(once: Array, repeats: int) -> Array:
         sizes = xp.abs(once).astype(xp.float64, copy=False)
-        largest = (xp.max if x.size else xp.sum)(sizes, axes, keepdims=True)
+        extreme = (xp.sum if not x.size else xp.max if order > 0 else xp.min)(
+            sizes, axes, keepdims=True
+        )
         # Dividing by a power of two is exact, but its high powers would overflow.
-        scale = 1 / reference_inverse_scale(xp, largest) if order <= 2 else largest
+        scale = 1 / reference_inverse_scale(xp, extreme) if 0 < order <= 2 else extreme
         scale = xp.where(xp.isfinite(scale) & (scale > 0), scale, 1)
         total = xp.sum((sizes / scale) ** order, axes, keepdims=True) * repeats
         return (total ** (1 / order) * scale).astype(x.dtype)
 
-    return reduce_array(xp, x, axes, keepdims, reduce)
+    return reduce_array(xp, x, axes, keepdims, norms)
 
 
 def _order(op: str, count: int, ord: float) -> dict[str, Any]:
-    if not (order := arguments.number(op, "ord", ord)) >= 1:
-        raise ValueError(f"norm: ord must be at least 1, or inf, got {ord}")
+    order = arguments.number(op, "ord", ord)
+    if isinstance(order, float) and math.isnan(order):
+        raise ValueError("norm: ord must be a number or an infinity, got nan")
     return {"order": order}
 
 
 def _norm_vjp(g: AnyTensor, x: AnyTensor, out: AnyTensor, axes: Sizes, order: float) -> AnyTensor:
     slope = x.sign() if order == 1 else divided_or_zero(x, with_axes(out, x.shape, axes))
-    if order not in (1, 2):
+    if order < 1:  # the power would be infinite at zero
+        slope = slope.sign() * slope.abs().masked_fill(slope == 0, 1) ** (order - 1)
+    elif order not in (1, 2):
         slope = slope.sign() * slope.abs() ** (order - 1)
     return slope * with_axes(g, x.shape, axes)
 
@@ -194,15 +200,26 @@ def _norm_vjp(g: AnyTensor, x: AnyTensor, out: AnyTensor, axes: Sizes, order: fl
 _NORM = reduction("norm", _NORM_KERNEL, _norm_vjp, settings=_order)
 
 
-def _max_norm(x: AnyTensor, axes: Sizes, keepdims: bool) -> AnyTensor:
-    return reduce_tensor(x, axes, keepdims, lambda once, _: once.abs().max(axes, True))
+def _extreme_norm(name: str, extreme: Rule) -> Primitive:
+    def decompose(x: AnyTensor, axes: Sizes, keepdims: bool) -> AnyTensor:
+        return reduce_tensor(x, axes, keepdims, lambda once, _: extreme(once.abs(), axes, True))
+
+    def vjp(g: AnyTensor, x: AnyTensor, out: AnyTensor, axes: Sizes) -> AnyTensor:
+        return abs_vjp(extreme_vjp(g, x.abs(), out, axes), x)
+
+    return reduction(name, decompose, vjp)
 
 
-def _max_norm_vjp(g: AnyTensor, x: AnyTensor, out: AnyTensor, axes: Sizes) -> AnyTensor:
-    return abs_vjp(extreme_vjp(g, x.abs(), out, axes), x)
-
-
-_MAX_NORM = reduction("max_norm", _max_norm, _max_norm_vjp)
+# The orders that are limits, and no sum of powers.
+_LIMITS = {
+    math.inf: _extreme_norm("max_norm", reduce.max),
+    -math.inf: _extreme_norm("min_norm", reduce.min),
+    0: reduction(
+        "zero_norm",
+        lambda x, axes, keepdims: (x != 0).sum(axes, keepdims).astype(x.dtype),
+        no_slope,
+    ),
+}
 
 
 # Generated overloads: reduction
@@ -226,11 +243,15 @@ def norm(
 def norm(
     x: AnyTensor, /, axis: Axes = None, keepdims: bool = False, *, ord: float = 2
 ) -> AnyTensor:
-    """The vector norm over the axes, for `ord` from 1 to `inf`. At zero the gradient is zero."""
-    if (
-        isinstance(ord, SCALAR_TYPES)
-        and ord == math.inf
-        and 0 not in checked_tensor("norm", x).shape
-    ):
-        return bind(_MAX_NORM, x, name="norm", axis=axis, keepdims=keepdims)
+    """The vector norm over the axes, `sum(abs(x) ** ord) ** (1 / ord)`, for any `ord`.
+
+    `inf` gives the largest size, `-inf` the smallest, and 0 the number of elements that are not
+    zero. An element of zero gets a gradient of zero.
+
+    >>> [sg.tensor([3.0, 0.0, -4.0]).norm(ord=p).item() for p in (2, 1, 0, -1)]
+    [5.0, 7.0, 2.0, 0.0]
+    """
+    is_limit = isinstance(ord, SCALAR_TYPES) and not isinstance(ord, Symbolic) and ord in _LIMITS
+    if is_limit and (ord == 0 or 0 not in checked_tensor("norm", x).shape):
+        return bind(_LIMITS[ord], x, name="norm", axis=axis, keepdims=keepdims)
     return bind(_NORM, x, axis=axis, keepdims=keepdims, ord=ord)

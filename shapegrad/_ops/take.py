@@ -127,7 +127,7 @@ def check_range(xp: Namespace, index: Array, low: int, end: int, error: Any) -> 
         raise error(int(outside[0]))
 
 
-def _array_key(xp: Namespace, key: Key, indices: list[Array], bounds: Sequence[Any]) -> Key:
+def array_key(xp: Namespace, key: Key, indices: list[Array], bounds: Sequence[Any]) -> Key:
     for index, limits in zip(indices, bounds, strict=False):
         if limits is not None:
             check_range(xp, index, *limits)
@@ -146,27 +146,34 @@ def _array_key(xp: Namespace, key: Key, indices: list[Array], bounds: Sequence[A
 def _gather(
     xp: Namespace, x: Array, indices: list[Array], key: Key, bounds: Any, *_: object
 ) -> Array:
-    return x[_array_key(xp, key, indices, bounds)]
+    return x[array_key(xp, key, indices, bounds)]
+
+
+def flat_places(xp: Namespace, shape: Sizes, key: Key) -> Array:
+    """Where the elements that a key of arrays selects lie in C order. `add.at` and its relatives
+    are many times quicker with these than with the key itself."""
+    places = 0 if shape else xp.zeros((), xp.int64)[key]
+    for axis, size in enumerate(shape):
+        after = shape[axis + 1 :]
+        offsets = (xp.arange(size) * math.prod(after)).reshape((size,) + (1,) * len(after))
+        places = places + xp.broadcast_to(offsets, shape)[key]
+    return places
 
 
 def scatter(
     xp: Namespace, x: Array, indices: list[Array], shape: Sizes, key: Key, bounds: Any, *_: object
 ) -> Array:
-    key = _array_key(xp, key, indices, bounds)
+    key = array_key(xp, key, indices, bounds)
     if all(index.dtype.kind == "b" for index in indices):
         out = xp.zeros(shape, x.dtype)
         out[key] = x  # no position can repeat
         return out
-    # `add.at` is many times quicker with flat positions than with the key itself.
-    flat = 0
-    for axis, size in enumerate(shape):
-        after = shape[axis + 1 :]
-        offsets = (xp.arange(size) * math.prod(after)).reshape((size,) + (1,) * len(after))
-        flat = flat + xp.broadcast_to(offsets, shape)[key]
+    places = flat_places(xp, shape, key)
+    x = xp.broadcast_to(x, places.shape)
     # CuPy adds no bytes at an index, and a narrow float that grows large would drop its terms.
     wide = xp.int32 if x.itemsize == 1 else x.dtype if x.dtype.kind == "i" else xp.float64
     total = xp.zeros(shape, wide)
-    xp.add.at(total.reshape(-1), xp.ravel(flat), x.ravel().astype(total.dtype, copy=False))
+    xp.add.at(total.reshape(-1), places.ravel(), x.ravel().astype(total.dtype, copy=False))
     return total.astype(x.dtype, copy=False)
 
 
@@ -176,21 +183,14 @@ def _infer_take(op: str, x: TensorSpec, *indices: TensorSpec, key: Key) -> Infer
     return x.with_shape(shape), key_params(key)
 
 
-def _infer_put(
-    op: str, x: TensorSpec, *indices: TensorSpec, shape: Shape, key: Key, bounds: Any = ()
-) -> Inferred:
-    return x.with_shape(shape), {"shape": shape} | key_params(key, *bounds)
+def _infer_put(op: str, x: TensorSpec, *indices: TensorSpec, shape: Shape, key: Key) -> Inferred:
+    return x.with_shape(shape), {"shape": shape} | key_params(key)
 
 
 # `TAKE` and `PUT` are for indices that are known to be in range. A compiled function keeps the
 # kernels of their checked forms for the errors that they may raise.
 _GATHER, _SCATTER = Kernel("gather", _gather), Kernel("scatter", scatter)
 CHECKED_GATHER = replace(_GATHER, is_check=True)
-SCATTER_ADD = Kernel(
-    "scatter_add",
-    lambda xp, x, src, index, *key: x + scatter(xp, src, [index], x.shape, *key),
-    is_check=True,
-)
 
 TAKE: Primitive = Primitive(
     "index",
@@ -209,4 +209,3 @@ PUT: Primitive = Primitive(  # zeros of `shape`, with `x` added at `key`
     batch=batch_scatter,
     defers=True,
 )
-CHECKED_PUT = replace(PUT, kernel=replace(_SCATTER, is_check=True))

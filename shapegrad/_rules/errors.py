@@ -104,3 +104,9 @@ def warn(message: str, category: type[ShapegradWarning] = ShapegradWarning) -> N
     """Warns on the line that called the library."""
     _, level = next(users_frames(), (None, 1))
     warnings.warn(message, category, stacklevel=level)
+
+
+NO_ASSIGNMENT = (
+    "x[key] = value: a tensor never changes: write x = x.at[key].set(value), "
+    "or assign() a parameter"
+)

@@ -6,7 +6,7 @@ from types import EllipsisType
 from typing import TypeAlias
 
 from shapegrad._rules.errors import OutOfRangeError, ShapeError
-from shapegrad._rules.shapes import Shape, agree, axis_index, better_known, broadcast, resized, show
+from shapegrad._rules.shapes import Shape, agree, axis_index, broadcast, resized, show
 from shapegrad._rules.symbols import DYN, Dim, Polynomial, Unknown, is_below, is_negative
 
 
@@ -139,13 +139,13 @@ def index_select(op: str, shape: Shape, axis: int, index: Shape) -> Shape:
 
 def gather(op: str, shape: Shape, axis: int, index: Shape) -> Shape:
     position = axis_index(op, shape, axis)
-    wanted = resized(shape, position, index[position] if len(index) == len(shape) else DYN)
-    if not agree(index, wanted):
+    pairs = zip(resized(shape, position), resized(index, position), strict=False)
+    if len(index) != len(shape) or any(is_below(size, used) for size, used in pairs):
         raise ShapeError(
-            f"{op}: the index must have the tensor's shape, but for axis {axis}: "
+            f"{op}: the index must have the tensor's shape, but for axis {axis}, or be smaller: "
             f"index {show(index)} into {show(shape)}"
         )
-    return tuple(map(better_known, index, wanted))
+    return index
 
 
 def embedding(op: str, index: Shape, weight: Shape) -> Shape:

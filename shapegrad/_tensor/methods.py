@@ -6,7 +6,9 @@ from shapegrad._ops import (
     activations as _activations,
     arithmetic as _arithmetic,
     blending as _blending,
+    by_value as _by_value,
     diagonals as _diagonals,
+    differences as _differences,
     einsum as _einsum,
     index as _index,
     join as _join,
@@ -14,11 +16,15 @@ from shapegrad._ops import (
     move as _move,
     order as _order,
     products as _products,
+    quantiles as _quantiles,
     rectifiers as _rectifiers,
     reduce as _reduce,
     rounding as _rounding,
     sampling as _sampling,
+    scans as _scans,
+    search as _search,
     select as _select,
+    skipping as _skipping,
     softmax as _softmax,
     special as _special,
     split as _split,
@@ -42,8 +48,12 @@ class Methods(Value):
     affine = _arithmetic.affine
     copysign = _blending.copysign
     lerp = _blending.lerp
+    bincount = _by_value.bincount
+    nonzero = _by_value.nonzero
+    unique = _by_value.unique
     diag = _diagonals.diag
     diagonal = _diagonals.diagonal
+    diff = _differences.diff
     tensordot = _einsum.tensordot
     gather = _index.gather
     index_add = _index.index_add
@@ -75,10 +85,12 @@ class Methods(Value):
     tril = _move.tril
     triu = _move.triu
     unsqueeze = _move.unsqueeze
-    cumsum = _order.cumsum
+    argsort = _order.argsort
     sort = _order.sort
     topk = _order.topk
     outer = _products.outer
+    median = _quantiles.median
+    quantile = _quantiles.quantile
     elu = _rectifiers.elu
     glu = _rectifiers.glu
     hardsigmoid = _rectifiers.hardsigmoid
@@ -102,10 +114,19 @@ class Methods(Value):
     sign = _rounding.sign
     trunc = _rounding.trunc
     multinomial = _sampling.multinomial
+    cummax = _scans.cummax
+    cumprod = _scans.cumprod
+    cumsum = _scans.cumsum
+    logcumsumexp = _scans.logcumsumexp
+    isin = _search.isin
+    searchsorted = _search.searchsorted
     clip = _select.clip
     masked_fill = _select.masked_fill
     nan_to_num = _select.nan_to_num
     where = _select.where
+    count_nonzero = _skipping.count_nonzero
+    nanmean = _skipping.nanmean
+    nansum = _skipping.nansum
     log_softmax = _softmax.log_softmax
     logsumexp = _softmax.logsumexp
     softmax = _softmax.softmax

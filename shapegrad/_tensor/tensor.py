@@ -30,11 +30,12 @@ from shapegrad._ops import (
     select,
     take,
     unary,
+    update,
 )
 from shapegrad._rules import dtypes, shapes, tapes
 from shapegrad._rules.cases import choose, is_exploring
 from shapegrad._rules.dtypes import bool_
-from shapegrad._rules.errors import DTypeError, TapeError
+from shapegrad._rules.errors import NO_ASSIGNMENT, DTypeError, TapeError
 from shapegrad._tensor import gradients, numpy_functions
 from shapegrad._tensor.methods import Methods
 from shapegrad._types.annotations import (
@@ -509,13 +510,20 @@ class Tensor(Methods, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
     def __iter__(self) -> Iterator[Tensor[AnyShape, DTypeT, DeviceT, TapeT]]:
         return map(self.__getitem__, range(len(self)))
 
+    @property
+    def at(self) -> update.At[ShapeT, DTypeT, DeviceT, TapeT]:
+        """`x.at[key].set(values)` is a new tensor, with the values in place of `x[key]`. There are
+        also `add`, `multiply`, `max` and `min`.
+
+        >>> sg.zeros((2, 2)).at[0].set(1).at[:, 1].add(5).tolist()
+        [[1.0, 6.0], [0.0, 5.0]]
+        """
+        return update.At(self)
+
     if not TYPE_CHECKING:
 
         def __setitem__(self, key: object, value: object) -> NoReturn:
-            raise TypeError(
-                "x[key] = value: a tensor never changes: make a new one with where(), "
-                "masked_fill(), index_add() or concat(), or assign() a parameter"
-            )
+            raise TypeError(NO_ASSIGNMENT)
 
     @property
     def T(self) -> Tensor[AnyShape, DTypeT, DeviceT, TapeT]:

@@ -18,7 +18,7 @@ from shapegrad.mypy._call import Call, Key, NotUnderstood, literal
 from shapegrad.mypy._codec import ANY, Static, as_base, is_instance, number_of
 from shapegrad.mypy._evaluation import Made, OnDevice, OneOf, Repeated
 from shapegrad.mypy._joins import widened
-from shapegrad.mypy._patterns import ANY_SHAPE, Run
+from shapegrad.mypy._patterns import ANY_SHAPE, Pattern, Run
 
 ANYTHING = OneOf(())
 _FLAG = OneOf((False, True))
@@ -75,12 +75,24 @@ def read(call: Call, key: Key, formal: Formal) -> Hashable:
         tensors, is_counted = call.collection(key)
         return tuple(tensors) if is_counted else Repeated(tuple(tensors))
     if formal.takes(Value) or object in formal.kinds or formal.tensors_within(tuple):
-        return _operand(call, get_proper_type(call.case_of(key)), formal)
+        typ = get_proper_type(call.case_of(key))
+        return _listed_numbers(call, expression, formal) or _operand(call, typ, formal)
     if name in ("dtype", "device"):
         return call.dtype() if name == "dtype" else OnDevice(call.device())
     if name == "shape" and (isinstance(expression, TupleExpr) or call.read.is_int(expression)):
         return call.sizes(name)
     return setting(call, expression, formal)
+
+
+def _listed_numbers(call: Call, expression: Expression, formal: Formal) -> Static | None:
+    """A list in place of a tensor, which takes the dtype and the device of those that it meets."""
+    typ = call.read.type_of(expression)
+    is_list = isinstance(typ, TupleType) or as_base(typ, "typing.Sequence")
+    if Sequence[float] not in formal.kinds or not is_list:
+        return None
+    shape = call.read.written_out(expression)[0]
+    shape = Pattern((DYN,)) if shape.has_unknown_rank else shape
+    return Static(shape, DType, ANY, call.codec.instance(_names.NONE_TAPE))
 
 
 def _operand(call: Call, typ: ProperType, formal: Formal) -> Hashable:

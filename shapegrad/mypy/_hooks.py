@@ -60,4 +60,8 @@ def method_hook(cls: TypeInfo, name: str) -> Hook | None:
         return lambda call: library().layer_call(call, cls.fullname)
     if cls.fullname == _names.METHODS or (cls.fullname == _names.TENSOR and name in OPERATORS):
         return lambda call: library().method_call(call, name)
+    if cls.fullname == _names.AT and name == "__getitem__":
+        return lambda call: library().selection(call)
+    if cls.fullname == _names.SELECTION and name[0] != "_":
+        return lambda call: library().update_call(call, name)
     return None

@@ -12,6 +12,7 @@ from mypy.types import LiteralType, NoneType, TupleType, Type, get_proper_type
 
 from shapegrad._core.abstract import evaluate_abstractly
 from shapegrad._core.formals import Formal, formals
+from shapegrad._ops import update
 from shapegrad._rules import shapes
 from shapegrad._rules.cases import Outcomes, Undecided, choose
 from shapegrad._rules.dtypes import DType
@@ -20,7 +21,16 @@ from shapegrad._tensor.tensor import Tensor
 from shapegrad.mypy import _arrays, _names, _reshapes
 from shapegrad.mypy._arguments import ANYTHING, index_key, possibilities, read, read_all, with_nones
 from shapegrad.mypy._call import Call, NotUnderstood
-from shapegrad.mypy._codec import ANY, Codec, Static, as_base, read_device, read_dim, read_dtype
+from shapegrad.mypy._codec import (
+    ANY,
+    Codec,
+    Static,
+    as_base,
+    read_device,
+    read_dim,
+    read_dtype,
+    read_shape,
+)
 from shapegrad.mypy._evaluation import Made, OnDevice, evaluate
 from shapegrad.mypy._patterns import ANY_SHAPE, Pattern, Run, infer
 from shapegrad.nn._containers import add_alike
@@ -90,19 +100,51 @@ def _from_data(call: Call, op: str) -> Static:
     return Static(shape, call.dtype(natural), call.device(), call.codec.instance(_names.NONE_TAPE))
 
 
+def _indexed(call: Call, x: Static) -> Answer:
+    key = index_key(call)
+    if ANYTHING in key:
+        is_traced = any(isinstance(item, Static) for item in key)
+        return replace(x, shape=ANY_SHAPE, tape=ANY if is_traced else x.tape)
+    return evaluate(call.codec, Tensor.__getitem__, x, key)
+
+
 def method_call(call: Call, name: str) -> Answer:
     if name == "__getitem__":
-        x, key = call.tensor(0), index_key(call)
-        if ANYTHING in key:
-            is_traced = any(isinstance(item, Static) for item in key)
-            return replace(x, shape=ANY_SHAPE, tape=ANY if is_traced else x.tape)
-        return evaluate(call.codec, Tensor.__getitem__, x, key)
+        return _indexed(call, call.tensor(0))
     if name == "__iter__":
         x = call.tensor(0)
         row = replace(x, shape=infer(lambda shape: shapes.along("iter", shape, 0)[1:], x.shape))
         return call.codec.instance("typing.Iterator", call.codec.write_tensor(row))
     function = getattr(Tensor, name)
     return _evaluated(call, function, read_all(call, function))
+
+
+# The type of `x.at[key]` has the arguments of that of `x`, with the tapes of the key merged in, and
+# then the shape of `x[key]`.
+
+
+def _receiver_arguments(call: Call, fullname: str) -> tuple[Type, ...]:
+    if (instance := as_base(call.receiver or ANY, fullname)) is None:
+        raise NotUnderstood
+    return instance.args
+
+
+def selection(call: Call) -> Type:
+    codec, arguments = call.codec, _receiver_arguments(call, _names.AT)
+    part = _indexed(call, call.as_tensor(codec.instance(_names.TENSOR, *arguments)))
+    assert isinstance(part, Static)
+    return codec.instance(
+        _names.SELECTION, *arguments[:3], part.tape, codec.write_shape(part.shape)
+    )
+
+
+def update_call(call: Call, name: str) -> Answer:
+    *arguments, selected = _receiver_arguments(call, _names.SELECTION)
+    x = call.as_tensor(call.codec.instance(_names.TENSOR, *arguments))
+    values = read(call, 1, formals(getattr(update.Selection, name))["values"])
+    part = replace(x, shape=read_shape(selected))
+    result = evaluate(call.codec, update.updated, name, part, ..., values)
+    return replace(result, shape=x.shape) if isinstance(result, Static) else result
 
 
 def added(codec: Codec, container: str, a: Static, b: Static) -> Answer:

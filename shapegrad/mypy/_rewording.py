@@ -14,7 +14,7 @@ from mypy.errors import ErrorInfo, Errors
 from mypy.lookup import lookup_fully_qualified
 from mypy.types import Instance, Type
 
-from shapegrad._rules.errors import ShapeError
+from shapegrad._rules.errors import NO_ASSIGNMENT, ShapeError
 from shapegrad._rules.symbols import DYN
 from shapegrad.mypy import _names
 from shapegrad.mypy._codec import Codec, label
@@ -40,6 +40,7 @@ _MESSAGES = {
     "list item {which}": rf"List item (?P<which>\d+) {_MISFIT}",
 }
 _COMPUTED = r'.*(?:got|expression has type) "int", (?:expected|\w+ has type) "(Add|Sub|Mul|Div)\[.*'
+_ASSIGNED = r'Unsupported target for indexed assignment \("(Tensor|Parameter|Buffer)\[.*'
 _SIZED = re.compile(r"\b(?!Literal)[A-Z]\w*\[")  # a tensor, a module or a configuration
 _TENSOR = re.compile(r"\b(Tensor|Parameter|Buffer)\[")
 
@@ -67,6 +68,8 @@ def _reword(info: ErrorInfo, checker: TypeChecker) -> bool:
     """Changes the message, and tells whether the error stands."""
     if found := re.fullmatch(_COMPUTED, info.message):
         info.message += f": write it as {found[1]}(a, b), since mypy takes arithmetic to be an int"
+    if re.fullmatch(_ASSIGNED, info.message):
+        info.message = NO_ASSIGNMENT
     for place, pattern in _MESSAGES.items():
         found = re.fullmatch(pattern, info.message)
         if not found or found["got"] == found["wanted"]:

@@ -35,9 +35,10 @@ CASES = [
     *(Case(f"sg.narrow(a, {x})", CUBE) for x in ("-1, 1, 3", "1, -2, 2", "0, 2, 0")),
     *(Case(f"sg.index_select(a, {axis}, b)", CUBE, labels(3, 4)) for axis in (1, -1)),
     Case("sg.gather(a, 1, b)", CUBE, labels(3, 2, 4, 5)),
+    Case("a.gather(1, b)", CUBE, labels(3, 1, 4, 2)),
     Case("a.gather(-1, b)", M, labels(19, 3, 1)),
     Case("sg.index_add(a, 1, b, c)", CUBE, labels(3, 4), (2, 4, 5)),
-    Case("sg.scatter_add(a, -1, b, c)", CUBE, labels(5, 2, 3, 4), (2, 3, 4)),
+    Case("sg.scatter_add(a, -1, b, c)", CUBE, labels(5, 2, 2, 4), (2, 2, 4)),
     Case("sg.one_hot(a, 5, sg.i64)", labels(5, 2, 3), torch="F.one_hot(a, 5)"),
     *(
         Case(

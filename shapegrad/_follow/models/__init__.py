@@ -19,6 +19,7 @@ from shapegrad._follow.models import (
     standard,
     tensors,
     training,
+    updates,
     vmap,
     with_parameters,
 )
@@ -39,6 +40,7 @@ __all__ = [
     "standard",
     "tensors",
     "training",
+    "updates",
     "vmap",
     "with_parameters",
 ]
