@@ -184,7 +184,7 @@ def test_the_double_differs_from_numpy_where_cupy_does():
         "host * x",
         "xp.add(x, host)",
         "x[host > 0]",
-        "xp.hypot",
+        "xp.kaiser",
         "x.mean()",
         "xp.count_nonzero(x, keepdims=True)",
     ],

@@ -16,7 +16,8 @@ Kernel elementwise_kernel(int index, int inputs, Binary on_integers) {
   if (inputs == 1) return kernel_of(std::function([=](A a, Constant c) { return run({&a}, c); }));
   if (inputs == 2) {
     return kernel_of(std::function([=](A a, A b, Constant c) {
-      const bool is_float = a.dtype() == DType::F32 || a.dtype() == DType::F64;
+      const DType dtype = a.dtype() == DType::Bool ? b.dtype() : a.dtype();  // it may be a mask
+      const bool is_float = dtype == DType::F32 || dtype == DType::F64;
       return on_integers && !is_float ? on_integers(a, b) : run({&a, &b}, c);
     }));
   }

@@ -4,6 +4,8 @@
 
 #include "simd/dropout.h"
 #include "simd/math.h"
+#include "simd/special.h"
+#include "simd/trigonometry.h"
 
 namespace sg::SG_ISA {
 
@@ -44,6 +46,43 @@ SG_INLINE Vec<T> silu_slope(Vec<T> x) {
   return s * (T(1) + x * (T(1) - s));
 }
 
+// The gate, tanh(softplus(x)), is n / (n + 2) for n = e (e + 2) and e = exp(x). From 22 it is 1.
+template <class T>
+SG_INLINE Vec<T> mish(Vec<T> x) {
+  const Vec<T> e = Math<T>::exp(Math<T>::at_most(x, 22)), n = e * (e + T(2));
+  return Math<T>::at_least(x, -kSaturated) * (n / (n + T(2)));
+}
+
+template <class T>
+SG_INLINE Vec<T> mish_slope(Vec<T> x) {
+  x = Math<T>::at_least(Math<T>::at_most(x, 22), -kSaturated);
+  const Vec<T> e = Math<T>::exp(x), n = e * (e + T(2));
+  return (n + T(4) * x * (e * (e + T(1)) / (n + T(2)))) / (n + T(2));
+}
+
+constexpr double kSeluScale = 1.0507009873554805, kSeluAlpha = 1.6732632423543772;
+
+template <class T>
+SG_INLINE Vec<T> elu(Vec<T> x, T alpha) {
+  return x > T(0) ? x : alpha * Math<T>::expm1(x);
+}
+
+template <class T>
+SG_INLINE Vec<T> elu_slope(Vec<T> x, T alpha) {
+  return x > T(0) ? Math<T>::of(1) : alpha * Math<T>::exp_of_negative(-Math<T>::abs(x));
+}
+
+template <class T>
+SG_INLINE Vec<T> relu6(Vec<T> x) {
+  return Math<T>::at_most(Math<T>::at_least(x, 0), 6);
+}
+
+// What softplus has beyond ReLU.
+template <class T>
+SG_INLINE Vec<T> softplus_excess(Vec<T> x) {
+  return Math<T>::log1p(Math<T>::exp_of_negative(-Math<T>::abs(x)));
+}
+
 // With a slope of zero it is ReLU, also at -inf.
 template <class T>
 SG_INLINE Vec<T> leaked(Vec<T> x, Vec<T> slope) {
@@ -72,7 +111,7 @@ SG_INLINE Vec<T> huber(Vec<T> error, T width) {
 template <class T>
 SG_INLINE Vec<T> binary_cross_entropy(Vec<T> x, Vec<T> y) {
   using M = Math<T>;
-  const Vec<T> shared = M::log1p(M::exp_of_negative(-M::abs(x))), wrong = x < T(0) ? y : T(1) - y;
+  const Vec<T> shared = softplus_excess<T>(x), wrong = x < T(0) ? y : T(1) - y;
   return shared + (wrong == T(0) ? Vec<T>{} : wrong * M::abs(x));
 }
 
@@ -84,7 +123,8 @@ SG_INLINE Vec<T> binary_cross_entropy_slope(Vec<T> x, Vec<T> y) {
 }
 
 // Two vectors at a time: one alone would leave the core waiting on its chain of operations.
-template <class T, int Inputs, class Function>
+// A long function has enough to do alone, and one copy of it compiles in a third of the time.
+template <class T, int Inputs, bool IsLong, class Function>
 SG_INLINE void apply(Operand<T> a, Operand<T> b, Operand<T> c, T* out, Index count,
                      Function function) {
   const auto at = [=](Index i, Index lanes) SG_INLINED {
@@ -93,22 +133,26 @@ SG_INLINE void apply(Operand<T> a, Operand<T> b, Operand<T> c, T* out, Index cou
   };
   constexpr Index kStep = kLanes<T>;
   Index i = 0;
-  for (; i + 2 * kStep <= count; i += 2 * kStep) {
-    const Vec<T> first = at(i, kStep), second = at(i + kStep, kStep);
-    store<T>(out + i, first), store<T>(out + i + kStep, second);
+  if constexpr (!IsLong) {
+    for (; i + 2 * kStep <= count; i += 2 * kStep) {
+      const Vec<T> first = at(i, kStep), second = at(i + kStep, kStep);
+      store<T>(out + i, first), store<T>(out + i + kStep, second);
+    }
   }
   for (; i < count; i += kStep) store<T>(out + i, at(i, count - i), count - i);
 }
 
-#define SG_LOOP(name, inputs, truth, first, second, third, expression)                            \
+#define SG_ANY_LOOP(is_long, name, inputs, truth, first, second, third, expression)               \
   Elementwise<T> {                                                                                \
     name, inputs, truth,                                                                          \
         [](Operand<T> as, Operand<T> bs, const Operand<T>& cs, T constant, T* out, Index count) { \
-          apply<T, inputs>(as, bs, cs, out, count,                                                \
-                           [=](V first, V second, V third)                                        \
-                               SG_INLINED -> V { return expression; });                           \
+          apply<T, inputs, is_long>(as, bs, cs, out, count,                                       \
+                                    [=](V first, V second, V third)                               \
+                                        SG_INLINED -> V { return expression; });                  \
         }                                                                                         \
   }
+#define SG_LOOP(...) SG_ANY_LOOP(false, __VA_ARGS__)
+#define SG_LONG(name, x, expression) SG_ANY_LOOP(true, #name, 1, false, x, b_, c_, expression)
 #define SG_UNARY(name, x, expression) SG_LOOP(#name, 1, false, x, b_, c_, expression)
 #define SG_BINARY(name, a, b, expression) SG_LOOP(#name, 2, false, a, b, c_, expression)
 #define SG_BACKWARD(name, g, x, product) SG_BINARY(name##_backward, g, x, absorbed<T>(product, g))
@@ -117,6 +161,7 @@ SG_INLINE void apply(Operand<T> a, Operand<T> b, Operand<T> c, T* out, Index cou
 template <class T>
 const Elementwise<T>* elementwise_loops() {
   using M = Math<T>;
+  using Trig = Trigonometry<T>;
   using V = Vec<T>;
   static const Elementwise<T> loops[] = {
       SG_BINARY(add, a, b, a + b),
@@ -128,6 +173,8 @@ const Elementwise<T>* elementwise_loops() {
       SG_BINARY(minimum, a, b, M::minimum(a, b)),
       SG_BINARY(blend, a, b, a * (T(1) - constant) + b * constant),
       SG_LOOP("clip", 3, false, x, low, high, M::minimum(M::maximum(x, low), high)),
+      SG_LOOP("lerp", 3, false, a, b, t, t < T(0.5) ? a + t * (b - a) : b - (T(1) - t) * (b - a)),
+      SG_BINARY(copysign, a, b, M::with_sign_of(M::abs(a), b)),
       SG_BINARY(divided_or_zero, a, b, b == T(0) ? V{} : a / b),
 
       SG_LOOP("absorbed", 3, false, value, g, product, absorbed<T>(value, g, product)),
@@ -167,6 +214,8 @@ const Elementwise<T>* elementwise_loops() {
       SG_UNARY(log, x, M::log(x)),
       SG_BACKWARD(log, g, x, g / x),
       SG_UNARY(log2, x, M::log2(x)),
+      SG_UNARY(log10, x, M::log10(x)),
+      SG_BACKWARD(log10, g, x, g * T(0.43429448190325183) / x),
       SG_UNARY(log1p, x, M::log1p(x)),
       SG_BACKWARD(log1p, g, x, g / (x + T(1))),
       SG_UNARY(sin, x, M::sine(x, 0)),
@@ -184,6 +233,45 @@ const Elementwise<T>* elementwise_loops() {
                : x < T(0) ? M::of(-1)
                           : x + T(0)),
 
+      SG_LONG(tan, x, M::sine(x, 0) / M::sine(x, 1)),
+      SG_BACKWARD(tan, g, y, g * (T(1) + y * y)),
+      SG_UNARY(asin, x, Trig::asin(x)),
+      SG_BACKWARD(asin, g, x, g / M::sqrt(Trig::one_minus_square(x))),
+      SG_UNARY(acos, x, Trig::acos(x)),
+      SG_BACKWARD(acos, g, x, -g / M::sqrt(Trig::one_minus_square(x))),
+      SG_UNARY(atan, x, Trig::atan(x)),
+      SG_BACKWARD(atan, g, x, g / (T(1) + x * x)),
+      SG_BINARY(atan2, y, x, Trig::atan2(y, x)),
+      SG_BINARY(hypot, a, b, Trig::hypot(a, b)),
+      SG_BINARY(hypot_slope, a, b, Trig::hypot_slope(a, b)),
+      SG_UNARY(sinh, x, Trig::sinh(x)),
+      SG_UNARY(cosh, x, Trig::cosh(x)),
+      SG_LONG(asinh, x, Trig::asinh(x)),
+      SG_BACKWARD(asinh, g, x, g * Trig::asinh_slope(x)),
+      SG_LONG(acosh, x, Trig::acosh(x)),
+      SG_BACKWARD(acosh, g, x, g / (M::sqrt(x - T(1)) * M::sqrt(x + T(1)))),
+      SG_LONG(atanh, x, Trig::atanh(x)),
+      SG_BACKWARD(atanh, g, x, g / Trig::one_minus_square(x)),
+
+      SG_LONG(erfc, x, Special<T>::erfc(x)),
+      SG_BACKWARD(erfc, g, x, g * (M::exp_of_negative(-x * x) * T(-1.1283791670955126))),
+      SG_LONG(erfinv, x, Special<T>::erfinv(x)),
+      SG_BACKWARD(erfinv, g, y, g * (M::exp(y * y) * T(0.88622692545275801))),
+      SG_LONG(lgamma, x, Special<T>::lgamma(x)),
+      SG_LONG(digamma, x, Special<T>::digamma(x)),
+      SG_LONG(trigamma, x, Special<T>::trigamma(x)),
+      SG_UNARY(logit, x, Special<T>::logit(x)),
+      SG_BACKWARD(logit, g, x, Special<T>::logit_backward(g, x)),
+      SG_UNARY(clipped_logit, x,
+               Special<T>::logit(M::at_most(M::at_least(x, constant), T(1) - constant))),
+      SG_BACKWARD(clipped_logit, g, x,
+                  ((x < constant) | (x > T(1) - constant)) ? V{} : g / (x * (T(1) - x))),
+      SG_BINARY(logaddexp, a, b, Special<T>::logaddexp(a, b)),
+      SG_BINARY(logaddexp_slope, a, b, M::sigmoid(a == -M::kInfinity ? a : a - b)),
+      SG_BINARY(xlogy, a, b, ((a == T(0)) & (b == b)) ? V{} : a * M::log(b)),
+      SG_BINARY(xlogy_log, a, b, ((a == T(0)) & (b <= T(0))) ? V{} : M::log(b)),
+      SG_BINARY(xlogy_ratio, a, b, ((a == T(0)) & (b == T(0))) ? V{} : a / b),
+
       SG_UNARY(relu, x, M::at_least(x, 0)),
       SG_BINARY(relu_backward, g, y, y <= T(0) ? V{} : g),
       SG_UNARY(leaky_relu, x, x > T(0) ? x : leaked<T>(x, splat(constant))),
@@ -195,8 +283,30 @@ const Elementwise<T>* elementwise_loops() {
       SG_BACKWARD(sigmoid, g, y, g * y * (T(1) - y)),
       SG_UNARY(silu, x, M::at_least(x, -kSaturated) * M::sigmoid(x)),
       SG_BACKWARD(silu, g, x, g * silu_slope<T>(x)),
-      SG_UNARY(softplus, x, M::at_least(x, 0) + M::log1p(M::exp_of_negative(-M::abs(x)))),
+      SG_UNARY(softplus, x, M::at_least(x, 0) + softplus_excess<T>(x)),
       SG_BACKWARD(softplus, g, x, g * M::sigmoid(x)),
+      SG_LOOP(
+          "scaled_softplus", 3, false, x, beta, limit,
+          x * beta > limit ? x : (x * beta > T(0) ? x : V{}) + softplus_excess<T>(x * beta) / beta),
+      SG_LOOP("scaled_softplus_slope", 3, false, x, beta, limit,
+              x * beta > limit ? M::of(1) : M::sigmoid(x * beta)),
+      SG_UNARY(log_sigmoid, x, -(M::at_least(-x, 0) + softplus_excess<T>(x))),
+      SG_BACKWARD(log_sigmoid, g, x, g * M::sigmoid(-x)),
+      SG_UNARY(elu, x, elu<T>(x, constant)),
+      SG_BACKWARD(elu, g, x, g * elu_slope<T>(x, constant)),
+      SG_UNARY(selu, x, T(kSeluScale) * elu<T>(x, kSeluAlpha)),
+      SG_BACKWARD(selu, g, x, g * (T(kSeluScale) * elu_slope<T>(x, kSeluAlpha))),
+      SG_UNARY(mish, x, mish<T>(x)),
+      SG_BACKWARD(mish, g, x, g * mish_slope<T>(x)),
+      SG_UNARY(relu6, x, relu6<T>(x)),
+      SG_BINARY(relu6_backward, g, y, ((y <= T(0)) | (y >= T(6))) ? V{} : g),
+      SG_UNARY(hardsigmoid, x, relu6<T>(x + T(3)) / T(6)),
+      SG_BINARY(hardsigmoid_backward, g, x, M::abs(x) < T(3) ? g * T(1 / 6.0) : V{}),
+      SG_UNARY(hardswish, x, M::at_least(x, -3) * (relu6<T>(x + T(3)) / T(6))),
+      SG_BACKWARD(hardswish, g, x,
+                  x <= T(-3)  ? V{}
+                  : x >= T(3) ? g
+                              : g * (x * T(1 / 3.0) + T(0.5))),
       SG_UNARY(gelu, x, M::at_least(x, -kSaturated) * Gelu<T>::cdf(x)),
       SG_BACKWARD(gelu, g, x, g * Gelu<T>::slope(Gelu<T>::bounded(x))),
       SG_UNARY(gelu_tanh, x, M::at_least(x, -kSaturated) * Gelu<T>::tanh_cdf(x)),

@@ -99,22 +99,21 @@ struct Math {
 
   static SG_INLINE V log(V x) {
     const auto [m, exponent] = factored(x);
-
-    // log m = 2 atanh(s) = 2s (1 + s^2/3 + s^4/5 + ...)
-    const V s = (m - T(1)) / (m + T(1)), square = s * s;
-    V series{};
-#pragma GCC unroll 16
-    for (int k = kSingle<T> ? 9 : 21; k >= 3; k -= 2) series = (series + T(2.0 / k)) * square;
-    const V result = exponent * kLn2High + (T(2) * s + (s * series + exponent * kLn2Low));
-
-    const V special = x == T(0) ? of(-kInfinity) : x < T(0) ? of(__builtin_nan("")) : x;
-    return ((x > T(0)) & (x < kInfinity)) ? result : special;
+    return or_edge_of_log(exponent * kLn2High + log_near_one(m, exponent * kLn2Low), x);
   }
 
   // Exact at powers of two.
   static SG_INLINE V log2(V x) {
     const V near = log(x) * T(1.4426950408889634), whole = round(near);
     return exp2(whole) == x ? whole : near;
+  }
+
+  // Exact at powers of ten. The first part of log10(2) is short, as that of ln 2 is.
+  static SG_INLINE V log10(V x) {
+    constexpr T kHigh = 0x1.344p-2, kLow = 4.6050389811952137e-6;
+    const auto [m, exponent] = factored(x);
+    const V rest = log_near_one(m, V{}) * T(0.43429448190325183);
+    return or_edge_of_log(exponent * kHigh + (exponent * kLow + rest), x);
   }
 
   // The second term restores what 1 + x rounded away.
@@ -204,7 +203,7 @@ struct Math {
     return with_sign_of(a < T(1) ? a * near : T(1) - exp_of_negative(-square) * scaled_erfc(a), x);
   }
 
- private:
+ protected:
   static constexpr T kLargestPower = kSingle<T> ? 89 : 710;  // exp is infinite or 0 beyond these
   static constexpr T kSmallestPower = kSingle<T> ? -104 : -746;
 
@@ -219,6 +218,20 @@ struct Math {
     const I n = (bits - (I)of(0.70710678118654752)) >> kMantissaBits;
     return {(V)(bits - (I)((Unsigned)n << kMantissaBits)),
             (V)(n + (I)of(kRounder)) - kRounder - (tiny ? of(60) : V{})};
+  }
+
+  // log(m) + small, where log m = 2 atanh(s) = 2s (1 + s^2/3 + s^4/5 + ...)
+  static SG_INLINE V log_near_one(V m, V small) {
+    const V s = (m - T(1)) / (m + T(1)), square = s * s;
+    V series{};
+#pragma GCC unroll 16
+    for (int k = kSingle<T> ? 9 : 21; k >= 3; k -= 2) series = (series + T(2.0 / k)) * square;
+    return T(2) * s + (s * series + small);
+  }
+
+  static SG_INLINE V or_edge_of_log(V logarithm, V x) {
+    const V special = x == T(0) ? of(-kInfinity) : x < T(0) ? of(__builtin_nan("")) : x;
+    return ((x > T(0)) & (x < kInfinity)) ? logarithm : special;
   }
 
   // For f32. In f64, the error of the logarithm is too small to show in the power.
@@ -280,6 +293,13 @@ struct Math {
 #pragma GCC unroll 32
     for (int k = N - 3; k > 0; --k) halves[k % 2] = halves[k % 2] * square + terms[k];
     return (halves[0] * x + halves[1]) * x + terms[0];
+  }
+
+  // With the terms that were fitted for T.
+  template <int N, int K>
+  static SG_INLINE V either_polynomial(const float (&singles)[N], const double (&doubles)[K], V x) {
+    if constexpr (kSingle<T>) return polynomial(singles, x);
+    else return polynomial(doubles, x);
   }
 };
 

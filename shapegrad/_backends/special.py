@@ -107,13 +107,13 @@ _DIGAMMA_ROOT = 1.4616321449683622, 9.549995429965697e-17  # and what that is sh
 def _positive_digamma(xp: Namespace, x: Array) -> Array:
     """As `digamma(x) - digamma(root)`, term by term, so that it keeps its digits near the root."""
     root, rest = _DIGAMMA_ROOT
-    distance, far, far_root = x - root - rest, x + _ASYMPTOTIC, root + _ASYMPTOTIC
-    terms = [0.0] + [b / (2 * k) for k, b in enumerate(_BERNOULLI, 1)]
-    total = _polynomial(terms, 1 / (far_root * far_root)) - _polynomial(terms, 1 / (far * far))
-    total = total + distance / far / (2 * far_root)
+    distance, far_root = x - root - rest, root + _ASYMPTOTIC
+    growth = xp.log1p(distance / far_root)
+    series = {1: 1 / 2} | {2 * k: b / (2 * k) for k, b in enumerate(_BERNOULLI, 1)}
+    total = -sum(c / far_root**power * xp.expm1(-power * growth) for power, c in series.items())
     for k in reversed(range(_ASYMPTOTIC)):
         total = total + distance / (x + k) / (root + k)
-    return xp.where(x == xp.inf, x, total + xp.log1p(distance / far_root))
+    return xp.where(x == xp.inf, x, total + growth)
 
 
 @_in_f64

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from shapegrad._backends import special
 from shapegrad._backends.backend import Array, Kernel, Namespace
-from shapegrad._core.batching import broadcasting_fused
+from shapegrad._core.batching import broadcasting, broadcasting_fused
 from shapegrad._core.bind import bind
 from shapegrad._core.primitive import Inferred, Primitive
 from shapegrad._core.spec import TensorSpec, floats
@@ -90,17 +90,27 @@ def _scaled_softplus(xp: Namespace, x: Array, beta: Array, threshold: Array) -> 
     return xp.where(scaled > threshold, x, soft)
 
 
-def _scaled_softplus_vjp(g: AnyTensor, x: AnyTensor, beta: float, threshold: float) -> AnyTensor:
-    scaled = x * beta
-    return g * (scaled > threshold).where(1, sigmoid(scaled))
+def _infer_scaled_softplus(
+    op: str, x: TensorSpec, beta: TensorSpec, threshold: TensorSpec
+) -> Inferred:
+    return floats(op, x)
 
 
+_SOFTPLUS_SLOPE = Primitive(
+    "softplus_slope",
+    _infer_scaled_softplus,
+    Kernel("scaled_softplus_slope"),
+    batch=broadcasting,
+    decompose=lambda x, beta, threshold: (x * beta > threshold).where(1, sigmoid(x * beta)),
+    numbers=("beta", "threshold"),
+)
 _SOFTPLUS = Unary("softplus", special.softplus, lambda g, x: g * sigmoid(x))
 _SCALED_SOFTPLUS = Elementwise(
     "softplus",
-    lambda op, x, beta, threshold: floats(op, x),
+    _infer_scaled_softplus,
     Kernel("scaled_softplus", _scaled_softplus),
-    [_scaled_softplus_vjp],
+    [lambda g, inputs: times_slope(g, bind(_SOFTPLUS_SLOPE, *inputs))],
+    absorbs=True,
     numbers=("beta", "threshold"),
 )
 

@@ -43,7 +43,7 @@ def erfinv(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
     return bind(_ERFINV, x)
 
 
-_LGAMMA = Unary("lgamma", special.lgamma, lambda g, x: g * digamma(x))
+_LGAMMA = Unary("lgamma", special.lgamma, lambda g, x: times_slope(g, digamma(x)), absorbs=True)
 
 
 def lgamma(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
@@ -60,7 +60,15 @@ def lgamma(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
 _POLYGAMMA: Primitive = Unary(
     "polygamma", special.polygamma, lambda g, x, order: g * bind(_POLYGAMMA, x, order=order + 1)
 )
-_DIGAMMA = Unary("digamma", special.digamma, lambda g, x: g * bind(_POLYGAMMA, x, order=1))
+# The first order has a native kernel, because training needs it.
+_TRIGAMMA = Unary(
+    "trigamma",
+    lambda xp, x: special.polygamma(xp, x, 1),
+    lambda g, x: g * bind(_POLYGAMMA, x, order=2),
+)
+_DIGAMMA = Unary(
+    "digamma", special.digamma, lambda g, x: times_slope(g, bind(_TRIGAMMA, x)), absorbs=True
+)
 
 
 def digamma(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:

@@ -58,7 +58,7 @@ def atan(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
     return bind(_ATAN, x)
 
 
-_SINH = Unary("sinh", lambda xp, x: xp.sinh(x), lambda g, x: g * cosh(x))
+_SINH = Unary("sinh", lambda xp, x: xp.sinh(x), lambda g, x: times_slope(g, cosh(x)), absorbs=True)
 
 
 def sinh(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
@@ -66,7 +66,7 @@ def sinh(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
     return bind(_SINH, x)
 
 
-_COSH = Unary("cosh", lambda xp, x: xp.cosh(x), lambda g, x: g * sinh(x))
+_COSH = Unary("cosh", lambda xp, x: xp.cosh(x), lambda g, x: times_slope(g, sinh(x)), absorbs=True)
 
 
 def cosh(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:

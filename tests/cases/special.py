@@ -9,9 +9,12 @@ CASES = [
     *(Case(f"sg.{f}(a - 1.25)", positive(*V)) for f in ("tan", "asin", "acos", "atanh", "erfinv")),
     Case("sg.acosh(a + 1)", positive(*V)),
     Case("sg.log10(a)", positive(*V)),
-    *(
-        Case(f"sg.{f}(a * b) + (a / 2 - 3.1).{f}()", positive(*V), positive(*V))
-        for f in ("lgamma", "digamma")
+    Case("sg.lgamma(a * 5) + (a / 2 - 3.1).lgamma()", positive(*V)),
+    Case(  # PyTorch's derivative has only nine digits, unless the argument is large
+        "sg.digamma(a * 5) + (a / 2 - 3.1).digamma()",
+        positive(*V),
+        torch="sum((x + 20).digamma() - sum(1 / (x + k) for k in range(20)) "
+        "for x in (a * 5, a / 2 - 3.1))",
     ),
     Case("sg.logit(a / 2.2) + (a - 1).logit(0.2)", positive(*V)),
     *(
