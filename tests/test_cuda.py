@@ -215,6 +215,8 @@ def test_the_double_has_nothing_that_cupy_lacks(extra, tmp_path):
             for alias in node.names
         }
         assert {*strict_cupy.UFUNCS, *strict_cupy.CONSTANTS, "from_dlpack"} <= set(exported)
+        imports = [x for x in parsed("cupyx.scipy.special.__init__") if type(x) is ast.ImportFrom]
+        assert set(strict_cupy.SPECIAL) <= {alias.name for x in imports for alias in x.names}
         for name, parameters in strict_cupy.FUNCTIONS.items():
             module, original = exported[name]
             (theirs,) = (x.args for x in parsed(module) if getattr(x, "name", "") == original)

@@ -12,12 +12,16 @@ inf, nan = np.inf, np.nan
 EDGES = [0, -0.0, -1, -2, 1e-38, 1e3, 3e38, inf, -inf, nan]
 
 UNARY = """abs square sqrt rsqrt reciprocal exp exp2 expm1 log log2 log1p sin cos erf relu tanh
-    sigmoid silu softplus gelu leaky_relu floor nan_to_num"""
+    sigmoid silu softplus gelu leaky_relu floor nan_to_num tan asin acos atan sinh cosh asinh acosh
+    atanh log10 logit erfc erfinv lgamma digamma elu selu mish hardswish hardsigmoid relu6
+    log_sigmoid"""
 SOURCES = [
     *(f"a.{name}() + b" for name in UNARY.split()),
     *(f"a {operator} b" for operator in ("*", "/", "**", "%")),
     *(f"a {operation} + b" for operation in ("** 2", "** 0.5", "* inf", "/ 0")),
     *("1 / a + (-2) ** b", "a.gelu('tanh') + b.affine(inf, 0)", "a.prelu(b)", "a.maximum(b)"),
+    *(f"a.{name}(b)" for name in ("atan2", "hypot", "logaddexp", "xlogy", "copysign")),
+    *("a.lerp(b, a)", "a.softplus(2, 9) + b.logit(0)"),
     *(f"nn.{name}(a, b, reduction='none')" for name in ("mse_loss", "kl_div", "bce_with_logits")),
 ]
 

@@ -22,17 +22,20 @@ def namespace(cupy: ModuleType) -> Namespace:
         cumsum=functools.partial(_cumsum, cupy),
         floor_divide=functools.partial(_floor_divide, cupy),
         remainder=functools.partial(_remainder, cupy),
-        **{name: functools.partial(_special, theirs) for name, theirs in _SPECIAL.items()},
+        lgamma=functools.partial(_lgamma, cupy),
+        **{name: functools.partial(_special, name) for name in ("erf", "erfc", "erfinv")},
     )
     return xp
 
 
-# The functions of `special.py` that CuPy has as one kernel, each with its name there.
-_SPECIAL = {"erf": "erf", "erfc": "erfc", "erfinv": "erfinv", "lgamma": "gammaln"}
-
-
 def _special(name: str, x: Array) -> Array:
+    """For those functions of `special.py` that have no form in array operations."""
     return getattr(importlib.import_module("cupyx.scipy.special"), name)(x)
+
+
+def _lgamma(cupy: Namespace, x: Array) -> Array:
+    """CuPy's is -inf at -inf, where C's is inf."""
+    return cupy.where(cupy.isinf(x), cupy.inf, _special("gammaln", x))
 
 
 def _with_methods(cupy: Namespace, name: str) -> Any:

@@ -1,7 +1,7 @@
 """Special functions that NumPy lacks, in terms of an array namespace.
 
-These are the reference kernels, so they are written to be plain and accurate, in `f64`. The fast
-ones are in `native/simd/`, and in `cupyx.scipy.special`.
+These are the reference kernels, so they are written to be plain and accurate. The fast ones are in
+`native/simd/`. Those that call `math` for each element need NumPy, and CuPy has its own.
 """
 
 import functools
@@ -97,7 +97,7 @@ def polygamma(xp: Namespace, x: Array, order: float) -> Array:
     periodic = xp.where(offset < 0, sign * both_ways, both_ways)
     if sign < 0:  # the two sides of a pole disagree
         periodic = xp.where(offset == 0, math.nan, periodic)
-    upwards = _zeta(power, xp.where(x < 0, 1 - x, xp.abs(x)))
+    upwards = _zeta(power, xp.where(x < 0, 1 - x, x))
     return xp.where(x < 0, periodic - sign * upwards, upwards) * (sign * math.gamma(power))
 
 

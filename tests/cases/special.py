@@ -29,10 +29,8 @@ CASES = [
     Case("sg.xlogy(a, b) + sg.xlogy(0.5, b) * a.xlogy(1.5)", M, positive(*V)),
     Case("sg.lerp(a, b, c) + a.lerp(b, 0.75)", M, V, (3, 1)),
     *(Case(f"sg.{f}(a)", V, torch=f"F.{f}(a)") for f in ("selu", "mish")),
-    *(
-        Case(f"sg.{f}(a * 4)", V, torch=f"F.{f}(a * 4)")
-        for f in ("relu6", "hardsigmoid", "hardswish")
-    ),
+    *(Case(f"sg.{f}(a * 4)", V, torch=f"F.{f}(a * 4)") for f in ("relu6", "hardswish")),
+    Case("sg.hardsigmoid(a * 4)", V, torch="F.relu6(a * 4 + 3) / 6"),  # PyTorch's slope is an f32
     Case("sg.elu(a, 0.5)", V, torch="F.elu(a, 0.5)"),
     Case("sg.log_sigmoid(a)", V, torch="F.logsigmoid(a)"),
     Case("a.softplus(2, 1)", V, torch="F.softplus(a, 2, 1)"),
@@ -43,9 +41,10 @@ LAYER_CASES = [
     *(
         LayerCase(layer, (2, 3))
         for layer in (
-            *("ELU(0.5)", "SELU()", "Mish()", "Hardswish()", "Hardsigmoid()", "ReLU6()"),
+            *("ELU(0.5)", "SELU()", "Mish()", "Hardswish()", "ReLU6()"),
             *("LogSigmoid()", "Softplus(2, 1)"),
         )
     ),
+    LayerCase("Hardsigmoid()", (2, 3), torch="nn.ReLU6()(a + 3) / 6"),
     LayerCase("GLU(1)", (2, 4, 3)),
 ]
