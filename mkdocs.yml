@@ -44,6 +44,7 @@ nav:
   - operations.md
   - linear-algebra.md
   - models.md
+  - distributions.md
   - tables.md
   - checkpoints.md
   - compiling.md

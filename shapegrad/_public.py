@@ -143,12 +143,14 @@ from shapegrad._ops.rounding import (
     trunc as trunc,
 )
 from shapegrad._ops.sampling import (
+    bernoulli as bernoulli,
     multinomial as multinomial,
     rand as rand,
     rand_like as rand_like,
     randint as randint,
     randn as randn,
     randn_like as randn_like,
+    randperm as randperm,
 )
 from shapegrad._ops.scans import (
     cummax as cummax,
@@ -199,6 +201,7 @@ from shapegrad._ops.trigonometry import (
     sinh as sinh,
     tan as tan,
 )
+from shapegrad._ops.truncated import truncated_normal as truncated_normal
 from shapegrad._ops.unary import (
     abs as abs,
     cos as cos,

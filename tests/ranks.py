@@ -102,6 +102,37 @@ def resume():
         assert [x.tolist() for x in twin.parameters()] == [x.tolist() for x in model.parameters()]
 
 
+def metrics():
+    """Also what a world of one gives."""
+    ranks, reduced = range(distributed.world_size()), distributed.all_reduce
+    if ranks[-1] == RANK:
+        time.sleep(0.1)
+        (FOLDER / "late").touch()
+    distributed.barrier()
+    assert (FOLDER / "late").exists()
+
+    each = np.array([[[rank, -rank], [0.5, np.nan if rank == 1 else 0]] for rank in ranks], "f")
+    for op in ("sum", "mean", "max", "min"):
+        found = reduced(sg.tensor(each[RANK]).trace().T, op).numpy()
+        np.testing.assert_allclose(found, getattr(each, op)(0).T, strict=True)
+        np.testing.assert_equal(reduced(each[RANK, 1, 1], op), found[1, 1])
+    assert reduced(2**70 + RANK) == sum(2**70 + rank for rank in ranks)
+    assert reduced(0.5 if RANK else 0, op="mean") == 0.5 * ranks[-1] / len(ranks)
+    assert reduced(sg.tensor(True)).item() == len(ranks)
+
+    # A disagreement is an error on every rank, after which the job can go on.
+    for disagree, words in [
+        (lambda: reduced(sg.zeros((RANK,))), "f32 (0,), rank 1 has the sum of f32 (1,)"),
+        (lambda: reduced(1, "max" if RANK else "min"), "rank 1 has the max of a number"),
+        (lambda: reduced(1) if RANK else distributed.barrier(), "rank 1 to all_reduce"),
+    ][: 3 * (len(ranks) > 1)]:
+        try:
+            message = disagree()
+        except sg.DistributedError as error:
+            message = str(error)
+        assert words in message
+
+
 def averaging(model):
     distributed.average_gradients(model.loss(np.ones((1, 4)), np.zeros(1, int)).backward(), model)
 

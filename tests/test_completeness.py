@@ -26,8 +26,9 @@ WITHOUT_ROWS = {
     *("jvp", "vjp", "jacobian", "hessian", "vmap", "nn.with_parameters"),
     *("get_num_threads", "set_num_threads", "load", "load_tensors", "save", "save_tensors"),
     *("seed", "rand", "rand_like", "randint", "randn", "randn_like"),
+    *("bernoulli", "randperm", "truncated_normal"),
 }
-WITHOUT_OPERATIONS = ("data.", "distributed.", "optim.", "testing.")
+WITHOUT_OPERATIONS = ("data.", "distributed.", "nn.init.", "optim.", "testing.")
 
 
 def called_by(cases):

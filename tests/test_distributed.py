@@ -59,6 +59,21 @@ def test_averaging_keeps_the_rows_that_any_rank_reached(tmp_path):
     assert result.returncode == 0, result.stderr
 
 
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_barrier_and_all_reduce(ranks, tmp_path):
+    result = launched(ranks, PROGRAMS, "metrics", tmp_path)
+    assert result.returncode == 0, result.stderr
+
+
+def test_what_all_reduce_refuses():
+    with pytest.raises(ValueError, match="all_reduce: op must be"):
+        distributed.all_reduce(1, "avg")
+    with pytest.raises(sg.DTypeError, match="all_reduce: expected a tensor, got list"):
+        distributed.all_reduce([1])
+    with pytest.raises(sg.CompileError, match="a replay cannot talk to other ranks"):
+        sg.compile(distributed.all_reduce)(sg.ones(()))
+
+
 def test_ranks_with_their_own_seeds_resume_bit_for_bit(tmp_path):
     result = launched(2, PROGRAMS, "resume", tmp_path, PYTHONWARNINGS="error::UserWarning")
     assert result.returncode == 0, result.stderr

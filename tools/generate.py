@@ -21,6 +21,7 @@ GENERATED_PACKAGES = {  # the docstring of each package whose list of names is g
     "linalg": "Linear algebra on batches of matrices.",
     "nn": "Modules, layers and losses.",
 }
+PUBLIC_MODULES = [("nn", "init")]  # which have their own `__all__`
 TOP_LEVEL = {"shapegrad.nn._checkpoint"}  # it needs `Module`, but its name is `sg.checkpoint`
 
 
@@ -62,6 +63,7 @@ def public_module(found: list[Export]) -> str:
 def package_module(package: str, found: list[Export]) -> str:
     own = [x for x in found if in_package(package, x)]
     lines = [f"from {x.module} import {x.name}" for x in own]
+    lines += [f"from shapegrad.{at} import {x} as {x}" for at, x in PUBLIC_MODULES if at == package]
     lines.append(f"__all__{'' if own else ': list[str]'} = {[x.name for x in own]}")
     return "\n".join([f"# {NOTICE}", f'"""{GENERATED_PACKAGES[package]}"""', *lines])
 

@@ -168,14 +168,18 @@ using Resizing = std::tuple<Index, Index, std::optional<double>, std::string, bo
 Result pad(const Array& x, const std::vector<Padding>& steps, const std::string& mode);
 Result upscale2d(const Array& x, const std::vector<Resizing>& axes, bool is_transposed);
 
-// random.cpp. Both take only small arrays. A sampler is NumPy's C functions for one distribution,
-// in 32 and in 64 bits. Those of integers take two bounds.
+// domains.cpp. Both bounds belong to the interval.
+Done check_domain(const Array& x, double low, double high, bool is_whole, Ignored complaint);
+
+// random.cpp. `draw` takes only small arrays. A sampler is NumPy's C functions for one
+// distribution, in 32 and in 64 bits. Those of integers take two bounds.
 struct Sampler {
   void *narrow, *wide;
   bool is_bounded;
 };
 Result draw(const Array& drawn, Sampler sampler, const Sizes& bounds, const Sizes& shape,
             DType dtype);
+Result normal_noise(const Array& drawn, const Sizes& shape);
 Result multinomial(const Array& weights, const Array& chances, Index n, bool replacement);
 
 // matmul.cpp

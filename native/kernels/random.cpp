@@ -1,12 +1,16 @@
-// Small random draws. Setting the state of NumPy's generator takes longer than such a draw, so the
-// bits are made here, and given to the very functions that NumPy's own methods call.
+// Random draws. Setting the state of NumPy's generator takes longer than a small draw, so the bits
+// are made here, and given to the very functions that NumPy's own methods call.
 #include <numpy/random/bitgen.h>
 
 #include <array>
+#include <atomic>
 #include <cmath>
+#include <numbers>
 #include <numeric>
 
 #include "kernels/kernels.h"
+#include "runtime/scratch.h"
+#include "runtime/thread_pool.h"
 
 namespace sg {
 namespace {
@@ -16,7 +20,16 @@ using Word = std::uint64_t;
 // Philox4x64-10 (Salmon et al., 2011), read in the order in which `numpy.random.Philox` reads it.
 class Philox {
  public:
-  Philox(Word low, Word high, Word place) : key_{low, high}, place_(place) {}
+  explicit Philox(const Array& drawn) {
+    require(drawn.dtype() == DType::I64 && drawn.count() == 5 && drawn.contiguous(),
+            "random: bad state");
+    const Word* const words = drawn.data<Word>();
+    key_ = {words[2], words[3]};
+    place_ = words[4];
+  }
+
+  // The four words of the stream from word `4 * index` on.
+  std::array<Word, 4> block(Word index) const { return encrypt({index + 1, 0, place_, 0}); }
 
   bitgen_t interface() {
     const auto word = [](void* self) { return static_cast<Philox*>(self)->word(); };
@@ -29,7 +42,7 @@ class Philox {
 
  private:
   Word word() {
-    if (words_ % 4 == 0) block_ = encrypt({words_ / 4 + 1, 0, place_, 0});
+    if (words_ % 4 == 0) block_ = block(words_ / 4);
     return block_[words_++ % 4];
   }
 
@@ -64,6 +77,15 @@ template <class T>
 void fill_integers(void* function, bitgen_t* bits, const Sizes& bounds, const Array& out) {
   reinterpret_cast<void (*)(bitgen_t*, T, T, Index, bool, T*)>(function)(
       bits, T(bounds[0]), T(bounds[1]) - T(bounds[0]) - 1, out.count(), false, out.data<T>());
+}
+
+// A loop of `simd/elementwise.h`, for a function of one array.
+auto vector_loop(std::string_view name) {
+  const Elementwise<double>* function = loops<double>().elementwise;
+  while (function->name != name) ++function;
+  return [loop = function->loop](const double* x, double* out, Index count) {
+    loop({x}, {x}, {x}, 0, out, count);
+  };
 }
 
 // Each chance picks the class in whose share of the interval from 0 to 1 it lies.
@@ -104,12 +126,9 @@ Result draw(const Array& drawn, Sampler sampler, const Sizes& bounds, const Size
                          : dtype == DType::F64 || dtype == DType::I64 ? sampler.wide
                                                                       : nullptr;
   if (!function || count > kSmall || is_integer != sampler.is_bounded) return std::nullopt;
-  require(drawn.dtype() == DType::I64 && drawn.count() == 5 && drawn.contiguous() &&
-              bounds.size() == 2u * is_integer,
-          "random: bad state");
+  require(bounds.size() == 2u * is_integer, "random: bad bounds");
 
-  const Word* const words = drawn.data<Word>();
-  Philox philox(words[2], words[3], words[4]);
+  Philox philox(drawn);
   bitgen_t bits = philox.interface();
   const Array out = Array::result(shape, dtype);
   if (dtype == DType::I64) fill_integers<Word>(function, &bits, bounds, out);
@@ -119,41 +138,74 @@ Result draw(const Array& drawn, Sampler sampler, const Sizes& bounds, const Size
   return out;
 }
 
+Result normal_noise(const Array& drawn, const Sizes& shape) {
+  constexpr Index kPairs = 512;  // in one task
+  const Philox philox(drawn);
+  const Array out = Array::result(shape, DType::F32);
+  const Index count = out.count();
+  const auto log = vector_loop("log"), sqrt = vector_loop("sqrt");
+  const auto sin = vector_loop("sin"), cos = vector_loop("cos");
+  parallel_for(ceil_div(count, 2 * kPairs), 8. * count, [&](Index task) {
+    const Index first = 2 * kPairs * task, length = std::min(2 * kPairs, count - first);
+    const Index pairs = 4 * ceil_div(length, 8);
+    double radii[kPairs], angles[kPairs], cosines[kPairs];
+    for (Index at = 0; at < pairs;) {
+      for (Word word : philox.block((kPairs * task + at) / 4)) {
+        radii[at] = (Index(word >> 24) + 0.5) * 0x1p-40;
+        angles[at++] = (Index(word & 0xFFFFFF) + 0.5) * (std::numbers::pi * 0x1p-23);
+      }
+    }
+    log(radii, radii, pairs);
+    for (Index i = 0; i < pairs; ++i) radii[i] *= -2;
+    sqrt(radii, radii, pairs);
+    cos(angles, cosines, pairs);
+    sin(angles, angles, pairs);
+    float noise[2 * kPairs];
+    for (Index i = 0; i < pairs; ++i) {
+      noise[2 * i] = float(radii[i] * cosines[i]);
+      noise[2 * i + 1] = float(radii[i] * angles[i]);
+    }
+    std::copy_n(noise, length, out.data<float>() + first);
+  });
+  return out;
+}
+
 Result multinomial(const Array& weights, const Array& chances, Index n, bool replacement) {
-  if (!weights.count() || weights.count() > kSmall || n < 1 || n > kSmall) return std::nullopt;
+  const bool is_single = weights.dtype() == DType::F32;
+  if (!weights.count() || n < 1 || !(is_single || weights.dtype() == DType::F64))
+    return std::nullopt;
   require(weights.rank() > 0, "multinomial: bad shapes");
   const Index classes = weights.size(-1), rows = weights.count() / classes;
   const Index chances_in_row = replacement ? n : classes;
   require(chances.dtype() == DType::F64 && chances.count() == rows * chances_in_row,
           "multinomial: bad shapes");
 
-  const Result table = with_float_type(weights.dtype(), [&]<class T>(T) {
-    const Array dense = contiguous(weights), wide = Array::empty(weights.shape(), DType::F64);
-    std::copy_n(dense.data<T>(), dense.count(), wide.data<double>());
-    return wide;
-  });
-  if (!table) return std::nullopt;
-  const auto row_of = [&](Index row) {
-    return std::span(table->data<double>() + row * classes, classes);
-  };
-  for (Index row = 0; row < rows; ++row) {
-    Index possible = 0;
-    for (double x : row_of(row)) {
-      if (!(x >= 0 && std::isfinite(x))) return std::nullopt;  // the reference kernel says why
-      possible += x > 0;
-    }
-    if (possible < (replacement ? 1 : n)) return std::nullopt;
-  }
-
   Dims shape = weights.shape();
   shape.back() = n;
-  const Array out = Array::result(shape, DType::I64), dense = contiguous(chances);
-  for (Index row = 0; row < rows; ++row) {
-    const auto choose = replacement ? draw_with_replacement : draw_without_replacement;
-    choose(row_of(row), dense.data<double>() + row * chances_in_row,
-           std::span(out.data<Index>() + row * n, n));
-  }
-  return out;
+  const Array table = contiguous(weights), dense = contiguous(chances);
+  const Array out = Array::result(shape, DType::I64);
+  const auto choose = replacement ? draw_with_replacement : draw_without_replacement;
+  std::atomic<bool> is_refused = false;
+  parallel_ranges(rows, 8 * (classes + n), [&](Index begin, Index end) {
+    Scratch scratch;
+    const std::span wide(scratch.take<double>(classes), classes);
+    for (Index row = begin; row < end; ++row) {
+      if (is_single) std::copy_n(table.data<float>() + row * classes, classes, wide.data());
+      else std::copy_n(table.data<double>() + row * classes, classes, wide.data());
+      Index possible = 0, valid = 0;
+      for (double x : wide) {
+        possible += x > 0;
+        valid += (x >= 0) & (x < INFINITY);
+      }
+      if (valid < classes || possible < (replacement ? 1 : n)) {
+        is_refused = true;
+        return;
+      }
+      choose(wide, dense.data<double>() + row * chances_in_row,
+             std::span(out.data<Index>() + row * n, n));
+    }
+  });
+  return is_refused ? Result() : out;  // the reference kernel says why
 }
 
 }  // namespace sg

@@ -92,6 +92,8 @@ std::map<std::string, Kernel> make_table() {
                 SG_KERNEL(pad),
                 SG_KERNEL(one_hot),
                 SG_KERNEL(multinomial),
+                SG_KERNEL(normal_noise),
+                SG_KERNEL(check_domain),
                 SG_KERNEL(copy),
                 SG_KERNEL(reshape),
                 SG_KERNEL(full),

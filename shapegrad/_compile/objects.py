@@ -47,6 +47,7 @@ _OPTIMIZER_STATE = {"_lr", "_states", "_steps"}
 _BOOKKEEPING = {"__dict__", "__weakref__", "__wrapped__", "__orig_class__", "__replace__"}
 _BOOKKEEPING |= {"__annotate__", "__annotate_func__"}
 _DESCRIPTIONS = {"__name__", "__qualname__", "__doc__", "__defaults__", "__kwdefaults__"}
+_READ_WHOLE = ("numpy", "shapegrad.distributions")  # their objects, by code that is not looked into
 _CACHED = type(functools.cache(int))
 
 
@@ -265,7 +266,7 @@ def _instance(survey: Survey, x: Any, name: str) -> None:
         survey.note(Item(getattr, x, "__class__", name))
     # Code that is not looked into reads these, as it does a layer.
     is_whole = is_layer or issubclass(cls, SimpleNamespace)
-    is_whole |= any(kinds.module_of(c).startswith("numpy") for c in cls.__mro__)
+    is_whole |= any(kinds.module_of(c).startswith(_READ_WHOLE) for c in cls.__mro__)
     members = (item for c in cls.__mro__ if not kinds.is_ours(c) for item in vars(c).items())
     slots = {k for k, v in members if type(v) is MemberDescriptorType and not kinds.is_special(k)}
     if slots:

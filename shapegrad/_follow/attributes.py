@@ -29,6 +29,7 @@ from shapegrad._follow.values import (
 from shapegrad._rules.errors import ShapegradError
 from shapegrad._rules.symbols import Symbolic
 from shapegrad._tensor.tensor import Tensor
+from shapegrad.distributions import Distribution
 from shapegrad.nn._module import Module, _check_plain_attribute
 
 # In place of a real property, by a class and a name.
@@ -208,6 +209,8 @@ def _bound(found: Any, x: Any, name: str) -> Any:
         return types.MethodType(found.__func__, x if isinstance(x, type) else type(x))
     if isinstance(found, Model | types.FunctionType):
         return found.__get__(x, type(x))
+    if isinstance(found, property) and isinstance(x, Distribution) and name[-5:] != "shape":
+        return library.apply(found.fget, [x])  # type: ignore[arg-type]
     if isinstance(found, property) and isinstance(x, Value):
         is_operation = name == "T"
         return library.apply(found.fget, [x]) if is_operation else getattr(x, name)  # type: ignore[arg-type]

@@ -4,6 +4,7 @@ A foreign module is an `Unknown` that has its dotted name. Nothing is ever impor
 """
 
 import builtins
+import functools
 import types
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -26,6 +27,7 @@ _modules: dict[str, Unknown] = {}
 # The parts of the library that only compute. The others write files, start processes or print.
 _COMPUTING = (
     "_ops.",
+    "distributions.",
     "fft.",
     "linalg.",
     "nn.",
@@ -37,7 +39,8 @@ _COMPUTING = (
     "_backends.devices",
     "_core.context",
 )
-_PACKAGES = ("nn", "optim", "data", "distributed", "fft", "linalg")
+_PACKAGES = ("nn", "optim", "data", "distributed", "distributions", "fft", "linalg")
+_REAL_MODULES = {"", "distributions", "fft", "linalg", "nn", "nn.init", "optim"}
 
 
 def stands_for(*names: str) -> Callable[[F], F]:
@@ -66,11 +69,11 @@ def known(name: str) -> Any:
     if name in KNOWN or not name.startswith("shapegrad."):
         return KNOWN.get(name, MISSING)
     *path, last = name.split(".")[1:]
-    if not path and last in _PACKAGES:
+    if (not path and last in _PACKAGES) or name == "shapegrad.nn.init":
         return module(name)
-    if last.startswith("_") or path not in ([], ["fft"], ["linalg"], ["nn"], ["optim"]):
+    if last.startswith("_") or ".".join(path) not in _REAL_MODULES:
         return MISSING
-    owner = getattr(shapegrad, path[0]) if path else shapegrad
+    owner = functools.reduce(getattr, path, shapegrad)
     found = getattr(owner, last) if last in owner.__all__ and last != "summary" else None
     home = getattr(found, "__module__", "").removeprefix("shapegrad.")
     is_real = home.startswith(_COMPUTING) and isinstance(found, type | types.FunctionType)

@@ -37,10 +37,12 @@ from shapegrad._rules.cases import Outcomes, Undecided, explore
 from shapegrad._rules.errors import TapeError
 from shapegrad._rules.symbols import MAX_REPETITIONS, Polynomial, Symbolic
 from shapegrad._tensor.gradients import Gradients
+from shapegrad.distributions import Distribution
 from shapegrad.nn._module import Module
 from shapegrad.optim import Optimizer
 
 _WORDED = re.compile(r"[\w\[\]= .]+: ")  # a message that starts with the name of its operation
+_TRACKED = Value, Module, Gradients, Distribution  # what has a provenance
 _MAX_TERMS = 6  # of a symbolic size. A longer one is replaced by a new name.
 
 
@@ -132,7 +134,7 @@ class _Operation:
             return int(x)
         if type(x) in SCALARS:
             return x
-        if isinstance(x, Value | Module | Gradients):
+        if isinstance(x, _TRACKED):
             known = provenance.of(x)
             self.operands.append(x)
             self.defaults |= dict.fromkeys(known.defaults)
@@ -170,7 +172,8 @@ class _Operation:
     def _trace(self) -> None:
         """So that a loop can tell when its turns repeat."""
         held = [id(x) for x in self.operands if _is_mutable(x)]
-        made = run.steps if isinstance(self.function, type) else 0
+        is_new = isinstance(self.function, type) and not issubclass(self.function, Distribution)
+        made = run.steps if is_new else 0
         run.outline = hash((run.outline, run.node, made, *held))
         types = [(x._spec.shape, x._status) for x in self.operands if isinstance(x, Value)]
         run.trace = hash((run.trace, run.node, made, *held, *types))
@@ -204,7 +207,7 @@ class _Operation:
         if isinstance(x, tuple | list) and depth < 2:
             items = [self._adopted(item, depth + 1) for item in x]
             return Parts(items) if type(x) is tuple else rebuilt(x, items)
-        if not isinstance(x, Value | Module | Gradients) or any(x is y for y in self.operands):
+        if not isinstance(x, _TRACKED) or any(x is y for y in self.operands):
             return x
         defaults = tuple(self.defaults)
         if not isinstance(x, Value):
@@ -233,7 +236,9 @@ def refuse(error: Exception, operands: Sequence[Any], defaults: Sequence[Cause] 
     for x in operands[:4]:
         if (source := provenance.of(x).source) is None:
             continue
-        if isinstance(x, Module):
+        if isinstance(x, Distribution):
+            finding.notes.append(Cause(source, f"the {type(x).__name__} is made here"))
+        elif isinstance(x, Module):
             point_to_layer(finding, x)
         elif isinstance(x, Value) and not isinstance(error, TapeError):
             shown = re.sub(r"\?\d+", "?", f"{shapes.show(x._spec.shape)} {x._spec.dtype}")
@@ -283,7 +288,9 @@ def _is_lost(size: object) -> bool:
 def _has_tensor(x: Any) -> bool:
     if type(x) is Either:
         return _has_tensor(list(x.options.values()))
-    return isinstance(x, Value) or (isinstance(x, tuple | list) and any(map(_has_tensor, x)))
+    if isinstance(x, tuple | list):
+        return any(map(_has_tensor, x))
+    return isinstance(x, Value | Distribution)
 
 
 def annotate(x: Any, **facts: Any) -> Any:

@@ -5,15 +5,20 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
+import numpy as np
+
 from shapegrad._backends.backend import Array, Namespace, Run, kernel
 from shapegrad._backends.devices import backend_of
 from shapegrad._core.batching import Batch, to_shape
-from shapegrad._core.numbers import check_fits
+from shapegrad._core.memory import detach
+from shapegrad._core.numbers import Scalar, check_fits
 from shapegrad._core.primitive import Call, Inferred, Primitive
 from shapegrad._core.spec import TensorSpec, floats
 from shapegrad._core.value import checked_tensor
 from shapegrad._ops import arguments
+from shapegrad._ops.domains import PROBABILITY, check_domain
 from shapegrad._ops.random import Rng, bind_random, generator, whole
+from shapegrad._ops.samplers import as_tensor, drawn_spec, sampler
 from shapegrad._rules import dtypes, shapes
 from shapegrad._rules.dtypes import f64, i64
 from shapegrad._types.annotations import (
@@ -24,13 +29,16 @@ from shapegrad._types.annotations import (
     DTypeT,
     E,
     IntT,
+    OfData,
     P,
     S,
     Tensor,
 )
 from shapegrad._types.dims import OpenShape
 
-__all__ = ["multinomial", "rand", "rand_like", "randint", "randn", "randn_like"]
+__all__ = [
+    "bernoulli", "multinomial", "rand", "rand_like", "randint", "randn", "randn_like", "randperm",
+]  # fmt: skip
 
 
 @kernel("random")
@@ -117,6 +125,68 @@ def randint(
     return bind_random(_RANDINT, rng, low=low, high=high, shape=shape, dtype=kind, backend=backend)
 
 
+def _shuffled(generator: np.random.Generator, shape: shapes.Sizes, dtype: Any) -> Array:
+    order = np.broadcast_to(np.arange(shape[-1], dtype=dtype), shape).copy()
+    return generator.permuted(order, axis=-1, out=order)
+
+
+_RANDPERM = sampler("randperm", _shuffled)
+
+
+def randperm(
+    n: int,
+    dtype: type[IntT] | None = None,
+    device: DeviceT | None = None,
+    *,
+    rng: Rng | None = None,
+) -> Tensor[AnyShape, IntT, DeviceT]:
+    """The ints from 0 to `n - 1` in a random order, of shape `(n,)`.
+
+    >>> sorted(sg.randperm(4).tolist())
+    [0, 1, 2, 3]
+    """
+    op = "randperm"
+    n, kind = arguments.integer(op, n, "n"), arguments.checked_dtype(op, dtype, i64)
+    dtypes.requested(op, kind, dtypes.Int)
+    if isinstance(n, int) and n > 0:
+        check_fits(op, n - 1, kind)
+    return bind_random(_RANDPERM, rng, shape=(n,), dtype=kind, backend=backend_of(op, device))
+
+
+def coin_flips(probs: AnyTensor, shape: shapes.Shape, rng: Rng | None) -> AnyTensor:
+    """A `Bool` tensor. The chances are `f64`, or no probability could be below `2**-24`."""
+    chances = bind_random(_RAND, rng, shape=shape, dtype=f64, backend=probs._spec.backend)
+    return chances < probs.astype(f64)
+
+
+def bernoulli(
+    probs: Tensor[Any, Any, DeviceT, Any] | Scalar,
+    /,
+    shape: OpenShape | int | None = None,
+    dtype: type[OfData] | None = None,
+    device: DeviceT | None = None,
+    *,
+    rng: Rng | None = None,
+) -> Tensor[AnyShape, OfData, DeviceT]:
+    """Draws 1 with probability `probs`, and otherwise 0. The result is a constant.
+
+    Args:
+        probs: A number or a `Float` tensor, from 0 to 1, which broadcasts to `shape`.
+        shape: By default, that of `probs`.
+        dtype: By default that of `probs`, which for a number is `f32`. `bool_` gives a mask.
+
+    >>> sg.bernoulli(sg.tensor([0.0, 1.0])).tolist()
+    [0.0, 1.0]
+    >>> sg.bernoulli(0.15, (8, 128), sg.bool_).shape
+    (8, 128)
+    """
+    out = drawn_spec("bernoulli", [probs], shape, dtype, device)
+    probs = detach(as_tensor("bernoulli", probs, f64, out.backend))
+    check_domain("bernoulli", "probs", probs, PROBABILITY, "for logits, apply sigmoid() first")
+    drawn: AnyTensor = coin_flips(probs, out.shape, rng).astype(out.dtype)
+    return drawn
+
+
 @kernel("multinomial")
 def _CHOOSE(xp: Namespace, weights: Array, chances: Array, n: int, replacement: bool) -> Array:
     if not xp.all(xp.isfinite(weights) & (weights >= 0)):
@@ -133,6 +203,9 @@ def _CHOOSE(xp: Namespace, weights: Array, chances: Array, n: int, replacement: 
     if not replacement:  # a race of exponential clocks, of which the first `n` to ring are drawn
         clocks = xp.where(wide > 0, xp.log(-xp.log1p(-chances)) - xp.log(wide), xp.inf)
         return xp.argsort(clocks, -1)[..., :n].astype(xp.int64)
+    if n == 1 and wide.size:  # the same as below, without a loop over the rows
+        ends = xp.cumsum(wide / xp.max(wide, -1, keepdims=True), -1)
+        return xp.sum(ends / ends[..., -1:] <= chances, -1, dtype=xp.int64, keepdims=True)
     drawn = xp.empty(chances.shape, xp.int64)
     for row in itertools.product(*map(range, wide.shape[:-1])):
         ends = xp.cumsum(wide[row] / wide[row].max())

@@ -40,6 +40,10 @@ class DeviceError(ShapegradError):
     """A device that is not available, or two that differ."""
 
 
+class UndefinedError(ShapegradError, NotImplementedError):
+    """Something that a kind of distribution does not have."""
+
+
 class TapeError(ShapegradError):
     """A gradient that would be lost, stale or impossible to compute."""
 

@@ -113,6 +113,7 @@ class Methods(Value):
     round = _rounding.round
     sign = _rounding.sign
     trunc = _rounding.trunc
+    bernoulli = _sampling.bernoulli
     multinomial = _sampling.multinomial
     cummax = _scans.cummax
     cumprod = _scans.cumprod

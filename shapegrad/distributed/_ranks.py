@@ -27,6 +27,11 @@ def world_size() -> int:
     return world().size
 
 
+def barrier() -> None:
+    """Returns once every rank has called it, as after one of them has written a file."""
+    meet_ranks("barrier")
+
+
 def described(named: Iterable[tuple[str, AnyTensor]]) -> list[str]:
     return [f"{name} of {x.dtype} {show(x.shape)}" for name, x in named]
 

@@ -82,7 +82,7 @@ def is_tensor_or_module(typ: Instance) -> bool:
 
 def has_tensors(typ: Instance) -> bool:
     """A tensor, a module, or a record of tensors that is generic in a size, such as a cache."""
-    if is_tensor_or_module(typ):
+    if is_tensor_or_module(typ) or typ.type.has_base(_names.DISTRIBUTION):
         return True
     fields = (x.node for x in typ.type.names.values() if isinstance(x.node, Var))
     is_generic = any(map(is_size_variable, typ.type.defn.type_vars))

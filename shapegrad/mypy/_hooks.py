@@ -8,12 +8,17 @@ import importlib
 import os
 import sys
 import warnings
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 from mypy.nodes import Decorator, FuncDef, OverloadedFuncDef, SymbolNode, SymbolTableNode, TypeInfo
+from mypy.types import Type
 
 from shapegrad.mypy import _names
 from shapegrad.mypy._call import Hook
+from shapegrad.mypy._codec import Codec
+
+AttributeHook: TypeAlias = Callable[[Type, Codec], Type | None]  # from the type of its owner
 
 _BINARY = "add sub mul truediv floordiv mod pow and or xor lshift rshift".split()  # noqa: SIM905
 _OTHERS = "matmul neg abs invert lt le gt ge eq ne getitem iter".split()  # noqa: SIM905
@@ -25,13 +30,13 @@ OPERATORS = {
 
 
 @functools.cache
-def library() -> Any:
-    """`_operations`. It imports the library and NumPy, which code without tensors does not need."""
+def library(hooks: str = "_operations") -> Any:
+    """A module that imports the library and NumPy, which code without tensors does not need."""
     # Under `python -m`, a file of the user's such as `numbers.py` would run in place of Python's.
     path, sys.path = sys.path, [x for x in sys.path if x not in ("", os.getcwd())]
     try:
         with warnings.catch_warnings(action="ignore"):  # no kernel runs, so none is missed
-            return importlib.import_module("shapegrad.mypy._operations")
+            return importlib.import_module(f"shapegrad.mypy.{hooks}")
     finally:
         sys.path = path
 
@@ -42,11 +47,23 @@ def is_layer(node: SymbolNode | None) -> bool:
     return any(base.fullname == _names.BUILTIN for base in node.mro[1:]) and node.name[0] != "_"
 
 
+def is_distribution(node: SymbolNode | None) -> bool:
+    """Whether it is one of the library's own."""
+    is_ours = isinstance(node, TypeInfo) and node.fullname.startswith(_names.DISTRIBUTIONS)
+    return is_ours and isinstance(node, TypeInfo) and node.has_base(_names.DISTRIBUTION)
+
+
 def function_hook(fullname: str, symbol: SymbolTableNode | None) -> Hook | None:
     if symbol is None or not symbol.module_public:
         return None
     if is_layer(symbol.node):
         return lambda call: library().new_layer(call, fullname)
+    if is_distribution(symbol.node) and fullname != _names.DISTRIBUTION:
+        return lambda call: library("_distributions").new_distribution(call, fullname)
+    if fullname == _names.KL_DIVERGENCE:
+        return lambda call: library("_distributions").divergence(call)
+    if fullname.startswith(f"{_names.INIT}."):  # each returns the very parameter that it is given
+        return None
     is_function = isinstance(symbol.node, FuncDef | OverloadedFuncDef | Decorator)
     if is_function and fullname.startswith(
         (_names.OPERATIONS, _names.LINALG, _names.FFT, _names.NN)
@@ -58,10 +75,20 @@ def function_hook(fullname: str, symbol: SymbolTableNode | None) -> Hook | None:
 def method_hook(cls: TypeInfo, name: str) -> Hook | None:
     if is_layer(cls) and name == "__call__":
         return lambda call: library().layer_call(call, cls.fullname)
+    if is_distribution(cls) and not name.startswith("_"):
+        return lambda call: library("_distributions").method_call(call, name)
     if cls.fullname == _names.METHODS or (cls.fullname == _names.TENSOR and name in OPERATORS):
         return lambda call: library().method_call(call, name)
     if cls.fullname == _names.AT and name == "__getitem__":
         return lambda call: library().selection(call)
     if cls.fullname == _names.SELECTION and name[0] != "_":
         return lambda call: library().update_call(call, name)
+    return None
+
+
+def attribute_hook(cls: TypeInfo, name: str) -> AttributeHook | None:
+    owner = cls.get_containing_type_info(name)
+    is_property = owner and isinstance(owner.names[name].node, Decorator) and name[0] != "_"
+    if is_property and is_distribution(owner):
+        return lambda typ, codec: library("_distributions").attribute(typ, name, codec)
     return None

@@ -26,7 +26,12 @@ SIGNATURES = "shapegrad._transforms.signatures"
 
 BATCHES = "shapegrad.data._batches"
 
+DISTRIBUTIONS = "shapegrad.distributions"
+DISTRIBUTION = "shapegrad.distributions._distribution.Distribution"
+KL_DIVERGENCE = "shapegrad.distributions._divergence.kl_divergence"
+
 NN = "shapegrad.nn"
+INIT = "shapegrad.nn.init"
 MODULE = "shapegrad.nn._module.Module"
 BUILTIN = "shapegrad.nn._layer.Builtin"
 PARAMETER = "shapegrad.nn._state.Parameter"

@@ -41,9 +41,7 @@ Answer: TypeAlias = Static | Type | None
 _resolve = functools.cache(pkgutil.resolve_name)
 
 
-def _call_by_name(
-    function: Callable[..., object], arguments: tuple[tuple[str, Any], ...]
-) -> object:
+def call_by_name(function: Callable[..., object], arguments: tuple[tuple[str, Any], ...]) -> object:
     bound = inspect.BoundArguments(_signature(function), dict(arguments))
     return function(*bound.args, **bound.kwargs)
 
@@ -55,9 +53,7 @@ def _evaluated(
     call: Call, function: Callable[..., object], arguments: dict[str, Hashable]
 ) -> Answer:
     def run(changes: Mapping[str, Hashable]) -> Answer:
-        return evaluate(
-            call.codec, _call_by_name, function, tuple({**arguments, **changes}.items())
-        )
+        return evaluate(call.codec, call_by_name, function, tuple({**arguments, **changes}.items()))
 
     x, shape = arguments.get("x"), arguments.get("shape")
     if function.__name__ != "reshape" or not isinstance(x, Static):

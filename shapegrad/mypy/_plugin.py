@@ -141,6 +141,8 @@ class ShapegradPlugin(Plugin):
             return self._shape
         class_name, _, name = fullname.rpartition(".")
         cls = self._node(class_name)
+        if hook := isinstance(cls, TypeInfo) and _hooks.attribute_hook(cls, name):
+            return functools.partial(self._attribute, hook)
         symbol = cls.get(name) if isinstance(cls, TypeInfo) and cls.defn.type_vars else None
         if symbol is not None and _annotations.has_arithmetic(symbol.type):
             return lambda ctx: _annotations.normalised(ctx.default_attr_type, self._codec())
@@ -154,7 +156,7 @@ class ShapegradPlugin(Plugin):
         if fullname in self._unrelated:  # mypy asks about every name in every annotation
             return None
         node = self._node(fullname)
-        if _hooks.is_layer(node):
+        if _hooks.is_layer(node) or _hooks.is_distribution(node):
             return functools.partial(self._annotated, fullname)
         if isinstance(node, TypeAlias) and node.no_args and is_instance(node.target, _names.TENSOR):
             return functools.partial(self._annotated, _names.TENSOR)  # as after `Image = Tensor`
@@ -168,7 +170,7 @@ class ShapegradPlugin(Plugin):
     def get_base_class_hook(self, fullname: str) -> Callable[[ClassDefContext], None] | None:
         base = self._node(fullname)
         is_ours = isinstance(base, TypeInfo) and any(
-            map(base.has_base, (_names.MODULE, _names.TENSOR))
+            map(base.has_base, (_names.MODULE, _names.TENSOR, _names.DISTRIBUTION))
         )
         return _annotations.let_sizes_join if is_ours else None
 
@@ -234,6 +236,11 @@ class ShapegradPlugin(Plugin):
     def _solved(self, ctx: SignatureContext) -> FunctionLike:
         _rewording.watch(ctx.api.msg.errors)
         return _signatures.solve(ctx, self._codec())
+
+    def _attribute(self, hook: _hooks.AttributeHook, ctx: AttributeContext) -> Type:
+        assert isinstance(ctx.api, TypeChecker)
+        is_library = ctx.api.tree.fullname.startswith("shapegrad.")
+        return (None if is_library else hook(ctx.type, self._codec())) or ctx.default_attr_type
 
     def _shape(self, ctx: AttributeContext) -> Type:
         """Even a shape of which nothing is known is a tuple."""

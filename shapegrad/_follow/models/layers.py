@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 from shapegrad._core.value import Value
-from shapegrad._follow import attributes, heap, library, sequences
+from shapegrad._follow import attributes, heap, library, provenance, sequences
 from shapegrad._follow.calls import call, models
 from shapegrad._follow.joins import options_of
 from shapegrad._follow.loops import for_each, mapped
@@ -13,6 +13,7 @@ from shapegrad._follow.state import run
 from shapegrad._follow.values import Either, Parts, Several, Unknown, is_whole
 from shapegrad._rules.containers import check_input_count
 from shapegrad._rules.errors import TapeError
+from shapegrad.nn import init
 from shapegrad.nn._containers import AddInto, Residual, Sequential, SplitInto, _Container, add_alike
 from shapegrad.nn._layer import on_one_tape
 from shapegrad.nn._module import ANY_RANK, Module, Wrapper
@@ -200,3 +201,16 @@ def _apply(module: Any, fn: Any) -> Any:
         if isinstance(x, Module):
             call(fn, [x])
     return module
+
+
+def _initialise(function: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
+    """It gives its tensor back. One that stands for several parameters is not a `State` itself."""
+    is_plain = isinstance(tensor, Value) and not tensor._status.is_parameter and not tensor._version
+    if isinstance(tensor, State) or (is_plain and not provenance.of(tensor).tape_doubt):
+        library.apply(function, [tensor, *args], kwargs)
+    return tensor
+
+
+for _name in init.__all__:
+    if _name.endswith("_"):
+        models(getattr(init, _name))(functools.partial(_initialise, getattr(init, _name)))

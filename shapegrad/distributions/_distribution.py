@@ -1,0 +1,299 @@
+"""What all distributions share: their parameters, shapes and tapes.
+
+A subclass states its formulas as functions of its parameters. They get tensors that are checked,
+of one dtype, on one tape, and that broadcast to each other.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Generic, Self, TypeAlias
+
+from typing_extensions import TypeVar
+
+from shapegrad._backends.cpu import CPU
+from shapegrad._backends.devices import Device
+from shapegrad._core.abstract import with_known_shape
+from shapegrad._core.memory import detach
+from shapegrad._core.numbers import SCALAR_TYPES, Scalar
+from shapegrad._core.spec import TensorSpec, alike, floats, spec_of
+from shapegrad._core.status import DATA, PLAIN
+from shapegrad._core.tracing import onto_tape
+from shapegrad._core.value import Value, alias
+from shapegrad._ops import arguments
+from shapegrad._ops.domains import NUMBER, Domain, check_domain
+from shapegrad._ops.random import Rng
+from shapegrad._ops.samplers import as_tensor
+from shapegrad._rules import dtypes, shapes
+from shapegrad._rules.dtypes import DType, f32, f64
+from shapegrad._rules.errors import UndefinedError
+from shapegrad._rules.shapes import Shape
+from shapegrad._tensor.tensor import AnyTensor, Tensor
+from shapegrad._types.annotations import AnyShape, OpenShape
+from shapegrad._types.tapes import Tape
+
+__all__ = ["Distribution"]
+
+# Each is left to run time, unless the plugin, an argument or an annotation pins it.
+S = TypeVar("S", bound=tuple[Any, ...], default=OpenShape)
+E = TypeVar("E", bound=DType, default=Any)
+D = TypeVar("D", bound=Device, default=Any)
+P = TypeVar("P", bound=Tape, default=Any)
+
+Tensors: TypeAlias = Sequence[AnyTensor]
+Formula: TypeAlias = Callable[..., AnyTensor]
+
+OF_NUMBERS = spec_of((), f32, CPU)
+_NOT_FLOAT = dtypes.Int, dtypes.Bool, dtypes.Storage
+HALF_LOG_TAU = math.log(math.tau) / 2
+LEAST_LOGIT = -1000.0  # its exponential is 0 too, and unlike `-inf` it can multiply that
+
+# The fixes that messages suggest.
+UNLESS_MEANT = "if that is meant, pass validate_args=False to the distribution"
+FROM_RAW = "make it from an unconstrained value with softplus() or exp()"
+FROM_NAN = "sg.detect_anomaly() shows where a NaN arose"
+
+
+class Distribution(Generic[S, E, D, P]):
+    """The base of the distributions, for annotations and `isinstance`.
+
+    Its type arguments are the shape, dtype, device and tape of its parameters, taken together.
+    A draw has the shape `(*sample_shape, *batch_shape, *event_shape)`.
+    """
+
+    has_rsample: ClassVar[bool] = True
+
+    _domains: ClassVar[dict[str, tuple[Domain, str]]]  # of each parameter, with the usual fix
+    _support: ClassVar[Domain] = NUMBER
+    _own_axes: ClassVar[int] = 0  # how many last axes of the parameters are not the batch's
+    _event_axes: ClassVar[int] = 0
+    # Its formulas subtract terms that grow with the parameters, so they are computed in f64.
+    _is_wide: ClassVar[bool] = False
+
+    # A subclass defines these. Each takes the parameters after the arguments that are noted.
+    _draw: Formula  # a shape and a stream
+    _log_prob: Formula  # a value
+    _entropy: Formula
+    _mean: Formula
+    _variance: Formula
+    _divergence: Formula  # another of its class, and then the parameters of each as a list
+
+    # Parameters
+
+    def _take(self, validate_args: bool | None, **given: Any) -> None:
+        self._validates = validate_args is None or arguments.flag(
+            self._name, "validate_args", validate_args
+        )
+        self._given = given
+        tensors = [x for x in given.values() if isinstance(x, Value)]
+        self._is_of_numbers = not tensors
+        self._spec = floats(self._name, *(x._spec for x in tensors)) if tensors else OF_NUMBERS
+        parameters = self._prepare(self._spec)
+        self._shape = self._shape_of(parameters)
+        # A parameter or a buffer changes, so whatever follows from one is worked out at each use.
+        self._fixed = None if any(x._version is not None for x in tensors) else parameters
+
+    @classmethod
+    def _like(cls, x: Any) -> Self:
+        """One whose type arguments are those of `x`, for the checker."""
+        make: Callable[..., Self] = cls
+        return make(*[x] * len(cls._domains))
+
+    @property
+    def _name(self) -> str:
+        return type(self).__name__
+
+    def _prepare(self, like: TensorSpec) -> Tensors:
+        op = self._name
+        given = [as_tensor(op, x, like.dtype, like.backend) for x in self._given.values()]
+        self._check_shapes(*given)
+        for name, x in zip(self._given, given, strict=True) if self._validates else ():
+            check_domain(op, name, x, *self._domains[name])
+        return self._derive(on_one_tape(op, given))
+
+    def _check_shapes(self, *given: AnyTensor) -> None:
+        if self._own_axes:
+            shapes.along(self._name, given[0].shape, -1)
+        self._shape_of(given)
+
+    def _shape_of(self, parameters: Tensors) -> Shape:
+        broadcast = functools.partial(shapes.broadcast, self._name)
+        return functools.reduce(broadcast, [x._spec.shape for x in parameters])
+
+    def _derive(self, given: Tensors) -> Tensors:
+        """What the formulas take, from the constructor's arguments."""
+        return given
+
+    def _spec_beside(self, other: TensorSpec) -> TensorSpec:
+        """Like a number, a distribution of numbers alone adopts the other's dtype and device."""
+        if not self._is_of_numbers:
+            return self._spec
+        return spec_of(
+            (), f32 if issubclass(other.dtype, _NOT_FLOAT) else other.dtype, other.backend
+        )
+
+    def _parameters(self, like: TensorSpec | None = None) -> Tensors:
+        if self._fixed is None or not (like is None or like is self._spec):
+            return self._prepare(like or self._spec)
+        return self._fixed
+
+    def _computed(self, formula: Formula, tensors: Tensors, shape: Shape) -> AnyTensor:
+        if not self._is_wide or tensors[0].dtype is f64:
+            return in_shape(formula(*tensors), shape)
+        wide = formula(*(x.astype(f64) for x in tensors))
+        return in_shape(wide.astype(tensors[0].dtype), shape)
+
+    def _parameter(self, position: int) -> AnyTensor:
+        return in_shape(self._parameters()[position], self._shape)
+
+    def _spread(self, parameters: Tensors, shape: Shape) -> Tensors:
+        """The parameters, for a result with more axes than they have: see `filling`."""
+        return [filling(x, shape) for x in parameters]
+
+    # Shapes
+
+    @property
+    def batch_shape(self) -> OpenShape:
+        """The axes along which it holds independent distributions."""
+        return self._shape[: len(self._shape) - self._own_axes]
+
+    @property
+    def event_shape(self) -> OpenShape:
+        """The shape of one draw from one of those."""
+        return self._shape[len(self._shape) - self._event_axes :]
+
+    def _drawn_shape(self, op: str, sample_shape: object) -> Shape:
+        leading = arguments.sizes(op, sample_shape, "sample_shape")
+        return arguments.checked_shape(op, (*leading, *self.batch_shape, *self.event_shape))
+
+    # Draws
+
+    def sample(
+        self, sample_shape: OpenShape | int = (), *, rng: Rng | None = None
+    ) -> Tensor[AnyShape, Any, D]:
+        """Draws of shape `(*sample_shape, *batch_shape, *event_shape)`, which are constants."""
+        shape = self._drawn_shape(f"{self._name}.sample", sample_shape)
+        return with_known_shape(self._draw(shape, rng, *map(detach, self._parameters())), shape)
+
+    def rsample(
+        self, sample_shape: OpenShape | int = (), *, rng: Rng | None = None
+    ) -> Tensor[AnyShape, E, D, P]:
+        """The same draws as `sample`, as differentiable functions of the parameters."""
+        op = f"{self._name}.rsample"
+        if not self.has_rsample:
+            raise UndefinedError(
+                f"{op}: a discrete draw has no derivative: use sample(), and differentiate its "
+                "log_prob()"
+            )
+        shape = self._drawn_shape(op, sample_shape)
+        drawn = with_known_shape(self._draw(shape, rng, *self._parameters()), shape)
+        # With no trainable parameter behind it, a draw is data like any other.
+        return alias(drawn, DATA, None) if drawn._status is PLAIN else drawn
+
+    # Densities
+
+    def log_prob(self, value: AnyTensor | Scalar) -> Tensor[AnyShape, Any, D, Any]:
+        """The logarithm of the density or the probability of `value`.
+
+        `value` is `(..., *event_shape)`, and its leading axes broadcast with `batch_shape` to the
+        shape of the result. One outside the support is a `ValueError`, or with
+        `validate_args=False` gives `-inf`.
+        """
+        op = f"{self._name}.log_prob"
+        value = as_tensor(op, value, self._spec.dtype, self._spec.backend)
+        like = self._spec_beside(value._spec)
+        if self._support.is_whole and issubclass(value.dtype, dtypes.Int | dtypes.Bool):
+            value = value.astype(like.dtype)
+        alike(op, like, value._spec)
+        shape = self._scored_shape(op, value.shape)
+        value, *parameters = on_one_tape(op, [value, *self._parameters(like)])
+        if self._validates:
+            self._check_value(op, value, parameters)
+        value = filling(value, (*shape, *self.event_shape))
+        result = self._computed(self._log_prob, [value, *parameters], shape)
+        if self._validates or self._support is NUMBER:
+            return result
+        is_outside = (value < self._support.low) | (value > self._support.high)
+        return result.masked_fill(is_outside.any(-1) if self._event_axes else is_outside, -math.inf)
+
+    def _scored_shape(self, op: str, shape: Shape) -> Shape:
+        event = self.event_shape
+        shapes.expected(op, shape, (*shape[: len(shape) - len(event)], *event))
+        return shapes.broadcast(op, shape, (*self.batch_shape, *event), kept=len(event))
+
+    def _check_value(self, op: str, value: AnyTensor, parameters: Tensors) -> None:
+        check_domain(op, "the value", value, self._support, UNLESS_MEANT)
+
+    def entropy(self) -> Tensor[AnyShape, E, D, P]:
+        """The entropy in nats, of shape `batch_shape`."""
+        return self._computed(self._entropy, self._parameters(), self.batch_shape)
+
+    # Moments
+
+    @property
+    def mean(self) -> Tensor[AnyShape, E, D, P]:
+        """The mean, of shape `(*batch_shape, *event_shape)`."""
+        return in_shape(self._mean(*self._parameters()), self.batch_shape + self.event_shape)
+
+    @property
+    def variance(self) -> Tensor[AnyShape, E, D, P]:
+        """The variance of each element, in the shape of `mean`."""
+        return in_shape(self._variance(*self._parameters()), self.batch_shape + self.event_shape)
+
+    @property
+    def stddev(self) -> Tensor[AnyShape, E, D, P]:
+        """The square root of `variance`."""
+        return in_shape(self._stddev(*self._parameters()), self.batch_shape + self.event_shape)
+
+    def _stddev(self, *parameters: AnyTensor) -> AnyTensor:
+        return self._variance(*parameters).sqrt()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = {k: x for k, x in vars(self).items() if k not in ("_spec", "_fixed")}
+        return _restored, (type(self), state)
+
+    def __repr__(self) -> str:
+        shown = (
+            f"{name}={x if isinstance(x, SCALAR_TYPES) else f'<{x.dtype} {shapes.show(x.shape)}>'}"
+            for name, x in self._given.items()
+        )
+        return f"{self._name}({', '.join(shown)})"
+
+
+def _restored(cls: type[Distribution], state: dict[str, Any]) -> Distribution:
+    made = cls.__new__(cls)
+    vars(made).update(state)
+    made._take(made._validates, **made._given)
+    return made
+
+
+def only_one(op: str, **given: object) -> dict[str, Any]:
+    """Of several ways to give a parameter, the one that was taken."""
+    taken = {name: x for name, x in given.items() if x is not None}
+    if len(taken) != 1:
+        raise ValueError(f"{op}: pass exactly one of {', '.join(given)}, got {len(taken)}")
+    return taken
+
+
+def on_one_tape(op: str, tensors: Tensors) -> Tensors:
+    """All traced if any is, or a trainable parameter could meet data off the tape."""
+    if not any(x._status.is_taped for x in tensors):
+        return tensors
+    return [x if x._status.is_taped else onto_tape(op, x, wants_grad=False) for x in tensors]
+
+
+def in_shape(x: AnyTensor, shape: Shape) -> AnyTensor:
+    return x if x._spec.shape == shape else x.broadcast_to(shape)
+
+
+def filling(x: AnyTensor, shape: Shape) -> AnyTensor:
+    """An operand with the shape of the result, unless it is a scalar. The strict rule of
+    broadcasting has passed the whole, and so must not refuse a part of a formula."""
+    return in_shape(x, shape) if x._spec.shape else x
+
+
+def expected_log_ratio(p: AnyTensor, log_p: AnyTensor, log_q: AnyTensor) -> AnyTensor:
+    """`p * log(p / q)`, which is 0 where `p` is."""
+    return p * (p == 0).where(0, log_p - log_q)
