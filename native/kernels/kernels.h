@@ -40,6 +40,26 @@ Results fused_elementwise(const Formula& formula, const Arrays& inputs);
 Dropout dropout_of(const Array& key, double p);
 Result dropout(const Array& x, const Array& key, double p);
 
+// complex.cpp, for `c64`. The first gives the kernel of an arithmetic operation, if there is one.
+using Binary = Result (*)(const Array& a, const Array& b);
+Binary complex_kernel(std::string_view name);
+Result complex_from_parts(const Array& real, const Array& imag);
+Result to_complex(const Array& x);
+Result conj(const Array& x);
+Result complex_abs_backward(const Array& grad, const Array& x, const Array& magnitude);
+Result complex_sum(const Array& x, const std::vector<int>& axes, bool keepdims);
+
+// fourier.cpp. Each loop is that of one of NumPy's generalised ufuncs, for `f32`.
+struct FourierLoop {
+  void (*run)(char** arrays, const Index* sizes, const Index* steps, void* data);
+  void* data;
+};
+struct Fourier {
+  enum { kComplex, kFromReal, kToReal } kind;
+  FourierLoop for_even, for_odd;  // by the number of points
+};
+Result fourier(const Array& x, const Fourier& transform, Index n, int axis, double power);
+
 // copy.cpp
 void copy_into(const Array& target, const Array& source);  // which broadcasts
 Array contiguous(const Array& x);                          // `x` itself if it is
@@ -71,7 +91,6 @@ Done add_into_slice(const Array& total, const Array& term, const Key& key);
 
 // scalar.cpp: plain loops, for what has no form in `simd/`. The first gives the kernel of an
 // operation on ints or bools, if there is one.
-using Binary = Result (*)(const Array& a, const Array& b);
 Binary integer_kernel(std::string_view name);
 Result invert(const Array& x);
 Result remainder(const Array& a, const Array& b, bool gives_quotient);

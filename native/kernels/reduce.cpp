@@ -61,6 +61,7 @@ Result reduce_broadcast(Reduce kind, const Array& x, const std::vector<int>& axe
 }  // namespace
 
 Result reduce(Reduce kind, const Array& x, const std::vector<int>& axes, bool keepdims) {
+  if (x.dtype() == DType::C64 && kind == Reduce::Sum) return complex_sum(x, axes, keepdims);
   if (x.dtype() == DType::I64 || x.dtype() == DType::Bool)
     return reduce_integers(kind, x, axes, keepdims);
   if (axes.empty()) return with_float_type(x.dtype(), [&](auto) { return *copy(x); });

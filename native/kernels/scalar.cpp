@@ -14,7 +14,7 @@ namespace {
 // Memory from another library may hold any byte for true, which a C++ `bool` must not.
 using Byte = std::uint8_t;
 
-// Calls body(T{}) with the C++ type of any dtype but `Other`.
+// Calls body(T{}) with the C++ type of any dtype but `C64` and `Other`.
 template <class Body>
 Result with_type(DType dtype, const Body& body) {
   switch (dtype) {
@@ -176,6 +176,7 @@ Result nan_to_num(const Array& x, double nan, std::optional<double> posinf,
 }
 
 Result astype(const Array& x, DType dtype) {
+  if (dtype == DType::C64) return to_complex(x);
   return with_type(x.dtype(), [&]<class In>(In) {
     return with_type(dtype, [&]<class Out>(Out) -> Result {
       // C++ does not say what a float that is out of range gives as an int.

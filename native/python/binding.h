@@ -35,6 +35,7 @@ const std::map<std::string, Kernel>& kernel_table();
 bool read(nb::handle source, Formula& formula);
 bool read(nb::handle source, Key& key);
 bool read(nb::handle source, Sampler& sampler);
+bool read(nb::handle source, Fourier& transform);  // in fourier_loops.cpp
 
 template <class T>
 bool read(nb::handle source, T& value) {

@@ -8,7 +8,7 @@ namespace {
 
 using Constant = std::optional<double>;
 
-Kernel elementwise_kernel(int index, int inputs, Binary on_integers) {
+Kernel elementwise_kernel(int index, int inputs, Binary on_integers, Binary on_complex) {
   const auto run = [index](std::initializer_list<const Array*> arrays, Constant constant = {}) {
     return elementwise(index, {arrays.begin(), arrays.size()}, constant.value_or(0));
   };
@@ -16,6 +16,8 @@ Kernel elementwise_kernel(int index, int inputs, Binary on_integers) {
   if (inputs == 1) return kernel_of(std::function([=](A a, Constant c) { return run({&a}, c); }));
   if (inputs == 2) {
     return kernel_of(std::function([=](A a, A b, Constant c) {
+      if (on_complex && (a.dtype() == DType::C64 || b.dtype() == DType::C64))
+        return on_complex(a, b);
       const DType dtype = a.dtype() == DType::Bool ? b.dtype() : a.dtype();  // it may be a mask
       const bool is_float = dtype == DType::F32 || dtype == DType::F64;
       return on_integers && !is_float ? on_integers(a, b) : run({&a, &b}, c);
@@ -32,8 +34,8 @@ std::map<std::string, Kernel> make_table() {
 
   const Elementwise<float>* functions = loops<float>().elementwise;
   for (int i = 0; functions[i].name; ++i)
-    table[functions[i].name] =
-        elementwise_kernel(i, functions[i].inputs, integer_kernel(functions[i].name));
+    table[functions[i].name] = elementwise_kernel(
+        i, functions[i].inputs, integer_kernel(functions[i].name), complex_kernel(functions[i].name));
   for (const char* name : {"and", "or", "xor", "lshift", "rshift"}) add(name, integer_kernel(name));
   for (auto pair : {std::pair("sum", Reduce::Sum), {"max", Reduce::Max}, {"min", Reduce::Min}}) {
     add(pair.first,
@@ -75,6 +77,7 @@ std::map<std::string, Kernel> make_table() {
     });
   }
   add("random", draw);
+  add("complex", complex_from_parts);
   add("contiguous", [](A x) { return x.contiguous() ? Result(x) : copy(x); });
   // A view is no step of a replay, so it needs no instruction.
   table["broadcast_to"] = {nb::cpp_function(&Array::broadcast_view),
@@ -83,6 +86,9 @@ std::map<std::string, Kernel> make_table() {
 #define SG_KERNEL(name) {#name, kernel_of(std::function(sg::name))}
   table.insert({SG_KERNEL(fused_elementwise),
                 SG_KERNEL(dropout),
+                SG_KERNEL(conj),
+                SG_KERNEL(complex_abs_backward),
+                SG_KERNEL(fourier),
                 SG_KERNEL(invert),
                 SG_KERNEL(nan_to_num),
                 SG_KERNEL(astype),

@@ -17,6 +17,7 @@ constexpr unsigned kTraceDomain = 389047;
 DType dtype_of(PyArray_Descr* type) {
   if (type->type_num == NPY_FLOAT32) return DType::F32;
   if (type->type_num == NPY_FLOAT64) return DType::F64;
+  if (type->type_num == NPY_COMPLEX64) return DType::C64;
   if (type->type_num == NPY_BOOL) return DType::Bool;
   if (!PyDataType_ISSIGNED(type) || PyDataType_ELSIZE(type) < 4) return DType::Other;
   return PyDataType_ELSIZE(type) == 8 ? DType::I64 : DType::I32;
@@ -24,7 +25,8 @@ DType dtype_of(PyArray_Descr* type) {
 
 // NumPy's number and the size, of each `DType`.
 constexpr std::pair<int, int> kTypes[] = {
-    {NPY_FLOAT32, 4}, {NPY_FLOAT64, 8}, {NPY_INT64, 8}, {NPY_INT32, 4}, {NPY_BOOL, 1}};
+    {NPY_FLOAT32, 4}, {NPY_FLOAT64, 8}, {NPY_INT64, 8},
+    {NPY_INT32, 4},   {NPY_BOOL, 1},    {NPY_COMPLEX64, 8}};
 
 thread_local std::span<const Array> destinations;
 
@@ -76,6 +78,11 @@ bool Array::from(nb::handle object, Array& array) {
       !PyArray_ISALIGNED(source) || !PyArray_ISNOTSWAPPED(source)) {
     return false;
   }
+  // A complex number need only be aligned as its parts are, but it is moved as one word.
+  auto steps = std::uintptr_t(PyArray_BYTES(source));
+  for (int axis = 0; PyArray_ISCOMPLEX(source) && axis < PyArray_NDIM(source); ++axis)
+    steps |= PyArray_STRIDES(source)[axis];
+  if (PyArray_ISCOMPLEX(source) && steps % size) return false;
   array.source_ = object.ptr();
   array.data_ = PyArray_BYTES(source);
   array.dtype_ = dtype_of(PyArray_DESCR(source));
@@ -234,6 +241,18 @@ Array Array::with_axis(int axis) const {
   view.source_ = nullptr;
   view.sizes_.insert(axis, 1);
   view.strides_.insert(axis, 0);
+  return view;
+}
+
+Array Array::as_parts() const {
+  require(dtype_ == DType::C64, "only a complex array has parts");
+  Array view = *this;
+  view.source_ = nullptr;
+  view.dtype_ = DType::F32;
+  std::tie(view.type_number_, view.item_size_) = kTypes[int(DType::F32)];
+  for (int axis = 0; axis < rank(); ++axis) view.strides_[axis] *= 2;
+  view.sizes_.push(2);
+  view.strides_.push(1);
   return view;
 }
 

@@ -15,7 +15,7 @@
 namespace sg {
 
 // `Other` can be copied, and no more.
-enum class DType { F32, F64, I64, I32, Bool, Other };
+enum class DType { F32, F64, I64, I32, Bool, C64, Other };
 
 // Sizes or strides.
 class Dims {
@@ -129,6 +129,7 @@ class Array {
   Array sliced(int axis, Index start, Index count, Index step = 1) const;
   Array without_axis(int axis) const;  // at its first position
   Array with_axis(int axis) const;     // of size one
+  Array as_parts() const;              // of `C64`: `F32`, with a last axis of two
   bool overlaps(const Array& other) const;
 
  private:

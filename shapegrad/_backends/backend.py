@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from shapegrad._backends.observer import current
-from shapegrad._rules.dtypes import DType, bf16, bool_, f16, f32, f64, i32, i64, u8
+from shapegrad._rules.dtypes import DType, bf16, bool_, c64, c128, f16, f32, f64, i32, i64, u8
 
 Array: TypeAlias = Any  # an array of some back end's namespace
 Namespace: TypeAlias = Any  # `numpy`, or a module with the same functions
@@ -44,6 +44,7 @@ class _DTypes(dict[np.dtype[Any], type[DType]]):
 
 _NUMPY_NAMES: dict[type[DType], str] = {f16: "float16", f32: "float32", f64: "float64"}
 _NUMPY_NAMES |= {i32: "int32", i64: "int64", u8: "uint8", bool_: "bool"}
+_NUMPY_NAMES |= {c64: "complex64", c128: "complex128"}
 ARRAY_DTYPES = _ArrayDTypes({x: np.dtype(code) for x, code in _NUMPY_NAMES.items()})
 DTYPES = _DTypes({array_dtype: dtype for dtype, array_dtype in ARRAY_DTYPES.items()})
 

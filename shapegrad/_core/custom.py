@@ -18,7 +18,7 @@ from shapegrad._core.status import DATA, INFERENCE, NEEDS_GRAD, PLAIN, REMEMBERE
 from shapegrad._core.tape import Node, merge
 from shapegrad._core.tracing import onto_tape
 from shapegrad._core.value import Value, Variable, alias, variable_of, view
-from shapegrad._rules.dtypes import Float
+from shapegrad._rules.dtypes import Complex, Float
 from shapegrad._rules.errors import TapeError
 
 if TYPE_CHECKING:
@@ -99,7 +99,7 @@ class TapeBuilder:
             self.source.awaits_extension = False
 
         if self.output_status is not None:
-            status = self.output_status if issubclass(x._spec.dtype, Float) else DATA
+            status = self.output_status if issubclass(x._spec.dtype, Float | Complex) else DATA
             out = view(x, status | TAPED if self.taped else status)
             out._node = self.head
             if status.has_origin:

@@ -8,14 +8,16 @@ from shapegrad._backends.backend import ARRAY_DTYPES, UPLOAD, Array
 from shapegrad._core.spec import TensorSpec, number_spec
 from shapegrad._core.value import type_name
 from shapegrad._rules import dtypes
-from shapegrad._rules.dtypes import DType, bool_, f32, i64
+from shapegrad._rules.dtypes import DType, bool_, c64, f32, i64
 from shapegrad._rules.errors import DTypeError
 from shapegrad._rules.symbols import Symbolic, UnknownFloat
 
 Scalar: TypeAlias = float | np.integer[Any] | np.floating[Any] | np.bool_
+ComplexScalar: TypeAlias = complex | np.complexfloating[Any, Any]
 
+COMPLEX_TYPES = (complex, np.complexfloating)
 SCALAR_TYPES = (float, int, np.integer, np.floating, np.bool_, Symbolic)
-NUMBER_SPECS: dict[type[DType], TensorSpec] = {x: number_spec(x) for x in (f32, i64, bool_)}
+NUMBER_SPECS: dict[type[DType], TensorSpec] = {x: number_spec(x) for x in (f32, i64, bool_, c64)}
 
 
 def scalar_dtype(op: str, number: object) -> type[DType]:
@@ -26,6 +28,8 @@ def scalar_dtype(op: str, number: object) -> type[DType]:
         return bool_
     if isinstance(number, int | np.integer | Symbolic):
         return i64
+    if isinstance(number, COMPLEX_TYPES):
+        return c64
     raise dtypes.not_an_operand(op, type_name(number))
 
 

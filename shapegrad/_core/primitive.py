@@ -18,7 +18,7 @@ from shapegrad._core.numbers import NUMBER_SPECS, scalar_dtype
 from shapegrad._core.spec import TensorSpec
 from shapegrad._core.value import Value, checked_tensor
 from shapegrad._rules.cases import is_exploring
-from shapegrad._rules.dtypes import bool_
+from shapegrad._rules.dtypes import bool_, complex_of
 
 Rule: TypeAlias = Callable[..., Any]  # a function that picks its arguments by name: see `Primitive`
 Names: TypeAlias = tuple[str, ...]

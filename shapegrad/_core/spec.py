@@ -19,12 +19,15 @@ class TensorSpec(Static):
     `bind` can look up an operation by the identity of its inputs' specs.
     """
 
-    __slots__ = ("backend", "dtype", "is_float", "is_number", "length", "nbytes", "shape")
+    __slots__ = (
+        "backend", "dtype", "is_complex", "is_float", "is_number", "length", "nbytes", "shape",
+    )  # fmt: skip
 
     def __init__(self, shape: Shape, dtype: type[DType], backend: Backend) -> None:
         self.shape: tuple[Any, ...] = shape
         self.dtype, self.backend = dtype, backend
-        self.is_float = issubclass(dtype, dtypes.FRACTIONAL)
+        self.is_float = issubclass(dtype, dtypes.FRACTIONAL)  # real or complex: it has gradients
+        self.is_complex = issubclass(dtype, dtypes.Complex)
         self.is_number = False  # a Python number, which takes the dtype of the tensors it meets
         is_known = dtype in dtypes.CONCRETE and all(type(size) is int for size in shape)
         self.nbytes = math.prod(self.shape) * ARRAY_DTYPES[dtype].itemsize if is_known else 0

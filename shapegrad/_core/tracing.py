@@ -11,7 +11,7 @@ from shapegrad._core.status import DATA, NEEDS_GRAD, TAPED, Status
 from shapegrad._core.tape import operations
 from shapegrad._core.value import Value, alias, variable_of, view
 from shapegrad._rules import tapes
-from shapegrad._rules.dtypes import Float
+from shapegrad._rules.dtypes import Complex, Float
 from shapegrad._rules.errors import TapeError
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def onto_tape(op: str, x: Value, wants_grad: bool) -> AnyTensor:
     status |= TAPED
     if status.is_inference:
         result_status(mode, op, status, True, [x])  # which raises
-    if wants_grad and issubclass(x._spec.dtype, Float):
+    if wants_grad and issubclass(x._spec.dtype, Float | Complex):
         if context.new_traces is not None and not status.needs_grad:
             context.new_traces.add(x._id)
         variable_of(x).is_traced, status = True, status | NEEDS_GRAD

@@ -212,7 +212,7 @@ def _bound(found: Any, x: Any, name: str) -> Any:
     if isinstance(found, property) and isinstance(x, Distribution) and name[-5:] != "shape":
         return library.apply(found.fget, [x])  # type: ignore[arg-type]
     if isinstance(found, property) and isinstance(x, Value):
-        is_operation = name == "T"
+        is_operation = name in ("T", "real", "imag")
         return library.apply(found.fget, [x]) if is_operation else getattr(x, name)  # type: ignore[arg-type]
     if isinstance(found, Opaque | type) or is_users(type(found)) or not hasattr(found, "__get__"):
         is_descriptor = is_users(type(found)) and hook(type(found), "__get__")

@@ -6,7 +6,7 @@ from typing import Any
 
 from shapegrad._backends.backend import Array, Kernel, Namespace
 from shapegrad._core.bind import bind
-from shapegrad._core.numbers import Scalar, check_fits
+from shapegrad._core.numbers import COMPLEX_TYPES, Scalar, check_fits
 from shapegrad._core.primitive import Inferred, Primitive
 from shapegrad._core.spec import TensorSpec
 from shapegrad._ops import arguments
@@ -26,14 +26,19 @@ from shapegrad._types.annotations import AnyTensor, D, E, P, S, Tensor
 
 __all__ = ["affine"]
 
-NEG = Unary("neg", lambda xp, x: xp.negative(x), lambda g: -g, dtypes.numeric)
-ADD = binary("add", lambda xp, a, b: xp.add(a, b), lambda g: g, lambda g: g)
-SUB = binary("sub", lambda xp, a, b: xp.subtract(a, b), lambda g: g, lambda g: -g)
+NEG = Unary("neg", lambda xp, x: xp.negative(x), lambda g: -g, dtypes.arithmetic)
+ADD = binary(
+    "add", lambda xp, a, b: xp.add(a, b), lambda g: g, lambda g: g, takes=dtypes.arithmetic
+)
+SUB = binary(
+    "sub", lambda xp, a, b: xp.subtract(a, b), lambda g: g, lambda g: -g, takes=dtypes.arithmetic
+)
 MUL = binary(
     "mul",
     lambda xp, a, b: xp.multiply(a, b),
     lambda g, b: times_slope(g, b),
     lambda g, a: times_slope(g, a),
+    takes=dtypes.arithmetic,
     absorbs=True,
     fused_vjps=[TIMES_SLOPE, TIMES_SLOPE],
 )
@@ -42,7 +47,7 @@ DIV = binary(
     "div",
     lambda xp, a, b: xp.divide(a, b),
     *_DIV_VJPS,
-    takes=dtypes.floating,
+    takes=dtypes.inexact,
     fused_vjps=[
         fused_vjp("dividend_backward", _DIV_VJPS[0]),
         fused_vjp("divisor_backward", _DIV_VJPS[1]),
@@ -79,7 +84,8 @@ def _power(xp: Namespace, a: Array, b: Array) -> Array:
 def _base_vjp(g: AnyTensor, a: AnyTensor, b: Any) -> AnyTensor:
     if isinstance(b, Tensor):
         return g * ((b == 0).where(_one_for_zero(a), a) ** (b - 1) * b)
-    slope: AnyTensor = (_one_for_zero(a) if b == 0 else a) ** (float(b) - 1) * b
+    lower = b - 1 if isinstance(b, COMPLEX_TYPES) else float(b) - 1
+    slope: AnyTensor = (_one_for_zero(a) if b == 0 else a) ** lower * b
     return g * slope
 
 
@@ -93,7 +99,7 @@ def _one_for_zero(x: Any) -> AnyTensor:
     return safe
 
 
-POW = binary("pow", _power, _base_vjp, _exponent_vjp)
+POW = binary("pow", _power, _base_vjp, _exponent_vjp, takes=dtypes.arithmetic)
 
 
 def _square_vjp(g: AnyTensor, a: AnyTensor) -> AnyTensor:

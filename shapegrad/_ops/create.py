@@ -12,7 +12,7 @@ from shapegrad._backends.cpu import aligned_copy
 from shapegrad._backends.devices import backend_of
 from shapegrad._core.bind import bind
 from shapegrad._core.memory import upload
-from shapegrad._core.numbers import Scalar, check_fits, integer_range, scalar_dtype
+from shapegrad._core.numbers import ComplexScalar, Scalar, check_fits, integer_range, scalar_dtype
 from shapegrad._core.primitive import Inferred, Primitive
 from shapegrad._core.spec import TensorSpec, spec_of
 from shapegrad._core.status import DATA, Status
@@ -20,7 +20,7 @@ from shapegrad._core.value import checked_tensor
 from shapegrad._ops import arguments
 from shapegrad._ops.families import FULL
 from shapegrad._rules import dtypes, shapes
-from shapegrad._rules.dtypes import DType, Int, f32
+from shapegrad._rules.dtypes import DType, Int, c64, c128, f32
 from shapegrad._rules.errors import DTypeError, ShapeError, TapeError
 from shapegrad._rules.symbols import DYN, Symbolic
 from shapegrad._types.annotations import (
@@ -51,7 +51,7 @@ def tensor(
     """A copy of `data`: an array, a data frame, a number or nested lists.
 
     `shape` is checked against the data, and becomes the tensor's type. Without `dtype`, Python
-    floats give `f32`, ints `i64`, and an array keeps its own.
+    floats give `f32`, ints `i64`, complex numbers `c64`, and an array keeps its own.
 
     >>> sg.tensor([[1, 2, 3]], shape=(1, 3), dtype=sg.f32).tolist()
     [[1.0, 2.0, 3.0]]
@@ -76,14 +76,16 @@ def from_host(
     source = data if type(data) is np.ndarray else as_array(op, data)
     if source.dtype == object:
         source = _unboxed(op, source)
-    if source.dtype.kind not in "fiub" and source.dtype.name != "bfloat16":
-        raise DTypeError(f"{op}: the data must be real numbers or booleans, got {source.dtype}")
+    if source.dtype.kind not in "fciub" and source.dtype.name != "bfloat16":
+        raise DTypeError(f"{op}: the data must be numbers or booleans, got {source.dtype}")
     dtype = (
         _natural_dtype(op, data, source) if dtype is None else arguments.checked_dtype(op, dtype)
     )
     if source.dtype == ARRAY_DTYPES[dtype]:
         return upload(aligned_copy(source), backend, status)
 
+    if source.dtype.kind == "c":
+        dtypes.converted(op, c64 if source.itemsize == 8 else c128, dtype)
     if issubclass(dtype, Int) and source.size:
         low, high = integer_range(dtype)
         for extreme in (source.min().item(), source.max().item()):
@@ -113,12 +115,12 @@ def _unboxed(op: str, objects: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
 
 
 def _natural_dtype(op: str, data: Any, source: np.ndarray[Any, Any]) -> type[DType]:
-    if source.dtype.kind == "f" and not hasattr(data, "dtype"):
-        return f32
+    if source.dtype.kind in "fc" and not hasattr(data, "dtype"):
+        return f32 if source.dtype.kind == "f" else c64
     try:
         return DTYPES[source.dtype.newbyteorder("=")]
     except KeyError:
-        wider = "f32" if source.dtype.kind == "f" else "i64"
+        wider = {"f": "f32", "c": "c64"}.get(source.dtype.kind, "i64")
         message = f"{op}: there is no dtype for {source.dtype}: pass dtype=sg.{wider}"
         raise DTypeError(message) from None
 
@@ -141,7 +143,7 @@ def ones(
 
 def full(
     shape: int | OpenShape,
-    fill_value: Scalar,
+    fill_value: Scalar | ComplexScalar,
     dtype: type[OfData] | None = None,
     device: DeviceT | None = None,
 ) -> Tensor[AnyShape, OfData, DeviceT]:

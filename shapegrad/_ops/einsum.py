@@ -11,11 +11,12 @@ from operator import itemgetter, matmul, mul
 from typing import Any, NamedTuple, TypeAlias
 
 from shapegrad._core.bind import bind
-from shapegrad._core.primitive import Call, Inferred, Primitive
+from shapegrad._core.primitive import Call, Inferred
 from shapegrad._core.spec import TensorSpec, alike
 from shapegrad._ops import arguments, take
 from shapegrad._ops.create import arange
 from shapegrad._ops.families import in_shape
+from shapegrad._ops.holomorphic import Holomorphic
 from shapegrad._rules import dtypes, einsum as rules
 from shapegrad._rules.einsum import Label, Term
 from shapegrad._rules.errors import ShapeError
@@ -97,7 +98,7 @@ def _infer(op: str, *operands: TensorSpec, subscripts: str) -> Inferred:
     if not isinstance(subscripts, str):
         raise TypeError("einsum: the subscripts come first, as in sg.einsum('ij,jk->ik', a, b)")
     if operands:
-        dtypes.numeric(op, alike(op, *operands).dtype)
+        dtypes.arithmetic(op, alike(op, *operands).dtype)
     shapes = tuple(x.shape for x in operands)
     (terms, output), shape = rules.equation(subscripts, shapes), rules.einsum(subscripts, *shapes)
 
@@ -194,7 +195,7 @@ def _product(a: _Factor, b: _Factor, needed: set[Label], sizes: Sizes) -> _Facto
     )
 
 
-_EINSUM = Primitive(
+_EINSUM = Holomorphic(
     "einsum", _infer, vjp=[_vjp], decompose=lambda operands, call: _plan(call)(operands)
 )
 _EINSUM_OF_ONE = replace(_EINSUM, is_view=True)

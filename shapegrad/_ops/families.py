@@ -14,6 +14,7 @@ from shapegrad._core.bind import bind
 from shapegrad._core.primitive import BoundRule, Call, Inferred, Primitive, Rule, linear
 from shapegrad._core.spec import TensorSpec, alike
 from shapegrad._ops import arguments
+from shapegrad._ops.holomorphic import Holomorphic, conjugate, for_complex, promoted
 from shapegrad._rules import dtypes, shapes
 from shapegrad._rules.dtypes import DType, DTypeRule
 from shapegrad._rules.errors import DTypeError
@@ -26,7 +27,7 @@ _WORTH_RECOMPUTING = 1 << 20
 
 
 @dataclass(eq=False)
-class Elementwise(Primitive):
+class Elementwise(Holomorphic):
     """An operation whose operands broadcast. A rule gives a gradient of the output's shape, which
     is then summed to the shape of its input.
 
@@ -42,7 +43,8 @@ class Elementwise(Primitive):
     batch: Rule | None = field(default=broadcasting, kw_only=True)
 
     def input_vjp(self, call: Call, position: int) -> BoundRule | None:
-        vjp, shape = self._times_slope(call, position), call.inputs[position].shape
+        vjp = for_complex(self._times_slope(call, position), call, position)
+        shape = call.inputs[position].shape
         if vjp is None or shape == call.outputs[0].shape:
             return vjp
         rule = vjp.rule
@@ -50,6 +52,9 @@ class Elementwise(Primitive):
 
     def input_jvp(self, call: Call, position: int) -> BoundRule | None:
         jvp, shape = self._times_slope(call, position), call.outputs[0].shape
+        if jvp is not None and call.outputs[0].is_complex and not call.inputs[position].is_complex:
+            real_rule, dtype = jvp.rule, call.outputs[0].dtype
+            jvp = jvp._replace(rule=lambda t, *saved: real_rule(t.astype(dtype), *saved))
         if jvp is None or shape == call.inputs[position].shape:
             return jvp
         rule = jvp.rule
@@ -57,7 +62,7 @@ class Elementwise(Primitive):
 
     def _times_slope(self, call: Call, position: int) -> BoundRule | None:
         """Multiplies by the derivative for one input, which serves both modes."""
-        if (vjp := super().input_vjp(call, position)) is None:
+        if (vjp := Primitive.input_vjp(self, call, position)) is None:
             return None
         rule = vjp.rule
         if self.fused_vjps and self.fused_vjps[position].name in call.backend.native_kernels:
@@ -145,6 +150,8 @@ def operands(op: str, a: TensorSpec, b: TensorSpec) -> TensorSpec:
     """The dtype and the device of two operands, of which one may be a number."""
     if a.is_number and b.is_number:
         raise DTypeError(f"{op}: at least one operand must be a tensor: use sg.tensor()")
+    if a.is_complex != b.is_complex:
+        a, b = promoted(op, a, b)
     return alike(op, b, a) if a.is_number else alike(op, a, b)
 
 
@@ -231,7 +238,7 @@ def reduction(
 
     run, decompose = (how, None) if isinstance(how, Kernel) else (Kernel(name), how)
     jvp = jvp or _reduction_jvp
-    return Primitive(name, infer, run, [vjp], jvp=jvp, batch=along_axes, decompose=decompose)
+    return Holomorphic(name, infer, run, [vjp], jvp=jvp, batch=along_axes, decompose=decompose)
 
 
 def _reduction_jvp(
@@ -246,7 +253,7 @@ def sloped(tangent: AnyTensor, inputs: Any, out: AnyTensor, call: Call, at: int 
     vjp = call.vjps[at]
     assert vjp is not None
     slopes = vjp.apply(inputs, filled(out, 1), outputs=[out])
-    return bind(_TIMES_EITHER, tangent, slopes)
+    return bind(_TIMES_EITHER, tangent, conjugate(slopes))
 
 
 def linear_in_all(tangents: Any, inputs: Any, call: Call) -> Any:
@@ -303,14 +310,18 @@ def spread(g: AnyTensor, spec: TensorSpec, axes: Sizes) -> AnyTensor:
     return bind(BROADCAST, with_axes(g, spec.shape, axes), shape=spec.shape)
 
 
+def accumulator(xp: Namespace, x: Array) -> Any:
+    """The widest dtype of its kind, in which a reference kernel sums or multiplies."""
+    return {"f": xp.float64, "c": xp.complex128}.get(x.dtype.kind, xp.int64)
+
+
 @kernel("sum")
 def SUM_KERNEL(xp: Namespace, x: Array, axes: Sizes, keepdims: bool) -> Array:
-    if x.dtype.kind != "f":
-        return xp.sum(x, axes, dtype=xp.int64, keepdims=keepdims)
-    return xp.sum(x, axes, dtype=xp.float64, keepdims=keepdims).astype(x.dtype)
+    total = xp.sum(x, axes, dtype=accumulator(xp, x), keepdims=keepdims)
+    return total.astype(x.dtype) if x.dtype.kind in "fc" else total
 
 
-SUM = reduction("sum", SUM_KERNEL, spread, dtypes.summed, jvp=linear)
+SUM = reduction("sum", SUM_KERNEL, spread, dtypes.or_complex(dtypes.summed), jvp=linear)
 
 
 def _infer_sum_to(op: str, x: TensorSpec, *, shape: Shape) -> Inferred:

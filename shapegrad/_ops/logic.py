@@ -11,14 +11,17 @@ from shapegrad._core.primitive import Primitive
 from shapegrad._core.value import checked_tensor
 from shapegrad._ops.families import Unary, binary
 from shapegrad._rules import dtypes
-from shapegrad._rules.dtypes import bool_
+from shapegrad._rules.dtypes import DTypeRule, bool_
 from shapegrad._types.annotations import AnyShape, D, E, P, S, Tensor
 
 __all__ = ["allclose", "eq", "isclose", "isfinite", "isinf", "isnan", "ne"]
 
 
-def _comparison(name: str, forward: Run) -> Primitive:
-    return binary(name, forward, takes=dtypes.computable, gives=bool_)
+_ANY_NUMBER = dtypes.or_complex(dtypes.computable)
+
+
+def _comparison(name: str, forward: Run, takes: DTypeRule = dtypes.computable) -> Primitive:
+    return binary(name, forward, takes=takes, gives=bool_)
 
 
 def _count(xp: Namespace, op: str, count: Array) -> Array:
@@ -31,8 +34,8 @@ LT = _comparison("lt", lambda xp, a, b: xp.less(a, b))
 LE = _comparison("le", lambda xp, a, b: xp.less_equal(a, b))
 GT = _comparison("gt", lambda xp, a, b: xp.greater(a, b))
 GE = _comparison("ge", lambda xp, a, b: xp.greater_equal(a, b))
-EQ = _comparison("eq", lambda xp, a, b: xp.equal(a, b))
-NE = _comparison("ne", lambda xp, a, b: xp.not_equal(a, b))
+EQ = _comparison("eq", lambda xp, a, b: xp.equal(a, b), _ANY_NUMBER)
+NE = _comparison("ne", lambda xp, a, b: xp.not_equal(a, b), _ANY_NUMBER)
 
 AND = binary("and", lambda xp, a, b: a & b, takes=dtypes.bits)
 OR = binary("or", lambda xp, a, b: a | b, takes=dtypes.bits)
@@ -60,7 +63,7 @@ def _is_close(xp: Namespace, a: Array, b: Array, rtol: float, atol: float) -> Ar
     return (a == b) | (xp.isfinite(b) & (xp.abs(a - b) <= atol + rtol * xp.abs(b)))
 
 
-_ISCLOSE = binary("isclose", _is_close, takes=dtypes.floating, gives=bool_)
+_ISCLOSE = binary("isclose", _is_close, takes=dtypes.inexact, gives=bool_)
 
 
 def isclose(
@@ -86,7 +89,7 @@ def allclose(
     return bool(bind(_ISCLOSE, checked_tensor(op, a), b, name=op, rtol=rtol, atol=atol).all())
 
 
-_ISNAN = Unary("isnan", lambda xp, x: xp.isnan(x), None, dtypes.computable, bool_)
+_ISNAN = Unary("isnan", lambda xp, x: xp.isnan(x), None, _ANY_NUMBER, bool_)
 
 
 def isnan(x: Tensor[S, E, D, P], /) -> Tensor[S, bool_, D, P]:
@@ -94,7 +97,7 @@ def isnan(x: Tensor[S, E, D, P], /) -> Tensor[S, bool_, D, P]:
     return bind(_ISNAN, x)
 
 
-_ISINF = Unary("isinf", lambda xp, x: xp.isinf(x), None, dtypes.computable, bool_)
+_ISINF = Unary("isinf", lambda xp, x: xp.isinf(x), None, _ANY_NUMBER, bool_)
 
 
 def isinf(x: Tensor[S, E, D, P], /) -> Tensor[S, bool_, D, P]:
@@ -102,7 +105,7 @@ def isinf(x: Tensor[S, E, D, P], /) -> Tensor[S, bool_, D, P]:
     return bind(_ISINF, x)
 
 
-_ISFINITE = Unary("isfinite", lambda xp, x: xp.isfinite(x), None, dtypes.computable, bool_)
+_ISFINITE = Unary("isfinite", lambda xp, x: xp.isfinite(x), None, _ANY_NUMBER, bool_)
 
 
 def isfinite(x: Tensor[S, E, D, P], /) -> Tensor[S, bool_, D, P]:

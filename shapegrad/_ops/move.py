@@ -16,7 +16,8 @@ from shapegrad._core.spec import TensorSpec, spec_of
 from shapegrad._core.value import checked_tensor
 from shapegrad._ops import arguments
 from shapegrad._ops.families import BROADCAST, RESHAPE, reshaping
-from shapegrad._rules import shapes
+from shapegrad._ops.holomorphic import real_part
+from shapegrad._rules import dtypes, shapes
 from shapegrad._rules.dtypes import DType, Storage, f32
 from shapegrad._rules.errors import ShapeError
 from shapegrad._rules.shapes import Axes, Sizes
@@ -238,11 +239,12 @@ def contiguous(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
 
 
 def _infer_astype(op: str, x: TensorSpec, *, dtype: type[DType]) -> Inferred:
-    dtype = arguments.checked_dtype(op, dtype, default=None)
+    dtype = dtypes.converted(op, x.dtype, arguments.checked_dtype(op, dtype, default=None))
     return x.with_dtype(dtype), {"dtype": arguments.array_dtype(dtype)}
 
 
 def _astype_vjp(g: AnyTensor, spec: TensorSpec) -> AnyTensor:
+    g = g if spec.is_complex else real_part(g)
     return astype(g, f32 if issubclass(spec.dtype, Storage) else spec.dtype)
 
 

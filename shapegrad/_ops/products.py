@@ -12,6 +12,7 @@ from shapegrad._core.bind import bind
 from shapegrad._core.primitive import Call, Inferred, Primitive, multilinear
 from shapegrad._core.spec import TensorSpec, alike
 from shapegrad._ops.families import in_shape, sum_to
+from shapegrad._ops.holomorphic import Holomorphic
 from shapegrad._rules import dtypes, shapes
 from shapegrad._rules.shapes import Shape
 from shapegrad._types.annotations import AnyShape, AnyTensor, Batch, D, E, K, M, N, P, Stack, Tensor
@@ -32,7 +33,7 @@ def reference_matmul(xp: Namespace, a: Array, b: Array) -> Array:
 
 def _infer_matmul(op: str, a: TensorSpec, b: TensorSpec) -> Inferred:
     both = alike(op, a, b)
-    dtypes.numeric(op, both.dtype)
+    dtypes.arithmetic(op, both.dtype)
     return both.with_shape(shapes.matmul(a.shape, b.shape))
 
 
@@ -106,7 +107,7 @@ ROWS_PRODUCT: Primitive = Primitive(
     defers=True,
     decompose=_rows_product,
 )
-MATMUL = Primitive(
+MATMUL = Holomorphic(
     "matmul",
     _infer_matmul,
     Kernel("matmul", reference_matmul),
@@ -148,11 +149,11 @@ def matmul(a: AnyTensor, b: AnyTensor, /) -> AnyTensor:
 
 def _infer_outer(op: str, a: TensorSpec, b: TensorSpec) -> Inferred:
     both = alike(op, a, b)
-    dtypes.numeric(op, both.dtype)
+    dtypes.arithmetic(op, both.dtype)
     return both.with_shape(shapes.outer(a.shape, b.shape))
 
 
-_OUTER = Primitive(
+_OUTER = Holomorphic(
     "outer",
     _infer_outer,
     Kernel("outer"),

@@ -18,7 +18,7 @@ from shapegrad._core.primitive import Call, Inferred, Primitive, linear
 from shapegrad._core.spec import TensorSpec
 from shapegrad._ops import arguments
 from shapegrad._ops.distinct import reduce_array
-from shapegrad._ops.families import SUM, fused, in_shape, reduction, spread, with_axes
+from shapegrad._ops.families import SUM, accumulator, fused, in_shape, reduction, spread, with_axes
 from shapegrad._ops.join import stack
 from shapegrad._ops.move import inverse
 from shapegrad._rules import dtypes, shapes
@@ -55,6 +55,7 @@ _MEAN = reduction(
     "mean",
     lambda x, axes, keepdims, count: sum(x, axes, keepdims) / count,
     lambda g, spec, axes, count: spread(g / count, spec, axes),
+    dtypes.inexact,
     settings=lambda op, count: {"count": count},
     jvp=linear,
 )
@@ -80,9 +81,8 @@ def mean(x: AnyTensor, /, axis: Axes = None, keepdims: bool = False) -> AnyTenso
 
 @kernel("prod")
 def _PROD_KERNEL(xp: Namespace, x: Array, axes: Sizes, keepdims: bool) -> Array:
-    if x.dtype.kind != "f":
-        return xp.prod(x, axes, dtype=xp.int64, keepdims=keepdims)
-    return xp.prod(x, axes, dtype=xp.float64, keepdims=keepdims).astype(x.dtype)
+    product = xp.prod(x, axes, dtype=accumulator(xp, x), keepdims=keepdims)
+    return product.astype(x.dtype) if x.dtype.kind in "fc" else product
 
 
 def _prod_vjp(g: AnyTensor, x: AnyTensor, axes: Sizes) -> AnyTensor:
@@ -107,7 +107,10 @@ def _times_the_others(g: AnyTensor, x: AnyTensor) -> AnyTensor:
 
 _PROD_BACKWARD = fused("prod_backward", lambda a, b, axes: _prod_vjp(b, a, axes), batch=None)
 _PROD = reduction(
-    "prod", _PROD_KERNEL, lambda g, x, axes: bind(_PROD_BACKWARD, x, g, axes=axes), dtypes.summed
+    "prod",
+    _PROD_KERNEL,
+    lambda g, x, axes: bind(_PROD_BACKWARD, x, g, axes=axes),
+    dtypes.or_complex(dtypes.summed),
 )
 
 

@@ -171,7 +171,7 @@ def scatter(
     places = flat_places(xp, shape, key)
     x = xp.broadcast_to(x, places.shape)
     # CuPy adds no bytes at an index, and a narrow float that grows large would drop its terms.
-    wide = xp.int32 if x.itemsize == 1 else x.dtype if x.dtype.kind == "i" else xp.float64
+    wide = xp.int32 if x.itemsize == 1 else x.dtype if x.dtype.kind in "ic" else xp.float64
     total = xp.zeros(shape, wide)
     xp.add.at(total.reshape(-1), places.ravel(), x.ravel().astype(total.dtype, copy=False))
     return total.astype(x.dtype, copy=False)

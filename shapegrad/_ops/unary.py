@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
+from typing import overload
 
 from shapegrad._backends import special
 from shapegrad._core.bind import bind
+from shapegrad._ops.complex_numbers import MAGNITUDE
 from shapegrad._ops.families import Unary, times_slope
 from shapegrad._rules import dtypes
+from shapegrad._rules.dtypes import c64, c128, f32, f64
 from shapegrad._types.annotations import AnyTensor, D, E, P, S, Tensor
 
 __all__ = [
@@ -25,16 +28,22 @@ def abs_vjp(g: AnyTensor, x: AnyTensor) -> AnyTensor:
 ABS = Unary("abs", lambda xp, x: xp.abs(x), abs_vjp, dtypes.numeric, absorbs=True)
 
 
-def abs(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """The absolute value. At zero the gradient is zero."""
-    return bind(ABS, x)
+@overload
+def abs(x: Tensor[S, c64, D, P], /) -> Tensor[S, f32, D, P]: ...  # type: ignore[overload-overlap]
+@overload
+def abs(x: Tensor[S, c128, D, P], /) -> Tensor[S, f64, D, P]: ...  # type: ignore[overload-overlap]
+@overload
+def abs(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]: ...
+def abs(x: AnyTensor, /) -> AnyTensor:
+    """The absolute value, which is real for a complex number. At zero the gradient is zero."""
+    return bind(MAGNITUDE if isinstance(x, Tensor) and x._spec.is_complex else ABS, x)
 
 
 _SQUARE = Unary(
     "square",
     lambda xp, x: xp.square(x),
     lambda g, x: times_slope(g, x + x),
-    dtypes.numeric,
+    dtypes.arithmetic,
     absorbs=True,
 )
 
@@ -44,7 +53,7 @@ def square(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
     return bind(_SQUARE, x)
 
 
-_SQRT = Unary("sqrt", lambda xp, x: xp.sqrt(x), lambda g, out: g / (out + out))
+_SQRT = Unary("sqrt", lambda xp, x: xp.sqrt(x), lambda g, out: g / (out + out), dtypes.inexact)
 
 
 def sqrt(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
@@ -60,7 +69,9 @@ def rsqrt(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
     return bind(_RSQRT, x)
 
 
-_RECIPROCAL = Unary("reciprocal", lambda xp, x: 1 / x, lambda g, out: -(g * out * out))
+_RECIPROCAL = Unary(
+    "reciprocal", lambda xp, x: 1 / x, lambda g, out: -(g * out * out), dtypes.inexact
+)
 
 
 def reciprocal(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
@@ -68,7 +79,9 @@ def reciprocal(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
     return bind(_RECIPROCAL, x)
 
 
-_EXP = Unary("exp", lambda xp, x: xp.exp(x), lambda g, out: times_slope(g, out), absorbs=True)
+_EXP = Unary(
+    "exp", lambda xp, x: xp.exp(x), lambda g, out: times_slope(g, out), dtypes.inexact, absorbs=True
+)
 
 
 def exp(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
@@ -92,7 +105,7 @@ def expm1(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
     return bind(_EXPM1, x)
 
 
-_LOG = Unary("log", lambda xp, x: xp.log(x), lambda g, x: g / x)
+_LOG = Unary("log", lambda xp, x: xp.log(x), lambda g, x: g / x, dtypes.inexact)
 
 
 def log(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
@@ -124,7 +137,13 @@ def log1p(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
     return bind(_LOG1P, x)
 
 
-_SIN = Unary("sin", lambda xp, x: xp.sin(x), lambda g, x: times_slope(g, cos(x)), absorbs=True)
+_SIN = Unary(
+    "sin",
+    lambda xp, x: xp.sin(x),
+    lambda g, x: times_slope(g, cos(x)),
+    dtypes.inexact,
+    absorbs=True,
+)
 
 
 def sin(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
@@ -132,7 +151,13 @@ def sin(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
     return bind(_SIN, x)
 
 
-_COS = Unary("cos", lambda xp, x: xp.cos(x), lambda g, x: -times_slope(g, sin(x)), absorbs=True)
+_COS = Unary(
+    "cos",
+    lambda xp, x: xp.cos(x),
+    lambda g, x: -times_slope(g, sin(x)),
+    dtypes.inexact,
+    absorbs=True,
+)
 
 
 def cos(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:

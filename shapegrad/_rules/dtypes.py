@@ -11,7 +11,8 @@ from shapegrad._rules.cases import choose
 from shapegrad._rules.errors import DTypeError
 
 __all__ = [
-    "Bool", "DType", "Float", "Int", "bf16", "bool_", "f16", "f32", "f64", "i32", "i64", "u8"
+    "Bool", "Complex", "DType", "Float", "Int", "bf16", "bool_", "c64", "c128", "f16", "f32", "f64",
+    "i32", "i64", "u8",
 ]  # fmt: skip
 
 
@@ -25,7 +26,11 @@ class DType(metaclass=_PrintsAsName):
 
 
 class Float(DType):
-    """The floating-point dtypes. Only these have gradients."""
+    """The real floating-point dtypes. Only these and the `Complex` ones have gradients."""
+
+
+class Complex(DType):
+    """The complex dtypes."""
 
 
 class Int(DType):
@@ -46,6 +51,14 @@ class f32(Float):
 
 class f64(Float):
     """64-bit floating point."""
+
+
+class c64(Complex):
+    """A complex number of two `f32` parts."""
+
+
+class c128(Complex):
+    """A complex number of two `f64` parts."""
 
 
 class i64(Int):
@@ -74,10 +87,12 @@ class bf16(Storage):
 
 DTypeRule: TypeAlias = Callable[[str, type[DType]], type[DType]]  # from an operand's to a result's
 
-KINDS = (Float, Int, Bool, Storage)
-CONCRETE = (f32, f64, i64, i32, u8, bool_, f16, bf16)
-FRACTIONAL = (Float, Storage)  # a gradient passes through a stored value, as `f32`
+KINDS = (Float, Complex, Int, Bool, Storage)
+CONCRETE = (f32, f64, i64, i32, u8, bool_, f16, bf16, c64, c128)
+FRACTIONAL = (Float, Complex, Storage)  # a gradient passes through a stored value, as `f32`
 UNKNOWN = (DType, *KINDS)
+
+_TAKE_A_PART = "take its .real, its .imag or its abs()"
 
 
 def same(op: str, a: type[DType], b: type[DType]) -> type[DType]:
@@ -106,6 +121,7 @@ def of_kind(
     if issubclass(dtype, Storage) and Float in kinds:
         raise DTypeError(f"{op}: {dtype} is only for storage: convert it with astype(f32)")
     wanted = " or ".join(kind.__name__ for kind in kinds)
+    fix = _TAKE_A_PART if issubclass(dtype, Complex) and Float in kinds else fix
     article = "an" if kinds[0] is Int else "a"
     raise DTypeError(f"{op}: needs {article} {wanted} {what}, got {dtype}: {fix}")
 
@@ -140,8 +156,43 @@ def summed(op: str, dtype: type[DType]) -> type[DType]:
     return dtype if issubclass(dtype, Float) else DType
 
 
+def or_complex(rule: DTypeRule) -> DTypeRule:
+    """The same rule, for an operation that takes complex numbers too."""
+    return lambda op, dtype: dtype if issubclass(dtype, Complex) else rule(op, dtype)
+
+
+inexact, arithmetic = or_complex(floating), or_complex(numeric)
+
+
+def complex_of(dtype: type[DType]) -> type[DType]:
+    """The complex dtype of the same precision."""
+    if issubclass(dtype, Complex):
+        return dtype
+    return c64 if dtype is f32 else c128 if dtype is f64 else Complex
+
+
+def real_of(dtype: type[DType]) -> type[DType]:
+    """The dtype of a complex number's parts. Any other dtype is its own."""
+    if not issubclass(dtype, Complex):
+        return dtype
+    return f32 if dtype is c64 else f64 if dtype is c128 else Float
+
+
+def converted(op: str, source: type[DType], target: type[DType]) -> type[DType]:
+    """No conversion drops an imaginary part."""
+    if issubclass(source, Complex) and issubclass(target, Float | Int | Bool | Storage):
+        raise DTypeError(
+            f"{op}: {target} would drop the imaginary part of {source}: {_TAKE_A_PART}"
+        )
+    return target
+
+
 def with_scalar(op: str, dtype: type[DType], scalar: type[DType]) -> type[DType]:
-    """A scalar takes the tensor's dtype, unless that would drop its fraction."""
+    """A scalar takes the tensor's dtype, unless that would drop its fraction or its imaginary part."""
+    if issubclass(scalar, Complex) and issubclass(dtype, Float | Int | Bool | Storage):
+        raise DTypeError(
+            f"{op}: a complex scalar does not fit a tensor of {dtype}: convert it with astype(c64)"
+        )
     if issubclass(scalar, Float) and issubclass(dtype, Int | Bool):
         raise DTypeError(
             f"{op}: a float scalar does not fit a tensor of {dtype}: convert it with astype(f32)"
@@ -191,6 +242,11 @@ def differentiable(op: str, dtype: type[DType], what: str = "loss") -> type[DTyp
     return of_kind(op, dtype, Float, what=what, fix="counts and comparisons have no gradient")
 
 
+def variable(op: str, dtype: type[DType], what: str) -> type[DType]:
+    """What a gradient is taken for. Unlike a loss, it may be complex."""
+    return dtype if issubclass(dtype, Complex) else differentiable(op, dtype, what)
+
+
 def class_target(op: str, logits: type[DType], target: type[DType]) -> type[DType]:
     """A target is `Int` labels, or probabilities with the logits' dtype."""
     of_kind(op, logits, Float, what="tensor of logits", fix="the labels come second")
@@ -200,4 +256,4 @@ def class_target(op: str, logits: type[DType], target: type[DType]) -> type[DTyp
 
 def of_scalars(*scalars: type[DType]) -> type[DType]:
     """The dtype of several numbers together, given the one that each would have alone."""
-    return next(dtype for dtype in (DType, f32, i64, bool_) if dtype in scalars)
+    return next(dtype for dtype in (DType, c64, f32, i64, bool_) if dtype in scalars)

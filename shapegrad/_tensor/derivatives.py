@@ -93,7 +93,7 @@ def gradient(
 
 
 def _check_source(which: str, x: AnyTensor) -> None:
-    dtypes.differentiable("gradient", x.dtype, "source")
+    dtypes.variable("gradient", x.dtype, "source")
     if x._status.needs_grad or variable_of(x).is_traced:
         return
     cause = (

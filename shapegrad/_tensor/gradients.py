@@ -138,7 +138,7 @@ class Gradients:
     def __setitem__(self, x: Tensor[S, E, D, Any], grad: Tensor[S, E, D, NoneTape]) -> None:
         op = "grads[x] = g"
         variable, value = variable_of(checked_tensor(op, x)), checked_tensor(op, grad)
-        dtypes.floating(op, variable.spec.dtype)
+        dtypes.inexact(op, variable.spec.dtype)
         if self._running is None:
             tapes.untraced(op, value._status.is_taped)
         self._store.put(variable, self._term(op, variable, value))
@@ -299,7 +299,7 @@ class Gradients:
         return KeyError(f"no gradient for this tensor: {self._why_absent(x)}")
 
     def _why_absent(self, x: AnyTensor) -> str:
-        if not issubclass(x.dtype, Float):
+        if not issubclass(x.dtype, Float | dtypes.Complex):
             return f"it is {x.dtype}, and only Float tensors have one"
         if x._status.is_parameter and not x._status.needs_grad:
             return "the parameter is frozen: set requires_grad = True"

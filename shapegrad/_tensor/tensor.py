@@ -14,13 +14,14 @@ from shapegrad._core.abstract import is_abstract
 from shapegrad._core.batched import is_batched
 from shapegrad._core.bind import bind, use_tensor_class
 from shapegrad._core.context import refuse_reading
-from shapegrad._core.numbers import SCALAR_TYPES, Scalar
+from shapegrad._core.numbers import COMPLEX_TYPES, SCALAR_TYPES, Scalar
 from shapegrad._core.primitive import Primitive
 from shapegrad._core.tracing import check_leaves_nothing, onto_tape, without_tape
 from shapegrad._core.value import alias, checked_tensor, producer_name
 from shapegrad._ops import (
     arguments,
     arithmetic,
+    complex_numbers,
     create,
     exchange,
     index,
@@ -250,10 +251,14 @@ class Tensor(Methods, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
         return self._array.tolist()
 
     def __float__(self) -> float:
+        dtypes.converted("float", self._spec.dtype, dtypes.f64)
         return float(self._only("float"))
 
     def __int__(self) -> int:
         return int(self._only("int"))
+
+    def __complex__(self) -> complex:
+        return complex(self._only("complex"))
 
     def __index__(self) -> int:
         if self._spec.shape or not issubclass(self._spec.dtype, dtypes.Int):
@@ -410,7 +415,7 @@ class Tensor(Methods, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
         return bind(logic.INVERT, self)
 
     def __abs__(self) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
-        return bind(unary.ABS, self)
+        return unary.abs(self)
 
     def __pos__(self) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
         return self._same()
@@ -462,7 +467,9 @@ class Tensor(Methods, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
 
     def _equality(self, comparison: Primitive, other: Any) -> Any:
         # An array must raise, not compare unequal in silence; None and the like just differ.
-        comparable = isinstance(other, (Tensor, np.ndarray, list, tuple, *SCALAR_TYPES))
+        comparable = isinstance(
+            other, (Tensor, np.ndarray, list, tuple, *SCALAR_TYPES, *COMPLEX_TYPES)
+        )
         return bind(comparison, self, other) if comparable else NotImplemented
 
     # Products
@@ -529,6 +536,16 @@ class Tensor(Methods, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
     def T(self) -> Tensor[AnyShape, DTypeT, DeviceT, TapeT]:
         """The axes in reverse order."""
         return bind(move.REVERSE_AXES, self)
+
+    @property
+    def real(self) -> Tensor[ShapeT, Any, DeviceT, TapeT]:
+        """The real parts: see `sg.real`."""
+        return complex_numbers.real(self)
+
+    @property
+    def imag(self) -> Tensor[ShapeT, Any, DeviceT, TapeT]:
+        """The imaginary parts: see `sg.imag`."""
+        return complex_numbers.imag(self)
 
 
 AnyTensor: TypeAlias = Tensor[Any, Any, Any, Any]

@@ -34,7 +34,7 @@ def differentiable(
     tree = Tree(op, given)
     for x, path in zip(tree.leaves, tree.paths(name), strict=True):
         if isinstance(x, Tensor):
-            dtypes.differentiable(op, x.dtype, path)
+            dtypes.variable(op, x.dtype, path)
         elif isinstance(x, Module) and not takes_modules:
             raise derivatives.unexpected_module(op, path)
         elif isinstance(x, np.ndarray) or (

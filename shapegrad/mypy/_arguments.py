@@ -11,7 +11,7 @@ from mypy.types import NoneType, ProperType, TupleType, UnionType, get_proper_ty
 
 from shapegrad._core.formals import SHAPE_NAMES, Formal, formals
 from shapegrad._core.value import Value
-from shapegrad._rules.dtypes import DType, bool_, f32, i64
+from shapegrad._rules.dtypes import DType, bool_, c64, f32, i64
 from shapegrad._rules.symbols import DYN, UNKNOWN_FLOAT
 from shapegrad.mypy import _names
 from shapegrad.mypy._call import Call, Key, NotUnderstood, literal
@@ -22,7 +22,7 @@ from shapegrad.mypy._patterns import ANY_SHAPE, Pattern, Run
 
 ANYTHING = OneOf(())
 _FLAG = OneOf((False, True))
-_NUMBERS: dict[type[DType], Hashable] = {bool_: True, i64: DYN, f32: UNKNOWN_FLOAT}
+_NUMBERS: dict[type[DType], Hashable] = {bool_: True, i64: DYN, f32: UNKNOWN_FLOAT, c64: 1j}
 _NUMBERS[DType] = OneOf((DYN, UNKNOWN_FLOAT))
 _POSSIBLE: dict[type, list[Hashable]] = {
     PythonNone: [None],

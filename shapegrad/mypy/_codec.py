@@ -46,6 +46,8 @@ _SCALARS: dict[str, type[DType]] = {
     "numpy.integer": i64,
     "builtins.float": f32,
     "numpy.floating": f32,
+    "builtins.complex": dtypes.c64,
+    "numpy.complexfloating": dtypes.c64,
 }
 
 

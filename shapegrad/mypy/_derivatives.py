@@ -125,7 +125,7 @@ def _check_argument(op: str, tree: Type, name: str, codec: Codec, takes_modules:
     if is_module(tree) and not takes_modules:
         raise derivatives.unexpected_module(op, name)
     for x in filter(None, map(codec.read_tensor, leaves(tree))):
-        dtypes.differentiable(op, x.dtype, name)
+        dtypes.variable(op, x.dtype, name)
 
 
 def _retaped(tree: Type, tape: Type, codec: Codec) -> Type:

@@ -25,6 +25,7 @@ from mypy.semanal_shared import has_placeholder
 from mypy.typeanal import TypeAnalyser
 from mypy.types import FunctionLike, Type, get_proper_type
 
+from shapegrad._rules.dtypes import real_of
 from shapegrad.mypy import (
     _annotations,
     _batches,
@@ -137,6 +138,8 @@ class ShapegradPlugin(Plugin):
     def get_attribute_hook(self, fullname: str) -> Callable[[AttributeContext], Type] | None:
         if fullname == f"{_names.TENSOR}.T":
             return self._transposed
+        if fullname in (f"{_names.TENSOR}.real", f"{_names.TENSOR}.imag"):
+            return self._part
         if fullname == f"{_names.TENSOR}.shape":
             return self._shape
         class_name, _, name = fullname.rpartition(".")
@@ -254,6 +257,12 @@ class ShapegradPlugin(Plugin):
         if (x := codec.read_tensor(ctx.type)) is None:
             return ctx.default_attr_type
         return codec.write_tensor(replace(x, shape=infer(lambda shape: shape[::-1], x.shape)))
+
+    def _part(self, ctx: AttributeContext) -> Type:
+        codec = self._codec()
+        if (x := codec.read_tensor(ctx.type)) is None:
+            return ctx.default_attr_type
+        return codec.write_tensor(replace(x, dtype=real_of(x.dtype)))
 
     def _codec(self) -> Codec:
         return Codec(self.lookup_fully_qualified)

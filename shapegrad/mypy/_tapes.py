@@ -66,7 +66,7 @@ def _numpy(call: Call) -> None:
 def _item(call: Call) -> Type:
     x = call.tensor(0)
     infer(shapes.single, "item", x.shape)
-    for kind, name in ((Float, "float"), (Int, "int"), (Bool, "bool")):
+    for kind, name in ((Float, "float"), (dtypes.Complex, "complex"), (Int, "int"), (Bool, "bool")):
         if issubclass(x.dtype, kind):
             return call.codec.instance(f"builtins.{name}")
     return ANY
@@ -90,7 +90,7 @@ def _gradient(call: Call) -> Static | Type:
     tape = ANY if creates_graph is None else codec.instance(kind)
 
     def of(source: Static) -> Static:
-        dtypes.differentiable(op, source.dtype, "source")
+        dtypes.variable(op, source.dtype, "source")
         return replace(source, tape=tape)
 
     given = call.given(1) or ANY

@@ -13,7 +13,7 @@ from shapegrad._core.tape import VersionCounter
 from shapegrad._core.value import Value, checked_tensor, fill
 from shapegrad._rules import dtypes
 from shapegrad._rules.cases import is_exploring
-from shapegrad._rules.errors import warn
+from shapegrad._rules.errors import DTypeError, warn
 from shapegrad._tensor.tensor import Tensor
 from shapegrad._types.annotations import DeviceT, DTypeT, ShapeT
 from shapegrad._types.tapes import NoneTape
@@ -77,6 +77,11 @@ class Parameter(State[ShapeT, DTypeT, DeviceT]):
 
     def __init__(self, t: Tensor[ShapeT, DTypeT, DeviceT, Any], requires_grad: bool = True) -> None:
         source = checked_tensor("Parameter", t)
+        if source._spec.is_complex:
+            raise DTypeError(
+                f"Parameter: needs a Float tensor, got {source.dtype}: make a parameter of each "
+                "part, and join them with sg.complex(real, imag) where they are used"
+            )
         dtypes.floating("Parameter", source.dtype)
         super().__init__(source, PLAIN.but(is_parameter=True))
         self.requires_grad = requires_grad

@@ -123,7 +123,7 @@ def _check_loss(op: str, loss: Value) -> None:
 
 
 def _check_float(op: str, x: Value, what: str) -> None:
-    dtypes.differentiable(op, x._spec.dtype, what)
+    dtypes.variable(op, x._spec.dtype, what)
 
 
 def _check_argument(op: str, tree: Any, name: str, takes_modules: bool = False) -> None:

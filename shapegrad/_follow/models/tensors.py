@@ -58,10 +58,11 @@ def _device(name: Any) -> Any:
 def _tensor(data: Any, shape: Any = None, dtype: Any = None, device: Any = None) -> Any:
     def in_one_case(data: Any, dtype: Any, device: Any) -> Any:
         found = arrays.as_array(data)
-        is_float = found.dtype is not None and found.dtype.kind == "f"
+        is_float = found.dtype is not None and found.dtype.kind in "fc"
         if dtype is None:
-            is_python = is_float and not isinstance(data, Array | Value)
-            dtype = dtypes.f32 if is_python else DTYPES.get(found.dtype, dtypes.DType)
+            dtype = DTYPES.get(found.dtype, dtypes.DType)
+            if is_float and not isinstance(data, Array | Value):  # Python's numbers
+                dtype = dtypes.c64 if dtype is dtypes.c128 else dtypes.f32
         empty = library.apply(create.zeros, [(), dtype, device])  # which checks those two
         if not isinstance(empty, Value):
             return empty

@@ -1,0 +1,62 @@
+// Cuts a batch of Fourier transforms into tasks. NumPy's own loops compute them.
+#include <cmath>
+
+#include "kernels/kernels.h"
+#include "runtime/thread_pool.h"
+
+namespace sg {
+namespace {
+
+// NumPy's loops make a plan on each call, and take several lines at once in the lanes of a vector.
+constexpr Index kLinesInTask = 16, kPointsInTask = 32 << 10;
+// They report a lack of memory through the GIL, which is lost on a thread of ours.
+constexpr Index kLongest = 1 << 22;
+
+// Contiguous, and cut or padded with zeros: only then does NumPy take lines together.
+Array with_length(const Array& x, int axis, Index length) {
+  if (x.size(axis) >= length) return contiguous(x.sliced(axis, 0, length));
+  Dims shape = x.shape();
+  shape[axis] = length;
+  const Array padded = zeroed(Array::empty(shape, x.dtype()));
+  copy_into(padded.sliced(axis, 0, x.size(axis)), x);
+  return padded;
+}
+
+}  // namespace
+
+Result fourier(const Array& x, const Fourier& transform, Index n, int axis, double power) {
+  require(axis >= 0 && axis < x.rank() && n > 0, "fft: bad axis or length");
+  const bool from_real = transform.kind == Fourier::kFromReal;
+  const bool to_real = transform.kind == Fourier::kToReal;
+  if (x.dtype() != DType::F32 && x.dtype() != DType::C64) return std::nullopt;
+  if (x.count() == 0 || n > kLongest || (from_real && x.dtype() != DType::F32)) return std::nullopt;
+
+  Dims shape = x.shape();
+  const Index taken = to_real ? n / 2 + 1 : n, given = shape[axis] = from_real ? n / 2 + 1 : n;
+  const Array out = Array::result(shape, to_real ? DType::F32 : DType::C64);
+  const Array in = with_length(from_real || x.dtype() == DType::C64 ? x : *to_complex(x), axis, taken);
+
+  // Lines lie side by side within a slab, or one after another if the axis is the last.
+  const Index step = shape.product(axis + 1, x.rank()), before = shape.product(0, axis);
+  const Index slabs = step == 1 ? 1 : before, lines = step == 1 ? before : step;
+  const Index grain = ceil_div(kPointsInTask, n * kLinesInTask) * kLinesInTask;
+  const Index parts = ceil_div(lines, grain), from = in.item_size(), to = out.item_size();
+  const Index steps[] = {(step == 1 ? taken : 1) * from, 0, (step == 1 ? given : 1) * to,
+                         step * from, step * to};
+  const FourierLoop& loop = n % 2 ? transform.for_odd : transform.for_even;
+  const float factor = float(std::pow(double(n), -power));
+  parallel_ranges(slabs * parts, 4 * n * std::min(lines, grain), [&](Index begin, Index end) {
+    for (Index task = begin; task < end; ++task) {
+      const Index slab = task / parts * step, first = task % parts * grain;
+      float scale = factor;
+      char* arrays[] = {in.data<char>() + slab * taken * from + first * steps[0],
+                        reinterpret_cast<char*>(&scale),
+                        out.data<char>() + slab * given * to + first * steps[2]};
+      const Index sizes[] = {std::min(grain, lines - first), taken, given};
+      loop.run(arrays, sizes, steps, loop.data);
+    }
+  });
+  return out;
+}
+
+}  // namespace sg
