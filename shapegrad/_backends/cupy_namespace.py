@@ -6,7 +6,7 @@ bits each time that it runs.
 
 import functools
 import importlib
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from shapegrad._backends.backend import Array, Namespace
@@ -20,6 +20,7 @@ def namespace(cupy: ModuleType) -> Namespace:
         vars(cupy),
         **{name: _with_methods(cupy, name) for name in _COMBINING},
         cumsum=functools.partial(_cumsum, cupy),
+        fft=SimpleNamespace(**vars(cupy.fft) | {"irfft": functools.partial(_irfft, cupy)}),
         floor_divide=functools.partial(_floor_divide, cupy),
         remainder=functools.partial(_remainder, cupy),
         lgamma=functools.partial(_lgamma, cupy),
@@ -85,6 +86,15 @@ def _accumulate(combine: Any, x: Array, axis: int) -> Array:
 def _cumsum(cupy: Namespace, x: Array, axis: int | None = None, dtype: Any = None) -> Array:
     """Without an axis CuPy uses CUB's scan, whose order of additions varies between runs."""
     return cupy.cumsum(x.ravel() if axis is None else x, axis or 0, dtype=dtype)
+
+
+def _irfft(cupy: Namespace, x: Array, n: int, axis: int, norm: str) -> Array:
+    """cuFFT's result is undefined unless the frequencies without a mirror image are real."""
+    if x.dtype.kind == "c":
+        x, before = x.copy(), (slice(None),) * axis
+        for place in (0,) if n % 2 else (0, n // 2):
+            x.imag[(*before, slice(place, place + 1))] = 0
+    return cupy.fft.irfft(x, n, axis, norm)
 
 
 # For floats CuPy takes `floor(a / b)` as the quotient, and derives the remainder from it. That

@@ -15,7 +15,7 @@ from shapegrad._core.value import checked_tensor
 from shapegrad._ops import arguments, create
 from shapegrad._ops.random import Journal, Rng
 from shapegrad._ops.sampling import randn_like
-from shapegrad._rules.dtypes import Float, f64
+from shapegrad._rules.dtypes import Complex, Float, f64
 from shapegrad._rules.errors import DTypeError, GradcheckError
 from shapegrad._tensor.derivatives import gradient
 from shapegrad._tensor.tensor import AnyTensor, Tensor
@@ -24,12 +24,12 @@ from shapegrad.nn._state import State
 
 __all__ = ["gradcheck"]
 
-Host = np.ndarray[Any, np.dtype[np.float64]]
+Host = np.ndarray[Any, np.dtype[np.float64 | np.complex128]]
 
 
 @dataclass
 class _Variable:
-    """A `Float` argument, a parameter or a buffer, and its `f64` values."""
+    """An argument, a parameter or a buffer, and its `f64` or `c128` values."""
 
     name: str
     tensor: AnyTensor
@@ -37,7 +37,7 @@ class _Variable:
     is_checked: bool
 
     def value(self) -> AnyTensor:
-        return create.from_host("gradcheck", self.host, f64, self.tensor._spec.backend)
+        return create.from_host("gradcheck", self.host, None, self.tensor._spec.backend)
 
 
 def gradcheck(
@@ -51,9 +51,10 @@ def gradcheck(
 ) -> bool:
     """Compares the derivatives of `f(*inputs)`, up to `order`, with finite differences in `f64`.
 
-    It gives `True`, or raises `GradcheckError` at the worst element. It checks the `Float` inputs,
-    or those of them in `wrt`, and the trainable parameters in `wrt` and in `f` itself. All are
-    `f64` for the length of the check, and are left as they were. Dropout repeats its draw.
+    It gives `True`, or raises `GradcheckError` at the worst element. It checks the `Float` and
+    `Complex` inputs, or those of them in `wrt`, and the trainable parameters in `wrt` and in `f`
+    itself. All have 64-bit parts for the length of the check, and are left as they were. Dropout
+    repeats its draw.
 
     >>> sg.gradcheck(nn.Linear(3, 2), sg.randn((4, 3)), order=2)
     True
@@ -134,11 +135,11 @@ def _variables(f: object, inputs: Sequence[object], named: list[Any]) -> list[_V
         _Variable(
             name,
             x,
-            np.array(x.detach(), np.float64),
+            np.array(x.detach(), np.complex128 if x._spec.is_complex else np.float64),
             wanted and (x.requires_grad or not isinstance(x, State)),
         )
         for x, (name, wanted) in found.items()
-        if issubclass(x.dtype, Float)
+        if issubclass(x.dtype, Float | Complex)
     ]
 
 
@@ -181,7 +182,8 @@ def _traced(x: object, variables: dict[AnyTensor, AnyTensor]) -> object:
 def _weighted(outputs: Sequence[AnyTensor], rng: Rng) -> AnyTensor:
     """Random weights, since with equal ones a transposed derivative would pass."""
     what = "gradcheck: the result of f"
-    floats = [x for x in outputs if issubclass(checked_tensor(what, x).dtype, Float)]
+    floats = [x for x in outputs if issubclass(checked_tensor(what, x).dtype, Float | Complex)]
+    floats = [part for x in floats for part in ((x.real, x.imag) if x._spec.is_complex else (x,))]
     if not floats:
         raise ValueError("gradcheck: f gives no Float tensor, so it has no derivative")
     first, *rest = [
@@ -191,6 +193,8 @@ def _weighted(outputs: Sequence[AnyTensor], rng: Rng) -> AnyTensor:
 
 
 def _differences(scalar: Callable[[], float], host: Host, eps: float) -> Host:
+    if host.dtype.kind == "c":
+        return _differences(scalar, host.real, eps) + 1j * _differences(scalar, host.imag, eps)
     slopes = np.empty(host.shape)
     for index in np.ndindex(host.shape):
         middle = host[index]

@@ -24,7 +24,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 
 _IN_A_FOLDER = ("model.safetensors", "model.safetensors.index.json")
 _MAX_INDEX_BYTES = 100 << 20  # the limit that safetensors has for a header
-_READABLE = "F64 F32 F16 BF16 I64 I32 I16 I8 U64 U32 U16 U8 BOOL".split()  # noqa: SIM905
+_READABLE = "F64 F32 F16 BF16 C64 I64 I32 I16 I8 U64 U32 U16 U8 BOOL".split()  # noqa: SIM905
 _SPECIAL_FILES = {stat.S_IFDIR: "a folder", stat.S_IFIFO: "a FIFO", stat.S_IFSOCK: "a socket"}
 _FIXES = {
     errno.ENAMETOOLONG: "Choose a shorter name",
@@ -128,7 +128,11 @@ def write(
             f"{op}: the suffix .json and the name {METADATA} are reserved: use another"
         )
     is_npz = Path(given).suffix.lower() == ".npz"
-    for name in arrays:
+    for name, array in arrays.items():
+        if array.dtype == np.complex128 and not is_npz:
+            raise CheckpointError(
+                f"{op}: {name} is c128, which safetensors lacks: convert it to c64, or use an .npz"
+            )
         if is_npz and "\0" in name:  # zipfile would cut it there, and two names could become one
             raise CheckpointError(f"{op}: an .npz cannot hold the name {name!r}: use safetensors")
     # safetensors writes an array's memory as it lies, whatever the strides.

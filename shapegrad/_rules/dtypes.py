@@ -188,7 +188,7 @@ def converted(op: str, source: type[DType], target: type[DType]) -> type[DType]:
 
 
 def with_scalar(op: str, dtype: type[DType], scalar: type[DType]) -> type[DType]:
-    """A scalar takes the tensor's dtype, unless that would drop its fraction or its imaginary part."""
+    """A scalar takes the tensor's dtype, unless that would drop a part of it."""
     if issubclass(scalar, Complex) and issubclass(dtype, Float | Int | Bool | Storage):
         raise DTypeError(
             f"{op}: a complex scalar does not fit a tensor of {dtype}: convert it with astype(c64)"
