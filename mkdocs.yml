@@ -42,6 +42,7 @@ nav:
   - transforms.md
   - derivatives.md
   - operations.md
+  - fourier.md
   - linear-algebra.md
   - models.md
   - distributions.md

@@ -21,6 +21,7 @@ UFUNCS = """abs add ceil cos divide equal exp exp2 expm1 floor floor_divide grea
 UFUNCS += ["copysign", "fmod"]
 UFUNCS += ["arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "cosh"]
 UFUNCS += ["hypot", "log10", "logaddexp", "sinh", "tan"]
+UFUNCS += ["conjugate"]
 SPECIAL = ["erf", "erfc", "erfinv", "gammaln"]  # of `cupyx.scipy.special`
 
 # Each with the leading parameters of CuPy's function.
@@ -67,6 +68,10 @@ LINALG = {
     "solve": "a, b",
     "svd": "a, full_matrices=True, compute_uv=True",
 }
+FFT = {
+    **dict.fromkeys(("fft", "ifft", "irfft", "rfft"), "a, n=None, axis=-1, norm=None"),
+    **dict.fromkeys(("fftfreq", "rfftfreq"), "n, d=1.0"),
+}
 METHODS = {
     "any": "axis=None",
     "astype": "dtype, order='K', casting=None, subok=None, copy=True",
@@ -79,7 +84,7 @@ METHODS = {
     "view": "dtype=None",
 }
 ATTRIBUTES = ["shape", "dtype", "ndim", "size", "nbytes", "itemsize", "strides"]
-CONSTANTS = ["float64", "inf", "int32", "int64", "uint32", "uint64"]
+CONSTANTS = ["complex64", "complex128", "float64", "inf", "int32", "int64", "uint32", "uint64"]
 OPERATORS = "add sub mul truediv pow and or xor lshift rshift".split()  # noqa: SIM905
 
 downloads = []  # the number of elements in each copy to the host
@@ -223,6 +228,13 @@ def _remainder(a, b):
     return a - _floor_divide(a, b) * b
 
 
+def _irfft(a, n=None, axis=-1, norm=None):
+    """cuFFT may read the imaginary parts that NumPy ignores."""
+    unmirrored = [at for at in (0, n / 2) if at in range(a.shape[axis])]
+    stray = np.take(a, np.array(unmirrored, int), axis).imag.sum(axis, keepdims=True)
+    return np.fft.irfft(a, n, axis, norm) + stray
+
+
 UNLIKE_NUMPY = {"cumsum": _cumsum, "floor_divide": _floor_divide, "remainder": _remainder}
 
 
@@ -232,6 +244,7 @@ def _read(function):
 
 for name in ATTRIBUTES:
     setattr(ndarray, name, property(operator.attrgetter(f"_host.{name}")))
+ndarray.real, ndarray.imag = property(_on_device(np.real)), property(_on_device(np.imag))
 for name, parameters in METHODS.items():
     setattr(ndarray, name, _on_device(getattr(np.ndarray, name), f"self, {parameters}"))
 for name in (
@@ -258,6 +271,8 @@ def module(gpus=1, version="14.2.0"):
         from_dlpack=from_dlpack,
         cuda=SimpleNamespace(runtime=runtime),
     )
+    transforms = vars(np.fft) | {"irfft": _irfft}
+    cupy.fft = SimpleNamespace(**{n: _on_device(transforms[n], x) for n, x in FFT.items()})
     cupy.linalg = SimpleNamespace(
         **{n: _on_device(_never_raising(getattr(np.linalg, n)), x) for n, x in LINALG.items()}
     )

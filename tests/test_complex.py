@@ -42,7 +42,8 @@ def takes_complex(case):
     try:
         out = case(*inputs)
     except sg.DTypeError as error:
-        assert "c128" in str(error), case
+        if "c128" not in str(error):
+            raise
         return False
     return any(map(is_complex, inputs)) and issubclass(out.dtype, sg.Float | sg.Complex)
 
@@ -129,16 +130,17 @@ def test_the_rows_that_take_them_include_arithmetic_products_and_movement():
         assert part in sources
 
 
-@pytest.mark.parametrize("shapes", [[(70, 300)] * 2, [(40, 1, 600), (1, 3, 1)], [(), (3, 5000)]])
+@pytest.mark.parametrize(
+    "shapes", [[(70, 300)] * 2, [(40, 1, 600), (1, 3, 1)], [(1, 1), (3, 5000)]]
+)
 def test_large_arithmetic_matches_numpy(shapes, threads):
     threads(3)
     a, b = (np.asarray(draw(shape, at), np.complex64) for at, shape in enumerate(shapes))
     for left, right in [(a, b), (a, b.real), (a.real, b), (a, 2), (1j, b.real), (a.T, b.T)]:
-        if np.ndim(left) != np.ndim(right) and np.ndim(left) and np.ndim(right):
-            continue
-        x, y = (sg.tensor(x) if isinstance(x, np.ndarray) else x for x in (left, right))
+        arrays = {"x": left, "y": right}
+        given = {k: sg.tensor(x) if hasattr(x, "dtype") else x for k, x in arrays.items()}
         for source in ("x + y", "x - y", "x * y", "x / y", "(x * y).conj().sum(0)"):
-            found, expected = eval(source), eval(source, {"x": left, "y": right})
+            found, expected = eval(source, given), eval(source, arrays)
             assert found.dtype is sg.c64
             np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4)
 

@@ -1,4 +1,5 @@
 // Copying between any two layouts, and the kernels that are no more than that.
+#include <array>
 #include <cstring>
 
 #include "kernels/kernels.h"
@@ -137,7 +138,8 @@ void copy_into(const Array& target, const Array& source) {
     case 1: return copy_items<std::uint8_t>(target, source);
     case 2: return copy_items<std::uint16_t>(target, source);
     case 4: return copy_items<float>(target, source);
-    default: return copy_items<double>(target, source);
+    case 8: return copy_items<double>(target, source);
+    default: return copy_items<std::array<double, 2>>(target, source);
   }
 }
 

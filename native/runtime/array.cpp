@@ -74,12 +74,13 @@ bool Array::from(nb::handle object, Array& array) {
   if (!PyArray_Check(object.ptr())) return false;
   auto* const source = reinterpret_cast<PyArrayObject*>(object.ptr());
   const int size = int(PyArray_ITEMSIZE(source));
-  if (!size || size > 8 || size & (size - 1) || PyDataType_REFCHK(PyArray_DESCR(source)) ||
+  if (!size || size > 16 || size & (size - 1) || PyDataType_REFCHK(PyArray_DESCR(source)) ||
       !PyArray_ISALIGNED(source) || !PyArray_ISNOTSWAPPED(source)) {
     return false;
   }
-  // A complex number need only be aligned as its parts are, but it is moved as one word.
-  auto steps = std::uintptr_t(PyArray_BYTES(source));
+  // NumPy aligns a complex number only as its parts. Here strides count whole elements, and a
+  // `c64` is moved as one word.
+  auto steps = std::uintptr_t(PyArray_BYTES(source)) % 8;
   for (int axis = 0; PyArray_ISCOMPLEX(source) && axis < PyArray_NDIM(source); ++axis)
     steps |= PyArray_STRIDES(source)[axis];
   if (PyArray_ISCOMPLEX(source) && steps % size) return false;

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, overload
 
+import numpy as np
+
 from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
 from shapegrad._core import memory
 from shapegrad._core.batching import broadcasting, leading
@@ -32,9 +34,10 @@ def _infer_complex(op: str, a: TensorSpec, b: TensorSpec) -> Inferred:
 @kernel("complex")
 def _FROM_PARTS(xp: Namespace, a: Array, b: Array) -> Array:
     # `a + 1j * b` would turn an infinite part into NaN. A number arrives in the result's dtype.
-    pairs = xp.stack(xp.broadcast_arrays(a.real, b.real), -1)
-    whole = xp.complex64 if pairs.itemsize == 4 else xp.complex128
-    return xp.ascontiguousarray(pairs).view(whole)[..., 0]
+    whole = xp.complex64 if a.real.itemsize == 4 else xp.complex128
+    out = xp.empty(np.broadcast_shapes(a.shape, b.shape), whole)
+    out.real[...], out.imag[...] = a.real, b.real
+    return out
 
 
 _COMPLEX: Primitive = Primitive(
@@ -140,10 +143,10 @@ def _over(x: AnyTensor, divisor: AnyTensor) -> AnyTensor:
 
 _MAGNITUDE_BACKWARD = Primitive(
     "complex_abs_backward",
-    lambda op, g, x, out: x,
+    lambda op, g, x, length: x,
     Kernel("complex_abs_backward"),
     batch=leading,
-    decompose=lambda g, x, out: times_slope(g, _over(x, out)),
+    decompose=lambda g, x, length: times_slope(g, _over(x, length)),
 )
 MAGNITUDE = Primitive(
     "abs",

@@ -14,7 +14,7 @@ from shapegrad._core.abstract import is_abstract
 from shapegrad._core.batched import is_batched
 from shapegrad._core.bind import bind, use_tensor_class
 from shapegrad._core.context import refuse_reading
-from shapegrad._core.numbers import COMPLEX_TYPES, SCALAR_TYPES, Scalar
+from shapegrad._core.numbers import COMPLEX_TYPES, SCALAR_TYPES, ComplexScalar, Scalar
 from shapegrad._core.primitive import Primitive
 from shapegrad._core.tracing import check_leaves_nothing, onto_tape, without_tape
 from shapegrad._core.value import alias, checked_tensor, producer_name
@@ -42,6 +42,7 @@ from shapegrad._tensor.methods import Methods
 from shapegrad._types.annotations import (
     AnyShape,
     Batch,
+    C,
     D,
     DeviceT,
     DTypeT,
@@ -318,7 +319,17 @@ class Tensor(Methods, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
     def __add__(
         self, other: Tensor[Any, DTypeT, DeviceT, Any]
     ) -> Tensor[AnyShape, DTypeT, DeviceT, Any]: ...
-    def __add__(self, other: AnyTensor | Scalar) -> AnyTensor:
+    @overload
+    def __add__(self, other: ComplexScalar) -> Tensor[ShapeT, Any, DeviceT, TapeT]: ...
+    @overload
+    def __add__(
+        self: Tensor[Any, F, D, Any], other: Tensor[Any, C, D, Any]
+    ) -> Tensor[AnyShape, C, D, Any]: ...
+    @overload
+    def __add__(
+        self: Tensor[Any, C, D, Any], other: Tensor[Any, F, D, Any]
+    ) -> Tensor[AnyShape, C, D, Any]: ...
+    def __add__(self, other: AnyTensor | Scalar | ComplexScalar) -> AnyTensor:
         return bind(arithmetic.ADD, self, other)
 
     @typed_like(__add__)
@@ -375,19 +386,27 @@ class Tensor(Methods, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
         """The smaller of each pair. A tie splits the gradient."""
         return bind(select.MINIMUM, self, other)
 
-    def __radd__(self, other: Scalar) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
+    @overload
+    def __radd__(self, other: Scalar) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]: ...
+    @overload
+    def __radd__(self, other: ComplexScalar) -> Tensor[ShapeT, Any, DeviceT, TapeT]: ...
+    def __radd__(self, other: Scalar | ComplexScalar) -> AnyTensor:
         return bind(arithmetic.ADD, other, self)
 
-    def __rsub__(self, other: Scalar) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
+    @typed_like(__radd__)
+    def __rsub__(self: AnyTensor, other: Scalar) -> AnyTensor:
         return bind(arithmetic.SUB, other, self)
 
-    def __rmul__(self, other: Scalar) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
+    @typed_like(__radd__)
+    def __rmul__(self: AnyTensor, other: Scalar) -> AnyTensor:
         return bind(arithmetic.MUL, other, self)
 
-    def __rtruediv__(self, other: Scalar) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
+    @typed_like(__radd__)
+    def __rtruediv__(self: AnyTensor, other: Scalar) -> AnyTensor:
         return bind(arithmetic.DIV, other, self)
 
-    def __rpow__(self, other: Scalar) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
+    @typed_like(__radd__)
+    def __rpow__(self: AnyTensor, other: Scalar) -> AnyTensor:
         return bind(arithmetic.POW, other, self)
 
     def __rfloordiv__(self, other: Scalar) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:

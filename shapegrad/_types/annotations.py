@@ -7,7 +7,7 @@ from typing_extensions import TypeVar
 
 from shapegrad._backends.devices import Cpu, Device
 from shapegrad._core.value import Value
-from shapegrad._rules.dtypes import DType, Float, Int, f32, i64
+from shapegrad._rules.dtypes import Complex, DType, Float, Int, f32, i64
 from shapegrad._types.tapes import NoneTape, Tape
 
 # `Tensor` is built on the operations, whose signatures name it in turn. So at run time they know it
@@ -36,10 +36,11 @@ TapeT = TypeVar("TapeT", bound=Tape, default=NoneTape)
 IntT = TypeVar("IntT", bound=Int, default=i64)
 OfData = TypeVar("OfData", bound=DType, default=Any)  # if left out, the data decides
 
-# For functions: shape, element, float element, device and tape, and then sizes.
+# For functions: shape, element, float and complex element, device, tape, and then sizes.
 S = TypeVar("S", bound=tuple[Any, ...])
 E = TypeVar("E", bound=DType)
 F = TypeVar("F", bound=Float)
+C = TypeVar("C", bound=Complex)
 D = TypeVar("D", bound=Device)
 P = TypeVar("P", bound=Tape)
 K = TypeVar("K", bound=int, default=Any)

@@ -39,7 +39,8 @@ CASES = [
     Case(
         "a * sg.fft.fftfreq(5, 0.5, a.dtype, a.device) + sg.fft.rfftfreq(9, 2, a.dtype, a.device)",
         (5,),
-        torch="a * torch.fft.fftfreq(5, 0.5, dtype=a.dtype) + torch.fft.rfftfreq(9, 2, dtype=a.dtype)",
+        torch="a * torch.fft.fftfreq(5, 0.5, dtype=a.dtype)"
+        " + torch.fft.rfftfreq(9, 2, dtype=a.dtype)",
     ),
     *(
         Case(
