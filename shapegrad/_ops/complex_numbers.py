@@ -44,7 +44,7 @@ _COMPLEX: Primitive = Primitive(
     "complex",
     _infer_complex,
     _FROM_PARTS,
-    [lambda g, spec: sum_to(real(g), spec.shape), lambda g, spec: sum_to(imag(g), spec.shape)],
+    [lambda g, spec: sum_to(g.real, spec.shape), lambda g, spec: sum_to(g.imag, spec.shape)],
     jvp=lambda tangents: bind(_COMPLEX, *(0 if t is None else t for t in tangents)),
     batch=broadcasting,
     numbers=("a", "b"),
@@ -89,9 +89,9 @@ def _is_complex(op: str, x: AnyTensor) -> bool:
 
 
 @overload
-def real(x: Tensor[S, c64, D, P], /) -> Tensor[S, f32, D, P]: ...  # type: ignore[overload-overlap]
+def real(x: Tensor[S, c64, D, P], /) -> Tensor[S, f32, D, P]: ...
 @overload
-def real(x: Tensor[S, c128, D, P], /) -> Tensor[S, f64, D, P]: ...  # type: ignore[overload-overlap]
+def real(x: Tensor[S, c128, D, P], /) -> Tensor[S, f64, D, P]: ...
 @overload
 def real(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]: ...
 def real(x: AnyTensor, /) -> AnyTensor:

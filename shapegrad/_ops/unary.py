@@ -29,9 +29,9 @@ ABS = Unary("abs", lambda xp, x: xp.abs(x), abs_vjp, dtypes.numeric, absorbs=Tru
 
 
 @overload
-def abs(x: Tensor[S, c64, D, P], /) -> Tensor[S, f32, D, P]: ...  # type: ignore[overload-overlap]
+def abs(x: Tensor[S, c64, D, P], /) -> Tensor[S, f32, D, P]: ...
 @overload
-def abs(x: Tensor[S, c128, D, P], /) -> Tensor[S, f64, D, P]: ...  # type: ignore[overload-overlap]
+def abs(x: Tensor[S, c128, D, P], /) -> Tensor[S, f64, D, P]: ...
 @overload
 def abs(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]: ...
 def abs(x: AnyTensor, /) -> AnyTensor:

@@ -161,7 +161,8 @@ def or_complex(rule: DTypeRule) -> DTypeRule:
     return lambda op, dtype: dtype if issubclass(dtype, Complex) else rule(op, dtype)
 
 
-inexact, arithmetic = or_complex(floating), or_complex(numeric)
+inexact: DTypeRule = or_complex(floating)
+arithmetic: DTypeRule = or_complex(numeric)
 
 
 def complex_of(dtype: type[DType]) -> type[DType]:

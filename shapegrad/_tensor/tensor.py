@@ -333,19 +333,19 @@ class Tensor(Methods, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
         return bind(arithmetic.ADD, self, other)
 
     @typed_like(__add__)
-    def __sub__(self: AnyTensor, other: AnyTensor | Scalar) -> AnyTensor:
+    def __sub__(self: AnyTensor, other: AnyTensor | Scalar | ComplexScalar) -> AnyTensor:
         return bind(arithmetic.SUB, self, other)
 
     @typed_like(__add__)
-    def __mul__(self: AnyTensor, other: AnyTensor | Scalar) -> AnyTensor:
+    def __mul__(self: AnyTensor, other: AnyTensor | Scalar | ComplexScalar) -> AnyTensor:
         return bind(arithmetic.MUL, self, other)
 
     @typed_like(__add__)
-    def __truediv__(self: AnyTensor, other: AnyTensor | Scalar) -> AnyTensor:
+    def __truediv__(self: AnyTensor, other: AnyTensor | Scalar | ComplexScalar) -> AnyTensor:
         return bind(arithmetic.DIV, self, other)
 
     @typed_like(__add__)
-    def __pow__(self: AnyTensor, other: AnyTensor | Scalar) -> AnyTensor:
+    def __pow__(self: AnyTensor, other: AnyTensor | Scalar | ComplexScalar) -> AnyTensor:
         return arithmetic.power(self, other)
 
     @typed_like(__add__)
@@ -394,19 +394,19 @@ class Tensor(Methods, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
         return bind(arithmetic.ADD, other, self)
 
     @typed_like(__radd__)
-    def __rsub__(self: AnyTensor, other: Scalar) -> AnyTensor:
+    def __rsub__(self: AnyTensor, other: Scalar | ComplexScalar) -> AnyTensor:
         return bind(arithmetic.SUB, other, self)
 
     @typed_like(__radd__)
-    def __rmul__(self: AnyTensor, other: Scalar) -> AnyTensor:
+    def __rmul__(self: AnyTensor, other: Scalar | ComplexScalar) -> AnyTensor:
         return bind(arithmetic.MUL, other, self)
 
     @typed_like(__radd__)
-    def __rtruediv__(self: AnyTensor, other: Scalar) -> AnyTensor:
+    def __rtruediv__(self: AnyTensor, other: Scalar | ComplexScalar) -> AnyTensor:
         return bind(arithmetic.DIV, other, self)
 
     @typed_like(__radd__)
-    def __rpow__(self: AnyTensor, other: Scalar) -> AnyTensor:
+    def __rpow__(self: AnyTensor, other: Scalar | ComplexScalar) -> AnyTensor:
         return bind(arithmetic.POW, other, self)
 
     def __rfloordiv__(self, other: Scalar) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
