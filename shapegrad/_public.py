@@ -50,6 +50,13 @@ from shapegrad._ops.activations import (
 from shapegrad._ops.arithmetic import affine as affine
 from shapegrad._ops.blending import copysign as copysign, lerp as lerp
 from shapegrad._ops.by_value import bincount as bincount, nonzero as nonzero, unique as unique
+from shapegrad._ops.complex_numbers import (
+    angle as angle,
+    complex as complex,
+    conj as conj,
+    imag as imag,
+    real as real,
+)
 from shapegrad._ops.create import (
     arange as arange,
     eye as eye,
@@ -221,11 +228,14 @@ from shapegrad._ops.unary import (
 )
 from shapegrad._rules.dtypes import (
     Bool as Bool,
+    Complex as Complex,
     DType as DType,
     Float as Float,
     Int as Int,
     bf16 as bf16,
     bool_ as bool_,
+    c64 as c64,
+    c128 as c128,
     f16 as f16,
     f32 as f32,
     f64 as f64,

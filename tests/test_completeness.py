@@ -66,6 +66,7 @@ def test_an_operation_on_one_tensor_is_a_method_too():
     names = [name for name in sg.__all__ if getattr(getattr(sg, name), "__code__", 0) in called]
     assert len(names) > 80
     assert {name for name in names if not hasattr(sg.Tensor, name)} == {
+        "complex",
         "concat",
         "stack",
         "einsum",

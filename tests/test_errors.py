@@ -15,7 +15,7 @@ image = sg.zeros((1, 1, 3, 3))
     ("source", "error", "message"),
     [
         ("sg.tensor([[1], [2, 3]])", ShapeError, "tensor: the data is ragged"),
-        ("sg.tensor(['a'])", DTypeError, "must be real numbers"),
+        ("sg.tensor(['a'])", DTypeError, "must be numbers"),
         ("sg.tensor(np.ones(1, np.int16))", DTypeError, "no dtype for int16: pass dtype=sg.i64"),
         ("sg.tensor([300], dtype=sg.u8)", DTypeError, "300 does not fit in u8"),
         ("sg.tensor([np.nan], dtype=sg.i64)", DTypeError, "nan does not fit in i64"),

@@ -54,7 +54,7 @@ def _at(cupy: Namespace, combine: Any, target: Array, index: Array, terms: Array
     CuPy adds with atomics, in whatever order its threads arrive, which changes how floats round.
     Here the terms are sorted by index, and each run of equal indices is combined as a binary tree.
     """
-    if combine is cupy.add and target.dtype.kind != "f":
+    if combine is cupy.add and target.dtype.kind not in "fc":
         cupy.add.at(target, index, terms)
         return
     order = cupy.argsort(index, kind="stable")

@@ -232,7 +232,11 @@ class Call(Static):
         """Numbers take the output's dtype, or in a comparison that of the other operand."""
         tensors = [x for x in self.inputs if x is not None and not x.is_number]
         out: TensorSpec = (self.outputs or tensors)[0]  # a check has no output
-        return tensors[-1] if out.dtype is bool_ and tensors else out
+        if out.dtype is not bool_ or not tensors:
+            return out
+        other: TensorSpec = tensors[-1]
+        is_complex = any(x and x.is_complex for x in self.inputs)
+        return other.with_dtype(complex_of(other.dtype)) if is_complex else other
 
     @property
     def host_number_dtype(self) -> str:

@@ -372,9 +372,11 @@ def reference_times_either(xp: Namespace, a: Array, b: Array) -> Array:
 # derivatives takes no more operations than plain products would.
 _BY_EITHER = lambda g, b: bind(_TIMES_EITHER, g, b), lambda g, a: bind(_TIMES_EITHER, g, a)
 _TIMES_EITHER: Primitive = binary(
-    "absorbing_mul", reference_times_either, *_BY_EITHER, absorbs=True
+    "absorbing_mul", reference_times_either, *_BY_EITHER, takes=dtypes.arithmetic, absorbs=True
 )
-TIMES_SLOPE = binary("mul_backward", _times_slope, *_BY_EITHER, absorbs=True)
+TIMES_SLOPE = binary(
+    "mul_backward", _times_slope, *_BY_EITHER, takes=dtypes.arithmetic, absorbs=True
+)
 
 
 def times_either(a: AnyTensor, b: AnyTensor) -> AnyTensor:

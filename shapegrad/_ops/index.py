@@ -212,7 +212,7 @@ def _adding(name: str, selection: Primitive) -> Primitive:
         selected: Any = selection.infer(op, x, *indices, axis=axis)
         shapes.check_part(op, "src", values.shape, selected[0].shape)
         x = alike(op, same_device(op, x, indices[0]), values)
-        dtypes.numeric(op, x.dtype)
+        dtypes.arithmetic(op, x.dtype)
         return x, selected[1]
 
     return replace(scatter.ADD, name=name, infer=infer, numbers=())

@@ -12,7 +12,7 @@ from shapegrad._core.bind import bind, bind_several
 from shapegrad._core.primitive import Call, Inferred, Primitive, Rule, linear
 from shapegrad._core.spec import TensorSpec
 from shapegrad._ops import arguments
-from shapegrad._ops.families import in_shape, times_either
+from shapegrad._ops.families import accumulator, in_shape, times_either
 from shapegrad._ops.move import flip
 from shapegrad._ops.order import picking
 from shapegrad._ops.recurrence import recurrence, shifted
@@ -30,7 +30,7 @@ def _batch(batch: Batch, x: AnyTensor, axis: int | None, call: Call) -> Any:
 def _running(
     name: str, accumulate: Callable[..., Array], dtype_rule: DTypeRule, vjp: Rule, jvp: Any
 ) -> Primitive:
-    """`accumulate(xp, x, axis)` is given `f64` or `i64` elements. No axis means the flat tensor."""
+    """`accumulate(xp, x, axis)` is given the widest elements. No axis means the flat tensor."""
 
     def infer(op: str, x: TensorSpec, *, axis: int | None) -> Inferred:
         out = x.with_dtype(dtype_rule(op, x.dtype))
@@ -40,7 +40,7 @@ def _running(
 
     def reference(xp: Namespace, x: Array, axis: int | None) -> Array:
         is_exact = x.dtype.kind in "biu"
-        wide = x.astype(xp.int64 if is_exact else xp.float64, copy=False)
+        wide = x.astype(accumulator(xp, x), copy=False)
         totals = accumulate(xp, wide.ravel() if axis is None else wide, axis or 0)
         return totals if is_exact else totals.astype(x.dtype, copy=False)
 
@@ -50,7 +50,7 @@ def _running(
 _CUMSUM = _running(
     "cumsum",
     lambda xp, x, axis: xp.cumsum(x, axis),
-    dtypes.summed,
+    dtypes.or_complex(dtypes.summed),
     lambda g, spec, axis: in_shape(spec.shape, flip(cumsum(flip(g, axis), axis), axis)),
     linear,
 )

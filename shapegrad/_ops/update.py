@@ -117,7 +117,7 @@ def updated(how: str, x: AnyTensor, key: Any, values: AnyTensor | Scalar) -> Any
 
 def _infer_values(op: str, x: TensorSpec, values: TensorSpec, selected: Shape) -> TensorSpec:
     x = alike(op, x, values)
-    if not op.endswith("set"):
+    if not (op.endswith("set") or (op.endswith("add") and x.is_complex)):
         dtypes.computable(op, x.dtype)
     shapes.covered(op, selected, "the values", values.shape, whose="x[key]")
     return x

@@ -7,6 +7,7 @@ from shapegrad._ops import (
     arithmetic as _arithmetic,
     blending as _blending,
     by_value as _by_value,
+    complex_numbers as _complex_numbers,
     diagonals as _diagonals,
     differences as _differences,
     einsum as _einsum,
@@ -51,6 +52,8 @@ class Methods(Value):
     bincount = _by_value.bincount
     nonzero = _by_value.nonzero
     unique = _by_value.unique
+    angle = _complex_numbers.angle
+    conj = _complex_numbers.conj
     diag = _diagonals.diag
     diagonal = _diagonals.diagonal
     diff = _differences.diff
