@@ -176,7 +176,8 @@ def _NORM_KERNEL(xp: Namespace, x: Array, axes: Sizes, keepdims: bool, order: fl
         scale = 1 / reference_inverse_scale(xp, extreme) if 0 < order <= 2 else extreme
         scale = xp.where(xp.isfinite(scale) & (scale > 0), scale, 1)
         total = xp.sum((sizes / scale) ** order, axes, keepdims=True) * repeats
-        return (total ** (1 / order) * scale).astype(x.dtype)
+        root = 1 / order if x.size else order  # for no elements and `inf`, `0 ** 0` would be 1
+        return (total**root * scale).astype(x.dtype)
 
     return reduce_array(xp, x, axes, keepdims, norms)
 
