@@ -63,7 +63,7 @@ FUNCTIONS = {
 }
 LINALG = {
     **dict.fromkeys(("cholesky", "det", "inv", "slogdet"), "a"),
-    **dict.fromkeys(("eigh", "eigvalsh"), "a, UPLO='L'"),
+    "eigh": "a, UPLO='L'",
     "qr": "a, mode='reduced'",
     "solve": "a, b",
     "svd": "a, full_matrices=True, compute_uv=True",

@@ -24,6 +24,7 @@ TEXT = "Où est le café, señor?\nÀ côté de l'hôtel.\n" * 30
         "11_maml",
         "12_dp_sgd",
         "13_matrix_factorisation",
+        "14_gaussian_process",
         "15_graph_attention",
     ],
 )

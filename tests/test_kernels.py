@@ -305,6 +305,7 @@ def test_a_threaded_model_matches_reference(dtype):
         (optim.SGD, {"momentum": 0.9, "nesterov": True}),
         (optim.AdamW, {}),
         (optim.Adam, {"weight_decay": 0.1, "amsgrad": True}),
+        (optim.Adagrad, {"lr_decay": 0.1, "weight_decay": 0.1, "initial_accumulator_value": 0.5}),
         (optim.RMSprop, {"weight_decay": 0.1}),
         (optim.RMSprop, {"alpha": 0.9, "eps": 1.0, "momentum": 0.5, "centered": True}),
     ],

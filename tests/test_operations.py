@@ -214,7 +214,7 @@ def test_every_native_kernel_is_reached(monkeypatch):
     nn.avg_pool2d(sg.ones((1, 40, 40)), 2)  # too large for the kernel that takes it whole
     sg.grad(sg.grad(sg.tanh))(sg.ones(()))
     w = nn.Parameter(sg.ones((2,)))
-    for optimizer in (sg.optim.SGD, sg.optim.AdamW, sg.optim.RMSprop):
+    for optimizer in (sg.optim.SGD, sg.optim.AdamW, sg.optim.RMSprop, sg.optim.Adagrad):
         grads = (w * w).sum().trace().backward()
         grads.clip_norm(1)
         optimizer([w]).step(grads)

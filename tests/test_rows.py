@@ -214,6 +214,7 @@ OPTIMIZERS = [
     "SGD(p, 0.1, momentum=0.9, nesterov=True, weight_decay=0.1)",
     "Adam(p, 0.1, weight_decay=0.1, amsgrad=True)",
     "AdamW(p, 0.1)",
+    "Adagrad(p, lr_decay=0.1, initial_accumulator_value=0.5)",
     "RMSprop(p, momentum=0.5, centered=True, weight_decay=0.1)",
 ]
 

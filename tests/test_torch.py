@@ -49,6 +49,8 @@ def test_values_and_gradients(case, device, torch):
         ("Adam", {}),
         ("Adam", {"lr": 0.01, "betas": (0.8, 0.9), "eps": 1e-5, "weight_decay": 0.1}),
         ("Adam", {"lr": 0.01, "betas": (0.9, 0.5), "amsgrad": True}),
+        ("Adagrad", {}),
+        ("Adagrad", {"lr_decay": 0.1, "weight_decay": 0.1, "initial_accumulator_value": 0.5}),
         ("RMSprop", {}),
         ("RMSprop", {"lr": 1e-3, "alpha": 0.9, "eps": 1e-4, "weight_decay": 0.1, "momentum": 0.5}),
         ("RMSprop", {"lr": 1e-3, "centered": True}),

@@ -212,6 +212,16 @@ Result linear_weight_backward(const Array& grad, const Array& x);
 Results linear_chain(const Array& x, const Array& weight, const Optional& bias,
                      const Formula& formula, const Arrays& others);
 
+// linear_algebra.cpp. Each declines a matrix that is singular or not finite, or nearly singular, so
+// that the reference decides about it, and words the error.
+Result cholesky(const Array& a, Ignored op);
+Result solve_triangular(const Array& a, const Array& b, Ignored op, bool lower, bool unit);
+Results lu(const Array& a);  // the factors, and the row that each row was exchanged with
+Result solve(Ignored a, const Array& b, const Array& lu, const Array& pivots, Ignored op,
+             bool transposes);
+Result inv(Ignored a, const Array& lu, const Array& pivots, Ignored op, Ignored raises);
+Results slogdet(Ignored a, const Array& lu, const Array& pivots);
+
 // convolution.cpp, pooling.cpp and patches.cpp. A window is its inputs, outputs, kernel, stride,
 // padding and dilation, each with a number for each spatial axis. That of adaptive pooling is its
 // inputs and outputs alone.
@@ -279,5 +289,7 @@ Done sparse_adam(const Arrays& weights, const Arrays& grads, const std::vector<A
 Done rmsprop(const Arrays& weights, const Arrays& grads, const std::vector<Arrays>& states,
              const Array& numbers, double alpha, double eps, double momentum, bool centred,
              const RowIndices& rows);
+Done adagrad(const Arrays& weights, const Arrays& grads, const std::vector<Arrays>& states,
+             const Array& numbers, double lr_decay, double eps, const RowIndices& rows);
 
 }  // namespace sg

@@ -186,4 +186,18 @@ Done rmsprop(const Arrays& weights, const Arrays& grads, const std::vector<Array
   return step_all(weights, grads, rows, states, numbers, kept, kept, false, rule);
 }
 
+Done adagrad(const Arrays& weights, const Arrays& grads, const std::vector<Arrays>& states,
+             const Array& numbers, double lr_decay, double eps, const RowIndices& rows) {
+  const auto rule = [&](double lr, double weight_decay, double count) {
+    const AdagradStep step{lr / (1 + (count - 1) * lr_decay), eps, weight_decay};
+    return [step](auto& table, auto p) {
+      table.adagrad(p.weight, p.grad, p.states[0], p.count, step);
+    };
+  };
+  require(numbers.dtype() == DType::F64 && numbers.contiguous() && numbers.count() >= 2,
+          "step: bad numbers");
+  const bool has_no_decay = numbers.data<double>()[1] == 0;
+  return step_all(weights, grads, rows, states, numbers, 1, 1, has_no_decay, rule);
+}
+
 }  // namespace sg

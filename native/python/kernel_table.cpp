@@ -140,6 +140,12 @@ std::map<std::string, Kernel> make_table() {
                 SG_KERNEL(linear),
                 SG_KERNEL(linear_weight_backward),
                 SG_KERNEL(linear_chain),
+                SG_KERNEL(cholesky),
+                SG_KERNEL(solve_triangular),
+                SG_KERNEL(lu),
+                SG_KERNEL(solve),
+                SG_KERNEL(inv),
+                SG_KERNEL(slogdet),
                 SG_KERNEL(conv),
                 SG_KERNEL(conv_transpose),
                 SG_KERNEL(conv_weight),
@@ -163,6 +169,7 @@ std::map<std::string, Kernel> make_table() {
                 SG_KERNEL(sgd),
                 SG_KERNEL(adam),
                 SG_KERNEL(sparse_adam),
+                SG_KERNEL(adagrad),
                 SG_KERNEL(rmsprop)});
   return table;
 }

@@ -70,4 +70,17 @@ void rmsprop(T* weight, const T* grad, T* squares, T* mean, T* velocity, Index c
   });
 }
 
+template <class T>
+void adagrad(T* weight, const T* grad, T* squares, Index count, const AdagradStep& step) {
+  const T lr = step.lr, eps = step.eps, decay = step.weight_decay;
+  each_vector<T>(count, [=](Index i, Index lanes) {
+    const Vec<T> w = load(weight + i, lanes);
+    Vec<T> g = load(grad + i, lanes);
+    if (decay != 0) g += decay * w;
+    const Vec<T> total = load(squares + i, lanes) + g * g;
+    store<T>(squares + i, total, lanes);
+    store<T>(weight + i, w - lr * g / (Math<T>::sqrt(total) + eps), lanes);
+  });
+}
+
 }  // namespace sg::SG_ISA

@@ -31,6 +31,7 @@ struct Gemm {
       for (Index slice = 0; slice < slices; ++slice) {
         const Index k = p.k * slice / slices, depth = p.k * (slice + 1) / slices - k;
         pack(p.b.from(k, j), depth, width, scratch);
+        if (p.subtracts) negate(scratch, depth * ((width + kColumns - 1) / kColumns * kColumns));
 
         for (Index i = 0; i < p.m; i += kHeight) {
           const Index height = smaller(kHeight, p.m - i);
@@ -45,8 +46,9 @@ struct Gemm {
           for (Index row = 0; row < height; row += kRows) {
             const Rows<T> c = p.c.from(i + row, j);
             // A tile starts from the slices before it, or else from the bias.
-            const Matrix<T> start = slice ? Matrix<T>{c.data, c.stride, 1}
-                                          : Matrix<T>{p.bias ? p.bias + j : nullptr, 0, 1};
+            const Matrix<T> start = slice || p.subtracts
+                                        ? Matrix<T>{c.data, c.stride, 1}
+                                        : Matrix<T>{p.bias ? p.bias + j : nullptr, 0, 1};
             const Matrix<T> rows =
                 transposed ? Matrix<T>{packed_a + row * depth, 1, kRows} : a.from(row, 0);
             for (Index at = 0; at < width; at += kPart) {
@@ -96,6 +98,10 @@ struct Gemm {
 
  private:
   static constexpr Index kPart = 2 * kColumns;  // of a sweep, between two prefetches
+
+  static void negate(T* panels, Index count) {
+    for (Index i = 0; i < count; i += kLanes<T>) store<T>(panels + i, -load(panels + i));
+  }
 
   // Brings the next block of `a` near, a little at a time. The hardware does not see it coming, and
   // it may be far: in memory, or in another core's cache.

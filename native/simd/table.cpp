@@ -1,6 +1,7 @@
 // Compiled once for each instruction set, with SG_ISA as its name.
 #include "simd/attention.h"
 #include "simd/elementwise.h"
+#include "simd/elimination.h"
 #include "simd/norm.h"
 #include "simd/optimizers.h"
 #include "simd/recurrent.h"
@@ -30,6 +31,7 @@ Loops<T> make_loops() {
       .thin_product = ThinProduct<T>::run,
       .pack = Gemm<T>::pack,
       .gathered_product = Gemm<T>::gathered,
+      .eliminate = eliminate<T>,
       .correlate = correlate<T>,
       .plane_dot = plane_dot<T>,
       .pool = pool<T>,
@@ -50,6 +52,7 @@ Loops<T> make_loops() {
       .sgd = sgd<T>,
       .adam = adam<T>,
       .rmsprop = rmsprop<T>,
+      .adagrad = adagrad<T>,
   };
 }
 

@@ -74,6 +74,7 @@ struct Product {
   Matrix<T> a, b;
   const T* bias;
   Rows<T> c;
+  bool subtracts = false;  // c -= a @ b, with no bias. A thin product cannot.
 };
 
 // Room for the packed copies that a product makes of its operands.
@@ -173,6 +174,10 @@ struct AdamStep {
   double first_correction, second_correction;  // 1 - beta ** step
 };
 
+struct AdagradStep {
+  double lr, eps, weight_decay;
+};
+
 struct RmspropStep {
   double lr, alpha, eps, momentum, weight_decay;
 };
@@ -201,6 +206,10 @@ struct Loops {
   void (*pack)(Matrix<T> b, Index depth, Index width, T* panels);
   void (*gathered_product)(const Gathered<T>& a, const T* panel, Index width, Matrix<T> start,
                            Rows<T> c);
+
+  // elimination.h
+  void (*eliminate)(T* row, Index width, Matrix<T> factors, Matrix<T> others, Index count,
+                    T divisor);
 
   // window.h
   void (*correlate)(const T* x, const Index* offsets, const T* weights, Index taps, T start, T* out,
@@ -238,6 +247,7 @@ struct Loops {
                const AdamStep&);
   void (*rmsprop)(T* weight, const T* grad, T* squares, T* mean, T* velocity, Index count,
                   const RmspropStep&);
+  void (*adagrad)(T* weight, const T* grad, T* squares, Index count, const AdagradStep&);
 };
 
 struct Table {

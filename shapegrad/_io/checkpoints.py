@@ -216,7 +216,7 @@ def _states(
     for name, steps in training.parameter_steps.items():
         if name not in parameters:
             continue
-        expected = optimizer._state_like(parameters[name])
+        expected = optimizer._saved_like(parameters[name], steps)
         state = states[parameters[name]] = ParameterState(list(expected), [], steps)
         for part, like in expected.items():
             unread.discard(key := f"{_OPTIMIZER}{name}/{part}")

@@ -53,7 +53,7 @@ class LinAlgError(ShapegradError, ValueError):
 
 
 class AnomalyError(ShapegradError, FloatingPointError):
-    """A NaN, found by `detect_anomaly`."""
+    """A NaN, found by `detect_anomaly`; or a loss that is not finite, found by `optim.LBFGS`."""
 
 
 class GradcheckError(ShapegradError, AssertionError):

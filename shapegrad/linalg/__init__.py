@@ -2,8 +2,29 @@
 """Linear algebra on batches of matrices."""
 
 from shapegrad.linalg._cholesky import cholesky
+from shapegrad.linalg._determinants import det, slogdet
+from shapegrad.linalg._elementary import cross, matrix_norm, trace
+from shapegrad.linalg._exponential import matrix_exp
+from shapegrad.linalg._least_squares import lstsq, pinv
 from shapegrad.linalg._qr import qr
 from shapegrad.linalg._solving import inv, solve
+from shapegrad.linalg._spectra import eigh, svd
 from shapegrad.linalg._triangular import solve_triangular
 
-__all__ = ["cholesky", "inv", "qr", "solve", "solve_triangular"]
+__all__ = [
+    "cholesky",
+    "cross",
+    "det",
+    "eigh",
+    "inv",
+    "lstsq",
+    "matrix_exp",
+    "matrix_norm",
+    "pinv",
+    "qr",
+    "slogdet",
+    "solve",
+    "solve_triangular",
+    "svd",
+    "trace",
+]

@@ -55,8 +55,11 @@ def lapack_kernel(name: str, is_check: bool = True) -> Callable[[Callable[..., A
 
     def made(reference: Callable[..., Any]) -> Kernel:
         def on_one_thread(xp: Namespace, *args: object) -> Any:
-            with _ONE_BLAS_THREAD:
-                return reference(xp, *args)
+            try:
+                with _ONE_BLAS_THREAD:
+                    return reference(xp, *args)
+            except np.linalg.LinAlgError as error:
+                raise LinAlgError(f"{name}: LAPACK gave up ({error}): rescale the matrix") from None
 
         return Kernel(name, on_one_thread, is_check=is_check)
 

@@ -9,9 +9,12 @@ from shapegrad._core.spec import TensorSpec, floats
 from shapegrad._ops.families import no_slope
 from shapegrad._ops.join import concat
 from shapegrad._rules import shapes
+from shapegrad._rules.dtypes import DType, f32, f64
 from shapegrad._rules.errors import ShapeError
 from shapegrad._rules.symbols import Dim, differ
 from shapegrad._types.annotations import AnyTensor
+
+EPSILON: dict[type[DType], float] = {f32: 2.0**-23, f64: 2.0**-52}
 
 
 def matrices(op: str, a: TensorSpec) -> TensorSpec:
@@ -48,6 +51,10 @@ def transposed(a: AnyTensor) -> AnyTensor:
 
 def symmetric_part(a: AnyTensor) -> AnyTensor:
     return (a + transposed(a)) * 0.5
+
+
+def antisymmetric_part(a: AnyTensor) -> AnyTensor:
+    return (a - transposed(a)) * 0.5
 
 
 def mirrored(a: AnyTensor) -> AnyTensor:

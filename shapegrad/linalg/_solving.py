@@ -32,7 +32,7 @@ __all__ = ["inv", "solve"]
 
 @kernel("lu")
 def _LU_KERNEL(xp: Namespace, a: Array) -> tuple[Array, Array]:
-    """NumPy does not give out its LU factors. A negative order says that there are none, and the
+    """NumPy does not give out its LU factors. Negative pivots say that there are none, and the
     kernels that take them then start from the matrix."""
     return xp.zeros(a.shape, a.dtype), xp.full((*a.shape[:-2], 1, a.shape[-1]), -1, xp.int32)
 
@@ -42,13 +42,13 @@ def _infer_lu(op: str, a: TensorSpec) -> Inferred:
     return [a, a.with_shape((*a.shape[:-2], 1, a.shape[-1])).with_dtype(i32)]
 
 
-# The factors and the order of the rows, which only save work: the operations that take them take
-# the matrix too, for its derivatives. So a backward pass need not factorise again.
+# The factors and the pivots, kept so that a backward pass need not factorise again. They only save
+# work: an operation that takes them takes the matrix too, which is what its derivatives concern.
 _LU = Primitive("lu", _infer_lu, _LU_KERNEL, batch=leading, residuals=2)
 
 
 def factorised(op: str, a: AnyTensor) -> tuple[AnyTensor, ...]:
-    """`a`, its factors and its order of rows."""
+    """`a`, its factors and its pivots."""
     return a, *bind_several(_LU, a, name=op)
 
 
@@ -65,13 +65,13 @@ def _checked_solve(xp: Namespace, op: str, a: Array, b: Array) -> Array:
 
 @lapack_kernel("solve")
 def _SOLVE_KERNEL(
-    xp: Namespace, a: Array, b: Array, lu: Array, order: Array, op: str, transposes: bool
+    xp: Namespace, a: Array, b: Array, lu: Array, pivots: Array, op: str, transposes: bool
 ) -> Array:
     return _checked_solve(xp, op, xp.swapaxes(a, -2, -1) if transposes else a, b)
 
 
 def _infer_solve(
-    op: str, a: TensorSpec, b: TensorSpec, lu: TensorSpec, order: TensorSpec, *, transposes: bool
+    op: str, a: TensorSpec, b: TensorSpec, lu: TensorSpec, pivots: TensorSpec, *, transposes: bool
 ) -> Inferred:
     return solution(op, a, b), {"op": op, "transposes": transposes}
 
@@ -81,9 +81,9 @@ def _solve(inputs: Sequence[Any], b: AnyTensor, op: str, transposes: bool) -> An
 
 
 def _solve_vjp(
-    g: AnyTensor, a: AnyTensor, lu: AnyTensor, order: AnyTensor, op: str, transposes: bool
+    g: AnyTensor, a: AnyTensor, lu: AnyTensor, pivots: AnyTensor, op: str, transposes: bool
 ) -> AnyTensor:
-    return _solve((a, lu, order), g, op, not transposes)
+    return _solve((a, lu, pivots), g, op, not transposes)
 
 
 def _matrix_vjp(of_b: AnyTensor, out: AnyTensor, spec: TensorSpec, transposes: bool) -> AnyTensor:
@@ -135,7 +135,7 @@ def solve(a: Tensor[Any, F, D, Any], b: Tensor[Any, F, D, Any], /) -> Tensor[Any
 
 
 @lapack_kernel("inv")
-def _INV_KERNEL(xp: Namespace, a: Array, lu: Array, order: Array, op: str, raises: bool) -> Array:
+def _INV_KERNEL(xp: Namespace, a: Array, lu: Array, pivots: Array, op: str, raises: bool) -> Array:
     if not a.size:
         return xp.zeros(a.shape, a.dtype)
     identity = xp.eye(a.shape[-1], dtype=a.dtype)
@@ -147,7 +147,7 @@ def _INV_KERNEL(xp: Namespace, a: Array, lu: Array, order: Array, op: str, raise
 
 
 def _infer_inv(
-    op: str, a: TensorSpec, lu: TensorSpec, order: TensorSpec, *, raises: bool
+    op: str, a: TensorSpec, lu: TensorSpec, pivots: TensorSpec, *, raises: bool
 ) -> Inferred:
     return square(op, a), {"op": op, "raises": raises}
 

@@ -31,7 +31,7 @@ class Solver(Primitive):
         return BoundRule.of(call, rules[position], position) if position < len(rules) else None
 
 
-def imbalance(of_a: AnyTensor | None, of_b: Any, x: AnyTensor) -> AnyTensor:
+def imbalance(of_a: AnyTensor | None, of_b: Any, x: AnyTensor) -> Any:
     """The tangent of `b - a @ x` for a fixed `x`. Solving for it gives the tangent of `x`."""
     if of_a is None:
         return of_b

@@ -23,7 +23,7 @@ from mypy.plugins.default import DefaultPlugin
 from mypy.semanal import SemanticAnalyzer
 from mypy.semanal_shared import has_placeholder
 from mypy.typeanal import TypeAnalyser
-from mypy.types import FunctionLike, Type, get_proper_type
+from mypy.types import FunctionLike, TupleType, Type, get_proper_type
 
 from shapegrad._rules.dtypes import real_of
 from shapegrad.mypy import (
@@ -146,6 +146,8 @@ class ShapegradPlugin(Plugin):
         cls = self._node(class_name)
         if hook := isinstance(cls, TypeInfo) and _hooks.attribute_hook(cls, name):
             return functools.partial(self._attribute, hook)
+        if isinstance(cls, TypeInfo) and cls.is_named_tuple and class_name.startswith("shapegrad."):
+            return functools.partial(_field, cls.metadata["namedtuple"]["fields"], name)
         symbol = cls.get(name) if isinstance(cls, TypeInfo) and cls.defn.type_vars else None
         if symbol is not None and _annotations.has_arithmetic(symbol.type):
             return lambda ctx: _annotations.normalised(ctx.default_attr_type, self._codec())
@@ -284,3 +286,10 @@ def _amend_class(ctx: ClassDefContext) -> bool:
 def _fingerprint() -> str:
     sources = sorted(Path(__file__).parent.parent.glob("*/*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+def _field(fields: list[str], name: str, ctx: AttributeContext) -> Type:
+    """In a named tuple that an operation gave, the items say more than the class's arguments."""
+    if name in fields and isinstance(ctx.type, TupleType):
+        return ctx.type.items[fields.index(name)]
+    return ctx.default_attr_type

@@ -126,6 +126,7 @@ class Optimizer:
     _needs_rows: ClassVar[bool] = False  # it tells a row that was not reached from one of zeros
     _settings: tuple[float | bool, ...]
     _state_names: list[str]  # of the arrays that are kept for each parameter, as PyTorch has them
+    _state_start = 0.0  # what those are filled with at first
 
     def __init__(self, params: Trainable, lr: Rate, weight_decay: float, unused: Unused) -> None:
         self._name = type(self).__name__
@@ -369,7 +370,8 @@ class Optimizer:
             with changed(interpreter=EAGER):  # the state outlives a capture
                 parts = self._state_like(parameter)
                 if self._kernel is not None:
-                    parts = {name: filled_like(self._name, x, 0) for name, x in parts.items()}
+                    start = self._state_start
+                    parts = {name: filled_like(self._name, x, start) for name, x in parts.items()}
             arrays = [x._array for x in parts.values()]
             state = self._states[parameter] = ParameterState(list(parts), arrays)
         return state
@@ -379,6 +381,17 @@ class Optimizer:
         if self._kernel is not None:
             return dict.fromkeys(self._state_names, parameter)
         return _custom.checked_state(f"{self._name}.initial_state", self.initial_state, parameter)
+
+    def _saved_like(self, parameter: AnyParameter, count: int) -> dict[str, AnyTensor]:
+        """The same, for a state that was saved with this count of steps."""
+        return self._state_like(parameter)
+
+    def _checked_count(self, name: str, value: int, least: int = 1, below: float = math.inf) -> int:
+        count: int = arguments.integer(self._name, value, name)
+        if not least <= count < below:
+            limit = "" if below == math.inf else f" and below {below}"
+            raise ValueError(f"{self._name}: {name} must be at least {least}{limit}, got {count}")
+        return count
 
     def _checked(self, name: str, value: float, below: float = math.inf) -> float:
         return _checked(self._name, name, value, below)

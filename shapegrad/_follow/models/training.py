@@ -12,6 +12,7 @@ from shapegrad._follow import (
     arrays,
     heap,
     library,
+    loops,
     operators,
     provenance,
     sequences,
@@ -133,8 +134,10 @@ def _optimizer(cls: Any, params: Any, *args: Any, **settings: Any) -> Any:
     return library.apply(cls, [params], {} if cls is optim.Group else {"lr": 0.1, **settings})
 
 
-for _cls in (optim.SGD, optim.Adam, optim.AdamW, optim.RMSprop, optim.SparseAdam, optim.Group):
-    models(_cls)(functools.partial(_optimizer, _cls))
+for _cls in vars(optim).values():
+    is_rule = isinstance(_cls, type) and issubclass(_cls, optim.Optimizer)
+    if _cls is optim.Group or (is_rule and _cls is not optim.Optimizer):
+        models(_cls)(functools.partial(_optimizer, _cls))
 models(optim.cosine, optim.linear, optim.step_decay)(
     lambda *args, **kwargs: Model(lambda step: UNKNOWN_FLOAT)
 )
@@ -174,6 +177,22 @@ def _step(optimizer: Any, grads: Any) -> None:
         and not run.report.findings  # a mistake may have kept some gradients from being made
     ):
         library.apply(optim.Optimizer._matched, [optimizer, grads])
+
+
+@models(optim.LBFGS.step)
+def _step_with_closure(optimizer: Any, closure: Any) -> Any:
+    """It calls the closure once, and then any number of times more."""
+    result = settled(call(closure, (), {}))
+    loops.for_each([Several(None, any_int())], lambda _: call(closure, (), {}))
+    loss = settled(result[0]) if isinstance(result, tuple) and result else result
+    if not isinstance(loss, Value):
+        return run.unknown("the loss of this closure is not known")
+    library.apply(_check_scalar, [loss])
+    return library.apply(Tensor.detach, [loss])
+
+
+def _check_scalar(loss: Value) -> None:
+    shapes.scalar("LBFGS.step", loss._spec.shape)
 
 
 @stands_for("shapegrad.data.batches")
