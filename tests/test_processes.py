@@ -12,6 +12,7 @@ import pytest
 import shapegrad as sg
 from shapegrad import nn, optim
 from shapegrad._backends import cpu
+from shapegrad._homes import HOMES
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's /proc or affinity")
 
@@ -196,6 +197,10 @@ def test_without_the_extension_cpu_works_and_warns_once():
         ("from shapegrad import *", ["mypy"]),
         ("import shapegrad.nn", ["mypy"]),
         ("from shapegrad.optim import SGD", ["mypy"]),
+        (
+            "from shapegrad import Tensor, nn, optim; nn.Linear(2, 2)",
+            [f"shapegrad.{x}" for x in ("fft", "linalg", "distributions", "nn._convolution")],
+        ),
     ],
 )
 def test_imports_stay_apart(statement, absent):
@@ -251,3 +256,26 @@ def test_idle_memory_is_given_back_before_a_memory_error():
     """
     result = python(source, OMP_NUM_THREADS="1")
     assert result.stdout.split() == ["done"] * 5 + ["refused"], result.stderr
+
+
+@pytest.mark.slow
+def test_any_public_name_can_be_the_first_that_is_used():
+    for package, homes in HOMES.items():
+        for name in {home: name for name, home in homes.items()}.values():
+            result = python(f"import {package} as p, shapegrad as sg; p.{name}; sg.ones(2).sum()")
+            assert result.returncode == 0, result.stderr
+
+
+def test_a_name_that_is_first_used_in_a_capture_does_not_prevent_replays():
+    result = python(
+        """
+        import warnings
+        import shapegrad as sg
+        warnings.simplefilter("error")
+        f = sg.compile(lambda x: sg.nn.dropout(sg.linalg.inv(sg.fft.fftshift(x)), 0.0))
+        for _ in range(3):
+            f(sg.eye(2))
+        print(f.captures)
+        """
+    )
+    assert result.stdout.strip() == "1", result.stderr

@@ -53,19 +53,50 @@ def in_package(package: str, export: Export) -> bool:
     return export.module.startswith(f"shapegrad.{package}.") and export.module not in TOP_LEVEL
 
 
+def homes(found: list[Export]) -> dict[str, dict[str, str]]:
+    """For each package, the module that defines each of its names. A module is its own home."""
+    top = [x for x in found if not any(in_package(name, x) for name in GENERATED_PACKAGES)]
+    table = {
+        "shapegrad": {x: f"shapegrad.{x}" for x in SUBPACKAGES} | {x.name: x.module for x in top}
+    }
+    for package in GENERATED_PACKAGES:
+        own = {x.name: x.module for x in found if in_package(package, x)}
+        own |= {x: f"shapegrad.{at}.{x}" for at, x in PUBLIC_MODULES if at == package}
+        table[f"shapegrad.{package}"] = own
+    return table
+
+
+def imports(package: str, homes: dict[str, str]) -> Iterator[str]:
+    for name, home in homes.items():
+        yield f"from {package if home == f'{package}.{name}' else home} import {name} as {name}"
+
+
+def homes_module(found: list[Export]) -> str:
+    lines = ['"""Where each public name is defined, for `_lazy`."""', f"HOMES = {homes(found)}"]
+    return "\n".join([f"# {NOTICE}", *lines])
+
+
 def public_module(found: list[Export]) -> str:
-    lines = [f"from shapegrad import {name} as {name}" for name in SUBPACKAGES]
-    own = [x for x in found if not any(in_package(name, x) for name in GENERATED_PACKAGES)]
-    lines += [f"from {x.module} import {x.name} as {x.name}" for x in own]
-    return "\n".join([f"# {NOTICE}", '"""The public names of `shapegrad`."""', *lines])
+    lines = imports("shapegrad", homes(found)["shapegrad"])
+    title = '"""The public names of `shapegrad`, for type checkers and editors."""'
+    return "\n".join([f"# {NOTICE}", title, *lines])
 
 
 def package_module(package: str, found: list[Export]) -> str:
-    own = [x for x in found if in_package(package, x)]
-    lines = [f"from {x.module} import {x.name}" for x in own]
-    lines += [f"from shapegrad.{at} import {x} as {x}" for at, x in PUBLIC_MODULES if at == package]
-    lines.append(f"__all__{'' if own else ': list[str]'} = {[x.name for x in own]}")
-    return "\n".join([f"# {NOTICE}", f'"""{GENERATED_PACKAGES[package]}"""', *lines])
+    name = f"shapegrad.{package}"
+    return "\n".join(
+        [
+            f"# {NOTICE}",
+            f'"""{GENERATED_PACKAGES[package]}"""',
+            "import typing as _typing",
+            "if _typing.TYPE_CHECKING:",
+            *(f"    {line}" for line in imports(name, homes(found)[name])),
+            "else:",
+            "    from shapegrad._lazy import on_first_use as _on_first_use",
+            "    __getattr__, __dir__ = _on_first_use(__name__)",
+            f"__all__ = {[x.name for x in found if in_package(package, x)]}",
+        ]
+    )
 
 
 def is_method(export: Export) -> bool:
@@ -179,6 +210,7 @@ def generated(root: Path = ROOT) -> dict[Path, str]:
     """What each file that is generated, in whole or in part, should hold."""
     found = list(exports(root))
     sources = {
+        "shapegrad/_homes.py": homes_module(found),
         "shapegrad/_public.py": public_module(found),
         **{f"shapegrad/{x}/__init__.py": package_module(x, found) for x in GENERATED_PACKAGES},
         "shapegrad/_tensor/methods.py": methods_module(root, found),

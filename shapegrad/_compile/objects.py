@@ -25,6 +25,7 @@ import numpy as np
 from shapegrad._compile import kinds, streams
 from shapegrad._compile.names import ANY, ITEM_UPDATE, LENGTH, UPDATE
 from shapegrad._compile.places import Contents, Item, Keys, class_attribute, refiller
+from shapegrad._homes import HOMES
 from shapegrad._tensor.gradients import Gradients
 from shapegrad._tensor.tensor import Tensor
 from shapegrad.nn._module import Module
@@ -111,9 +112,9 @@ def _object(survey: Survey, x: Any, name: str) -> None:
 def _namespace(survey: Survey, x: object, uses: Set[str], name: str) -> None:
     """It has no methods, so only the attributes that are taken straight from it count."""
     own = vars(x)
-    if x is sys.modules["shapegrad"]:
-        dir(x)  # which loads its names
-    if type(x) is ModuleType and "__getattr__" in own:
+    if type(x) is ModuleType and own.get("__name__") in HOMES:
+        dir(x)  # which loads its names, so that no import runs in a capture
+    elif type(x) is ModuleType and "__getattr__" in own:
         survey.follow(name, [own["__getattr__"]])
     if uses.isdisjoint({ANY, UPDATE, *kinds.REFLECTIVE_ATTRIBUTES}):
         for key in uses & survey.attributes.keys():

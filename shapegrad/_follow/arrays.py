@@ -63,6 +63,8 @@ def as_array(x: Any, depth: int = 0) -> Array:
         return array((), INT, Spread(x, x) if isinstance(x, int) else None)
     if isinstance(x, float) or x is UNKNOWN_FLOAT:
         return array((), FLOAT)
+    if isinstance(x, complex):
+        return array((), np.dtype(complex))
     if isinstance(x, range):
         ends = sorted((x[0], x[-1])) if x and abs(x.step) == 1 else None
         return array((count_of(x),), INT, Spread(*ends) if ends else None)

@@ -6,7 +6,6 @@ Each later use makes a distribution of that type again, without data, and runs t
 
 import functools
 import operator
-import pkgutil
 from collections.abc import Hashable
 from typing import Any
 
@@ -21,6 +20,7 @@ from shapegrad.mypy._arguments import read_all
 from shapegrad.mypy._call import Call, NotUnderstood
 from shapegrad.mypy._codec import ANY, Codec, Static, as_base
 from shapegrad.mypy._evaluation import Made, evaluate
+from shapegrad.mypy._hooks import resolve
 from shapegrad.mypy._operations import Answer, call_by_name
 from shapegrad.mypy._patterns import ANY_SHAPE
 
@@ -44,12 +44,12 @@ def _read(typ: Type, codec: Codec) -> Made:
         if base.fullname.startswith(_names.DISTRIBUTIONS) and base.fullname != _names.DISTRIBUTION:
             ours = as_base(instance, base.fullname)
             x = codec.read_tensor(codec.instance(_names.TENSOR, *ours.args)) if ours else None
-            return Made(_like, (pkgutil.resolve_name(base.fullname), x))
+            return Made(_like, (resolve(base.fullname), x))
     raise NotUnderstood
 
 
 def new_distribution(call: Call, fullname: str) -> Type:
-    cls, codec = pkgutil.resolve_name(fullname), call.codec
+    cls, codec = resolve(fullname), call.codec
     call.after_mistake = codec.instance(fullname, ANY, ANY, ANY, ANY)
     x = evaluate(codec, _prototype, cls, tuple(read_all(call, cls.__init__).items()))
     assert isinstance(x, Static)

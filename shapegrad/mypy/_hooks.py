@@ -4,8 +4,8 @@ No operation or layer is named here: the plugin knows one by where it is defined
 """
 
 import functools
-import importlib
 import os
+import pkgutil
 import sys
 import warnings
 from collections.abc import Callable
@@ -30,15 +30,20 @@ OPERATORS = {
 
 
 @functools.cache
-def library(hooks: str = "_operations") -> Any:
-    """A module that imports the library and NumPy, which code without tensors does not need."""
+def resolve(fullname: str) -> Any:
+    """Imports a module of the library, or a name in one."""
     # Under `python -m`, a file of the user's such as `numbers.py` would run in place of Python's.
     path, sys.path = sys.path, [x for x in sys.path if x not in ("", os.getcwd())]
     try:
         with warnings.catch_warnings(action="ignore"):  # no kernel runs, so none is missed
-            return importlib.import_module(f"shapegrad.mypy.{hooks}")
+            return pkgutil.resolve_name(fullname)
     finally:
         sys.path = path
+
+
+def library(hooks: str = "_operations") -> Any:
+    """A file of hooks that imports the library and NumPy, which code without tensors can skip."""
+    return resolve(f"shapegrad.mypy.{hooks}")
 
 
 def is_layer(node: SymbolNode | None) -> bool:

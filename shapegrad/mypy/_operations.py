@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import inspect
-import pkgutil
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -32,13 +31,12 @@ from shapegrad.mypy._codec import (
     read_shape,
 )
 from shapegrad.mypy._evaluation import Made, OnDevice, evaluate
+from shapegrad.mypy._hooks import resolve
 from shapegrad.mypy._patterns import ANY_SHAPE, Pattern, Run, infer
 from shapegrad.nn._containers import add_alike
 from shapegrad.nn._layer import shape_arguments
 
 Answer: TypeAlias = Static | Type | None
-
-_resolve = functools.cache(pkgutil.resolve_name)
 
 
 def call_by_name(function: Callable[..., object], arguments: tuple[tuple[str, Any], ...]) -> object:
@@ -69,7 +67,7 @@ def _evaluated(
 
 
 def function_call(call: Call, fullname: str) -> Answer:
-    function = _resolve(fullname)
+    function = resolve(fullname)
     if function.__name__ in ("tensor", "from_dlpack"):
         return _from_data(call, function.__name__)
     if function.__name__ in ("seed", "summary", "checkpoint"):  # which are no operations
@@ -152,7 +150,7 @@ def added(codec: Codec, container: str, a: Static, b: Static) -> Answer:
 
 
 def new_layer(call: Call, fullname: str) -> Type:
-    cls, codec = _resolve(fullname), call.codec
+    cls, codec = resolve(fullname), call.codec
     declared = formals(cls.__init__) if shape_arguments(cls) else {}
     types = [
         _written(
@@ -168,7 +166,7 @@ def new_layer(call: Call, fullname: str) -> Type:
 
 
 def layer_call(call: Call, fullname: str) -> Answer:
-    cls, instance = _resolve(fullname), as_base(call.receiver or ANY, fullname)
+    cls, instance = resolve(fullname), as_base(call.receiver or ANY, fullname)
     if instance is None:
         raise NotUnderstood
     layer = Made(_some_layer, (cls, _constructor_arguments(cls, list(instance.args))))

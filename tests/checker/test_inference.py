@@ -1,5 +1,6 @@
 """The types that the plugin infers, and the programs that every checker must accept."""
 
+import importlib.util
 import re
 from pathlib import Path
 from types import FunctionType, ModuleType
@@ -129,6 +130,8 @@ def test_each_hooked_name_is_defined_there(fullname):
     """mypy never calls the hook of a name that has moved, so the check would end in silence."""
     found, module = shapegrad, "shapegrad"
     for name in fullname.split(".")[1:]:
+        if hasattr(found, "__path__") and importlib.util.find_spec(f"{module}.{name}"):
+            importlib.import_module(f"{module}.{name}")
         found = getattr(found, name)
         if isinstance(found, ModuleType):
             module = found.__name__
