@@ -73,8 +73,9 @@ def function_call(call: Call, fullname: str) -> Answer:
     if function.__name__ in ("seed", "summary", "checkpoint"):  # which are no operations
         raise NotUnderstood
     arguments = read_all(call, function)
-    start, stop = (call.expression(x) if x in arguments else None for x in ("start", "stop"))
-    if function.__name__ == "arange" and start and stop and DYN in arguments.values():
+    has_ends = function.__name__ == "arange" and {"start", "stop"} <= arguments.keys()
+    start, stop = (call.expression(x) if has_ends else None for x in ("start", "stop"))
+    if start and stop and DYN in arguments.values():
         distance = call.read.distance(start, stop)  # which may be known where neither end is
         arguments |= {} if distance == DYN else {"start": 0, "stop": distance}
     return _evaluated(call, function, arguments)
