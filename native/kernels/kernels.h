@@ -180,12 +180,41 @@ Result linear_recurrence(const Array& links, const Array& terms, int axis, bool 
 // `sorted` is one row, or one for each row of `values`.
 Result searchsorted(const Array& sorted, const Array& values, bool is_right);
 
-// resample.cpp. Both take only small arrays. The transpose of a resizing is its derivative.
+// resample.cpp. `pad` takes only small arrays.
 using Padding = std::tuple<int, Index, std::tuple<Index, Index>>;  // an axis, its size, two widths
-// Inputs, outputs, the scale factor, the mode, and whether the corners are aligned.
-using Resizing = std::tuple<Index, Index, std::optional<double>, std::string, bool>;
 Result pad(const Array& x, const std::vector<Padding>& steps, const std::string& mode);
-Result upscale2d(const Array& x, const std::vector<Resizing>& axes, bool is_transposed);
+// Multiplies by a `Sparse` matrix along one axis, which is counted from the end.
+Result resample(const Array& x, const Array& starts, const Array& columns, const Array& weights,
+                int axis);
+
+// grid_sample.cpp
+Result grid_sample(const Array& x, const Array& grid, const std::string& mode,
+                   const std::string& padding, bool align_corners);
+Result grid_sample_image_backward(const Array& grad, const Array& x, const Array& grid,
+                                  const std::string& mode, const std::string& padding,
+                                  bool align_corners);
+Result grid_sample_grid_backward(const Array& grad, const Array& x, const Array& grid,
+                                 const std::string& mode, const std::string& padding,
+                                 bool align_corners);
+
+// distance.cpp. The gradient is that of `x1`, with the whole batch.
+Result cdist(const Array& x1, const Array& x2, double p);
+Result cdist_backward(const Array& grad, const Array& x1, const Array& x2, const Array& distances,
+                      double p);
+
+// likelihoods.cpp. `check_interval` declines unless every element is from zero to `highest`.
+Result nll_loss(const Array& log_probs, const Array& labels, const Optional& weight, Index ignored,
+                const std::string& reduction);
+Result nll_loss_backward(const Array& grad, const Array& log_probs, const Array& labels,
+                         const Optional& weight, Index ignored, const std::string& reduction);
+Done check_interval(const Array& x, double highest, Ignored takes_nan, Ignored message);
+
+// ctc.cpp. `log_probs` is (..., frames, classes). For each sequence there is the class of each
+// state, and how many of the frames and of the states count.
+Result ctc_loss(const Array& log_probs, const Array& states, const Array& frames,
+                const Array& counts);
+Result ctc_loss_backward(const Array& grad, const Array& log_probs, const Array& states,
+                         const Array& frames, const Array& counts);
 
 // domains.cpp. Both bounds belong to the interval.
 Done check_domain(const Array& x, double low, double high, bool is_whole, Ignored complaint);

@@ -11,10 +11,11 @@ namespace {
 
 constexpr Index kRunLength = 4096, kColumnsPerTask = 1024;
 
-// Reduces the middle axis of contiguous (outer, length, inner) memory.
+// Reduces the middle axis of contiguous (outer, length, inner) memory. Where `op` changes its
+// terms, `of_parts` is the plain reduction.
 template <class T>
 void reduce_middle(const Reduction<T>& op, const Array& x, Index outer, Index length, Index inner,
-                   const Array& result) {
+                   const Array& result, const Reduction<T>* of_parts = nullptr) {
   const Index run = inner == 1 ? kRunLength : kColumnLength;
   const Index parts = std::max<Index>(1, ceil_div(length, run));
   const Index strips = ceil_div(inner, kColumnsPerTask);
@@ -36,7 +37,7 @@ void reduce_middle(const Reduction<T>& op, const Array& x, Index outer, Index le
       else op.columns(from, count, inner, to, std::min(kColumnsPerTask, inner - column));
     }
   });
-  if (parts > 1) reduce_middle(op, out, outer, parts, inner, result);
+  if (parts > 1) reduce_middle(of_parts ? *of_parts : op, out, outer, parts, inner, result);
 }
 
 // Reduces each element that a broadcast array repeats only once.
@@ -106,25 +107,37 @@ void sum_parts(const Array& parts, const Array& out) {
 }
 
 Result vector_norm(const Array& x, const std::vector<int>& axes, bool keepdims, double order) {
-  const int kept = x.rank() - int(axes.size());
   if (is_large_broadcast(x)) return std::nullopt;
-  if (order != 2 || axes.empty() || kept < 0 || axes[0] != kept)
+  const int count = int(axes.size()), begin = count ? axes[0] : -1, end = begin + count;
+  if ((order != 1 && order != 2) || begin < 0 || end > x.rank() || axes.back() != end - 1)
     return small_norm(x, axes, keepdims, order);
-  Dims shape(x.shape().data(), kept);
-  while (keepdims && shape.rank() < x.rank()) shape.push(1);
-  const Index length = x.shape().product(kept, x.rank());
+  Dims shape = x.shape();
+  for (int axis = end - 1; axis >= begin; --axis) {
+    if (keepdims) shape[axis] = 1;
+    else shape.erase(axis);
+  }
+  const Index outer = x.shape().product(0, begin), length = x.shape().product(begin, end),
+              inner = x.shape().product(end, x.rank());
   std::atomic<bool> needs_scaling = false;  // only the squares of f64 can leave its range
   const Result out = with_float_type(x.dtype(), [&]<class T>(T) {
     const Array norms = Array::result(shape, x.dtype()), in = contiguous(x);
-    parallel_ranges(norms.count(), length + 16, [&](Index begin, Index end) {
-      for (Index i = begin; i < end; ++i) {
-        const T* const line = in.data<T>() + i * length;
-        const double squares = loops<T>().sum_of_squares(line, length);
-        norms.data<T>()[i] = T(std::sqrt(squares));
-        if (sizeof(T) == 8 && !is_in_range<double>(squares / length) &&
-            std::any_of(line, line + length, [](T y) { return y != 0; })) {
-          needs_scaling = true;
-        }
+    const Loops<T>& table = loops<T>();
+    reduce_middle(order == 1 ? table.sum_sizes : table.sum_squares, in, outer, length, inner, norms,
+                  &table.sum);
+    // A line whose squares have left the dtype's range is summed again in f64.
+    const auto again = [&](Index i) {
+      const T* const line = in.data<T>() + i / inner * length * inner + i % inner;
+      double squares = 0;
+      bool is_zero = true;
+      for (Index k = 0; k < length * inner; k += inner)
+        squares += double(line[k]) * line[k], is_zero &= line[k] == 0;
+      if (sizeof(T) == 8 && !is_zero) needs_scaling = true;
+      return squares;
+    };
+    parallel_ranges(order == 2 ? norms.count() : 0, 8, [&](Index first, Index last) {
+      for (Index i = first; i < last; ++i) {
+        T& norm = norms.data<T>()[i];
+        norm = is_in_range<T>(double(norm) / length) ? std::sqrt(norm) : T(std::sqrt(again(i)));
       }
     });
     return norms;

@@ -1,5 +1,7 @@
-// Padding and resizing of small arrays: each output copies one input, or blends a few.
+// Padding and resizing: each output copies one input, or blends a few.
 #include "kernels/kernels.h"
+#include "runtime/scratch.h"
+#include "runtime/thread_pool.h"
 
 namespace sg {
 namespace {
@@ -12,30 +14,39 @@ Index folded(Index place, Index size, const std::string& mode) {
   return place < size ? place : period - place - (mode == "symmetric");
 }
 
-// An output is `input[before] * first + input[after] * second`.
+// The elements along the last axis are neighbours, so a vector cannot hold the same one of several
+// rows. A few rows at a time are therefore transposed, blended, and transposed back.
 template <class T>
-struct Blend {
-  Index before, after;
-  T first, second;
-};
+void blend_last_axis(const Sparse<T>& matrix, const Array& in, const Array& out) {
+  const Index inputs = in.size(-1), outputs = out.size(-1), rows = in.count() / inputs;
+  const Index height = std::min<Index>(rows, inputs + outputs <= 1024 ? 32 : 16);
+  const Loops<T>& table = loops<T>();
+  parallel_ranges(ceil_div(rows, height), height * (inputs + outputs), [&](Index begin, Index end) {
+    Scratch scratch;
+    T *const from = scratch.take<T>(inputs * height), *const to = scratch.take<T>(outputs * height);
+    for (Index row = begin * height; row < std::min(end * height, rows); row += height) {
+      const Index count = std::min(height, rows - row);
+      table.copy({in.data<T>() + row * inputs, 1, inputs}, inputs, count, {from, height});
+      table.blend(matrix, 0, outputs, {from, height, 1}, count, {to, height});
+      table.copy({to, 1, height}, count, outputs, {out.data<T>() + row * outputs, outputs});
+    }
+  });
+}
 
 template <class T>
-std::vector<Blend<T>> blends(const Resizing& axis) {
-  auto [inputs, outputs, factor, mode, align_corners] = axis;
-  const bool is_nearest = mode == "nearest";
-  if (outputs == inputs || (is_nearest && outputs == 2 * inputs)) factor.reset();
-  require(factor.value_or(1) > 1.0 / kSmall, "upscale2d: bad factor");
-  std::vector<Blend<T>> found(outputs);
-  for (Index i = 0; i < outputs; ++i) {
-    double centre;
-    if (is_nearest) centre = factor ? Index(i / *factor) : i * inputs / outputs;
-    else if (align_corners) centre = i * ((inputs - 1.0) / std::max<Index>(outputs - 1, 1));
-    else centre = std::max((i + 0.5) / factor.value_or(double(outputs) / inputs) - 0.5, 0.0);
-    const Index before = std::min(Index(centre), inputs - 1);
-    const T share = T(centre - before);
-    found[i] = {before, std::min(before + 1, inputs - 1), 1 - share, share};
-  }
-  return found;
+void blend_inner_axis(const Sparse<T>& matrix, const Array& in, const Array& out, int axis) {
+  const Index inputs = in.size(axis), outputs = out.size(axis);
+  const Index width = in.shape().product(axis + 1, in.rank());
+  const Index cost = width * ceil_div(matrix.starts[outputs], outputs);
+  const auto blend = loops<T>().blend;
+  parallel_ranges(out.count() / width, cost, [&](Index begin, Index end) {
+    for (Index plane = begin / outputs; plane * outputs < end; ++plane) {
+      const Index first = plane * outputs;
+      blend(matrix, std::max<Index>(begin - first, 0), std::min(end - first, outputs),
+            {in.data<T>() + plane * inputs * width, width, 1}, width,
+            {out.data<T>() + first * width, width});
+    }
+  });
 }
 
 }  // namespace
@@ -56,49 +67,26 @@ Result pad(const Array& x, const std::vector<Padding>& steps, const std::string&
   return padded;
 }
 
-Result upscale2d(const Array& x, const std::vector<Resizing>& axes, bool is_transposed) {
-  require(axes.size() == 2 && x.rank() >= 2, "upscale2d: bad axes");
-  const Index height = std::get<0>(axes[0]), width = std::get<0>(axes[1]);
-  const Index rows = std::get<1>(axes[0]), columns = std::get<1>(axes[1]);
-  for (Index size : {height, width, rows, columns}) {
-    if (size < 1 || size >= kSmall) return std::nullopt;
-  }
-  const Index planes = x.shape().product(0, x.rank() - 2);
-  if (planes > kSmall || planes * std::max(height * width, rows * columns) > 2 * kSmall)
-    return std::nullopt;
-  Dims shape = x.shape();
-  const Dims given = is_transposed ? Dims{rows, columns} : Dims{height, width};
-  require(Dims{x.size(-2), x.size(-1)} == given, "upscale2d: bad shapes");
-  shape[x.rank() - 2] = is_transposed ? height : rows;
-  shape.back() = is_transposed ? width : columns;
-
-  return with_float_type(x.dtype(), [&]<class T>(T) {
-    const Array out = zeroed(Array::result(shape, x.dtype())), in = contiguous(x);
-    const std::vector<Blend<T>> down = blends<T>(axes[0]), across = blends<T>(axes[1]);
-    const bool is_nearest = std::get<3>(axes[0]) == "nearest";
-    T* resized = (is_transposed ? in : out).data<T>();
-    for (Index plane = 0; plane < planes; ++plane) {
-      T* const image = (is_transposed ? out : in).data<T>() + plane * height * width;
-      for (const Blend<T>& row : down) {
-        T *const upper = image + row.before * width, *const lower = image + row.after * width;
-        for (const auto& [left, right, first, second] : across) {
-          T& value = *resized++;
-          if (is_nearest && is_transposed) {
-            upper[left] += value;
-          } else if (is_nearest) {
-            value = upper[left];
-          } else if (is_transposed) {
-            upper[left] += value * row.first * first;
-            upper[right] += value * row.first * second;
-            lower[left] += value * row.second * first;
-            lower[right] += value * row.second * second;
-          } else {
-            value = (upper[left] * first + upper[right] * second) * row.first +
-                    (lower[left] * first + lower[right] * second) * row.second;
-          }
-        }
-      }
-    }
+Result resample(const Array& x, const Array& starts, const Array& columns, const Array& weights,
+                int axis) {
+  require(axis < 0 && axis >= -x.rank() && common_dtype(starts, columns) == DType::I64 &&
+              starts.contiguous() && columns.contiguous() && weights.contiguous() &&
+              starts.count() > 1 && columns.count() == weights.count(),
+          "resample: bad arguments");
+  const Index inputs = x.size(axis), outputs = starts.count() - 1, count = columns.count();
+  const std::int64_t *const first = starts.data<std::int64_t>(), *const read =
+                                                                     columns.data<std::int64_t>();
+  require(first[0] == 0 && first[outputs] == count && std::is_sorted(first, first + outputs + 1) &&
+              std::all_of(read, read + count, [=](Index n) { return 0 <= n && n < inputs; }),
+          "resample: bad matrix");
+  return with_float_type(common_dtype(x, weights), [&]<class T>(T) {
+    Dims shape = x.shape();
+    shape[x.rank() + axis] = outputs;
+    const Array out = Array::result(shape, x.dtype());
+    const Sparse<T> matrix{first, read, weights.data<T>()};
+    if (out.count() == 0) return out;
+    if (axis == -1) blend_last_axis(matrix, contiguous(x), out);
+    else blend_inner_axis(matrix, contiguous(x), out, x.rank() + axis);
     return out;
   });
 }

@@ -55,8 +55,6 @@ std::map<std::string, Kernel> make_table() {
   using Axes = const std::vector<int>&;
   for (bool first : {true, false}) {
     add(first ? "floordiv" : "mod", [=](A a, A b) { return remainder(a, b, first); });
-    add(first ? "upscale2d_backward" : "upscale2d",
-        [=](A x, const std::vector<Resizing>& axes) { return upscale2d(x, axes, first); });
     add(first ? "tril" : "triu", [=](A x, Index k) { return triangle(x, k, first); });
     add(first ? "any" : "all",
         [=](A x, Axes axes, bool keepdims) { return any_or_all(x, axes, keepdims, first); });
@@ -96,6 +94,17 @@ std::map<std::string, Kernel> make_table() {
                 SG_KERNEL(linspace),
                 SG_KERNEL(eye),
                 SG_KERNEL(pad),
+                SG_KERNEL(resample),
+                SG_KERNEL(grid_sample),
+                SG_KERNEL(grid_sample_image_backward),
+                SG_KERNEL(grid_sample_grid_backward),
+                SG_KERNEL(cdist),
+                SG_KERNEL(cdist_backward),
+                SG_KERNEL(nll_loss),
+                SG_KERNEL(nll_loss_backward),
+                SG_KERNEL(check_interval),
+                SG_KERNEL(ctc_loss),
+                SG_KERNEL(ctc_loss_backward),
                 SG_KERNEL(one_hot),
                 SG_KERNEL(multinomial),
                 SG_KERNEL(normal_noise),

@@ -317,6 +317,9 @@ const Elementwise<T>* elementwise_loops() {
       SG_BINARY(kl, x, y, y == T(0) ? V{} : y * (M::log(y) - x)),
       SG_BINARY(bce, x, y, binary_cross_entropy<T>(x, y)),
       SG_BINARY(bce_slope, x, y, binary_cross_entropy_slope<T>(x, y)),
+      SG_BINARY(binary_log_loss, p, y,
+                (y - T(1)) * M::at_least(M::log1p(-p), -100) - y * M::at_least(M::log(p), -100)),
+      SG_BINARY(binary_log_loss_slope, p, y, (p - y) / M::at_least(p * (T(1) - p), 1e-12)),
       {},
   };
   return loops;

@@ -46,10 +46,18 @@ struct Math {
 
   // To the nearest integer, and ties to the even one.
   static SG_INLINE V round(V x) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+    if constexpr (kSingle<T>) return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT);
+#endif
     constexpr T kWhole = T(1ll << kMantissaBits);
     return abs(x) < kWhole ? with_sign_of(abs(x) + kWhole - kWhole, x) : x;
   }
-  static SG_INLINE V floor(V x) { return round(x) > x ? round(x) - T(1) : round(x); }
+  static SG_INLINE V floor(V x) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+    if constexpr (kSingle<T>) return _mm256_floor_ps(x);
+#endif
+    return round(x) > x ? round(x) - T(1) : round(x);
+  }
 
   // The normal power of two that brings |x| nearest to [1, 2). Scaling by it rounds nothing.
   static SG_INLINE V inverse_scale(V x) {

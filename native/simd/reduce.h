@@ -12,6 +12,23 @@ struct Sum {
 };
 
 template <class T>
+struct SumSizes : Sum<T> {
+  static SG_INLINE Vec<T> term(Vec<T> x) { return Math<T>::abs(x); }
+};
+
+template <class T>
+struct SumSquares : Sum<T> {
+  static SG_INLINE Vec<T> term(Vec<T> x) { return x * x; }
+};
+
+// What a reduction joins for these elements: they themselves, unless it has a `term`.
+template <class Op, class T>
+SG_INLINE Vec<T> terms_at(const T* x, Index lanes) {
+  if constexpr (requires { Op::term(Vec<T>{}); }) return Op::term(load(x, lanes));
+  else return load(x, lanes);
+}
+
+template <class T>
 struct Max {
   static constexpr T kIdentity = -Math<T>::kInfinity;
   static SG_INLINE Vec<T> join(Vec<T> a, Vec<T> b) { return Math<T>::maximum(a, b); }
@@ -53,7 +70,7 @@ SG_INLINE T fold(Index count, Read read) {
 
 template <class T, class Op>
 T reduce_run(const T* x, Index count) {
-  return fold<T, Op>(count, [=](Index i, Index lanes) { return load(x + i, lanes); });
+  return fold<T, Op>(count, [=](Index i, Index lanes) { return terms_at<Op>(x + i, lanes); });
 }
 
 // Row after row, but a few at a time, so that memory is read nearly in order.
@@ -63,14 +80,15 @@ void reduce_columns(const T* x, Index rows, Index stride, T* out, Index count) {
   Index i = 0;
   for (; i + 4 <= rows; i += 4) {
     each_vector<T>(count, [=](Index j, Index lanes) {
-      const auto row = [=](Index n) { return load(x + (i + n) * stride + j, lanes); };
+      const auto row = [=](Index n) { return terms_at<Op>(x + (i + n) * stride + j, lanes); };
       const Vec<T> two = Op::join(Op::join(load(out + j, lanes), row(0)), row(1));
       store<T>(out + j, Op::join(Op::join(two, row(2)), row(3)), lanes);
     });
   }
   for (; i < rows; ++i) {
     each_vector<T>(count, [=](Index j, Index lanes) {
-      store<T>(out + j, Op::join(load(out + j, lanes), load(x + i * stride + j, lanes)), lanes);
+      const Vec<T> row = terms_at<Op>(x + i * stride + j, lanes);
+      store<T>(out + j, Op::join(load(out + j, lanes), row), lanes);
     });
   }
 }

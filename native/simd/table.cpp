@@ -1,10 +1,14 @@
 // Compiled once for each instruction set, with SG_ISA as its name.
 #include "simd/attention.h"
+#include "simd/blend.h"
+#include "simd/ctc.h"
+#include "simd/distance.h"
 #include "simd/elementwise.h"
 #include "simd/elimination.h"
 #include "simd/norm.h"
 #include "simd/optimizers.h"
 #include "simd/recurrent.h"
+#include "simd/sampling.h"
 #include "simd/thin_product.h"
 #include "simd/window.h"
 
@@ -22,6 +26,8 @@ Loops<T> make_loops() {
       .sum = kReduction<T, Sum>,
       .max = kReduction<T, Max>,
       .min = kReduction<T, Min>,
+      .sum_sizes = kReduction<T, SumSizes>,
+      .sum_squares = kReduction<T, SumSquares>,
       .sum_of_squares = sum_of_squares<T>,
       .lanes = kLanes<T>,
       .tile_rows = Gemm<T>::kRows,
@@ -35,6 +41,14 @@ Loops<T> make_loops() {
       .correlate = correlate<T>,
       .plane_dot = plane_dot<T>,
       .pool = pool<T>,
+      .blend = blend<T>,
+      .locate = Sample<T>::locate,
+      .read_taps = Sample<T>::read,
+      .spread_taps = Sample<T>::spread,
+      .differentiate_taps = Sample<T>::differentiate,
+      .distances = Distance<T>::row,
+      .distances_backward = Distance<T>::row_backward,
+      .ctc_step = ctc_step<T>,
       .softmax = Softmax<T>::probabilities,
       .log_softmax = Softmax<T>::logarithms,
       .softmax_backward = Softmax<T>::probabilities_backward,

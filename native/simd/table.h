@@ -106,6 +106,40 @@ struct Pool {
   bool largest;
 };
 
+// Row i has the weights from starts[i] to starts[i + 1], each in its column.
+template <class T>
+struct Sparse {
+  const std::int64_t *starts, *columns;
+  const T* weights;
+};
+
+// How `grid_sample` reads an image.
+struct Sampling {
+  enum Padding { kZeros, kBorder, kReflection };
+  int rank, width;  // the number of axes, and of taps along each
+  int sizes[3];     // the last axis first
+  Padding padding;
+  bool align_corners;
+};
+
+constexpr Index kPointTile = 256;
+
+// What a tile of points reads. For each vector of points, an array has a vector for each tap.
+template <class T>
+struct Taps {
+  Index count;
+  std::int32_t* places;  // always within the plane
+  T* inside;             // all bits are set, or none where the tap reads zero instead
+  T *weights, *slopes;   // the second may be null, or has such a vector for each coordinate
+};
+
+// Contiguous points. `squares` may be null, or has each one's squared distance from some centre.
+template <class T>
+struct Points {
+  const T *data, *squares;
+  Index count, width;
+};
+
 // The elements that are normalised together: `runs` of `length`, `stride` apart.
 template <class T>
 struct NormSet {
@@ -196,7 +230,7 @@ struct Loops {
   void (*to_truth)(const T* x, std::uint8_t* out, Index count);
 
   // reduce.h
-  Reduction<T> sum, max, min;
+  Reduction<T> sum, max, min, sum_sizes, sum_squares;
   double (*sum_of_squares)(const T* x, Index count);
 
   // product.h, thin_product.h
@@ -216,6 +250,24 @@ struct Loops {
                     Index count);
   T (*plane_dot)(Matrix<T> x, const T* y, Index rows, Index columns);
   void (*pool)(const Pool<T>&, T* best, std::int32_t* places);
+
+  // blend.h
+  void (*blend)(const Sparse<T>&, Index begin, Index end, Matrix<T> x, Index width, Rows<T> out);
+
+  // sampling.h
+  void (*locate)(const Sampling&, const T* points, Index count, const Taps<T>&);
+  void (*read_taps)(const Taps<T>&, const T* plane, T* out, Index count);
+  void (*spread_taps)(const Taps<T>&, const T* grad, T* plane, Index count);
+  void (*differentiate_taps)(const Taps<T>&, int rank, const T* grad, const T* plane, T* of_points,
+                             Index count);
+
+  // distance.h
+  void (*distances)(const Points<T>& one, const Points<T>& others, T p, T* out);
+  T (*distances_backward)(const Points<T>& one, const Points<T>& others, T p, const T* grad,
+                          const T* distances, T* weights, T* out);
+
+  // ctc.h
+  void (*ctc_step)(const T* here, const T* skips, T* out, Index count);
 
   // softmax.h
   void (*softmax)(const T* x, T* out, Index count);

@@ -93,18 +93,57 @@ def loss(op: str, each: Shape, reduction: str) -> Shape:
     return each if reduction == "none" else ()
 
 
-def cross_entropy(logits: Shape, target: Shape, probabilities: bool, weight: Shape | None) -> Shape:
+def cross_entropy(
+    logits: Shape,
+    target: Shape,
+    probabilities: bool,
+    weight: Shape | None,
+    op: str = "cross_entropy",
+) -> Shape:
     """The shape of the losses before they are reduced."""
+    scores = "logits" if op == "cross_entropy" else "log_probs"
     if not logits:
-        raise ShapeError("cross_entropy: the logits need a last axis of classes, got ()")
+        raise ShapeError(f"{op}: the {scores} need a last axis of classes, got ()")
     wanted = logits if probabilities else logits[:-1]
     if not agree(target, wanted):
         what = "probabilities" if probabilities else "labels"
         are_labels = probabilities and agree(target, logits[:-1])
         raise ShapeError(
-            f"cross_entropy: the {what} must have shape {show(wanted)}, with classes last: "
-            f"logits {show(logits)} and {what} {show(target)}"
+            f"{op}: the {what} must have shape {show(wanted)}, with classes last: "
+            f"{scores} {show(logits)} and {what} {show(target)}"
             + (". If these are labels, convert them with astype(i64)" if are_labels else "")
         )
-    check_part("cross_entropy", "the weight", weight, logits[-1:])
+    check_part(op, "the weight", weight, logits[-1:])
     return tuple(map(better_known, logits[:-1], target))
+
+
+def ctc(op: str, log_probs: Shape, targets: Shape, *lengths: Shape) -> Shape:
+    """The shape of the losses before they are reduced."""
+    if len(log_probs) not in (2, 3):
+        raise RankError(
+            f"{op}: expected (frames, batch, classes), with or without batch, got {show(log_probs)}"
+        )
+    batch = log_probs[1:-1]
+    count = batch[0] if batch else 1
+    if len(targets) not in (1, 2) or (len(targets) == 2 and differ(targets[0], count)):
+        raise ShapeError(
+            f"{op}: the targets must be ({count}, length) or one vector, got {show(targets)}: "
+            f"log_probs is {show(log_probs)}, with the frames first"
+        )
+    for name, shape in zip(("input_lengths", "target_lengths"), lengths, strict=True):
+        if not agree(shape, batch) and not agree(shape, (count,)):
+            raise ShapeError(
+                f"{op}: {name} must be {show(batch)}, got {show(shape)}: "
+                f"log_probs is {show(log_probs)}, with the frames first"
+            )
+    return batch
+
+
+def distances(op: str, a: Shape, b: Shape) -> Shape:
+    if min(len(a), len(b)) < 2:
+        raise RankError(f"{op}: each must be (..., points, width), got {show(a)} and {show(b)}")
+    if differ(a[-1], b[-1]):
+        raise ShapeError(
+            f"{op}: the points differ in width, {a[-1]} and {b[-1]}: {show(a)} and {show(b)}"
+        )
+    return (*broadcast(op, a, b, kept=2), a[-2], b[-2])

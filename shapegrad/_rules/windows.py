@@ -1,4 +1,4 @@
-"""The shape rules of convolution, pooling, patches and upscaling.
+"""The shape rules of convolution, pooling and patches.
 
 A tensor is `(batch, channels, *sizes)`, or the same without the batch.
 """
@@ -14,7 +14,6 @@ from shapegrad._rules.symbols import (
     add,
     differ,
     is_below,
-    multiply,
     names,
     product,
     subtract,
@@ -241,12 +240,3 @@ def fold(op: str, x: Shape, size: PerAxis, kernel: PerAxis, *settings: PerAxis) 
             "give the settings that unfold was given"
         )
     return image
-
-
-def upscale(op: str, x: Shape, factor: PerAxis | None, size: PerAxis | None) -> Shape:
-    _check_layout(op, x, 2)
-    if factor is not None and size is None:
-        return (*x[:-2], *map(multiply, x[-2:], per_axis(op, "scale_factor", factor, 2)))
-    if size is not None and factor is None:
-        return (*x[:-2], *per_axis(op, "size", size, 2))
-    raise ShapeError(f"{op}: give either scale_factor or size, as in {op}(x, 2)")

@@ -3,7 +3,7 @@
 from typing import Any, overload
 
 from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
-from shapegrad._core.batching import Batch, leading
+from shapegrad._core.batching import Batch
 from shapegrad._core.bind import bind
 from shapegrad._core.primitive import Call, Inferred, Primitive
 from shapegrad._core.spec import TensorSpec, alike, floats, same_device, shape_of
@@ -12,10 +12,11 @@ from shapegrad._ops import arguments
 from shapegrad._ops.families import sloped
 from shapegrad._ops.softmax import reference_log_softmax
 from shapegrad._rules import dtypes, functional
-from shapegrad._rules.dtypes import Float, bool_, i64
+from shapegrad._rules.dtypes import Float, i64
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad._types.annotations import AnyShape, D, E, P
 from shapegrad._types.tapes import NoneTape
+from shapegrad.nn._labels import check_labels, checked_ignore_index, counted_labels, one_hot_rows
 from shapegrad.nn._losses import Reduced, Reduction, loss, reduced
 
 __all__ = ["cross_entropy"]
@@ -74,8 +75,8 @@ def cross_entropy(
     if weight is None:
         return bind(_AGAINST_LABELS, logits, labels, **settings)
     ignored = arguments.integer(_OP, ignore_index)
-    bind(_CHECK_LABELS, labels, classes=logits.shape[-1], ignored=ignored)
-    counted, chosen = _chosen(logits, labels, ignored)
+    check_labels(_OP, labels, logits.shape[-1], ignored)
+    counted, chosen = one_hot_rows(logits, labels, ignored)
     logits = counted.where(logits, 0)  # an ignored row may hold anything
     wanted = counted.where(_smoothed(chosen, label_smoothing) * weight, 0)
     if reduction != "mean":
@@ -93,9 +94,7 @@ def _infer(op: str, logits: TensorSpec, target: TensorSpec, weight: Any, **given
     each = functional.cross_entropy(logits.shape, target.shape, are_probabilities, shape_of(weight))
     out = out.with_shape(functional.loss(op, each, given["reduction"]))
     smoothing = arguments.bounded(op, "label_smoothing", given["smoothing"], 1)
-    ignored = 0 if are_probabilities else arguments.integer(op, given["ignored"], "ignore_index")
-    if isinstance(ignored, int) and abs(ignored) >= 2**63:
-        raise ValueError(f"{op}: ignore_index must fit in i64, got {ignored}")
+    ignored = 0 if are_probabilities else checked_ignore_index(op, given["ignored"])
     return out, {"ignored": ignored, "smoothing": smoothing, "reduction": given["reduction"]}
 
 
@@ -103,21 +102,6 @@ def _smoothed(probabilities: AnyTensor, smoothing: float) -> AnyTensor:
     if not smoothing:
         return probabilities
     return probabilities * (1 - smoothing) + smoothing / (probabilities.shape[-1] or 1)
-
-
-_IS_CLASS = Primitive(  # a last axis that is true at each label, and nowhere for one out of range
-    "one_hot",
-    lambda op, labels, *, classes: labels.with_shape((*labels.shape, classes)).with_dtype(bool_),
-    Kernel("is_class", lambda xp, labels, classes: labels[..., None] == xp.arange(classes)),
-    batch=leading,
-)
-
-
-def _chosen(logits: AnyTensor, labels: AnyTensor, ignored: int) -> tuple[AnyTensor, AnyTensor]:
-    """Whether each label counts, and its one-hot row if it does."""
-    counted = labels.unsqueeze(-1) != ignored
-    is_class = bind(_IS_CLASS, labels, classes=logits.shape[-1])
-    return counted, (is_class & counted).astype(logits.dtype)
 
 
 def _infer_against(op: str, logits: TensorSpec, wanted: TensorSpec, *, reduction: str) -> Inferred:
@@ -136,23 +120,12 @@ _AGAINST = loss(
 )
 
 
-def _counted(xp: Namespace, labels: Array, classes: int, ignored: int) -> Array:
-    counted = labels != ignored
-    outside = counted & ((labels < 0) | (labels >= classes))
-    if xp.any(outside):
-        raise IndexError(
-            f"cross_entropy: label {int(labels[outside][0])} is out of range for {classes} "
-            f"classes: use 0 to {classes - 1}, or the ignore_index, {ignored}"
-        )
-    return counted
-
-
 @kernel("cross_entropy", is_check=True)
 def _KERNEL(
     xp: Namespace, logits: Array, labels: Array, ignored: int, smoothing: float, reduction: str
 ) -> Array:
     classes = logits.shape[-1]
-    counted = _counted(xp, labels, classes, ignored)
+    counted = counted_labels(xp, labels, classes, ignored, _OP)
     surprise = -reference_log_softmax(xp, logits, -1)
     each = xp.sum(xp.where(labels[..., None] == xp.arange(classes), surprise, 0), -1)
     if smoothing:
@@ -172,7 +145,7 @@ def _gradient(
     smoothing: float,
     reduction: str,
 ) -> AnyTensor:
-    counted, chosen = _chosen(logits, labels, ignored)
+    counted, chosen = one_hot_rows(logits, labels, ignored)
     if reduction == "mean":
         g = g / counted.sum().astype(logits.dtype).maximum(1)
     scale = g.unsqueeze(-1) if reduction == "none" else g
@@ -222,9 +195,3 @@ _AGAINST_LABELS = Primitive(
     batch=_batch,
 )
 _CHECK = Primitive(_OP, _infer, optional=["weight"]).checks()
-_CHECK_LABELS = Primitive(
-    "check_labels",
-    lambda op, labels, **params: [],
-    Kernel("check_labels", _counted, is_check=True),
-    batch=leading,
-)

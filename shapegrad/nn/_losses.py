@@ -59,6 +59,11 @@ def reduced(op: str, terms: TensorSpec, reduction: str, settings: Any = ()) -> I
     return out, {"settings": settings, "reduction": reduction, "count": math.prod(counted)}
 
 
+def reduce_terms(terms: AnyTensor, reduction: str) -> AnyTensor:
+    """For a loss that is a composition."""
+    return terms if reduction == "none" else terms.sum() if reduction == "sum" else terms.mean()
+
+
 def _infer(
     op: str, a: TensorSpec, b: TensorSpec, *, reduction: str, settings: Any = ()
 ) -> Inferred:
@@ -282,7 +287,7 @@ def _infer_bce(
     return reduced(op, terms, reduction)
 
 
-def _times(x: AnyTensor, factor: AnyTensor | None) -> AnyTensor:
+def weighted(x: AnyTensor, factor: AnyTensor | None) -> AnyTensor:
     return x if factor is None else x * factor
 
 
@@ -290,7 +295,7 @@ def _mixed(
     if_true: AnyTensor, if_false: AnyTensor, target: AnyTensor, pos_weight: Any
 ) -> AnyTensor:
     """A side that the target gives no chance counts for nothing, even if it is infinite."""
-    sides = (_times(target, pos_weight), if_true), (1 - target, if_false)
+    sides = (weighted(target, pos_weight), if_true), (1 - target, if_false)
     yes, no = (chance * ((chance == 0) & x.isinf()).where(0, x) for chance, x in sides)
     return yes + no
 
@@ -301,8 +306,8 @@ def _bce_part(name: str, if_true: Terms, if_false: Terms) -> Terms:
 
     def part(logits: AnyTensor, target: AnyTensor, weight: Any, pos_weight: Any) -> AnyTensor:
         if pos_weight is None:
-            return _times(bind(plain, logits, target), weight)
-        return _times(_mixed(if_true(logits), if_false(logits), target, pos_weight), weight)
+            return weighted(bind(plain, logits, target), weight)
+        return weighted(_mixed(if_true(logits), if_false(logits), target, pos_weight), weight)
 
     return part
 
@@ -313,11 +318,11 @@ _BCE = loss(
     _infer_bce,
     _bce_terms,
     _bce_part("bce_slope", lambda x: -(-x).sigmoid(), lambda x: x.sigmoid()),
-    lambda x, y, weight, pos_weight: _times(
-        _times((-x).softplus(), pos_weight) - x.softplus(), weight
+    lambda x, y, weight, pos_weight: weighted(
+        weighted((-x).softplus(), pos_weight) - x.softplus(), weight
     ),
     lambda x, y, weight, pos_weight: _bce_terms(x, y, None, pos_weight),
-    lambda x, y, weight, pos_weight: _times(y * (-x).softplus(), weight),
+    lambda x, y, weight, pos_weight: weighted(y * (-x).softplus(), weight),
 )
 
 

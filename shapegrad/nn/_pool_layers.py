@@ -1,6 +1,6 @@
 """Layers that pool and resize. None has parameters."""
 
-from typing import Any, ClassVar, Generic, Literal
+from typing import Any, ClassVar, Generic
 
 from typing_extensions import TypeVar
 
@@ -13,7 +13,7 @@ from shapegrad._types.annotations import AnyShape, Batch, D, E, K, M, N, P
 from shapegrad.nn._convolution import Pair
 from shapegrad.nn._layer import Builtin, Dilation, Flag, KernelSize, Padding, Stride
 from shapegrad.nn._pool_primitives import average_pool, extreme_pool
-from shapegrad.nn._upscale import UPSCALE, check_mode
+from shapegrad.nn._resize import RESIZE, ImageMode, check_mode
 
 __all__ = [
     "AvgPool1d", "AvgPool2d", "AvgPool3d", "GlobalAvgPool2d", "GlobalMaxPool2d", "GlobalMinPool2d",
@@ -182,7 +182,7 @@ class Upscale2d(Builtin, Generic[Factor, Size]):
     def __init__(
         self,
         scale_factor: Pair | None = None,
-        mode: Literal["nearest", "bilinear"] = "nearest",
+        mode: ImageMode = "nearest",
         *,
         size: Pair | None = None,
         align_corners: bool = False,
@@ -196,4 +196,4 @@ class Upscale2d(Builtin, Generic[Factor, Size]):
         self, x: Tensor[tuple[*Batch, K, M], E, D, P]
     ) -> Tensor[tuple[*Batch, Any, Any], E, D, P]:
         params = {"factor": self.scale_factor, "mode": self.mode, "size": self.size}
-        return bind(UPSCALE, x, name=self._op, align_corners=self.align_corners, **params)
+        return bind(RESIZE, x, name=self._op, rank=2, align_corners=self.align_corners, **params)
