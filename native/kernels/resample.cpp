@@ -14,11 +14,32 @@ Index folded(Index place, Index size, const std::string& mode) {
   return place < size ? place : period - place - (mode == "symmetric");
 }
 
+template <class T>
+void blend_one_by_one(const Sparse<T> matrix, const Array& in, const Array& out) {
+  const Index inputs = in.size(-1), outputs = out.size(-1);
+  const Index cost = 4 * ceil_div(matrix.starts[outputs], outputs);
+  parallel_ranges(out.count(), cost, [&](Index begin, Index end) {
+    for (Index row = begin / outputs; row * outputs < end; ++row) {
+      const T* const from = in.data<T>() + row * inputs;
+      T* const to = out.data<T>() + row * outputs;
+      const Index last = std::min(end - row * outputs, outputs);
+      for (Index i = std::max<Index>(begin - row * outputs, 0); i < last; ++i) {
+        T sum = -0.0;  // which, unlike 0, keeps the sign of a zero that is only copied
+        for (Index k = matrix.starts[i]; k < matrix.starts[i + 1]; ++k)
+          sum += matrix.weights[k] * from[matrix.columns[k]];
+        to[i] = matrix.starts[i] < matrix.starts[i + 1] ? sum : 0;
+      }
+    }
+  });
+}
+
 // The elements along the last axis are neighbours, so a vector cannot hold the same one of several
 // rows. A few rows at a time are therefore transposed, blended, and transposed back.
 template <class T>
 void blend_last_axis(const Sparse<T>& matrix, const Array& in, const Array& out) {
   const Index inputs = in.size(-1), outputs = out.size(-1), rows = in.count() / inputs;
+  // That does not pay for very few rows, or where most inputs are never read.
+  if (rows < 4 || 2 * matrix.starts[outputs] <= inputs) return blend_one_by_one(matrix, in, out);
   const Index height = std::min<Index>(rows, inputs + outputs <= 1024 ? 32 : 16);
   const Loops<T>& table = loops<T>();
   parallel_ranges(ceil_div(rows, height), height * (inputs + outputs), [&](Index begin, Index end) {
@@ -76,9 +97,10 @@ Result resample(const Array& x, const Array& starts, const Array& columns, const
   const Index inputs = x.size(axis), outputs = starts.count() - 1, count = columns.count();
   const std::int64_t *const first = starts.data<std::int64_t>(), *const read =
                                                                      columns.data<std::int64_t>();
-  require(first[0] == 0 && first[outputs] == count && std::is_sorted(first, first + outputs + 1) &&
-              std::all_of(read, read + count, [=](Index n) { return 0 <= n && n < inputs; }),
-          "resample: bad matrix");
+  std::int64_t signs = 0;  // negative once any difference is, in loops that are vectorised
+  for (Index i = 0; i < outputs; ++i) signs |= first[i + 1] - first[i];
+  for (Index k = 0; k < count; ++k) signs |= read[k] | (inputs - 1 - read[k]);
+  require(first[0] == 0 && first[outputs] == count && signs >= 0, "resample: bad matrix");
   return with_float_type(common_dtype(x, weights), [&]<class T>(T) {
     Dims shape = x.shape();
     shape[x.rank() + axis] = outputs;
