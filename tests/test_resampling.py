@@ -12,6 +12,8 @@ import shapegrad as sg
 from shapegrad import ShapeError, nn
 
 PADDINGS = "zeros", "border", "reflection"
+RESIZINGS = [*itertools.product((1, 2, 3), ("nearest", "nearest-exact", "area"))]
+RESIZINGS += [(1, "linear"), (2, "bilinear"), (2, "bicubic"), (3, "trilinear")]
 SAMPLINGS = [(2, "nearest"), (2, "bilinear"), (2, "bicubic"), (3, "nearest"), (3, "bilinear")]
 
 
@@ -51,6 +53,13 @@ def test_a_result_of_the_same_size_is_no_view_of_a_parameter(source):
     same = eval(source)
     x.assign(sg.zeros(x.shape))
     assert same.tolist() == [[[[1, 1], [1, 1]]]]
+
+
+def test_an_output_on_the_border_of_two_inputs():
+    """`interpolate` rounds as PyTorch does, and `upscale2d` is exact."""
+    x = sg.arange(14.0).reshape((1, 1, 1, 14))
+    assert nn.interpolate(x, (1, 46))[0, 0, 0, 23].item() == 6
+    assert nn.upscale2d(x, size=(1, 46))[0, 0, 0, 23].item() == 7
 
 
 def test_upscale2d_and_its_layer_are_interpolate():
@@ -152,13 +161,7 @@ def assert_matches_pytorch(name, arrays, options, device):
 
 
 @pytest.mark.torch
-@pytest.mark.parametrize(
-    ("rank", "mode"),
-    [
-        *itertools.product((1, 2, 3), ("nearest", "nearest-exact", "area")),
-        *[(1, "linear"), (2, "bilinear"), (2, "bicubic"), (3, "trilinear")],
-    ],
-)
+@pytest.mark.parametrize(("rank", "mode"), RESIZINGS)
 def test_interpolate_matches_pytorch(rank, mode, device):
     rng = np.random.default_rng(0)
     for turn in range(48):
@@ -173,6 +176,16 @@ def test_interpolate_matches_pytorch(rank, mode, device):
             options["antialias"] = rank == 2 and turn % 4 > 1 and is_wide
             options["align_corners"] = turn % 3 == 0
         assert_matches_pytorch("interpolate", [x], options, device)
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize(("rank", "mode"), RESIZINGS)
+@pytest.mark.parametrize("factor", [1.15, 2.15])
+def test_a_fraction_that_adds_no_output(rank, mode, factor):
+    """Only the values are compared: in some modes PyTorch's gradient is not that of its own."""
+    torch, x = importlib.import_module("torch"), upstream((1, 2, *(3, 5, 6)[:rank]))
+    expected = torch.nn.functional.interpolate(torch.tensor(x), None, factor, mode)
+    np.testing.assert_allclose(nn.interpolate(sg.tensor(x), None, factor, mode), expected, 1e-10)
 
 
 @pytest.mark.torch

@@ -74,6 +74,8 @@ def read(call: Call, key: Key, formal: Formal) -> Hashable:
     if formal.tensors_within(Sequence):
         tensors, is_counted = call.collection(key)
         return tuple(tensors) if is_counted else Repeated(tuple(tensors))
+    if Sequence[int] in formal.kinds and _is_ints(get_proper_type(call.case_of(key))):
+        return setting(call, expression, formal)
     if formal.takes(Value) or object in formal.kinds or formal.tensors_within(tuple):
         typ = get_proper_type(call.case_of(key))
         return _listed_numbers(call, expression, formal) or _operand(call, typ, formal)
@@ -93,6 +95,13 @@ def _listed_numbers(call: Call, expression: Expression, formal: Formal) -> Stati
     shape = call.read.written_out(expression)[0]
     shape = Pattern((DYN,)) if shape.has_unknown_rank else shape
     return Static(shape, DType, ANY, call.codec.instance(_names.NONE_TAPE))
+
+
+def _is_ints(typ: ProperType) -> bool:
+    """For a parameter that takes a tensor too."""
+    return isinstance(typ, TupleType) or any(
+        as_base(typ, name) for name in ("typing.Sequence", "builtins.int")
+    )
 
 
 def _operand(call: Call, typ: ProperType, formal: Formal) -> Hashable:

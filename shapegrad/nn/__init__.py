@@ -39,8 +39,10 @@ if _typing.TYPE_CHECKING:
         adaptive_max_pool2d as adaptive_max_pool2d,
         adaptive_max_pool3d as adaptive_max_pool3d,
     )
+    from shapegrad.nn._affine_grid import affine_grid as affine_grid
     from shapegrad.nn._attention import MultiheadAttention as MultiheadAttention
     from shapegrad.nn._batch_norm import batch_norm as batch_norm, instance_norm as instance_norm
+    from shapegrad.nn._cdist import cdist as cdist
     from shapegrad.nn._channel_dropout import (
         Dropout1d as Dropout1d,
         Dropout2d as Dropout2d,
@@ -72,10 +74,16 @@ if _typing.TYPE_CHECKING:
         conv_transpose3d as conv_transpose3d,
     )
     from shapegrad.nn._cross_entropy import cross_entropy as cross_entropy
+    from shapegrad.nn._ctc_loss import ctc_loss as ctc_loss
     from shapegrad.nn._dropout import Dropout as Dropout, dropout as dropout
     from shapegrad.nn._embedding import Embedding as Embedding, embedding as embedding
     from shapegrad.nn._flatten import Flatten as Flatten, Unflatten as Unflatten
+    from shapegrad.nn._grid_sample import grid_sample as grid_sample
     from shapegrad.nn._layer import Layer as Layer
+    from shapegrad.nn._likelihoods import (
+        binary_cross_entropy as binary_cross_entropy,
+        gaussian_nll_loss as gaussian_nll_loss,
+    )
     from shapegrad.nn._linear import Linear as Linear, linear as linear
     from shapegrad.nn._losses import (
         bce_with_logits as bce_with_logits,
@@ -87,6 +95,7 @@ if _typing.TYPE_CHECKING:
         smooth_l1_loss as smooth_l1_loss,
     )
     from shapegrad.nn._module import Module as Module
+    from shapegrad.nn._nll_loss import nll_loss as nll_loss
     from shapegrad.nn._norm_layers import (
         BatchNorm1d as BatchNorm1d,
         BatchNorm2d as BatchNorm2d,
@@ -104,6 +113,12 @@ if _typing.TYPE_CHECKING:
         rms_norm as rms_norm,
     )
     from shapegrad.nn._patches import Fold as Fold, Unfold as Unfold, fold as fold, unfold as unfold
+    from shapegrad.nn._pixel_shuffle import (
+        PixelShuffle as PixelShuffle,
+        PixelUnshuffle as PixelUnshuffle,
+        pixel_shuffle as pixel_shuffle,
+        pixel_unshuffle as pixel_unshuffle,
+    )
     from shapegrad.nn._pool_layers import (
         AvgPool1d as AvgPool1d,
         AvgPool2d as AvgPool2d,
@@ -127,6 +142,11 @@ if _typing.TYPE_CHECKING:
         min_pool2d as min_pool2d,
     )
     from shapegrad.nn._recurrent import GRU as GRU, LSTM as LSTM, LSTMState as LSTMState
+    from shapegrad.nn._resize import (
+        Upsample as Upsample,
+        interpolate as interpolate,
+        upscale2d as upscale2d,
+    )
     from shapegrad.nn._scaled_attention import attention as attention
     from shapegrad.nn._state import Buffer as Buffer, Parameter as Parameter
     from shapegrad.nn._summary import summary as summary
@@ -135,7 +155,11 @@ if _typing.TYPE_CHECKING:
         TransformerDecoderLayer as TransformerDecoderLayer,
         TransformerEncoderLayer as TransformerEncoderLayer,
     )
-    from shapegrad.nn._upscale import upscale2d as upscale2d
+    from shapegrad.nn._vectors import (
+        cosine_similarity as cosine_similarity,
+        normalize as normalize,
+        triplet_margin_loss as triplet_margin_loss,
+    )
     from shapegrad.nn._with_parameters import with_parameters as with_parameters
 else:
     from shapegrad._lazy import on_first_use as _on_first_use
@@ -200,6 +224,8 @@ __all__ = [
     "MultiheadAttention",
     "PReLU",
     "Parameter",
+    "PixelShuffle",
+    "PixelUnshuffle",
     "RMSNorm",
     "ReLU",
     "ReLU6",
@@ -216,6 +242,7 @@ __all__ = [
     "TransformerEncoderLayer",
     "Unflatten",
     "Unfold",
+    "Upsample",
     "Upscale2d",
     "adaptive_avg_pool1d",
     "adaptive_avg_pool2d",
@@ -223,28 +250,36 @@ __all__ = [
     "adaptive_max_pool1d",
     "adaptive_max_pool2d",
     "adaptive_max_pool3d",
+    "affine_grid",
     "attention",
     "avg_pool1d",
     "avg_pool2d",
     "avg_pool3d",
     "batch_norm",
     "bce_with_logits",
+    "binary_cross_entropy",
+    "cdist",
     "conv1d",
     "conv2d",
     "conv3d",
     "conv_transpose1d",
     "conv_transpose2d",
     "conv_transpose3d",
+    "cosine_similarity",
     "cross_entropy",
+    "ctc_loss",
     "dropout",
     "dropout1d",
     "dropout2d",
     "dropout3d",
     "embedding",
     "fold",
+    "gaussian_nll_loss",
+    "grid_sample",
     "group_norm",
     "huber_loss",
     "instance_norm",
+    "interpolate",
     "kl_div",
     "l1_loss",
     "layer_norm",
@@ -254,10 +289,15 @@ __all__ = [
     "max_pool3d",
     "min_pool2d",
     "mse_loss",
+    "nll_loss",
+    "normalize",
+    "pixel_shuffle",
+    "pixel_unshuffle",
     "rms_norm",
     "rmse_loss",
     "smooth_l1_loss",
     "summary",
+    "triplet_margin_loss",
     "unfold",
     "upscale2d",
     "with_parameters",

@@ -15,6 +15,7 @@ class Axis(NamedTuple):
     mode: str  # "nearest", "nearest-exact", "linear", "cubic" or "area"
     align_corners: bool
     antialias: bool
+    rounds_step: bool  # see `_nearest`
 
     @property
     def step(self) -> float:
@@ -25,8 +26,7 @@ class Axis(NamedTuple):
 
     @property
     def moves_nothing(self) -> bool:
-        """As in PyTorch, only the cubic mode heeds a fraction that changes no size."""
-        return self.inputs == self.outputs and (self.mode != "cubic" or self.step == 1)
+        return self.inputs == self.outputs and self.step == 1
 
 
 @functools.lru_cache(maxsize=32)
@@ -56,10 +56,14 @@ def sparse_rows(axis: Axis, dtype: Any, is_transposed: bool) -> tuple[Array, Arr
 
 
 def _nearest(axis: Axis, places: Array) -> Array:
-    is_exact = axis.mode == "nearest-exact"
-    if axis.factor is None or (axis.outputs == 2 * axis.inputs and not is_exact):
-        return (2 * places + is_exact) * axis.inputs // (2 * axis.outputs)
-    return ((places + is_exact / 2) / axis.factor).astype(np.int64)
+    """An output may fall on the very border of two inputs. It takes the later one, unless the axis
+    `rounds_step` to `f32`, as PyTorch does: then that rounding decides."""
+    is_centred = axis.mode == "nearest-exact"
+    if axis.rounds_step and max(axis.inputs, axis.outputs) < 2**22:
+        return ((places + is_centred / 2).astype("f4") * np.float32(axis.step)).astype(np.int64)
+    if axis.factor is None:
+        return (2 * places + is_centred) * axis.inputs // (2 * axis.outputs)
+    return ((places + is_centred / 2) / axis.factor).astype(np.int64)
 
 
 def _cubic(distance: Array, a: float) -> Array:

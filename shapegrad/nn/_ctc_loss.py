@@ -107,8 +107,7 @@ def _as_tensor(lengths: Any, like: TensorSpec) -> AnyTensor:
     if isinstance(lengths, Value):
         return checked_tensor(_OP, lengths)
     if is_exploring():  # the lengths, and even their number, may be unknown
-        count = len(lengths) if isinstance(lengths, tuple | list) else DYN
-        return abstract_tensor(spec_of((count,), i64, like.backend), PLAIN)
+        return abstract_tensor(spec_of((DYN,), i64, like.backend), PLAIN)
     array = create.as_array(_OP, lengths)
     return create.from_host(_OP, array, None if array.size else i64, like.backend, PLAIN)
 

@@ -40,10 +40,10 @@ def passes(axes: Sequence[Axis]) -> dict[str, Any]:
 
 def _check_room(call: Call, steps: Any) -> None:
     """Fails at once where making the taps would take minutes, only to run out of memory."""
-    longest = max(axis.outputs for _, axis in steps)
-    if longest > 1 << 20:
+    needed = max(call.outputs[0].nbytes, *(axis.outputs * _TABLE_BYTES for _, axis in steps))
+    if needed > 1 << 30:
         try:
-            np.empty(max(call.outputs[0].nbytes, longest * _TABLE_BYTES), np.uint8)
+            np.empty(needed, np.uint8)
         except (MemoryError, ValueError) as error:
             check_memory(call.name, error)
 

@@ -79,6 +79,14 @@ def _sizes(op: str, shape: Shape, rank: int, size: Any, factor: Any) -> tuple[Sh
     return sizes, factors
 
 
+def _heeds_factor(inputs: Dim, outputs: Dim, mode: str, rank: int, antialias: bool) -> bool:
+    """Whether a factor such as 1.1 or 2.1 moves the outputs where the size only stays or doubles.
+    PyTorch has a shortcut for those sizes in some modes, and the results follow it."""
+    if mode == "nearest" and rank == 2:
+        return outputs not in (inputs, 2 * inputs)
+    return outputs != inputs or not (antialias or _MODES[mode][0] == "linear")
+
+
 def _spatial_rank(op: str, shape: Shape, mode: str, given: int | None) -> int:
     """`interpolate` needs a batch, to tell. `upscale2d` gives the rank, and so does not."""
     rank = len(shape) - 2 if given is None else given
@@ -110,12 +118,17 @@ def _infer(
     check_mode(op, mode, align_corners, antialias)
     kind = _MODES[mode][0]
     (dtypes.unrestricted if kind.startswith("nearest") else dtypes.floating)(op, x.dtype)
+    # `upscale2d` has always placed its outputs exactly, and its results must stay as they are.
+    settings = kind, bool(align_corners), bool(antialias), rank is None
     rank = _spatial_rank(op, x.shape, mode, rank)
     sizes, factors = _sizes(op, x.shape, rank, size, factor)
     if recompute is not None and arguments.flag(op, "recompute_scale_factor", recompute):
         factors = (None,) * rank
     along: Any = zip(x.shape[-rank:], sizes, factors, strict=True)
-    axes = [Axis(n, m, by, kind, bool(align_corners), bool(antialias)) for n, m, by in along]
+    axes = [
+        Axis(n, m, by if _heeds_factor(n, m, mode, rank, antialias) else None, *settings)
+        for n, m, by in along
+    ]
     return x.with_shape(arguments.checked_shape(op, (*x.shape[:-rank], *sizes))), passes(axes)
 
 
@@ -202,7 +215,11 @@ class Upsample(Builtin, Generic[Size, Scale]):
         recompute_scale_factor: bool | None = None,
     ) -> None:
         self.size = cast(Size, size if size is None else arguments.per_axis(self._op, "size", size))
-        self.scale_factor = cast(Scale, scale_factor)
+        is_several = isinstance(scale_factor, tuple | list)
+        factors: Any = scale_factor if is_several else [scale_factor]
+        for factor in () if scale_factor is None else factors:
+            arguments.number(self._op, "scale_factor", factor)
+        self.scale_factor = cast(Scale, tuple(factors) if is_several else scale_factor)
         self.mode, self.align_corners = mode, align_corners
         self.recompute_scale_factor = recompute_scale_factor
         check_mode(self._op, mode, align_corners)
