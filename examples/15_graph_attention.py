@@ -88,7 +88,8 @@ def train(x: Features[sg.NoneTape], graph: Graph, labels: Tensor[tuple[Nodes], i
     for _ in range(STEPS):
         assert sg.allclose(step(eager, eager_opt), compiled(twin, twin_opt), atol=1e-4)
     assert compiled.captures == 1
-    return twin
+    assert compiled.explain(twin, twin_opt).splitlines()[-1].startswith("It is replayed")
+    return eager
 
 
 def main() -> None:

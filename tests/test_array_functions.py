@@ -147,6 +147,7 @@ def test_a_quantile_in_f32_lands_on_its_rank():
         ("x.quantile('half')", sg.DTypeError, "quantile: expected a tensor or a number"),
         ("x[:0].median(0)", sg.ShapeError, "median: axis 0 is empty"),
         ("ids.median()", sg.DTypeError, "median: needs a Float tensor"),
+        ("x[:0].norm(ord=float('-inf'))", sg.ShapeError, "norm: axis 0 is empty"),
         ("x.diff(-1)", ValueError, "diff: n must be at least 0"),
         ("x.diff(prepend=x[0])", sg.ShapeError, "diff: prepend must be a scalar, or have"),
         ("x.cummax(2)", sg.ShapeError, "cummax: axis 2 is out of range"),

@@ -51,6 +51,7 @@ PUBLIC = {
     for name in module.__all__
 }
 PUBLIC["sg.compile()"] = type(sg.compile(print))
+PUBLIC["sg.Tensor.at[]"] = type(sg.zeros(()).at[()])
 CLASSES = [x for x in PUBLIC.values() if isinstance(x, type)]
 
 

@@ -22,11 +22,13 @@ auto key_of(T x) {
 // Stable, a byte at a time from the lowest. Gives whichever of the two arrays holds the result.
 template <class Item>
 Item* radix_sorted(Item* items, Item* room, Index count) {
-  for (unsigned shift = 0; shift < 8 * sizeof items->first; shift += 8, std::swap(items, room)) {
+  for (unsigned shift = 0; shift < 8 * sizeof items->first; shift += 8) {
     Index starts[257] = {};
     for (Index i = 0; i < count; ++i) ++starts[1 + (items[i].first >> shift & 255)];
+    if (starts[1 + (items[0].first >> shift & 255)] == count) continue;  // as in small ints
     for (int digit = 0; digit < 256; ++digit) starts[digit + 1] += starts[digit];
     for (Index i = 0; i < count; ++i) room[starts[items[i].first >> shift & 255]++] = items[i];
+    std::swap(items, room);
   }
   return items;
 }
@@ -35,24 +37,34 @@ Item* radix_sorted(Item* items, Item* room, Index count) {
 // its place in the array, and `i` along the axis. Each line has a state of its own.
 template <class State, class Step>
 void scan(const Dims& shape, int axis, bool backwards, State start, Index cost, const Step& step) {
-  constexpr Index kStrip = 256;
-  const Index length = shape[axis], inner = shape.product(axis + 1, shape.rank());
-  const Index strips = ceil_div(inner, kStrip), tasks = shape.product(0, axis) * strips;
-  const Index head = backwards ? length - 1 : 0, direction = backwards ? -1 : 1;
-  parallel_ranges(tasks, cost * length * std::min(inner, kStrip), [&](Index begin, Index end) {
+  constexpr Index kStrip = 256, kLines = 4;
+  const Index length = shape[axis], outer = shape.product(0, axis);
+  const Index inner = shape.product(axis + 1, shape.rank()), strips = ceil_div(inner, kStrip);
+  // Several lines, which start `apart`, take each step together, so that none waits for its last.
+  const auto in_step = [=](auto& states, Index first, auto lines, auto apart) {
+    std::fill_n(states, Index(lines), start);
+    for (Index n = 0; n < length; ++n) {
+      const Index i = backwards ? length - 1 - n : n;
+      for (Index j = 0; j < lines; ++j) step(states[j], first + i * inner + j * apart, i);
+    }
+  };
+  using One = std::integral_constant<Index, 1>;
+  if (inner == 1) {
+    parallel_ranges(ceil_div(outer, kLines), cost * length * kLines, [&](Index begin, Index end) {
+      Index line = begin * kLines;
+      const Index last = std::min(end * kLines, outer);
+      for (State states[kLines]; line + kLines <= last; line += kLines)
+        in_step(states, line * length, std::integral_constant<Index, kLines>(), length);
+      for (State state[1]; line < last; ++line) in_step(state, line * length, One(), length);
+    });
+    return;
+  }
+  const Index work = cost * length * std::min(inner, kStrip);
+  parallel_ranges(outer * strips, work, [&](Index begin, Index end) {
+    State states[kStrip];
     for (Index task = begin; task < end; ++task) {
       const Index column = task % strips * kStrip, width = std::min(kStrip, inner - column);
-      const Index first = task / strips * length * inner + column;
-      if (inner == 1) {
-        State state = start;
-        for (Index n = 0, i = head; n < length; ++n, i += direction) step(state, first + i, i);
-        continue;
-      }
-      State states[kStrip];
-      std::fill_n(states, width, start);
-      for (Index n = 0, i = head; n < length; ++n, i += direction) {
-        for (Index j = 0; j < width; ++j) step(states[j], first + i * inner + j, i);
-      }
+      in_step(states, task / strips * length * inner + column, width, One());
     }
   });
 }
@@ -185,7 +197,7 @@ Results cummax(const Array& x, int axis) {
     scan(x.shape(), axis, false, Best(-HUGE_VAL, 0), 4,
          [from = in.data<T>(), to = values.data<T>(), where = places.data<std::int64_t>()](
              Best& best, Index at, Index i) {
-           if (from[at] >= best.first || from[at] != from[at]) best = {from[at], i};
+           if (const T next = from[at]; next >= best.first || next != next) best = {next, i};
            to[at] = best.first;
            where[at] = best.second;
          });

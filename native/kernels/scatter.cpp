@@ -100,7 +100,16 @@ void with_width(Index inner, const Body& body) {
 template <class T>
 void add_chosen(const Array& out, const Array& values, const Choice& c, Index most_repeats) {
   const ValueRows<T> terms(values, c);
-  const Crowded crowded = sizeof(T) == 4 && most_repeats > kLongestSum ? Crowded(c) : Crowded();
+  const bool may_be_long = sizeof(T) == 4 && most_repeats > kLongestSum;
+  if (may_be_long && c.inner == 1 && c.count >= c.length) {
+    // Summing every place in f64 then costs less than finding the crowded ones.
+    return for_each_share(c, [&](const Share& share) {
+      std::vector<double> totals(c.length);
+      share.for_each([&](Index i, Index place) { totals[place] += *terms[i]; });
+      std::copy(totals.begin(), totals.end(), share.rows_of<T>(out));
+    });
+  }
+  const Crowded crowded = may_be_long ? Crowded(c) : Crowded();
   for_each_share(c, [&](const Share& share) {
     const auto add = loops<T>().add_into;
     T* const rows = share.rows_of<T>(out);

@@ -139,7 +139,7 @@ def unique(
     *,
     size: int | None = None,
     fill_value: Scalar | None = None,
-) -> Any: ...
+) -> tuple[Tensor[AnyShape, Any, D, P], ...]: ...
 def unique(
     x: AnyTensor,
     /,
@@ -185,7 +185,7 @@ def unique(
     elif (size := _size(op, "size", size)) != 0 and count == 0:
         raise ShapeError(f"{op}: an empty tensor has no values to fill size {size}: drop size=")
 
-    (starts,) = nonzero(is_first, size=size + 1, fill_value=count)
+    (starts,) = bind_several(_NONZERO, is_first, name=op, size=size + 1, fill_value=count)
     is_lacking = starts[:-1] == count
     index = order[starts[:-1].masked_fill(is_lacking, 0)]
     values = x.index_select(axis, index)

@@ -18,7 +18,7 @@ from shapegrad._ops.order import picking
 from shapegrad._ops.recurrence import recurrence, shifted
 from shapegrad._rules import dtypes, shapes
 from shapegrad._rules.dtypes import DTypeRule, i64
-from shapegrad._types.annotations import AnyShape, AnyTensor, D, E, F, P, S, Tensor, typed_like
+from shapegrad._types.annotations import AnyShape, AnyTensor, D, E, F, P, S, Tensor
 
 __all__ = ["cummax", "cumprod", "cumsum", "logcumsumexp"]
 
@@ -92,7 +92,12 @@ _CUMPROD = _recurrent(
 )
 
 
-@typed_like(cumsum)
+@overload
+def cumprod(x: Tensor[S, F, D, P], /, axis: int) -> Tensor[S, F, D, P]: ...
+@overload
+def cumprod(
+    x: Tensor[Any, Any, D, P], /, axis: int | None = None
+) -> Tensor[AnyShape, Any, D, P]: ...
 def cumprod(x: AnyTensor, /, axis: int | None = None) -> AnyTensor:
     """The running product along `axis`, in the shape of `x`, or through the flattened tensor.
 

@@ -17,6 +17,7 @@ from shapegrad._ops.reduce import extreme_vjp
 from shapegrad._ops.rescaling import inverse_scale, reference_inverse_scale, rescaled
 from shapegrad._ops.select import divided_or_zero
 from shapegrad._ops.unary import abs_vjp, sqrt
+from shapegrad._rules import shapes
 from shapegrad._rules.cases import is_exploring
 from shapegrad._rules.shapes import Axes, Sizes
 from shapegrad._rules.symbols import Symbolic
@@ -208,7 +209,7 @@ def _extreme_norm(name: str, extreme: Rule) -> Primitive:
     def vjp(g: AnyTensor, x: AnyTensor, out: AnyTensor, axes: Sizes) -> AnyTensor:
         return abs_vjp(extreme_vjp(g, x.abs(), out, axes), x)
 
-    return reduction(name, decompose, vjp)
+    return reduction(name, decompose, vjp, shape_rule=shapes.selected)
 
 
 # The orders that are limits, and no sum of powers.
@@ -253,6 +254,6 @@ def norm(
     [5.0, 7.0, 2.0, 0.0]
     """
     is_limit = isinstance(ord, SCALAR_TYPES) and not isinstance(ord, Symbolic) and ord in _LIMITS
-    if is_limit and (ord == 0 or 0 not in checked_tensor("norm", x).shape):
+    if is_limit and (ord != math.inf or 0 not in checked_tensor("norm", x).shape):
         return bind(_LIMITS[ord], x, name="norm", axis=axis, keepdims=keepdims)
     return bind(_NORM, x, axis=axis, keepdims=keepdims, ord=ord)

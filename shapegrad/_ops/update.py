@@ -143,11 +143,19 @@ def _infer_masked(
 _CHECK_MASKED = Primitive("at", _infer_masked, numbers=["values"]).checks()
 
 
+def _where(op: str, how: str, x: AnyTensor, mask: AnyTensor, values: Any) -> AnyTensor:
+    if how != "set":
+        values = bind(_ELEMENTWISE[how], x, values, name=op)
+    return bind(select.MASKED_FILL, mask, values, x, name=op)
+
+
 def _with_mask(
     op: str, how: str, x: AnyTensor, items: list[Any], mask: AnyTensor, values: Any
 ) -> AnyTensor:
     """Unless the selected elements get different values, no shape depends on the mask. The update
     is then a `where`, which can be compiled and batched."""
+    if len(items) == 1 and mask.shape == x.shape and isinstance(values, SCALAR_TYPES):
+        return _where(op, how, x, mask, values)
     place = next(at for at, item in enumerate(items) if item is mask)
     head, tail = index.with_int_bounds(items[:place]), index.with_int_bounds(items[place + 1 :])
     bind(_CHECK_MASKED, x, values, mask, name=op, key=(*head, MaskMarker, *tail))
@@ -166,10 +174,8 @@ def _with_mask(
     if isinstance(values, Tensor) and values.ndim:
         others = shapes.resized(sizes, len(before))
         values = in_shape((*others[:first], *(1,) * mask.ndim, *others[first:]), values)
-    if how != "set":
-        values = bind(_ELEMENTWISE[how], part, values, name=op)
     mask = in_shape((*mask.shape, *(1,) * (part.ndim - first - mask.ndim)), mask)
-    part = bind(select.MASKED_FILL, mask, values, part, name=op)
+    part = _where(op, how, part, mask, values)
     return part if is_whole else bind(_SET_SLICE, x, part, name=op, key=whole)
 
 

@@ -166,6 +166,8 @@ def _merged(
     results: Sequence[tuple[Any, _Case]], is_complete: bool, codec: Codec
 ) -> Static | Type | None:
     first = results[0][0]
+    if any(isinstance(x, tuple) != isinstance(first, tuple) for x, _ in results):
+        return ANY  # a flag that is not known decides how many results there are
     if isinstance(first, Tensor):
         devices = [case.devices.get(x._spec.backend) for x, case in results]
         return Static(
