@@ -31,8 +31,8 @@ def segment_softmax(
 ) -> Tensor[tuple[Edges, Heads], f32, Cpu, T]:
     """A softmax over each set of edges that have one target."""
     shape = NODES, scores.shape[1]
-    # With its own largest score taken away, no node's sum overflows or rounds to zero. Any shift
-    # gives the same softmax, so this one needs no gradient.
+    # With its own largest score taken away, no node's sum overflows or rounds to zero. A shift
+    # does not change a softmax, so it needs no gradient.
     largest = sg.full(shape, -math.inf).at[targets].max(scores.detach())
     weights = (scores - largest[targets]).exp()
     return weights / sg.zeros(shape).at[targets].add(weights)[targets]
