@@ -49,7 +49,7 @@ from shapegrad.mypy import (
 )
 from shapegrad.mypy._apply import apply
 from shapegrad.mypy._call import Hook, SignatureContext
-from shapegrad.mypy._codec import ANY, ARITHMETIC, Codec, is_any, is_instance
+from shapegrad.mypy._codec import ANY, ARITHMETIC, Codec, as_base, is_any, is_instance
 from shapegrad.mypy._patterns import infer
 from shapegrad.mypy._relevance import may_concern_tensors
 
@@ -133,13 +133,15 @@ class ShapegradPlugin(Plugin):
             return lambda ctx: _transformed.partial(ctx, otherwise, self._codec())
         if op := _conversions.FUNCTIONS.get(fullname):
             return lambda ctx: _conversions.in_function(op, ctx, self._codec())
+        if fullname == "builtins.abs":  # which reads the annotation of `__abs__`, past its hook
+            return lambda ctx: self._made_real(ctx.default_return_type) or ctx.default_return_type
         return _totals.summed if fullname == _totals.SUM else None
 
     def get_attribute_hook(self, fullname: str) -> Callable[[AttributeContext], Type] | None:
         if fullname == f"{_names.TENSOR}.T":
             return self._transposed
         if fullname in (f"{_names.TENSOR}.real", f"{_names.TENSOR}.imag"):
-            return self._part
+            return lambda ctx: self._made_real(ctx.type) or ctx.default_attr_type
         if fullname == f"{_names.TENSOR}.shape":
             return self._shape
         class_name, _, name = fullname.rpartition(".")
@@ -260,10 +262,10 @@ class ShapegradPlugin(Plugin):
             return ctx.default_attr_type
         return codec.write_tensor(replace(x, shape=infer(lambda shape: shape[::-1], x.shape)))
 
-    def _part(self, ctx: AttributeContext) -> Type:
+    def _made_real(self, typ: Type) -> Type | None:
         codec = self._codec()
-        if (x := codec.read_tensor(ctx.type)) is None:
-            return ctx.default_attr_type
+        if not as_base(typ, _names.TENSOR) or (x := codec.read_tensor(typ)) is None:
+            return None
         return codec.write_tensor(replace(x, dtype=real_of(x.dtype)))
 
     def _codec(self) -> Codec:
