@@ -23,7 +23,7 @@ _INERT = SCALARS | {object, Status, re.Pattern, types.CodeType, types.NotImpleme
 _INERT |= {datetime.date, datetime.datetime, datetime.timedelta, datetime.time, types.UnionType}
 _INERT |= {types.MemberDescriptorType, np.ufunc}
 # Their functions are not looked into, though they are written in Python.
-TRUSTED_PACKAGES = {"numpy", "re", "fnmatch", "typing", "typing_extensions"}
+TRUSTED_PACKAGES = {"numpy", "einops", "re", "fnmatch", "typing", "typing_extensions"}
 INERT_MODULES = {"typing", "typing_extensions", "_abc"}
 
 # How to iterate each container without running the code of a subclass, the more special first.
@@ -116,9 +116,11 @@ def hides_state(cls: type) -> bool:
 
 
 def is_pure(module: str, name: str) -> bool:
-    """Whether a native function or class, or any of NumPy's, depends on its arguments alone."""
+    """Whether a native function or class, or a trusted package's, reads its arguments alone."""
     if module.partition(".")[0] == "numpy":
         return not module.startswith("numpy.random") and not _IMPURE_IN_NUMPY.search(name)
+    if module.partition(".")[0] == "einops":  # which only caches what it has parsed
+        return True
     return module in _PURE_MODULES and name not in _IMPURE
 
 
@@ -132,11 +134,11 @@ def is_ours(cls: type) -> bool:
 
 
 def is_standard(namespace: Mapping[str, object]) -> bool:
-    """Whether it belongs to Python itself, or to a library that our own code calls."""
+    """Whether it belongs to Python itself, to einops, or to a library that our own code calls."""
     package = package_of(namespace)
     is_pythons = package in sys.stdlib_module_names and package != "__main__"
     is_pythons |= package.startswith("namedtuple_")  # what `namedtuple` generates
-    return is_pythons or package in ("numpy", "typing_extensions")
+    return is_pythons or package in ("numpy", "einops", "typing_extensions")
 
 
 def is_foreign(namespace: Mapping[str, object]) -> bool:

@@ -93,7 +93,7 @@ def users_frames() -> Iterator[tuple[FrameType, int]]:
         module = frame.f_globals.get("__name__", "")
         if module.startswith("shapegrad._follow."):  # the user's code is not really running
             return
-        if not module.startswith("shapegrad."):
+        if not module.startswith(("shapegrad.", "einops.")):
             yield frame, level
         frame, level = frame.f_back, level + 1
 

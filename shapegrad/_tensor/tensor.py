@@ -37,7 +37,7 @@ from shapegrad._rules import dtypes, shapes, tapes
 from shapegrad._rules.cases import choose, is_exploring
 from shapegrad._rules.dtypes import bool_
 from shapegrad._rules.errors import NO_ASSIGNMENT, DTypeError, TapeError
-from shapegrad._tensor import gradients, numpy_functions
+from shapegrad._tensor import einops_backend, gradients, numpy_functions
 from shapegrad._tensor.methods import Methods
 from shapegrad._types.annotations import (
     AnyShape,
@@ -572,6 +572,7 @@ AnyTensor: TypeAlias = Tensor[Any, Any, Any, Any]
 
 
 use_tensor_class(Tensor)
+einops_backend.register()
 
 
 def _restore(host: np.ndarray[Any, Any], device: Device) -> AnyTensor:

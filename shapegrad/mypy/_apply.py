@@ -24,11 +24,13 @@ class _Outcome:
     successes: int = 0  # which counts those of the receiver's other members too
 
 
-def apply(hook: Hook, ctx: SignatureContext, codec: Codec) -> CallableType:
+def apply(
+    hook: Hook, ctx: SignatureContext, codec: Codec, takes_unpacked: bool = False
+) -> CallableType:
     """The signature of this one call: its result is the hook's, and comes from the arguments
     alone. The hook has checked the tensors, so mypy is left to check the other arguments."""
     signature = ctx.default_signature
-    if not is_plain(ctx):
+    if not (takes_unpacked or is_plain(ctx)):
         return signature
     call = Call(ctx, codec)
     bounds = {v.id: v.upper_bound for v in signature.variables}

@@ -7,6 +7,7 @@ from mypy import nodes
 from mypy.nodes import CallExpr, Expression, MypyFile, TypeInfo
 from mypy.types import Instance, get_proper_type
 
+from shapegrad._rules.einops import PatternError
 from shapegrad.mypy._bindings import Bindings, bindings
 from shapegrad.mypy._places import Position, contains, enclosing_function, path, start
 from shapegrad.mypy._statements import own_expressions, walk
@@ -34,6 +35,7 @@ def is_caught(error: type, tree: MypyFile, position: Position, depth: int = 0) -
 
 def _is_handled(error: type, tree: MypyFile, position: Position) -> bool:
     wanted = {f"{cls.__module__}.{cls.__qualname__}" for cls in error.__mro__} | {None}
+    wanted |= {"einops.EinopsError"} if error is PatternError else set()
     steps = path(tree, position)
 
     def takes(classes: Expression | None) -> bool:

@@ -27,6 +27,8 @@ OPERATORS = {
     *(f"__{name}__" for name in (*_BINARY, *(f"r{name}" for name in _BINARY), *_OTHERS)),
     *("eq", "ne", "maximum", "minimum", "matmul"),
 }
+_EINOPS = {f"einops.einops.{name}" for name in ("rearrange", "reduce", "repeat", "einsum")}
+_EINOPS |= {"einops.packing.pack", "einops.packing.unpack"}
 
 
 @functools.cache
@@ -75,6 +77,11 @@ def function_hook(fullname: str, symbol: SymbolTableNode | None) -> Hook | None:
     ):
         return lambda call: library().function_call(call, fullname)
     return None
+
+
+def einops_hook(fullname: str) -> Hook | None:
+    op = fullname.rpartition(".")[2]
+    return (lambda call: library("_einops").call_of(call, op)) if fullname in _EINOPS else None
 
 
 def method_hook(cls: TypeInfo, name: str) -> Hook | None:

@@ -83,6 +83,8 @@ class ShapegradPlugin(Plugin):
     def get_function_signature_hook(self, fullname: str) -> SignatureHook | None:
         if hook := self._function_hook(fullname):
             return functools.partial(self._hooked, hook)
+        if (of_einops := _hooks.einops_hook(fullname)) and self._node(_names.TENSOR):
+            return lambda ctx: apply(of_einops, ctx, self._codec(), takes_unpacked=True)
         node = self._node(fullname)
         if hook := _subclasses.constructor(node):
             return functools.partial(self._hooked, hook)
