@@ -1,8 +1,11 @@
 """What a row of the table is, and how it is run."""
 
+import functools
 import inspect
+import re
 import zlib
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -73,14 +76,12 @@ class LayerCase(Case):
         return f"{self.layer}: {super().__repr__()}"
 
     def made(self, dtype=sg.f32, device=None):
-        cls = getattr(nn, self.layer[3:].partition("(")[0])
-        where = (
-            ", dtype=dtype, device=device)" if "dtype" in inspect.signature(cls).parameters else ")"
-        )
-        return eval(
-            (self.layer[:-1] + where).replace("(, ", "("),
-            {"nn": nn, "dtype": dtype, "device": device},
-        )
+        """The layer, and any that it is made from, in this dtype and on this device."""
+        classes = {name: getattr(nn, name) for name in re.findall(r"nn\.(\w+)", self.layer)}
+        for name, cls in classes.items():
+            if "dtype" in inspect.signature(cls).parameters:
+                classes[name] = functools.partial(cls, dtype=dtype, device=device)
+        return eval(self.layer, {"nn": SimpleNamespace(**classes)})
 
     def applied(self, layer, *tensors):
         return eval(self.source, {"sg": sg, "m": layer, **dict(zip(NAMES, tensors, strict=False))})

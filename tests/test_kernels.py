@@ -330,7 +330,7 @@ def test_optimizers_match_reference(optimizer, options, dtype):
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(sg.f32, 3e-5), (sg.f64, 1e-12)])
 @pytest.mark.parametrize("batch", [1, 4, 5, 23])
-@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
 def test_recurrent_layers_match_reference(kind, batch, dtype, tolerance):
     state, x = kind(5, 67, bidirectional=True).state_dict(), sg.randn((batch, 9, 5))
     upstream = sg.randn((batch, 9, 134))
@@ -395,8 +395,12 @@ def test_bad_arguments_are_exceptions_not_crashes():
         "pool_extreme": (x, Window(*[(1, 1)] * 6), True),
         "norm": (x, None, None, (1, 7, 1, 3), True, True, 0.1),
         "attention": (x, x.T, x, None, None, False, 1.0, 0.0),
-        "recurrent": (x[None], x[None], x, None),
-        "recurrent_backward": (x, x[None], np.ones((9, 3), np.float32), x, x),
+        "recurrent": (x[None], x[None], x, None, "gru"),
+        "recurrent_backward": (x, x[None], np.ones((9, 3), np.float32), x, x, "gru"),
+        "cell": (x, x, x, True),
+        "cell_backward": (x, None, x, x, x),
+        "bag_sums": (x, np.zeros((2, 2), np.int64), None, None, 3, -1, False),
+        "bag_maxima": (x, np.zeros(2, np.int64), np.zeros(1, np.int64), 2, -1),
         "sort": (x, 1, False, 4),
         "cumsum": (x, 2),
         "mean": (x, (2,), False, 1),

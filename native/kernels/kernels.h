@@ -295,13 +295,27 @@ Results attention_backward(const Array& grad, const Array& q, const Array& k, co
                            const Optional& mask, const Optional& key, bool causal, double scale,
                            double p);
 
-// recurrent.cpp. A state of two parts is an LSTM's, and of one a GRU's. The first gives the states
-// and the gates. The second gives the gradients of `initial`, of `seen`, and for a GRU of the
-// weight's products.
+// recurrent.cpp. `cell` is "lstm", "gru", "tanh" or "relu". The first gives the states and the
+// gates. The second gives the gradients of `initial`, of `seen`, and for a GRU of the weight's
+// products.
 Results recurrent(const Array& seen, const Array& initial, const Array& weight,
-                  const Optional& bias);
+                  const Optional& bias, const std::string& cell);
 Results recurrent_backward(const Array& grad, const Array& initial, const Array& weight,
-                           const Array& states, const Array& gates);
+                           const Array& states, const Array& gates, const std::string& cell);
+
+// cell.cpp. `before` and `after` are an LSTM's cell, or a GRU's output. The first gives the parts
+// of the state and the gates. The second gives the gradients of `before`, of `seen`, and for a GRU,
+// which has no `of_cell`, of `recalled`.
+Results cell(const Array& seen, const Array& recalled, const Array& before, bool is_lstm);
+Results cell_backward(const Array& of_output, const Optional& of_cell, const Array& before,
+                      const Array& after, const Array& gates);
+
+// bags.cpp. Without offsets, each row of `indices` is a bag. No bag holds the row `skipped`. The
+// maxima come with their positions among the indices, or for an empty bag the number of those.
+Result bag_sums(const Array& table, const Array& indices, const Optional& offsets,
+                const Optional& scales, Index bags, Index skipped, bool is_mean, Ignored);
+Results bag_maxima(const Array& table, const Array& indices, const Optional& offsets, Index bags,
+                   Index skipped, Ignored);
 
 // optimizers.cpp. `numbers` are the learning rate, the weight decay, and then each parameter's
 // count of steps, this one included. A gradient that has indices in `rows` is their `ReachedRows`.

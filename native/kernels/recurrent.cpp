@@ -1,4 +1,4 @@
-// An LSTM or a GRU over a whole sequence. Examples never meet, so each thread takes some of them
+// A recurrent layer over a whole sequence. Examples never meet, so each thread takes some of them
 // through every step, and the weight is packed once.
 #include <numeric>
 
@@ -45,13 +45,30 @@ class Factor {
   Buffer panels_;
 };
 
+// How many parts a cell's state has, how many gates it has, and how many it saves.
+struct Kind {
+  std::string name;
+  Index parts, gates, saved;
+
+  static Kind of(const std::string& name) {
+    if (name == "lstm") return {name, 2, 4, 4};
+    if (name == "gru") return {name, 1, 3, 4};
+    require(name == "tanh" || name == "relu", "recurrent: bad cell");
+    return {name, 1, 1, 1};
+  }
+};
+
 // The sizes of a run, whose arrays are all contiguous.
 template <class T>
 struct Sequences {
   const Array initial, states;
+  const Kind kind;
   const Index parts = states.size(0), batch = states.size(1), length = states.size(2);
-  const Index width = states.size(3), rows = (2 + parts) * width;
-  const Cell<T>& cell = parts == 2 ? loops<T>().lstm : loops<T>().gru;
+  const Index width = states.size(3), rows = kind.gates * width, saved = kind.saved * width;
+  const Cell<T>& cell = kind.name == "lstm"   ? loops<T>().lstm
+                        : kind.name == "gru"  ? loops<T>().gru
+                        : kind.name == "tanh" ? loops<T>().tanh_rnn
+                                              : loops<T>().relu_rnn;
 
   // Row i of this is a part of example i's state after `time`, or for -1 before any.
   Matrix<T> state(Index part, Index time) const {
@@ -68,9 +85,9 @@ struct Sequences {
 };
 
 // Gives the shape of the states.
-Dims checked(const Array& initial, const Array& weight, Index length) {
-  require(initial.rank() == 3 && (initial.size(0) == 1 || initial.size(0) == 2) &&
-              weight.shape() == Dims{(2 + initial.size(0)) * initial.size(2), initial.size(2)},
+Dims checked(const Kind& kind, const Array& initial, const Array& weight, Index length) {
+  require(initial.rank() == 3 && initial.size(0) == kind.parts &&
+              weight.shape() == Dims{kind.gates * initial.size(2), initial.size(2)},
           "recurrent: bad shapes");
   return {initial.size(0), initial.size(1), length, initial.size(2)};
 }
@@ -78,8 +95,9 @@ Dims checked(const Array& initial, const Array& weight, Index length) {
 }  // namespace
 
 Results recurrent(const Array& seen, const Array& initial, const Array& weight,
-                  const Optional& bias) {
-  const Dims shape = checked(initial, weight, seen.size(-2));
+                  const Optional& bias, const std::string& cell) {
+  const Kind kind = Kind::of(cell);
+  const Dims shape = checked(kind, initial, weight, seen.size(-2));
   require(seen.shape() == Dims{shape[1], shape[2], weight.size(0)} &&
               (!bias || bias->shape() == Dims{weight.size(0)}),
           "recurrent: bad shapes");
@@ -87,15 +105,15 @@ Results recurrent(const Array& seen, const Array& initial, const Array& weight,
   return with_float_type(common_dtype(seen, initial, weight, bias), [&](auto zero) {
     using T = decltype(zero);
     const Arrays out{Array::result(shape, seen.dtype()),
-                     Array::result({shape[1], shape[2], 4 * shape[3]}, seen.dtype())};
+                     Array::result({shape[1], shape[2], kind.saved * shape[3]}, seen.dtype())};
     const Array inputs = contiguous(seen), weights = contiguous(weight);
     const Optional offsets = contiguous(bias);
-    const Sequences<T> s{contiguous(initial), out[0]};
+    const Sequences<T> s{contiguous(initial), out[0], kind};
     const Factor<T> factor(weights.matrix<T>().transposed(), s.width, s.rows, s.batch);
 
     s.share_examples([&](Index begin, Index end) {
       for (Index time = 0; time < s.length; ++time) {
-        const Rows<T> gates{out[1].data<T>() + time * 4 * s.width, s.length * 4 * s.width};
+        const Rows<T> gates{out[1].data<T>() + time * s.saved, s.length * s.saved};
         factor.multiply(s.state(0, time - 1).from(begin, 0), end - begin,
                         offsets ? offsets->data<T>() : nullptr, gates.from(begin, 0));
         for (Index i = begin; i < end; ++i) {
@@ -112,17 +130,18 @@ Results recurrent(const Array& seen, const Array& initial, const Array& weight,
 }
 
 Results recurrent_backward(const Array& grad, const Array& initial, const Array& weight,
-                           const Array& states, const Array& gates) {
-  const Dims shape = checked(initial, weight, states.size(-2));
+                           const Array& states, const Array& gates, const std::string& cell) {
+  const Kind kind = Kind::of(cell);
+  const Dims shape = checked(kind, initial, weight, states.size(-2));
   require(states.shape() == shape && grad.shape() == shape &&
-              gates.shape() == Dims{shape[1], shape[2], 4 * shape[3]},
+              gates.shape() == Dims{shape[1], shape[2], kind.saved * shape[3]},
           "recurrent: bad shapes");
   if (states.count() == 0) return std::nullopt;
   return with_float_type(common_dtype(grad, initial, weight, states, gates), [&](auto zero) {
     using T = decltype(zero);
-    const Sequences<T> s{contiguous(initial), contiguous(states)};
+    const Sequences<T> s{contiguous(initial), contiguous(states), kind};
     Arrays out{zeroed(Array::result(initial.shape(), grad.dtype()))};
-    while (Index(out.size()) < 4 - s.parts) {
+    while (Index(out.size()) < (cell == "gru" ? 3 : 2)) {
       out.push_back(Array::result({s.batch, s.length, s.rows}, grad.dtype()));
     }
     const Array terms = contiguous(grad), saved = contiguous(gates), weights = contiguous(weight);
@@ -141,7 +160,7 @@ Results recurrent_backward(const Array& grad, const Array& initial, const Array&
             const T* const term = terms.data<T>() + (part * s.batch * s.length + step) * s.width;
             loops<T>().add_into(carried(part, i), term, s.width);
           }
-          s.cell.backward({s.width, saved.data<T>() + step * 4 * s.width,
+          s.cell.backward({s.width, saved.data<T>() + step * s.saved,
                            s.state(last, time - 1).from(i, 0).data,
                            s.state(last, time).from(i, 0).data, carried(0, i), carried(last, i),
                            out[1].data<T>() + step * s.rows, out.back().data<T>() + step * s.rows});

@@ -1,4 +1,4 @@
-// One step of one example through an LSTM or a GRU, less its products.
+// One step of one example through an LSTM, a GRU or a plain RNN, less its products.
 #pragma once
 
 #include "simd/math.h"
@@ -82,6 +82,28 @@ struct Gru {
       put(s.of_recalled, 1, of_keep);
       put(s.of_recalled, 2, of_news * reset);
       put(s.of_output, 0, of_output * keep);
+    });
+  }
+};
+
+template <class T, bool IsRelu>
+struct Rnn {
+  using M = Math<T>;
+  using V = Vec<T>;
+
+  static void forward(const CellStep<T>& step) {
+    each_unit<T>(step.width, [s = step](auto get, auto put) SG_INLINED {
+      const V sum = get(s.seen) + get(s.gates);
+      put(s.output, 0, IsRelu ? M::at_least(sum, 0) : M::tanh(sum));
+    });
+  }
+
+  static void backward(const CellStepBack<T>& step) {
+    each_unit<T>(step.width, [s = step](auto get, auto put) SG_INLINED {
+      const V out = get(s.cell), of_output = get(s.of_output);
+      if constexpr (IsRelu) put(s.of_recalled, 0, out <= T(0) ? V{} : of_output);
+      else put(s.of_recalled, 0, of_output * (T(1) - out * out));
+      put(s.of_output, 0, V{});
     });
   }
 };

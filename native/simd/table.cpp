@@ -1,5 +1,6 @@
 // Compiled once for each instruction set, with SG_ISA as its name.
 #include "simd/attention.h"
+#include "simd/bags.h"
 #include "simd/blend.h"
 #include "simd/ctc.h"
 #include "simd/distance.h"
@@ -63,6 +64,10 @@ Loops<T> make_loops() {
       .attention_backward = Attention<T>::backward,
       .lstm = {Lstm<T>::forward, Lstm<T>::backward},
       .gru = {Gru<T>::forward, Gru<T>::backward},
+      .tanh_rnn = {Rnn<T, false>::forward, Rnn<T, false>::backward},
+      .relu_rnn = {Rnn<T, true>::forward, Rnn<T, true>::backward},
+      .bag_sum = Bags<T>::sum,
+      .bag_max = Bags<T>::max,
       .sgd = sgd<T>,
       .adam = adam<T>,
       .rmsprop = rmsprop<T>,

@@ -183,7 +183,7 @@ struct CellStep {
 };
 
 // `of_output` and `of_cell` come as this step's gradients, and leave as those of the step before,
-// less the product. In an LSTM, `of_recalled` stands for `of_seen` too.
+// less the product. Except in a GRU, `of_recalled` stands for `of_seen` too.
 template <class T>
 struct CellStepBack {
   Index width;
@@ -195,6 +195,16 @@ template <class T>
 struct Cell {
   void (*forward)(const CellStep<T>&);
   void (*backward)(const CellStepBack<T>&);
+};
+
+// `count` indices into a table of contiguous rows. The rows of the first `fetchable` indices, which
+// may include those of later bags, are worth fetching early.
+template <class T>
+struct Bag {
+  const T* table;
+  Index width;
+  const std::int64_t* indices;
+  Index count, fetchable, skipped;
 };
 
 struct SgdStep {
@@ -291,7 +301,11 @@ struct Loops {
                              Rows<T> of_v, T* scratch);
 
   // recurrent.h
-  Cell<T> lstm, gru;
+  Cell<T> lstm, gru, tanh_rnn, relu_rnn;
+
+  // bags.h
+  void (*bag_sum)(const Bag<T>&, const T* scales, T* out);
+  void (*bag_max)(const Bag<T>&, T* out, std::int64_t* places);
 
   // optimizers.h
   void (*sgd)(T* weight, const T* grad, T* velocity, Index count, const SgdStep&);

@@ -76,7 +76,7 @@ class Forward(Interpreter):
 
     def _differentiate(
         self, call: Call, inputs: Sequence[Any], outputs: Sequence[Any], given: Sequence[Any]
-    ) -> AnyTensor | list[AnyTensor] | None:
+    ) -> AnyTensor | list[Any] | None:
         """The tangent of the first output, or of each one that is not a residual."""
         tangents = [x if vjp else None for x, vjp in zip(given, call.vjps, strict=True)]
         if all(x is None for x in tangents):
@@ -85,7 +85,8 @@ class Forward(Interpreter):
             if call.decomposition is None:
                 raise NotImplementedError(f"{call.name} has neither a jvp nor a decomposition")
             parts = call.decomposition.apply(inputs)
-            return self.tangent_of(parts if call.is_single else parts[0])
+            found = zip([parts] if call.is_single else parts, call.has_gradient, strict=False)
+            return [self.tangent_of(part) if varies else None for part, varies in found]
         with self._outside():
             if call.joint_jvp is not None:
                 terms = [call.joint_jvp.apply(inputs, tangents, outputs=outputs)]

@@ -63,7 +63,7 @@ def _batch_embed(batch: Batch, x: AnyTensor, shape: Sizes, axes: Sizes) -> Any:
     return batch.rebind(x, shape=(batch.size, *shape), axes=(axes[0] + 1, axes[1] + 1))
 
 
-_EMBED = Primitive(  # zeros of `shape`, with `x` where `diagonal` would read it
+_EMBED: Primitive = Primitive(  # zeros of `shape`, with `x` where `diagonal` would read it
     "embed_diagonal",
     lambda op, x, *, shape, offset, axes: x.with_shape(shape),
     _EMBED_KERNEL,

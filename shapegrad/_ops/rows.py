@@ -24,11 +24,11 @@ from shapegrad._rules.dtypes import i64
 from shapegrad._rules.indexing import Indices
 from shapegrad._types.annotations import AnyTensor
 
-# The indices of one lookup, and a row that gets no gradient from it, or `_NO_ROW`. The indices have
+# The indices of one lookup, and a row that gets no gradient from it, or `NO_ROW`. The indices have
 # any shape. They may be negative, and may repeat.
 Lookup: TypeAlias = "tuple[AnyTensor, int]"
 
-_NO_ROW = -1
+NO_ROW = -1
 _WHOLE = slice(None), ...
 _SORT_BYTES = 128  # sorting one index takes as long as clearing and reading this much memory
 _MAX_LOOKUPS = 16  # that a dense sum lists, before it merges their indices
@@ -46,7 +46,15 @@ def lookup_vjp(
     if not _reads_rows(key, indices):
         return bind(take.PUT, g, *indices, shape=spec.shape, key=key)
     index, padding = indices[0], call.params.get("padding_idx")
-    lookup = index, _NO_ROW if padding is None else padding % spec.shape[0]
+    lookup = index, NO_ROW if padding is None else padding
+    return rows_gradient(g, lookup, spec, key)
+
+
+def rows_gradient(
+    g: AnyTensor, lookup: Lookup, spec: TensorSpec, key: Key
+) -> AnyTensor | RowGradient:
+    """That of a table of `spec`, from the gradient of what one lookup has read."""
+    index = lookup[0]
     if not _may_keep_rows(g, index):
         return _scattered(spec, lookup, g, key)
     count = math.prod(index._spec.shape)
@@ -103,7 +111,7 @@ def _is_small(table: TensorSpec, count: int) -> bool:
 
 def _scattered(table: TensorSpec, lookup: Lookup, g: AnyTensor, key: Key) -> AnyTensor:
     index, skipped = lookup
-    if skipped != _NO_ROW:
+    if skipped != NO_ROW:
         g = (index.astype(i64) == skipped).unsqueeze(-1).where(0, g)
     return bind(take.PUT, g, index, shape=table.shape, key=key)
 
@@ -159,7 +167,7 @@ class RowGradient:
         total = DenseRows(self.table, self.lookups + other.lookups, self.dense() + other.dense())
         if len(total.lookups) <= _MAX_LOOKUPS:
             return total
-        return DenseRows(self.table, ((total.tensors()[0], _NO_ROW),), total.total)
+        return DenseRows(self.table, ((total.tensors()[0], NO_ROW),), total.total)
 
     def reached(self) -> tuple[AnyTensor, AnyTensor]:
         """`tensors`, without the spare places. It reads the indices."""
@@ -182,7 +190,7 @@ class SparseRows(RowGradient):
     @classmethod
     def of(cls, table: TensorSpec, indices: AnyTensor, values: AnyTensor) -> SparseRows:
         """From what `tensors` gives."""
-        return cls(table, ((indices, _NO_ROW),), (values,), indices._spec.length, True)
+        return cls(table, ((indices, NO_ROW),), (values,), indices._spec.length, True)
 
     @property
     def nbytes(self) -> int:

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 from shapegrad._rules import shapes
 from shapegrad._rules.cases import Undecided
-from shapegrad._rules.errors import ShapeError
+from shapegrad._rules.errors import RankError, ShapeError
 from shapegrad._rules.shapes import Shape, show
 from shapegrad._rules.symbols import Dim, cancelled, product
 
@@ -22,6 +22,10 @@ _MAX_RANK = 6  # the follower tries no higher one for a tensor whose rank it doe
 
 class PatternError(ShapeError, RuntimeError):
     """A pattern that does not fit. At run time it is an `EinopsError`, and so a `RuntimeError`."""
+
+
+class _WrongRank(PatternError, RankError):
+    """Where the rank is not known, any other complaint says more."""
 
 
 class Plan(NamedTuple):
@@ -47,7 +51,7 @@ def plan(op: str, shape: Shape, pattern: str, lengths: Mapping[str, Dim]) -> Pla
         for group, size in zip(left, shape, strict=True):
             sizes |= _parts(group, size, sizes)
     except PatternError as cause:
-        raise PatternError(f"{op}: {cause}: '{pattern}' on {show(shape)}") from None
+        raise type(cause)(f"{op}: {cause}: '{pattern}' on {show(shape)}") from None
     return Plan(left, right, sizes)
 
 
@@ -69,8 +73,7 @@ def _sides(pattern: str, shape: Shape) -> tuple[Side, Side]:
     if len(shape) < named or (len(shape) > named and "..." not in before):
         if named > _MAX_RANK and not all(isinstance(size, int) for size in shape):
             raise Undecided
-        least = "at least " * ("..." in before)
-        raise PatternError(f"the pattern is for a tensor of {least}{named} axes")
+        raise _WrongRank(f"the pattern is for rank {named}{' or more' * ('...' in before)}")
     return _side(before, "left", len(shape) - named), _side(after, "right", len(shape) - named)
 
 

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
+from typing import cast
 
 from mypy.checker import TypeChecker
 from mypy.errorcodes import ARG_TYPE
@@ -24,7 +25,7 @@ from shapegrad._rules.containers import check_input_count, in_sequence
 from shapegrad._rules.errors import ShapeError
 from shapegrad.mypy import _names
 from shapegrad.mypy._call import Call, Hook, NotUnderstood
-from shapegrad.mypy._codec import ANY, UNKNOWN_TENSOR, Codec, Static, as_base, is_any
+from shapegrad.mypy._codec import ANY, UNKNOWN_TENSOR, Codec, Static, as_base, is_any, is_instance
 from shapegrad.mypy._guards import Guards
 from shapegrad.mypy._hooks import library
 from shapegrad.mypy._joins import widened
@@ -202,6 +203,19 @@ def _layer_at(container: str) -> Hook:
     return hook
 
 
+def _stack(name: str) -> Hook:
+    """A stack of our own transformer layers takes and gives what one of them does."""
+
+    def hook(call: Call) -> Static | Type | None:
+        stack = as_base(call.receiver or ANY, f"{_names.STACKS}.{name}")
+        layer = f"{_names.TRANSFORMER}.{name}Layer"
+        if stack and is_instance(stack.args[0], layer):
+            return cast(Static, library().layer_call(call, layer, stack.args[0]))
+        return replace(call.tensor(1), tape=ANY)
+
+    return hook
+
+
 _CALLS: dict[str, Hook] = {
     "Sequential": _sequential,
     "SplitInto": _split,
@@ -213,4 +227,8 @@ VARIADIC = {f"{_names.CONTAINERS}.{name}": name for name in ("Sequential", "Spli
 HOOKS: dict[str, Hook] = {
     **{f"{_names.CONTAINERS}.{name}.__call__": hook for name, hook in _CALLS.items()},
     **{f"{fullname}.__getitem__": _layer_at(name) for fullname, name in VARIADIC.items()},
+    **{
+        f"{_names.STACKS}.{name}.__call__": _stack(name)
+        for name in ("TransformerEncoder", "TransformerDecoder")
+    },
 }

@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 from mypy import nodes
 from mypy.expandtype import expand_type
-from mypy.types import Type, UnionType, get_proper_type
+from mypy.types import TupleType, Type, UnionType, get_proper_type
 
 from shapegrad._ops import einops, join
 from shapegrad.mypy import _names
@@ -38,6 +38,8 @@ def _has_tensor(call: Call, expression: nodes.Expression) -> bool:
         items = (x.expr if isinstance(x, nodes.StarExpr) else x for x in expression.items)
         return any(_has_tensor(call, item) for item in items)
     typ = call.read.type_of(expression)
+    if isinstance(typ, TupleType):
+        return any(_has_tensor(call, nodes.TempNode(item)) for item in typ.items)
     sequence = None if isinstance(typ, UnionType) else as_base(typ, "typing.Sequence")
     item = get_proper_type(sequence.args[0]) if sequence else typ
     return as_base(widened(item), _names.TENSOR) is not None

@@ -35,7 +35,7 @@ def is_caught(error: type, tree: MypyFile, position: Position, depth: int = 0) -
 
 def _is_handled(error: type, tree: MypyFile, position: Position) -> bool:
     wanted = {f"{cls.__module__}.{cls.__qualname__}" for cls in error.__mro__} | {None}
-    wanted |= {"einops.EinopsError"} if error is PatternError else set()
+    wanted |= {"einops.EinopsError"} if issubclass(error, PatternError) else set()
     steps = path(tree, position)
 
     def takes(classes: Expression | None) -> bool:

@@ -17,6 +17,7 @@ from shapegrad._rules.cases import Outcomes, Undecided, choose
 from shapegrad._rules.dtypes import DType
 from shapegrad._rules.symbols import DYN, Polynomial
 from shapegrad._tensor.tensor import Tensor
+from shapegrad._types.annotations import DeviceT, DTypeT
 from shapegrad.mypy import _arrays, _names, _reshapes
 from shapegrad.mypy._arguments import ANYTHING, index_key, possibilities, read, read_all, with_nones
 from shapegrad.mypy._call import Call, NotUnderstood
@@ -153,21 +154,23 @@ def added(codec: Codec, container: str, a: Static, b: Static) -> Answer:
 def new_layer(call: Call, fullname: str) -> Type:
     cls, codec = resolve(fullname), call.codec
     declared = formals(cls.__init__) if shape_arguments(cls) else {}
-    types = [
-        _written(
-            default if call.expression(name) is None else read(call, name, declared[name]), codec
-        )
-        for name, default, _ in shape_arguments(cls)
-    ]
+    written: dict[Any, Type] = {}
+    for name, default, _, variable in shape_arguments(cls):
+        value = default if call.expression(name) is None else read(call, name, declared[name])
+        # `None` may stand for an earlier argument, as `kdim=None` does for `embed_dim`.
+        earlier = written.get(variable.__default__) if value is None else None
+        written[variable] = earlier or _written(value, codec)
     if "dtype" in declared:
-        types += [codec.write_dtype(call.dtype()), call.device()]
+        written |= {DTypeT: codec.write_dtype(call.dtype()), DeviceT: call.device()}
+    types = [written[x] for x in getattr(cls, "__parameters__", ()) if x in written]
     with contextlib.suppress(NotUnderstood):  # it is made for the error that it may raise
         evaluate(codec, _some_layer, cls, _constructor_arguments(cls, types))
     return codec.instance(fullname, *types)
 
 
-def layer_call(call: Call, fullname: str) -> Answer:
-    cls, instance = resolve(fullname), as_base(call.receiver or ANY, fullname)
+def layer_call(call: Call, fullname: str, held: Type | None = None) -> Answer:
+    """`held` is the layer, if the receiver only passes its arguments on to that."""
+    cls, instance = resolve(fullname), as_base(held or call.receiver or ANY, fullname)
     if instance is None:
         raise NotUnderstood
     layer = Made(_some_layer, (cls, _constructor_arguments(cls, list(instance.args))))
@@ -187,12 +190,14 @@ def _layers(cls: Any, arguments: tuple[tuple[str, Any], ...], _: str) -> Outcome
 
 
 def _constructor_arguments(cls: Any, types: list[Type]) -> tuple[tuple[str, Hashable], ...]:
-    written = [argument.name for argument in shape_arguments(cls)]
+    written = dict(zip(getattr(cls, "__parameters__", ()), types, strict=False))
     arguments = {
-        x: _read(typ, formals(cls.__init__)[x]) for x, typ in zip(written, types, strict=False)
+        x.name: _read(written[x.variable], formals(cls.__init__)[x.name])
+        for x in shape_arguments(cls)
     }
-    if len(types) > len(written):
-        arguments |= {"dtype": read_dtype(types[-2]), "device": OnDevice(read_device(types[-1]))}
+    if DTypeT in written:
+        device = OnDevice(read_device(written[DeviceT]))
+        arguments |= {"dtype": read_dtype(written[DTypeT]), "device": device}
     return tuple(arguments.items())
 
 

@@ -43,6 +43,7 @@ if _typing.TYPE_CHECKING:
     from shapegrad.nn._attention import MultiheadAttention as MultiheadAttention
     from shapegrad.nn._batch_norm import batch_norm as batch_norm, instance_norm as instance_norm
     from shapegrad.nn._cdist import cdist as cdist
+    from shapegrad.nn._cells import GRUCell as GRUCell, LSTMCell as LSTMCell, RNNCell as RNNCell
     from shapegrad.nn._channel_dropout import (
         Dropout1d as Dropout1d,
         Dropout2d as Dropout2d,
@@ -77,6 +78,10 @@ if _typing.TYPE_CHECKING:
     from shapegrad.nn._ctc_loss import ctc_loss as ctc_loss
     from shapegrad.nn._dropout import Dropout as Dropout, dropout as dropout
     from shapegrad.nn._embedding import Embedding as Embedding, embedding as embedding
+    from shapegrad.nn._embedding_bag import (
+        EmbeddingBag as EmbeddingBag,
+        embedding_bag as embedding_bag,
+    )
     from shapegrad.nn._flatten import Flatten as Flatten, Unflatten as Unflatten
     from shapegrad.nn._grid_sample import grid_sample as grid_sample
     from shapegrad.nn._layer import Layer as Layer
@@ -141,7 +146,7 @@ if _typing.TYPE_CHECKING:
         max_pool3d as max_pool3d,
         min_pool2d as min_pool2d,
     )
-    from shapegrad.nn._recurrent import GRU as GRU, LSTM as LSTM, LSTMState as LSTMState
+    from shapegrad.nn._recurrent import GRU as GRU, LSTM as LSTM, RNN as RNN, LSTMState as LSTMState
     from shapegrad.nn._resize import (
         Upsample as Upsample,
         interpolate as interpolate,
@@ -154,6 +159,10 @@ if _typing.TYPE_CHECKING:
         Transformer as Transformer,
         TransformerDecoderLayer as TransformerDecoderLayer,
         TransformerEncoderLayer as TransformerEncoderLayer,
+    )
+    from shapegrad.nn._transformer_stacks import (
+        TransformerDecoder as TransformerDecoder,
+        TransformerEncoder as TransformerEncoder,
     )
     from shapegrad.nn._vectors import (
         cosine_similarity as cosine_similarity,
@@ -171,6 +180,7 @@ __all__ = [
     "GLU",
     "GRU",
     "LSTM",
+    "RNN",
     "SELU",
     "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
@@ -197,8 +207,10 @@ __all__ = [
     "Dropout2d",
     "Dropout3d",
     "Embedding",
+    "EmbeddingBag",
     "Flatten",
     "Fold",
+    "GRUCell",
     "GlobalAvgPool2d",
     "GlobalMaxPool2d",
     "GlobalMinPool2d",
@@ -209,6 +221,7 @@ __all__ = [
     "InstanceNorm1d",
     "InstanceNorm2d",
     "InstanceNorm3d",
+    "LSTMCell",
     "LSTMState",
     "Layer",
     "LayerNorm",
@@ -227,6 +240,7 @@ __all__ = [
     "PixelShuffle",
     "PixelUnshuffle",
     "RMSNorm",
+    "RNNCell",
     "ReLU",
     "ReLU6",
     "Residual",
@@ -238,7 +252,9 @@ __all__ = [
     "SplitInto",
     "Tanh",
     "Transformer",
+    "TransformerDecoder",
     "TransformerDecoderLayer",
+    "TransformerEncoder",
     "TransformerEncoderLayer",
     "Unflatten",
     "Unfold",
@@ -273,6 +289,7 @@ __all__ = [
     "dropout2d",
     "dropout3d",
     "embedding",
+    "embedding_bag",
     "fold",
     "gaussian_nll_loss",
     "grid_sample",

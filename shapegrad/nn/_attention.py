@@ -1,7 +1,9 @@
 """`MultiheadAttention`."""
 
 import math
-from typing import Any, Generic, Literal, cast
+from typing import Any, Generic, Literal
+
+from typing_extensions import TypeVar
 
 from shapegrad._core.abstract import with_known_shape
 from shapegrad._ops import arguments, create
@@ -28,6 +30,10 @@ from shapegrad.nn._state import Parameter
 
 __all__ = ["MultiheadAttention"]
 
+# They follow the dtype and the device, so that an annotation without them means what it always did.
+KeyWidth = TypeVar("KeyWidth", bound=int, default=Width)
+ValueWidth = TypeVar("ValueWidth", bound=int, default=Width)
+
 
 def check_sequences(op: str, x: Shape, width: Dim, what: str = "input") -> None:
     if len(x) < 2:
@@ -46,12 +52,15 @@ def attention_shape(
     mask: Shape | None = None,
     key_mask: Shape | None = None,
     source: str = "key",
+    widths: tuple[Dim, Dim] | None = None,
 ) -> Shape:
+    """`widths` are those of the key and the value, if they are not the query's."""
+    key_width, value_width = widths or (width, width)
     check_sequences(op, x, width)
     key = x if key is None else key
-    check_sequences(op, key, width, source)
+    check_sequences(op, key, key_width, source)
     check_part(op, f"the {source}", key, (*x[:-2], *key[-2:]))
-    check_part(op, "the value", value, key)
+    check_part(op, "the value", key if value is None else value, (*key[:-1], value_width))
     check_part(op, f"the {source} mask", key_mask, key[:-1])
     if mask is not None:
         scores = (*x[:-2], heads, x[-2], key[-2])
@@ -64,8 +73,13 @@ def attention_shape(
     return x
 
 
-class MultiheadAttention(Builtin, Generic[Width, Count, DTypeT, DeviceT]):
+class MultiheadAttention(Builtin, Generic[Width, Count, DTypeT, DeviceT, KeyWidth, ValueWidth]):
     """Attention in `num_heads` heads, over `(batch, length, embed_dim)`. It gives one tensor.
+
+    Args:
+        kdim: The width of the keys, if it is not `embed_dim`.
+        vdim: That of the values. If either differs, `q_proj_weight`, `k_proj_weight` and
+            `v_proj_weight` take the place of `in_proj_weight`.
 
     >>> nn.MultiheadAttention(16, 4)(sg.zeros((2, 5, 16)), causal=True).shape
     (2, 5, 16)
@@ -73,6 +87,8 @@ class MultiheadAttention(Builtin, Generic[Width, Count, DTypeT, DeviceT]):
 
     embed_dim: Width
     num_heads: Count
+    kdim: KeyWidth
+    vdim: ValueWidth
 
     def __init__(
         self,
@@ -84,15 +100,28 @@ class MultiheadAttention(Builtin, Generic[Width, Count, DTypeT, DeviceT]):
         batch_first: Literal[True] = True,
         dtype: type[DTypeT] | None = None,
         device: DeviceT | None = None,
+        kdim: int | None = None,
+        vdim: int | None = None,
     ) -> None:
-        self._take(embed_dim, num_heads)
+        self._take(embed_dim, num_heads, *(embed_dim if n is None else n for n in (kdim, vdim)))
+        shapes.created(self._op, (self.kdim, self.vdim))
         check_divides(self._op, self.embed_dim, "features", self.num_heads, "heads")
         check_batch_first(self._op, batch_first)
         make, width = Maker(self._op, dtype, device), self.embed_dim
         self.dropout = arguments.bounded(self._op, "dropout", dropout, 1)
-        self.in_proj_weight: Parameter[tuple[Any, Width], DTypeT, DeviceT] = make.xavier(
-            (3 * width, width)
-        )
+        is_packed = {self.kdim, self.vdim} == {width}
+        if not is_packed:
+            self.q_proj_weight: Parameter[tuple[Width, Width], DTypeT, DeviceT] = make.xavier(
+                (width, width)
+            )
+            self.k_proj_weight: Parameter[tuple[Width, KeyWidth], DTypeT, DeviceT] = make.xavier(
+                (width, self.kdim)
+            )
+            self.v_proj_weight: Parameter[tuple[Width, ValueWidth], DTypeT, DeviceT] = make.xavier(
+                (width, self.vdim)
+            )
+        packed: Any = make.xavier((3 * width, width)) if is_packed else None
+        self.in_proj_weight: Parameter[tuple[Any, Width], DTypeT, DeviceT] = packed
         self.in_proj_bias: Parameter[tuple[Any], DTypeT, DeviceT] | Any = make.filled(
             (3 * width,), 0, bias
         )
@@ -118,13 +147,14 @@ class MultiheadAttention(Builtin, Generic[Width, Count, DTypeT, DeviceT]):
         self._check(query, key=key, value=value, mask=mask, key_mask=key_mask)
         key = query if key is None else key
         sources = on_one_tape([query, key, key if value is None else value], mask, key_mask)
-        weight, bias = cast(AnyTensor, self.in_proj_weight), self.in_proj_bias
-        if sources[0] is sources[1] is sources[2]:
+        weight: AnyTensor | None = self.in_proj_weight
+        bias = self.in_proj_bias
+        if weight is not None and sources[0] is sources[1] is sources[2]:
             parts = linear(sources[0], weight, bias).split(3, axis=-1)
         else:
             sources[1:] = _without_padding(sources[1], sources[2], key_mask)
             biases = [None] * 3 if bias is None else bias.split(3)
-            parts = tuple(map(linear, sources, weight.split(3), biases))
+            parts = tuple(map(linear, sources, self._projections(weight), biases))
         heads = (self.num_heads, self.embed_dim // self.num_heads)
         q, k, v = (x.reshape((*x.shape[:-1], *heads)).transpose(-3, -2) for x in parts)
         dropout = self.dropout if self.training else 0
@@ -133,7 +163,17 @@ class MultiheadAttention(Builtin, Generic[Width, Count, DTypeT, DeviceT]):
         return with_known_shape(self.out_proj(mixed.transpose(-3, -2).flatten(-2)), query.shape)
 
     def _output_shape(self, shape: Shape, **others: Any) -> Shape:
-        return attention_shape(self._op, shape, self.embed_dim, self.num_heads, **others)
+        sizes, widths = (self.embed_dim, self.num_heads), (self.kdim, self.vdim)
+        return attention_shape(self._op, shape, *sizes, **others, widths=widths)
+
+    def _projections(self, packed: AnyTensor | None) -> tuple[AnyTensor, ...]:
+        if packed is None:
+            return self.q_proj_weight, self.k_proj_weight, self.v_proj_weight
+        return packed.split(3)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle may be older than `kdim` and `vdim`."""
+        vars(self).update(dict.fromkeys(("kdim", "vdim"), state["embed_dim"]) | state)
 
 
 def _without_padding(

@@ -1,7 +1,7 @@
 """`Embedding`, and its function."""
 
 from dataclasses import replace
-from typing import Any, Generic
+from typing import Any, Generic, cast
 
 from shapegrad._core.bind import bind
 from shapegrad._core.primitive import Inferred
@@ -14,6 +14,7 @@ from shapegrad._ops.sampling import randn
 from shapegrad._rules import dtypes, indexing
 from shapegrad._rules.dtypes import i64
 from shapegrad._rules.indexing import Indices
+from shapegrad._rules.shapes import Shape
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad._types.annotations import AnyShape, Batch, D, DeviceT, DTypeT, E, IntT, P
 from shapegrad.nn._layer import Builtin, Count, Maker, Width
@@ -22,26 +23,42 @@ from shapegrad.nn._state import Parameter
 __all__ = ["Embedding", "embedding"]
 
 
+def checked_padding(op: str, padding_idx: int | None, table: Shape) -> int | None:
+    """The row, counted from the start."""
+    if padding_idx is None:
+        return None
+    row, rows = arguments.integer(op, padding_idx, "padding_idx"), table[0]
+    if not -rows <= row < rows:
+        raise indexing.out_of_range(f"{op}: padding_idx", row, table, 0)
+    return cast(int, row + rows if row < 0 else row)
+
+
+def new_table(op: str, shape: Shape, padding_idx: int | None, dtype: Any, device: Any) -> Any:
+    """A parameter of standard normal rows, of which `padding_idx` is zero."""
+    sizes = arguments.checked_shape(op, shape)
+    rows: AnyTensor = randn(sizes, Maker(op, dtype, device).dtype, device)
+    if padding_idx is not None:
+        places = create.arange(sizes[0], device=device)
+        rows = rows.masked_fill(places.eq(places[padding_idx]).unsqueeze(1), 0)
+    return Parameter(rows)
+
+
 def _infer(op: str, weight: TensorSpec, *indices: TensorSpec, padding_idx: int | None) -> Inferred:
     out = same_device(op, indices[0], weight).with_dtype(weight.dtype)
     dtypes.indices(op, indices[0].dtype)
     out, rows = out.with_shape(indexing.embedding(op, out.shape, weight.shape)), weight.shape[0]
-    if padding_idx is not None:
-        padding_idx = arguments.integer(op, padding_idx, "padding_idx")
-        if not -rows <= padding_idx < rows:
-            raise indexing.out_of_range(f"{op}: padding_idx", padding_idx, weight.shape, 0)
     params = key_params((Indices,), name_bounds(op, rows, "entries"))
-    return out, params | {"padding_idx": padding_idx}
+    return out, params | {"padding_idx": checked_padding(op, padding_idx, weight.shape)}
 
 
-def _jvp(t: AnyTensor, indices: Any, padding_idx: int | None) -> AnyTensor:
+def _jvp(t: AnyTensor, indices: list[AnyTensor], padding_idx: int | None) -> AnyTensor:
     rows = bind(take.TAKE, t, *indices, key=(Indices,))
     if padding_idx is None:
         return rows
-    return (indices[0].astype(i64) == padding_idx % t.shape[0]).unsqueeze(-1).where(0, rows)
+    return (indices[0].astype(i64) == padding_idx).unsqueeze(-1).where(0, rows)
 
 
-_EMBEDDING = replace(lookup_primitive("embedding", _infer), jvp=[_jvp, None])
+EMBEDDING = replace(lookup_primitive("embedding", _infer), jvp=[_jvp, None])
 
 
 def embedding(
@@ -54,7 +71,7 @@ def embedding(
     >>> nn.embedding(sg.tensor([[0, 2]]), sg.zeros((10, 4))).shape
     (1, 2, 4)
     """
-    return bind(_EMBEDDING, weight, indices, padding_idx=padding_idx)
+    return bind(EMBEDDING, weight, indices, padding_idx=padding_idx)
 
 
 class Embedding(Builtin, Generic[Count, Width, DTypeT, DeviceT]):
@@ -73,15 +90,12 @@ class Embedding(Builtin, Generic[Count, Width, DTypeT, DeviceT]):
         device: DeviceT | None = None,
     ) -> None:
         self._take(num_embeddings, embedding_dim)
-        shape = arguments.checked_shape(self._op, (self.num_embeddings, self.embedding_dim))
-        rows: AnyTensor = randn(shape, Maker(self._op, dtype, device).dtype, device)
         self.padding_idx = padding_idx
-        if padding_idx is not None:
-            places = create.arange(self.num_embeddings, device=device)
-            rows = rows.masked_fill(places.eq(places[padding_idx]).unsqueeze(1), 0)
-        self.weight: Parameter[tuple[Count, Width], DTypeT, DeviceT] = Parameter(rows)
+        self.weight: Parameter[tuple[Count, Width], DTypeT, DeviceT] = new_table(
+            self._op, (self.num_embeddings, self.embedding_dim), padding_idx, dtype, device
+        )
 
     def __call__(
         self, x: Tensor[tuple[*Batch], IntT, DeviceT, P]
     ) -> Tensor[tuple[*Batch, Width], DTypeT, DeviceT, P]:
-        return bind(_EMBEDDING, self.weight, x, name=self._op, padding_idx=self.padding_idx)
+        return bind(EMBEDDING, self.weight, x, name=self._op, padding_idx=self.padding_idx)

@@ -57,13 +57,14 @@ class ShapeArgument(NamedTuple):
     name: str
     default: object  # `inspect.Parameter.empty` if it has none
     kinds: tuple[Any, ...]  # the members of its type variable's bound
+    variable: Any
 
 
 class Builtin(Module):
     """A layer of the library's own, whose exact type the checker finds by abstract evaluation.
 
     For each argument that decides shapes, a subclass has a type parameter, and an attribute of the
-    argument's name that is annotated with it. `DTypeT` and `DeviceT` come last, if it has state.
+    argument's name that is annotated with it. `DTypeT` and `DeviceT` follow, if it has state.
     """
 
     _op: ClassVar[str]
@@ -77,7 +78,7 @@ class Builtin(Module):
 
     def _take(self, *values: object) -> None:
         """Checks the types of the arguments that decide shapes, and keeps them as attributes."""
-        for (name, default, kinds), value in zip(
+        for (name, default, kinds, _), value in zip(
             shape_arguments(self._builtin), values, strict=True
         ):
             if bool in kinds:
@@ -115,7 +116,7 @@ class Builtin(Module):
     def _settings(self) -> str:
         shown = [
             f"{'' if default is inspect.Parameter.empty else name + '='}{getattr(self, name)!r}"
-            for name, default, _ in shape_arguments(self._builtin)
+            for name, default, *_ in shape_arguments(self._builtin)
             if getattr(self, name) != default
         ]
         return ", ".join(shown + ["bias=False"] * (getattr(self, "bias", True) is None))
@@ -127,7 +128,7 @@ def shape_arguments(cls: Any) -> list[ShapeArgument]:
     names = {v: k for base in cls.__mro__ for k, v in inspect.get_annotations(base).items()}
     signature = inspect.signature(cls.__init__).parameters
     return [
-        ShapeArgument(names[x], signature[names[x]].default, _members(x.__bound__))
+        ShapeArgument(names[x], signature[names[x]].default, _members(x.__bound__), x)
         for x in getattr(cls, "__parameters__", ())
         if x not in (DTypeT, DeviceT)
     ]

@@ -1,12 +1,7 @@
-"""An LSTM or a GRU over a whole sequence, as one operation.
-
-A step's gates come from `seen`, the input's share of them, and `recalled`, that of the last output.
-A state is a list of parts, of which the first is the output. An LSTM's has two, and a GRU's one.
-"""
+"""A recurrent layer over a whole sequence, as one operation. `cell` names one of `CELLS`."""
 
 import operator
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
 from shapegrad._backends.backend import Kernel
 from shapegrad._core.batching import Batch
@@ -14,91 +9,56 @@ from shapegrad._core.bind import bind, bind_several
 from shapegrad._core.primitive import Call, Inferred, Primitive
 from shapegrad._core.spec import TensorSpec
 from shapegrad._ops import join
-from shapegrad._ops.activations import sigmoid_vjp, tanh_vjp
-from shapegrad._ops.families import no_slope, sum_to
+from shapegrad._ops.families import sum_to
 from shapegrad._ops.move import move_axis
 from shapegrad._ops.products import ROWS_PRODUCT
 from shapegrad._rules import shapes
 from shapegrad._rules.shapes import Sizes
 from shapegrad._tensor.tensor import AnyTensor
+from shapegrad.nn._cell_step import CELLS, State, Step
 from shapegrad.nn._linear import linear
 
-State: TypeAlias = list[AnyTensor]
 
-
-class _Step(NamedTuple):
-    state: State
-    # From that state's gradient to those of `seen`, of `recalled`, and of the state before.
-    vjp: Callable[[State], tuple[AnyTensor, AnyTensor, State]]
-
-
-def _lstm(seen: AnyTensor, recalled: AnyTensor, before: State) -> _Step:
-    sums = (seen + recalled).split(4, -1)
-    admit = sums[0].sigmoid()
-    keep = sums[1].sigmoid()
-    news = sums[2].tanh()
-    emit = sums[3].sigmoid()
-    cell = keep * before[1] + admit * news
-    squashed = cell.tanh()
-
-    def vjp(g: State) -> tuple[AnyTensor, AnyTensor, State]:
-        of_cell = g[1] + tanh_vjp(g[0] * emit, squashed)
-        of_sums = [
-            sigmoid_vjp(of_cell * news, admit),
-            sigmoid_vjp(of_cell * before[1], keep),
-            tanh_vjp(of_cell * admit, news),
-            sigmoid_vjp(g[0] * squashed, emit),
-        ]
-        both = join.concat(of_sums, -1)
-        return both, both, [no_slope(g[0], g[0]._spec), of_cell * keep]
-
-    return _Step([emit * squashed, cell], vjp)
-
-
-def _gru(seen: AnyTensor, recalled: AnyTensor, before: State) -> _Step:
-    new, old = seen.split(3, -1), recalled.split(3, -1)
-    reset, keep = (new[0] + old[0]).sigmoid(), (new[1] + old[1]).sigmoid()
-    news = (new[2] + reset * old[2]).tanh()
-
-    def vjp(g: State) -> tuple[AnyTensor, AnyTensor, State]:
-        of_news = tanh_vjp(g[0] * (1 - keep), news)
-        of_gates = [
-            sigmoid_vjp(of_news * old[2], reset),
-            sigmoid_vjp(g[0] * (before[0] - news), keep),
-        ]
-        of_recalled = join.concat([*of_gates, of_news * reset], -1)
-        return join.concat([*of_gates, of_news], -1), of_recalled, [g[0] * keep]
-
-    return _Step([news + keep * (before[0] - news)], vjp)
-
-
-def _steps(seen: AnyTensor, initial: AnyTensor, weight: AnyTensor, bias: Any) -> list[_Step]:
+def _steps(inputs: Any, cell: str) -> list[Step]:
+    seen, initial, weight, bias = inputs
     state, steps = list(initial), []
-    cell = _lstm if len(state) == 2 else _gru
     for time in range(seen.shape[1]):
-        steps.append(cell(seen[:, time], linear(state[0], weight, bias), state))
+        steps.append(CELLS[cell].step(seen[:, time], linear(state[0], weight, bias), state))
         state = steps[-1].state
     return steps
 
 
-def _gradients(g: AnyTensor, inputs: Any) -> list[AnyTensor]:
+def _states(inputs: Any, cell: str) -> tuple[AnyTensor, None]:
+    return join.stack([join.stack(step.state) for step in _steps(inputs, cell)], 2), None
+
+
+def _gradients(g: AnyTensor, inputs: Any, cell: str) -> list[AnyTensor]:
     """Those of `initial` and of `seen`, and for a GRU that of `recalled`, from the steps again."""
     carried: State = []
     of_seen, of_recalled = [], []
-    for time, step in reversed(list(enumerate(_steps(*inputs[-4:])))):
+    for time, step in reversed(list(enumerate(_steps(inputs[-4:], cell)))):
         own = [g[part, :, time] for part in range(len(g))]
         first, second, carried = step.vjp([*map(operator.add, own, carried)] or own)
         carried[0] = carried[0] + second @ inputs[-2]
         of_seen.append(first)
         of_recalled.append(second)
-    sequences = (of_seen, of_recalled) if len(g) == 1 else (of_seen,)
+    sequences = (of_seen, of_recalled) if cell == "gru" else (of_seen,)
     return [join.stack(carried), *(join.stack(grads[::-1], 1) for grads in sequences)]
 
 
 def _infer_backward(
-    op: str, g: TensorSpec, states: Any, gates: Any, seen: Any, initial: Any, weight: Any, bias: Any
+    op: str,
+    g: TensorSpec,
+    states: Any,
+    gates: Any,
+    seen: Any,
+    initial: Any,
+    weight: Any,
+    bias: Any,
+    *,
+    cell: str,
 ) -> Inferred:
-    return [initial, seen, seen] if g.shape[0] == 1 else [initial, seen]
+    return [initial, seen, seen] if cell == "gru" else [initial, seen]
 
 
 def _has_one_kernel(batch: Batch, weight: AnyTensor, bias: Any, call: Call) -> bool:
@@ -139,8 +99,8 @@ def _batch(batch: Batch, inputs: Any, weight: AnyTensor, bias: Any, call: Call) 
 _BACKWARD = Primitive(
     "recurrent_backward",
     _infer_backward,
-    lower=lambda run, g, initial, weight, states, gates: run(
-        _BACKWARD_KERNEL, g, initial, weight, states, gates
+    lower=lambda run, g, initial, weight, states, gates, cell: run(
+        _BACKWARD_KERNEL, g, initial, weight, states, gates, cell
     ),
     batch=_batch_backward,
     decompose=_gradients,
@@ -149,8 +109,8 @@ _BACKWARD = Primitive(
 _BACKWARD_KERNEL: Kernel = Kernel("recurrent_backward")
 
 
-def _vjp(g: AnyTensor, inputs: Any, out: AnyTensor, residual: AnyTensor, call: Call) -> list[Any]:
-    grads = bind_several(_BACKWARD, g, out, residual, *inputs)
+def _vjp(g: AnyTensor, inputs: Any, out: AnyTensor, residual: AnyTensor, cell: str) -> list[Any]:
+    grads = bind_several(_BACKWARD, g, out, residual, *inputs, cell=cell)
     _, initial, weight, bias = inputs
     of_weight = of_bias = None
     if weight.requires_grad:
@@ -163,10 +123,10 @@ def _vjp(g: AnyTensor, inputs: Any, out: AnyTensor, residual: AnyTensor, call: C
 
 
 def _infer(
-    op: str, seen: TensorSpec, initial: TensorSpec, weight: TensorSpec, bias: Any
+    op: str, seen: TensorSpec, initial: TensorSpec, weight: TensorSpec, bias: Any, *, cell: str
 ) -> Inferred:
     (parts, batch, width), length = initial.shape, seen.shape[1]
-    states, gates = (parts, batch, length, width), (batch, length, 4 * width)
+    states, gates = (parts, batch, length, width), (batch, length, CELLS[cell].saved * width)
     return [seen.with_shape(states), seen.with_shape(gates)]
 
 
@@ -179,7 +139,7 @@ RECURRENT = Primitive(
     Kernel("recurrent"),
     _vjp,
     batch=_batch,
-    decompose=lambda inputs: (join.stack([join.stack(x.state) for x in _steps(*inputs)], 2), None),
+    decompose=_states,
     optional=["bias"],
     residuals=1,
 )

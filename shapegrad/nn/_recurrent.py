@@ -4,7 +4,7 @@ A state is `(layers * directions, batch, hidden_size)`, and starts at zero if no
 """
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeAlias
+from typing import Any, Generic, Literal, NamedTuple, TypeAlias
 
 from shapegrad._core.abstract import with_known_shape
 from shapegrad._core.bind import bind_several
@@ -17,6 +17,7 @@ from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad._types.annotations import DeviceT, DTypeT, K, M, ShapeT, TapeT
 from shapegrad._types.tapes import NoneTape
 from shapegrad.nn._attention import check_sequences
+from shapegrad.nn._cell_step import CELLS
 from shapegrad.nn._dropout import dropout
 from shapegrad.nn._layer import (
     Builtin,
@@ -31,15 +32,17 @@ from shapegrad.nn._layer import (
 from shapegrad.nn._linear import linear
 from shapegrad.nn._recurrence import RECURRENT
 
-__all__ = ["GRU", "LSTM", "LSTMState"]
+__all__ = ["GRU", "LSTM", "RNN", "LSTMState"]
 
 
 _PARAMETERS = "weight_ih", "bias_ih", "weight_hh", "bias_hh"
+Nonlinearity: TypeAlias = Literal["tanh", "relu"]
 Carried: TypeAlias = Sequence[AnyTensor]  # one layer's state. The first is its output.
 
 
 class LSTMState(NamedTuple, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
-    """An LSTM's hidden state and cell state, each `(layers * directions, batch, hidden)`."""
+    """An LSTM's hidden state and cell state, each `(layers * directions, batch, hidden)`. Those of
+    an `LSTMCell` lack the first axis."""
 
     h: Tensor[ShapeT, DTypeT, DeviceT, TapeT]
     c: Tensor[ShapeT, DTypeT, DeviceT, TapeT]
@@ -49,8 +52,20 @@ class LSTMState(NamedTuple, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
         return LSTMState(self.h.detach(), self.c.detach())
 
 
+def parts_of(op: str, state: tuple[AnyTensor, AnyTensor] | None) -> Carried | None:
+    if state is not None and not (isinstance(state, tuple) and len(state) == 2):
+        raise TypeError(f"{op}: the state is a pair (h, c), got {type(state).__name__}")
+    return state
+
+
+def checked_nonlinearity(op: str, nonlinearity: Nonlinearity) -> Nonlinearity:
+    if nonlinearity not in ("tanh", "relu"):
+        raise ValueError(f"{op}: nonlinearity must be 'tanh' or 'relu', got {nonlinearity!r}")
+    return nonlinearity
+
+
 class _Recurrent(Builtin, Generic[In, Width, Count, Flag, DTypeT, DeviceT]):
-    _gates: ClassVar[int]
+    _cell: str
     input_size: In
     hidden_size: Width
     num_layers: Count
@@ -77,7 +92,7 @@ class _Recurrent(Builtin, Generic[In, Width, Count, Flag, DTypeT, DeviceT]):
             )
         check_batch_first(self._op, batch_first)
         self.dropout = arguments.bounded(self._op, "dropout", dropout, 1)
-        make, rows = Maker(self._op, dtype, device), self._gates * hidden_size
+        make, rows = Maker(self._op, dtype, device), CELLS[self._cell].gates * hidden_size
         for layer in range(repetitions(self.num_layers)):
             inputs = hidden_size * (1 + bidirectional) if layer else input_size
             for suffix in self._suffixes(layer):
@@ -130,7 +145,7 @@ class _Recurrent(Builtin, Generic[In, Width, Count, Flag, DTypeT, DeviceT]):
         direction = -1 if suffix.endswith("reverse") else 1
         inputs = seen if direction == 1 else seen.flip(1), join.stack(state)
         states, _ = bind_several(
-            RECURRENT, *inputs, own["weight_hh"], own["bias_hh"], name=self._op
+            RECURRENT, *inputs, own["weight_hh"], own["bias_hh"], name=self._op, cell=self._cell
         )
         return states[0, :, ::direction], [states[part, :, -1] for part in range(len(state))]
 
@@ -143,7 +158,7 @@ class LSTM(_Recurrent[In, Width, Count, Flag, DTypeT, DeviceT]):
     ((2, 5, 8), (1, 2, 8))
     """
 
-    _gates = 4
+    _cell = "lstm"
 
     def __call__(
         self,
@@ -153,17 +168,11 @@ class LSTM(_Recurrent[In, Width, Count, Flag, DTypeT, DeviceT]):
         Tensor[tuple[K, M, Any], DTypeT, DeviceT, Any],
         LSTMState[tuple[Any, K, Width], DTypeT, DeviceT, Any],
     ]:
-        if state is not None and not (isinstance(state, tuple) and len(state) == 2):
-            raise TypeError(f"LSTM: the state is a pair (h, c), got {type(state).__name__}")
-        out, (h, c) = self._run(x, state or (None, None))
+        out, (h, c) = self._run(x, parts_of(self._op, state) or (None, None))
         return out, LSTMState(h, c)
 
 
-class GRU(_Recurrent[In, Width, Count, Flag, DTypeT, DeviceT]):
-    """A gated recurrent unit. Its state is one tensor."""
-
-    _gates = 3
-
+class _OfOneState(_Recurrent[In, Width, Count, Flag, DTypeT, DeviceT]):
     def __call__(
         self, x: Tensor[tuple[K, M, In], DTypeT, DeviceT, Any], state: AnyTensor | None = None
     ) -> tuple[
@@ -172,3 +181,48 @@ class GRU(_Recurrent[In, Width, Count, Flag, DTypeT, DeviceT]):
     ]:
         out, (h,) = self._run(x, [state])
         return out, h
+
+
+class GRU(_OfOneState[In, Width, Count, Flag, DTypeT, DeviceT]):
+    """A gated recurrent unit. Its state is one tensor."""
+
+    _cell = "gru"
+
+
+class RNN(_OfOneState[In, Width, Count, Flag, DTypeT, DeviceT]):
+    """An Elman network: each output is `tanh` of a linear map of the input and the last output.
+
+    It takes `(batch, length, input_size)`, and gives `(batch, length, directions * hidden_size)`
+    and the state, which is one tensor.
+
+    Args:
+        nonlinearity: `"tanh"` or `"relu"`.
+        dropout: The share of each layer's outputs that is dropped before the next, in training.
+        bidirectional: Whether each layer also runs from the end, with weights of its own.
+
+    >>> out, state = nn.RNN(3, 8, num_layers=2)(sg.zeros((4, 5, 3)))
+    >>> out.shape, state.shape
+    ((4, 5, 8), (2, 4, 8))
+    """
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: Nonlinearity = "tanh",
+        bias: bool = True,
+        batch_first: Literal[True] = True,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        *,
+        dtype: type[DTypeT] | None = None,
+        device: DeviceT | None = None,
+    ) -> None:
+        self.nonlinearity = checked_nonlinearity(self._op, nonlinearity)
+        settings = num_layers, bias, batch_first, dropout, bidirectional
+        super().__init__(input_size, hidden_size, *settings, dtype=dtype, device=device)
+
+    @property
+    def _cell(self) -> str:  # type: ignore[override]
+        return self.nonlinearity

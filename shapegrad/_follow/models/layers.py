@@ -20,7 +20,7 @@ from shapegrad.nn._module import ANY_RANK, Module, Wrapper
 from shapegrad.nn._state import Parameter, State
 
 
-def _new(cls: Any, *args: Any, **kwargs: Any) -> Any:
+def new_container(cls: Any, *args: Any, **kwargs: Any) -> Any:
     made = library.annotate(cls.__new__(cls), source=run.site)
     heap.new(vars(made))
     call(made.__init__, args, kwargs)
@@ -28,7 +28,7 @@ def _new(cls: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 for _cls in (Sequential, SplitInto, AddInto, Residual):
-    models(_cls)(functools.partial(_new, _cls))
+    models(_cls)(functools.partial(new_container, _cls))
 
 
 @models(_Container.__init__)
@@ -124,7 +124,7 @@ models(_Container.__iter__)(lambda container: list(container._layers))
 @models(_Container.__getitem__)
 def _item(container: Any, index: Any) -> Any:
     found = sequences.item_at(container._layers, index)
-    return _new(container._builtin(), *found) if type(index) is slice else found
+    return new_container(container._builtin(), *found) if type(index) is slice else found
 
 
 def members(module: Any) -> tuple[list[tuple[Any, Any]], bool]:

@@ -1,0 +1,119 @@
+"""Stacks of copies of one transformer layer."""
+
+import copy
+from collections.abc import Callable
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
+
+from shapegrad._ops import arguments
+from shapegrad._rules.errors import ShapeError
+from shapegrad._rules.symbols import is_below
+from shapegrad._tensor.tensor import AnyTensor, Tensor
+from shapegrad._types.annotations import D, E, S
+from shapegrad.nn._module import Module
+from shapegrad.nn._state import Parameter
+
+__all__ = ["TransformerDecoder", "TransformerEncoder"]
+
+Inner = TypeVar("Inner", default=Any)
+FinalNorm = Callable[[AnyTensor], AnyTensor]
+
+
+def checked_depth(op: str, num_layers: int) -> int:
+    depth: int = arguments.integer(op, num_layers, "num_layers")
+    if is_below(depth, 1):
+        raise ShapeError(f"{op}: num_layers must be positive, got {depth}")
+    return depth
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    """Only these reach the layers, so that a layer of the user's need not take the others."""
+    return {name: x for name, x in options.items() if x is not None and x is not False}
+
+
+def _copied(layer: Any) -> Any:
+    """`deepcopy` alone would take each parameter through the host, and so need its data."""
+    own = {id(x): Parameter(x, x.requires_grad) for x in layer.parameters() if type(x) is Parameter}
+    return copy.deepcopy(layer, own)
+
+
+class _Copies(Module, Generic[Inner]):
+    def _fill(self, op: str, layer: Inner, num_layers: int, norm: FinalNorm | None) -> None:
+        if not isinstance(layer, Module):
+            raise TypeError(f"{op}: expected a layer, such as nn.{op}Layer(64, 4), got {layer!r}")
+        if not (norm is None or callable(norm)) or isinstance(norm, type):
+            raise TypeError(f"{op}: norm must be a layer, such as nn.LayerNorm(64), got {norm!r}")
+        self.num_layers = checked_depth(op, num_layers)
+        self.layers: list[Inner] = [_copied(layer) for _ in range(self.num_layers)]
+        self.norm = norm
+
+    def _in_turn(self, x: AnyTensor, *memory: AnyTensor, **options: Any) -> AnyTensor:
+        layers: list[Any] = self.layers
+        for layer in layers:
+            x = layer(x, *memory, **given(options))
+        return x if self.norm is None else self.norm(x)
+
+
+class TransformerEncoder(_Copies[Inner]):
+    """Copies of an encoder layer in turn, and then `norm` if there is one.
+
+    Args:
+        encoder_layer: A `TransformerEncoderLayer`, or a module that is called as one. Each of
+            `layers` starts with its weights, and is then trained on its own.
+        num_layers: How many copies there are.
+        norm: As a rule a `LayerNorm`, for layers that have `norm_first`.
+
+    >>> encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(16, 4, 32), num_layers=2)
+    >>> encoder(sg.zeros((2, 5, 16)), causal=True).shape
+    (2, 5, 16)
+    """
+
+    def __init__(
+        self, encoder_layer: Inner, num_layers: int, norm: FinalNorm | None = None
+    ) -> None:
+        self._fill("TransformerEncoder", encoder_layer, num_layers, norm)
+
+    def __call__(
+        self,
+        x: Tensor[S, E, D, Any],
+        mask: Tensor[Any, Any, D, Any] | None = None,
+        key_mask: Tensor[Any, Any, D, Any] | None = None,
+        causal: bool = False,
+    ) -> Tensor[S, E, D, Any]:
+        """Every layer gets these masks, in which `True` means attend."""
+        return self._in_turn(x, mask=mask, key_mask=key_mask, causal=causal)
+
+
+class TransformerDecoder(_Copies[Inner]):
+    """Copies of a decoder layer in turn, each with the same `memory`, and then `norm`.
+
+    Args:
+        decoder_layer: A `TransformerDecoderLayer`, or a module that is called as one. Each of
+            `layers` starts with its weights, and is then trained on its own.
+        num_layers: How many copies there are.
+        norm: As a rule a `LayerNorm`, for layers that have `norm_first`.
+
+    >>> decoder = nn.TransformerDecoder(nn.TransformerDecoderLayer(16, 4, 32), num_layers=2)
+    >>> decoder(sg.zeros((2, 5, 16)), sg.zeros((2, 7, 16)), causal=True).shape
+    (2, 5, 16)
+    """
+
+    def __init__(
+        self, decoder_layer: Inner, num_layers: int, norm: FinalNorm | None = None
+    ) -> None:
+        self._fill("TransformerDecoder", decoder_layer, num_layers, norm)
+
+    def __call__(
+        self,
+        x: Tensor[S, E, D, Any],
+        memory: Tensor[Any, E, D, Any],
+        mask: Tensor[Any, Any, D, Any] | None = None,
+        memory_mask: Tensor[Any, Any, D, Any] | None = None,
+        key_mask: Tensor[Any, Any, D, Any] | None = None,
+        memory_key_mask: Tensor[Any, Any, D, Any] | None = None,
+        causal: bool = False,
+    ) -> Tensor[S, E, D, Any]:
+        """Every layer gets these masks, in which `True` means attend."""
+        masks = {"mask": mask, "memory_mask": memory_mask, "key_mask": key_mask}
+        return self._in_turn(x, memory, **masks, memory_key_mask=memory_key_mask, causal=causal)
