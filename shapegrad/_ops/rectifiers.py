@@ -12,7 +12,7 @@ from shapegrad._core.spec import TensorSpec
 from shapegrad._ops import arguments
 from shapegrad._ops.activations import SATURATED, gated, sigmoid, softplus
 from shapegrad._ops.families import Unary
-from shapegrad._rules import dtypes, joining, shapes
+from shapegrad._rules import dtypes, shapes
 from shapegrad._rules.errors import ShapeError
 from shapegrad._types.annotations import AnyShape, AnyTensor, D, E, P, S, Tensor
 
@@ -130,7 +130,7 @@ def _infer_glu(op: str, x: TensorSpec, *, axis: int) -> Inferred:
             f"{op}: axis {axis} of {shapes.show(x.shape)} has the odd size {size}: "
             "it must hold the values and then as many gates"
         )
-    return x.with_shape(joining.split(x.shape, 2, position)), {"axis": position}
+    return x.with_shape(shapes.resized(x.shape, position, size // 2)), {"axis": position}
 
 
 def _glu(x: AnyTensor, axis: int) -> AnyTensor:
