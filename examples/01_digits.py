@@ -60,7 +60,7 @@ def main() -> None:
             progress.set_postfix(loss=f"{loss.item():.4f}", refresh=False)
 
     x, y = as_tensors(pixels[held_out], digits[held_out])
-    accuracy = model(x).argmax(axis=1).eq(y).astype(f32).mean().item()
+    accuracy = model(x).argmax(axis=1).eq(y).mean().item()
     print(f"accuracy on {len(held_out)} held-out images: {accuracy:.3f}")
     if accuracy < WANTED_ACCURACY:
         raise SystemExit(f"expected an accuracy of at least {WANTED_ACCURACY}")

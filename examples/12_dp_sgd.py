@@ -79,7 +79,7 @@ def main() -> None:
         opt.step(private_gradient(model, x, y))
 
     x, y = as_tensors(pixels[held_out], digits[held_out])
-    accuracy = model(x).argmax(axis=1).eq(y).astype(f32).mean().item()
+    accuracy = model(x).argmax(axis=1).eq(y).mean().item()
     print(f"accuracy on {len(held_out)} held-out images: {accuracy:.3f}")
     assert accuracy > 0.88
 

@@ -350,3 +350,9 @@ def test_softplus_with_beta_and_threshold(beta, every_way):
 def test_errors(source, error, message):
     with pytest.raises(error, match=f"^{message}"):
         eval(source, {"sg": sg, "x": sg.zeros((3, 4)), "ints": sg.arange(4)})
+
+
+@pytest.mark.parametrize(("axis", "shape"), [(0, (1, 0, 6)), (1, (2, 0, 6)), (-1, (2, 0, 3))])
+def test_glu_halves_its_axis(axis, shape, device):
+    out = sg.zeros((2, 0, 6), device=device).glu(axis)
+    assert out.shape == out.numpy().shape == shape

@@ -17,6 +17,7 @@ from shapegrad._ops.families import (
     Unary,
     binary,
     fused_vjp,
+    multiplication,
     no_slope,
     times_slope,
 )
@@ -33,13 +34,11 @@ ADD = binary(
 SUB = binary(
     "sub", lambda xp, a, b: xp.subtract(a, b), lambda g: g, lambda g: -g, takes=dtypes.arithmetic
 )
-MUL = binary(
+MUL = multiplication(
     "mul",
     lambda xp, a, b: xp.multiply(a, b),
     lambda g, b: times_slope(g, b),
     lambda g, a: times_slope(g, a),
-    takes=dtypes.arithmetic,
-    absorbs=True,
     fused_vjps=[TIMES_SLOPE, TIMES_SLOPE],
 )
 _DIV_VJPS = lambda g, b: g / b, lambda g, b, out: -(g * out / b)

@@ -1,4 +1,4 @@
-"""Making one number of parts of others."""
+"""Interpolating, and copying a sign."""
 
 from __future__ import annotations
 

@@ -155,6 +155,12 @@ def operands(op: str, a: TensorSpec, b: TensorSpec) -> TensorSpec:
     return alike(op, b, a) if a.is_number else alike(op, a, b)
 
 
+def _as_factor(x: TensorSpec, other: TensorSpec) -> TensorSpec:
+    """In a product, a `Bool` tensor counts as zeros and ones of the other tensor's dtype."""
+    is_mask = dtypes.is_mask_of(x.dtype, other.dtype) and not (x.is_number or other.is_number)
+    return x.with_dtype(other.dtype) if is_mask else x
+
+
 def binary(
     name: str,
     forward: Callable[..., Array],
@@ -163,10 +169,13 @@ def binary(
     gives: type[DType] | None = None,
     absorbs: bool = False,
     fused_vjps: Sequence[Primitive] = (),
+    is_product: bool = False,
 ) -> Primitive:
     """A function of each pair of elements of `a` and `b`, either of which may be a number."""
 
     def infer(op: str, a: TensorSpec, b: TensorSpec, **settings: object) -> Inferred:
+        if is_product:
+            a, b = _as_factor(a, b), _as_factor(b, a)
         both = operands(op, a, b)
         takes(op, both.dtype)
         out = both.with_shape(shapes.broadcast(op, a.shape, b.shape))
@@ -371,12 +380,9 @@ def reference_times_either(xp: Namespace, a: Array, b: Array) -> Array:
 # A product in which a zero on either side absorbs. It is its own derivative, so each order of
 # derivatives takes no more operations than plain products would.
 _BY_EITHER = lambda g, b: bind(_TIMES_EITHER, g, b), lambda g, a: bind(_TIMES_EITHER, g, a)
-_TIMES_EITHER: Primitive = binary(
-    "absorbing_mul", reference_times_either, *_BY_EITHER, takes=dtypes.arithmetic, absorbs=True
-)
-TIMES_SLOPE = binary(
-    "mul_backward", _times_slope, *_BY_EITHER, takes=dtypes.arithmetic, absorbs=True
-)
+multiplication = functools.partial(binary, takes=dtypes.arithmetic, absorbs=True, is_product=True)
+_TIMES_EITHER: Primitive = multiplication("absorbing_mul", reference_times_either, *_BY_EITHER)
+TIMES_SLOPE = multiplication("mul_backward", _times_slope, *_BY_EITHER)
 
 
 def times_either(a: AnyTensor, b: AnyTensor) -> AnyTensor:

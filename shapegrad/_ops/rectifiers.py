@@ -49,7 +49,11 @@ _SELU = Unary(
 
 
 def selu(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """About `1.0507 * elu(x, 1.6733)`, which keeps a mean of 0 and a variance of 1."""
+    """About `1.0507 * elu(x, 1.6733)`, which keeps a mean of 0 and a variance of 1.
+
+    >>> round(sg.selu(sg.tensor(-100.0)).item(), 4)
+    -1.7581
+    """
     return bind(_SELU, x)
 
 
@@ -64,7 +68,11 @@ _MISH = Unary("mish", lambda xp, x: gated(xp, x, xp.tanh(special.softplus(xp, x)
 
 
 def mish(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """`x * tanh(softplus(x))`."""
+    """`x * tanh(softplus(x))`.
+
+    >>> round(sg.mish(sg.tensor(-1.0)).item(), 4)
+    -0.3034
+    """
     return bind(_MISH, x)
 
 
@@ -92,7 +100,11 @@ _RELU6 = Unary(
 
 
 def relu6(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """`x`, kept from 0 to 6. At either bound the gradient is zero."""
+    """`x`, kept from 0 to 6. At either bound the gradient is zero.
+
+    >>> sg.relu6(sg.tensor([-1.0, 2.0, 9.0])).tolist()
+    [0.0, 2.0, 6.0]
+    """
     return bind(_RELU6, x)
 
 
@@ -106,7 +118,11 @@ _HARDSIGMOID = Unary(
 
 
 def hardsigmoid(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """`relu6(x + 3) / 6`: a straight line from 0 at -3 to 1 at 3. There the gradient is zero."""
+    """`relu6(x + 3) / 6`: a ramp from 0 at -3 to 1 at 3. At its ends the gradient is zero.
+
+    >>> sg.hardsigmoid(sg.tensor([-4.0, 0.0, 4.0])).tolist()
+    [0.0, 0.5, 1.0]
+    """
     return bind(_HARDSIGMOID, x)
 
 
@@ -118,7 +134,11 @@ _HARDSWISH = Unary(
 
 
 def hardswish(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """`x * hardsigmoid(x)`. The gradient is 0 at -3, and 1 at 3."""
+    """`x * hardsigmoid(x)`. The gradient is 0 at -3, and 1 at 3.
+
+    >>> sg.hardswish(sg.tensor([-1.5, 4.0])).tolist()
+    [-0.375, 4.0]
+    """
     return bind(_HARDSWISH, x)
 
 

@@ -22,7 +22,7 @@ from shapegrad._ops.families import SUM, accumulator, fused, in_shape, reduction
 from shapegrad._ops.join import stack
 from shapegrad._ops.move import inverse
 from shapegrad._rules import dtypes, shapes
-from shapegrad._rules.dtypes import DType, bool_, i64
+from shapegrad._rules.dtypes import DType, bool_, f32, i64
 from shapegrad._rules.shapes import Axes, Sizes
 from shapegrad._types.annotations import AnyShape, AnyTensor, D, E, F, P, Tensor
 
@@ -51,31 +51,40 @@ def sum(x: AnyTensor, /, axis: Axes = None, keepdims: bool = False) -> AnyTensor
     return bind(SUM, x, axis=axis, keepdims=keepdims)
 
 
+def _mean(x: AnyTensor, axes: Sizes, keepdims: bool, count: int) -> AnyTensor:
+    total = sum(x, axes, keepdims)
+    return (total.astype(f32) if x.dtype is bool_ else total) / count
+
+
 _MEAN = reduction(
     "mean",
-    lambda x, axes, keepdims, count: sum(x, axes, keepdims) / count,
+    _mean,
     lambda g, spec, axes, count: spread(g / count, spec, axes),
-    dtypes.inexact,
+    dtypes.averaged,
     settings=lambda op, count: {"count": count},
     jvp=linear,
 )
 
 
-# Generated overloads: reduction
+# Generated overloads: summing
 @overload
 def mean(
-    x: Tensor[Any, E, D, P], /, axis: Axes = None, *, keepdims: Literal[True]
-) -> Tensor[Any, E, D, P]: ...
+    x: Tensor[Any, F, D, P], /, axis: Axes = None, *, keepdims: Literal[True]
+) -> Tensor[Any, F, D, P]: ...
 @overload
 def mean(
-    x: Tensor[Any, E, D, P], /, axis: None = None, keepdims: Literal[False] = False
-) -> Tensor[tuple[()], E, D, P]: ...
+    x: Tensor[Any, F, D, P], /, axis: None = None, keepdims: Literal[False] = False
+) -> Tensor[tuple[()], F, D, P]: ...
 @overload
 def mean(
-    x: Tensor[Any, E, D, P], /, axis: Axes = None, keepdims: bool = False
-) -> Tensor[AnyShape, E, D, P]: ...
+    x: Tensor[Any, F, D, P], /, axis: Axes = None, keepdims: bool = False
+) -> Tensor[AnyShape, F, D, P]: ...
+@overload
+def mean(
+    x: Tensor[Any, Any, D, P], /, axis: Axes = None, keepdims: bool = False
+) -> Tensor[AnyShape, Any, D, P]: ...
 def mean(x: AnyTensor, /, axis: Axes = None, keepdims: bool = False) -> AnyTensor:
-    """The arithmetic mean."""
+    """The arithmetic mean. That of `Bool` elements is the share that are true, in `f32`."""
     return bind(_MEAN, x, axis=axis, keepdims=keepdims)
 
 

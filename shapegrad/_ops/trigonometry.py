@@ -14,6 +14,7 @@ from shapegrad._core.primitive import Primitive
 from shapegrad._ops.families import Unary, binary, times_slope
 from shapegrad._ops.rescaling import reference_inverse_scale
 from shapegrad._ops.select import divided_or_zero, maximum
+from shapegrad._ops.unary import sqrt
 from shapegrad._rules import dtypes
 from shapegrad._types.annotations import AnyTensor, D, E, P, S, Tensor, typed_like
 
@@ -30,23 +31,35 @@ _TAN = Unary("tan", lambda xp, x: xp.tan(x), lambda g, out: g * (1 + out.square(
 
 
 def tan(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """The tangent of each angle, in radians."""
+    """The tangent of each angle, in radians.
+
+    >>> round(sg.tan(sg.tensor(1.0)).item(), 4)
+    1.5574
+    """
     return bind(_TAN, x)
 
 
-_ASIN = Unary("asin", lambda xp, x: xp.arcsin(x), lambda g, x: g / _one_minus_square(x).sqrt())
+_ASIN = Unary("asin", lambda xp, x: xp.arcsin(x), lambda g, x: g / sqrt(_one_minus_square(x)))
 
 
 def asin(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """The angle from `-pi / 2` to `pi / 2` whose sine is `x`. It is NaN beyond -1 and 1."""
+    """The angle from `-pi / 2` to `pi / 2` whose sine is `x`. It is NaN beyond -1 and 1.
+
+    >>> round(sg.asin(sg.tensor(1.0)).item(), 4)
+    1.5708
+    """
     return bind(_ASIN, x)
 
 
-_ACOS = Unary("acos", lambda xp, x: xp.arccos(x), lambda g, x: -g / _one_minus_square(x).sqrt())
+_ACOS = Unary("acos", lambda xp, x: xp.arccos(x), lambda g, x: -g / sqrt(_one_minus_square(x)))
 
 
 def acos(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """The angle from 0 to `pi` whose cosine is `x`. It is NaN beyond -1 and 1."""
+    """The angle from 0 to `pi` whose cosine is `x`. It is NaN beyond -1 and 1.
+
+    >>> round(sg.acos(sg.tensor(-1.0)).item(), 4)
+    3.1416
+    """
     return bind(_ACOS, x)
 
 
@@ -54,7 +67,11 @@ _ATAN = Unary("atan", lambda xp, x: xp.arctan(x), lambda g, x: g / (1 + x.square
 
 
 def atan(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """The angle from `-pi / 2` to `pi / 2` whose tangent is `x`."""
+    """The angle from `-pi / 2` to `pi / 2` whose tangent is `x`.
+
+    >>> round(sg.atan(sg.tensor(1.0)).item(), 4)
+    0.7854
+    """
     return bind(_ATAN, x)
 
 
@@ -62,7 +79,11 @@ _SINH = Unary("sinh", lambda xp, x: xp.sinh(x), lambda g, x: times_slope(g, cosh
 
 
 def sinh(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """The hyperbolic sine, `(exp(x) - exp(-x)) / 2`."""
+    """The hyperbolic sine, `(exp(x) - exp(-x)) / 2`.
+
+    >>> round(sg.sinh(sg.tensor(1.0)).item(), 4)
+    1.1752
+    """
     return bind(_SINH, x)
 
 
@@ -70,7 +91,11 @@ _COSH = Unary("cosh", lambda xp, x: xp.cosh(x), lambda g, x: times_slope(g, sinh
 
 
 def cosh(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """The hyperbolic cosine, `(exp(x) + exp(-x)) / 2`."""
+    """The hyperbolic cosine, `(exp(x) + exp(-x)) / 2`.
+
+    >>> round(sg.cosh(sg.tensor(1.0)).item(), 4)
+    1.5431
+    """
     return bind(_COSH, x)
 
 
@@ -78,7 +103,11 @@ _ASINH = Unary("asinh", lambda xp, x: xp.arcsinh(x), lambda g, x: g / bind(_HYPO
 
 
 def asinh(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """The inverse of `sinh`."""
+    """The inverse of `sinh`.
+
+    >>> round(sg.asinh(sg.tensor(1.0)).item(), 4)
+    0.8814
+    """
     return bind(_ASINH, x)
 
 
@@ -88,7 +117,11 @@ _ACOSH = Unary(
 
 
 def acosh(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """The inverse of `cosh` that is not negative. It is NaN below 1."""
+    """The inverse of `cosh` that is not negative. It is NaN below 1.
+
+    >>> round(sg.acosh(sg.tensor(2.0)).item(), 4)
+    1.317
+    """
     return bind(_ACOSH, x)
 
 
@@ -96,7 +129,11 @@ _ATANH = Unary("atanh", lambda xp, x: xp.arctanh(x), lambda g, x: g / _one_minus
 
 
 def atanh(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """The inverse of `tanh`. It is infinite at -1 and 1, and NaN beyond."""
+    """The inverse of `tanh`. It is infinite at -1 and 1, and NaN beyond.
+
+    >>> round(sg.atanh(sg.tensor(0.5)).item(), 4)
+    0.5493
+    """
     return bind(_ATANH, x)
 
 
@@ -120,7 +157,7 @@ _COSINE: Primitive = binary(
     lambda g, a, b: g * (_turning(a, b) * bind(_COSINE, b, a)),
     lambda g, a, b, out: g * -(_turning(a, b) * out),
 )
-_HYPOT = binary(
+_HYPOT: Primitive = binary(
     "hypot",
     lambda xp, a, b: xp.hypot(a, b),
     lambda g, a, b: times_slope(g, bind(_COSINE, a, b)),
@@ -154,7 +191,7 @@ _ATAN2 = binary(
 
 @typed_like(maximum)
 def atan2(a: AnyTensor | Scalar, b: AnyTensor | Scalar, /) -> AnyTensor:
-    """The angle from `-pi` to `pi` of the point whose height is `a` and whose abscissa is `b`.
+    """The angle from `-pi` to `pi` of the point with `y = a` and `x = b`.
 
     The two broadcast, and one may be a number. At the origin the gradient is zero.
 

@@ -125,7 +125,11 @@ _LOG10 = Unary("log10", lambda xp, x: xp.log10(x), lambda g, x: g * (1 / math.lo
 
 
 def log10(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """The logarithm to base 10."""
+    """The logarithm to base 10.
+
+    >>> sg.log10(sg.tensor([1.0, 1000.0])).tolist()
+    [0.0, 3.0]
+    """
     return bind(_LOG10, x)
 
 

@@ -165,6 +165,15 @@ inexact: DTypeRule = or_complex(floating)
 arithmetic: DTypeRule = or_complex(numeric)
 
 
+def averaged(op: str, dtype: type[DType]) -> type[DType]:
+    return f32 if issubclass(dtype, Bool) else inexact(op, dtype)
+
+
+def is_mask_of(dtype: type[DType], other: type[DType]) -> bool:
+    """Whether it is a `Bool` that may multiply `other`."""
+    return issubclass(dtype, Bool) and not issubclass(other, Int | Bool | Storage)
+
+
 def complex_of(dtype: type[DType]) -> type[DType]:
     """The complex dtype of the same precision."""
     if issubclass(dtype, Complex):

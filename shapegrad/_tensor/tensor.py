@@ -336,8 +336,47 @@ class Tensor(Methods, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
     def __sub__(self: AnyTensor, other: AnyTensor | Scalar | ComplexScalar) -> AnyTensor:
         return bind(arithmetic.SUB, self, other)
 
-    @typed_like(__add__)
-    def __mul__(self: AnyTensor, other: AnyTensor | Scalar | ComplexScalar) -> AnyTensor:
+    # The overloads of `__add__`, and two more for a `Bool` tensor on either side.
+    @overload
+    def __mul__(
+        self,
+        other: Scalar | Tensor[ShapeT, DTypeT, DeviceT] | Tensor[ShapeT, DTypeT, DeviceT, TapeT],
+    ) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]: ...
+    @overload
+    def __mul__(
+        self, other: Tensor[ShapeT, DTypeT, DeviceT, OwnedTape]
+    ) -> Tensor[ShapeT, DTypeT, DeviceT, OwnedTape]: ...
+    @overload
+    def __mul__(
+        self: Tensor[Any, Any, Any, NoneTape], other: Tensor[ShapeT, DTypeT, DeviceT, P]
+    ) -> Tensor[ShapeT, DTypeT, DeviceT, P]: ...
+    @overload
+    def __mul__(
+        self, other: Tensor[Any, DTypeT, DeviceT] | Tensor[Any, DTypeT, DeviceT, TapeT]
+    ) -> Tensor[AnyShape, DTypeT, DeviceT, TapeT]: ...
+    @overload
+    def __mul__(
+        self, other: Tensor[Any, DTypeT, DeviceT, Any]
+    ) -> Tensor[AnyShape, DTypeT, DeviceT, Any]: ...
+    @overload
+    def __mul__(self, other: ComplexScalar) -> Tensor[ShapeT, Any, DeviceT, TapeT]: ...
+    @overload
+    def __mul__(
+        self: Tensor[Any, F, D, Any], other: Tensor[Any, C, D, Any]
+    ) -> Tensor[AnyShape, C, D, Any]: ...
+    @overload
+    def __mul__(
+        self: Tensor[Any, C, D, Any], other: Tensor[Any, F, D, Any]
+    ) -> Tensor[AnyShape, C, D, Any]: ...
+    @overload
+    def __mul__(
+        self, other: Tensor[Any, bool_, DeviceT, Any]
+    ) -> Tensor[AnyShape, DTypeT, DeviceT, Any]: ...
+    @overload
+    def __mul__(
+        self: Tensor[Any, bool_, D, Any], other: Tensor[Any, E, D, Any]
+    ) -> Tensor[AnyShape, E, D, Any]: ...
+    def __mul__(self, other: AnyTensor | Scalar | ComplexScalar) -> AnyTensor:
         return bind(arithmetic.MUL, self, other)
 
     @typed_like(__add__)

@@ -50,6 +50,7 @@ def simplify(graph: Graph) -> Graph:
             return [node]
         (output,) = node.outputs
         is_alike = (same.shape, same.strides) == (output.shape, output.strides)
+        is_alike = is_alike and same.dtype == output.dtype  # which a mask times 1.0 has not
         if is_alike and graph.is_stable(same.buffer) and graph.is_stable(output.buffer):
             return {output.buffer: same}
         return [node]
