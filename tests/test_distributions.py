@@ -241,11 +241,9 @@ def test_a_distribution_follows_its_parameter_when_compiled_too():
 def test_what_is_ruled_out_gives_no_nan(make, values, entropy, device):
     x = sg.tensor(values, dtype=sg.f32, device=device)
     d = make(x.trace())
-    for y, expected in [
-        (d.entropy(), entropy),
-        (d.log_prob(d.sample()), -entropy),
-        (kl_divergence(d, d), 0),
-    ]:
+    with sg.detect_anomaly():
+        results = d.entropy(), d.log_prob(d.sample()), kl_divergence(d, d)
+    for y, expected in zip(results, (entropy, -entropy, 0), strict=True):
         np.testing.assert_allclose(y.detach().numpy(), expected, atol=1e-6)
         assert not (y * 3).sum().backward(retain=True)[x].isnan().any()
 
@@ -345,6 +343,16 @@ def test_the_check_finds_one_element_among_many(dtype, device, threads):
 def test_errors(source, error, message):
     with pytest.raises(error, match=message):
         eval(source, globals() | {"z": sg.zeros})
+
+
+def test_a_module_does_not_hide_a_parameter_in_a_distribution():
+    model = nn.Linear(1, 1)
+    model.prior = Normal(model.bias, 1)
+    assert type(model.prior.mean) is type(model.prior.loc) is sg.Tensor
+    sg.optim.SGD(model, lr=1)
+    model.prior = Normal(nn.Parameter(sg.zeros(())), 1)
+    with pytest.warns(sg.ShapegradWarning, match="inside a Normal is neither trained nor saved"):
+        sg.optim.SGD(model, lr=1)
 
 
 def test_repr_and_pickle():

@@ -27,6 +27,7 @@ from shapegrad._follow.values import (
     rebuilt,
 )
 from shapegrad._rules.symbols import UNKNOWN_FLOAT, Symbolic
+from shapegrad.distributions import Distribution
 from shapegrad.nn._module import Module
 
 MAX_OPTIONS = 16
@@ -212,6 +213,8 @@ def _widen_alike(old: Any, new: Any, depth: int) -> Any:
             entries[OTHERS] = functools.reduce(lambda a, b: widen(a, b, depth + 1), others, start)
         is_covered = len(entries) == len(old) and all(entries[key] is old[key] for key in old)
         return old if is_covered else heap.new(entries)
+    if isinstance(old, Distribution):  # it now stands for others, which have tapes of their own
+        provenance.doubt_tape(old, max(TapeDoubt.OPERATIONS, provenance.of(new).tape_doubt))
     return old if _are_twins(old, new) else Unknown(AFTER_MISTAKE)
 
 
@@ -223,7 +226,7 @@ def _are_twins(a: Any, b: Any, depth: int = 0) -> bool:
         return False
     if isinstance(a, Value):
         return _type_of(a) == _type_of(b)
-    if isinstance(a, Module):
+    if isinstance(a, Module | Distribution):
         a, b = vars(a), vars(b)
     if isinstance(a, dict) and a.keys() == b.keys():
         a, b = list(a.values()), [b[key] for key in a]

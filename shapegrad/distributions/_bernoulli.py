@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from typing import Any, ClassVar, Self
 
+from shapegrad._core.bind import bind
+from shapegrad._core.memory import same_spec
 from shapegrad._core.numbers import Scalar
+from shapegrad._core.primitive import Primitive
 from shapegrad._ops.domains import (
     NUMBER,
     PROBABILITY,
@@ -31,6 +34,25 @@ from shapegrad.distributions._distribution import (
 from shapegrad.nn._losses import bce_with_logits
 
 __all__ = ["Bernoulli"]
+
+
+def _entropy_of_logits(x: AnyTensor) -> AnyTensor:
+    rarer = (-x.abs()).clip(LEAST_LOGIT)  # the logit of the rarer outcome, which keeps its digits
+    return rarer.softplus() - rarer * rarer.sigmoid()
+
+
+def _entropy_vjp(g: AnyTensor, x: AnyTensor) -> AnyTensor:
+    return times_slope(g, times_slope(x.sigmoid() * (-x).sigmoid(), -x))
+
+
+# It has its own derivative, because `abs` would lose the curvature at a logit of 0.
+_ENTROPY = Primitive(
+    "bernoulli_entropy",
+    same_spec,
+    vjp=[_entropy_vjp],
+    jvp=[_entropy_vjp],
+    decompose=_entropy_of_logits,
+)
 
 
 class Bernoulli(Distribution[S, E, D, P]):
@@ -70,7 +92,7 @@ class Bernoulli(Distribution[S, E, D, P]):
     @property
     def probs(self) -> Tensor[S, E, D, P]:
         """The probability of 1, of shape `batch_shape`."""
-        return self._mean(*self._parameters())
+        return self._moment(self._mean)
 
     @property
     def logits(self) -> Tensor[S, E, D, P]:
@@ -101,8 +123,7 @@ class Bernoulli(Distribution[S, E, D, P]):
 
     def _entropy(self, x: AnyTensor) -> AnyTensor:
         if self._has_logits:
-            finite = x.clip(LEAST_LOGIT, -LEAST_LOGIT)
-            return bce_with_logits(finite, finite.sigmoid(), reduction="none")
+            return bind(_ENTROPY, x)
         one, zero = self._log_chances(x)
         return -(x * one.clip(LEAST_LOGIT) + (1 - x) * zero.clip(LEAST_LOGIT))
 

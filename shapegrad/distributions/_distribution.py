@@ -146,7 +146,7 @@ class Distribution(Generic[S, E, D, P]):
         return in_shape(wide.astype(tensors[0].dtype), shape)
 
     def _parameter(self, position: int) -> AnyTensor:
-        return in_shape(self._parameters()[position], self._shape)
+        return in_shape(self._parameters()[position], self._shape)._same()
 
     def _spread(self, parameters: Tensors, shape: Shape) -> Tensors:
         """The parameters, for a result with more axes than they have: see `filling`."""
@@ -235,17 +235,20 @@ class Distribution(Generic[S, E, D, P]):
     @property
     def mean(self) -> Tensor[AnyShape, E, D, P]:
         """The mean, of shape `(*batch_shape, *event_shape)`."""
-        return in_shape(self._mean(*self._parameters()), self.batch_shape + self.event_shape)
+        return self._moment(self._mean)
 
     @property
     def variance(self) -> Tensor[AnyShape, E, D, P]:
         """The variance of each element, in the shape of `mean`."""
-        return in_shape(self._variance(*self._parameters()), self.batch_shape + self.event_shape)
+        return self._moment(self._variance)
 
     @property
     def stddev(self) -> Tensor[AnyShape, E, D, P]:
         """The square root of `variance`."""
-        return in_shape(self._stddev(*self._parameters()), self.batch_shape + self.event_shape)
+        return self._moment(self._stddev)
+
+    def _moment(self, formula: Formula) -> AnyTensor:
+        return in_shape(formula(*self._parameters()), self.batch_shape + self.event_shape)._same()
 
     def _stddev(self, *parameters: AnyTensor) -> AnyTensor:
         return self._variance(*parameters).sqrt()
@@ -295,5 +298,6 @@ def filling(x: AnyTensor, shape: Shape) -> AnyTensor:
 
 
 def expected_log_ratio(p: AnyTensor, log_p: AnyTensor, log_q: AnyTensor) -> AnyTensor:
-    """`p * log(p / q)`, which is 0 where `p` is."""
-    return p * (p == 0).where(0, log_p - log_q)
+    """`p * log(p / q)`, which is 0 where `p` is. No step makes a NaN, as `inf - inf` would."""
+    is_impossible = p == 0
+    return p * is_impossible.where(0, is_impossible.where(0, log_p) - log_q)

@@ -122,5 +122,6 @@ def _parts(x: object) -> list[object]:
         return [*(x.__closure__ or ()), *(x.__defaults__ or ())]
     if _is_module(x):
         return []
-    is_ours = str(type(x).__module__).startswith("shapegrad.")
-    return [getattr(x, "__wrapped__", None)] if is_ours else gc.get_referents(x)
+    home = str(type(x).__module__)
+    is_closed = home.startswith("shapegrad.") and not home.startswith("shapegrad.distributions.")
+    return [getattr(x, "__wrapped__", None)] if is_closed else gc.get_referents(x)

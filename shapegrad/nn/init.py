@@ -13,14 +13,17 @@ True
 import math
 from typing import Any, TypeVar
 
+from shapegrad._core.bind import bind
 from shapegrad._core.value import type_name
 from shapegrad._ops import arguments, create
+from shapegrad._ops.families import FULL
 from shapegrad._ops.random import Rng
 from shapegrad._ops.sampling import rand, randn
 from shapegrad._ops.truncated import truncated_normal
 from shapegrad._rules import dtypes, shapes
 from shapegrad._rules.dtypes import f32, f64
 from shapegrad._rules.errors import DTypeError, RankError
+from shapegrad._rules.symbols import is_below
 from shapegrad._tensor.tensor import AnyTensor
 from shapegrad.linalg._qr import qr
 from shapegrad.nn._state import State
@@ -86,7 +89,8 @@ def _std(gain: float, fan: float) -> float:
 def _constant(op: str, tensor: _Written, value: float) -> _Written:
     _check_target(op, tensor)
     arguments.number(op, "val", value)
-    return _written(tensor, create.full(tensor.shape, value, tensor.dtype, tensor.device))
+    made = arguments.placement(tensor)
+    return _written(tensor, bind(FULL, value, name=op, shape=tensor.shape, **made))
 
 
 def _uniform(op: str, tensor: _Written, low: float, high: float, rng: Rng | None) -> _Written:
@@ -270,7 +274,7 @@ def orthogonal_(tensor: _Written, gain: float = 1, *, rng: Rng | None = None) ->
     op = "orthogonal_"
     dtype, gain = _drawn_dtype(op, tensor), _finite(op, "gain", gain)
     columns, rows = _fans(op, tensor)[0], tensor.shape[0]
-    is_wide = rows < columns
+    is_wide = is_below(rows, columns)
     q, r = qr(randn((columns, rows) if is_wide else (rows, columns), dtype, tensor.device, rng=rng))
     q = (r.diagonal() < 0).where(-q, q)  # or the signs that LAPACK prefers would bias the draw
     return _written(tensor, ((q.T if is_wide else q) * gain).reshape(tensor.shape))
