@@ -88,6 +88,36 @@ auto vector_loop(std::string_view name) {
   };
 }
 
+// 2**24 evenly spaced points of the unit circle. One is the product of a rotation for each byte of
+// its number, which takes less time than a sine and a cosine do.
+class Circle {
+ public:
+  struct Point {
+    double x, y;
+  };
+
+  Circle() {
+    for (int place = 0; place < 3; ++place) {
+      for (int byte = 0; byte < 256; ++byte) {
+        const double steps = place ? byte << 8 * place : byte + 0.5;
+        const double angle = steps * (std::numbers::pi * 0x1p-23);
+        turns_[place][byte] = {std::cos(angle), std::sin(angle)};
+      }
+    }
+  }
+
+  // From the low 24 bits.
+  Point at(Word bits) const {
+    const Point near = rotated(turns_[0][bits & 255], turns_[1][bits >> 8 & 255]);
+    return rotated(near, turns_[2][bits >> 16 & 255]);
+  }
+
+ private:
+  static Point rotated(Point a, Point b) { return {a.x * b.x - a.y * b.y, a.x * b.y + a.y * b.x}; }
+
+  Point turns_[3][256];
+};
+
 // Each chance picks the class in whose share of the interval from 0 to 1 it lies.
 void draw_with_replacement(std::span<double> weights, const double* chances,
                            std::span<Index> drawn) {
@@ -144,26 +174,25 @@ Result normal_noise(const Array& drawn, const Sizes& shape) {
   const Array out = Array::result(shape, DType::F32);
   const Index count = out.count();
   const auto log = vector_loop("log"), sqrt = vector_loop("sqrt");
-  const auto sin = vector_loop("sin"), cos = vector_loop("cos");
+  static const Circle circle;
   parallel_for(ceil_div(count, 2 * kPairs), 8. * count, [&](Index task) {
     const Index first = 2 * kPairs * task, length = std::min(2 * kPairs, count - first);
     const Index pairs = 4 * ceil_div(length, 8);
-    double radii[kPairs], angles[kPairs], cosines[kPairs];
+    double radii[kPairs];
+    Circle::Point points[kPairs];
     for (Index at = 0; at < pairs;) {
       for (Word word : philox.block((kPairs * task + at) / 4)) {
         radii[at] = (Index(word >> 24) + 0.5) * 0x1p-40;
-        angles[at++] = (Index(word & 0xFFFFFF) + 0.5) * (std::numbers::pi * 0x1p-23);
+        points[at++] = circle.at(word);
       }
     }
     log(radii, radii, pairs);
     for (Index i = 0; i < pairs; ++i) radii[i] *= -2;
     sqrt(radii, radii, pairs);
-    cos(angles, cosines, pairs);
-    sin(angles, angles, pairs);
     float noise[2 * kPairs];
     for (Index i = 0; i < pairs; ++i) {
-      noise[2 * i] = float(radii[i] * cosines[i]);
-      noise[2 * i + 1] = float(radii[i] * angles[i]);
+      noise[2 * i] = float(radii[i] * points[i].x);
+      noise[2 * i + 1] = float(radii[i] * points[i].y);
     }
     std::copy_n(noise, length, out.data<float>() + first);
   });

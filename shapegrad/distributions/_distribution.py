@@ -46,7 +46,6 @@ Tensors: TypeAlias = Sequence[AnyTensor]
 Formula: TypeAlias = Callable[..., AnyTensor]
 
 OF_NUMBERS = spec_of((), f32, CPU)
-_NOT_FLOAT = dtypes.Int, dtypes.Bool, dtypes.Storage
 HALF_LOG_TAU = math.log(math.tau) / 2
 LEAST_LOGIT = -1000.0  # its exponential is 0 too, and unlike `-inf` it can multiply that
 
@@ -130,9 +129,9 @@ class Distribution(Generic[S, E, D, P]):
         """Like a number, a distribution of numbers alone adopts the other's dtype and device."""
         if not self._is_of_numbers:
             return self._spec
-        return spec_of(
-            (), f32 if issubclass(other.dtype, _NOT_FLOAT) else other.dtype, other.backend
-        )
+        dtype = other.dtype
+        may_be_float = issubclass(dtype, dtypes.Float) or not issubclass(dtype, dtypes.KINDS)
+        return spec_of((), dtype if may_be_float else f32, other.backend)
 
     def _parameters(self, like: TensorSpec | None = None) -> Tensors:
         if self._fixed is None or not (like is None or like is self._spec):
