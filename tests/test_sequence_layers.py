@@ -87,7 +87,7 @@ def test_bad_indices_and_offsets(mode, run, device):
 def test_a_cell_in_a_loop_is_its_layer(kind, device):
     layer, cell = (getattr(nn, name)(3, 19, device=device) for name in (kind, kind + "Cell"))
     cell.load_state_dict({name[:-3]: x for name, x in layer.state_dict().items()})
-    x = sg.randn((2, 3, 3), device=device).trace()
+    x = sg.randn((3, 2, 3), device=device).trace()
 
     def unrolled(x):
         state, outputs = None, []

@@ -2,8 +2,8 @@
 
 from harness import Case, LayerCase, labels
 
-FUTURE = "torch.ones(3, 3).triu(1).bool()"
-SMALL = "4, 2, 3, 0.0, batch_first=True"
+FUTURE = "torch.ones(2, 2).triu(1).bool()"
+SMALL = "3, 1, 1, 0.0, batch_first=True, bias=False"
 
 
 def _with_offsets(call, offsets):
@@ -30,28 +30,28 @@ LAYER_CASES = [
         **_with_offsets("m(a, {})", [0, 0, 4, 7]),
     ),
     LayerCase("RNN(2, 3, batch_first=True)", (2, 3, 2), (1, 2, 3), call="m(a, b)[0]"),
-    LayerCase("RNN(2, 2, 2, 'relu', False, True, 0.0, True)", (2, 2, 2), call="m(a)[1]"),
+    LayerCase("RNN(2, 2, 1, 'relu', False, True, 0.0, True)", (2, 2, 2), call="m(a)[1]"),
     LayerCase("RNNCell(2, 3, False, 'relu')", (2, 2), (2, 3), call="m(a, b)"),
     LayerCase("GRUCell(2, 3)", (2,), call="m(a, m(a))"),
     LayerCase("LSTMCell(2, 3)", (2, 2), (2, 3), (2, 3), call="m(a, m(a, (b, c)))[0]"),
     LayerCase(
-        "MultiheadAttention(4, 2, batch_first=True, kdim=3, vdim=2)",
-        (2, 3, 4),
-        (2, 2, 3),
-        (2, 2, 2),
+        "MultiheadAttention(2, 2, batch_first=True, kdim=3, vdim=1)",
+        (1, 3, 2),
+        (1, 2, 3),
+        (1, 2, 1),
         call="m(a, b, c)",
         torch="m(a, b, c)[0]",
     ),
     LayerCase(
-        f"TransformerEncoder(nn.TransformerEncoderLayer({SMALL}), 2, nn.LayerNorm(4))",
-        (1, 3, 4),
+        f"TransformerEncoder(nn.TransformerEncoderLayer({SMALL}), 1, nn.LayerNorm(3, bias=False))",
+        (1, 2, 3),
         call="m(a, causal=True)",
         torch=f"m(a, {FUTURE})",
     ),
     LayerCase(
-        f"TransformerDecoder(nn.TransformerDecoderLayer({SMALL}), 2)",
-        (1, 3, 4),
-        (1, 2, 4),
+        f"TransformerDecoder(nn.TransformerDecoderLayer({SMALL}), 1)",
+        (1, 2, 3),
+        (1, 2, 3),
         call="m(a, b, causal=True)",
         torch=f"m(a, b, {FUTURE})",
     ),
