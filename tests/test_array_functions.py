@@ -42,6 +42,13 @@ SOURCES = [
         for side in ("left", "right")
         for x in ("lib.unique(x), x", "lib.unique(ids), [2, 9]", "ids[:0], 1")
     ),
+    *(
+        f"lib.repeat({x})"
+        for x in ("cube, ids[:4], axis=-1", "cube[:, :, 0], ids", "none, ids[:0]")
+    ),
+    *(f"lib.isclose(x, x, equal_nan={flag})" for flag in (False, True)),
+    "lib.tensordot(cube * 1j, cube + 2j, 3)",
+    "lib.pad(cube * 1j, 1, constant_values=2j)",
     "lib.searchsorted(ids, ids, sorter=lib.argsort(ids))",
     *(f"lib.isin({x})" for x in ("x, x[1]", "ids, [2, 4]", "ids, 0", "ids, [], invert=True")),
     *(
@@ -159,6 +166,12 @@ def test_a_quantile_in_f32_lands_on_its_rank():
         ("ids.bincount(length=2)", IndexError, "index 2 is out of range for 2 bins"),
         ("(ids * 2**61).bincount()", MemoryError, "bincount: the result does not fit"),
         ("ids.bincount(x)", sg.ShapeError, "bincount: the weights must be (3,)"),
+        ("x.repeat(ids, axis=0)", sg.ShapeError, "repeat: repeats must be (2,), got (3,)"),
+        ("ids.repeat(ids - 1)", ValueError, "repeat: a count cannot be negative, got -1"),
+        ("ids.repeat(x[0])", sg.DTypeError, "repeat: needs an Int"),
+        ("ids.repeat(ids * 0 + 2**62)", MemoryError, "repeat: the result does not fit"),
+        ("sg.compile(sg.repeat)(ids, ids)", sg.CompileError, "Pass one int as repeats"),
+        ("x.pad(1, constant_values=2j)", sg.DTypeError, "pad: a complex"),
         ("x.searchsorted(x[0])", sg.ShapeError, "several sorted rows need a row of values each"),
         ("ids.searchsorted(0.5)", sg.DTypeError, "a float scalar does not fit"),
         ("ids.searchsorted(1, 'up')", ValueError, "side must be 'left' or 'right'"),

@@ -80,7 +80,7 @@ def tensordot(
 
 
 def _infer_tensordot(op: str, *operands: TensorSpec, axes: Any) -> Inferred:
-    dtypes.numeric(op, alike(op, *operands).dtype)
+    dtypes.arithmetic(op, alike(op, *operands).dtype)
     if not isinstance(axes, tuple | list):
         axes = arguments.integer(op, axes, "the number of axes")
     elif len(axes) == 2:

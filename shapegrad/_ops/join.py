@@ -16,12 +16,14 @@ from shapegrad._core.bind import bind
 from shapegrad._core.memory import upload
 from shapegrad._core.numbers import Scalar
 from shapegrad._core.primitive import BoundRule, Call, Inferred, Primitive, linear
-from shapegrad._core.spec import TensorSpec, alike
-from shapegrad._core.value import checked_tensor
+from shapegrad._core.spec import TensorSpec, alike, same_device
+from shapegrad._core.value import Value, checked_tensor
 from shapegrad._ops import arguments, take
+from shapegrad._ops.counted import size_from_values
+from shapegrad._ops.create import arange
 from shapegrad._ops.families import in_shape, linear_in_all, sum_to
 from shapegrad._ops.keys import Key, at_axis
-from shapegrad._rules import joining, shapes
+from shapegrad._rules import dtypes, joining, shapes
 from shapegrad._rules.errors import DTypeError, ShapeError
 from shapegrad._rules.indexing import Indices
 from shapegrad._rules.shapes import Shape, Sizes, show
@@ -137,10 +139,42 @@ _REPEAT, _TILE = _stretching("repeat", _infer_repeat), _stretching("tile", _infe
 
 
 def repeat(
-    x: Tensor[Any, E, D, P], /, repeats: int, *, axis: int | None = None
+    x: Tensor[Any, E, D, P],
+    /,
+    repeats: int | Tensor[Any, Any, D, Any],
+    *,
+    axis: int | None = None,
 ) -> Tensor[AnyShape, E, D, P]:
-    """Each element `repeats` times over, as in NumPy: PyTorch's `repeat_interleave`."""
+    """Each element `repeats` times over, as in NumPy: PyTorch's `repeat_interleave`.
+
+    Args:
+        repeats: One count for all, or an `Int` vector with one for each place along `axis`. With a
+            vector the size depends on values, so `compile` refuses it.
+        axis: The axis that grows. `None` flattens `x` first.
+
+    >>> sg.arange(3).repeat(sg.tensor([2, 0, 1])).tolist()
+    [0, 0, 2]
+    """
+    if isinstance(repeats, Value) and repeats.shape:
+        return _repeat_by_counts(checked_tensor("repeat", x), repeats, axis)
     return bind(_REPEAT, x, repeats=repeats, axis=axis)
+
+
+def _repeat_by_counts(x: AnyTensor, counts: AnyTensor, axis: int | None) -> AnyTensor:
+    op = "repeat"
+    x, axis = (x.flatten(), 0) if axis is None else (x, arguments.integer(op, axis))
+    same_device(op, x._spec, counts._spec)
+    dtypes.indices(op, counts.dtype)
+    shapes.check_part(op, "repeats", counts.shape, (x.shape[shapes.axis_index(op, x.shape, axis)],))
+    size = size_from_values(op, counts, "the result", "pass one int as repeats", _total)
+    places = arange(arguments.checked_shape(op, (size,))[0], device=x.device)
+    return x.index_select(axis, counts.detach().cumsum(0).searchsorted(places, "right"))
+
+
+def _total(xp: Namespace, counts: Array) -> Array:
+    if counts.size and (least := int(xp.min(counts))) < 0:
+        raise ValueError(f"repeat: a count cannot be negative, got {least}")
+    return xp.sum(counts.astype(xp.float64))  # which cannot wrap round
 
 
 def tile(x: Tensor[Any, E, D, P], /, reps: int | Sizes) -> Tensor[AnyShape, E, D, P]:
@@ -160,7 +194,8 @@ def _padding(op: str, x: TensorSpec, widths: Any) -> tuple[Shape, list[Any]]:
 
 def _infer_constant_pad(op: str, x: TensorSpec, *, widths: Any, fill: Scalar) -> Inferred:
     shape, pairs = _padding(op, x, widths)
-    arguments.number(op, "constant_values", fill)
+    if not isinstance(fill, complex):
+        arguments.number(op, "constant_values", fill)
     inside = [slice(pair[0], pair[0] + size) for size, pair in zip(x.shape, pairs, strict=True)]
     return take.SURROUND.infer(op, x, shape=shape, key=(*inside, ...), fill=fill)
 

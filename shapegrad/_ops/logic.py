@@ -59,8 +59,11 @@ def ne(
     return bind(NE, checked_tensor("ne", a), b)
 
 
-def _is_close(xp: Namespace, a: Array, b: Array, rtol: float, atol: float) -> Array:
-    return (a == b) | (xp.isfinite(b) & (xp.abs(a - b) <= atol + rtol * xp.abs(b)))
+def _is_close(
+    xp: Namespace, a: Array, b: Array, rtol: float, atol: float, equal_nan: bool
+) -> Array:
+    close = (a == b) | (xp.isfinite(b) & (xp.abs(a - b) <= atol + rtol * xp.abs(b)))
+    return close | (xp.isnan(a) & xp.isnan(b)) if equal_nan else close
 
 
 _ISCLOSE = binary("isclose", _is_close, takes=dtypes.inexact, gives=bool_)
@@ -72,9 +75,12 @@ def isclose(
     /,
     rtol: float = 1e-5,
     atol: float = 1e-8,
+    equal_nan: bool = False,
 ) -> Tensor[AnyShape, bool_, D, Any]:
-    """Whether `abs(a - b) <= atol + rtol * abs(b)`, element by element."""
-    return bind(_ISCLOSE, checked_tensor("isclose", a), b, rtol=rtol, atol=atol)
+    """Whether `abs(a - b) <= atol + rtol * abs(b)`, element by element. NaN is close to nothing,
+    or with `equal_nan` to NaN."""
+    a = checked_tensor("isclose", a)
+    return bind(_ISCLOSE, a, b, rtol=rtol, atol=atol, equal_nan=equal_nan)
 
 
 def allclose(
@@ -83,10 +89,12 @@ def allclose(
     /,
     rtol: float = 1e-5,
     atol: float = 1e-8,
+    equal_nan: bool = False,
 ) -> bool:
     """Whether `isclose` holds for every element."""
     op = "allclose"
-    return bool(bind(_ISCLOSE, checked_tensor(op, a), b, name=op, rtol=rtol, atol=atol).all())
+    a = checked_tensor(op, a)
+    return bool(bind(_ISCLOSE, a, b, name=op, rtol=rtol, atol=atol, equal_nan=equal_nan).all())
 
 
 _ISNAN = Unary("isnan", lambda xp, x: xp.isnan(x), None, _ANY_NUMBER, bool_)

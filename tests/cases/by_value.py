@@ -17,6 +17,13 @@ CASES = [
     ),
     Case("sg.bincount(a, minlength=2)", labels(5, 7), static="Dyn"),
     Case("a.bincount(b, length=4)", labels(4, 6), (6,), torch="b.new_zeros(4).index_add(0, a, b)"),
+    Case(
+        "a.repeat(b, axis=1)",
+        (2, 4),
+        labels(4, 4),
+        torch="a.repeat_interleave(b, 1)",
+        static="2, Dyn",
+    ),
     Case("sg.searchsorted(a.sort()[0], b)", (5,), (2, 3)),
     Case("sg.searchsorted(a.sort()[0], b, side='right')", labels(4, 2, 5), labels(5, 2, 3)),
     Case("sg.isin(a, b, invert=True)", labels(6, 2, 4), labels(6, 3)),
