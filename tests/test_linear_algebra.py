@@ -57,7 +57,8 @@ def check_solvers(size, columns, dtype, device=None):
 
 @pytest.mark.parametrize("dtype", [sg.f32, sg.f64])
 @pytest.mark.parametrize(
-    ("size", "columns"), [(1, 17), (7, 5), (16, 1), (17, 5), (33, 2), (70, 1), (150, 270)]
+    ("size", "columns"),
+    [(1, 17), (4, 3), (7, 5), (16, 1), (32, 16), (17, 17), (33, 2), (70, 1), (150, 270)],
 )
 def test_native_solvers_match_numpy_without_calling_it(size, columns, dtype, isa, monkeypatch):
     monkeypatch.setattr("shapegrad.linalg._lapack._ONE_BLAS_THREAD", None)
@@ -66,6 +67,15 @@ def test_native_solvers_match_numpy_without_calling_it(size, columns, dtype, isa
 
 def test_solvers_match_numpy_on_each_device(device):
     check_solvers(70, 3, sg.f64, device)
+
+
+def test_batches_that_are_not_evenly_spaced_in_memory():
+    a, b = positive_definite(3, 2, 3), drawn(2, 1, 3, 2)
+    swapped = sg.tensor(a).transpose(0, 1)
+    close(linalg.solve(swapped, sg.tensor(b)), np.linalg.solve(a.swapaxes(0, 1), b))
+    close(
+        linalg.cholesky(swapped[:, None, ::-1]), np.linalg.cholesky(a.swapaxes(0, 1)[:, None, ::-1])
+    )
 
 
 def test_the_number_of_threads_changes_no_bit():

@@ -46,8 +46,8 @@ class Factoriser {
       const Index left = strip * step, width = std::min(step, columns - left);
       Scratch scratch;
       const Rows<T> x = take_rows(scratch, rows, std::min(step, columns));
+      if (!b.data || width % table_.lanes) std::fill_n(x.data, rows * x.stride, T(0));
       if (b.data) copy(b.from(0, left), rows, width, x);
-      else std::fill_n(x.data, rows * x.stride, T(0));
       change(x, left, width);
       copy(as_matrix(x), rows, width, out.from(0, left));
     });
@@ -136,7 +136,6 @@ class Factoriser {
         const T known = *row /= t.divisor(i);
         for (Index j = i + 1; j <= last; ++j) *x.from(j, 0).data -= *t.a.from(j, i).data * known;
       } else {
-        std::fill(row + width, row + padded, T(0));
         table_.eliminate(row, padded, t.a.from(i, 0), as_matrix(x), i, t.divisor(i));
       }
     }

@@ -24,12 +24,19 @@ bool each_matrix(Index count, Index size, Index columns, const Work& work) {
     }
   };
   const Index cost = size * (size * columns / 24 + size + 64);
-  if (std::max(size, columns) <= SmallFactoriser<T>::kMaxSize) {
-    parallel_ranges(count, cost, [&](Index i, Index end) { run(SmallFactoriser<T>(), i, end); });
-  } else if (count >= thread_count()) {
-    parallel_ranges(count, cost, [&](Index i, Index end) { run(Factoriser<T>(1), i, end); });
-  } else {
-    run(Factoriser<T>(thread_count()), 0, count);
+  const auto share_out = [&](const auto& factoriser) {
+    parallel_ranges(count, cost, [&](Index begin, Index end) { run(factoriser, begin, end); });
+  };
+  if (size > SmallFactoriser<T>::kMaxRows || columns > SmallFactoriser<T>::kMaxColumns) {
+    if (count >= thread_count()) share_out(Factoriser<T>(1));
+    else run(Factoriser<T>(thread_count()), 0, count);
+    return succeeds;
+  }
+  switch (size) {
+    case 2: share_out(SmallFactoriser<T, 2>()); break;
+    case 3: share_out(SmallFactoriser<T, 3>()); break;
+    case 4: share_out(SmallFactoriser<T, 4>()); break;
+    default: share_out(SmallFactoriser<T>());
   }
   return succeeds;
 }
@@ -47,10 +54,32 @@ Dims with_matrix(Dims batch, Index rows, Index columns) {
   return batch;
 }
 
+// The matrices of an array, by their place in a batch. `Array::matrix` divides to find one, which
+// takes as long as the smallest do to solve, so it serves only where they are not evenly spaced.
 template <class T>
-Rows<T> rows_of(const Array& out, Index i) {
-  return {out.data<T>() + i * out.size(-2) * out.size(-1), out.size(-1)};
-}
+class Matrices {
+ public:
+  Matrices(const Array& a, const Dims& batch) : a_(a), batch_(batch), first_(a.matrix<T>()) {
+    Index inner = 1;
+    for (int axis = batch.rank() - 1; axis >= 0; inner *= batch[axis--]) {
+      const Index stride = a.stride(axis - batch.rank() - 2);
+      if (inner == 1) step_ = stride;
+      is_even_ &= batch[axis] == 1 || stride == step_ * inner;
+    }
+  }
+
+  Matrix<T> operator[](Index i) const {
+    if (!is_even_) return a_.matrix<T>(batch_, i);
+    return {first_.data + i * step_, first_.row_stride, first_.column_stride};
+  }
+
+ private:
+  const Array& a_;
+  const Dims batch_;
+  const Matrix<T> first_;
+  Index step_ = 0;
+  bool is_even_ = true;
+};
 
 // Whether these are what `lu` gave. Its reference gives negative pivots.
 bool are_factors(const Array& lu, const Array& pivots) {
@@ -65,7 +94,7 @@ bool are_factors(const Array& lu, const Array& pivots) {
                      [=](std::int32_t row) { return row >= 0 && row < size; });
 }
 
-// Calls solve(factoriser, batch, i, x) for each system, with the place `x` of its solution.
+// Calls solve(factoriser, i, a, b, x) for each system, with the place `x` of its solution.
 template <class Solve>
 Result each_system(const Array& a, const Array& b, const Solve& solve) {
   if (!is_square(a) || b.rank() < 2 || b.size(-2) != a.size(-1) || b.count() == 0) return {};
@@ -73,8 +102,10 @@ Result each_system(const Array& a, const Array& b, const Solve& solve) {
   const Dims batch = broadcast(a, b, 2);
   const auto run = [&]<class T>(T) -> Result {
     const Array out = Array::result(with_matrix(batch, size, columns), a.dtype());
+    const Matrices<T> left(a, batch), right(b, batch);
     const auto work = [&](const auto& factoriser, Index i) {
-      return solve(factoriser, batch, i, rows_of<T>(out, i));
+      return solve(factoriser, i, left[i], right[i],
+                   Rows<T>{out.data<T>() + i * size * columns, columns});
     };
     return each_matrix<T>(batch.product(), size, columns, work) ? Result(out) : std::nullopt;
   };
@@ -89,9 +120,10 @@ Result cholesky(const Array& a, Ignored) {
   const Dims batch = batch_of(a);
   const auto run = [&]<class T>(T) -> Result {
     const Array out = Array::result(a.shape(), a.dtype());
+    const Matrices<T> matrices(a, batch);
     const auto work = [&](const auto& factoriser, Index i) {
-      const Matrix<T> given = a.matrix<T>(batch, i);
-      const Rows<T> lower = rows_of<T>(out, i);
+      const Matrix<T> given = matrices[i];
+      const Rows<T> lower{out.data<T>() + i * size * size, size};
       factoriser.cholesky(given, size, lower);
       for (Index j = 0; j < size; ++j) {
         const T pivot = *lower.from(j, j).data;
@@ -105,20 +137,20 @@ Result cholesky(const Array& a, Ignored) {
 }
 
 Result solve_triangular(const Array& a, const Array& b, Ignored, bool lower, bool unit) {
-  return each_system(
-      a, b, [&]<class T>(const auto& factoriser, const Dims& batch, Index i, Rows<T> x) {
-        const Triangle<T> triangle{a.matrix<T>(batch, i), a.size(-1), lower, unit};
-        factoriser.by_strips(b.matrix<T>(batch, i), triangle.size, b.size(-1), x,
-                             [&](Rows<T> strip, Index, Index width) {
-                               factoriser.substitute(triangle, strip, width);
-                             });
-        // Whatever is wrong off the diagonal shows in every column of the solution.
-        for (Index j = 0; j < triangle.size; ++j) {
-          if (!std::isfinite(*x.from(j, 0).data) || !std::isfinite(triangle.divisor(j)))
-            return false;
-        }
-        return true;
-      });
+  const Index size = a.size(-1), columns = b.size(-1);
+  const auto work = [&]<class T>(auto& factoriser, Index, Matrix<T> left, Matrix<T> right,
+                                 Rows<T> out) {
+    const Triangle<T> triangle{left, size, lower, unit};
+    factoriser.by_strips(right, size, columns, out, [&](Rows<T> x, Index, Index width) {
+      factoriser.substitute(triangle, x, width);
+    });
+    // Whatever is wrong off the diagonal shows in every column of the solution.
+    for (Index j = 0; j < size; ++j) {
+      if (!std::isfinite(*out.from(j, 0).data) || !std::isfinite(triangle.divisor(j))) return false;
+    }
+    return true;
+  };
+  return each_system(a, b, work);
 }
 
 Results lu(const Array& a) {
@@ -128,9 +160,10 @@ Results lu(const Array& a) {
   const auto run = [&]<class T>(T) -> Results {
     const Array out = Array::result(a.shape(), a.dtype());
     const Array pivots = Array::result(with_matrix(batch, 1, size), DType::I32);
+    const Matrices<T> matrices(a, batch);
     const auto work = [&](const auto& factoriser, Index i) {
-      const Rows<T> factors = rows_of<T>(out, i);
-      factoriser.lu(a.matrix<T>(batch, i), size, factors, pivots.data<std::int32_t>() + i * size);
+      const Rows<T> factors{out.data<T>() + i * size * size, size};
+      factoriser.lu(matrices[i], size, factors, pivots.data<std::int32_t>() + i * size);
       // A NaN or an infinity anywhere reaches the diagonal.
       T least = std::numeric_limits<T>::infinity(), most = 0;
       for (Index j = 0; j < size; ++j) {
@@ -149,24 +182,27 @@ Results lu(const Array& a) {
 
 Result solve(Ignored, const Array& b, const Array& lu, const Array& pivots, Ignored,
              bool transposes) {
-  if (!are_factors(lu, pivots)) return {};
-  const Index size = lu.size(-1);
-  return each_system(
-      lu, b, [&]<class T>(const auto& factoriser, const Dims& batch, Index i, Rows<T> out) {
-        const Matrix<T> factors = lu.matrix<T>(batch, i);
-        const Triangle<T> lower{factors, size, true, true}, upper{factors, size, false, false};
-        const std::int32_t* const other = pivots.matrix<std::int32_t>(batch, i).data;
-        factoriser.by_strips(
-            b.matrix<T>(batch, i), size, b.size(-1), out, [&](Rows<T> x, Index, Index width) {
-              for (Index j = 0; !transposes && j < size; ++j)
-                factoriser.exchange(x, j, other[j], width);
-              factoriser.substitute(transposes ? upper.transposed() : lower, x, width);
-              factoriser.substitute(transposes ? lower.transposed() : upper, x, width);
-              for (Index j = size - 1; transposes && j >= 0; --j)
-                factoriser.exchange(x, j, other[j], width);
-            });
-        return true;
-      });
+  if (!are_factors(lu, pivots) || b.rank() < 2) return {};
+  const Index size = lu.size(-1), columns = b.size(-1);
+  const Matrices<std::int32_t> exchanges(pivots, broadcast(lu, b, 2));
+  const auto work = [&]<class T>(auto& factoriser, Index i, Matrix<T> factors, Matrix<T> right,
+                                 Rows<T> out) {
+    const Triangle<T> lower{factors, size, true, true}, upper{factors, size, false, false};
+    const std::int32_t* const other = exchanges[i].data;
+    factoriser.by_strips(right, size, columns, out, [&](Rows<T> x, Index, Index width) {
+      if (transposes) {
+        factoriser.substitute(upper.transposed(), x, width);
+        factoriser.substitute(lower.transposed(), x, width);
+        for (Index j = size - 1; j >= 0; --j) factoriser.exchange(x, j, other[j], width);
+      } else {
+        for (Index j = 0; j < size; ++j) factoriser.exchange(x, j, other[j], width);
+        factoriser.substitute(lower, x, width);
+        factoriser.substitute(upper, x, width);
+      }
+    });
+    return true;
+  };
+  return each_system(lu, b, work);
 }
 
 // It solves for the identity with its rows as they are, so that the first solve can skip the zeros
@@ -174,22 +210,22 @@ Result solve(Ignored, const Array& b, const Array& lu, const Array& pivots, Igno
 Result inv(Ignored, const Array& lu, const Array& pivots, Ignored, Ignored) {
   if (!are_factors(lu, pivots)) return {};
   const Index size = lu.size(-1);
-  return each_system(
-      lu, lu, [&]<class T>(const auto& factoriser, const Dims& batch, Index i, Rows<T> out) {
-        const Matrix<T> factors = lu.matrix<T>(batch, i);
-        const Triangle<T> lower{factors, size, true, true}, upper{factors, size, false, false};
-        factoriser.by_strips({}, size, size, out, [&](Rows<T> x, Index left, Index width) {
-          for (Index j = 0; j < width; ++j) *x.from(left + j, j).data = 1;
-          factoriser.substitute(lower, x, width, left);
-          factoriser.substitute(upper, x, width);
-        });
-        const std::int32_t* const other = pivots.matrix<std::int32_t>(batch, i).data;
-        for (Index row = 0; row < size; ++row) {
-          T* const x = out.from(row, 0).data;
-          for (Index j = size - 1; j >= 0; --j) std::swap(x[j], x[other[j]]);
-        }
-        return true;
-      });
+  const Matrices<std::int32_t> exchanges(pivots, batch_of(lu));
+  const auto work = [&]<class T>(auto& factoriser, Index i, Matrix<T> factors, Matrix<T>,
+                                 Rows<T> out) {
+    factoriser.by_strips({}, size, size, out, [&](Rows<T> x, Index left, Index width) {
+      for (Index j = 0; j < width; ++j) *x.from(left + j, j).data = 1;
+      factoriser.substitute({factors, size, true, true}, x, width, left);
+      factoriser.substitute({factors, size, false, false}, x, width);
+    });
+    const std::int32_t* const other = exchanges[i].data;
+    for (Index row = 0; row < size; ++row) {
+      T* const x = out.from(row, 0).data;
+      for (Index j = size - 1; j >= 0; --j) std::swap(x[j], x[other[j]]);
+    }
+    return true;
+  };
+  return each_system(lu, lu, work);
 }
 
 Results slogdet(Ignored, const Array& lu, const Array& pivots) {
@@ -198,12 +234,14 @@ Results slogdet(Ignored, const Array& lu, const Array& pivots) {
   return with_float_type(lu.dtype(), [&]<class T>(T) {
     const Array logarithms = Array::result(batch, lu.dtype());
     const Array signs = Array::result(batch, lu.dtype());
-    for (Index i = 0; i < batch.product(); ++i) {
-      const Matrix<T> factors = lu.matrix<T>(batch, i);
-      const std::int32_t* const other = pivots.matrix<std::int32_t>(batch, i).data;
+    const Matrices<T> matrices(lu, batch);
+    const Matrices<std::int32_t> exchanges(pivots, batch);
+    for (Index i = 0, count = batch.product(), size = lu.size(-1); i < count; ++i) {
+      const Matrix<T> factors = matrices[i];
+      const std::int32_t* const other = exchanges[i].data;
       double total = 0, product = 1;  // a logarithm is slow, so one serves many pivots
       bool is_negative = false;
-      for (Index j = 0; j < lu.size(-1); ++j) {
+      for (Index j = 0; j < size; ++j) {
         const T pivot = *factors.from(j, j).data;
         const double grown = product * std::abs(pivot);
         const bool is_safe = std::isnormal(grown);

@@ -6,34 +6,38 @@
 
 namespace sg {
 
-template <class T>
+// If `Size` is given, every matrix has that many rows, and the loops over them are unrolled.
+template <class T, Index Size = 0>
 class SmallFactoriser {
  public:
-  static constexpr Index kMaxSize = 16;
+  static constexpr Index kMaxRows = 32, kMaxColumns = 16;
 
   template <class Change>
   void by_strips(Matrix<T> b, Index rows, Index columns, Rows<T> out, const Change& change) const {
+    if (Size) rows = Size;
     Block x;
     x.load(b, rows, columns);
-    change(Rows<T>{x.at[0], kMaxSize}, 0, columns);
+    change(Rows<T>{x.at[0], kMaxColumns}, 0, columns);
     for (Index i = 0; i < rows; ++i) {
       for (Index j = 0; j < columns; ++j) *out.from(i, j).data = x.at[i][j];
     }
   }
 
-  void substitute(const Triangle<T>& t, Rows<T> x, Index width, Index = 0) const {
-    const Index first = t.is_lower ? 0 : t.size - 1, step = t.is_lower ? 1 : -1;
+  void substitute(Triangle<T> t, Rows<T> x, Index width, Index = 0) const {
+    const Index size = Size ? Size : t.size;
+    const Index first = t.is_lower ? 0 : size - 1, step = t.is_lower ? 1 : -1;
     for (Index left = 0; left < width; left += kLanes) {
-      for (Index done = 0, i = first; done < t.size; ++done, i += step) {
-        Vector rest = vector_at(x.from(i, left).data);
-        for (Index j = first; j != i; j += step)
-          rest -= *t.a.from(i, j).data * vector_at(x.from(j, left).data);
-        vector_at(x.from(i, left).data) = t.is_unit ? rest : rest / t.divisor(i);
+      for (Index done = 0, i = first; done < size; ++done, i += step) {
+        if (!t.is_unit) vector_at(x.from(i, left).data) /= t.divisor(i);
+        const Vector known = vector_at(x.from(i, left).data);
+        for (Index k = done + 1, j = i + step; k < size; ++k, j += step)
+          vector_at(x.from(j, left).data) -= *t.a.from(j, i).data * known;
       }
     }
   }
 
   void cholesky(Matrix<T> a, Index size, Rows<T> out) const {
+    if (Size) size = Size;
     Block upper;
     upper.load(a.transposed(), size, size);
     for (Index j = 0; j < size; ++j) {
@@ -44,6 +48,7 @@ class SmallFactoriser {
   }
 
   void lu(Matrix<T> a, Index size, Rows<T> out, std::int32_t* pivots) const {
+    if (Size) size = Size;
     Block rest;
     rest.load(a, size, size);
     for (Index j = 0; j < size; ++j) {
@@ -52,7 +57,7 @@ class SmallFactoriser {
         if (std::abs(rest.at[i][j]) > std::abs(rest.at[pivot][j])) pivot = i;
       }
       pivots[j] = std::int32_t(pivot);
-      exchange({rest.at[0], kMaxSize}, j, pivot, size);
+      exchange({rest.at[0], kMaxColumns}, j, pivot, size);
       for (Index k = 0; k < j; ++k) std::swap(*out.from(j, k).data, *out.from(pivot, k).data);
       for (Index k = j; k < size; ++k) *out.from(j, k).data = rest.at[j][k];
       for (Index i = j + 1; i < size; ++i) {
@@ -77,10 +82,10 @@ class SmallFactoriser {
   static Vector& vector_at(T* x) { return *reinterpret_cast<Vector*>(x); }
 
   struct Block {
-    alignas(64) T at[kMaxSize][kMaxSize];
+    alignas(64) T at[kMaxRows][kMaxColumns];
 
     // Zeros fill each row to a whole vector, and all of it if there is no matrix.
-    void load(Matrix<T> a, Index rows, Index columns) {
+    __attribute__((always_inline)) void load(Matrix<T> a, Index rows, Index columns) {
       for (Index left = 0; left < columns; left += kLanes) {
         for (Index i = 0; i < rows; ++i) {
           Vector part{};

@@ -11,7 +11,7 @@ from shapegrad._core.primitive import Inferred, Primitive
 from shapegrad._core.spec import TensorSpec
 from shapegrad._ops import arguments
 from shapegrad._rules.dtypes import i64
-from shapegrad._types.annotations import AnyShape, AnyTensor, D, F, P, S, Tensor
+from shapegrad._types.annotations import AnyShape, AnyTensor, D, F, OpenShape, P, S, Tensor
 from shapegrad.linalg._lapack import finite, lapack_kernel
 from shapegrad.linalg._matrices import EPSILON, matrices, transposed
 from shapegrad.linalg._spectra import SINGULAR_VALUES
@@ -22,9 +22,9 @@ __all__ = ["lstsq", "pinv"]
 
 class LstsqResult(NamedTuple, Generic[S, F, D, P]):
     solution: Tensor[S, F, D, P]
-    residuals: Tensor[AnyShape, F, D, P]
-    rank: Tensor[AnyShape, i64, D, Any]
-    singular_values: Tensor[AnyShape, F, D, Any]
+    residuals: Tensor[OpenShape, F, D, P]
+    rank: Tensor[OpenShape, i64, D, Any]
+    singular_values: Tensor[OpenShape, F, D, Any]
 
 
 @lapack_kernel("pinv")

@@ -10,7 +10,7 @@ from shapegrad._core.batching import leading
 from shapegrad._core.bind import bind_several
 from shapegrad._core.primitive import Inferred, Primitive
 from shapegrad._core.spec import TensorSpec
-from shapegrad._types.annotations import AnyShape, AnyTensor, D, F, P, S, Tensor
+from shapegrad._types.annotations import AnyShape, AnyTensor, D, F, OpenShape, P, S, Tensor
 from shapegrad.linalg._lapack import finite, lapack_kernel
 from shapegrad.linalg._matrices import (
     completed_tangent,
@@ -27,7 +27,7 @@ __all__ = ["qr"]
 
 class QRResult(NamedTuple, Generic[S, F, D, P]):
     Q: Tensor[S, F, D, P]
-    R: Tensor[AnyShape, F, D, P]
+    R: Tensor[OpenShape, F, D, P]
 
 
 @lapack_kernel("qr")

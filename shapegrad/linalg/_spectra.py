@@ -13,7 +13,7 @@ from shapegrad._core.primitive import Inferred, Primitive
 from shapegrad._core.spec import TensorSpec
 from shapegrad._ops import arguments
 from shapegrad._ops.select import where
-from shapegrad._types.annotations import AnyShape, AnyTensor, D, F, P, S, Tensor
+from shapegrad._types.annotations import AnyShape, AnyTensor, D, F, OpenShape, P, S, Tensor
 from shapegrad.linalg._lapack import finite, lapack_kernel
 from shapegrad.linalg._matrices import (
     EPSILON,
@@ -36,13 +36,13 @@ _REPEATED = 8  # values that are this many roundings of the largest apart, or fe
 
 class EighResult(NamedTuple, Generic[S, F, D, P]):
     eigenvalues: Tensor[S, F, D, P]
-    eigenvectors: Tensor[AnyShape, F, D, P]
+    eigenvectors: Tensor[OpenShape, F, D, P]
 
 
 class SVDResult(NamedTuple, Generic[S, F, D, P]):
     U: Tensor[S, F, D, P]
-    S: Tensor[AnyShape, F, D, P]
-    Vh: Tensor[AnyShape, F, D, P]
+    S: Tensor[OpenShape, F, D, P]
+    Vh: Tensor[OpenShape, F, D, P]
 
 
 def _over(x: AnyTensor, gaps: AnyTensor, values: AnyTensor) -> AnyTensor:
