@@ -36,6 +36,11 @@ def test_a_variance_below_eps_still_gets_a_gradient():
     assert (loss.item(), grad.tolist()) == (pytest.approx(math.log(0.5)), [1, 1])
 
 
+def test_a_variance_may_be_a_number():
+    losses = nn.gaussian_nll_loss(sg.tensor([0.0, 2]), sg.zeros((2,)), 1, reduction="none")
+    assert losses.tolist() == [0, 2]
+
+
 def test_ctc_loss_sums_every_path_that_reads_as_the_target(device):
     targets = [(), (1,), (1, 1), (2, 1), (1, 2, 1), (1, 1, 1), (1, 2, 1, 2, 1, 2)]
     scores = np.random.default_rng(0).standard_normal((4, 3))  # which need not be normalised

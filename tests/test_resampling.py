@@ -31,6 +31,8 @@ def assert_matches_reference(function, arrays, dtype=sg.f32):
         ((3, 5, 9, 21), {"size": (20, 7), "mode": "bicubic", "antialias": True}),
         ((2, 2, 9, 4, 5), {"scale_factor": (0.4, 1, 2.5), "mode": "nearest"}),
         ((1, 1, 40_000), {"size": 2, "mode": "area"}),
+        ((1, 6, 40), {"size": 7, "mode": "linear"}),
+        ((1, 1, 30), {"size": 5000, "mode": "linear"}),
         ((0, 2, 3), {"size": 5, "mode": "linear"}),
     ],
 )

@@ -14,20 +14,35 @@ Index folded(Index place, Index size, const std::string& mode) {
   return place < size ? place : period - place - (mode == "symmetric");
 }
 
+// The outputs from `begin` to `end` of `Count` rows, which share the reading of the matrix.
+template <int Count, class T>
+void blend_scalars(const Sparse<T> matrix, Index begin, Index end, Matrix<T> in, Rows<T> out) {
+  for (Index i = begin; i < end; ++i) {
+    const Index first = matrix.starts[i], last = matrix.starts[i + 1];
+    T sums[Count];
+    std::fill_n(sums, Count, first < last ? T(-0.0) : T(0));  // so that a copied -0.0 stays one
+    for (Index k = first; k < last; ++k) {
+      const T* const column = in.data + matrix.columns[k];
+      for (int n = 0; n < Count; ++n) sums[n] += matrix.weights[k] * column[n * in.row_stride];
+    }
+    for (int n = 0; n < Count; ++n) *out.from(n, i).data = sums[n];
+  }
+}
+
 template <class T>
-void blend_one_by_one(const Sparse<T> matrix, const Array& in, const Array& out) {
-  const Index inputs = in.size(-1), outputs = out.size(-1);
-  const Index cost = 4 * ceil_div(matrix.starts[outputs], outputs);
-  parallel_ranges(out.count(), cost, [&](Index begin, Index end) {
-    for (Index row = begin / outputs; row * outputs < end; ++row) {
-      const T* const from = in.data<T>() + row * inputs;
-      T* const to = out.data<T>() + row * outputs;
-      const Index last = std::min(end - row * outputs, outputs);
-      for (Index i = std::max<Index>(begin - row * outputs, 0); i < last; ++i) {
-        T sum = -0.0;  // which, unlike 0, keeps the sign of a zero that is only copied
-        for (Index k = matrix.starts[i]; k < matrix.starts[i + 1]; ++k)
-          sum += matrix.weights[k] * from[matrix.columns[k]];
-        to[i] = matrix.starts[i] < matrix.starts[i + 1] ? sum : 0;
+void blend_one_by_one(const Sparse<T>& matrix, const Array& in, const Array& out) {
+  constexpr Index kRows = 4, kColumns = 4096;
+  const Index inputs = in.size(-1), outputs = out.size(-1), rows = in.count() / inputs;
+  const Index strips = ceil_div(outputs, kColumns);
+  const Index cost = 2 * std::min(rows, kRows) * matrix.starts[outputs] / strips;
+  parallel_ranges(ceil_div(rows, kRows) * strips, cost, [&](Index first, Index last) {
+    for (Index task = first; task < last; ++task) {
+      const Index top = task / strips * kRows, begin = task % strips * kColumns;
+      const Index height = top + kRows <= rows ? kRows : 1;
+      const auto blend = height == kRows ? blend_scalars<kRows, T> : blend_scalars<1, T>;
+      for (Index row = top; row < std::min(top + kRows, rows); row += height) {
+        blend(matrix, begin, std::min(begin + kColumns, outputs),
+              {in.data<T>() + row * inputs, inputs, 1}, {out.data<T>() + row * outputs, outputs});
       }
     }
   });
@@ -38,8 +53,9 @@ void blend_one_by_one(const Sparse<T> matrix, const Array& in, const Array& out)
 template <class T>
 void blend_last_axis(const Sparse<T>& matrix, const Array& in, const Array& out) {
   const Index inputs = in.size(-1), outputs = out.size(-1), rows = in.count() / inputs;
-  // That does not pay for very few rows, or where most inputs are never read.
-  if (rows < 4 || 2 * matrix.starts[outputs] <= inputs) return blend_one_by_one(matrix, in, out);
+  // That does not pay for very few rows, or where few outputs pass over many inputs.
+  const bool is_sparse = 3 * outputs <= inputs && matrix.starts[outputs] < inputs;
+  if (rows < 4 || is_sparse) return blend_one_by_one(matrix, in, out);
   const Index height = std::min<Index>(rows, inputs + outputs <= 1024 ? 32 : 16);
   const Loops<T>& table = loops<T>();
   parallel_ranges(ceil_div(rows, height), height * (inputs + outputs), [&](Index begin, Index end) {

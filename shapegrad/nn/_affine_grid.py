@@ -74,7 +74,7 @@ _AFFINE_GRID = Primitive(
 
 
 def affine_grid(
-    theta: Tensor[Any, E, D, P], size: Sizes, align_corners: bool | None = False
+    theta: Tensor[Any, E, D, P], size: Sizes, align_corners: bool | None = None
 ) -> Tensor[AnyShape, E, D, P]:
     """Where an affine map takes each pixel of an output, as a grid for `grid_sample`.
 

@@ -22,7 +22,7 @@ from shapegrad._ops.join import stack
 from shapegrad._rules import dtypes, functional
 from shapegrad._rules.cases import is_exploring
 from shapegrad._rules.dtypes import Int, i64
-from shapegrad._rules.symbols import DYN, is_below
+from shapegrad._rules.symbols import DYN, ELIDED, is_below
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad._types.annotations import AnyShape, D, E, P
 from shapegrad._types.tapes import NoneTape
@@ -107,7 +107,10 @@ def _as_tensor(lengths: Any, like: TensorSpec) -> AnyTensor:
     if isinstance(lengths, Value):
         return checked_tensor(_OP, lengths)
     if is_exploring():  # the lengths, and even their number, may be unknown
-        return abstract_tensor(spec_of((DYN,), i64, like.backend), PLAIN)
+        is_counted = isinstance(lengths, tuple | list) and ELIDED not in lengths
+        return abstract_tensor(
+            spec_of((len(lengths) if is_counted else DYN,), i64, like.backend), PLAIN
+        )
     array = create.as_array(_OP, lengths)
     return create.from_host(_OP, array, None if array.size else i64, like.backend, PLAIN)
 

@@ -104,7 +104,7 @@ def grid_sample(
     grid: Tensor[Any, E, D, Any],
     mode: Literal["bilinear", "nearest", "bicubic"] = "bilinear",
     padding_mode: Literal["zeros", "border", "reflection"] = "zeros",
-    align_corners: bool | None = False,
+    align_corners: bool | None = None,
 ) -> Tensor[AnyShape, E, D, Any]:
     """Reads each image at the points of its grid. Both get gradients.
 
@@ -117,7 +117,7 @@ def grid_sample(
             `"bicubic"` is only for images.
         padding_mode: What lies outside: zeros, the nearest pixel of the border, or reflections.
         align_corners: Whether -1 and 1 are the centres of the corner pixels, and not their outer
-            edges.
+            edges. By default they are the edges.
 
     Returns:
         `(batch, channels, rows, columns)`, or `(batch, channels, layers, rows, columns)`.

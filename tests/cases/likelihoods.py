@@ -32,7 +32,6 @@ CASES = [
         torch="F.binary_cross_entropy(a, b, reduction='none') * c",
     ),
     Case("nn.gaussian_nll_loss(a, b, c, True)", M, M, positive(3)),
-    Case("nn.gaussian_nll_loss(a, b, 0.5, reduction='none')", M, M),
     _ctc("b + 1, [4, 3], [2, 1]", (4, 2, 3), labels(2, 2, 2)),
     _ctc("b, (3, 1, 2), (2, 2, 0), 2, 'none', True", (3, 3, 3), labels(2, 4)),
 ]

@@ -7,7 +7,6 @@ _IMAGE = (1, 2, 3, 4)
 CASES = [
     Case("nn.interpolate(a, 7, mode='linear')", (2, 1, 3)),
     Case("nn.interpolate(a, (5, 2), None, 'bicubic', True)", _IMAGE),
-    Case("nn.interpolate(a, (3, 2, 2), mode='area')", (1, 1, 2, 2, 5)),
     Case("nn.grid_sample(a, b, align_corners=False)", (2, 2, 2, 3), (2, 1, 3, 2)),
     Case("nn.grid_sample(a, b, 'bicubic', 'reflection', True)", (1, 1, 3, 4), (1, 2, 2, 2)),
     Case("nn.grid_sample(a, b, 'bilinear', 'border', False)", (1, 1, 2, 2, 3), (1, 2, 1, 2, 3)),
