@@ -55,6 +55,17 @@ def sparse_rows(axis: Axis, dtype: Any, is_transposed: bool) -> tuple[Array, Arr
     return starts, order // count, weights[order]
 
 
+@functools.lru_cache(maxsize=32)
+def as_slice(axis: Axis) -> slice | None:
+    """The inputs that the outputs copy, where those are evenly spaced."""
+    if not axis.mode.startswith("nearest") or axis.outputs > axis.inputs:
+        return None
+    sources = taps(axis, None)[0].ravel()
+    first, step = int(sources[0]), axis.inputs // axis.outputs
+    is_even = np.array_equal(sources, first + step * np.arange(axis.outputs))
+    return slice(first, int(sources[-1]) + 1, step) if is_even else None
+
+
 def _nearest(axis: Axis, places: Array) -> Array:
     """An output may fall on the very border of two inputs. It takes the later one, unless the axis
     `rounds_step` to `f32`, as PyTorch does: then that rounding decides."""

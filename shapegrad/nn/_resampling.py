@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from shapegrad._backends.backend import Array, Kernel, Run, check_memory
+from shapegrad._backends.backend import COPY, TAKE, Array, Kernel, Run, check_memory
 from shapegrad._core.batching import leading
 from shapegrad._core.bind import bind
 from shapegrad._core.memory import upload
@@ -17,7 +17,7 @@ from shapegrad._ops.keys import at_axis
 from shapegrad._rules import shapes
 from shapegrad._rules.indexing import Indices
 from shapegrad._tensor.tensor import AnyTensor
-from shapegrad.nn._blends import Axis, sparse_rows, taps
+from shapegrad.nn._blends import Axis, as_slice, sparse_rows, taps
 
 _KERNEL = Kernel("resample")
 _LONGEST_BLEND = 1 << 14  # a longer one needs the decomposition's sums, which lose no digits
@@ -50,6 +50,10 @@ def _check_room(call: Call, steps: Any) -> None:
 
 def _lower(run: Run, x: Array, steps: Any, is_transposed: bool, call: Call) -> Array:
     _check_room(call, steps)
+    slices = {at: None if is_transposed else as_slice(axis) for at, axis in steps}
+    if all(slices.values()):  # as in halving an image, which one strided copy does
+        key = (..., *(slices.get(at, slice(None)) for at in range(min(slices), 0)))
+        return run(COPY, run(TAKE, x, key))
     is_native = _KERNEL.name in call.backend.native_kernels and x.dtype.char in "fd"
     if not is_native or any(max(n, m) > _LONGEST_BLEND * min(n, m) for _, (n, m, *_) in steps):
         return None
