@@ -20,6 +20,7 @@ GENERATED_PACKAGES = {  # the docstring of each package whose list of names is g
     "fft": "Fourier transforms.",
     "linalg": "Linear algebra on batches of matrices.",
     "nn": "Modules, layers and losses.",
+    "optim": "Optimizers and schedules.",
 }
 PUBLIC_MODULES = [("nn", "init")]  # which have their own `__all__`
 TOP_LEVEL = {"shapegrad.nn._checkpoint"}  # it needs `Module`, but its name is `sg.checkpoint`

@@ -3,6 +3,8 @@
 from shapegrad._backends.backend import Array, Namespace, kernel
 from shapegrad.optim._optimizer import Optimizer, Rate, Trainable, Unused
 
+__all__ = ["Adagrad"]
+
 
 @kernel("adagrad", writes=(0, 2))
 def _ADAGRAD(

@@ -7,6 +7,8 @@ from shapegrad._backends.backend import Array, Namespace, kernel
 from shapegrad._ops import arguments
 from shapegrad.optim._optimizer import Optimizer, Rate, Trainable, Unused
 
+__all__ = ["Adam", "AdamW"]
+
 
 def update_moments(first: Array, second: Array, grad: Array, beta1: float, beta2: float) -> None:
     first *= beta1

@@ -17,6 +17,8 @@ from shapegrad._core.tape import VersionCounter
 from shapegrad._core.value import checked_tensor, type_name, view
 from shapegrad._tensor.tensor import AnyTensor
 
+__all__ = ["Step"]
+
 T = TypeVar("T")
 
 State: TypeAlias = dict[str, AnyTensor]

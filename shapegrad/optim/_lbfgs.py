@@ -19,6 +19,8 @@ from shapegrad.optim._line_search import Point, strong_wolfe
 from shapegrad.optim._objective import Closure, Objective, largest
 from shapegrad.optim._optimizer import Optimizer, ParameterState, Rate, Trainable, Unused
 
+__all__ = ["LBFGS"]
+
 _LEAST_CURVATURE = 1e-10  # a step that shows less is not remembered
 _SHORTEST_INTERVAL = 1e-9  # in the weights, that a line search goes on narrowing
 _MAX_RETREATS = 30  # how often a trial step is halved, while it finds no finite loss

@@ -11,6 +11,8 @@ from shapegrad._tensor.tensor import AnyTensor
 from shapegrad.optim._custom import Step
 from shapegrad.optim._optimizer import Optimizer, Rate, Trainable, Unused
 
+__all__ = ["Muon"]
+
 
 class Muon(Optimizer):
     """Momentum for matrices, with the singular values of each step brought near to one.

@@ -35,6 +35,8 @@ from shapegrad.optim import _custom
 from shapegrad.optim._custom import Step
 from shapegrad.optim._update import update_primitive
 
+__all__ = ["Group", "Optimizer", "Rate", "Trainable"]
+
 Rate: TypeAlias = float | Callable[[int], float]
 """A learning rate: a number, or a schedule, which is a function of the steps taken."""
 

@@ -4,6 +4,8 @@ from shapegrad._backends.backend import Array, Namespace, kernel
 from shapegrad._ops import arguments
 from shapegrad.optim._optimizer import Optimizer, Rate, Trainable, Unused
 
+__all__ = ["RMSprop"]
+
 
 @kernel("rmsprop", writes=(0, 2))
 def _RMSPROP(

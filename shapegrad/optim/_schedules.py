@@ -10,6 +10,8 @@ from typing import Literal
 
 from shapegrad._ops import arguments
 
+__all__ = ["cosine", "linear", "step_decay"]
+
 
 @dataclass(frozen=True)
 class _Schedule:

@@ -6,6 +6,8 @@ from shapegrad._backends.backend import Array, Namespace, kernel
 from shapegrad.optim._adam import checked_betas, update_moments
 from shapegrad.optim._optimizer import Optimizer, Rate, Trainable, Unused
 
+__all__ = ["SparseAdam"]
+
 
 @kernel("sparse_adam", writes=(0, 2))
 def _SPARSE_ADAM(

@@ -134,7 +134,7 @@ def _optimizer(cls: Any, params: Any, *args: Any, **settings: Any) -> Any:
     return library.apply(cls, [params], {} if cls is optim.Group else {"lr": 0.1, **settings})
 
 
-for _cls in vars(optim).values():
+for _cls in (getattr(optim, name) for name in optim.__all__):
     is_rule = isinstance(_cls, type) and issubclass(_cls, optim.Optimizer)
     if _cls is optim.Group or (is_rule and _cls is not optim.Optimizer):
         models(_cls)(functools.partial(_optimizer, _cls))
