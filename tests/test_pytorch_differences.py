@@ -89,5 +89,4 @@ def test_no_other_default_differs(torch):
     assert differing == {
         *((name, "batch_first") for name in attending.split()),
         *((name, "dim") for name in ("Softmax", "softmax", "log_softmax")),
-        ("softplus", "threshold"),
     }
