@@ -238,3 +238,9 @@ def test_a_draw_is_affine_in_a_location_and_a_scale(make):
 
     x = wide([0.5, 2])
     np.testing.assert_allclose(sg.jacobian(draw)(x) @ x, make(x).sample((4,), rng=sg.Rng(0)))
+
+
+def test_an_unchecked_rate_of_nan_draws_nan():
+    rates = sg.tensor([math.nan, 0.0])
+    drawn = sg.distributions.Poisson(rates, validate_args=False).sample()
+    np.testing.assert_array_equal(drawn, rates)

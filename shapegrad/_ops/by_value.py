@@ -107,9 +107,8 @@ def _runs(x: AnyTensor, axis: int) -> tuple[AnyTensor, AnyTensor]:
         order = keys.argsort() if order is numbers else order[keys[order].argsort()]
     rows = rows[order]
     later, earlier = rows[1:], rows[:-1]
-    differs = ((later != earlier) & (earlier == earlier) | (later == later) & earlier.isnan()).any(
-        1
-    )
+    are_both_nan = later.isnan() & earlier.isnan()
+    differs = ((later != earlier) & ~are_both_nan).any(1)
     return order, differs.pad((min(count, 1), 0), constant_values=True)
 
 

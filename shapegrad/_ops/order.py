@@ -68,6 +68,8 @@ def argsort(
 ) -> Tensor[S, i64, D, P]:
     """The indices that sort `x` along `axis`, in the shape of `x`: the second result of `sort`.
 
+    With `descending` the largest comes first. Equal elements keep their order.
+
     >>> sg.tensor([3, 1, 2]).argsort().tolist()
     [1, 2, 0]
     """

@@ -1,4 +1,4 @@
-"""Drawing from distributions. This one is the normal distribution within an interval.
+"""The normal distribution within an interval.
 
 It is drawn by rejection, after Robert (1995), which unlike inverting the distribution function
 loses no digits far out in a tail or in a narrow interval.

@@ -8,11 +8,7 @@ from shapegrad._core.bind import bind
 from shapegrad._core.memory import same_spec
 from shapegrad._core.numbers import Scalar
 from shapegrad._core.primitive import Primitive
-from shapegrad._ops.domains import (
-    NUMBER,
-    PROBABILITY,
-    Domain,
-)
+from shapegrad._ops.domains import NUMBER, PROBABILITY, Domain
 from shapegrad._ops.families import times_slope
 from shapegrad._ops.random import Rng
 from shapegrad._ops.sampling import coin_flips
@@ -27,8 +23,8 @@ from shapegrad.distributions._distribution import (
     P,
     S,
     Tensors,
+    expanded,
     expected_log_ratio,
-    in_shape,
     only_one,
 )
 from shapegrad.nn._losses import bce_with_logits
@@ -117,7 +113,7 @@ class Bernoulli(Distribution[S, E, D, P]):
     def _log_prob(self, value: AnyTensor, x: AnyTensor) -> AnyTensor:
         if self._has_logits:
             shape = value.shape or x.shape
-            return -bce_with_logits(in_shape(x, shape), in_shape(value, shape), reduction="none")
+            return -bce_with_logits(expanded(x, shape), expanded(value, shape), reduction="none")
         one, zero = self._log_chances(x)
         return times_slope(value, one) + times_slope(1 - value, zero)  # in which 0 * -inf is 0
 

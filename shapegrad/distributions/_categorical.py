@@ -7,14 +7,7 @@ import math
 from typing import Any, ClassVar, Self
 
 from shapegrad._core.spec import same_device
-from shapegrad._ops.domains import (
-    LARGEST,
-    NOT_NEGATIVE,
-    NUMBER,
-    POSITIVE,
-    Domain,
-    check_domain,
-)
+from shapegrad._ops.domains import LARGEST, NOT_NEGATIVE, NUMBER, POSITIVE, Domain, check_domain
 from shapegrad._ops.random import Rng
 from shapegrad._ops.samplers import as_tensor
 from shapegrad._rules import dtypes, shapes
@@ -33,8 +26,8 @@ from shapegrad.distributions._distribution import (
     P,
     S,
     Tensors,
+    expanded,
     expected_log_ratio,
-    in_shape,
     on_one_tape,
     only_one,
 )
@@ -130,7 +123,7 @@ class Categorical(Distribution[S, E, D, P]):
         value, x = on_one_tape(op, [value, *self._parameters()])
         if x.ndim == 1:
             return self._logits(x.index_select(0, value))
-        chosen = in_shape(x, (*shape, classes)).gather(-1, in_shape(value, shape).unsqueeze(-1))
+        chosen = expanded(x, (*shape, classes)).gather(-1, expanded(value, shape).unsqueeze(-1))
         return self._logits(chosen.squeeze(-1))
 
     def _entropy(self, x: AnyTensor) -> AnyTensor:

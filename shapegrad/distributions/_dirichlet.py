@@ -5,12 +5,7 @@ from __future__ import annotations
 from typing import Any, ClassVar, Self
 
 from shapegrad._core.numbers import Scalar
-from shapegrad._ops.domains import (
-    POSITIVE,
-    PROBABILITY,
-    Domain,
-    check_domain,
-)
+from shapegrad._ops.domains import POSITIVE, PROBABILITY, Domain, check_domain
 from shapegrad._ops.families import times_slope
 from shapegrad._ops.random import Rng
 from shapegrad._ops.special import xlogy

@@ -140,12 +140,12 @@ class Distribution(Generic[S, E, D, P]):
 
     def _computed(self, formula: Formula, tensors: Tensors, shape: Shape) -> AnyTensor:
         if not self._is_wide or tensors[0].dtype is f64:
-            return in_shape(formula(*tensors), shape)
+            return expanded(formula(*tensors), shape)
         wide = formula(*(x.astype(f64) for x in tensors))
-        return in_shape(wide.astype(tensors[0].dtype), shape)
+        return expanded(wide.astype(tensors[0].dtype), shape)
 
     def _parameter(self, position: int) -> AnyTensor:
-        return in_shape(self._parameters()[position], self._shape)._same()
+        return expanded(self._parameters()[position], self._shape)._same()
 
     def _spread(self, parameters: Tensors, shape: Shape) -> Tensors:
         """The parameters, for a result with more axes than they have: see `filling`."""
@@ -247,7 +247,7 @@ class Distribution(Generic[S, E, D, P]):
         return self._moment(self._stddev)
 
     def _moment(self, formula: Formula) -> AnyTensor:
-        return in_shape(formula(*self._parameters()), self.batch_shape + self.event_shape)._same()
+        return expanded(formula(*self._parameters()), self.batch_shape + self.event_shape)._same()
 
     def _stddev(self, *parameters: AnyTensor) -> AnyTensor:
         return self._variance(*parameters).sqrt()
@@ -286,14 +286,15 @@ def on_one_tape(op: str, tensors: Tensors) -> Tensors:
     return [x if x._status.is_taped else onto_tape(op, x, wants_grad=False) for x in tensors]
 
 
-def in_shape(x: AnyTensor, shape: Shape) -> AnyTensor:
+def expanded(x: AnyTensor, shape: Shape) -> AnyTensor:
+    """`x` broadcast to this shape, or `x` itself if it has the shape already."""
     return x if x._spec.shape == shape else x.broadcast_to(shape)
 
 
 def filling(x: AnyTensor, shape: Shape) -> AnyTensor:
-    """An operand with the shape of the result, unless it is a scalar. The strict rule of
-    broadcasting has passed the whole, and so must not refuse a part of a formula."""
-    return in_shape(x, shape) if x._spec.shape else x
+    """An operand, broadcast to the shape of the result unless it is a scalar. The shapes have been
+    checked together, but the strict rule of broadcasting could still refuse two of them alone."""
+    return expanded(x, shape) if x._spec.shape else x
 
 
 def expected_log_ratio(p: AnyTensor, log_p: AnyTensor, log_q: AnyTensor) -> AnyTensor:

@@ -5,10 +5,7 @@ from __future__ import annotations
 from typing import Any, ClassVar, Self
 
 from shapegrad._core.numbers import Scalar
-from shapegrad._ops.domains import (
-    NOT_NEGATIVE,
-    POSITIVE,
-)
+from shapegrad._ops.domains import NOT_NEGATIVE, POSITIVE
 from shapegrad._ops.random import Rng
 from shapegrad._ops.special import xlogy
 from shapegrad._rules.dtypes import f64

@@ -7,12 +7,7 @@ from typing import Any, ClassVar, Self
 
 from shapegrad._core.bind import bind
 from shapegrad._ops.create import eye
-from shapegrad._ops.domains import (
-    FINITE,
-    POSITIVE,
-    Domain,
-    check_domain,
-)
+from shapegrad._ops.domains import FINITE, POSITIVE, Domain, check_domain
 from shapegrad._ops.random import Rng
 from shapegrad._ops.samplers import like_a_number
 from shapegrad._rules import shapes
@@ -31,7 +26,7 @@ from shapegrad.distributions._distribution import (
     P,
     S,
     Tensors,
-    in_shape,
+    expanded,
     only_one,
 )
 from shapegrad.distributions._noise import normal_noise
@@ -146,7 +141,7 @@ class MultivariateNormal(Distribution[S, E, D, P]):
         return self._for_each(transposed(inverse) @ inverse)
 
     def _for_each(self, matrix: AnyTensor) -> AnyTensor:
-        return in_shape(matrix, self._shape + self.event_shape)
+        return expanded(matrix, self._shape + self.event_shape)
 
     def _shape_of(self, parameters: Tensors) -> Shape:
         loc, matrix = parameters
@@ -201,7 +196,7 @@ class MultivariateNormal(Distribution[S, E, D, P]):
 
     def _spread(self, parameters: Tensors, shape: Shape) -> Tensors:
         loc, lower = parameters
-        return in_shape(loc, shape), lower
+        return expanded(loc, shape), lower
 
     def _divergence(self, q: Self, own: Tensors, other: Tensors) -> AnyTensor:
         (loc, lower), (q_loc, q_lower) = own, other

@@ -5,10 +5,7 @@ from __future__ import annotations
 from typing import Any, ClassVar, Self
 
 from shapegrad._core.numbers import Scalar
-from shapegrad._ops.domains import (
-    FINITE,
-    POSITIVE,
-)
+from shapegrad._ops.domains import FINITE, POSITIVE
 from shapegrad._ops.random import Rng
 from shapegrad._rules.shapes import Shape
 from shapegrad._tensor.tensor import AnyTensor, Tensor

@@ -10,11 +10,7 @@ from shapegrad._backends.backend import Array
 from shapegrad._core.numbers import Scalar
 from shapegrad._ops import arguments
 from shapegrad._ops.create import arange
-from shapegrad._ops.domains import (
-    LARGEST,
-    NOT_NEGATIVE,
-    Domain,
-)
+from shapegrad._ops.domains import LARGEST, NOT_NEGATIVE, Domain
 from shapegrad._ops.random import Rng, bind_random
 from shapegrad._ops.samplers import like_a_number, sampler
 from shapegrad._ops.special import xlogy
@@ -47,7 +43,8 @@ _SERIES = 1 / 12, 1 / 24, 19 / 360, 9 / 80, 863 / 2520, 1375 / 1008, 33953 / 504
 
 def _counts(generator: np.random.Generator, shape: Sizes, dtype: Any, rate: Array) -> Array:
     rate = rate.astype(float)
-    if not (is_huge := rate >= _NEARLY_NORMAL).any():
+    is_huge = ~(rate < _NEARLY_NORMAL)  # or NaN, which NumPy would refuse as too large
+    if not is_huge.any():
         return generator.poisson(rate, shape)
     noise = generator.standard_normal(shape)
     nearly = np.rint(rate + (np.sqrt(rate) * noise + (noise * noise - 1) / 6))

@@ -6,12 +6,7 @@ import math
 from typing import Any, ClassVar, Self
 
 from shapegrad._core.numbers import Scalar
-from shapegrad._ops.domains import (
-    FINITE,
-    NOT_NEGATIVE,
-    POSITIVE,
-    check_domain,
-)
+from shapegrad._ops.domains import FINITE, NOT_NEGATIVE, POSITIVE, check_domain
 from shapegrad._ops.random import Rng
 from shapegrad._ops.samplers import like_a_number
 from shapegrad._ops.sampling import rand

@@ -151,12 +151,20 @@ def constant_(tensor: _Written, val: float) -> _Written:
 
 
 def ones_(tensor: _Written) -> _Written:
-    """Sets every element to 1."""
+    """Sets every element to 1.
+
+    >>> nn.init.ones_(nn.Linear(3, 2).bias).tolist()
+    [1.0, 1.0]
+    """
     return _constant("ones_", tensor, 1)
 
 
 def zeros_(tensor: _Written) -> _Written:
-    """Sets every element to 0."""
+    """Sets every element to 0.
+
+    >>> nn.init.zeros_(nn.Linear(3, 2).bias).tolist()
+    [0.0, 0.0]
+    """
     return _constant("zeros_", tensor, 0)
 
 
@@ -176,7 +184,11 @@ def eye_(tensor: _Written) -> _Written:
 def uniform_(
     tensor: _Written, a: float = 0.0, b: float = 1.0, *, rng: Rng | None = None
 ) -> _Written:
-    """Draws each element uniformly from `a` to `b`."""
+    """Draws each element uniformly from `a` to `b`.
+
+    >>> bool(nn.init.uniform_(nn.Linear(3, 2).weight, 1, 2).min() >= 1)
+    True
+    """
     op = "uniform_"
     a, b = _finite(op, "a", a), _finite(op, "b", b)
     if isinstance(a - b, float) and a > b:
@@ -187,7 +199,11 @@ def uniform_(
 def normal_(
     tensor: _Written, mean: float = 0.0, std: float = 1.0, *, rng: Rng | None = None
 ) -> _Written:
-    """Draws each element from the normal distribution of this mean and standard deviation."""
+    """Draws each element from the normal distribution of this mean and standard deviation.
+
+    >>> nn.init.normal_(nn.Linear(3, 2).weight, std=0.02).shape
+    (2, 3)
+    """
     op = "normal_"
     return _normal(op, tensor, _finite(op, "mean", mean), _finite(op, "std", std, 0), rng)
 
@@ -220,13 +236,21 @@ def trunc_normal_(
 
 
 def xavier_uniform_(tensor: _Written, gain: float = 1.0, *, rng: Rng | None = None) -> _Written:
-    """Draws uniformly, with a standard deviation of `gain * sqrt(2 / (fan_in + fan_out))`."""
+    """Draws uniformly, with a standard deviation of `gain * sqrt(2 / (fan_in + fan_out))`.
+
+    >>> bool(nn.init.xavier_uniform_(nn.Linear(4, 2).weight).abs().max() <= 1)
+    True
+    """
     op = "xavier_uniform_"
     return _uniform_of_std(op, tensor, _xavier_std(op, tensor, gain), rng)
 
 
 def xavier_normal_(tensor: _Written, gain: float = 1.0, *, rng: Rng | None = None) -> _Written:
-    """Draws normally, with a standard deviation of `gain * sqrt(2 / (fan_in + fan_out))`."""
+    """Draws normally, with a standard deviation of `gain * sqrt(2 / (fan_in + fan_out))`.
+
+    >>> nn.init.xavier_normal_(nn.Linear(3, 2).weight, nn.init.calculate_gain("tanh")).shape
+    (2, 3)
+    """
     op = "xavier_normal_"
     return _normal(op, tensor, 0, _xavier_std(op, tensor, gain), rng)
 
@@ -242,9 +266,14 @@ def kaiming_uniform_(
     """Draws uniformly, with a standard deviation of `calculate_gain(nonlinearity, a) / sqrt(fan)`.
 
     Args:
+        tensor: A weight of `(outputs, inputs, *kernel)`.
         a: The negative slope of `"leaky_relu"`.
         mode: `"fan_in"` keeps the variance of the activations, and `"fan_out"` that of the
             gradients.
+        nonlinearity: What follows the layer: see `calculate_gain`.
+
+    >>> bool(nn.init.kaiming_uniform_(nn.Linear(6, 2).weight).abs().max() <= 1)
+    True
     """
     op = "kaiming_uniform_"
     return _uniform_of_std(op, tensor, _kaiming_std(op, tensor, a, mode, nonlinearity), rng)
@@ -258,7 +287,11 @@ def kaiming_normal_(
     *,
     rng: Rng | None = None,
 ) -> _Written:
-    """Draws normally, with the arguments and the standard deviation of `kaiming_uniform_`."""
+    """Draws normally, with the arguments and the standard deviation of `kaiming_uniform_`.
+
+    >>> nn.init.kaiming_normal_(nn.Conv2d(3, 8, 5).weight, mode="fan_out").shape
+    (8, 3, 5, 5)
+    """
     op = "kaiming_normal_"
     return _normal(op, tensor, 0, _kaiming_std(op, tensor, a, mode, nonlinearity), rng)
 
