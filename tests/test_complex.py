@@ -153,6 +153,20 @@ def test_a_real_operand_gets_a_real_gradient(device):
     assert sg.jvp(lambda x: sg.exp(1j * x), (x * 0,), (x,))[1].tolist() == [2j, 3j]
 
 
+@pytest.mark.parametrize("source", ["x ** z", "x ** (1 + 2j) * z", "(-2) ** z * x"])
+def test_a_negative_real_base_has_the_derivatives_of_a_complex_one(source):
+    x, z = sg.tensor([-1.5, 2.0]), sg.tensor([0.5 - 0.3j, 1j])
+    assert sg.gradcheck(eval(f"lambda x, z: {source}"), x, z, order=2)
+
+
+@pytest.mark.parametrize("source", ["(z + 0).angle()", "(z * 1).imag"])
+def test_compile_keeps_what_is_neutral_only_for_real_numbers(source):
+    function, z = eval(f"lambda z: {source}"), sg.tensor([complex(-1, -0.0), math.inf])
+    compiled = sg.compile(function)
+    for _ in range(2):
+        np.testing.assert_array_equal(compiled(z), function(z))
+
+
 def test_parts_and_their_gradients_at_zero(device):
     z = sg.tensor(Z, device=device)
     assert (z.dtype, z.real.dtype, abs(z).dtype, z.angle().dtype) == (sg.c64, *[sg.f32] * 3)
@@ -204,6 +218,8 @@ def test_memory_that_is_aligned_only_as_its_parts_are():
     parts = np.arange(9, dtype=np.float32)
     z = sg.from_dlpack(parts[1:].view(np.complex64))
     assert (z * 1j).tolist() == [-2 + 1j, -4 + 3j, -6 + 5j, -8 + 7j]
+    compiled = sg.compile(lambda z: z * 1j)
+    assert compiled(z).tolist() == compiled(z).tolist() == (z * 1j).tolist()
 
 
 class Rotary(nn.Module):

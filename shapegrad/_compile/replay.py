@@ -145,6 +145,16 @@ class Replay:
             self._program.write_directly(position, result)
 
     def _run_natively(self, inputs: Sequence[Array]) -> Sequence[Array]:
+        try:
+            return self._run_program(inputs)
+        except TypeError:
+            if self._stops != [None]:
+                raise
+        # The program refused to start, because an argument from `from_dlpack` is misaligned.
+        self._stops.clear()
+        return self._run_program([x.copy() for x in inputs])
+
+    def _run_program(self, inputs: Sequence[Array]) -> Sequence[Array]:
         stops = self._stops
         while not stops or type(stops[-1]) is int:
             if stops and self._done <= stops[-1]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from shapegrad._backends.backend import Array, Kernel, Namespace
 from shapegrad._core.bind import bind
 from shapegrad._core.numbers import COMPLEX_TYPES, Scalar, check_fits
@@ -117,9 +119,21 @@ _SQUARED = Elementwise(
 )
 
 
-def power(base: AnyTensor, exponent: object) -> AnyTensor:
-    is_square = isinstance(exponent, int | float) and exponent == 2
-    return bind(_SQUARED if is_square else POW, base, exponent)
+def _as_complex(x: Any) -> Any:
+    if isinstance(x, Tensor):
+        return x.astype(dtypes.complex_of(x.dtype)) if issubclass(x.dtype, dtypes.Float) else x
+    return complex(x) if isinstance(x, int | float | np.integer | np.floating) else x
+
+
+def power(base: Any, exponent: Any) -> AnyTensor:
+    if isinstance(exponent, int | float) and exponent == 2:
+        return bind(_SQUARED, base, exponent)
+    is_tensor = isinstance(exponent, Tensor)
+    if exponent._spec.is_complex if is_tensor else isinstance(exponent, COMPLEX_TYPES):
+        # A negative base lies on the branch cut of the logarithm. The derivatives tell its sides
+        # apart by the sign of the imaginary zero, which a real number lacks.
+        base = _as_complex(base)
+    return bind(POW, base, exponent)
 
 
 def _infer_affine(op: str, x: TensorSpec, *, mul: Scalar, add: Scalar) -> Inferred:

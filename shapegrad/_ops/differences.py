@@ -54,7 +54,7 @@ def diff(
     >>> sg.tensor([1, 4, 9]).diff(prepend=0).tolist()
     [1, 3, 5]
     """
-    dtype = dtypes.computable("diff", checked_tensor("diff", x).dtype)
+    dtype = dtypes.or_complex(dtypes.computable)("diff", checked_tensor("diff", x).dtype)
     axis = shapes.axis_index("diff", x.shape, arguments.integer("diff", axis))
     if is_below(n := arguments.integer("diff", n, "n"), 0):
         raise ValueError(f"diff: n must be at least 0, got {n}")

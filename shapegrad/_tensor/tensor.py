@@ -446,7 +446,7 @@ class Tensor(Methods, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
 
     @typed_like(__radd__)
     def __rpow__(self: AnyTensor, other: Scalar | ComplexScalar) -> AnyTensor:
-        return bind(arithmetic.POW, other, self)
+        return arithmetic.power(other, self)
 
     def __rfloordiv__(self, other: Scalar) -> Tensor[ShapeT, DTypeT, DeviceT, TapeT]:
         return bind(arithmetic.FLOORDIV, other, self)

@@ -25,6 +25,8 @@ _NEUTRAL = [
 def _is_all(view: View, number: float) -> bool:
     if view.buffer.kind != "constant" or any(view.strides) or not view.size:
         return False
+    if view.dtype.kind == "c":  # `z * 1` makes a NaN of an infinity's other part, so it must stay
+        return False
     value = view.within(view.buffer.array)[(0,) * len(view.shape)].item()
     return bool(value == number) and (
         view.dtype.kind != "f" or math.copysign(1, value) == math.copysign(1, number)
