@@ -8,7 +8,7 @@ import math
 from typing import Generic, Literal as L, NamedTuple, NewType, TypeAlias, TypeVar
 
 import shapegrad as sg
-from shapegrad import Cpu, Mul, Tape, Tensor, f32, i64, nn, optim
+from shapegrad import Cpu, Tape, Tensor, f32, i64, nn, optim
 
 Nodes = NewType("Nodes", int)
 Edges = NewType("Edges", int)
@@ -46,12 +46,12 @@ class GraphAttention(nn.Module, Generic[In, Heads, Out]):
 
     def __call__(
         self, x: Tensor[tuple[Nodes, In], f32, Cpu, T], graph: Graph
-    ) -> Tensor[tuple[Nodes, Mul[Heads, Out]], f32, Cpu, T]:
+    ) -> Tensor[tuple[Nodes, Heads, Out], f32, Cpu, T]:
         sources, targets = graph
         h = self.project(x).reshape((NODES, *self.as_source.shape))
         scores = (h * self.as_source).sum(-1)[sources] + (h * self.as_target).sum(-1)[targets]
         weights = segment_softmax(scores.leaky_relu(0.2), targets)
-        return sg.zeros_like(h).at[targets].add(weights.unsqueeze(-1) * h[sources]).flatten(1)
+        return sg.zeros_like(h).at[targets].add(weights.unsqueeze(-1) * h[sources])
 
 
 class Network(nn.Module):
@@ -60,7 +60,8 @@ class Network(nn.Module):
         self.second: GraphAttention[L[16], L[1], L[3]] = GraphAttention(16, 1, 3)
 
     def __call__(self, x: Features[T], graph: Graph) -> Tensor[tuple[Nodes, L[3]], f32, Cpu, T]:
-        return self.second(self.first(x, graph).relu(), graph)
+        hidden = self.first(x, graph).flatten(1).relu()  # the heads side by side
+        return self.second(hidden, graph).mean(1)
 
 
 def communities() -> tuple[Features[sg.NoneTape], Graph, Tensor[tuple[Nodes], i64]]:
@@ -101,7 +102,7 @@ def main() -> None:
     assert sg.allclose(graph.targets.bincount(weights[:, 0]), sg.ones((NODES,)))
 
     def accuracy(scores: Tensor[tuple[Nodes, L[3]]]) -> float:
-        return scores.argmax(1).eq(labels)[LABELLED:].astype(f32).mean().item()
+        return float(scores.argmax(1).eq(labels)[LABELLED:].mean())
 
     alone, attending = accuracy(x[:, :3]), accuracy(train(x, graph, labels)(x, graph))
     print(f"accuracy from a node's own features: {alone:.3f}")

@@ -96,6 +96,11 @@ def tensors(arrays, dtype=sg.f64, device=None):
     ]
 
 
+def names_of(package):
+    """Unlike `vars`, this has the names that were never used, and so are not loaded yet."""
+    return {name: getattr(package, name) for name in package.__all__}
+
+
 def is_float(x):
     return issubclass(x.dtype, sg.Float)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 import threadpoolctl
-from harness import evaluate, weighted
+from harness import evaluate, names_of, weighted
 from test_operations import check_gradients
 
 import shapegrad as sg
@@ -111,7 +111,7 @@ def test_results_are_numpys_and_have_gradients(shape, device):
     smallest = [f"matrix_norm(a, ord=-{x})" for x in (1, 2, "float('inf')") if all(shape[-2:])]
     for source in OPTIONS + smallest + OF_SQUARES * (shape[-1] == shape[-2]):
         x = sg.tensor(a, device=device)
-        ours = eval(source, {**vars(linalg), "a": x.trace()})
+        ours = eval(source, {**names_of(linalg), "a": x.trace()})
         if "norm" in source and not a.size:  # which older NumPy refuses
             theirs = np.zeros(shape[:-2] + (1, 1) * ("keepdims" in source))
         else:
@@ -287,7 +287,7 @@ def test_a_function_of_a_parameter_alone_can_join_a_tape_later():
         "lstsq(a, a)",
         "cross(a, a)",
     ]:
-        results = [as_tuple(eval(source, {**vars(linalg), "a": a})) for a in (w, w.trace())]
+        results = [as_tuple(eval(source, {**names_of(linalg), "a": a})) for a in (w, w.trace())]
         early, late = (
             sum(x.trace().square().sum() for x in xs if x.dtype is sg.f64) for xs in results
         )
@@ -321,7 +321,7 @@ def test_a_function_of_a_parameter_alone_can_join_a_tape_later():
 )
 def test_bad_arguments(source, error, message):
     with pytest.raises(error, match=re.escape(message)):
-        eval(source, {**vars(linalg), "sg": sg, "ones": sg.ones, "a": sg.eye(2)})
+        eval(source, {**names_of(linalg), "sg": sg, "ones": sg.ones, "a": sg.eye(2)})
 
 
 def test_numpys_threads_are_held_back_only_during_a_call():

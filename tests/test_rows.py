@@ -4,6 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from harness import names_of
 
 import shapegrad as sg
 from shapegrad import nn, optim
@@ -227,7 +228,7 @@ def test_each_optimizer_gives_the_weights_of_the_dense_gradient(source, wrap, de
     def trained(read):
         """A row of the first table straddles the kernel's pieces, and one of the second has two."""
         p = [table(device, shape, sg.f32) for shape in ((3000, 3), (3,), (3, 9000))]
-        opt = eval(source, vars(optim) | {"p": p})
+        opt = eval(source, names_of(optim) | {"p": p})
 
         @wrap
         def step(ids):
@@ -314,7 +315,7 @@ def test_memory_follows_the_rows(name, device):
 def test_no_optimizer_builds_the_dense_gradient():
     w = nn.Parameter(sg.zeros((100_000, 8)))
     for source in OPTIMIZERS:
-        opt = eval(source, vars(optim) | {"p": [w]})
+        opt = eval(source, names_of(optim) | {"p": [w]})
         opt.step(gradients(w, IDS))
         assert peak_of(lambda opt=opt: opt.step(gradients(w, IDS))) < 100_000
 
