@@ -28,6 +28,10 @@ LARGE = [
         for kind in ("avg", "max")
         for size in (1, (2, 12, 3), (7, 4, 19), (5, 3, 19))
     ),
+    Case("nn.avg_pool3d(a, (2, 3, 2), 2, 1, True)", (5, 9, 3, 4, 7)),
+    Case("nn.adaptive_avg_pool2d(a, (7, 3))", (5, 9, 4, 11)),
+    Case("nn.adaptive_avg_pool1d(a, 3)", (2, 100)),
+    Case("nn.conv3d(a, b, c)", (2, 3, 3, 10, 11), (9, 3, 1, 1, 1), (9,)),
     Case("nn.unfold(a, (3, 2), (1, 2), (4, 1), (1, 2))", (2, 3, 9, 37)),
     Case("nn.unfold(a, 3)", (2, 3, 9, 37)),
 ]
@@ -38,6 +42,14 @@ def test_native_kernels_match_the_reference(case, isa):
     expected = evaluate(case, tensors(case.arrays(), device=sg.Reference()))
     for actual, wanted in zip(evaluate(case, tensors(case.arrays())), expected, strict=True):
         np.testing.assert_allclose(actual, wanted, rtol=1e-10, atol=1e-10, strict=True)
+
+
+@pytest.mark.parametrize("shape", [(70, 45), (3, 2100)])
+@pytest.mark.parametrize("settings", [(2,), (3, 2, 1), (5, 3, 2, 2, True), (4, 1, 0, 3), (40, 17)])
+def test_a_line_pools_alike_with_and_without_a_tape(shape, settings, isa):
+    x = sg.where(sg.rand(shape) < 0.01, np.nan, sg.randn(shape) - 2)
+    expected = nn.max_pool1d(x.trace(), *settings).detach()
+    np.testing.assert_array_equal(nn.max_pool1d(x, *settings), expected, strict=True)
 
 
 @pytest.mark.parametrize("length", [4, 40])
@@ -157,7 +169,7 @@ def random_case(rng):
     kernel, stride, dilation = sizes(1, rng.choice([4, longest // 2])), sizes(1, 5), sizes(1, 3)
     padding = tuple(int(rng.integers(k // 2 + 1)) for k in kernel)
     image = tuple(k * d + n for k, d, n in zip(kernel, dilation, sizes(0, longest), strict=True))
-    groups, inputs, outputs = rng.integers(1, (3, 4, 11)).tolist()
+    groups, inputs, outputs = rng.integers(1, (3, 20 if kind == 3 else 4, 11)).tolist()
     x, window = (2, groups * inputs, *image), f"{kernel}, {stride}, {padding}"
     first, second = (rng.random(2) < 0.5).tolist()
     if kind == 0:

@@ -52,13 +52,41 @@ struct Plan {
     return (tile.front * geometry.y.outputs + tile.top) * geometry.x.outputs + tile.left;
   }
 
-  // Where in the planes each output of a tile is.
-  void place(const Tile& tile, Index* positions) const {
-    for (Index k = 0; k < tile.slices; ++k) {
-      for (Index i = 0; i < tile.rows; ++i) {
-        const Index row = k * planes.plane_size() + i * planes.pitch();
-        for (Index j = 0; j < tile.columns; ++j) *positions++ = row + j;
-      }
+  // Where in the planes each output of a whole tile is. A smaller tile has the first of these.
+  Sizes positions() const {
+    Sizes found;
+    found.reserve(is_narrow ? 0 : slices * rows * columns);
+    for (Index row = 0; row < slices * rows && !is_narrow; ++row) {
+      const Index start = row / rows * planes.plane_size() + row % rows * planes.pitch();
+      for (Index j = 0; j < columns; ++j) found.push_back(start + j);
+    }
+    return found;
+  }
+
+  // The first and the number of the terms that a slice of outputs needs, in the order of
+  // `by_slice`. Where a volume is shallow, much of the kernel lies in the padding.
+  std::pair<Index, Index> terms(Index slice) const {
+    const Sweep& z = geometry.z;
+    const auto is_padding = [&](Index tap) {
+      const Index input = slice * z.stride + z.offsets[tap];
+      return input < 0 || input >= z.inputs;
+    };
+    Index first = 0, end = z.taps();
+    while (first < end && is_padding(first)) ++first;
+    while (first < end && is_padding(end - 1)) --end;
+    return {first * (depth / z.taps()), (end - first) * (depth / z.taps())};
+  }
+
+  // Reorders `pitch` items for each term, from (channel, slice, tap) to (slice, channel, tap).
+  template <class Item>
+  void by_slice(Item* items, Index pitch) const {
+    const Index count = geometry.z.taps(), run = geometry.taps() / count * pitch;
+    if (count == 1) return;
+    Scratch scratch;
+    Item* const from = scratch.take<Item>(depth * pitch);
+    std::copy_n(items, depth * pitch, from);
+    for (Index i = 0; i < inputs * count; ++i) {
+      std::copy_n(from + i * run, run, items + (i % count * inputs + i / count) * run);
     }
   }
 };
@@ -97,8 +125,12 @@ void slide(const Plan<T>& plan, const T* images, const Filters<T>& filters, cons
       const Index first = i % panels * pitch;
       filters.pack(i / panels, first, std::min(pitch, plan.outputs - first), depth, pitch,
                    packed + i * pitch * depth);
+      plan.by_slice(packed + i * pitch * depth, pitch);
     }
   });
+  const Sizes positions = plan.positions();
+  Sizes offsets(plan.planes.offsets(), plan.planes.offsets() + depth);
+  plan.by_slice(offsets.data(), 1);
 
   // With few tiles, the output channels are shared out too.
   const Index count = plan.batch * plan.groups * plan.tiles;
@@ -108,35 +140,73 @@ void slide(const Plan<T>& plan, const T* images, const Filters<T>& filters, cons
     T* const planes = scratch.take<T>(plan.planes.size(plan.inputs));
     const Index rows = plan.slices * plan.rows;
     T* const sums = scratch.take<T>(rows * plan.planes.pitch() * pitch + Planes<T>::kSlack);
-    Index* const positions = scratch.take<Index>(rows * plan.columns);
     for (Index task = begin; task < end; ++task) {
       const Index part = task / count, image = task % count / plan.tiles,
                   group = image % plan.groups;
       const Tile tile = plan.tile(task % plan.tiles);
       plan.planes.fill(images + image * plan.inputs * geometry.input_count(), plan.inputs, tile, 0,
                        planes);
-      if (!plan.is_narrow) plan.place(tile, positions);
 
       for (Index panel = panels * part / parts; panel < panels * (part + 1) / parts; ++panel) {
         const Index first = panel * pitch, channels = std::min(pitch, plan.outputs - first);
         const T* const weights = packed + (group * panels + panel) * pitch * depth;
         const T* const start = bias ? bias + group * plan.outputs + first : nullptr;
         T* const to = out + (image * plan.outputs + first) * area + plan.start(tile);
-        if (plan.is_narrow) {
-          for (Index k = 0; k < tile.slices; ++k) {
-            plan.table.correlate(planes + k * plan.planes.plane_size(), plan.planes.offsets(),
-                                 weights, depth, start ? *start : 0, sums,
+        const Index slice = tile.rows * tile.columns;
+        for (Index k = 0, next = 1; k < tile.slices; k = next++) {
+          const auto terms = plan.terms(tile.front + k);
+          const Index* const reads = offsets.data() + terms.first;
+          const T* const factors = weights + terms.first * pitch;
+          if (plan.is_narrow) {
+            plan.table.correlate(planes + k * plan.planes.plane_size(), reads, factors,
+                                 terms.second, start ? *start : 0, sums,
                                  (tile.rows - 1) * plan.planes.pitch() + tile.columns);
             plan.table.copy({sums, plan.planes.pitch(), 1}, tile.rows, tile.columns,
-                            {to + k * tile.rows * width, width});
+                            {to + k * slice, width});
+            continue;
           }
-          continue;
+          while (next < tile.slices && plan.terms(tile.front + next) == terms) ++next;
+          plan.table.gathered_product(
+              {planes, positions.data() + k * slice, reads, (next - k) * slice, terms.second},
+              factors, channels, {start, 0, 1}, {sums + k * slice * pitch, pitch});
         }
-        const Index length = tile.count();
-        plan.table.gathered_product({planes, positions, plan.planes.offsets(), length, depth},
-                                    weights, channels, {start, 0, 1}, {sums, pitch});
-        plan.table.copy({sums, 1, pitch}, channels, length, {to, area});
+        if (!plan.is_narrow) plan.table.copy({sums, 1, pitch}, channels, tile.count(), {to, area});
       }
+    }
+  });
+}
+
+// With one tap that reads each input, a convolution is a plain product with each image. That needs
+// no transposition of the result, and pays where the image is large enough to fill the vectors.
+bool is_pointwise(const Geometry& geometry, Index groups) {
+  const auto is_identity = [](const Sweep& s) {
+    return s.offsets == Sizes{0} && s.stride == 1 && s.inputs == s.outputs;
+  };
+  return geometry.rank == 3 && groups == 1 && geometry.output_count() >= 96 &&
+         is_identity(geometry.z) && is_identity(geometry.y) && is_identity(geometry.x);
+}
+
+// `weight` is (outputs, inputs).
+template <class T>
+void mix_channels(const Array& images, Matrix<T> weight, const T* bias, const Array& out) {
+  const Index inputs = images.size(1), outputs = out.size(1);
+  const Index area = out.shape().product(2, out.rank());
+  const Index length = outputs <= kThin ? 2048 : 256, blocks = ceil_div(area, length);
+  parallel_for(out.size(0) * blocks, images.count() * (0.2 + outputs / 12.0), [&](Index task) {
+    const Index image = task / blocks, first = task % blocks * length;
+    const Product<T> p{outputs,
+                       std::min(length, area - first),
+                       inputs,
+                       weight,
+                       {images.data<T>() + image * inputs * area + first, area, 1},
+                       nullptr,
+                       {out.data<T>() + image * outputs * area + first, area}};
+    Scratch scratch;
+    if (outputs <= kThin) loops<T>().thin_product(p);
+    else loops<T>().product(p, scratch.take<T>(kProductScratchBytes / sizeof(T)));
+    for (Index i = 0; bias && i < outputs; ++i) {
+      T *const row = p.c.from(i, 0).data, term = bias[i];
+      for (Index j = 0; j < p.n; ++j) row[j] += term;
     }
   });
 }
@@ -144,8 +214,8 @@ void slide(const Plan<T>& plan, const T* images, const Filters<T>& filters, cons
 // Adds to `sums` (taps of the block's channels, outputs) what one tile gives to a weight's
 // gradient.
 template <class T>
-void add_tile(const Plan<T>& plan, const Tile& tile, const T* planes, Index taps, const T* grad,
-              Index outputs, Rows<T> sums) {
+void add_tile(const Plan<T>& plan, const Tile& tile, const T* planes, const Index* positions,
+              Index taps, const T* grad, Index outputs, Rows<T> sums) {
   const Index area = plan.geometry.output_count(), length = tile.count();
   grad += plan.start(tile);
   const Index* const offsets = plan.planes.offsets();
@@ -163,8 +233,6 @@ void add_tile(const Plan<T>& plan, const Tile& tile, const T* planes, Index taps
   Scratch scratch;
   const Index pitch = plan.table.tile_columns;
   T* const panel = scratch.take<T>(length * pitch);
-  Index* const positions = scratch.take<Index>(length);
-  plan.place(tile, positions);
   for (Index first = 0; first < outputs; first += pitch) {
     const Index width = std::min(pitch, outputs - first);
     const Rows<T> c = sums.from(0, first);
@@ -210,9 +278,14 @@ Result conv(const Array& x, const Array& weight, const Optional& bias, const Win
     const Array out = Array::result(geometry.outputs({x.size(0), weight.size(0)}), x.dtype());
     const Array images = contiguous(x), filters = contiguous(weight);
     const Optional offsets = contiguous(bias);
+    const T* const start = offsets ? offsets->data<T>() : nullptr;
+    if (is_pointwise(geometry, groups)) {
+      mix_channels<T>(images, {filters.data<T>(), inputs, 1}, start, out);
+      return out;
+    }
     const Plan<T> plan{geometry, x.size(0), groups, inputs, outputs, inputs};
     slide<T>(plan, images.data<T>(), {filters.data<T>(), outputs * plan.depth, plan.depth, {}},
-             offsets ? offsets->data<T>() : nullptr, out.data<T>());
+             start, out.data<T>());
     return out;
   });
 }
@@ -235,6 +308,11 @@ Result conv_transpose(const Array& y, const Array& weight, const Optional& bias,
     const Array out = Array::result(geometry.inputs({y.size(0), channels}), y.dtype());
     const Array images = contiguous(y), weights = contiguous(weight);
     const Array offsets = bias ? contiguous(*bias) : zeroed(Array::empty({channels}, y.dtype()));
+    const T* const start = bias ? offsets.data<T>() : nullptr;
+    if (is_pointwise(geometry, groups)) {
+      mix_channels<T>(images, {weights.data<T>(), 1, inputs}, start, out);
+      return out;
+    }
     const Index taps = geometry.taps();
     const auto phases = [](const Sweep& sweep) { return std::min(sweep.stride, sweep.inputs); };
 
@@ -266,7 +344,7 @@ Result conv_transpose(const Array& y, const Array& weight, const Optional& bias,
       }
       const Array sums = target.contiguous() ? target : target.empty_like();
       slide<T>({part, y.size(0), groups, outputs, inputs, outputs}, images.data<T>(), filters,
-               bias ? offsets.data<T>() : nullptr, sums.data<T>());
+               start, sums.data<T>());
       if (!target.contiguous()) copy_into(target, sums);
     }
     return out;
@@ -289,6 +367,7 @@ Result conv_weight(const Array& x, const Array& y, const Window& window, Index g
     const Index taps = geometry.taps();
     const Index held = even_share(inputs, std::max<Index>(1, kBlockRows / taps));
     const Plan<T> plan{geometry, x.size(0), groups, inputs, outputs, held};
+    const Sizes positions = plan.positions();
     const Index down = ceil_div(inputs, held), across = ceil_div(outputs, kBlockOutputs);
     // A small weight has too few blocks to share out, so parts of the batch are summed apart.
     const Index blocks = groups * down * across, tiles = plan.batch * plan.tiles;
@@ -314,7 +393,7 @@ Result conv_weight(const Array& x, const Array& y, const Window& window, Index g
         const Tile tile = plan.tile(i % plan.tiles);
         plan.planes.fill(images.data<T>() + (image * inputs + input) * geometry.input_count(),
                          channels, tile, 0, planes);
-        add_tile<T>(plan, tile, planes, height,
+        add_tile<T>(plan, tile, planes, positions.data(), height,
                     grads.data<T>() + (image * outputs + output) * geometry.output_count(), width,
                     {sums, width});
       }

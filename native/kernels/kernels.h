@@ -261,6 +261,7 @@ Result conv_transpose(const Array& y, const Array& weight, const Optional& bias,
                       const Window& window, Index groups);
 Result conv_weight(const Array& x, const Array& y, const Window& window, Index groups);
 Results pool_extreme(const Array& x, const Window& window, bool largest);
+Result pool_largest(const Array& x, const Window& window);  // without the places, along one axis
 Result pool_extreme_backward(const Array& grad, const Array& places, const Window& window);
 Result pool_sum(const Array& x, const Window& window);
 Result pool_mean(const Array& x, const Window& window, bool with_padding,

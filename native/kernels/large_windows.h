@@ -1,8 +1,9 @@
-// Pooling in which the vectors run along each window. `Planes` runs them across neighbouring
-// windows, which pays only while those are small, many and evenly spaced.
+// Pooling in which the vectors run along each window, or across the channels. `Planes` runs them
+// across neighbouring windows, which pays only while those are small, many and evenly spaced.
 #pragma once
 
 #include <cmath>
+#include <numeric>
 
 #include "kernels/planes.h"
 
@@ -100,19 +101,30 @@ inline bool are_whole(const Spans& spans, Index size) {
   return spans.front() == Span{0, size} && spans.back() == spans.front();
 }
 
-// out[j] is the sum of `line` over spans[j]. A long span that repeats is not summed again.
+// For each span, how many from it on are the same.
+inline Sizes repeats_of(const Spans& spans) {
+  Sizes repeats(spans.size(), 1);
+  for (Index j = Index(spans.size()) - 2; j >= 0; --j) {
+    if (spans[j] == spans[j + 1]) repeats[j] += repeats[j + 1];
+  }
+  return repeats;
+}
+
+// out[j] is the sum of `line` over spans[j].
 template <class T>
-void sum_spans(const Loops<T>& table, const T* line, const Spans& spans, T* out) {
-  for (std::size_t j = 0; j < spans.size(); ++j) {
-    const Span span = spans[j];
-    if (span.size() >= kShortestVector) {
-      const bool repeats = j && span == spans[j - 1];
-      out[j] = repeats ? out[j - 1] : table.sum.run(line + span.begin, span.size());
-      continue;
+void sum_spans(const Loops<T>& table, const T* line, const Spans& spans, const Sizes& repeats,
+               T* out) {
+  for (Index j = 0, count = spans.size(); j < count;) {
+    const T* const first = line + spans[j].begin;
+    const Index size = spans[j].size(), times = repeats[j];
+    const T total = size < kShortestVector ? std::accumulate(first, first + size, T(0))
+                                           : table.sum.run(first, size);
+    if (times < kShortestVector && (times == 1 || size == 1)) {
+      out[j++] = total;
+    } else {
+      table.copy({&total, 0, 0}, 1, times, {out + j, 0});
+      j += times;
     }
-    T total = 0;
-    for (Index at = span.begin; at < span.end; ++at) total += line[at];
-    out[j] = total;
   }
 }
 
@@ -123,15 +135,7 @@ void sum_rectangles(const Array& x, const Spans& down, const Spans& across, cons
   const Loops<T>& table = loops<T>();
   const Index height = x.size(-2), width = x.size(-1), rows = out.size(-2), columns = out.size(-1);
   const bool has_whole_rows = !across.empty() && are_whole(across, width);
-  if (has_whole_rows && are_whole(down, height)) {
-    const Index inputs = height * width, outputs = rows * columns;
-    return parallel_ranges(x.count() / inputs, inputs + outputs, [&](Index begin, Index end) {
-      for (Index i = begin; i < end; ++i) {
-        const T total = inputs == 1 ? x.data<T>()[i] : table.sum.run(x.data<T>() + i * inputs, inputs);
-        std::fill_n(out.data<T>() + i * outputs, outputs, total);
-      }
-    });
-  }
+  const Sizes repeats = repeats_of(across);
   const Index cost = down[rows / 2].size() * width + columns;
   parallel_ranges(out.count() / columns, cost, [&](Index begin, Index end) {
     Scratch scratch;
@@ -148,7 +152,7 @@ void sum_rectangles(const Array& x, const Spans& down, const Spans& across, cons
         std::fill_n(to, columns, table.sum.run(line, own.size() * width));
       } else {
         if (own.size() != 1) sum_rows(std::exchange(line, sums), own.size(), width, sums);
-        sum_spans(table, line, across, to);
+        sum_spans(table, line, across, repeats, to);
       }
       if (++row == rows) {
         row = 0;
@@ -158,10 +162,76 @@ void sum_rectangles(const Array& x, const Spans& down, const Spans& across, cons
   });
 }
 
-// From `(planes, depth, height, width)` to the same axes of `out`. The depth is summed in a pass of
-// its own, which comes first if it leaves less to the other.
+// The rows of a small channel are too short for vectors. So some channels at a time are transposed,
+// and summed along one axis after another with a channel in each lane.
+constexpr Index kSideBySide = 32;
+
+inline bool has_small_channels(const Geometry& geometry, Index channels) {
+  const auto most = [](const Sweep& s) { return double(std::max(s.inputs, s.outputs)); };
+  return channels >= kSideBySide && most(geometry.z) * most(geometry.y) * most(geometry.x) <= 1024;
+}
+
 template <class T>
-void sum_boxes(const Array& x, const Boxes& boxes, const Array& out) {
+void sum_side_by_side(const Array& x, const Boxes& boxes, const Array& out) {
+  const Loops<T>& table = loops<T>();
+  const Index channels = x.size(0), inputs = x.count() / channels, outputs = out.count() / channels;
+  Index most = 1;
+  for (int axis = 1; axis < 4; ++axis) most *= std::max(x.size(axis), out.size(axis));
+  parallel_for(ceil_div(channels, kSideBySide), 2.0 * channels * most, [&](Index task) {
+    const Index first = task * kSideBySide, lanes = std::min(kSideBySide, channels - first);
+    Scratch scratch;
+    T *from = scratch.take<T>(most * lanes), *to = scratch.take<T>(most * lanes);
+    table.copy({x.data<T>() + first * inputs, 1, inputs}, inputs, lanes, {from, lanes});
+    Index outer = 1, inner = inputs * lanes;
+    int axis = 1;
+    for (const Spans* spans : {&boxes.deep, &boxes.down, &boxes.across}) {
+      const Index size = x.size(axis++);
+      inner /= size;
+      if (size == 1 && *spans == Spans{{0, 1}}) continue;
+      T* next = to;
+      for (Index i = 0; i < outer; ++i) {
+        for (Span span : *spans) {
+          const T* const start = from + (i * size + span.begin) * inner;
+          if (span.size() == 1) std::copy_n(start, inner, next);
+          else sum_rows(start, span.size(), inner, next);
+          next += inner;
+        }
+      }
+      outer *= Index(spans->size());
+      std::swap(from, to);
+    }
+    table.copy({from, 1, lanes}, lanes, outputs, {out.data<T>() + first * outputs, outputs});
+  });
+}
+
+// Each element of a channel of `out` is the sum of that whole channel of `x`.
+template <class T>
+void sum_channels(const Array& x, const Array& out) {
+  const Loops<T>& table = loops<T>();
+  const Index inputs = x.count() / x.size(0), outputs = out.count() / x.size(0);
+  parallel_ranges(x.size(0), inputs + outputs, [&](Index begin, Index end) {
+    const T* const from = x.data<T>();
+    T* const to = out.data<T>();
+    if (inputs == 1) {
+      return table.copy({from + begin, 1, 0}, end - begin, outputs, {to + begin * outputs, outputs});
+    }
+    for (Index i = begin; i < end; ++i) {
+      const T total = table.sum.run(from + i * inputs, inputs);
+      if (outputs == 1) to[i] = total;
+      else std::fill_n(to + i * outputs, outputs, total);
+    }
+  });
+}
+
+// From `(channels, depth, height, width)` to the same axes of `out`.
+template <class T>
+void sum_boxes(const Array& x, const Geometry& geometry, bool is_transposed, const Array& out) {
+  const Boxes boxes(geometry, is_transposed);
+  if (are_whole(boxes.deep, x.size(1)) && are_whole(boxes.down, x.size(2)) &&
+      are_whole(boxes.across, x.size(3))) {
+    return sum_channels<T>(x, out);
+  }
+  if (has_small_channels(geometry, x.size(0))) return sum_side_by_side<T>(x, boxes, out);
   const auto within_slices = [&](const Array& from, const Array& to) {
     sum_rectangles<T>(from, boxes.down, boxes.across, to);
   };
@@ -171,7 +241,8 @@ void sum_boxes(const Array& x, const Boxes& boxes, const Array& out) {
                       to.reshaped({planes, to.size(1), area}));
   };
   if (x.size(1) == 1 && boxes.deep == Spans{{0, 1}}) return within_slices(x, out);
-  if (double(out.size(1)) * x.size(2) * x.size(3) < double(x.size(1)) * out.size(2) * out.size(3)) {
+  // The depth has a pass of its own, which goes first if it shrinks, since it is the cheaper.
+  if (out.size(1) < x.size(1)) {
     const Array half = Array::empty({x.size(0), out.size(1), x.size(2), x.size(3)}, x.dtype());
     across_slices(x, half);
     within_slices(half, out);

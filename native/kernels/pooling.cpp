@@ -28,15 +28,19 @@ Result summed(const Array& x, const Window& window, bool is_transposed) {
   require(x.shape() == shape_of(leading, !is_transposed), "pool: bad shapes");
   if (x.count() == 0) return std::nullopt;
   const Dims shape = shape_of(leading, is_transposed);
+  const Sweep &deep = geometry.z, &down = geometry.y, &across = geometry.x;
   const bool is_large = geometry.taps() > kLongestSum || has_few_neighbours(geometry, 8);
-  if (geometry.is_adaptive || (is_dense(geometry) && is_large)) {
+  // A convolution copies each phase of the strides apart.
+  const double phases = double(deep.stride) * down.stride * across.stride;
+  const bool is_scattered = (phases > 16 && deep.stride > 1) || (phases > 1 && has_small_channels(geometry, leading.product()));
+  if (geometry.is_adaptive || (is_dense(geometry) && (is_large || is_scattered))) {
     return with_float_type(x.dtype(), [&]<class T>(T) {
       const Array out = Array::result(shape, x.dtype());
       const auto in_three_axes = [&](const Array& array) {
         const auto size = [&](int axis) { return -axis <= geometry.rank ? array.size(axis) : 1; };
         return array.reshaped({leading.product(), size(-3), size(-2), size(-1)});
       };
-      sum_boxes<T>(in_three_axes(contiguous(x)), Boxes(geometry, is_transposed), in_three_axes(out));
+      sum_boxes<T>(in_three_axes(contiguous(x)), geometry, is_transposed, in_three_axes(out));
       return out;
     });
   }
@@ -147,6 +151,45 @@ Results pool_extreme(const Array& x, const Window& window, bool largest) {
           const Index at = i * count + k * area;
           loops<T>().pool(pool, out[0].data<T>() + at, out[1].data<std::int32_t>() + at);
         }
+      }
+    });
+    return out;
+  });
+}
+
+// It takes the largest from each element on, with no regard to the stride, and then picks from those.
+Result pool_largest(const Array& x, const Window& window) {
+  const Geometry geometry(window);
+  const Sweep& sweep = geometry.x;
+  require(x.shape() == geometry.inputs(geometry.leading(x)), "pool: bad shapes");
+  const Index span = sweep.offsets.back() - sweep.lowest() + 1, before = -sweep.lowest();
+  if (geometry.rank != 1 || geometry.is_adaptive || x.count() == 0 || sweep.stride > 16 ||
+      span > sweep.inputs || (sweep.outputs < 4 && sweep.taps() > 16)) {
+    return std::nullopt;
+  }
+  return with_float_type(x.dtype(), [&]<class T>(T) {
+    const Array out = Array::result(geometry.outputs(geometry.leading(x)), x.dtype());
+    const Array lines = contiguous(x);
+    const Loops<T>& table = loops<T>();
+    const Index gap = sweep.taps() > 1 ? sweep.offsets[1] - sweep.offsets[0] : 1;
+    const Index starts = (sweep.outputs - 1) * sweep.stride + 1;
+    const Index pitch = std::max(before + sweep.inputs, starts + span - 1);
+    const Index held = ceil_div(2048, pitch);  // short lines are taken as one long line
+    const T loser = -std::numeric_limits<T>::infinity();
+    parallel_ranges(x.count() / sweep.inputs, pitch * sweep.taps() / 2, [&](Index begin, Index end) {
+      Scratch scratch;
+      const bool is_padded = pitch > sweep.inputs;
+      T* const padded = scratch.take<T>(is_padded ? held * pitch : 0);
+      T* const largest = scratch.take<T>(held * pitch);
+      if (is_padded) table.copy({&loser, 0, 0}, 1, held * pitch, {padded, 0});
+      for (Index i = begin; i < end; i += held) {
+        const Index rows = std::min(held, end - i);
+        const T* const from = lines.data<T>() + i * sweep.inputs;
+        if (is_padded) table.copy({from, sweep.inputs, 1}, rows, sweep.inputs, {padded + before, pitch});
+        table.max.columns(is_padded ? padded : from, sweep.taps(), gap, largest,
+                          (rows - 1) * pitch + starts);
+        table.copy({largest, pitch, sweep.stride}, rows, sweep.outputs,
+                   {out.data<T>() + i * sweep.outputs, sweep.outputs});
       }
     });
     return out;

@@ -159,6 +159,7 @@ std::map<std::string, Kernel> make_table() {
                 SG_KERNEL(conv_transpose),
                 SG_KERNEL(conv_weight),
                 SG_KERNEL(pool_extreme),
+                SG_KERNEL(pool_largest),
                 SG_KERNEL(pool_extreme_backward),
                 SG_KERNEL(pool_sum),
                 SG_KERNEL(pool_mean),

@@ -1,6 +1,7 @@
 """The primitives of pooling, over any number of last axes, with a `Window` or with `Bins`."""
 
 import math
+from dataclasses import replace
 from typing import Any, cast
 
 from shapegrad._backends.backend import Kernel
@@ -45,7 +46,11 @@ def _window(op: str, x: TensorSpec, rank: int, settings: Any) -> tuple[TensorSpe
 
 def _infer_extreme(op: str, x: TensorSpec, *, rank: int, largest: bool, settings: Any) -> Inferred:
     dtypes.numeric(op, x.dtype)
-    out, window = _window(op, x, rank, settings)
+    return _extreme_and_places(op, x, window=_window(op, x, rank, settings)[1], largest=largest)
+
+
+def _extreme_and_places(op: str, x: TensorSpec, *, window: AnyWindow, largest: bool) -> Inferred:
+    out = x.with_shape(with_sizes(x.shape, window.outputs))
     places = out.with_dtype(i32 if is_below(math.prod(window.inputs), 2**31) else i64)
     return [out, places], {"window": window, "largest": largest}
 
@@ -85,7 +90,28 @@ _EXTREME = Primitive(
 )
 
 
+def _infer_largest(op: str, x: TensorSpec, *, settings: Any) -> Inferred:
+    dtypes.numeric(op, x.dtype)
+    out, window = _window(op, x, 1, settings)
+    return out, {"window": window}
+
+
+# Along one axis the places cost as much as the values, so they are found only for a derivative.
+_IN_WINDOW = replace(_EXTREME, infer=_extreme_and_places)
+_LARGEST = Primitive(
+    "pool_largest",
+    _infer_largest,
+    Kernel("pool_largest"),
+    batch=leading,
+    decompose=lambda x, window, call: bind_several(
+        _IN_WINDOW, x, name=call.name, window=window, largest=True
+    )[0],
+)
+
+
 def extreme_pool(op: str, rank: int, largest: bool, x: AnyTensor, *settings: object) -> AnyTensor:
+    if rank == 1 and largest:
+        return bind(_LARGEST, x, name=op, settings=settings)
     return bind_several(_EXTREME, x, name=op, rank=rank, largest=largest, settings=settings)[0]
 
 
@@ -94,7 +120,9 @@ def _infer_average(op: str, x: TensorSpec, *, rank: int, settings: Any, counting
     with_padding, divisor = arguments.flag(op, "count_include_pad", counting[0]), counting[1]
     if divisor is not None and not (divisor := arguments.integer(op, divisor, "divisor_override")):
         raise ValueError(f"{op}: divisor_override cannot be 0")
-    if divisor is None and isinstance(window, Window):
+    if isinstance(window, Bins):
+        divisor = math.prod(window.inputs) if set(window.outputs) == {1} else None
+    elif divisor is None:
         may_overhang = settings[-1]
         if not may_overhang and (with_padding or not any(window.padding)):
             divisor = math.prod(window.kernel)
