@@ -168,7 +168,8 @@ constexpr Index kSideBySide = 32;
 
 inline bool has_small_channels(const Geometry& geometry, Index channels) {
   const auto most = [](const Sweep& s) { return double(std::max(s.inputs, s.outputs)); };
-  return channels >= kSideBySide && most(geometry.z) * most(geometry.y) * most(geometry.x) <= 1024;
+  return channels >= kSideBySide && most(geometry.x) <= 64 &&
+         most(geometry.z) * most(geometry.y) * most(geometry.x) <= 1024;
 }
 
 template <class T>
@@ -213,7 +214,8 @@ void sum_channels(const Array& x, const Array& out) {
     const T* const from = x.data<T>();
     T* const to = out.data<T>();
     if (inputs == 1) {
-      return table.copy({from + begin, 1, 0}, end - begin, outputs, {to + begin * outputs, outputs});
+      return table.copy({from + begin, 1, 0}, end - begin, outputs,
+                        {to + begin * outputs, outputs});
     }
     for (Index i = begin; i < end; ++i) {
       const T total = table.sum.run(from + i * inputs, inputs);
@@ -258,7 +260,11 @@ template <class T>
 class Search {
  public:
   Search(const T* channel, const Reduction<T>& extreme, T sign, Index first)
-      : x_(channel), extreme_(extreme), sign_(sign), best_(sign * x_[first]), found_{first, first} {}
+      : x_(channel),
+        extreme_(extreme),
+        sign_(sign),
+        best_(sign * x_[first]),
+        found_{first, first} {}
 
   void visit(Index begin, Index end) {
     if (end - begin < kShortestVector) {

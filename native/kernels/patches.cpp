@@ -77,7 +77,9 @@ Result fold(const Array& patches, const Window& window) {
               patches.size(-1) == geometry.output_count(),
           "fold: bad shapes");
   // A longer sum is left to the reference kernel, which adds in f64.
-  const auto overlap = [](const Sweep& s) { return std::min({s.reach() + 1, s.outputs, s.taps()}); };
+  const auto overlap = [](const Sweep& s) {
+    return std::min({s.reach() + 1, s.outputs, s.taps()});
+  };
   if (patches.count() == 0 || overlap(y) * overlap(x) > 8 * kLongestSum) return std::nullopt;
   Dims leading(patches.shape().data(), patches.rank() - 1);
   leading.back() /= geometry.taps();

@@ -95,7 +95,7 @@ class Planes {
 
   // For tiles of up to this size.
   Planes(const Geometry& geometry, Index channels, Index slices, Index rows, Index columns)
-      : z_(geometry.z, slices), y_(geometry.y, rows), x_(geometry.x, columns) {
+      : z_(geometry.z, slices, true), y_(geometry.y, rows), x_(geometry.x, columns) {
     // An odd number of cache lines, so that the channels do not all fall in the same cache sets.
     constexpr Index kLine = kAlignment / sizeof(T);
     const Index down = Index(y_.phases.size()), across = Index(x_.phases.size());
@@ -142,11 +142,11 @@ class Planes {
         }
       }
     };
-    for (Index slice_phase : z_.phases) {
+    for (Phase slice_phase : z_.phases) {
       const Span slices = z_.inside(slice_phase, tile.front);
-      for (Index row_phase : y_.phases) {
+      for (Phase row_phase : y_.phases) {
         const Span rows = y_.inside(row_phase, tile.top);
-        for (Index phase : x_.phases) {
+        for (Phase phase : x_.phases) {
           fill_block(slices, rows, x_.inside(phase, tile.left), out);
           out += block_size();
         }
@@ -160,32 +160,43 @@ class Planes {
     Index first, count, input;
   };
 
+  // A position within a stride, and how much of the axis is filled for it.
+  struct Phase {
+    Index position, length;
+  };
+
   struct Axis {
     const Sweep& sweep;
     Index length;
-    Sizes phases;
+    std::vector<Phase> phases;
     std::vector<std::pair<Index, Index>> taps;  // a position among the phases, and a shift
 
-    Axis(const Sweep& sweep, Index outputs) : sweep(sweep), length(outputs + sweep.reach()) {
+    // Only whole planes are trimmed, since some loops run on from one row into the next.
+    Axis(const Sweep& sweep, Index outputs, bool is_trimmed = false)
+        : sweep(sweep), length(outputs + sweep.reach()) {
       for (Index offset : sweep.offsets) {
         const Index distance = offset - sweep.lowest();
-        auto phase = std::find(phases.begin(), phases.end(), distance % sweep.stride);
-        if (phase == phases.end()) phase = phases.insert(phase, distance % sweep.stride);
-        taps.emplace_back(phase - phases.begin(), distance / sweep.stride);
+        const Index position = distance % sweep.stride, shift = distance / sweep.stride;
+        auto phase = std::ranges::find(phases, position, &Phase::position);
+        if (phase == phases.end())
+          phase = phases.insert(phase, {position, is_trimmed ? 0 : length});
+        phase->length = std::max(phase->length, outputs + shift);
+        taps.emplace_back(phase - phases.begin(), shift);
       }
     }
 
-    Span inside(Index phase, Index output) const {
-      const Index start = output * sweep.stride + sweep.lowest() + phase;
+    Span inside(Phase phase, Index output) const {
+      const Index start = output * sweep.stride + sweep.lowest() + phase.position;
       const auto reaching = [&](Index input) {
-        return std::min(length, ceil_div(std::max<Index>(input - start, 0), sweep.stride));
+        return std::min(phase.length, ceil_div(std::max<Index>(input - start, 0), sweep.stride));
       };
       return {reaching(0), reaching(sweep.inputs) - reaching(0),
               start + reaching(0) * sweep.stride};
     }
 
     bool is_padded(Index output) const {
-      return std::ranges::any_of(phases, [&](Index n) { return inside(n, output).count < length; });
+      return std::ranges::any_of(phases,
+                                 [&](Phase x) { return inside(x, output).count < x.length; });
     }
   };
 

@@ -32,7 +32,8 @@ Result summed(const Array& x, const Window& window, bool is_transposed) {
   const bool is_large = geometry.taps() > kLongestSum || has_few_neighbours(geometry, 8);
   // A convolution copies each phase of the strides apart.
   const double phases = double(deep.stride) * down.stride * across.stride;
-  const bool is_scattered = (phases > 16 && deep.stride > 1) || (phases > 1 && has_small_channels(geometry, leading.product()));
+  const bool is_scattered = (phases > 16 && deep.stride > 1) ||
+                            (phases > 1 && has_small_channels(geometry, leading.product()));
   if (geometry.is_adaptive || (is_dense(geometry) && (is_large || is_scattered))) {
     return with_float_type(x.dtype(), [&]<class T>(T) {
       const Array out = Array::result(shape, x.dtype());
@@ -157,39 +158,30 @@ Results pool_extreme(const Array& x, const Window& window, bool largest) {
   });
 }
 
-// It takes the largest from each element on, with no regard to the stride, and then picks from those.
 Result pool_largest(const Array& x, const Window& window) {
   const Geometry geometry(window);
   const Sweep& sweep = geometry.x;
   require(x.shape() == geometry.inputs(geometry.leading(x)), "pool: bad shapes");
-  const Index span = sweep.offsets.back() - sweep.lowest() + 1, before = -sweep.lowest();
-  if (geometry.rank != 1 || geometry.is_adaptive || x.count() == 0 || sweep.stride > 16 ||
-      span > sweep.inputs || (sweep.outputs < 4 && sweep.taps() > 16)) {
+  if (geometry.rank != 1 || geometry.is_adaptive || x.count() == 0 ||
+      (is_dense(geometry) && has_few_neighbours(geometry, 64))) {
     return std::nullopt;
   }
   return with_float_type(x.dtype(), [&]<class T>(T) {
     const Array out = Array::result(geometry.outputs(geometry.leading(x)), x.dtype());
     const Array lines = contiguous(x);
-    const Loops<T>& table = loops<T>();
-    const Index gap = sweep.taps() > 1 ? sweep.offsets[1] - sweep.offsets[0] : 1;
-    const Index starts = (sweep.outputs - 1) * sweep.stride + 1;
-    const Index pitch = std::max(before + sweep.inputs, starts + span - 1);
-    const Index held = ceil_div(2048, pitch);  // short lines are taken as one long line
-    const T loser = -std::numeric_limits<T>::infinity();
-    parallel_ranges(x.count() / sweep.inputs, pitch * sweep.taps() / 2, [&](Index begin, Index end) {
-      Scratch scratch;
-      const bool is_padded = pitch > sweep.inputs;
-      T* const padded = scratch.take<T>(is_padded ? held * pitch : 0);
-      T* const largest = scratch.take<T>(held * pitch);
-      if (is_padded) table.copy({&loser, 0, 0}, 1, held * pitch, {padded, 0});
-      for (Index i = begin; i < end; i += held) {
-        const Index rows = std::min(held, end - i);
-        const T* const from = lines.data<T>() + i * sweep.inputs;
-        if (is_padded) table.copy({from, sweep.inputs, 1}, rows, sweep.inputs, {padded + before, pitch});
-        table.max.columns(is_padded ? padded : from, sweep.taps(), gap, largest,
-                          (rows - 1) * pitch + starts);
-        table.copy({largest, pitch, sweep.stride}, rows, sweep.outputs,
-                   {out.data<T>() + i * sweep.outputs, sweep.outputs});
+    const Index taps = sweep.taps(), gap = taps > 1 ? sweep.offsets[1] - sweep.offsets[0] : 1;
+    parallel_ranges(x.count() / sweep.inputs, sweep.outputs * taps, [&](Index begin, Index end) {
+      // The windows that have no padding go together, and each of the others alone.
+      for (Index j = 0, count; j < sweep.outputs; j += count) {
+        const Index start = j * sweep.stride + sweep.lowest(), room = sweep.inputs - start;
+        const Index first = ceil_div(std::max<Index>(-start, 0), gap),
+                    inside = std::min(taps, ceil_div(room, gap)) - first;
+        require(inside > 0, "bad window");
+        count = inside < taps ? 1 : ceil_div(room - (taps - 1) * gap, sweep.stride);
+        count = std::min(count, sweep.outputs - j);
+        const T* const from = lines.data<T>() + begin * sweep.inputs + (start + first * gap);
+        loops<T>().largest({from, sweep.inputs, sweep.stride}, inside, gap, end - begin, count,
+                           {out.data<T>() + begin * sweep.outputs + j, sweep.outputs});
       }
     });
     return out;
@@ -198,14 +190,14 @@ Result pool_largest(const Array& x, const Window& window) {
 
 Result pool_extreme_backward(const Array& grad, const Array& places, const Window& window) {
   const Geometry geometry(window);
-  require(grad.shape() == geometry.outputs(geometry.leading(grad)) && grad.shape() == places.shape(),
-          "pool: bad shapes");
+  require(
+      grad.shape() == geometry.outputs(geometry.leading(grad)) && grad.shape() == places.shape(),
+      "pool: bad shapes");
   if (places.dtype() != DType::I32 || !places.contiguous()) return std::nullopt;
   return with_float_type(grad.dtype(), [&](auto zero) {
     using T = decltype(zero);
     const Array terms = contiguous(grad);
-    const Array out =
-        Array::result(geometry.inputs(geometry.leading(grad)), grad.dtype());
+    const Array out = Array::result(geometry.inputs(geometry.leading(grad)), grad.dtype());
     const Index inputs = geometry.input_count(), outputs = geometry.output_count();
     const auto overlap = [&](const Sweep& s) {
       if (geometry.is_adaptive) return ceil_div(s.outputs, s.inputs) + 1;

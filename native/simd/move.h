@@ -63,6 +63,14 @@ struct EveryOther {
 };
 
 template <class T>
+SG_INLINE Vec<T> load_every_other(const T* at, Index lanes) {
+  constexpr Index kStep = kLanes<T>;
+  const Index span = 2 * lanes - 1;
+  return pick<EveryOther>(load(at, span),
+                          span > kStep ? load(at + kStep - 1, span - kStep + 1) : Vec<T>{});
+}
+
+template <class T>
 void copy(Matrix<T> from, Index rows, Index columns, Rows<T> to) {
   constexpr Index kStep = kLanes<T>, kGroup = Transposer<T>::kGroup;
   if (columns == 0) return;
@@ -91,11 +99,7 @@ void copy(Matrix<T> from, Index rows, Index columns, Rows<T> to) {
       });
     }
   } else if (step == 2) {
-    each_row([=](const T* at, Index lanes) SG_INLINED {
-      const Index span = 2 * lanes - 1;
-      return pick<EveryOther>(load(at, span),
-                              span > kStep ? load(at + kStep - 1, span - kStep + 1) : Vec<T>{});
-    });
+    each_row([](const T* at, Index lanes) SG_INLINED { return load_every_other(at, lanes); });
   } else {
     for (Index i = 0; i < rows; ++i) {
       for (Index j = 0; j < columns; ++j) *to.from(i, j).data = *from.from(i, j).data;

@@ -42,6 +42,7 @@ Loops<T> make_loops() {
       .correlate = correlate<T>,
       .plane_dot = plane_dot<T>,
       .pool = pool<T>,
+      .largest = largest<T>,
       .blend = blend<T>,
       .locate = Sample<T>::locate,
       .read_taps = Sample<T>::read,

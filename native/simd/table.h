@@ -260,6 +260,7 @@ struct Loops {
                     Index count);
   T (*plane_dot)(Matrix<T> x, const T* y, Index rows, Index columns);
   void (*pool)(const Pool<T>&, T* best, std::int32_t* places);
+  void (*largest)(Matrix<T> x, Index taps, Index gap, Index rows, Index columns, Rows<T> out);
 
   // blend.h
   void (*blend)(const Sparse<T>&, Index begin, Index end, Matrix<T> x, Index width, Rows<T> out);

@@ -1,7 +1,8 @@
 // Windows that slide over one plane, which is laid out so that each tap reads contiguous memory.
-// These loops read whole vectors, so there must be room after the plane.
+// All but `largest` read whole vectors, so there must be room after the plane.
 #pragma once
 
+#include "simd/move.h"
 #include "simd/reduce.h"
 
 namespace sg::SG_ISA {
@@ -62,6 +63,31 @@ void pool(const Pool<T>& settings, T* best, std::int32_t* places) {
       for (Index lane = 0; lane < lanes; ++lane) places[at + lane] = place[lane];
     });
   }
+}
+
+// out(i, j) is the largest of `taps` elements that start at x(i, j) and are `gap` apart.
+template <class T>
+void largest(Matrix<T> x, Index taps, Index gap, Index rows, Index columns, Rows<T> out) {
+  const auto each_window = [=](auto read) SG_INLINED {
+    for (Index i = 0; i < rows; ++i) {
+      cover<T>(columns, [=](Index j, Index lanes) SG_INLINED {
+        const T* const first = x.from(i, j).data;
+        Vec<T> top = read(first, lanes);
+        for (Index t = 1; t < taps; ++t) top = Max<T>::join(top, read(first + t * gap, lanes));
+        store<T>(out.from(i, j).data, top, lanes);
+      });
+    }
+  };
+  const Index step = x.column_stride;
+  if (step == 1) return each_window([](const T* at, Index n) SG_INLINED { return load(at, n); });
+  if (step == 2)
+    return each_window([](const T* at, Index n) SG_INLINED { return load_every_other(at, n); });
+  each_window([=](const T* at, Index lanes) SG_INLINED {
+    Vec<T> v{};
+#pragma GCC unroll 16
+    for (int lane = 0; lane < kLanes<T>; ++lane) v[lane] = at[lane < lanes ? lane * step : 0];
+    return v;
+  });
 }
 
 }  // namespace sg::SG_ISA
