@@ -98,6 +98,7 @@ def test_instance_norm_tracks_the_average_example_and_then_uses_it(device):
     layer = nn.InstanceNorm1d(1, eps=0, momentum=1, track_running_stats=True, device=device)
     x = sg.tensor([[[0.0, 2.0]], [[10.0, 14.0]]], device=device)
     assert layer(x).tolist() == [[[-1, 1]], [[-1, 1]]]
+    assert repr(layer) == "InstanceNorm1d(1, track_running_stats=True)"
     layer(x[:0])
     assert (layer.running_mean.item(), layer.running_var.item()) == (6.5, 5)
     np.testing.assert_allclose(layer.eval()(x[0, :, :1]).item(), -6.5 / 5**0.5, rtol=1e-6)
@@ -117,6 +118,21 @@ def test_each_channel_of_each_example_is_dropped_as_a_whole(run):
     assert (out != drop(x).numpy()).any()
     layer.eval()
     assert (drop(x) == x).all()
+
+
+def test_channels_of_a_weight_are_dropped_on_the_way_to_a_tape():
+    weight = nn.Parameter(sg.ones((4, 5, 2)))
+    out = nn.dropout1d(weight) * sg.ones(weight.shape).trace()
+    assert out.sum().backward()[weight].tolist() == out.tolist()
+
+
+def test_each_example_of_a_vmap_has_the_gradient_of_its_own_draw():
+    def dropped(x):
+        out = nn.dropout1d(x)
+        return out.sum(), out
+
+    grads, outs = sg.vmap(sg.grad(dropped, has_aux=True))(sg.ones((6, 8, 2)))
+    assert grads.tolist() == outs.tolist()
 
 
 @pytest.mark.parametrize(

@@ -113,24 +113,48 @@ class _AdaptiveMaxPool(_AdaptivePool[OutputSize]):
 
 
 class AdaptiveAvgPool1d(_AdaptiveAvgPool[OutputSize], Pool1d):
-    """For `(batch, channels, length)`. See `adaptive_avg_pool1d`."""
+    """For `(batch, channels, length)`. See `adaptive_avg_pool1d`.
+
+    >>> nn.AdaptiveAvgPool1d(7)(sg.zeros((8, 3, 20))).shape
+    (8, 3, 7)
+    """
 
 
 class AdaptiveAvgPool2d(_AdaptiveAvgPool[OutputSize], Pool2d):
-    """For `(batch, channels, height, width)`. See `adaptive_avg_pool2d`."""
+    """For `(batch, channels, height, width)`. See `adaptive_avg_pool2d`.
+
+    >>> nn.AdaptiveAvgPool2d((None, 7))(sg.zeros((8, 3, 20, 30))).shape
+    (8, 3, 20, 7)
+    """
 
 
 class AdaptiveAvgPool3d(_AdaptiveAvgPool[OutputSize], Pool3d):
-    """For `(batch, channels, depth, height, width)`. See `adaptive_avg_pool3d`."""
+    """For `(batch, channels, depth, height, width)`. See `adaptive_avg_pool3d`.
+
+    >>> nn.AdaptiveAvgPool3d(1)(sg.zeros((8, 3, 4, 20, 30))).shape
+    (8, 3, 1, 1, 1)
+    """
 
 
 class AdaptiveMaxPool1d(_AdaptiveMaxPool[OutputSize], Pool1d):
-    """For `(batch, channels, length)`. See `adaptive_max_pool1d`."""
+    """For `(batch, channels, length)`. See `adaptive_max_pool1d`.
+
+    >>> nn.AdaptiveMaxPool1d(7)(sg.zeros((8, 3, 20))).shape
+    (8, 3, 7)
+    """
 
 
 class AdaptiveMaxPool2d(_AdaptiveMaxPool[OutputSize], Pool2d):
-    """For `(batch, channels, height, width)`. See `adaptive_max_pool2d`."""
+    """For `(batch, channels, height, width)`. See `adaptive_max_pool2d`.
+
+    >>> nn.AdaptiveMaxPool2d((None, 7))(sg.zeros((8, 3, 20, 30))).shape
+    (8, 3, 20, 7)
+    """
 
 
 class AdaptiveMaxPool3d(_AdaptiveMaxPool[OutputSize], Pool3d):
-    """For `(batch, channels, depth, height, width)`. See `adaptive_max_pool3d`."""
+    """For `(batch, channels, depth, height, width)`. See `adaptive_max_pool3d`.
+
+    >>> nn.AdaptiveMaxPool3d(1)(sg.zeros((8, 3, 4, 20, 30))).shape
+    (8, 3, 1, 1, 1)
+    """

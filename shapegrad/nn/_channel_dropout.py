@@ -3,6 +3,7 @@
 from typing import ClassVar
 
 from shapegrad._core.bind import bind
+from shapegrad._core.primitive import Primitive, linear
 from shapegrad._core.value import alias, checked_tensor
 from shapegrad._ops import arguments
 from shapegrad._ops.families import FULL
@@ -17,6 +18,21 @@ from shapegrad.nn._layer import Builtin
 __all__ = ["Dropout1d", "Dropout2d", "Dropout3d", "dropout1d", "dropout2d", "dropout3d"]
 
 
+def _scaled(x: AnyTensor, drawn: AnyTensor, p: float, rank: int) -> AnyTensor:
+    ones = bind(FULL, 1, shape=x.shape[:-rank] + (1,) * rank, **arguments.placement(x))
+    return x * bind(DROPOUT, ones, drawn, p=p)
+
+
+# It is recorded as a whole, or the factors would be untraced data beside an `x` that is a weight.
+_DROP_CHANNELS: Primitive = Primitive(
+    "channel_dropout",
+    lambda op, x, drawn, *, p, rank: x,
+    vjp=[lambda g, drawn, p, rank: bind(_DROP_CHANNELS, g, drawn, p=p, rank=rank), None],
+    jvp=linear,
+    decompose=_scaled,
+)
+
+
 def _drop_channels(
     op: str, rank: int, x: AnyTensor, p: float, training: bool, rng: Rng | None
 ) -> AnyTensor:
@@ -25,9 +41,7 @@ def _drop_channels(
     p = arguments.bounded(op, "p", p, 1)
     if not (arguments.flag(op, "training", training) and p):
         return alias(x, x._status, x._node)
-    ones = bind(FULL, 1, shape=x.shape[:-rank] + (1,) * rank, **arguments.placement(x))
-    factors: AnyTensor = bind_random(DROPOUT, rng, ones, p=p, name=op)
-    return x * factors
+    return bind_random(_DROP_CHANNELS, rng, x, name=op, p=p, rank=rank)
 
 
 def dropout1d(
@@ -84,18 +98,30 @@ class _ChannelDropout(Builtin):
 
 
 class Dropout1d(_ChannelDropout):
-    """`dropout1d` of `(batch, channels, length)`, and nothing after `eval()`."""
+    """`dropout1d` of `(batch, channels, length)`, and nothing after `eval()`.
+
+    >>> nn.Dropout1d(0.1)(sg.zeros((8, 3, 20))).shape
+    (8, 3, 20)
+    """
 
     _rank = 1
 
 
 class Dropout2d(_ChannelDropout):
-    """`dropout2d` of `(batch, channels, height, width)`, and nothing after `eval()`."""
+    """`dropout2d` of `(batch, channels, height, width)`, and nothing after `eval()`.
+
+    >>> nn.Dropout2d(0.1)(sg.zeros((8, 3, 20, 30))).shape
+    (8, 3, 20, 30)
+    """
 
     _rank = 2
 
 
 class Dropout3d(_ChannelDropout):
-    """`dropout3d` of `(batch, channels, depth, height, width)`, and nothing after `eval()`."""
+    """`dropout3d` of `(batch, channels, depth, height, width)`, and nothing after `eval()`.
+
+    >>> nn.Dropout3d(0.1)(sg.zeros((8, 3, 4, 20, 30))).shape
+    (8, 3, 4, 20, 30)
+    """
 
     _rank = 3

@@ -114,7 +114,11 @@ class BatchNorm2d(_BatchNorm[Width, DTypeT, DeviceT]):
 
 
 class BatchNorm3d(_BatchNorm[Width, DTypeT, DeviceT]):
-    """For `(batch, channels, depth, height, width)`. See `batch_norm`."""
+    """For `(batch, channels, depth, height, width)`. See `batch_norm`.
+
+    >>> nn.BatchNorm3d(3)(sg.zeros((8, 3, 4, 20, 30))).shape
+    (8, 3, 4, 20, 30)
+    """
 
     _ranks, _layout = range(5, 6), "depth, height, width"
 
@@ -154,21 +158,38 @@ class _InstanceNorm(_ChannelNorm[Width, DTypeT, DeviceT]):
             )
         return shape
 
+    def _settings(self) -> str:
+        parts = {"affine": self.weight, "track_running_stats": self.running_mean}
+        chosen = [f"{name}=True" for name, part in parts.items() if part is not None]
+        return ", ".join([str(self.num_features), *chosen])
+
 
 class InstanceNorm1d(_InstanceNorm[Width, DTypeT, DeviceT]):
-    """For `(batch, channels, length)`, or one example. See `instance_norm`."""
+    """For `(batch, channels, length)`, or one example. See `instance_norm`.
+
+    >>> nn.InstanceNorm1d(3, affine=True)(sg.zeros((8, 3, 20))).shape
+    (8, 3, 20)
+    """
 
     _rank = 1
 
 
 class InstanceNorm2d(_InstanceNorm[Width, DTypeT, DeviceT]):
-    """For `(batch, channels, height, width)`, or one example. See `instance_norm`."""
+    """For `(batch, channels, height, width)`, or one example. See `instance_norm`.
+
+    >>> nn.InstanceNorm2d(3, affine=True)(sg.zeros((8, 3, 20, 30))).shape
+    (8, 3, 20, 30)
+    """
 
     _rank = 2
 
 
 class InstanceNorm3d(_InstanceNorm[Width, DTypeT, DeviceT]):
-    """For `(batch, channels, depth, height, width)`, or one example. See `instance_norm`."""
+    """For `(batch, channels, depth, height, width)`, or one example. See `instance_norm`.
+
+    >>> nn.InstanceNorm3d(3, affine=True)(sg.zeros((8, 3, 4, 20, 30))).shape
+    (8, 3, 4, 20, 30)
+    """
 
     _rank = 3
 

@@ -116,7 +116,11 @@ def fold(
 
 
 class Unfold(Builtin, Generic[KernelSize, Dilation, Margin, Stride]):
-    """From `(batch, channels, height, width)` to a column for each patch. See `unfold`."""
+    """From `(batch, channels, height, width)` to a column for each patch. See `unfold`.
+
+    >>> nn.Unfold(10, stride=10)(sg.zeros((8, 3, 20, 30))).shape
+    (8, 300, 6)
+    """
 
     kernel_size: KernelSize
     dilation: Dilation
@@ -135,7 +139,11 @@ class Unfold(Builtin, Generic[KernelSize, Dilation, Margin, Stride]):
 
 
 class Fold(Builtin, Generic[ImageSize, KernelSize, Dilation, Margin, Stride]):
-    """From a column for each patch to `(batch, channels, *output_size)`. See `fold`."""
+    """From a column for each patch to `(batch, channels, *output_size)`. See `fold`.
+
+    >>> nn.Fold((20, 30), 10, stride=10)(sg.zeros((8, 300, 6))).shape
+    (8, 3, 20, 30)
+    """
 
     output_size: ImageSize
     kernel_size: KernelSize

@@ -86,7 +86,11 @@ class _ExtremePool(Pool, Generic[KernelSize, Stride, Padding, Dilation, Flag]):
 
 
 class MaxPool1d(_ExtremePool[KernelSize, Stride, Padding, Dilation, Flag], Pool1d):
-    """For `(batch, channels, length)`. See `max_pool1d`."""
+    """For `(batch, channels, length)`. See `max_pool1d`.
+
+    >>> nn.MaxPool1d(3, stride=2, padding=1)(sg.zeros((8, 3, 20))).shape
+    (8, 3, 10)
+    """
 
 
 class MaxPool2d(_ExtremePool[KernelSize, Stride, Padding, Dilation, Flag], Pool2d):
@@ -94,7 +98,11 @@ class MaxPool2d(_ExtremePool[KernelSize, Stride, Padding, Dilation, Flag], Pool2
 
 
 class MaxPool3d(_ExtremePool[KernelSize, Stride, Padding, Dilation, Flag], Pool3d):
-    """For `(batch, channels, depth, height, width)`. See `max_pool3d`."""
+    """For `(batch, channels, depth, height, width)`. See `max_pool3d`.
+
+    >>> nn.MaxPool3d((1, 2, 2))(sg.zeros((8, 3, 4, 20, 30))).shape
+    (8, 3, 4, 10, 15)
+    """
 
 
 class MinPool2d(_ExtremePool[KernelSize, Stride, Padding, Dilation, Flag], Pool2d):
@@ -129,7 +137,11 @@ class _AvgPool(Pool, Generic[KernelSize, Stride, Padding, Flag]):
 
 
 class AvgPool1d(_AvgPool[KernelSize, Stride, Padding, Flag], Pool1d):
-    """For `(batch, channels, length)`. See `avg_pool1d`."""
+    """For `(batch, channels, length)`. See `avg_pool1d`.
+
+    >>> nn.AvgPool1d(3, stride=2, padding=1)(sg.zeros((8, 3, 20))).shape
+    (8, 3, 10)
+    """
 
 
 class AvgPool2d(_AvgPool[KernelSize, Stride, Padding, Flag], Pool2d):
@@ -137,7 +149,11 @@ class AvgPool2d(_AvgPool[KernelSize, Stride, Padding, Flag], Pool2d):
 
 
 class AvgPool3d(_AvgPool[KernelSize, Stride, Padding, Flag], Pool3d):
-    """For `(batch, channels, depth, height, width)`. See `avg_pool3d`."""
+    """For `(batch, channels, depth, height, width)`. See `avg_pool3d`.
+
+    >>> nn.AvgPool3d((1, 2, 2))(sg.zeros((8, 3, 4, 20, 30))).shape
+    (8, 3, 4, 10, 15)
+    """
 
 
 class _GlobalPool(Builtin):
