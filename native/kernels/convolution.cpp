@@ -21,7 +21,7 @@ struct Plan {
   Index batch, groups, inputs, outputs, held;
   const Loops<T>& table = loops<T>();
   bool is_narrow = 2 * outputs <= table.lanes;
-  Index depth = inputs * geometry.taps();
+  Index depth = inputs * geometry.taps(), slice_depth = depth / geometry.z.taps();
   // The inputs that are copied for each output: a tile is seldom more than one slice deep.
   double spread = double(held) * geometry.z.taps() * geometry.y.stride * geometry.x.stride;
   Index area = std::clamp<Index>(Index(kTileBytes / sizeof(T) / spread), 64,
@@ -37,6 +37,7 @@ struct Plan {
   double work = double(batch) * groups * depth * geometry.output_count() * (0.2 + outputs / 12.0);
 
   Tile tile(Index index) const {
+    if (index == 0) return {0, 0, 0, slices, rows, columns};
     const Index front = index / across / down * slices, top = index / across % down * rows,
                 left = index % across * columns;
     return {front,
@@ -74,7 +75,7 @@ struct Plan {
     Index first = 0, end = z.taps();
     while (first < end && is_padding(first)) ++first;
     while (first < end && is_padding(end - 1)) --end;
-    return {first * (depth / z.taps()), (end - first) * (depth / z.taps())};
+    return {first * slice_depth, (end - first) * slice_depth};
   }
 
   // Reorders `pitch` items for each term, from (channel, slice, tap) to (slice, channel, tap).

@@ -37,13 +37,16 @@ inline bool has_few_neighbours(const Geometry& geometry, Index far) {
          (across.outputs < 4 || across.stride >= far || down.stride >= 1024);
 }
 
+// The inputs under a window. With a `margin`, that much of the padding at each end counts too.
+inline Span window_at(const Sweep& sweep, Index output, Index margin = 0) {
+  const Index first = output * sweep.stride + sweep.lowest();
+  return {std::clamp(first, -margin, sweep.inputs + margin),
+          std::clamp(first + sweep.taps(), -margin, sweep.inputs + margin)};
+}
+
 inline Spans inputs_of_outputs(const Sweep& sweep) {
   Spans spans(sweep.outputs);
-  for (Index output = 0; output < sweep.outputs; ++output) {
-    const Index first = output * sweep.stride + sweep.lowest();
-    spans[output] = {std::clamp<Index>(first, 0, sweep.inputs),
-                     std::clamp<Index>(first + sweep.taps(), 0, sweep.inputs)};
-  }
+  for (Index output = 0; output < sweep.outputs; ++output) spans[output] = window_at(sweep, output);
   return spans;
 }
 
@@ -60,12 +63,15 @@ inline Spans outputs_of_inputs(const Sweep& sweep) {
   return spans;
 }
 
-// The windows of adaptive pooling. With the two numbers swapped they are its transpose.
+// A window of adaptive pooling. With the two sizes swapped, the windows are their own transpose.
+inline Span bin_at(Index inputs, Index outputs, Index output) {
+  return {output * inputs / outputs, ceil_div((output + 1) * inputs, outputs)};
+}
+
 inline Spans bins(Index inputs, Index outputs) {
   Spans spans(outputs);
-  for (Index i = 0; i < outputs; ++i) {
-    spans[i] = {i * inputs / outputs, ceil_div((i + 1) * inputs, outputs)};
-  }
+  for (Index output = 0; output < outputs; ++output)
+    spans[output] = bin_at(inputs, outputs, output);
   return spans;
 }
 
@@ -119,10 +125,10 @@ void sum_spans(const Loops<T>& table, const T* line, const Spans& spans, const S
     const Index size = spans[j].size(), times = repeats[j];
     const T total = size < kShortestVector ? std::accumulate(first, first + size, T(0))
                                            : table.sum.run(first, size);
-    if (times < kShortestVector && (times == 1 || size == 1)) {
+    if (times == 1) {
       out[j++] = total;
     } else {
-      table.copy({&total, 0, 0}, 1, times, {out + j, 0});
+      std::fill_n(out + j, times, total);
       j += times;
     }
   }
@@ -278,8 +284,9 @@ class Search {
   }
 
   Index place() const {
+    const T wanted = sign_ * best_;
     Index at = found_.begin;
-    while (at + 1 < found_.end && sign_ * x_[at] != best_ && !std::isnan(x_[at])) ++at;
+    while (at + 1 < found_.end && x_[at] != wanted && !std::isnan(x_[at])) ++at;
     return at;
   }
 
@@ -316,9 +323,11 @@ void search_boxes(const Array& x, const Geometry& geometry, bool largest, const 
   const Index cost = boxes.deep[slices / 2].size() * boxes.down[rows / 2].size() *
                      (boxes.across[columns / 2].size() + 16);
   parallel_ranges(values.count(), cost, [&](Index begin, Index end) {
-    for (Index i = begin, row = i / columns, column = i % columns; i < end; ++row, column = 0) {
-      const T* const channel = x.data<T>() + row / rows / slices * geometry.input_count();
-      const Span deep = boxes.deep[row / rows % slices], down = boxes.down[row % rows];
+    Index column = begin % columns, row = begin / columns % rows;
+    Index slice = begin / columns / rows % slices;
+    const T* channel = x.data<T>() + begin / geometry.output_count() * geometry.input_count();
+    for (Index i = begin; i < end; column = 0) {
+      const Span deep = boxes.deep[slice], down = boxes.down[row];
       for (; column < columns && i < end; ++column, ++i) {
         const Span span = boxes.across[column];
         // Whole rows are one run.
@@ -336,6 +345,11 @@ void search_boxes(const Array& x, const Geometry& geometry, bool largest, const 
         values.data<T>()[i] = channel[place];
         places.data<std::int32_t>()[i] = std::int32_t(place);
       }
+      if (++row < rows) continue;
+      row = 0;
+      if (++slice < slices) continue;
+      slice = 0;
+      channel += geometry.input_count();
     }
   });
 }

@@ -188,7 +188,10 @@ class Planes {
     Span inside(Phase phase, Index output) const {
       const Index start = output * sweep.stride + sweep.lowest() + phase.position;
       const auto reaching = [&](Index input) {
-        return std::min(phase.length, ceil_div(std::max<Index>(input - start, 0), sweep.stride));
+        const Index distance = std::max<Index>(input - start, 0);
+        if (distance >= phase.length * sweep.stride) return phase.length;
+        // Most cases need no division, which would cost as much as copying a small plane.
+        return distance < 2 || sweep.stride < 2 ? distance : ceil_div(distance, sweep.stride);
       };
       return {reaching(0), reaching(sweep.inputs) - reaching(0),
               start + reaching(0) * sweep.stride};

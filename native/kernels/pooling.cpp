@@ -57,22 +57,24 @@ Result summed(const Array& x, const Window& window, bool is_transposed) {
   return out ? Result(out->reshaped(shape)) : std::nullopt;
 }
 
-// How many elements each window has. What hangs over the padding never counts.
-Sizes counts_of(const Geometry& geometry, bool with_padding) {
-  Sizes counts{1};
-  for (const Sweep* sweep : {&geometry.z, &geometry.y, &geometry.x}) {
-    Sweep padded = *sweep;
-    if (with_padding) {
-      padded.inputs -= 2 * sweep->lowest();
-      for (Index& offset : padded.offsets) offset -= sweep->lowest();
+// Calls visit(deep, down, across, count) for each window of a channel in turn, with its inputs and
+// the number of its elements. What hangs over the padding never counts.
+template <class Visit>
+void each_window(const Geometry& geometry, bool with_padding, const Visit& visit) {
+  const auto along = [&](const Sweep& s, const auto& body) {
+    for (Index i = 0; i < s.outputs; ++i) {
+      const Span span = geometry.is_adaptive ? bin_at(s.inputs, s.outputs, i) : window_at(s, i);
+      const bool has_margin = with_padding && s.lowest() < 0;
+      body(span, (has_margin ? window_at(s, i, -s.lowest()) : span).size());
     }
-    const Spans spans =
-        geometry.is_adaptive ? bins(sweep->inputs, sweep->outputs) : inputs_of_outputs(padded);
-    for (Index outer : std::exchange(counts, {})) {
-      for (Span span : spans) counts.push_back(outer * span.size());
-    }
-  }
-  return counts;
+  };
+  along(geometry.z, [&](Span deep, Index slices) {
+    along(geometry.y, [&](Span down, Index rows) {
+      along(geometry.x, [&](Span across, Index columns) {
+        visit(deep, down, across, slices * rows * columns);
+      });
+    });
+  });
 }
 
 // For each output, the place of its first tap that is not in the padding.
@@ -141,13 +143,15 @@ Results pool_extreme(const Array& x, const Window& window, bool largest) {
                    down.outputs,  across.outputs,   layout.pitch(), down.stride * across.inputs,
                    across.stride, firsts.data(),    largest};
       for (Index i = begin; i < end; ++i) {
-        if ((i - begin) % held == 0) {
+        const Index own = (i - begin) % held;
+        if (own == 0) {
           layout.fill(images.data<T>() + i * geometry.input_count(), std::min(held, end - i), whole,
                       loser, planes);
         }
         for (Index k = 0; k < whole.slices; ++k) {
-          for (Index t = 0; t < taps; ++t) shifted[t] = places[t] + k * slice_step;
-          pool.x = planes + (i - begin) % held * layout.channel_size() + k * layout.plane_size();
+          for (Index t = 0; k && t < taps; ++t) shifted[t] = places[t] + k * slice_step;
+          pool.places = k ? shifted : places.data();
+          pool.x = planes + own * layout.channel_size() + k * layout.plane_size();
           pool.first_places = firsts.data() + k * area;
           const Index at = i * count + k * area;
           loops<T>().pool(pool, out[0].data<T>() + at, out[1].data<std::int32_t>() + at);
@@ -232,7 +236,8 @@ Result pool_counts(const Window& window, bool with_padding, DType dtype) {
   const Geometry geometry(window);
   return with_float_type(dtype, [&]<class T>(T) {
     const Array out = Array::result(geometry.outputs({}), dtype);
-    std::ranges::copy(counts_of(geometry, with_padding), out.data<T>());
+    T* next = out.data<T>();
+    each_window(geometry, with_padding, [&](Span, Span, Span, Index count) { *next++ = T(count); });
     return out;
   });
 }
@@ -248,22 +253,19 @@ Result pool_mean(const Array& x, const Window& window, bool with_padding,
   return with_float_type(x.dtype(), [&]<class T>(T) {
     const Array out = Array::result(geometry.outputs(geometry.leading(x)), x.dtype());
     const Array in = contiguous(x);
-    const Boxes boxes(geometry);
-    const Sizes counts = divisor ? Sizes() : counts_of(geometry, with_padding);
-    const Index rows = geometry.y.outputs, columns = geometry.x.outputs;
-    for (Index i = 0; i < out.count(); ++i) {
-      const T* const channel = in.data<T>() + i / outputs * geometry.input_count();
-      const Index own = i % outputs;
-      const Span deep = boxes.deep[own / columns / rows], down = boxes.down[own / columns % rows],
-                 across = boxes.across[own % columns];
-      double total = 0;
-      for (Index k = deep.begin; k < deep.end; ++k) {
-        for (Index row = down.begin; row < down.end; ++row) {
-          const T* const line = channel + (k * geometry.y.inputs + row) * geometry.x.inputs;
-          total = std::accumulate(line + across.begin, line + across.end, total);
+    T* next = out.data<T>();
+    for (Index first = 0; first < x.count(); first += geometry.input_count()) {
+      const T* const channel = in.data<T>() + first;
+      each_window(geometry, with_padding, [&](Span deep, Span down, Span across, Index count) {
+        double total = 0;
+        for (Index k = deep.begin; k < deep.end; ++k) {
+          for (Index row = down.begin; row < down.end; ++row) {
+            const T* const line = channel + (k * geometry.y.inputs + row) * geometry.x.inputs;
+            total = std::accumulate(line + across.begin, line + across.end, total);
+          }
         }
-      }
-      out.data<T>()[i] = T(total / (divisor ? *divisor : counts[own]));
+        *next++ = T(total / divisor.value_or(count));
+      });
     }
     return out;
   });
