@@ -4,10 +4,11 @@ from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
+from shapegrad._core.bind import bind
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad._types.annotations import AnyShape, D, E, P
 from shapegrad.nn._pool_layers import Pool, Pool1d, Pool2d, Pool3d
-from shapegrad.nn._pool_primitives import average_pool, checked_output_size, extreme_pool
+from shapegrad.nn._pool_primitives import AVERAGE, checked_output_size, extreme_pool
 
 __all__ = [
     "AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AdaptiveAvgPool3d", "AdaptiveMaxPool1d",
@@ -19,6 +20,10 @@ __all__ = [
 OutputSize = TypeVar("OutputSize", bound=int | tuple[int | None, ...], default=Any)
 
 
+def _averaged(op: str, rank: int, x: AnyTensor, size: object) -> AnyTensor:
+    return bind(AVERAGE, x, name=op, rank=rank, settings=(size,), counting=(False, None))
+
+
 def adaptive_avg_pool1d(
     x: Tensor[Any, E, D, P], output_size: int | tuple[int | None]
 ) -> Tensor[AnyShape, E, D, P]:
@@ -27,7 +32,7 @@ def adaptive_avg_pool1d(
     >>> nn.adaptive_avg_pool1d(sg.tensor([[1.0, 5.0, 4.0]]), 2).tolist()
     [[3.0, 4.5]]
     """
-    return average_pool("adaptive_avg_pool1d", 1, x, output_size)
+    return _averaged("adaptive_avg_pool1d", 1, x, output_size)
 
 
 def adaptive_avg_pool2d(
@@ -45,7 +50,7 @@ def adaptive_avg_pool2d(
     >>> nn.adaptive_avg_pool2d(sg.zeros((8, 3, 30, 45)), (7, None)).shape
     (8, 3, 7, 45)
     """
-    return average_pool("adaptive_avg_pool2d", 2, x, output_size)
+    return _averaged("adaptive_avg_pool2d", 2, x, output_size)
 
 
 def adaptive_avg_pool3d(
@@ -56,7 +61,7 @@ def adaptive_avg_pool3d(
     >>> nn.adaptive_avg_pool3d(sg.zeros((8, 3, 4, 7, 7)), 1).shape
     (8, 3, 1, 1, 1)
     """
-    return average_pool("adaptive_avg_pool3d", 3, x, output_size)
+    return _averaged("adaptive_avg_pool3d", 3, x, output_size)
 
 
 def adaptive_max_pool1d(
@@ -104,7 +109,7 @@ class _AdaptivePool(Pool, Generic[OutputSize]):
 
 class _AdaptiveAvgPool(_AdaptivePool[OutputSize]):
     def _pooled(self, x: AnyTensor) -> AnyTensor:
-        return average_pool(self._op, self._rank, x, self.output_size)
+        return _averaged(self._op, self._rank, x, self.output_size)
 
 
 class _AdaptiveMaxPool(_AdaptivePool[OutputSize]):

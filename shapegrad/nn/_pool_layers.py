@@ -12,7 +12,7 @@ from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad._types.annotations import AnyShape, Batch, D, E, K, M, N, P
 from shapegrad.nn._convolution import Pair
 from shapegrad.nn._layer import Builtin, Dilation, Flag, KernelSize, Padding, Stride
-from shapegrad.nn._pool_primitives import average_pool, extreme_pool
+from shapegrad.nn._pool_primitives import AVERAGE, extreme_pool
 from shapegrad.nn._resize import RESIZE, ImageMode, check_mode
 
 __all__ = [
@@ -133,7 +133,7 @@ class _AvgPool(Pool, Generic[KernelSize, Stride, Padding, Flag]):
     def _pooled(self, x: AnyTensor) -> AnyTensor:
         window = self.kernel_size, self.stride, self.padding, 1, self.ceil_mode
         counting = self.count_include_pad, self.divisor_override
-        return average_pool(self._op, self._rank, x, *window, counting=counting)
+        return bind(AVERAGE, x, name=self._op, rank=self._rank, settings=window, counting=counting)
 
 
 class AvgPool1d(_AvgPool[KernelSize, Stride, Padding, Flag], Pool1d):

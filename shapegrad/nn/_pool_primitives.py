@@ -165,7 +165,7 @@ _SPREAD: Primitive = Primitive(
     jvp=linear,
     batch=leading,
 )
-_AVERAGE = Primitive(
+AVERAGE = Primitive(
     "avg_pool",
     _infer_average,
     Kernel("pool_mean"),
@@ -174,10 +174,3 @@ _AVERAGE = Primitive(
     batch=leading,
     decompose=lambda x, window, call: _averaged(bind(_SUM, x, window=window), call),
 )
-
-
-def average_pool(
-    op: str, rank: int, x: AnyTensor, *settings: object, counting: object = (False, None)
-) -> AnyTensor:
-    """`counting` is `count_include_pad` and `divisor_override`."""
-    return bind(_AVERAGE, x, name=op, rank=rank, settings=settings, counting=counting)

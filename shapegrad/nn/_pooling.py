@@ -2,10 +2,11 @@
 
 from typing import Any
 
+from shapegrad._core.bind import bind
 from shapegrad._tensor.tensor import Tensor
 from shapegrad._types.annotations import AnyShape, D, E, P
 from shapegrad.nn._convolution import Pair, Single, Triple
-from shapegrad.nn._pool_primitives import average_pool, extreme_pool
+from shapegrad.nn._pool_primitives import AVERAGE, extreme_pool
 
 __all__ = [
     "avg_pool1d", "avg_pool2d", "avg_pool3d", "max_pool1d", "max_pool2d", "max_pool3d",
@@ -99,7 +100,7 @@ def avg_pool1d(
     """
     counting = count_include_pad, divisor_override
     settings = kernel_size, stride, padding, 1, ceil_mode
-    return average_pool("avg_pool1d", 1, x, *settings, counting=counting)
+    return bind(AVERAGE, x, name="avg_pool1d", rank=1, settings=settings, counting=counting)
 
 
 def avg_pool2d(
@@ -121,7 +122,7 @@ def avg_pool2d(
     """
     counting = count_include_pad, divisor_override
     settings = kernel_size, stride, padding, 1, ceil_mode
-    return average_pool("avg_pool2d", 2, x, *settings, counting=counting)
+    return bind(AVERAGE, x, name="avg_pool2d", rank=2, settings=settings, counting=counting)
 
 
 def avg_pool3d(
@@ -140,4 +141,4 @@ def avg_pool3d(
     """
     counting = count_include_pad, divisor_override
     settings = kernel_size, stride, padding, 1, ceil_mode
-    return average_pool("avg_pool3d", 3, x, *settings, counting=counting)
+    return bind(AVERAGE, x, name="avg_pool3d", rank=3, settings=settings, counting=counting)
