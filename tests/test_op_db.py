@@ -30,18 +30,18 @@ WRONG = {
 }
 
 
-def _run(name, is_thorough=False):
+def _run(name):
     from op_db.runner import run
 
     entry, adapter, _ = WRONG.get(name) or (name, ADAPTERS[name], None)
-    return run(entry, adapter, is_thorough)
+    return run(entry, adapter)
 
 
 @pytest.fixture(scope="module")
 def run():
     """Runs an entry in another process, whose global state the database is free to change."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        yield functools.cache(lambda *args: pool.submit(_run, *args).result())
+        yield functools.cache(lambda name: pool.submit(_run, name).result())
 
 
 @pytest.mark.torch

@@ -23,5 +23,6 @@ for tally in tallies.values():
 kinds = ("direct" if name in DIRECT else "composed" for name in names if tallies[name].counts)
 _print(f"entries of {len(ENTRIES)}", Counter(kinds))
 _print("samples compared", sum((tally.compared for tally in tallies.values()), Counter()))
+print(f"{sum(tally.differentiated for tally in tallies.values()):7,} of them with gradients")
 _print("samples left out", sum((tally.left_out for tally in tallies.values()), Counter()))
 print(f"{sum(tally.rejected for tally in tallies.values()):7,} mistakes rejected by both")

@@ -29,15 +29,13 @@ RENAMED = {"dim": "axis", "keepdim": "keepdims"}
 WITHOUT_EFFECT = {"device", "requires_grad", "memory_format", "layout"}
 
 
-def run(name, adapter, is_thorough=False):
-    """Judges every sample of an entry, in each dtype that both libraries have. `is_thorough` takes
-    the entry's longer list instead, which adds extreme values and other layouts."""
+def run(name, adapter):
+    """Judges every sample of an entry, in each dtype that both libraries have."""
     entry, tally = ENTRIES[name], Tally()
-    draw = entry.reference_inputs if is_thorough else entry.sample_inputs
     with warnings.catch_warnings(action="ignore"):
         differentiated = DIFFERENTIATED & {*entry.supported_backward_dtypes("cpu")}
         for dtype in [dtype for dtype in SAMPLED if entry.supports_dtype(dtype, "cpu")]:
-            for theirs in draw("cpu", dtype, requires_grad=dtype in differentiated):
+            for theirs in entry.sample_inputs("cpu", dtype, requires_grad=dtype in differentiated):
                 _judge(entry, adapter, theirs, DTYPES[dtype], tally)
         if name in DIRECT and entry.error_inputs_func:
             for mistake in entry.error_inputs("cpu"):
@@ -58,6 +56,7 @@ def _judge(entry, adapter, theirs, dtype, tally):
         tally.add(dtype, _explain(reasons, sample, error, tally), is_trivial)
     else:
         tally.add(dtype, None, is_trivial)
+        tally.differentiated += any(x.requires_grad for x in _tensors(sample.expected))
 
 
 def _judge_mistake(name, adapter, theirs, tally):

@@ -9,6 +9,7 @@ class Tally:
     compared: Counter = field(default_factory=Counter)  # by dtype
     left_out: Counter = field(default_factory=Counter)  # by reason
     failures: list = field(default_factory=list)
+    differentiated: int = 0  # of those compared
     rejected: int = 0  # mistakes that both libraries raise an error for
     first_dtype: type | None = None
     telling: Counter = field(default_factory=Counter)  # by whether they were compared
