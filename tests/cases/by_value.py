@@ -22,7 +22,7 @@ CASES = [
         (2, 4),
         labels(4, 4),
         torch="a.repeat_interleave(b, 1)",
-        static="2, Dyn",
+        static="L[2], Dyn",
     ),
     Case("sg.searchsorted(a.sort()[0], b)", (5,), (2, 3)),
     Case("sg.searchsorted(a.sort()[0], b, side='right')", labels(4, 2, 5), labels(5, 2, 3)),
