@@ -254,7 +254,7 @@ TWICE = ROTATION @ np.diag([1.0, 1, 3]) @ ROTATION.T
         (lambda a: linalg.eigh(a + a.T).eigenvalues.square().sum(), np.eye(3)),
         (lambda a: projector(linalg.eigh(a + a.T).eigenvectors[:, :2]), TWICE),
         (lambda a: linalg.matrix_norm(a, "nuc"), np.eye(3, 2)),
-        (lambda a: linalg.svd(a).U @ linalg.svd(a).Vh, ROTATION),
+        (lambda a: sg.matmul(*linalg.svd(a)[::2]), ROTATION),
         (lambda a: projector(linalg.svd(a).U[:, :1]), np.outer(drawn(4), drawn(3))),
         (lambda a: projector(linalg.svd(a).U[:, 2:]), drawn(4, 2)),
         (lambda a: projector(linalg.svd(a).Vh[2:].T), drawn(2, 4)),
@@ -272,7 +272,9 @@ def test_derivatives_are_exact_where_the_choice_of_vectors_does_not_matter(funct
 
 
 def test_repeated_vectors_are_taken_not_to_turn():
-    close(sg.grad(lambda a: weighted(linalg.eigh(a).eigenvectors))(sg.eye(3)), np.zeros((3, 3)))
+    with pytest.warns(sg.ShapegradWarning, match="eigh: the loss depends on the vectors"):
+        gradient = sg.grad(lambda a: weighted(linalg.eigh(a).eigenvectors))(sg.eye(3))
+    close(gradient, np.zeros((3, 3)))
     with pytest.raises(sg.LinAlgError, match="the derivative of qr: the matrix is singular"):
         sg.grad(lambda a: linalg.qr(a).Q.sum())(sg.zeros((3, 2)))
 
@@ -334,3 +336,27 @@ def test_numpys_threads_are_held_back_only_during_a_call():
         with pytest.raises(sg.LinAlgError):
             linalg.svd(sg.full((2, 2), math.nan))
         assert numpys.num_threads == 2
+
+
+def _rebuilt(a):
+    u, s, vh = linalg.svd(a)
+    return (u * s) @ vh
+
+
+def _root(a):
+    values, vectors = linalg.eigh(a)
+    return (vectors * values.sqrt()) @ vectors.T
+
+
+@pytest.mark.parametrize("f", [_rebuilt, _root, lambda a: linalg.eigh(a)[1][:, 0]])
+def test_a_gradient_that_may_lack_a_part_warns(f):
+    gradient = sg.grad(lambda a: f(a).sum())
+    distinct, repeated = sg.diag(sg.tensor([1.0, 2, 3])), sg.diag(sg.tensor([1.0, 1, 3]))
+    gradient(distinct)
+    for run, given in [
+        (gradient, repeated),
+        (sg.compile(gradient), repeated),
+        (sg.vmap(gradient), sg.stack([distinct, repeated])),
+    ]:
+        with pytest.warns(sg.ShapegradWarning, match="vectors of a repeated value"):
+            run(given)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any, Generic, Literal, NamedTuple, overload
 
@@ -12,11 +11,10 @@ from shapegrad._core.bind import bind, bind_several
 from shapegrad._core.primitive import Inferred, Primitive
 from shapegrad._core.spec import TensorSpec
 from shapegrad._ops import arguments
-from shapegrad._ops.select import where
 from shapegrad._types.annotations import AnyShape, AnyTensor, D, F, OpenShape, P, S, Tensor
+from shapegrad.linalg._gaps import over_differences, over_gaps, over_sums, warn_of_repeats
 from shapegrad.linalg._lapack import finite, lapack_kernel
 from shapegrad.linalg._matrices import (
-    EPSILON,
     SQUARE,
     antisymmetric_part,
     completed_tangent,
@@ -31,8 +29,6 @@ from shapegrad.linalg._matrices import (
 
 __all__ = ["eigh", "svd"]
 
-_REPEATED = 8  # values that are this many roundings of the largest apart, or fewer, count as equal
-
 
 class EighResult(NamedTuple, Generic[S, F, D, P]):
     eigenvalues: Tensor[S, F, D, P]
@@ -43,21 +39,6 @@ class SVDResult(NamedTuple, Generic[S, F, D, P]):
     U: Tensor[S, F, D, P]
     S: Tensor[OpenShape, F, D, P]
     Vh: Tensor[OpenShape, F, D, P]
-
-
-def _over(x: AnyTensor, gaps: AnyTensor, values: AnyTensor) -> AnyTensor:
-    """`x / gaps`, but zero where a gap among the row of `values` is lost in their rounding."""
-    largest = values.norm(-1, keepdims=True, ord=math.inf)
-    is_apart = gaps.abs() > largest * (_REPEATED * EPSILON[x.dtype])
-    return where(is_apart, x / where(is_apart, gaps, 1), 0)
-
-
-def _over_differences(x: AnyTensor, values: AnyTensor) -> AnyTensor:
-    return _over(x, values - transposed(values), values)
-
-
-def _over_sums(x: AnyTensor, values: AnyTensor) -> AnyTensor:
-    return _over(x, values + transposed(values), values)
 
 
 @lapack_kernel("eigh")
@@ -73,7 +54,7 @@ def _infer_eigh(op: str, a: TensorSpec) -> Inferred:
 def _eigh_jvp(tangents: Sequence[Any], outputs: Sequence[AnyTensor]) -> list[AnyTensor]:
     values, vectors = outputs
     moved = symmetric_part(tangents[0]) @ vectors
-    rotation = _over_differences(transposed(vectors) @ moved, values.unsqueeze(-2))
+    rotation = over_differences(transposed(vectors) @ moved, values.unsqueeze(-2))
     return [(vectors * moved).sum(-2), vectors @ rotation]
 
 
@@ -81,8 +62,9 @@ def _eigh_vjp(grads: list[Any], outputs: Sequence[AnyTensor]) -> list[AnyTensor]
     (values, vectors), (of_values, of_vectors) = outputs, gradients_or_zeros(grads, outputs)
     left = vectors * of_values.unsqueeze(-2)
     if grads[1] is not None:
-        rotation = antisymmetric_part(transposed(vectors) @ of_vectors)
-        left = left + vectors @ _over_differences(rotation, values.unsqueeze(-2))
+        inner = transposed(vectors) @ of_vectors
+        warn_of_repeats("eigh", values, of_values, inner)
+        left = left + vectors @ over_differences(antisymmetric_part(inner), values.unsqueeze(-2))
     return [left @ transposed(vectors)]
 
 
@@ -137,7 +119,7 @@ def _reduced(outputs: Sequence[AnyTensor]) -> tuple[AnyTensor, AnyTensor, AnyTen
 
 def _outside(x: AnyTensor, vectors: AnyTensor, inside: AnyTensor, s: AnyTensor) -> Any:
     """The part of `x` that the vectors do not span, over the singular values."""
-    return 0 if x.shape[-2] == x.shape[-1] else _over(x - vectors @ inside, s, s)
+    return 0 if x.shape[-2] == x.shape[-1] else over_gaps(x - vectors @ inside, s, s)
 
 
 def _svd_jvp(tangents: Sequence[Any], outputs: Sequence[AnyTensor]) -> list[AnyTensor]:
@@ -146,8 +128,8 @@ def _svd_jvp(tangents: Sequence[Any], outputs: Sequence[AnyTensor]) -> list[AnyT
     inner = transposed(u) @ left
     # The two sets of vectors turn together, and against each other. Only the first of these is
     # undecided at a repeated value, so `u @ vh` has its true derivative there.
-    together = _over_differences(symmetric_part(inner), s)
-    against = _over_sums(antisymmetric_part(inner), s)
+    together = over_differences(symmetric_part(inner), s)
+    against = over_sums(antisymmetric_part(inner), s)
     of_u = u @ (together + against) + _outside(left, u, inner, s)
     of_v = v @ (together - against) + _outside(right, v, transposed(inner), s)
     of_vh = transposed(completed_tangent(of_v, transposed(outputs[2])))
@@ -163,8 +145,9 @@ def _svd_vjp(grads: list[Any], outputs: Sequence[AnyTensor]) -> list[AnyTensor]:
     of_u = reduced_gradient(of_u, outputs[0], s.shape[-1])
     of_v = reduced_gradient(transposed(of_vh), transposed(outputs[2]), s.shape[-1])
     in_u, in_v = transposed(u) @ of_u, transposed(v) @ of_v
-    together = _over_differences(antisymmetric_part(in_u + in_v), s)
-    against = _over_sums(antisymmetric_part(in_u - in_v), s)
+    warn_of_repeats("svd", outputs[1], of_s, inner := in_u + in_v)
+    together = over_differences(antisymmetric_part(inner), s)
+    against = over_sums(antisymmetric_part(in_u - in_v), s)
     grad = (left + u @ (together + against) + _outside(of_u, u, in_u, s)) @ transposed(v)
     is_wide = v.shape[-2] > v.shape[-1]
     return [grad + u @ transposed(_outside(of_v, v, in_v, s)) if is_wide else grad]
