@@ -8,7 +8,6 @@ add in a new order each time, and float `%` and `//` round the quotient before t
 """
 
 import importlib
-import inspect
 import operator
 import sys
 from types import ModuleType, SimpleNamespace
@@ -164,11 +163,11 @@ def _root(array):
 
 
 def _on_device(function, parameters=None, uploads=False):
-    signature = parameters and inspect.signature(eval(f"lambda {parameters}: None"))
+    check_arguments = parameters and eval(f"lambda {parameters}: None")
 
     def call(*args, **kwargs):
-        if signature:
-            signature.bind(*args, **kwargs)
+        if check_arguments:
+            check_arguments(*args, **kwargs)
         owners = []
         hosts = {name: _on_host(x, owners, uploads) for name, x in kwargs.items()}
         result = function(*_on_host(args, owners, uploads), **hosts)

@@ -211,6 +211,7 @@ def test_every_native_kernel_is_reached(monkeypatch):
     for case in CASES:
         evaluate(case, tensors(case.arrays(), sg.f32))
     nn.BatchNorm1d(2)(nn.GRU(3, 3)(sg.ones((4, 2, 3)).trace())[0]).sum().backward()
+    nn.GRUCell(3, 3)(sg.ones((2, 3)).trace()).sum().backward()
     nn.avg_pool2d(sg.ones((1, 40, 40)), 2)  # too large for the kernel that takes it whole
     sg.grad(sg.grad(sg.tanh))(sg.ones(()))
     w = nn.Parameter(sg.ones((2,)))

@@ -35,6 +35,7 @@ def stft(
     pad_mode: Literal["reflect", "constant", "replicate", "circular"] = "reflect",
     normalized: bool = False,
     onesided: bool | None = None,
+    return_complex: Literal[True] = True,
 ) -> Tensor[AnyShape, Any, D, Any]:
     """The spectrum of each of a signal's overlapping frames, as in PyTorch.
 
@@ -50,6 +51,7 @@ def stft(
         pad_mode: How to pad.
         normalized: Whether to divide by the square root of `n_fft`.
         onesided: Whether to leave out the negative frequencies, as is usual for a real signal.
+        return_complex: PyTorch requires it. The result is always complex.
 
     Returns:
         A `Complex` tensor of `(..., frequencies, frames)`. It has `n_fft // 2 + 1` frequencies if
@@ -60,6 +62,8 @@ def stft(
     """
     op, spec = "stft", checked_tensor("stft", x)._spec
     dtypes.inexact(op, spec.dtype)
+    if not arguments.flag(op, "return_complex", return_complex):
+        raise ValueError("stft: the result is always complex: take its .real and .imag")
     samples = spec.shape[shapes.axis_index(op, spec.shape, -1)]
     n_fft = _positive("n_fft", n_fft)
     hop = _positive("hop_length", n_fft // 4 if hop_length is None else hop_length)

@@ -16,7 +16,7 @@ __all__ = [
     "rfftn",
 ]  # fmt: skip
 
-Sizes = tuple[int, ...] | None
+Sizes = tuple[int, ...] | list[int] | None
 
 
 def fft(
@@ -83,7 +83,7 @@ def fft2(
     x: Tensor[Any, Any, D, P],
     /,
     s: Sizes = None,
-    axes: tuple[int, ...] = (-2, -1),
+    axes: tuple[int, ...] | list[int] = (-2, -1),
     norm: Norm = None,
 ) -> Tensor[AnyShape, Any, D, P]:
     """`fftn` along two axes, which are the last two unless `axes` names others.
@@ -98,7 +98,7 @@ def ifft2(
     x: Tensor[Any, Any, D, P],
     /,
     s: Sizes = None,
-    axes: tuple[int, ...] = (-2, -1),
+    axes: tuple[int, ...] | list[int] = (-2, -1),
     norm: Norm = None,
 ) -> Tensor[AnyShape, Any, D, P]:
     """`ifftn` along two axes, which are the last two unless `axes` names others.
@@ -113,7 +113,7 @@ def rfft2(
     x: Tensor[Any, Any, D, P],
     /,
     s: Sizes = None,
-    axes: tuple[int, ...] = (-2, -1),
+    axes: tuple[int, ...] | list[int] = (-2, -1),
     norm: Norm = None,
 ) -> Tensor[AnyShape, Any, D, P]:
     """`rfftn` along two axes, which are the last two unless `axes` names others.
@@ -128,7 +128,7 @@ def irfft2(
     x: Tensor[Any, Any, D, P],
     /,
     s: Sizes = None,
-    axes: tuple[int, ...] = (-2, -1),
+    axes: tuple[int, ...] | list[int] = (-2, -1),
     norm: Norm = None,
 ) -> Tensor[AnyShape, Any, D, P]:
     """`irfftn` along two axes, which are the last two unless `axes` names others.

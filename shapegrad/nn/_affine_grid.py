@@ -21,7 +21,9 @@ from shapegrad._types.annotations import AnyShape, D, E, P
 __all__ = ["affine_grid"]
 
 
-def _infer(op: str, theta: TensorSpec, *, size: Sizes, align_corners: bool | None) -> Inferred:
+def _infer(
+    op: str, theta: TensorSpec, *, size: Sizes | list[int], align_corners: bool | None
+) -> Inferred:
     shape = grids.affine(op, theta.shape, arguments.integers(op, size, "size"))
     out = floats(op, theta).with_shape(arguments.checked_shape(op, shape))
     aligns = align_corners is not None and arguments.flag(op, "align_corners", align_corners)

@@ -41,6 +41,8 @@ _GAINS |= {f"{kind}{n}d": 1.0 for kind in ("conv", "conv_transpose") for n in (1
 
 
 def _check_target(op: str, tensor: Any) -> None:
+    if tensor is None:
+        raise DTypeError(f"{op}: got None: skip the weights and biases that a layer does not have")
     if not isinstance(tensor, State):
         raise DTypeError(
             f"{op}: only a whole Parameter or Buffer can be written, got {type_name(tensor)}: wrap "

@@ -44,7 +44,7 @@ CASES = [
     ),
     *(
         Case(
-            _mixed(f"sg.fft.stft(a, {options})"),
+            _mixed(f"sg.fft.stft(a, {options}, return_complex=True)"),
             (2, 8),
             (3,),
             torch=_mixed(f"torch.stft(a, {options}, return_complex=True)"),

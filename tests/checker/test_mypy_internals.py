@@ -15,6 +15,7 @@ from checkers import WITHOUT_TORCH
 from mypy_caches import CHECK
 
 import shapegrad
+from shapegrad.distributions import Normal
 
 PACKAGE = Path(shapegrad.__file__).parent
 
@@ -174,6 +175,7 @@ def test_private_names_of_mypy_are_used_in_one_file():
         for path in (*checkers, PACKAGE / "testing.py", PACKAGE / "_cli.py")
     }
     used["mypy/_evaluation.py"] -= set(dir(shapegrad.Tensor))  # it reads our own tensors
+    used["mypy/_distributions.py"] -= {*dir(shapegrad.Tensor), *dir(Normal), *vars(Normal(0, 1))}
     assert {file: names for file, names in used.items() if names} == {
         "mypy/_internals.py": {"_fullname", "get_watchers"}  # the tests above take each away
     }
