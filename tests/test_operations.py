@@ -213,6 +213,7 @@ def test_every_native_kernel_is_reached(monkeypatch):
     nn.BatchNorm1d(2)(nn.GRU(3, 3)(sg.ones((4, 2, 3)).trace())[0]).sum().backward()
     nn.GRUCell(3, 3)(sg.ones((2, 3)).trace()).sum().backward()
     nn.avg_pool2d(sg.ones((1, 40, 40)), 2)  # too large for the kernel that takes it whole
+    nn.max_pool1d(sg.ones((1, 8)), 2)  # off the tape, where no places are needed
     sg.grad(sg.grad(sg.tanh))(sg.ones(()))
     w = nn.Parameter(sg.ones((2,)))
     for optimizer in (sg.optim.SGD, sg.optim.AdamW, sg.optim.RMSprop, sg.optim.Adagrad):
