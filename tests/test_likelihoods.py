@@ -86,7 +86,7 @@ def test_ctc_loss_keeps_the_digits_of_a_long_sequence():
         ("nn.binary_cross_entropy(a, half)", [0.0, 1], [0.5, 1.5], ValueError, "1.5: for logits"),
         ("nn.binary_cross_entropy(a, half)", [0.0, 1], [0, math.nan], ValueError, "got nan"),
         ("nn.binary_cross_entropy(half, a)", [0.0, 1], [-1.0, 1], ValueError, "the target must"),
-        ("nn.gaussian_nll_loss(half, half, a)", [0.0, 1], [1.0, -2], ValueError, "negative"),
+        ("nn.gaussian_nll_loss(half, half, a)", [0.0, 1], [1.0, -2], ValueError, "positive"),
         ("nn.ctc_loss(x, a, 2, 2)", [1, 2], [1, 3], IndexError, "label 3 is out of range"),
         ("nn.ctc_loss(x, a, 2, 2)", [1, 2], [1, 0], ValueError, "holds the blank"),
         ("nn.ctc_loss(frames, two, a, [1, 1])", [2, 1], [2, 3], ValueError, "input_lengths must"),
@@ -145,3 +145,8 @@ def test_ctc_loss_matches_pytorch(seed, device):
     found = sg.value_and_grad(ours)(sg.tensor(scores, device=device))
     for actual, expected in zip(found, (loss, *torch.autograd.grad(loss, x)), strict=True):
         np.testing.assert_allclose(actual.numpy(), expected.detach(), atol=1e-10)
+
+
+def test_a_probability_just_above_one_is_shown_with_all_its_digits():
+    with pytest.raises(ValueError, match=r"from 0 to 1, got 1\.0000001"):
+        nn.binary_cross_entropy(sg.tensor([1 + 2**-23]), sg.ones(1))

@@ -53,13 +53,8 @@ std::optional<Division> divided(const Array& table, const Array& indices, const 
   starts.push_back(count);
   if (starts[0] != 0 || !std::ranges::is_sorted(starts)) return std::nullopt;
   starts.resize(bags + 1);
-
-  // The sign bit shows an index below the first row or beyond the last.
-  const std::uint64_t* const chosen = division.indices.data<std::uint64_t>();
-  const std::uint64_t last = table.size(0) - 1;
-  std::uint64_t signs = 0;
-  for (Index i = 0; i < count; ++i) signs |= chosen[i] | (last - chosen[i]);
-  return signs >> 63 ? std::nullopt : std::optional(std::move(division));
+  if (!is_within(division.indices, table.size(0))) return std::nullopt;
+  return division;
 }
 
 }  // namespace

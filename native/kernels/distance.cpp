@@ -7,11 +7,6 @@
 namespace sg {
 namespace {
 
-Dims with_matrix(Dims batch, Index rows, Index columns) {
-  batch.push(rows), batch.push(columns);
-  return batch;
-}
-
 // A set of points for each of a batch.
 template <class T>
 struct Sets {

@@ -48,7 +48,7 @@ Done check_floats(const Array& x, double low, double high, bool is_whole) {
 
 }  // namespace
 
-Done check_domain(const Array& x, double low, double high, bool is_whole, Ignored) {
+Done check_domain(const Array& x, double low, double high, bool is_whole, Ignored, Ignored) {
   if (x.dtype() == DType::F32) return check_floats<float>(x, low, high, is_whole);
   if (x.dtype() == DType::F64) return check_floats<double>(x, low, high, is_whole);
   if (x.dtype() != DType::I64) return std::nullopt;

@@ -46,15 +46,6 @@ std::optional<Choice> choose_along(const Dims& shape, int axis, const Array& ind
   return choice;
 }
 
-// Whether a contiguous index has only entries from 0 to below `size`.
-bool is_within(const Array& index, Index size) {
-  const std::uint64_t* const entries = index.data<std::uint64_t>();
-  std::uint64_t signs = 0;  // a loop without a comparison is vectorised on any processor
-  for (Index i = 0, count = index.count(); i < count; ++i)
-    signs |= entries[i] | (size - 1 - entries[i]);
-  return signs >> 63 == 0;
-}
-
 // The mask covers the first axes.
 Result select_by_mask(const Array& x, const Array& mask) {
   if (mask.rank() > x.rank() || mask.shape() != Dims(x.shape().data(), mask.rank())) {

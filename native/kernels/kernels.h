@@ -33,6 +33,22 @@ inline bool is_large_broadcast(const Array& x) {
   return false;
 }
 
+// The shape of a batch of matrices.
+inline Dims with_matrix(Dims batch, Index rows, Index columns) {
+  batch.push(rows);
+  batch.push(columns);
+  return batch;
+}
+
+// Whether a contiguous `I64` index has only entries from 0 to below `size`.
+inline bool is_within(const Array& index, Index size) {
+  const std::uint64_t* const entries = index.data<std::uint64_t>();
+  std::uint64_t signs = 0;  // a loop without a comparison is vectorised on any processor
+  for (Index i = 0, count = index.count(); i < count; ++i)
+    signs |= entries[i] | (size - 1 - entries[i]);
+  return signs >> 63 == 0;
+}
+
 // elementwise.cpp. `function` is a position in `Loops::elementwise`.
 Result elementwise(int function, std::span<const Array* const> inputs, double constant);
 Results fused_elementwise(const Formula& formula, const Arrays& inputs);
@@ -202,12 +218,11 @@ Result cdist(const Array& x1, const Array& x2, double p);
 Result cdist_backward(const Array& grad, const Array& x1, const Array& x2, const Array& distances,
                       double p);
 
-// likelihoods.cpp. `check_interval` declines unless every element is from zero to `highest`.
+// likelihoods.cpp
 Result nll_loss(const Array& log_probs, const Array& labels, const Optional& weight, Index ignored,
                 const std::string& reduction);
 Result nll_loss_backward(const Array& grad, const Array& log_probs, const Array& labels,
                          const Optional& weight, Index ignored, const std::string& reduction);
-Done check_interval(const Array& x, double highest, Ignored takes_nan, Ignored message);
 
 // ctc.cpp. `log_probs` is (..., frames, classes). For each sequence there is the class of each
 // state, and how many of the frames and of the states count.
@@ -216,8 +231,9 @@ Result ctc_loss(const Array& log_probs, const Array& states, const Array& frames
 Result ctc_loss_backward(const Array& grad, const Array& log_probs, const Array& states,
                          const Array& frames, const Array& counts);
 
-// domains.cpp. Both bounds belong to the interval.
-Done check_domain(const Array& x, double low, double high, bool is_whole, Ignored complaint);
+// domains.cpp. Both bounds belong to the interval. A NaN is left to the reference kernel.
+Done check_domain(const Array& x, double low, double high, bool is_whole, Ignored takes_nan,
+                  Ignored complaint);
 
 // random.cpp. `draw` takes only small arrays. A sampler is NumPy's C functions for one
 // distribution, in 32 and in 64 bits. Those of integers take two bounds.

@@ -1,8 +1,5 @@
-// The negative log-likelihood of class labels, and the check of probabilities and variances.
-#include <atomic>
-
+// The negative log-likelihood of class labels.
 #include "kernels/kernels.h"
-#include "runtime/thread_pool.h"
 
 namespace sg {
 namespace {
@@ -86,21 +83,6 @@ Result nll_loss_backward(const Array& grad, const Array& log_probs, const Array&
     });
     return out;
   });
-}
-
-Done check_interval(const Array& x, double highest, Ignored, Ignored) {
-  std::atomic<bool> is_inside = true;
-  const auto check = [&]<class T>(T) {
-    const Array in = contiguous(x);
-    const Loops<T>& table = loops<T>();
-    parallel_ranges(in.count(), 1, [&](Index begin, Index end) {
-      const T* const part = in.data<T>() + begin;
-      if (!(table.min.run(part, end - begin) >= 0 && table.max.run(part, end - begin) <= highest))
-        is_inside = false;
-    });
-    return true;
-  };
-  return with_float_type(x.dtype(), check) && is_inside ? Done(true) : std::nullopt;
 }
 
 }  // namespace sg

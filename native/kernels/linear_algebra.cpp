@@ -48,12 +48,6 @@ bool is_square(const Array& a) {
 
 Dims batch_of(const Array& a) { return {a.shape().data(), a.rank() - 2}; }
 
-Dims with_matrix(Dims batch, Index rows, Index columns) {
-  batch.push(rows);
-  batch.push(columns);
-  return batch;
-}
-
 // The matrices of an array, by their place in a batch. `Array::matrix` divides to find one, which
 // takes as long as the smallest do to solve, so it serves only where they are not evenly spaced.
 template <class T>

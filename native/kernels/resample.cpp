@@ -111,17 +111,16 @@ Result resample(const Array& x, const Array& starts, const Array& columns, const
               starts.count() > 1 && columns.count() == weights.count(),
           "resample: bad arguments");
   const Index inputs = x.size(axis), outputs = starts.count() - 1, count = columns.count();
-  const std::int64_t *const first = starts.data<std::int64_t>(), *const read =
-                                                                     columns.data<std::int64_t>();
-  std::int64_t signs = 0;  // negative once any difference is, in loops that are vectorised
+  const std::int64_t* const first = starts.data<std::int64_t>();
+  std::int64_t signs = 0;  // negative once any difference is, in a loop that is vectorised
   for (Index i = 0; i < outputs; ++i) signs |= first[i + 1] - first[i];
-  for (Index k = 0; k < count; ++k) signs |= read[k] | (inputs - 1 - read[k]);
-  require(first[0] == 0 && first[outputs] == count && signs >= 0, "resample: bad matrix");
+  require(first[0] == 0 && first[outputs] == count && signs >= 0 && is_within(columns, inputs),
+          "resample: bad matrix");
   return with_float_type(common_dtype(x, weights), [&]<class T>(T) {
     Dims shape = x.shape();
     shape[x.rank() + axis] = outputs;
     const Array out = Array::result(shape, x.dtype());
-    const Sparse<T> matrix{first, read, weights.data<T>()};
+    const Sparse<T> matrix{first, columns.data<std::int64_t>(), weights.data<T>()};
     if (out.count() == 0) return out;
     if (axis == -1) blend_last_axis(matrix, contiguous(x), out);
     else blend_inner_axis(matrix, contiguous(x), out, x.rank() + axis);

@@ -102,7 +102,6 @@ std::map<std::string, Kernel> make_table() {
                 SG_KERNEL(cdist_backward),
                 SG_KERNEL(nll_loss),
                 SG_KERNEL(nll_loss_backward),
-                SG_KERNEL(check_interval),
                 SG_KERNEL(ctc_loss),
                 SG_KERNEL(ctc_loss_backward),
                 SG_KERNEL(one_hot),

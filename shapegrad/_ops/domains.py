@@ -21,12 +21,13 @@ from shapegrad._types.annotations import AnyTensor
 
 @dataclass(frozen=True, eq=False)
 class Domain(Static):
-    """The numbers from `low` to `high`, both included. NaN is in no domain."""
+    """The numbers from `low` to `high`, both included. NaN is outside unless `takes_nan`."""
 
     low: float
     high: float
     wording: str  # which completes "it must be"
     is_whole: bool = False
+    takes_nan: bool = False
     error: type[Exception] = ValueError
 
 
@@ -45,23 +46,29 @@ def _KERNEL(
     low: float,
     high: float,
     is_whole: bool,
+    takes_nan: bool,
     complaint: Callable[[float], Exception],
 ) -> None:
     wide = x.astype(xp.float64)
     is_inside = (wide >= low) & (wide <= high)
     if is_whole:
         is_inside &= wide == xp.floor(wide)
+    if takes_nan:
+        is_inside |= wide != wide
     if not xp.all(is_inside):
         raise complaint(float(xp.ravel(wide)[xp.argmin(xp.ravel(is_inside))]))
 
 
 def _infer(op: str, x: TensorSpec, *, what: str, domain: Domain, fix: str) -> Inferred:
     def complaint(found: float) -> Exception:
-        problem = f"{op}: {what} must be {domain.wording}, got {found:.7g}"
+        shown = f"{found:.7g}"
+        if float(shown) in (domain.low, domain.high):  # the rounding hides what is wrong with it
+            shown = repr(found)
+        problem = f"{op}: {what} must be {domain.wording}, got {shown}"
         return domain.error(f"{problem}: {fix}" if fix else problem)
 
     limits = {"low": domain.low, "high": domain.high, "is_whole": domain.is_whole}
-    return [], limits | {"complaint": complaint}
+    return [], limits | {"takes_nan": domain.takes_nan, "complaint": complaint}
 
 
 _CHECK = Primitive("check_domain", _infer, _KERNEL, batch=leading)

@@ -3,14 +3,13 @@
 import math
 from typing import Any, overload
 
-from shapegrad._backends.backend import Array, Namespace, kernel
-from shapegrad._core.batching import leading
 from shapegrad._core.bind import bind
 from shapegrad._core.numbers import SCALAR_TYPES
-from shapegrad._core.primitive import Inferred, Primitive
+from shapegrad._core.primitive import Inferred
 from shapegrad._core.spec import TensorSpec, floats
 from shapegrad._core.value import checked_tensor
 from shapegrad._ops import arguments
+from shapegrad._ops.domains import PROBABILITY, Domain, check_domain
 from shapegrad._ops.families import FULL, fused
 from shapegrad._rules import dtypes, shapes
 from shapegrad._tensor.tensor import AnyTensor, Tensor
@@ -19,17 +18,6 @@ from shapegrad._types.tapes import NoneTape
 from shapegrad.nn._losses import Reduced, Reduction, loss, reduced, weighted
 
 __all__ = ["binary_cross_entropy", "gaussian_nll_loss"]
-
-
-@kernel("check_interval", is_check=True)
-def _CHECK_KERNEL(xp: Namespace, x: Array, highest: float, takes_nan: bool, message: str) -> None:
-    outside = (x < 0) | (x > highest) if takes_nan else ~((x >= 0) & (x <= highest))
-    if xp.any(outside):
-        raise ValueError(message.format(float(x[outside][0])))
-
-
-# It raises unless every element is from zero to `highest`.
-_CHECK = Primitive("check_interval", lambda op, x, **params: [], _CHECK_KERNEL, batch=leading)
 
 
 def _infer_bce(op: str, a: TensorSpec, b: TensorSpec, weight: Any, *, reduction: str) -> Inferred:
@@ -64,11 +52,6 @@ _BCE = loss(
     _target_slope,
     lambda probs, target, weight: bind(_BCE_TERMS, probs, target),
 )
-_NOT_PROBABILITIES = (
-    "binary_cross_entropy: the probabilities must be from 0 to 1, got {}: "
-    "for logits, use bce_with_logits"
-)
-_NOT_TARGETS = "binary_cross_entropy: the target must be from 0 to 1, got {}: rescale the labels"
 
 
 # Generated overloads: loss
@@ -110,8 +93,9 @@ def binary_cross_entropy(
     0.347
     """
     out = bind(_BCE, probs, target, weight, reduction=reduction)
-    bind(_CHECK, probs, highest=1.0, takes_nan=False, message=_NOT_PROBABILITIES)
-    bind(_CHECK, target, highest=1.0, takes_nan=False, message=_NOT_TARGETS)
+    op = "binary_cross_entropy"
+    check_domain(op, "the probabilities", probs, PROBABILITY, "for logits, use bce_with_logits")
+    check_domain(op, "the target", target, PROBABILITY, "rescale the labels")
     return out
 
 
@@ -147,7 +131,7 @@ _GAUSSIAN = loss(
     lambda mean, target, var, eps, _: (target - mean) / var.clip(min=eps),
     _var_slope,
 )
-_NEGATIVE = "gaussian_nll_loss: var cannot be negative, got {}: pass it through softplus() or exp()"
+_VARIANCE = Domain(0, math.inf, "zero or positive", takes_nan=True)
 
 
 @overload
@@ -199,5 +183,5 @@ def gaussian_nll_loss(
     if variances.ndim and shapes.agree(variances.shape, spec.shape[:-1]):
         variances = variances.unsqueeze(-1)
     out = bind(_GAUSSIAN, mean, target, variances, full=full, eps=eps, reduction=reduction)
-    bind(_CHECK, variances, highest=math.inf, takes_nan=True, message=_NEGATIVE)
+    check_domain(op, "var", variances, _VARIANCE, "pass it through softplus() or exp()")
     return out
