@@ -28,7 +28,10 @@ def world_size() -> int:
 
 
 def barrier() -> None:
-    """Returns once every rank has called it, as after one of them has written a file."""
+    """Returns once every rank has called it, as after one of them has written a file.
+
+    >>> sg.distributed.barrier()  # in a world of one, at once
+    """
     meet_ranks("barrier")
 
 

@@ -63,42 +63,66 @@ class SiLU(_KeepsShape):
 
 
 class SELU(_KeepsShape):
-    """`selu` of each element."""
+    """`selu` of each element.
+
+    >>> round(nn.SELU()(sg.tensor(-1.0)).item(), 3)
+    -1.111
+    """
 
     def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
         return rectifiers.selu(x)
 
 
 class Mish(_KeepsShape):
-    """`mish` of each element."""
+    """`mish` of each element.
+
+    >>> round(nn.Mish()(sg.tensor(-1.0)).item(), 3)
+    -0.303
+    """
 
     def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
         return rectifiers.mish(x)
 
 
 class LogSigmoid(_KeepsShape):
-    """`log_sigmoid` of each element."""
+    """`log_sigmoid` of each element.
+
+    >>> round(nn.LogSigmoid()(sg.tensor(-1.0)).item(), 3)
+    -1.313
+    """
 
     def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
         return rectifiers.log_sigmoid(x)
 
 
 class ReLU6(_KeepsShape):
-    """`relu6` of each element."""
+    """`relu6` of each element.
+
+    >>> round(nn.ReLU6()(sg.tensor(7.0)).item(), 3)
+    6.0
+    """
 
     def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
         return rectifiers.relu6(x)
 
 
 class Hardsigmoid(_KeepsShape):
-    """`hardsigmoid` of each element."""
+    """`hardsigmoid` of each element.
+
+    >>> round(nn.Hardsigmoid()(sg.tensor(-1.0)).item(), 3)
+    0.333
+    """
 
     def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
         return rectifiers.hardsigmoid(x)
 
 
 class Hardswish(_KeepsShape):
-    """`hardswish` of each element."""
+    """`hardswish` of each element.
+
+    >>> round(nn.Hardswish()(sg.tensor(-1.0)).item(), 3)
+    -0.333
+    """
 
     def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
         return rectifiers.hardswish(x)
@@ -125,7 +149,11 @@ class LeakyReLU(_KeepsShape):
 
 
 class ELU(_KeepsShape):
-    """`elu` of each element, which takes very negative ones to `-alpha`."""
+    """`elu` of each element, which takes very negative ones to `-alpha`.
+
+    >>> round(nn.ELU()(sg.tensor(-1.0)).item(), 3)
+    -0.632
+    """
 
     def __init__(self, alpha: float = 1.0) -> None:
         self.alpha = alpha
@@ -135,7 +163,11 @@ class ELU(_KeepsShape):
 
 
 class Softplus(_KeepsShape):
-    """`log(1 + exp(beta * x)) / beta` of each element, or `x` if `beta * x > threshold`."""
+    """`log(1 + exp(beta * x)) / beta` of each element, or `x` if `beta * x > threshold`.
+
+    >>> round(nn.Softplus()(sg.tensor(-1.0)).item(), 3)
+    0.313
+    """
 
     def __init__(self, beta: float = 1.0, threshold: float | None = 20.0) -> None:
         self.beta, self.threshold = beta, threshold
