@@ -62,7 +62,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/package.stamp: $(BUILD_INPUTS) | $(BIN)/python
-	@echo "Installing shapegrad and compiling its kernels. This takes about a minute."
+	@echo "Installing shapegrad and compiling its kernels. This takes a few minutes."
 	$(INSTALL) --editable .
 	@touch $@
 
