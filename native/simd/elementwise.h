@@ -174,6 +174,8 @@ const Elementwise<T>* elementwise_loops() {
       SG_BINARY(blend, a, b, a * (T(1) - constant) + b * constant),
       SG_LOOP("clip", 3, false, x, low, high, M::minimum(M::maximum(x, low), high)),
       SG_LOOP("lerp", 3, false, a, b, t, t < T(0.5) ? a + t * (b - a) : b - (T(1) - t) * (b - a)),
+      SG_BINARY(lerp_by, a, b,
+                constant < T(0.5) ? a + constant * (b - a) : b - (T(1) - constant) * (b - a)),
       SG_BINARY(copysign, a, b, M::with_sign_of(M::abs(a), b)),
       SG_BINARY(divided_or_zero, a, b, b == T(0) ? V{} : a / b),
 

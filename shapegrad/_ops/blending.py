@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, overload
 
 from shapegrad._backends.backend import Array, Namespace, kernel
@@ -65,6 +66,15 @@ _LERP = Elementwise(
 )
 
 
+@kernel("lerp_by")
+def _LERP_BY_KERNEL(xp: Namespace, start: Array, end: Array, weight: float) -> Array:
+    return start + weight * (end - start) if weight < 0.5 else end - (1 - weight) * (end - start)
+
+
+# With one weight for all, as in a moving average, the loop chooses its end only once.
+_LERP_BY = replace(_LERP, kernel=_LERP_BY_KERNEL, keeps_numbers=True)
+
+
 @overload
 def lerp(start: Tensor[S, E, D, P], /, end: Scalar, weight: Scalar) -> Tensor[S, E, D, P]: ...
 @overload
@@ -85,4 +95,5 @@ def lerp(start: AnyTensor, /, end: AnyTensor | Scalar, weight: AnyTensor | Scala
     >>> sg.lerp(sg.tensor([0.0, 4.0]), sg.tensor([8.0, 8.0]), 0.25).tolist()
     [2.0, 5.0]
     """
-    return bind(_LERP, start, end, weight)
+    is_average = type(weight) is float and isinstance(end, Tensor)
+    return bind(_LERP_BY if is_average else _LERP, start, end, weight)
