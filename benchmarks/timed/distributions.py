@@ -22,3 +22,7 @@ OPERATIONS = [
     for source in DRAWS + TRAINED
     for shapes in ([(64, 6)], SQUARE)
 ]
+OPERATIONS += [
+    Operation(f"D.{source}.rsample()", [(256, 32)] * 2, setup=SETUP, has_backward=True)
+    for source in ("Gamma(b, 1.0)", "Beta(b, b + 1)", "Dirichlet(b)")
+]

@@ -24,5 +24,10 @@ OPERATIONS = [
         _MODES,
         has_backward=True,
     ),
+    Operation(  # a layer of a Fourier neural operator
+        "lib.fft.irfft2(lib.fft.rfft2(a)[..., :12, :12] * lib.complex(b, b), (64, 64))",
+        [(16, 32, 64, 64), (32, 12, 12)],
+        has_backward=True,
+    ),
     *(Operation(source, SQUARE * 2, setup=_COMPLEX) for source in ("a * b.conj()", "a @ b")),
 ]
