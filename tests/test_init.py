@@ -76,7 +76,7 @@ def test_an_orthogonal_matrix_has_no_preferred_sign(shape):
         ("zeros_(sg.ones((2,)))", TypeError, "zeros_: only a whole Parameter or Buffer"),
         ("xavier_normal_(w[:1])", TypeError, "for a part of a parameter"),
         ("normal_(None)", TypeError, "normal_: got None: skip the weights"),
-            ("normal_([1.0])", TypeError, "got list"),
+        ("normal_([1.0])", TypeError, "got list"),
         ("normal_(nn.Buffer(sg.arange(2)))", sg.DTypeError, "normal_: needs a Float"),
         ("kaiming_uniform_(b)", sg.ShapeError, "needs a weight of two axes or more"),
         ("eye_(b)", sg.ShapeError, "eye_: needs a matrix"),

@@ -212,6 +212,14 @@ def test_a_draw_moves_with_its_parameter_so_as_to_keep_its_quantile(make, twin, 
         np.testing.assert_allclose(found.numpy() * scale, second * scale, rtol=1e-3, atol=1e-3)
 
 
+@pytest.mark.parametrize("make", [x for x, _ in QUANTILES.values()], ids=QUANTILES)
+def test_slopes_in_f32_are_those_in_f64(make):
+    values = np.tile([0.25, 1, 7, 300, 1e4], (40, 1))
+    slope = sg.grad(lambda t: make(t).rsample(rng=sg.Rng(3)).sum())
+    narrow, exact = (slope(sg.tensor(values, dtype=x)).numpy() for x in (sg.f32, sg.f64))
+    np.testing.assert_allclose(narrow * values, exact * values, rtol=1e-5, atol=1e-7)
+
+
 @pytest.mark.parametrize("n", [1500, pytest.param(200_000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("size", [0.02, 2, 1e6])
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ from shapegrad.distributions._distribution import (
     Tensors,
 )
 from shapegrad.distributions._gamma import gamma_divergence
-from shapegrad.distributions._implicit import LOG_GAMMA, LOGIT_BETA, drawn, rounded_inward
+from shapegrad.distributions._implicit import drawn, log_gamma, logit_beta, rounded_inward
 
 __all__ = ["Beta", "Dirichlet"]
 
@@ -72,7 +72,7 @@ class Beta(Distribution[S, E, D, P]):
         return self._parameter(1)
 
     def _draw(self, shape: Shape, rng: Rng | None, a: AnyTensor, b: AnyTensor) -> AnyTensor:
-        return rounded_inward(drawn(LOGIT_BETA, shape, rng, a, b).sigmoid(), a, is_below_one=True)
+        return rounded_inward(drawn(logit_beta, shape, rng, a, b).sigmoid(), a, is_below_one=True)
 
     def _log_prob(self, value: AnyTensor, a: AnyTensor, b: AnyTensor) -> AnyTensor:
         powers = xlogy(a - 1, value) + times_slope(b - 1, (-value).log1p())  # 0 * -inf is 0
@@ -126,7 +126,7 @@ class Dirichlet(Distribution[S, E, D, P]):
         check_domain(op, "each sum of the value", value.sum(-1), _WHOLE, "divide it by that sum")
 
     def _draw(self, shape: Shape, rng: Rng | None, a: AnyTensor) -> AnyTensor:
-        return rounded_inward(drawn(LOG_GAMMA, shape, rng, a).softmax(), a, is_below_one=True)
+        return rounded_inward(drawn(log_gamma, shape, rng, a).softmax(), a, is_below_one=True)
 
     def _log_prob(self, value: AnyTensor, a: AnyTensor) -> AnyTensor:
         return xlogy(a - 1, value).sum(-1) + (a.sum(-1).lgamma() - a.lgamma().sum(-1))

@@ -20,7 +20,7 @@ from shapegrad.distributions._distribution import (
     S,
     Tensors,
 )
-from shapegrad.distributions._implicit import LOG_GAMMA, drawn, rounded_inward
+from shapegrad.distributions._implicit import drawn, log_gamma, rounded_inward
 
 __all__ = ["Gamma"]
 
@@ -62,7 +62,7 @@ class Gamma(Distribution[S, E, D, P]):
         return self._parameter(1)
 
     def _draw(self, shape: Shape, rng: Rng | None, a: AnyTensor, rate: AnyTensor) -> AnyTensor:
-        return rounded_inward(drawn(LOG_GAMMA, shape, rng, a).exp() / rate.astype(f64), a)
+        return rounded_inward(drawn(log_gamma, shape, rng, a).exp() / rate.astype(f64), a)
 
     def _log_prob(self, value: AnyTensor, a: AnyTensor, rate: AnyTensor) -> AnyTensor:
         return xlogy(a - 1, value) - rate * value + (a * rate.log() - a.lgamma())
