@@ -8,7 +8,8 @@ SANITIZED := .venv/sanitized
 SANITIZER_FLAGS := -fsanitize=address,undefined -fno-sanitize-recover=all -O1
 SANITIZED_TESTS := kernels small_kernels bind operations values errors random_programs exchange \
   passes compile compile_callbacks zero_gradients masks magnitudes long_sums large_windows broadcast_views \
-  rows vmap transform_rules
+  rows vmap transform_rules complex fft updates linear_algebra resampling volumes likelihoods \
+  distances sequence_layers
 # The first three run no native kernel that others do not. The last counts buffers, and this build
 # makes one of each bit of scratch memory.
 UNSANITIZED_TESTS := finite_differences or [reference or -reference or allocates_only_its_results
@@ -71,7 +72,7 @@ $(BIN)/python:
 	g++ --version
 	$(PYTHON) -m venv $(SANITIZED)
 	CXX=g++ $(SANITIZED)/bin/python -m pip install --quiet --editable . pytest pytest-xdist hypothesis \
-	  matplotlib pandas \
+	  matplotlib pandas scipy \
 	  --config-settings=cmake.define.CMAKE_CXX_FLAGS_RELEASE="$(SANITIZER_FLAGS)"
 	grep --quiet __asan_init $(SANITIZED)/lib/python*/site-packages/_shapegrad_native*.so
 	@touch $@
