@@ -34,7 +34,8 @@ Result fourier(const Array& x, const Fourier& transform, Index n, int axis, doub
   Dims shape = x.shape();
   const Index taken = to_real ? n / 2 + 1 : n, given = shape[axis] = from_real ? n / 2 + 1 : n;
   const Array out = Array::result(shape, to_real ? DType::F32 : DType::C64);
-  const Array in = with_length(from_real || x.dtype() == DType::C64 ? x : *to_complex(x), axis, taken);
+  const Array in =
+      with_length(from_real || x.dtype() == DType::C64 ? x : *to_complex(x), axis, taken);
 
   // Lines lie side by side within a slab, or one after another if the axis is the last.
   const Index step = shape.product(axis + 1, x.rank()), before = shape.product(0, axis);

@@ -34,8 +34,9 @@ std::map<std::string, Kernel> make_table() {
 
   const Elementwise<float>* functions = loops<float>().elementwise;
   for (int i = 0; functions[i].name; ++i)
-    table[functions[i].name] = elementwise_kernel(
-        i, functions[i].inputs, integer_kernel(functions[i].name), complex_kernel(functions[i].name));
+    table[functions[i].name] =
+        elementwise_kernel(i, functions[i].inputs, integer_kernel(functions[i].name),
+                           complex_kernel(functions[i].name));
   for (const char* name : {"and", "or", "xor", "lshift", "rshift"}) add(name, integer_kernel(name));
   for (auto pair : {std::pair("sum", Reduce::Sum), {"max", Reduce::Max}, {"min", Reduce::Min}}) {
     add(pair.first,

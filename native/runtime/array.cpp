@@ -24,9 +24,8 @@ DType dtype_of(PyArray_Descr* type) {
 }
 
 // NumPy's number and the size, of each `DType`.
-constexpr std::pair<int, int> kTypes[] = {
-    {NPY_FLOAT32, 4}, {NPY_FLOAT64, 8}, {NPY_INT64, 8},
-    {NPY_INT32, 4},   {NPY_BOOL, 1},    {NPY_COMPLEX64, 8}};
+constexpr std::pair<int, int> kTypes[] = {{NPY_FLOAT32, 4}, {NPY_FLOAT64, 8}, {NPY_INT64, 8},
+                                          {NPY_INT32, 4},   {NPY_BOOL, 1},    {NPY_COMPLEX64, 8}};
 
 thread_local std::span<const Array> destinations;
 
