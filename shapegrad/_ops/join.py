@@ -247,9 +247,12 @@ _CROPPING_PAD = replace(_OWN_PAD, kernel=None)  # the native kernel only adds
 
 
 def _crops(widths: object) -> bool:
-    if isinstance(widths, tuple | list):
-        return any(map(_crops, widths))
-    return isinstance(widths, int | np.integer) and bool(widths < 0)
+    """Every call of `pad` asks this, so it is plain loops."""
+    for pair in widths if isinstance(widths, (tuple, list)) else (widths,):
+        for width in pair if isinstance(pair, (tuple, list)) else (pair,):
+            if isinstance(width, (int, np.integer)) and width < 0:
+                return True
+    return False
 
 
 def _cropped(x: AnyTensor, widths: Any) -> tuple[AnyTensor, list[Any]]:
