@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from cases import CASES
+from cases.linear_algebra import Regular
 from harness import NAMES, Case, Input, is_float, tensors
 
 import shapegrad as sg
@@ -67,11 +68,11 @@ class NestedProgram:
 
     def __init__(self, seed, depth, is_scalar=False, extras=()):
         self.extras = extras
-        self.random, self._numbers = random.Random(seed), np.random.default_rng(seed)
+        self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
         self.constants, self.nesting = {}, []
         self._lines, self._indent, self._count = [], 0, 0
         shapes = [self.pick(*SHAPES) for _ in range(self.pick(2, 2, 3))]
-        self.inputs = [np.asarray(self._numbers.standard_normal(shape)) for shape in shapes]
+        self.inputs = [np.asarray(self.numbers.standard_normal(shape)) for shape in shapes]
         self.write(SQUASH)
         self.function(Scope(), shapes, depth, is_scalar=is_scalar, name="main")
         self.source, self.torch = ("\n".join(lines) for lines in zip(*self._lines, strict=True))
@@ -105,7 +106,7 @@ class NestedProgram:
 
     def constant(self, shape, kind="real", classes=0):
         name = self.name("c")
-        self.constants[name] = np.asarray(Input(tuple(shape), kind, classes).draw(self._numbers))
+        self.constants[name] = np.asarray(Input(tuple(shape), kind, classes).draw(self.numbers))
         return name
 
     def variable(self, scope):
@@ -233,7 +234,11 @@ def _row(p, scope, x, shape):
         if wanted.kind in ("labels", "mask"):
             operands.append(p.constant(wanted.shape, wanted.kind, wanted.classes))
             continue
-        real = f"({p.fitted(x, scope[x], wanted.shape)} + {p.constant(wanted.shape)})"
+        varying, constant = p.fitted(x, scope[x], wanted.shape), p.constant(wanted.shape)
+        if isinstance(wanted, Regular):  # it stays near a matrix that the row can take
+            p.constants[constant] = wanted.draw(p.numbers)
+            varying = f"0.1 * {varying}.sin()"
+        real = f"({varying} + {constant})"
         suffix = {"real": "", "positive": ".sigmoid() + 0.5", "probabilities": ".softmax(-1)"}
         operands.append(real + suffix[wanted.kind])
         x = p.variable(scope)

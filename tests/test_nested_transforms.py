@@ -161,10 +161,18 @@ def by_finite_differences(trial):
 
 
 def by_torch(trial, torch):
+    """`None` where PyTorch has no answer, or is known to have a wrong one."""
+    if re.search(r"scatter_reduce\([^\n]*'prod'", trial.program.torch):
+        return None  # its higher derivatives differ from finite differences
     names = torch_names(torch) | EXTRAS | {"sin": torch.sin, "tanh": torch.tanh}
-    # The fused attention has no second derivative.
-    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
-        return expected(trial, trial.program.torch, torch.tensor, names)
+    try:
+        # The fused attention has no second derivative.
+        with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+            results = expected(trial, trial.program.torch, torch.tensor, names)
+    except (RuntimeError, UserWarning):  # a few of its rules fail, such as mse_loss's for vmap
+        return None
+    # Its higher derivatives are NaN at a zero in `cumprod`, for one.
+    return results if all(np.isfinite(x).all() for x in results) else None
 
 
 def assert_agree(trial, found, wanted, tolerance):
@@ -232,9 +240,7 @@ def test_a_hundred_programs_agree_with_torch_func(first):
     for seed in range(first, first + 100):
         # Finite differences would see through `detach`, so only this test can have it.
         trial = trial_of(seed, ["sin", "tanh", "detached"])
-        try:
-            wanted = by_torch(trial, torch)
-        except (RuntimeError, UserWarning):  # a few of its rules fail, such as mse_loss's for vmap
+        if (wanted := by_torch(trial, torch)) is None:
             refused.append(seed)
             check_by_finite_differences(trial_of(seed))
         else:
