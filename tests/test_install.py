@@ -151,7 +151,7 @@ def test_a_mistake_in_the_kernels_fails_the_install(builder, tmp_path):
 def test_the_plugin_on_the_oldest_mypy(scripts, tmp_path):
     """`make test` has the newest."""
     (oldest,) = (x.replace(">=", "==") for x in PROJECT["dependencies"] if x.startswith("mypy"))
-    run(scripts / "pip", "install", ROOT, oldest, "pytest", "hypothesis", cwd=tmp_path)
+    run(scripts / "pip", "install", ROOT, oldest, "pytest", "hypothesis", "einops", cwd=tmp_path)
     tests = ROOT / "tests" / "checker", ROOT / "tests" / "following" / "test_check.py"
     run(scripts / "pytest", "-k", "not pyright", *tests, cwd=tmp_path)
 
