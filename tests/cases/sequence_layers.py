@@ -33,7 +33,9 @@ LAYER_CASES = [
     LayerCase("RNN(2, 2, 1, 'relu', False, True, 0.0, True)", (2, 2, 2), call="m(a)[1]"),
     LayerCase("RNNCell(2, 3, False, 'relu')", (2, 2), (2, 3), call="m(a, b)"),
     LayerCase("GRUCell(2, 3)", (2,), call="m(a, m(a).tanh())"),
-    LayerCase("LSTMCell(2, 3)", (2, 2), (2, 3), (2, 3), call="m(a, m(a, (b, c)))[0]"),
+    LayerCase(
+        "LSTMCell(2, 3)", (2, 2), (2, 3), (2, 3), call="m(a, (m(a, (b, c))[0].tanh(), c))[1]"
+    ),
     LayerCase(
         "MultiheadAttention(2, 2, batch_first=True, kdim=3, vdim=1)",
         (1, 3, 2),
