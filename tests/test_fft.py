@@ -29,7 +29,8 @@ def test_our_threads_run_numpys_loops():
     from shapegrad._backends.cpu import CPU
 
     for kind in ("fft", "ifft", "rfft", "irfft"):
-        assert CPU.native_kernels["fourier"](np.ones(4, np.float32), kind, 4, 0, 0.0) is not None
+        kernel = CPU.native_kernels["fourier"]
+        assert kernel(np.ones(4, np.float32), kind, 4, 0, 0.0, False) is not None
 
 
 def test_nothing_to_transform(device):
@@ -74,3 +75,22 @@ def test_stft_is_the_spectrum_of_each_frame(size, hop):
 def test_errors(source, error, message):
     with pytest.raises(error, match=message):
         eval(source, {"sg": sg, "fft": fft, "x": sg.ones((2, 8))})
+
+
+@pytest.mark.parametrize("name", ["rfft", "irfft"])
+@pytest.mark.parametrize("n", [1, 2, 7, 8, 2100])
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_gradients_of_real_transforms_in_f32_are_those_in_f64(name, n, axis):
+    """Only `f32` has a native kernel, and the longest lines here make several of its tasks."""
+    values = np.random.default_rng(n).standard_normal((2, 3, 19, 9))
+
+    def gradient(dtype):
+        def loss(parts):
+            x = parts[0] if name == "rfft" else sg.complex(parts[0], parts[1])
+            out = getattr(sg.fft, name)(x, n, axis, "ortho")
+            return (out.real + 2 * out.imag if name == "rfft" else out).sin().sum()
+
+        return sg.grad(loss)(sg.tensor(values, dtype=dtype)).numpy()
+
+    expected = gradient(sg.f64)
+    np.testing.assert_allclose(gradient(sg.f32), expected, atol=1e-5 * np.abs(expected).max())

@@ -203,7 +203,7 @@ def test_a_pullback_under_two_vmaps_matches_a_loop(case):
 # The first have no tensor among their inputs. The others serve only where `is_plain` holds.
 NEVER_BATCHED = {"full", "arange", "linspace", "eye", "tri", "pool_counts", "python"}
 NEVER_BATCHED |= {"sum_of_squares", "coalesce_rows", "take_rows", "spread_rows"}
-NEVER_BATCHED |= {"fftfreq", "mirror_weights"}
+NEVER_BATCHED |= {"fftfreq"}
 
 
 def lacks(primitive):

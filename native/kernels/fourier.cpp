@@ -1,7 +1,9 @@
 // Cuts a batch of Fourier transforms into tasks. NumPy's own loops compute them.
 #include <cmath>
+#include <complex>
 
 #include "kernels/kernels.h"
+#include "runtime/scratch.h"
 #include "runtime/thread_pool.h"
 
 namespace sg {
@@ -22,9 +24,20 @@ Array with_length(const Array& x, int axis, Index length) {
   return padded;
 }
 
+using Complex = std::complex<float>;
+
+// Of half a spectrum of `n` points: the frequencies that are their own mirror images.
+void scale_ends(Complex* line, Index stride, Index n, float factor) {
+  line[0] *= factor;
+  if (n % 2 == 0) line[n / 2 * stride] *= factor;
+}
+
 }  // namespace
 
-Result fourier(const Array& x, const Fourier& transform, Index n, int axis, double power) {
+// The adjoint of a real transform weighs the other frequencies by 2 or 1/2. Here that is part of
+// the factor, and is undone at the ends.
+Result fourier(const Array& x, const Fourier& transform, Index n, int axis, double power,
+               bool is_adjoint) {
   require(axis >= 0 && axis < x.rank() && n > 0, "fft: bad axis or length");
   const bool from_real = transform.kind == Fourier::kFromReal;
   const bool to_real = transform.kind == Fourier::kToReal;
@@ -42,19 +55,33 @@ Result fourier(const Array& x, const Fourier& transform, Index n, int axis, doub
   const Index slabs = step == 1 ? 1 : before, lines = step == 1 ? before : step;
   const Index grain = ceil_div(kPointsInTask, n * kLinesInTask) * kLinesInTask;
   const Index parts = ceil_div(lines, grain), from = in.item_size(), to = out.item_size();
-  const Index steps[] = {(step == 1 ? taken : 1) * from, 0, (step == 1 ? given : 1) * to,
-                         step * from, step * to};
+  const Index in_line = step == 1 ? taken : 1, out_line = step == 1 ? given : 1;
   const FourierLoop& loop = n % 2 ? transform.for_odd : transform.for_even;
-  const float factor = float(std::pow(double(n), -power));
+  const float weight = !is_adjoint ? 1 : from_real ? 2 : to_real ? 0.5 : 1;
+  const float factor = weight * float(std::pow(double(n), -power));
   parallel_ranges(slabs * parts, 4 * n * std::min(lines, grain), [&](Index begin, Index end) {
     for (Index task = begin; task < end; ++task) {
       const Index slab = task / parts * step, first = task % parts * grain;
+      const Index count = std::min(grain, lines - first), sizes[] = {count, taken, given};
       float scale = factor;
-      char* arrays[] = {in.data<char>() + slab * taken * from + first * steps[0],
-                        reinterpret_cast<char*>(&scale),
-                        out.data<char>() + slab * given * to + first * steps[2]};
-      const Index sizes[] = {std::min(grain, lines - first), taken, given};
+      char* source = in.data<char>() + (slab * taken + first * in_line) * from;
+      char* const target = out.data<char>() + (slab * given + first * out_line) * to;
+      Index steps[] = {in_line * from, 0, out_line * to, step * from, step * to};
+      Scratch scratch;
+      if (is_adjoint && to_real) {
+        const Complex* const spectra = reinterpret_cast<Complex*>(source);
+        Complex* const copies = scratch.take<Complex>(count * taken);
+        for (Index i = 0; i < count; ++i) {
+          for (Index j = 0; j < taken; ++j) copies[i * taken + j] = spectra[i * in_line + j * step];
+          scale_ends(copies + i * taken, 1, n, 1 / weight);
+        }
+        source = reinterpret_cast<char*>(copies);
+        steps[0] = taken * from, steps[3] = from;
+      }
+      char* arrays[] = {source, reinterpret_cast<char*>(&scale), target};
       loop.run(arrays, sizes, steps, loop.data);
+      for (Index i = 0; is_adjoint && from_real && i < count; ++i)
+        scale_ends(reinterpret_cast<Complex*>(target) + i * out_line, step, n, 1 / weight);
     }
   });
   return out;

@@ -74,7 +74,8 @@ struct Fourier {
   enum { kComplex, kFromReal, kToReal } kind;
   FourierLoop for_even, for_odd;  // by the number of points
 };
-Result fourier(const Array& x, const Fourier& transform, Index n, int axis, double power);
+Result fourier(const Array& x, const Fourier& transform, Index n, int axis, double power,
+               bool is_adjoint);
 
 // copy.cpp
 void copy_into(const Array& target, const Array& source);  // which broadcasts

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 from shapegrad._backends.backend import Array, Namespace, kernel
 from shapegrad._core.batching import along_axis
@@ -31,7 +31,14 @@ def transform(op: str, kind: Kind, x: AnyTensor, n: int | None, axis: int, norm:
 
 
 def _infer(
-    op: str, x: TensorSpec, *, kind: Kind, n: int | None, axis: int, power: float
+    op: str,
+    x: TensorSpec,
+    *,
+    kind: Kind,
+    n: int | None,
+    axis: int,
+    power: float,
+    is_adjoint: bool = False,
 ) -> Inferred:
     dtype = dtypes.complex_of(dtypes.inexact(op, x.dtype))
     if kind == "rfft" and x.is_complex:
@@ -46,59 +53,40 @@ def _infer(
         )
     shape = (*x.shape[:axis], n // 2 + 1 if kind == "rfft" else n, *x.shape[axis + 1 :])
     out = x.with_shape(arguments.checked_shape(op, shape))
-    params = {"kind": kind, "n": n, "axis": axis, "power": power}
+    params = {"kind": kind, "n": n, "axis": axis, "power": power, "is_adjoint": is_adjoint}
     return out.with_dtype(dtypes.real_of(dtype) if kind == "irfft" else dtype), params
 
 
 @kernel("fourier")
-def _KERNEL(xp: Namespace, x: Array, kind: Kind, n: int, axis: int, power: float) -> Array:
+def _KERNEL(
+    xp: Namespace, x: Array, kind: Kind, n: int, axis: int, power: float, is_adjoint: bool
+) -> Array:
+    """In half a spectrum, most frequencies also stand for their mirror images. So the adjoint of
+    `irfft` is an `rfft` that doubles those, and that of `rfft` an `irfft` that halves them."""
     if not x.shape[axis]:  # NumPy cannot pad nothing
         x = xp.zeros((*x.shape[:axis], 1, *x.shape[axis + 1 :]), x.dtype)
     forward_power = 1 - power if kind[0] == "i" else power
     norm = {0.0: "backward", 0.5: "ortho", 1.0: "forward"}[forward_power]
-    return getattr(xp.fft, kind)(x, n, axis, norm)
+    mirrored = (*[slice(None)] * axis, slice(1, (n + 1) // 2))
+    if is_adjoint and kind == "irfft":
+        x = x.copy()
+        x[mirrored] /= 2
+    out = getattr(xp.fft, kind)(x, n, axis, norm)
+    if is_adjoint and kind == "rfft":
+        out[mirrored] *= 2
+    return out
 
 
-def _vjp(g: AnyTensor, spec: TensorSpec, kind: Kind, n: int, axis: int, power: float) -> AnyTensor:
-    """The opposite transform, with the same factor. In half a spectrum, most frequencies also stand
-    for their mirror images, and so count twice."""
-    adjoint = kind[1:] if kind[0] == "i" else f"i{kind}"
-    if kind == "rfft":
-        g = g * _weights(g, n, axis, 0.5)
-    g = bind(_FOURIER, g, kind=adjoint, n=n, axis=axis, power=power)
-    if kind == "irfft":
-        g = g * _weights(g, n, axis, 2)
+def _vjp(
+    g: AnyTensor, spec: TensorSpec, kind: Kind, n: int, axis: int, power: float, is_adjoint: bool
+) -> AnyTensor:
+    """The opposite transform, with the same factor."""
+    opposite = kind[1:] if kind[0] == "i" else f"i{kind}"
+    g = bind(_FOURIER, g, kind=opposite, n=n, axis=axis, power=power, is_adjoint=not is_adjoint)
     return resized(g if spec.is_complex else g.real, axis, spec.shape[axis])
 
 
 _FOURIER: Primitive = Primitive("fourier", _infer, _KERNEL, [_vjp], jvp=linear, batch=along_axis)
-
-
-def _weights(half: AnyTensor, n: int, axis: int, weight: float) -> AnyTensor:
-    """`weight` at each frequency that has a mirror image, and 1 at the others."""
-    shape = (n // 2 + 1,) + (1,) * (half.ndim - 1 - axis)
-    made = arguments.placement(half) | {"dtype": dtypes.real_of(half.dtype)}
-    return bind(_WEIGHTS, n=n, weight=weight, shape=(1,) * axis + shape, **made)
-
-
-def _infer_weights(op: str, *, n: int, weight: float, **made: Any) -> Inferred:
-    out = arguments.new_spec(op, **made)
-    return out, {
-        "n": n,
-        "weight": weight,
-        "shape": out.shape,
-        "dtype": arguments.array_dtype(out.dtype),
-    }
-
-
-@kernel("mirror_weights", is_quiet=True)
-def _WEIGHTS_KERNEL(xp: Namespace, n: int, weight: float, shape: Any, dtype: Any) -> Array:
-    weights = xp.full(n // 2 + 1, 1, dtype)
-    weights[1 : (n + 1) // 2] = weight
-    return weights.reshape(shape)
-
-
-_WEIGHTS = Primitive("mirror_weights", _infer_weights, _WEIGHTS_KERNEL, makes_data=True)
 
 
 def resized(x: AnyTensor, axis: int, length: int) -> AnyTensor:
