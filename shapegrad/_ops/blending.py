@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any, overload
 
-from shapegrad._backends.backend import Array, Namespace, kernel
+from shapegrad._backends.backend import Array, Kernel, Namespace
 from shapegrad._core.bind import bind
 from shapegrad._core.numbers import Scalar
 from shapegrad._core.primitive import Inferred
@@ -45,17 +45,16 @@ def _infer_lerp(op: str, start: TensorSpec, end: TensorSpec, weight: TensorSpec)
     return alike(op, start, end, weight).with_shape(shape)
 
 
-@kernel("lerp")
-def _LERP_KERNEL(xp: Namespace, start: Array, end: Array, weight: Array) -> Array:
+def _lerp(xp: Namespace, start: Array, end: Array, weight: Array | float) -> Array:
     # Measuring from the nearer end gives that end exactly.
-    step = end - start
+    step, weight = end - start, xp.asarray(weight, start.dtype)
     return xp.where(weight < 0.5, start + weight * step, end - (1 - weight) * step)
 
 
 _LERP = Elementwise(
     "lerp",
     _infer_lerp,
-    _LERP_KERNEL,
+    Kernel("lerp", _lerp),
     [
         lambda g, weight: times_slope(g, 1 - weight),
         lambda g, weight: times_slope(g, weight),
@@ -65,14 +64,8 @@ _LERP = Elementwise(
     absorbs=True,
 )
 
-
-@kernel("lerp_by")
-def _LERP_BY_KERNEL(xp: Namespace, start: Array, end: Array, weight: float) -> Array:
-    return start + weight * (end - start) if weight < 0.5 else end - (1 - weight) * (end - start)
-
-
 # With one weight for all, as in a moving average, the loop chooses its end only once.
-_LERP_BY = replace(_LERP, kernel=_LERP_BY_KERNEL, keeps_numbers=True)
+_LERP_BY = replace(_LERP, kernel=Kernel("lerp_by", _lerp), keeps_numbers=True)
 
 
 @overload
