@@ -12,21 +12,24 @@ from collections.abc import Callable
 from typing import Any, SupportsFloat, TypeAlias
 
 import numpy as np
-from models import Library, build
-from workloads import Array, Model, Pinn, ResNet, Workload
+from architectures import Model, Pinn, Trained, UNet
+from models import build
+from models.library import Library
+from workloads import Array, Workload, learning_rate
 
 Step: TypeAlias = Callable[[], SupportsFloat]
 
 
-def shapegrad_model(model: Model | ResNet) -> Any:
+def shapegrad_model(model: Model) -> Any:
     import shapegrad as sg
 
-    def attention(q: Any, k: Any, v: Any) -> Any:
-        return sg.nn.attention(q, k, v, causal=True)
+    def attention(q: Any, k: Any, v: Any, causal: bool) -> Any:
+        return sg.nn.attention(q, k, v, causal=causal)
 
     sg.seed(0)
     return build(
         Library(
+            sg,
             sg.nn,
             list,
             lambda ids: sg.arange(ids.shape[1]).retaped(ids),
@@ -37,21 +40,26 @@ def shapegrad_model(model: Model | ResNet) -> Any:
     )
 
 
-def torch_model(model: Model | ResNet) -> Any:
+def torch_model(model: Model) -> Any:
     torch = importlib.import_module("torch")
+
+    def attention(q: Any, k: Any, v: Any, causal: bool) -> Any:
+        return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
+
     return build(
         Library(
+            torch,
             torch.nn,
             torch.nn.ModuleList,
             lambda ids: torch.arange(ids.shape[1]),
             lambda x: x.chunk(3, -1),
-            functools.partial(torch.nn.functional.scaled_dot_product_attention, is_causal=True),
+            attention,
         ),
         model,
     )
 
 
-def initial_state(model: Model | ResNet) -> dict[str, Array]:
+def initial_state(model: Model) -> dict[str, Array]:
     return {name: np.array(x.numpy()) for name, x in shapegrad_model(model).state_dict().items()}
 
 
@@ -76,11 +84,12 @@ class Shapegrad(Contender):
         sg.set_num_threads(threads)
         module = shapegrad_model(model)
         module.load_state_dict(state)
-        opt = sg.optim.AdamW(module, lr=1e-3, unused="skip")
+        opt = sg.optim.AdamW(module, lr=learning_rate(model), unused="skip")
+        criterion: Any = sg.nn.mse_loss if isinstance(model, UNet) else sg.nn.cross_entropy
 
         def step(x: sg.AnyTensor, y: sg.AnyTensor) -> tuple[SupportsFloat, list[Any]]:
             logits, *others = _listed(module(x.trace()))
-            loss: sg.AnyTensor = sg.nn.cross_entropy(logits, y)
+            loss: sg.AnyTensor = criterion(logits, y)
             opt.step(loss.backward(wrt=module))
             return loss, others
 
@@ -110,10 +119,12 @@ class TorchEager(Contender):
         torch.set_num_threads(threads)
         module = torch_model(model)
         module.load_state_dict({name: torch.tensor(array) for name, array in state.items()})
-        opt = torch.optim.AdamW(module.parameters(), lr=1e-3, fused=True)
+        opt = torch.optim.AdamW(module.parameters(), lr=learning_rate(model), fused=True)
 
         def loss_of(x: Any, y: Any) -> tuple[Any, list[Any]]:
             logits, *others = _listed(module(x))
+            if isinstance(model, UNet):
+                return torch.nn.functional.mse_loss(logits, y), others
             loss = torch.nn.functional.cross_entropy(logits.flatten(0, -2), y.flatten())
             return loss, [other.detach() for other in others]
 
@@ -150,9 +161,10 @@ class Jax(Contender):
 
     def __init__(self, threads: int, state: dict[str, Array], model: Model) -> None:
         import jax_models
-        from jax_models import jax, jnp
+        from jax_models.layers import jax, jnp
 
-        weights = {k: jnp.array(x) for k, x in state.items() if k.endswith(("weight", "bias"))}
+        assert isinstance(model, Trained)
+        weights = {k: jnp.array(x) for k, x in state.items() if re.search("weight|bias", k)}
         unreached = r"4\.bias" if isinstance(model, Pinn) else r"heads\.[1-9]"
         unread = {k: weights.pop(k) for k in list(weights) if re.match(unreached, k)}
         moments = (jax.tree.map(jnp.zeros_like, weights) for _ in range(2))

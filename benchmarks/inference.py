@@ -7,15 +7,16 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from architectures import Gpt, ResNet18
 from contenders import initial_state, shapegrad_model, torch_model
 from timing import alternate, medians, milliseconds, processes, show
-from workloads import Array, Gpt, ResNet, Workload
+from workloads import Array, Workload
 
-INFERENCES: list[Workload[Gpt | ResNet]] = [
+INFERENCES: list[Workload[Gpt | ResNet18]] = [
     Workload("GPT-2, 16 tokens", Gpt(12, 12, 768, 16, 50257), batch=1),
     Workload("GPT-2, 256 tokens", Gpt(12, 12, 768, 256, 50257), batch=1),
-    Workload("ResNet-18, 1 image", ResNet(224, 1000), batch=1),
-    Workload("ResNet-18, 16 images", ResNet(224, 1000), batch=16),
+    Workload("ResNet-18, 1 image", ResNet18(224, 1000), batch=1),
+    Workload("ResNet-18, 16 images", ResNet18(224, 1000), batch=16),
 ]
 
 

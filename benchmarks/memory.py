@@ -7,10 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from architectures import Cnn, Gpt
 from contenders import CONTENDERS, initial_state, shapegrad_model
 from timing import alternate, medians, processes, show
 from training import ROUND_SECONDS, make_step
-from workloads import WORKLOADS, Array, Cnn, Gpt, Workload
+from workloads import WORKLOADS, Array, Workload
 
 
 def megabytes(field: str) -> float:
@@ -40,7 +41,9 @@ def _measured(name: str, threads: int, workload: Workload) -> float:
 
 def peaks(options: Namespace) -> None:
     names, rows = ("shapegrad", "sg.compile", "PyTorch"), []
-    for workload in map(WORKLOADS.__getitem__, options.workloads or ("cnn", "gpt", "large")):
+    for workload in map(
+        WORKLOADS.__getitem__, options.workloads or ("cnn", "gpt", "llama", "large")
+    ):
         eager, compiled, torch = (_measured(name, options.threads, workload) for name in names)
         rows.append(
             [workload.name, *(f"{x:.0f}" for x in (eager, compiled, torch)), f"{eager / torch:.2f}"]

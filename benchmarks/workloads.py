@@ -1,146 +1,32 @@
-"""The sizes of the models, and the data that every contender is given."""
+"""The training workloads, and the data that every contender is given."""
 
-import itertools
 from dataclasses import dataclass, replace
-from typing import Any, Generic, Literal, Self, TypeAlias
+from typing import Any, Generic, Self, TypeAlias
 
 import numpy as np
+from architectures import (
+    Cell,
+    Cnn,
+    Encoder,
+    Gnn,
+    Gpt,
+    Heads,
+    Llama,
+    Lstm,
+    Mlp,
+    MobileNet,
+    Model,
+    Pinn,
+    ResNet,
+    Trained,
+    UNet,
+)
 from typing_extensions import TypeVar
 
 Array: TypeAlias = np.ndarray[Any, Any]
+M = TypeVar("M", bound=Model, default=Trained, covariant=True)
 
 BATCHES = 16  # steps cycle through these, so that the loss does not collapse
-
-
-@dataclass(frozen=True)
-class Mlp:
-    widths: tuple[int, ...]
-    activation: Literal["Tanh", "ReLU"]
-
-    @property
-    def example(self) -> tuple[int, ...]:
-        return self.widths[:1]
-
-    @property
-    def classes(self) -> int:
-        return self.widths[-1]
-
-    @property
-    def flops(self) -> int:
-        """Of one example's products: three for each layer, less the gradient of the input."""
-        products = [2 * inputs * outputs for inputs, outputs in itertools.pairwise(self.widths)]
-        return 3 * sum(products) - products[0]
-
-
-@dataclass(frozen=True)
-class Cnn:
-    """Twice a 3x3 convolution, BatchNorm, ReLU and 2x2 max pooling; then a linear layer."""
-
-    side: int
-    channels: tuple[int, int]
-    classes: int
-
-    @property
-    def example(self) -> tuple[int, ...]:
-        return 1, self.side, self.side
-
-    @property
-    def features(self) -> int:
-        return self.channels[1] * (self.side // 4) ** 2
-
-    @property
-    def flops(self) -> int:
-        first, second = self.channels
-        convolutions = 2 * first * self.side**2 + 3 * first * second * (self.side // 2) ** 2
-        return 2 * 9 * convolutions + 6 * self.features * self.classes
-
-
-@dataclass(frozen=True)
-class Gpt:
-    """Pre-norm blocks with the exact GELU."""
-
-    blocks: int
-    heads: int
-    width: int
-    context: int
-    classes: int
-
-    @property
-    def example(self) -> tuple[int, ...]:
-        return (self.context,)
-
-    @property
-    def flops(self) -> int:
-        """Attention counts half of its square."""
-        block = 12 * self.width**2 + self.context * self.width
-        return 6 * self.context * (self.blocks * block + self.width * self.classes)
-
-
-@dataclass(frozen=True)
-class Heads:
-    """A trunk, and heads that all run forward. The loss reads the first."""
-
-    layers: int
-    heads: int
-    classes: int  # the width of every layer
-
-    @property
-    def example(self) -> tuple[int, ...]:
-        return (self.classes,)
-
-    @property
-    def flops(self) -> int:
-        return 2 * self.classes**2 * (3 * self.layers + self.heads + 1)
-
-
-@dataclass(frozen=True)
-class Cell:
-    """A gated recurrent cell, written by hand. A linear layer reads its last state."""
-
-    steps: int
-    classes: int  # the width of the input and the state too
-
-    @property
-    def example(self) -> tuple[int, ...]:
-        return self.steps, self.classes
-
-    @property
-    def flops(self) -> int:
-        return 2 * self.classes**2 * (15 * self.steps + 3)
-
-
-@dataclass(frozen=True)
-class Pinn:
-    """A tanh MLP `u`, trained to satisfy `u'' = sin(x)`. Its loss reads no labels."""
-
-    width: int
-    classes = 1
-    example = (1,)
-
-    @property
-    def widths(self) -> tuple[int, ...]:
-        return 1, self.width, self.width, 1
-
-    @property
-    def flops(self) -> int:
-        """The value and its two derivatives take four products, and each has two gradients."""
-        return 2 * 12 * self.width**2
-
-
-@dataclass(frozen=True)
-class ResNet:
-    """Of 18 layers. It is only run forward."""
-
-    side: int
-    classes: int
-
-    @property
-    def example(self) -> tuple[int, ...]:
-        return 3, self.side, self.side
-
-
-Model: TypeAlias = Mlp | Cnn | Gpt | Heads | Cell | Pinn
-M = TypeVar("M", bound=Model | ResNet, default=Model, covariant=True)
 
 
 @dataclass(frozen=True)
@@ -151,20 +37,49 @@ class Workload(Generic[M]):
     model: M
     batch: int
 
-    def batches(self) -> list[tuple[Array, Array]]:
-        rng, shape = np.random.default_rng(1), (self.batch, *self.model.example)
-        if isinstance(self.model, Gpt):
-            return [(x, y) for x, y in rng.integers(0, self.model.classes, (BATCHES, 2, *shape))]
-        return [
-            (
-                rng.standard_normal(shape, np.float32),
-                rng.integers(0, self.model.classes, self.batch),
-            )
-            for _ in range(BATCHES)
-        ]
+    def batches(self, count: int = BATCHES) -> list[tuple[Array, Array]]:
+        """Pairs of inputs and targets."""
+        rng = np.random.default_rng(1)
+        return [_draw_batch(rng, self.model, self.batch) for _ in range(count)]
 
     def with_batch(self, batch: int) -> Self:
         return replace(self, batch=batch)
+
+
+def _draw_batch(rng: np.random.Generator, model: Model, batch: int) -> tuple[Array, Array]:
+    shape = batch, *model.example
+    match model:
+        case Gpt() | Llama() | Lstm():
+            return rng.integers(0, model.classes, shape), rng.integers(0, model.classes, shape)
+        case Encoder():
+            return rng.integers(0, model.vocabulary, shape), rng.integers(0, model.classes, batch)
+        case UNet():
+            return rng.standard_normal(shape, np.float32), rng.standard_normal(shape, np.float32)
+        case Gnn():
+            features = rng.standard_normal(model.example, np.float32)
+            return features, rng.integers(0, model.classes, model.nodes)
+        case _:
+            return rng.standard_normal(shape, np.float32), rng.integers(0, model.classes, batch)
+
+
+def learning_rate(model: Model) -> float:
+    """At the usual rate, the ReLUs of a ResNet magnify rounding errors so quickly that no two
+    libraries agree on ten losses. The rate does not change the work of a step."""
+    return 1e-5 if isinstance(model, ResNet) else 1e-3
+
+
+def graph(model: Gnn) -> tuple[Array, Array, Array]:
+    """The source and the target of each edge, in no order, and its weight as a column."""
+    sources, targets = np.random.default_rng(2).integers(0, model.nodes, (2, model.edges))
+    weights = 1 / np.bincount(targets)[targets, None]
+    return sources, targets, weights.astype(np.float32)
+
+
+def rotary_tables(model: Llama) -> tuple[Array, Array]:
+    """The cosines and the sines of rotary positions, each `(context, half a head's width)`."""
+    half = model.width // model.heads // 2
+    angles = np.outer(np.arange(model.context), 10_000.0 ** (-np.arange(half) / half))
+    return np.cos(angles).astype(np.float32), np.sin(angles).astype(np.float32)
 
 
 WORKLOADS: dict[str, Workload] = {
@@ -186,5 +101,17 @@ WORKLOADS: dict[str, Workload] = {
         Workload("heads-odd", Heads(4, 16, 1021), batch=251),
         Workload("large", Gpt(4, 6, 384, 256, 65), batch=8),
         Workload("large-odd", Gpt(4, 7, 371, 251, 67), batch=7),
+        Workload("resnet", ResNet(32, (32, 64, 128), 10), batch=32),
+        Workload("resnet-odd", ResNet(33, (31, 61, 125), 11), batch=29),
+        Workload("mobilenet", MobileNet(64, 4, 32, 4, 10), batch=16),
+        Workload("mobilenet-odd", MobileNet(61, 4, 31, 4, 11), batch=15),
+        Workload("unet", UNet(48, 32, 8), batch=8),
+        Workload("unet-odd", UNet(46, 35, 7), batch=7),
+        Workload("llama", Llama(4, 4, 256, 704, 128, 4096), batch=4),
+        Workload("llama-odd", Llama(4, 5, 270, 701, 125, 4093), batch=3),
+        Workload("lstm", Lstm(2, 256, 64, 65), batch=32),
+        Workload("lstm-odd", Lstm(2, 251, 61, 67), batch=31),
+        Workload("gnn", Gnn(2, 4000, 32_000, 64, 16), batch=1),
+        Workload("gnn-odd", Gnn(2, 3989, 31_991, 61, 17), batch=1),
     )
 }
