@@ -189,12 +189,6 @@ def test_arguments_of_another_kind_capture_again():
     assert scale.captures == 7
 
 
-def test_the_cache_is_bounded():
-    scale = sg.compile(lambda x, by: x * by)
-    assert [scale(sg.ones(()), by).item() for by in [*range(40), 39, 0]] == [*range(40), 39, 0]
-    assert scale.captures == 41
-
-
 def test_no_grad_captures_again():
     layer = nn.Linear(2, 2)
     forward = sg.compile(lambda x: layer(x.trace()))

@@ -8,6 +8,7 @@ from typing import Any
 from shapegrad._backends.backend import Array, Backend
 from shapegrad._backends.observer import current
 from shapegrad._compile.capture import Capture
+from shapegrad._compile.costs import Costs, estimate
 from shapegrad._compile.graph import Graph
 from shapegrad._compile.guards import Guard, Verdict
 from shapegrad._compile.lowering import Action, lower
@@ -15,7 +16,7 @@ from shapegrad._compile.passes import optimised
 from shapegrad._compile.places import Item, Keys, Place, refiller
 from shapegrad._compile.replay import Arena, Replay
 from shapegrad._compile.results import Builder, builder
-from shapegrad._compile.signature import Arguments
+from shapegrad._compile.signature import Arguments, Key
 from shapegrad._compile.steps import HostStep, Var
 from shapegrad._compile.survey import Survey
 from shapegrad._compile.watching import Watch
@@ -27,7 +28,8 @@ from shapegrad._tensor.tensor import AnyTensor, Tensor
 
 @dataclass(eq=False)
 class Entry:
-    key: Hashable
+    key: Key
+    signature: int  # the hash of the key
     objects: Sequence[object]  # alive, so that no other gets an id that is in the key
     guard: Guard
     doubt: str | None  # why it may not be replayed again
@@ -39,6 +41,8 @@ class Entry:
     captured: Graph
     replay: Replay
     build: Builder
+    costs: Costs
+    arrays: dict[int, int]  # the bytes of each array that it keeps alive, by its id
     was_replayed: bool = False
 
     def takes(self, given: Arguments) -> bool:
@@ -55,6 +59,10 @@ class Entry:
 
 def _shared(given: Arguments, reached: dict[int, object]) -> list[tuple[int, int]]:
     return [(key, at) for key, at in given.positions.items() if key in reached]
+
+
+def _held_arrays(graph: Graph) -> dict[int, int]:
+    return {id(x.array): x.nbytes for x in graph.readers if x.array is not None}
 
 
 class Attempt:
@@ -131,6 +139,7 @@ class Attempt:
         reached = verdict.reached()
         return Entry(
             key=given.key,
+            signature=hash(given.key),
             objects=given.objects,
             guard=guard,
             doubt=verdict.doubt,
@@ -142,6 +151,8 @@ class Attempt:
             captured=graph,
             replay=replay,
             build=build,
+            costs=estimate(graph, len(capture.steps), len(guard.places), given),
+            arrays=_held_arrays(graph) | _held_arrays(replay.graph),
         )
 
     def _record(self) -> tuple[Builder, dict[int, Var], list[Var], list[Backend]]:

@@ -1,9 +1,10 @@
 """Runs an optimised graph: in native code if it is all on `Cpu`, and otherwise kernel by kernel."""
 
 import itertools
+import weakref
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -25,16 +26,33 @@ _PAGE = 4096
 _STARTED = (None,)
 
 
+class _Binding(NamedTuple):
+    """A graph whose views are arrays in the arena."""
+
+    program: Any
+    nodes: list[tuple[Any, ...]]  # the arguments and the outputs of each
+
+
 class Arena:
-    """Memory that the captures of one function share, since they never run at once."""
+    """Memory that the captures of one function share, since they never run at once.
+
+    When it grows, every replay lets go of the old memory, and binds to the new on its next call.
+    """
 
     def __init__(self) -> None:
         self._bytes = np.empty(0, np.uint8)
+        self._users: weakref.WeakSet[Replay] = weakref.WeakSet()
 
-    def of_size(self, nbytes: int) -> Array:
+    def memory_for(self, replay: "Replay") -> Array:
+        nbytes = replay.plan.nbytes
         if self._bytes.size <= nbytes:
-            memory = cpu.new_bytes(nbytes + 2 * _PAGE)
+            for user in self._users:
+                user.unbind()
+            # Spare room makes this rare where shapes keep growing, and is not touched until used.
+            spare = self._bytes.size // 4
+            memory = cpu.new_bytes(nbytes + spare + 2 * _PAGE)
             self._bytes = memory[-memory.ctypes.data % _PAGE :]
+        self._users.add(replay)
         return self._bytes
 
 
@@ -72,13 +90,15 @@ class Replay:
         self._stops: list[Any] = []  # `None` as each native run starts, and then its outcome
         self._memory: dict[Buffer, Array] = {}
         self.has_written = False  # in the latest call that failed
-        self._program: Any = None
-        if cpu.IS_NATIVE and {*backends, *(node.backend for node in graph.nodes)} <= {cpu.CPU}:
-            self._bind(arena.of_size(self.plan.nbytes))
+        self._arena = arena
+        self._binding: _Binding | None = None
+        used = {*backends, *(node.backend for node in graph.nodes)}
+        self.is_native = cpu.IS_NATIVE and used <= {cpu.CPU}
+        if self.is_native:
+            self._bind()
 
-    @property
-    def is_native(self) -> bool:
-        return self._program is not None
+    def unbind(self) -> None:
+        self._binding = None
 
     def __call__(self, inputs: list[Array], actions: Sequence[Action]) -> Sequence[Array]:
         """If it fails, the counts of steps and of draws are left as eager code would leave them."""
@@ -90,8 +110,9 @@ class Replay:
                 apply(writes)
                 if numbers is not None:
                     inputs.append(numbers)
-            if self._program is not None and current.observer is None:
-                return uninterrupted(lambda: self._run_natively(inputs), self._may_resume)
+            if self.is_native and current.observer is None:
+                binding = self._binding or self._bind()
+                return uninterrupted(lambda: self._run_natively(binding, inputs), self._may_resume)
             self._load(inputs)
             return uninterrupted(self._interpret, self._may_resume)
         except BaseException:
@@ -127,47 +148,51 @@ class Replay:
                 if action.writes_before >= self._writes[reached]:
                     apply(reverse_of(*undo))
 
-    def _bind(self, arena: Array) -> None:
+    def _bind(self) -> _Binding:
+        graph, arena = self.graph, self._arena.memory_for(self)
+
         def placed(view: View) -> Array:
             start = self.plan.offsets.get(view.buffer)
             return array_of(view, {}) if start is None else view.within(arena, start)
 
-        graph = self.graph
-        self._bound = [tree_map(placed, (node.args, node.outputs), View) for node in graph.nodes]
-        self._program = cpu.new_program(*tree_map(placed, (graph.inputs, graph.results), View))
-        for node, (args, outputs) in zip(graph.nodes, self._bound, strict=True):
+        bound = [tree_map(placed, (node.args, node.outputs), View) for node in graph.nodes]
+        program = cpu.new_program(*tree_map(placed, (graph.inputs, graph.results), View))
+        in_python = []
+        for node, (args, outputs) in zip(graph.nodes, bound, strict=True):
             floats = node.kernel.name not in cpu.FUSIBLE or any(
                 x.dtype.kind == "f" for x in node.inputs
             )
-            if not self._program.add(node.kernel.name, args, outputs) or not floats:
-                self.in_python.append(node)
-        for position, result in _only_returned(graph, self.in_python):
-            self._program.write_directly(position, result)
+            if not program.add(node.kernel.name, args, outputs) or not floats:
+                in_python.append(node)
+        for position, result in _only_returned(graph, in_python):
+            program.write_directly(position, result)
+        self.in_python, self._binding = in_python, _Binding(program, bound)
+        return self._binding
 
-    def _run_natively(self, inputs: Sequence[Array]) -> Sequence[Array]:
+    def _run_natively(self, binding: _Binding, inputs: Sequence[Array]) -> Sequence[Array]:
         try:
-            return self._run_program(inputs)
+            return self._run_program(binding, inputs)
         except TypeError:
             if self._stops != [None]:
                 raise
         # The program refused to start, because an argument from `from_dlpack` is misaligned.
         self._stops.clear()
-        return self._run_program([x.copy() for x in inputs])
+        return self._run_program(binding, [x.copy() for x in inputs])
 
-    def _run_program(self, inputs: Sequence[Array]) -> Sequence[Array]:
+    def _run_program(self, binding: _Binding, inputs: Sequence[Array]) -> Sequence[Array]:
         stops = self._stops
         while not stops or type(stops[-1]) is int:
             if stops and self._done <= stops[-1]:
                 self._done = stops[-1]
-                self._run_in_python(self._done)
+                self._run_in_python(binding, self._done)
             # No bytecode runs between the start, the run and the note of its outcome.
-            run = map(self._program.run, (self._done,), (() if stops else inputs,))
+            run = map(binding.program.run, (self._done,), (() if stops else inputs,))
             stops.extend(itertools.chain(_STARTED, run))
         results: Sequence[Array] = stops[-1]
         return results
 
-    def _run_in_python(self, position: int) -> None:
-        node, (args, outputs) = self.graph.nodes[position], self._bound[position]
+    def _run_in_python(self, binding: _Binding, position: int) -> None:
+        node, (args, outputs) = self.graph.nodes[position], binding.nodes[position]
         if node.written:
             return self._write(node, args)
         buffers = [view.buffer for view in node.outputs]

@@ -18,7 +18,7 @@ from shapegrad._core.tape import Node
 from shapegrad._core.value import Variable, new_tensor, variable_of
 from shapegrad._ops.rows import RowGradient, SparseRows
 from shapegrad._rules.errors import TapeError
-from shapegrad._rules.trees import branches, tree_leaves, tree_map
+from shapegrad._rules.trees import branches
 from shapegrad._tensor.gradients import Gradient, Gradients, new_gradients
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad.nn._module import Module
@@ -54,15 +54,32 @@ def builder(
     return lambda arrays, given: tree
 
 
-def without_views(result: Any) -> Any:
-    """A result of eager code, with a copy of each view that later writes would change."""
+def has_views(result: Any) -> bool:
+    """Whether a result of eager code holds a view that later writes would change."""
+    if type(result) is Tensor:
+        return result._version is not None
+    pending, seen = [result], set()  # This follows every eager call, and a loop beats recursion.
+    for x in pending:
+        kind = type(x)
+        if kind is tuple:
+            pending += x
+        elif kind is Tensor or isinstance(x, Tensor):
+            if x._version is not None and not isinstance(x, State):
+                return True
+        elif kind not in kinds.SCALARS and id(x) not in seen:
+            seen.add(id(x))
+            pending += x if kind is list else parts.items if (parts := branches(x, _opens)) else ()
+    return False
 
-    def is_view(x: AnyTensor) -> bool:
-        return x._version is not None and not isinstance(x, State)
 
-    if not any(map(is_view, tree_leaves(result, Tensor))):
+def without_views(result: Any, within: tuple[int, ...] = ()) -> Any:
+    """A result of eager code, with a copy of each such view, as a replay would give it. `within`
+    has the ids of the containers around it, since one may hold itself."""
+    if id(result) in within or not has_views(result):
         return result
-    return tree_map(lambda x: x.copy() if is_view(x) else x, result, Tensor)
+    if (parts := branches(result, _opens)) is None:
+        return result.copy()
+    return parts.rebuild([without_views(x, (*within, id(result))) for x in parts.items])
 
 
 def _opens(record: Any, items: Sequence[object]) -> bool:

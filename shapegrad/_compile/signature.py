@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from types import MethodType, SimpleNamespace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from shapegrad._tensor.gradients import Gradients
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad.nn._module import Module
 from shapegrad.nn._state import State
+
+# The grad mode, a part for each positional argument, and a name and a part for each other one.
+Key: TypeAlias = tuple[Any, ...]
 
 
 def _opens(record: Any, items: Sequence[object]) -> bool:
@@ -58,7 +61,7 @@ class Arguments:
         # whether two of them are one.
         self.positions: dict[int, int] = {}
         named = [(name, self._key(x)) for name, x in kwargs.items()] if kwargs else ()
-        self.key = context.grad_mode.is_enabled, *map(self._key, args), *named
+        self.key: Key = context.grad_mode.is_enabled, *map(self._key, args), *named
 
     def _key(self, x: Any) -> Any:
         kind = type(x)
