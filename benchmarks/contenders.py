@@ -12,9 +12,10 @@ from collections.abc import Callable
 from typing import Any, SupportsFloat, TypeAlias
 
 import numpy as np
-from architectures import Model, Pinn, Trained, UNet
+from architectures import Model, Pinn, Trained, UNet, is_convolutional
 from models import build
 from models.library import Library
+from modes import CHANNELS_LAST
 from workloads import Array, Workload, learning_rate
 
 Step: TypeAlias = Callable[[], SupportsFloat]
@@ -113,12 +114,35 @@ class ShapegradCompiled(Shapegrad):
         self.step = sg.compile(self.step)
 
 
+class ShapegradBf16(Shapegrad):
+    def __init__(self, threads: int, state: dict[str, Array], model: Model) -> None:
+        import shapegrad as sg
+
+        super().__init__(threads, state, model)
+        f32_step = self.step
+
+        def step(x: Any, y: Any) -> tuple[SupportsFloat, list[Any]]:
+            with sg.matmul_precision(sg.bf16):
+                return f32_step(x, y)
+
+        self.step = step
+
+
+class ShapegradBf16Compiled(ShapegradCompiled, ShapegradBf16):
+    """It compiles the step of `ShapegradBf16`, which comes next in the order of its bases."""
+
+
 class TorchEager(Contender):
+    is_channels_last = False  # It applies to a convolutional network's weights and images.
+
     def __init__(self, threads: int, state: dict[str, Array], model: Model) -> None:
         self.torch = torch = importlib.import_module("torch")
         torch.set_num_threads(threads)
         module = torch_model(model)
         module.load_state_dict({name: torch.tensor(array) for name, array in state.items()})
+        is_channels_last = self.is_channels_last and is_convolutional(model)
+        if is_channels_last:
+            module.to(memory_format=torch.channels_last)
         opt = torch.optim.AdamW(module.parameters(), lr=learning_rate(model), fused=True)
 
         def loss_of(x: Any, y: Any) -> tuple[Any, list[Any]]:
@@ -144,13 +168,34 @@ class TorchEager(Contender):
             opt.step()
             return loss.data, others
 
-        self.tensor, self.step = torch.tensor, step
+        def tensor(array: Array) -> Any:
+            x = torch.tensor(array)
+            return (
+                x.to(memory_format=torch.channels_last) if is_channels_last and x.ndim == 4 else x
+            )
+
+        self.tensor, self.step = tensor, step
 
     def prepare(self, loss_of: Any) -> Any:
         return loss_of
 
 
+class TorchChannelsLast(TorchEager):
+    is_channels_last = True
+
+
+class TorchAutocast(TorchEager):
+    def prepare(self, loss_of: Any) -> Any:
+        return self.torch.autocast("cpu", self.torch.bfloat16)(loss_of)
+
+
+class TorchAutocastChannelsLast(TorchAutocast):
+    is_channels_last = True
+
+
 class TorchCompiled(TorchEager):
+    is_channels_last = True  # The compiler would convert to it anyway, at every step.
+
     def prepare(self, loss_of: Any) -> Any:
         self.torch.compiler.reset()
         return self.torch.compile(loss_of, dynamic=False)
@@ -182,6 +227,13 @@ CONTENDERS: dict[str, type[Contender]] = {
     "shapegrad": Shapegrad,
     "sg.compile": ShapegradCompiled,
     "PyTorch": TorchEager,
+    "PyTorch" + CHANNELS_LAST: TorchChannelsLast,
     "torch.compile": TorchCompiled,
     "jax.jit": Jax,
+}
+BF16_CONTENDERS: dict[str, type[Contender]] = {
+    "shapegrad, bf16": ShapegradBf16,
+    "sg.compile, bf16": ShapegradBf16Compiled,
+    "PyTorch, autocast": TorchAutocast,
+    "PyTorch, autocast" + CHANNELS_LAST: TorchAutocastChannelsLast,
 }

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import targets
 from architectures import Cnn, Gpt
 from contenders import CONTENDERS, initial_state, shapegrad_model
 from timing import alternate, medians, processes, show
@@ -46,7 +47,11 @@ def peaks(options: Namespace) -> None:
     ):
         eager, compiled, torch = (_measured(name, options.threads, workload) for name in names)
         rows.append(
-            [workload.name, *(f"{x:.0f}" for x in (eager, compiled, torch)), f"{eager / torch:.2f}"]
+            [
+                workload.name,
+                *(f"{x:.0f}" for x in (eager, compiled, torch)),
+                targets.at_most(eager / torch, targets.MEMORY_OVER_PYTORCH),
+            ]
         )
     show(
         "Peak megabytes of a step, above the process at rest.",

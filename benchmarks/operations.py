@@ -60,15 +60,6 @@ def _with_backward(library: str, source: str, names: dict[str, Any]) -> Callable
     return lambda: (function(*(x.trace() for x in inputs)) * weights).sum().backward()
 
 
-def best_product(threads: int) -> float:
-    """FLOP/s of the fastest large product by any library: the ceiling of this machine."""
-    product = LARGE_PRODUCTS[0]
-    with processes(("shapegrad", "torch", "numpy")) as contenders:
-        for library, process in contenders.items():
-            process.prepare(make, library, threads, product)
-        return 2 * product.shapes[0][0] ** 3 / min(map(min, alternate(contenders, 3, 0.2).values()))
-
-
 def run(options: Namespace) -> None:
     rows = []
     with processes(("shapegrad", "torch", "numpy")) as every:

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, TypeAlias
 
 REST_SECONDS = 0.05  # for the threads of the last contender to stop spinning
+LONG_CALL_SECONDS = 0.25  # A call this long gains nothing from a warm-up, so that is its round.
 
 _timed: Callable[[], Any]  # in a contender's process
 
@@ -22,15 +23,21 @@ def _results(count: int) -> list[float]:
     return [float(_timed()) for _ in range(count)]
 
 
-def _round(seconds: float) -> float:
+def _output() -> Any:
+    return _timed()
+
+
+def _repeat(seconds: float) -> float:
     calls, start = 0, time.perf_counter()
-    while time.perf_counter() - start < seconds / 8:  # wakes the threads, and fills the caches
-        _timed()
-    start = time.perf_counter()
-    while (elapsed := time.perf_counter() - start) < seconds:
+    while (elapsed := time.perf_counter() - start) < seconds or not calls:
         _timed()
         calls += 1
     return elapsed / calls
+
+
+def _round(seconds: float) -> float:
+    warm_up = _repeat(seconds / 8)  # This wakes the threads, and fills the caches.
+    return warm_up if warm_up > LONG_CALL_SECONDS else _repeat(seconds)
 
 
 class Process:
@@ -46,6 +53,9 @@ class Process:
 
     def results(self, count: int) -> list[float]:
         return list(self.call(_results, count))
+
+    def output(self) -> Any:
+        return self.call(_output)
 
 
 Processes: TypeAlias = dict[str, Process]
