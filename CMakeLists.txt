@@ -110,16 +110,36 @@ target_include_directories(_shapegrad_native PRIVATE native)
 target_compile_options(_shapegrad_native PRIVATE -Wall)
 target_link_libraries(_shapegrad_native PRIVATE Python::NumPy Threads::Threads ${CMAKE_DL_LIBS})
 
-# native/simd is compiled once for each instruction set.
-foreach(isa IN LISTS isas)
-  add_library(simd_${isa} OBJECT native/simd/table.cpp)
+# native/simd is compiled once for each instruction set, and its products again to round to bf16.
+function(add_simd isa)
+  add_library(simd_${isa} OBJECT ${ARGN})
   set_target_properties(simd_${isa} PROPERTIES
     POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
   target_include_directories(simd_${isa} PRIVATE native)
   target_compile_definitions(simd_${isa} PRIVATE SG_ISA=${isa})
   target_compile_options(simd_${isa} PRIVATE -Wall -Wno-psabi ${simd_flags} ${${isa}_flags})
   target_link_libraries(_shapegrad_native PRIVATE simd_${isa})
+endfunction()
+foreach(isa IN LISTS isas)
+  add_simd(${isa} native/simd/table.cpp native/simd/product_table.cpp)
 endforeach()
+set(software_bf16_flags -DSG_BF16 -O1)  # only tests run it
+add_simd(software_bf16 native/simd/product_table.cpp)
+if("avx512" IN_LIST isas)
+  # A compiler that lacks this still builds the rest, and products then stay in f32.
+  set(avx512_bf16_flags -DSG_BF16 ${avx512_flags} -mavx512bw -mavx512bf16)
+  probe("AVX-512 BF16" [[
+    #include <immintrin.h>
+    int main(int n, char**) {
+      if (!__builtin_cpu_supports("avx512bf16")) return 0;
+      const __m512 x = _mm512_set1_ps(float(n));
+      return int(_mm512_dpbf16_ps(x, _mm512_cvtne2ps_pbh(x, x), (__m512bh)x)[0]);
+    }]] ${avx512_bf16_flags})
+  if(NOT lacking)
+    add_simd(avx512_bf16 native/simd/product_table.cpp)
+    target_compile_definitions(_shapegrad_native PRIVATE SG_AVX512_BF16)
+  endif()
+endif()
 if("avx2" IN_LIST isas)
   target_compile_definitions(_shapegrad_native PRIVATE SG_X86)
 endif()

@@ -22,6 +22,7 @@ HOMES = {
         "enable_grad": "shapegrad._core.context",
         "is_grad_enabled": "shapegrad._core.context",
         "no_grad": "shapegrad._core.context",
+        "matmul_precision": "shapegrad._core.precision",
         "explain": "shapegrad._debug.explain",
         "gradcheck": "shapegrad._debug.gradcheck",
         "profile": "shapegrad._debug.profile",

@@ -28,6 +28,7 @@ from shapegrad._core.context import (
     is_grad_enabled as is_grad_enabled,
     no_grad as no_grad,
 )
+from shapegrad._core.precision import matmul_precision as matmul_precision
 from shapegrad._debug.explain import explain as explain
 from shapegrad._debug.gradcheck import gradcheck as gradcheck
 from shapegrad._debug.profile import profile as profile

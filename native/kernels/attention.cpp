@@ -1,6 +1,7 @@
 // Shares the heads of attention among the threads.
 #include "kernels/kernels.h"
 #include "runtime/thread_pool.h"
+#include "simd/product_table.h"
 
 namespace sg {
 namespace {
@@ -83,11 +84,12 @@ std::optional<Dropout> dropping(const Optional& key, double p) {
 
 }  // namespace
 
-Result attention(const Array& q, const Array& k, const Array& v, const Optional& mask,
-                 const Optional& key, bool causal, double scale, double p) {
+Result attention(Precision precision, const Array& q, const Array& k, const Array& v,
+                 const Optional& mask, const Optional& key, bool causal, double scale, double p) {
   const Problem problem{q, k, v, mask, causal, scale, dropping(key, p)};
   return with_float_type(problem.dtype(), [&](auto zero) {
     using T = decltype(zero);
+    const Products<T>& table = products<T>(precision);
     const Array out = problem.result(q, problem.queries, v.size(-1));
     // With few heads the queries are shared out too, in whole blocks.
     const Index heads = problem.batch.product(), blocks = ceil_div(problem.queries, kQueryBlock);
@@ -97,20 +99,21 @@ Result attention(const Array& q, const Array& k, const Array& v, const Optional&
       const auto start = [&](Index part) {
         return std::min(head.queries, blocks * part / parts * kQueryBlock);
       };
-      loops<T>().attention(head, start(task % parts), start(task % parts + 1),
-                           problem.rows<T>(out, task / parts),
-                           Scratch().take<T>(loops<T>().attention_scratch(head)));
+      table.attention(head, start(task % parts), start(task % parts + 1),
+                      problem.rows<T>(out, task / parts),
+                      Scratch().take<T>(table.attention_scratch(head)));
     });
     return out;
   });
 }
 
-Results attention_backward(const Array& grad, const Array& q, const Array& k, const Array& v,
-                           const Optional& mask, const Optional& key, bool causal, double scale,
-                           double p) {
+Results attention_backward(Precision precision, const Array& grad, const Array& q, const Array& k,
+                           const Array& v, const Optional& mask, const Optional& key, bool causal,
+                           double scale, double p) {
   const Problem problem{q, k, v, mask, causal, scale, dropping(key, p)};
   return with_float_type(problem.dtype(), [&](auto zero) {
     using T = decltype(zero);
+    const Products<T>& table = products<T>(precision);
     Dims shape = problem.batch;
     shape.push(problem.queries);
     shape.push(v.size(-1));
@@ -120,10 +123,9 @@ Results attention_backward(const Array& grad, const Array& q, const Array& k, co
                      problem.result(v, problem.keys, v.size(-1))};
     parallel_for(problem.batch.product(), 2 * problem.work, [&](Index i) {
       const Head<T> head = problem.head<T>(i);
-      loops<T>().attention_backward(head, grad.matrix<T>(problem.batch, i),
-                                    problem.rows<T>(out[0], i), problem.rows<T>(out[1], i),
-                                    problem.rows<T>(out[2], i),
-                                    Scratch().take<T>(loops<T>().attention_scratch(head)));
+      table.attention_backward(head, grad.matrix<T>(problem.batch, i), problem.rows<T>(out[0], i),
+                               problem.rows<T>(out[1], i), problem.rows<T>(out[2], i),
+                               Scratch().take<T>(table.attention_scratch(head)));
     });
     return out;
   });

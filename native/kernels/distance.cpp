@@ -85,7 +85,7 @@ Result cdist(const Array& x1, const Array& x2, double p) {
     const Dims batch = broadcast(x1, x2, 2);
     Sets<T> a(x1, batch), b(x2, batch);
     const Array out = takes_products(a, b, p)
-                          ? *matmul(*a.centred, b.centred->swapped(-2, -1))
+                          ? *matmul(Precision::kFull, *a.centred, b.centred->swapped(-2, -1))
                           : Array::result(with_matrix(batch, a.count, b.count), x1.dtype());
     const auto row = loops<T>().distances;
     each_point(a, b, [&](Index i, const Points<T>& point, const Points<T>& others) {
@@ -118,7 +118,7 @@ Result cdist_backward(const Array& grad, const Array& x1, const Array& x2, const
     });
     if (!by_products) return direct;
 
-    const Array out = *matmul(weights, *b.centred);
+    const Array out = *matmul(Precision::kFull, weights, *b.centred);
     parallel_ranges(out.count(), 1, [&](Index begin, Index end) {
       for (Index i = begin; i < end; ++i) out.data<T>()[i] = direct.data<T>()[i] - out.data<T>()[i];
     });

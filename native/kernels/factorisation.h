@@ -7,6 +7,7 @@
 
 #include "kernels/kernels.h"
 #include "runtime/thread_pool.h"
+#include "simd/product_table.h"
 
 namespace sg {
 
@@ -46,7 +47,7 @@ class Factoriser {
       const Index left = strip * step, width = std::min(step, columns - left);
       Scratch scratch;
       const Rows<T> x = take_rows(scratch, rows, std::min(step, columns));
-      if (!b.data || width % table_.lanes) std::fill_n(x.data, rows * x.stride, T(0));
+      if (!b.data || width % products_.lanes) std::fill_n(x.data, rows * x.stride, T(0));
       if (b.data) copy(b.from(0, left), rows, width, x);
       change(x, left, width);
       copy(as_matrix(x), rows, width, out.from(0, left));
@@ -64,7 +65,7 @@ class Factoriser {
     if (zeros < known) {
       substitute(t.block(first, known), x.from(first, 0), width, zeros);
       subtract_here({unknown, width, known, t.a.from(second, first), as_matrix(x.from(first, 0)),
-                     nullptr, x.from(second, 0), true});
+                     nullptr, x.from(second, 0), Product<T>::kSubtract});
     }
     substitute(t.block(second, unknown), x.from(second, 0), width, zeros - std::min(zeros, known));
   }
@@ -114,14 +115,17 @@ class Factoriser {
   void subtract_here(const Product<T>& p) const {
     Scratch scratch;
     if (p.c.stride > 1 || (p.a.row_stride != 1 && p.a.column_stride != 1))
-      return table_.product(p, scratch.take<T>(kProductScratchBytes / sizeof(T)));
+      return products_.product(p, scratch.take<T>(kProductScratchBytes / sizeof(T)));
     T* const terms = scratch.take<T>(p.m);  // for a vector, which is quicker as a row
-    table_.thin_product({1, p.m, p.k, {p.b.data, p.k, 1}, p.a.transposed(), nullptr, {terms, p.m}});
+    products_.thin_product(
+        {1, p.m, p.k, {p.b.data, p.k, 1}, p.a.transposed(), nullptr, {terms, p.m}});
     for (Index i = 0; i < p.m; ++i) p.c.data[i] -= terms[i];
   }
 
   // A few more columns make a row whole vectors, which is quicker. Working memory has room for it.
-  Index whole_vectors(Index width) const { return ceil_div(width, table_.lanes) * table_.lanes; }
+  Index whole_vectors(Index width) const {
+    return ceil_div(width, products_.lanes) * products_.lanes;
+  }
 
   void substitute_rows(Triangle<T> t, Rows<T> x, Index width) const {
     const bool is_vector = x.stride == 1;
@@ -158,7 +162,8 @@ class Factoriser {
       const Index strip = task % 2 ? task / 2 : strips - 1 - task / 2;  // long and short by turns
       const Index left = strip * kGramStrip, end = std::min(rest, left + kGramStrip);
       subtract_here({end, end - left, half, as_matrix(right).transposed(),
-                     as_matrix(right.from(0, left)), nullptr, corner.from(0, left), true});
+                     as_matrix(right.from(0, left)), nullptr, corner.from(0, left),
+                     Product<T>::kSubtract});
     });
     cholesky_in_place(corner, rest);
   }
@@ -174,7 +179,7 @@ class Factoriser {
     each(ceil_div(rows, step), 2.0 * rows * rest * half, [&](Index task) {
       const Index top = middle + task * step;
       subtract_here({std::min(step, size - top), rest, half, as_matrix(a.from(top, start)),
-                     as_matrix(right), nullptr, a.from(top, middle), true});
+                     as_matrix(right), nullptr, a.from(top, middle), Product<T>::kSubtract});
     });
     lu_in_place(a, size, pivots, middle, rest);
   }
@@ -182,7 +187,7 @@ class Factoriser {
   void cholesky_rows(Rows<T> a, Index size) const {
     const Index end = whole_vectors(size);
     for (Index i = 0; i < size; ++i) {
-      const Index left = i / table_.lanes * table_.lanes;
+      const Index left = i / products_.lanes * products_.lanes;
       T* const row = a.from(i, 0).data;
       std::fill(row + size, row + end, T(0));
       const Matrix<T> above = as_matrix(a.from(0, left));
@@ -224,6 +229,7 @@ class Factoriser {
   }
 
   const Loops<T>& table_ = loops<T>();
+  const Products<T>& products_ = products<T>();
   const Index threads_;
 };
 

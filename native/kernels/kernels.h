@@ -6,6 +6,7 @@
 #include <tuple>
 #include <vector>
 
+#include "kernels/activation.h"
 #include "kernels/fused_elementwise.h"
 #include "runtime/array.h"
 
@@ -248,14 +249,14 @@ Result normal_noise(const Array& drawn, const Sizes& shape);
 Result multinomial(const Array& weights, const Array& chances, Index n, bool replacement);
 
 // matmul.cpp
-constexpr Index kThin = 4;  // the most rows for which packing the other operand does not pay
-Result matmul(const Array& a, const Array& b);
-Result weighted_sum(const Array& weights, const Array& rows);  // `matmul`, unless that has a NaN
+Result matmul(Precision, const Array& a, const Array& b);
+Result weighted_sum(Precision, const Array& weights,
+                    const Array& rows);  // `matmul`, unless that has a NaN
 Result outer(const Array& a, const Array& b);
-Result linear(const Array& x, const Array& weight, const Optional& bias);
-Result linear_weight_backward(const Array& grad, const Array& x);
+Result linear(Precision, const Array& x, const Array& weight, const Optional& bias);
+Result linear_weight_backward(Precision, const Array& grad, const Array& x);
 // The product, and then the results of a formula that has it as its first input.
-Results linear_chain(const Array& x, const Array& weight, const Optional& bias,
+Results linear_chain(Precision, const Array& x, const Array& weight, const Optional& bias,
                      const Formula& formula, const Arrays& others);
 
 // linear_algebra.cpp. Each declines a matrix that is singular or not finite, or nearly singular, so
@@ -272,11 +273,16 @@ Results slogdet(Ignored a, const Array& lu, const Array& pivots);
 // padding and dilation, each with a number for each spatial axis. That of adaptive pooling is its
 // inputs and outputs alone.
 using Window = std::vector<Sizes>;
-Result conv(const Array& x, const Array& weight, const Optional& bias, const Window& window,
-            Index groups);
-Result conv_transpose(const Array& y, const Array& weight, const Optional& bias,
+Result conv(Precision, const Array& x, const Array& weight, const Optional& bias,
+            const Window& window, Index groups);
+// With an `Epilogue`.
+Result conv_chain(Precision, const Array& x, const Array& weight, const Optional& bias,
+                  const Window& window, Index groups, const Optional& means,
+                  const Optional& variances, const Optional& gains, const Optional& shifts,
+                  double eps, const Optional& residual, const ActivationName& activation);
+Result conv_transpose(Precision, const Array& y, const Array& weight, const Optional& bias,
                       const Window& window, Index groups);
-Result conv_weight(const Array& x, const Array& y, const Window& window, Index groups);
+Result conv_weight(Precision, const Array& x, const Array& y, const Window& window, Index groups);
 Results pool_extreme(const Array& x, const Window& window, bool largest);
 Result pool_largest(const Array& x, const Window& window);  // without the places, along one axis
 Result pool_extreme_backward(const Array& grad, const Array& places, const Window& window);
@@ -297,28 +303,30 @@ Result cross_entropy_backward(const Array& grad, const Array& logits, const Arra
                               Index ignored, double smoothing, const std::string& reduction);
 
 // norm.cpp. `layout` sees `x` as (outer, sets, runs, length), and each set is normalised apart.
-// `norm` gives the result and the sets' moments, and `norm_backward` three gradients.
+// `norm` gives the result and the sets' moments, and `norm_backward` three gradients. With an
+// activation they are those of both together, and only then does the second need the bias.
 Results norm(const Array& x, const Optional& weight, const Optional& bias, const Sizes& layout,
-             bool per_element, bool centres, double eps);
+             bool per_element, bool centres, double eps, const ActivationName& activation);
 Results norm_backward(const Array& grad, const Array& x, const Optional& weight,
                       const Array& moments, const Sizes& layout, Index entries, bool per_element,
-                      bool centres, double eps);
+                      bool centres, double eps, const Optional& bias,
+                      const ActivationName& activation);
 Result norm_given(const Array& x, const Array& means, const Array& variances,
                   const Optional& weight, const Optional& bias, double eps);
 
 // attention.cpp. The gradients have the whole batch, also those of operands that broadcast.
-Result attention(const Array& q, const Array& k, const Array& v, const Optional& mask,
+Result attention(Precision, const Array& q, const Array& k, const Array& v, const Optional& mask,
                  const Optional& key, bool causal, double scale, double p);
-Results attention_backward(const Array& grad, const Array& q, const Array& k, const Array& v,
-                           const Optional& mask, const Optional& key, bool causal, double scale,
-                           double p);
+Results attention_backward(Precision, const Array& grad, const Array& q, const Array& k,
+                           const Array& v, const Optional& mask, const Optional& key, bool causal,
+                           double scale, double p);
 
 // recurrent.cpp. `cell` is "lstm", "gru", "tanh" or "relu". The first gives the states and the
 // gates. The second gives the gradients of `initial`, of `seen`, and for a GRU of the weight's
 // products.
-Results recurrent(const Array& seen, const Array& initial, const Array& weight,
+Results recurrent(Precision, const Array& seen, const Array& initial, const Array& weight,
                   const Optional& bias, const std::string& cell);
-Results recurrent_backward(const Array& grad, const Array& initial, const Array& weight,
+Results recurrent_backward(Precision, const Array& grad, const Array& initial, const Array& weight,
                            const Array& states, const Array& gates, const std::string& cell);
 
 // cell.cpp. `before` and `after` are an LSTM's cell, or a GRU's output. The first gives the parts
@@ -334,6 +342,11 @@ Result bag_sums(const Array& table, const Array& indices, const Optional& offset
                 const Optional& scales, Index bags, Index skipped, bool is_mean, Ignored);
 Results bag_maxima(const Array& table, const Array& indices, const Optional& offsets, Index bags,
                    Index skipped, Ignored);
+
+// messages.cpp. Gives `count` rows, from zero or from `start`. Each edge adds its source's row of
+// the table, times its scale, to its target.
+Result pass_messages(const Array& table, const Array& sources, const Optional& scales,
+                     const Array& targets, const Optional& start, Index count);
 
 // optimizers.cpp. `numbers` are the learning rate, the weight decay, and then each parameter's
 // count of steps, this one included. A gradient that has indices in `rows` is their `ReachedRows`.

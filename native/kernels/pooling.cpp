@@ -4,6 +4,7 @@
 
 #include "kernels/large_windows.h"
 #include "kernels/planes.h"
+#include "kernels/small_planes.h"
 
 namespace sg {
 namespace {
@@ -52,8 +53,8 @@ Result summed(const Array& x, const Window& window, bool is_transposed) {
   });
   if (!ones) return std::nullopt;
   const Dims planes = shape_of({leading.product(), 1}, !is_transposed);
-  const Result out = (is_transposed ? conv_transpose : conv)(contiguous(x).reshaped(planes), *ones,
-                                                             std::nullopt, window, 1);
+  const Result out = (is_transposed ? conv_transpose : conv)(
+      Precision::kFull, contiguous(x).reshaped(planes), *ones, std::nullopt, window, 1);
   return out ? Result(out->reshaped(shape)) : std::nullopt;
 }
 
@@ -118,11 +119,6 @@ Results pool_extreme(const Array& x, const Window& window, bool largest) {
       search_boxes<T>(images, geometry, largest, out[0], out[1]);
       return out;
     }
-    const Tile whole{0, 0, 0, deep.outputs, down.outputs, across.outputs};
-    const Planes<T> layout(geometry, 1, whole.slices, whole.rows, whole.columns);
-    const Index count = whole.count(), area = whole.rows * whole.columns, taps = geometry.taps();
-    const Index held = ceil_div(2048, layout.channel_size());  // small planes are copied together
-
     Sizes places;
     for (Index slice : deep.offsets) {
       for (Index row : down.offsets) {
@@ -132,6 +128,15 @@ Results pool_extreme(const Array& x, const Window& window, bool largest) {
       }
     }
     const std::vector<std::int32_t> firsts = first_places(geometry, Planes<T>::kSlack);
+    if (sizeof(T) == 4 && out[0].count() >= products<T>().lanes * geometry.output_count()) {
+      search_across_channels(images, geometry, largest, places, firsts.data(), out);
+      return out;
+    }
+
+    const Tile whole{0, 0, 0, deep.outputs, down.outputs, across.outputs};
+    const Planes<T> layout(geometry, 1, whole.slices, whole.rows, whole.columns);
+    const Index count = whole.count(), area = whole.rows * whole.columns, taps = geometry.taps();
+    const Index held = ceil_div(2048, layout.channel_size());  // small planes are copied together
     const Index slice_step = deep.stride * down.inputs * across.inputs;
 
     const T loser = (largest ? -1 : 1) * std::numeric_limits<T>::infinity();

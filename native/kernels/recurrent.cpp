@@ -1,9 +1,6 @@
 // A recurrent layer over a whole sequence. Examples never meet, so each thread takes some of them
 // through every step, and the weight is packed once.
-#include <numeric>
-
-#include "kernels/kernels.h"
-#include "runtime/thread_pool.h"
+#include "kernels/products.h"
 
 namespace sg {
 namespace {
@@ -12,37 +9,43 @@ namespace {
 template <class T>
 class Factor {
  public:
-  Factor(Matrix<T> b, Index depth, Index width, Index batch)
-      : b_(b), depth_(depth), width_(width), columns_(depth) {
+  Factor(Precision precision, Matrix<T> b, Index depth, Index width, Index batch)
+      : table_(products<T>(precision)), b_(b), depth_(depth), width_(width) {
     if (batch <= kThin) return;
-    std::iota(columns_.begin(), columns_.end(), 0);
-    panels_ = Buffer(ceil_div(width, pitch_) * pitch_ * depth * sizeof(T));
-    parallel_ranges(ceil_div(width, pitch_), pitch_ * depth, [&](Index begin, Index end) {
-      loops<T>().pack(b.from(0, begin * pitch_), depth,
-                      std::min(end * pitch_, width) - begin * pitch_, panel(begin * pitch_));
+    panels_.resize(ceil_div(width, columns_));
+    memory_ = Buffer(panels_.size() * panel_size_ * sizeof(T));
+    parallel_ranges(panels_.size(), panel_size_, [&](Index begin, Index end) {
+      for (Index i = begin; i < end; ++i) {
+        panels_[i] =
+            table_.pack(b.from(0, i * columns_), depth, std::min(columns_, width - i * columns_),
+                        static_cast<T*>(memory_.data()) + i * panel_size_);
+      }
     });
   }
 
-  // c = a @ b + bias, for contiguous rows of `a`.
-  void multiply(Matrix<T> a, Index rows, const T* bias, Rows<T> c) const {
-    if (!panels_.data()) return loops<T>().thin_product({rows, width_, depth_, a, b_, bias, c});
-    Scratch scratch;
-    Index* const starts = scratch.take<Index>(rows);
-    for (Index i = 0; i < rows; ++i) starts[i] = i * a.row_stride;
-    for (Index j = 0; j < width_; j += pitch_) {
-      loops<T>().gathered_product({a.data, starts, columns_.data(), rows, depth_}, panel(j),
-                                  std::min(pitch_, width_ - j), {bias ? bias + j : nullptr, 0, 1},
-                                  c.from(0, j));
+  // c = a @ b + bias, for contiguous rows of `a`. The panels are taken forwards and backwards in
+  // turn, so that a step starts with those that the step before left in the cache.
+  void multiply(Matrix<T> a, Index rows, const T* bias, Rows<T> c, Index time) const {
+    if (panels_.empty()) return table_.thin_product({rows, width_, depth_, a, b_, bias, c});
+    const Index count = Index(panels_.size()), step = time % 2 ? -1 : 1;
+    const bool is_far = count * panel_size_ * sizeof(T) > 256 << 10;
+    for (Index done = 1, i = time % 2 ? count - 1 : 0; done <= count; ++done, i += step) {
+      const Index j = i * columns_;
+      Upcoming<T> next{};
+      if (is_far && done < count)
+        next = {{panels_[i + step].data, 0, 1}, 1, panels_[i + step].step};
+      table_.packed_product(a, rows, depth_, panels_[i], std::min(columns_, width_ - j),
+                            {bias ? bias + j : nullptr, 0, 1}, c.from(0, j), next);
     }
   }
 
  private:
-  T* panel(Index column) const { return static_cast<T*>(panels_.data()) + column * depth_; }
-
+  const Products<T>& table_;
   const Matrix<T> b_;
-  const Index depth_, width_, pitch_ = loops<T>().tile_columns;
-  Sizes columns_;
-  Buffer panels_;
+  const Index depth_, width_, columns_ = table_.tile_columns;
+  const Index panel_size_ = table_.packed_size(depth_, std::min(columns_, width_));
+  std::vector<Panels<T>> panels_;
+  Buffer memory_;
 };
 
 // How many parts a cell's state has, how many gates it has, and how many it saves.
@@ -94,7 +97,7 @@ Dims checked(const Kind& kind, const Array& initial, const Array& weight, Index 
 
 }  // namespace
 
-Results recurrent(const Array& seen, const Array& initial, const Array& weight,
+Results recurrent(Precision precision, const Array& seen, const Array& initial, const Array& weight,
                   const Optional& bias, const std::string& cell) {
   const Kind kind = Kind::of(cell);
   const Dims shape = checked(kind, initial, weight, seen.size(-2));
@@ -109,13 +112,13 @@ Results recurrent(const Array& seen, const Array& initial, const Array& weight,
     const Array inputs = contiguous(seen), weights = contiguous(weight);
     const Optional offsets = contiguous(bias);
     const Sequences<T> s{contiguous(initial), out[0], kind};
-    const Factor<T> factor(weights.matrix<T>().transposed(), s.width, s.rows, s.batch);
+    const Factor<T> factor(precision, weights.matrix<T>().transposed(), s.width, s.rows, s.batch);
 
     s.share_examples([&](Index begin, Index end) {
       for (Index time = 0; time < s.length; ++time) {
         const Rows<T> gates{out[1].data<T>() + time * s.saved, s.length * s.saved};
         factor.multiply(s.state(0, time - 1).from(begin, 0), end - begin,
-                        offsets ? offsets->data<T>() : nullptr, gates.from(begin, 0));
+                        offsets ? offsets->data<T>() : nullptr, gates.from(begin, 0), time);
         for (Index i = begin; i < end; ++i) {
           const Index step = i * s.length + time, last = (s.parts - 1) * s.batch * s.length;
           s.cell.forward({s.width, inputs.data<T>() + step * s.rows,
@@ -129,8 +132,9 @@ Results recurrent(const Array& seen, const Array& initial, const Array& weight,
   });
 }
 
-Results recurrent_backward(const Array& grad, const Array& initial, const Array& weight,
-                           const Array& states, const Array& gates, const std::string& cell) {
+Results recurrent_backward(Precision precision, const Array& grad, const Array& initial,
+                           const Array& weight, const Array& states, const Array& gates,
+                           const std::string& cell) {
   const Kind kind = Kind::of(cell);
   const Dims shape = checked(kind, initial, weight, states.size(-2));
   require(states.shape() == shape && grad.shape() == shape &&
@@ -145,7 +149,7 @@ Results recurrent_backward(const Array& grad, const Array& initial, const Array&
       out.push_back(Array::result({s.batch, s.length, s.rows}, grad.dtype()));
     }
     const Array terms = contiguous(grad), saved = contiguous(gates), weights = contiguous(weight);
-    const Factor<T> factor(weights.matrix<T>(), s.rows, s.width, s.batch);
+    const Factor<T> factor(precision, weights.matrix<T>(), s.rows, s.width, s.batch);
     const auto carried = [&](Index part, Index i) {
       return out[0].data<T>() + (part * s.batch + i) * s.width;
     };
@@ -166,7 +170,7 @@ Results recurrent_backward(const Array& grad, const Array& initial, const Array&
                            out[1].data<T>() + step * s.rows, out.back().data<T>() + step * s.rows});
         }
         const Matrix<T> of_recalled{out.back().data<T>() + time * s.rows, s.length * s.rows, 1};
-        factor.multiply(of_recalled.from(begin, 0), end - begin, nullptr, {product, s.width});
+        factor.multiply(of_recalled.from(begin, 0), end - begin, nullptr, {product, s.width}, time);
         loops<T>().add_into(carried(0, begin), product, (end - begin) * s.width);
       }
     });

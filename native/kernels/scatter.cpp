@@ -7,6 +7,9 @@
 namespace sg {
 namespace {
 
+constexpr Index kWideRow =
+    16;  // the fewest elements for which rows are shared out, and fetched early
+
 // The places that are chosen so often that their terms are summed in f64.
 struct Crowded {
   Sizes places;
@@ -59,18 +62,37 @@ class ValueRows {
   Index step_;
 };
 
+struct NoPrefetch {
+  void operator()(Index, Index) const {}
+};
+
 // Places may repeat, so a task owns a range of them in one outer row, and passes over the others.
 struct Share {
   const Choice& choice;
   Index row, low, end;
 
   // Calls visit(number, place) in order, with the number of a chosen row among all of them.
-  template <class Visit>
-  void for_each(const Visit& visit) const {
+  // `prefetch` is given the same a few rows earlier.
+  template <class Visit, class Prefetch = NoPrefetch>
+  void for_each(const Visit& visit, const Prefetch& prefetch = {}) const {
     const std::int64_t* const places = choice.places.data<std::int64_t>();
     const Index count = choice.count, first = row * count, from = low, to = end;
-    for (Index i = 0; i < count; ++i) {
-      if (const Index place = places[i]; place >= from && place < to) visit(first + i, place);
+    if (choice.inner < kWideRow) {  // and the range is then all of them
+      for (Index i = 0; i < count; ++i) visit(first + i, places[i]);
+      return;
+    }
+    // Its own are listed first, with no branch: one on random places would be missed half the time.
+    constexpr Index kBatch = 512, kAhead = 8;
+    for (Index begin = 0; begin < count; begin += kBatch) {
+      Index own[kBatch], found = 0;
+      for (Index i = begin; i < std::min(count, begin + kBatch); ++i) {
+        own[found] = i;
+        found += (places[i] >= from) & (places[i] < to);
+      }
+      for (Index n = 0; n < found; ++n) {
+        if (n + kAhead < found) prefetch(first + own[n + kAhead], places[own[n + kAhead]]);
+        visit(first + own[n], places[own[n]]);
+      }
     }
   }
   // Of its outer row, in an array of the indexed shape.
@@ -82,7 +104,7 @@ struct Share {
 
 template <class Task>
 void for_each_share(const Choice& c, const Task& task) {
-  const Index shares = c.inner < 16 ? 1 : std::min<Index>(thread_count(), c.length);
+  const Index shares = c.inner < kWideRow ? 1 : std::min<Index>(thread_count(), c.length);
   parallel_for(c.outer * shares, c.shape.product(), [&](Index at) {
     const Index share = at % shares;
     task(Share{c, at / shares, c.length * share / shares, c.length * (share + 1) / shares});
@@ -115,17 +137,22 @@ void add_chosen(const Array& out, const Array& values, const Choice& c, Index mo
     T* const rows = share.rows_of<T>(out);
     std::vector<double> totals(crowded.places.size() * c.inner);
     with_width(c.inner, [&](auto inner) {
-      share.for_each([&](Index i, Index place) {
-        const T* const from = terms[i];
-        if (const Index number = totals.empty() ? 0 : crowded.numbers[place]) {
-          double* const total = totals.data() + (number - 1) * inner;
-          for (Index j = 0; j < inner; ++j) total[j] += from[j];
-        } else if (inner == 1) {
-          rows[place] += *from;
-        } else {
-          add(rows + place * inner, from, inner);
-        }
-      });
+      share.for_each(
+          [&](Index i, Index place) {
+            const T* const from = terms[i];
+            if (const Index number = totals.empty() ? 0 : crowded.numbers[place]) {
+              double* const total = totals.data() + (number - 1) * inner;
+              for (Index j = 0; j < inner; ++j) total[j] += from[j];
+            } else if (inner == 1) {
+              rows[place] += *from;
+            } else {
+              add(rows + place * inner, from, inner);
+            }
+          },
+          [&](Index i, Index place) {
+            prefetch_row(terms[i], inner);
+            prefetch_row(rows + place * inner, inner);
+          });
     });
     for (std::size_t n = 0; n < crowded.places.size(); ++n) {
       if (const Index place = crowded.places[n]; place >= share.low && place < share.end)

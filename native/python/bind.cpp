@@ -26,6 +26,7 @@ struct Call {
   bool is_single = nb::cast<bool>(call.attr("is_single")),
        is_composite = nb::cast<bool>(call.attr("is_composite")),
        is_decomposed = primitive.attr("lower").is_none() && !primitive.attr("decompose").is_none(),
+       may_round = nb::cast<bool>(call.attr("may_round")),
        is_view = nb::cast<bool>(primitive.attr("is_view")),
        makes_data = nb::cast<bool>(primitive.attr("makes_data")),
        keeps_numbers = nb::cast<bool>(primitive.attr("keeps_numbers")),
@@ -33,6 +34,7 @@ struct Call {
   std::size_t named_inputs = nb::len(nb::getattr(primitive, "input_names"));
   std::optional<DType> number_dtype = {};
   std::optional<Recorder> recorder = {};
+  std::shared_ptr<Call> rounded = {};
   std::string key = {};
   std::vector<nb::object> keyed_objects = {};
 };
@@ -72,6 +74,15 @@ std::shared_ptr<Call> find_call(PyObject* primitive, Objects inputs, PyObject* n
     calls.emplace(made->key, made);
   }
   return made;
+}
+
+// The call itself, or its twin inside `matmul_precision`.
+std::shared_ptr<Call> in_precision(std::shared_ptr<Call> call) {
+  if (!call->may_round ||
+      !nb::getattr(library->context, library->rounds_name).is(nb::handle(Py_True)))
+    return call;
+  if (!call->rounded) call->rounded.reset(new Call{call->call.attr("rounded")});
+  return call->rounded;
 }
 
 // The usual numbers are converted here, and all others by Python, which checks their range.
@@ -138,7 +149,7 @@ nb::object origin_of(Objects inputs, PyObject* status) {
 }
 
 nb::object apply(PyObject* primitive, Objects inputs, PyObject* names) {
-  const std::shared_ptr<Call> held = find_call(primitive, inputs, names);
+  const std::shared_ptr<Call> held = in_precision(find_call(primitive, inputs, names));
   Call& call = *held;
   const nb::object interpreter = nb::getattr(library->context, library->interpreter_name);
   const auto in_python = [&] { return interpreter.attr("process")(call.call, as_tuple(inputs)); };

@@ -26,6 +26,16 @@ Kernel elementwise_kernel(int index, int inputs, Binary on_integers, Binary on_c
   return kernel_of(std::function([=](A a, A b, A c) { return run({&a, &b, &c}); }));
 }
 
+// A kernel that is built on products has a second name, under which it may round to `bf16`.
+template <class Given, class... Arguments>
+void add_product(std::map<std::string, Kernel>& table, const std::string& name,
+                 Given (*function)(Precision, Arguments...)) {
+  for (Precision precision : {Precision::kFull, Precision::kBf16}) {
+    table[precision == Precision::kFull ? name : name + "_bf16"] = kernel_of(
+        std::function([=](Arguments... arguments) { return function(precision, arguments...); }));
+  }
+}
+
 std::map<std::string, Kernel> make_table() {
   std::map<std::string, Kernel> table;
   const auto add = [&](const std::string& name, auto function) {
@@ -82,6 +92,21 @@ std::map<std::string, Kernel> make_table() {
   table["broadcast_to"] = {nb::cpp_function(&Array::broadcast_view),
                            [](const nb::tuple&) { return Instruction(); }};
 
+#define SG_PRODUCT(name) add_product(table, #name, sg::name)
+  SG_PRODUCT(matmul);
+  SG_PRODUCT(weighted_sum);
+  SG_PRODUCT(linear);
+  SG_PRODUCT(linear_weight_backward);
+  SG_PRODUCT(linear_chain);
+  SG_PRODUCT(conv);
+  SG_PRODUCT(conv_chain);
+  SG_PRODUCT(conv_transpose);
+  SG_PRODUCT(conv_weight);
+  SG_PRODUCT(attention);
+  SG_PRODUCT(attention_backward);
+  SG_PRODUCT(recurrent);
+  SG_PRODUCT(recurrent_backward);
+
 #define SG_KERNEL(name) {#name, kernel_of(std::function(sg::name))}
   table.insert({SG_KERNEL(fused_elementwise),
                 SG_KERNEL(dropout),
@@ -123,6 +148,7 @@ std::map<std::string, Kernel> make_table() {
                 SG_KERNEL(gather),
                 SG_KERNEL(scatter),
                 SG_KERNEL(scatter_add),
+                SG_KERNEL(pass_messages),
                 SG_KERNEL(scatter_extreme_backward),
                 SG_KERNEL(set_slice),
                 SG_KERNEL(coalesce_rows),
@@ -143,21 +169,13 @@ std::map<std::string, Kernel> make_table() {
                 SG_KERNEL(cummax),
                 SG_KERNEL(linear_recurrence),
                 SG_KERNEL(searchsorted),
-                SG_KERNEL(matmul),
-                SG_KERNEL(weighted_sum),
                 SG_KERNEL(outer),
-                SG_KERNEL(linear),
-                SG_KERNEL(linear_weight_backward),
-                SG_KERNEL(linear_chain),
                 SG_KERNEL(cholesky),
                 SG_KERNEL(solve_triangular),
                 SG_KERNEL(lu),
                 SG_KERNEL(solve),
                 SG_KERNEL(inv),
                 SG_KERNEL(slogdet),
-                SG_KERNEL(conv),
-                SG_KERNEL(conv_transpose),
-                SG_KERNEL(conv_weight),
                 SG_KERNEL(pool_extreme),
                 SG_KERNEL(pool_largest),
                 SG_KERNEL(pool_extreme_backward),
@@ -172,10 +190,6 @@ std::map<std::string, Kernel> make_table() {
                 SG_KERNEL(norm),
                 SG_KERNEL(norm_backward),
                 SG_KERNEL(norm_given),
-                SG_KERNEL(attention),
-                SG_KERNEL(attention_backward),
-                SG_KERNEL(recurrent),
-                SG_KERNEL(recurrent_backward),
                 SG_KERNEL(cell),
                 SG_KERNEL(cell_backward),
                 SG_KERNEL(bag_sums),
@@ -244,13 +258,9 @@ bool read(nb::handle source, Formula& formula) {
       given;
   if (!nb::try_cast(source, given)) return false;
   formula = {{}, std::get<1>(given), std::get<2>(given), std::get<3>(given)};
-  const Elementwise<float>* const functions = loops<float>().elementwise;
   for (const auto& [name, operands, constant, use] : std::get<0>(given)) {
-    int i = 0;
-    while (functions[i].name && name != functions[i].name) ++i;
-    require(functions[i].name && int(operands.size()) == functions[i].inputs &&
-                use >= Step::kNone && use <= Step::kColumnSums,
-            "fused_elementwise: bad formula");
+    require(use >= Step::kNone && use <= Step::kColumnSums, "fused_elementwise: bad formula");
+    const int i = elementwise_function(name, int(operands.size()));
     Step& step = formula.steps.emplace_back(Step{i, {}, constant, Step::Use(use)});
     std::copy(operands.begin(), operands.end(), step.operands);
   }

@@ -32,6 +32,10 @@ NB_MODULE(_shapegrad_native, module) {
   module.def("supported_isas", &supported_isas);
   module.def("active_isa", &active_isa);
   module.def("use_isa", &use_isa);
+  module.def("has_bf16", &has_bf16);
+  module.def("emulate_bf16", &emulate_bf16);
+  module.def("start_timing_tasks", &start_timing_tasks);
+  module.def("stop_timing_tasks", &stop_timing_tasks);
   module.def("thread_count", &thread_count);
   module.def("set_thread_count", &set_thread_count);
 }

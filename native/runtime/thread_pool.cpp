@@ -9,6 +9,7 @@
 #include <condition_variable>
 #include <exception>
 #include <mutex>
+#include <optional>
 #include <stdexcept>
 #include <thread>
 #include <utility>
@@ -154,6 +155,7 @@ class Pool {
 std::atomic<int> wanted_threads{1};
 Pool* pool = new Pool();
 thread_local bool has_released_gil = false;
+thread_local std::optional<std::vector<std::vector<double>>> task_times;
 
 // A forked child has none of the workers, and perhaps a held lock. It abandons the pool.
 const int fork_handler = pthread_atfork(nullptr, nullptr, [] { pool = new Pool(); });
@@ -184,7 +186,22 @@ WithoutGil::~WithoutGil() {
   }
 }
 
+void start_timing_tasks() { task_times.emplace(); }
+
+std::vector<std::vector<double>> stop_timing_tasks() {
+  return std::exchange(task_times, std::nullopt).value_or(std::vector<std::vector<double>>());
+}
+
 void run_tasks(Index count, void (*task)(const void*, Index), const void* context) {
+  if (task_times) {
+    std::vector<double>& seconds = task_times->emplace_back(count);
+    for (Index i = 0; i < count; ++i) {
+      const auto start = std::chrono::steady_clock::now();
+      task(context, i);
+      seconds[i] = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    }
+    return;
+  }
   const int threads = wanted_threads;
   Job job(count, threads, task, context);
   {

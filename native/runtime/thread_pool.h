@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <vector>
 
 #include "simd/table.h"
 
@@ -28,6 +29,11 @@ class WithoutGil {
 };
 
 void run_tasks(Index count, void (*task)(const void* context, Index index), const void* context);
+
+// For benchmarks. Between these two, this thread runs all its tasks itself, cut as for
+// `thread_count` threads. The second gives the seconds of each task of each parallel job.
+void start_timing_tasks();
+std::vector<std::vector<double>> stop_timing_tasks();
 
 // Calls task(i) for each i below `count`, in any order, on any thread. Tasks may run without
 // the GIL, and must start none themselves. A kernel cuts its tasks so that who runs them changes

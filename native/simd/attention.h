@@ -36,13 +36,12 @@ class Attention {
 
  private:
   using G = Gemm<T>;
-  using Panels = typename G::Panels;
   static constexpr T kHidden = -Math<T>::kInfinity;
 
   // The right operand of a product. If it is guarded, its panels hold only its finite elements.
   struct Factor {
     Matrix<T> matrix;
-    Panels panels;
+    Panels<T> panels;
     Index width;
     bool is_guarded;
   };
@@ -50,7 +49,7 @@ class Attention {
   static void forward_pass(const Head<T>& h, Index begin, Index end, Rows<T> out, T* scratch,
                            bool guarded) {
     const Index keys = visible(h, end);
-    const Panels keys_across = packed(h.k.transposed(), h.depth, keys, scratch).panels;
+    const Panels<T> keys_across = packed(h.k.transposed(), h.depth, keys, scratch).panels;
     const Factor values = packed(h.v, keys, h.width, scratch, guarded);
     const Rows<T> weights{scratch, padded(keys)};
 
@@ -64,8 +63,8 @@ class Attention {
 
   static void backward_pass(const Head<T>& h, Matrix<T> grad, Rows<T> of_q, Rows<T> of_k,
                             Rows<T> of_v, T* scratch, bool guarded) {
-    const Panels keys_across = packed(h.k.transposed(), h.depth, h.keys, scratch).panels;
-    const Panels values_across = packed(h.v.transposed(), h.width, h.keys, scratch).panels;
+    const Panels<T> keys_across = packed(h.k.transposed(), h.depth, h.keys, scratch).panels;
+    const Panels<T> values_across = packed(h.v.transposed(), h.width, h.keys, scratch).panels;
     const Factor keys = packed(h.k, h.keys, h.depth, scratch, guarded);
     const Index pitch = padded(h.keys);
     const Rows<T> weights{scratch, pitch}, slopes{scratch + kQueryBlock * pitch, pitch};
@@ -102,8 +101,9 @@ class Attention {
   }
 
   static bool is_masked(const Head<T>& h) { return h.causal || h.mask.data || h.offsets.data; }
-  static Index padded(Index n) { return (n + G::kColumns - 1) / G::kColumns * G::kColumns; }
-  static Index in_vectors(Index n) { return (n + kLanes<T> - 1) / kLanes<T> * kLanes<T>; }
+  static Index padded(Index n) {
+    return (n + Tile<T>::kColumns - 1) / Tile<T>::kColumns * Tile<T>::kColumns;
+  }
   static Matrix<T> read(Rows<T> rows) { return {rows.data, rows.stride, 1}; }
   // Short blocks waste less above the diagonal, and long ones less on the keys' gradients.
   static Index block(const Head<T>& h) { return h.causal && h.keys < 192 ? 24 : kQueryBlock; }
@@ -113,11 +113,12 @@ class Attention {
   }
 
   static Factor packed(Matrix<T> b, Index depth, Index width, T*& scratch, bool guarded = false) {
-    T* const panels = scratch;
-    G::pack(b, depth, width, panels);
-    scratch += depth * padded(width);
-    for (T* x = panels; guarded && x < scratch; ++x) *x = __builtin_isfinite(*x) ? *x : 0;
-    return {b, {panels, depth}, width, guarded};
+    const Panels<T> panels = pack(b, depth, width, scratch);
+    const Index size = packed_size<T>(depth, width);
+    for (Index i = 0; guarded && i < size; i += kLanes<T>)
+      store<T>(scratch + i, finite_terms<T>(load(scratch + i)));
+    scratch += size;
+    return {b, panels, width, guarded};
   }
 
   // c = start + a @ b. Where `b` is guarded, a zero of `a` cancels any element of it.
@@ -180,10 +181,10 @@ class Attention {
     }
   }
 
-  static void probabilities(const Head<T>& h, Index first, Index rows, Panels keys, Rows<T> out,
+  static void probabilities(const Head<T>& h, Index first, Index rows, Panels<T> keys, Rows<T> out,
                             bool guarded) {
     const Index seen = visible(h, first + rows);
-    G::multiply(h.q.from(first, 0), rows, h.depth, keys, in_vectors(seen), {}, out);
+    G::multiply(h.q.from(first, 0), rows, h.depth, keys, in_vectors<T>(seen), {}, out);
     // Each stage takes all the rows: a short row's stages would otherwise wait on each other.
     T tops[kQueryBlock], totals[kQueryBlock];
     Index lengths[kQueryBlock];  // in whole vectors; 0 for a query that sees nothing
@@ -191,7 +192,7 @@ class Attention {
       T* const row = out.from(r, 0).data;
       const Index own = visible(h, first + r + 1);
       finish(row, own, own, h.scale, kHidden);
-      lengths[r] = apply_mask(h, first + r, row, own) ? in_vectors(own) : 0;
+      lengths[r] = apply_mask(h, first + r, row, own) ? in_vectors<T>(own) : 0;
       if (guarded) hide(h, first + r, row, own, kHidden);
       tops[r] = Softmax<T>::top_of(row, lengths[r]);
     }

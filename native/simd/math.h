@@ -88,6 +88,9 @@ struct Math {
   // For x <= 0. The scale is raised on the way, since alone it may be subnormal.
   static SG_INLINE V exp_of_negative(V x) {
     const Reduced e = reduce(at_least(x, kSmallestPower));
+#if defined(__AVX512F__)
+    if constexpr (kSingle<T>) return _mm512_maskz_scalef_ps(0xffff, e.rest + T(1), e.power);
+#endif
     const V scale = two_to(e.n + 64);
     return (e.rest * scale + scale) * T(0x1p-64);
   }
@@ -263,12 +266,12 @@ struct Math {
   // exp(x) = 2^n (1 + rest)
   struct Reduced {
     I n;
-    V rest;
+    V rest, power;  // the second is n again
   };
 
   static SG_INLINE Reduced reduce(V x) {
     const V shifted = x * T(1.4426950408889634) + kRounder, n = shifted - kRounder;
-    return {exponent_in(shifted), expm1_near_zero(x - n * kLn2High - n * kLn2Low)};
+    return {exponent_in(shifted), expm1_near_zero(x - n * kLn2High - n * kLn2Low), n};
   }
 
   // A NaN has no exponent to speak of; it travels in `rest`.

@@ -57,6 +57,49 @@ struct Transposer {
   }
 };
 
+// Exchanges the lanes of one vector that have the bit `Bit` with those of another that lack it.
+template <int Bit, bool IsSecond>
+struct Exchanged {
+  static constexpr int source(int lane, int lanes) {
+    return (IsSecond ? lane | Bit : lane & ~Bit) + (lane & Bit ? lanes : 0);
+  }
+};
+
+template <class T, int Bit = 1>
+SG_INLINE void transpose_square(Vec<T> (&v)[kLanes<T>]) {
+#pragma GCC unroll 16
+  for (int i = 0; i < kLanes<T>; ++i) {
+    if (i & Bit) continue;
+    const Vec<T> a = v[i], b = v[i + Bit];
+    v[i] = pick<Exchanged<Bit, false>>(a, b);
+    v[i + Bit] = pick<Exchanged<Bit, true>>(a, b);
+  }
+  if constexpr (2 * Bit < kLanes<T>) transpose_square<T, 2 * Bit>(v);
+}
+
+// Reads a matrix in squares, with get(row, column, lanes), and gives each column of a square to
+// put(column, row, vector, lanes). The lanes beyond the last row are zero.
+template <class T, class Get, class Put>
+SG_INLINE void transpose(Index rows, Index columns, Get get, Put put) {
+  constexpr Index kSide = kLanes<T>;
+  const auto square = [=](Index i, Index j, Index height, Index width) SG_INLINED {
+    Vec<T> v[kSide];
+#pragma GCC unroll 16
+    for (int n = 0; n < kSide; ++n) v[n] = n < height ? get(i + n, j, width) : Vec<T>{};
+    transpose_square<T>(v);
+#pragma GCC unroll 16
+    for (int n = 0; n < kSide; ++n) {
+      if (n < width) put(j + n, i, v[n], height);
+    }
+  };
+  for (Index i = 0; i < rows; i += kSide) {
+    Index j = 0;
+    for (; i + kSide <= rows && j + kSide <= columns; j += kSide) square(i, j, kSide, kSide);
+    for (; j < columns; j += kSide)
+      square(i, j, smaller(kSide, rows - i), smaller(kSide, columns - j));
+  }
+}
+
 // The even lanes of two vectors that overlap by one element.
 struct EveryOther {
   static constexpr int source(int lane, int lanes) { return 2 * lane + (2 * lane >= lanes); }

@@ -28,7 +28,16 @@ struct Norm {
     }
   }
 
-  // The gradients of the weight and the bias are added to.
+  // Neighbouring channels, of `length` elements each.
+  static void given(const GivenNorm<T>* norms, Index channels, Index length, const T* x, T* out) {
+    for (Index c = 0; c < channels; ++c, x += length, out += length) {
+      each_vector<T>(length, [=, n = norms[c]](Index i, Index lanes) {
+        store<T>(out + i, (load(x + i, lanes) - n.mean) * n.scale * n.weight + n.bias, lanes);
+      });
+    }
+  }
+
+  // The gradients of the weight and the bias are added to. `of_x` may be `grad`.
   static void backward(const NormSet<T>& set, Moments<T> moments, const T* grad, const T* x,
                        T* of_x, T* of_weight, T* of_bias) {
     const Standard standard = standard_of(set, moments, x);
@@ -96,7 +105,7 @@ struct Norm {
   }
 
   static SG_INLINE Standard standard_of(const NormSet<T>& set, Moments<T> moments, const T* x) {
-    if (set.is_given || is_usable(set, moments)) return {moments, set.eps, 1};
+    if (is_usable(set, moments)) return {moments, set.eps, 1};
     const T factor = factor_for(set, x);
     return {scaled_moments(set, x, factor), set.eps, factor};
   }

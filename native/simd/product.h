@@ -1,203 +1,168 @@
-// The matrix product. A block of `b` is packed into panels that stay in the L2 cache, and
-// a few rows of `a` at a time sweep across them, with a tile of `c` held in registers.
+// The matrix product. A block of `b` is packed into panels that stay in the L2 cache, and the rows
+// of `a` sweep across them, while the next blocks of both are fetched.
 #pragma once
 
 #include "simd/move.h"
+#include "simd/tile.h"
 
 namespace sg::SG_ISA {
 
 template <class T>
-struct Gemm {
-  static constexpr int kRows = 6, kVectors = kRegisters / 8;
-  static constexpr Index kColumns = kVectors * kLanes<T>;
-  static constexpr Index kDepth = 256, kWidth = 1024 / sizeof(T), kHeight = 8 * kRows;
-  static_assert(kWidth % kColumns == 0);
-  static_assert(kDepth * (kWidth + kHeight + 1) * sizeof(T) <= kProductScratchBytes);
+SG_INLINE Index panel_pitch(Index width) {
+  return smaller(Tile<T>::kColumns, in_vectors<T>(width));
+}
 
-  // What `pack` made of a matrix with `depth` rows.
-  struct Panels {
-    const T* data;
-    Index depth;
+template <class T>
+Index packed_size(Index depth, Index width) {
+  constexpr Index kColumns = Tile<T>::kColumns;
+  return (width + kColumns - 1) / kColumns * panel_pitch<T>(width) * words_of(depth);
+}
+
+// The last vector of each row is filled up with zeros.
+template <class T>
+Panels<T> pack(Matrix<T> b, Index depth, Index width, T* out) {
+  constexpr Index kColumns = Tile<T>::kColumns;
+  const Index words = words_of(depth), pitch = panel_pitch<T>(width), step = words * pitch;
+  const auto put = [=](Index word, Index j, Vec<T> v, Index = 0) SG_INLINED {
+    store<T>(out + std::size_t(j) / kColumns * step + word * pitch + std::size_t(j) % kColumns, v);
   };
+  const auto by_rows = [=](Matrix<T> rows) SG_INLINED {
+    for (Index word = 0; word < words; ++word) {
+      each_vector<T>(width, [=](Index j, Index lanes) SG_INLINED {
+        put(word, j, words_of_rows(rows, depth, word, j, lanes));
+      });
+    }
+  };
+  if (b.column_stride == 1) {
+    by_rows({b.data, b.row_stride, 1});
+  } else if (b.row_stride == 1) {
+    const auto get = [=](Index j, Index word, Index lanes) SG_INLINED {
+      return words_along(b.data + j * b.column_stride + word * kTerms,
+                         kTerms == 1 ? lanes : depth - word * kTerms);
+    };
+    transpose<T>(width, words, get, put);
+  } else {
+    by_rows(b);
+  }
+  return {out, pitch, step};
+}
+
+template <class T>
+struct Gemm {
+  static constexpr Index kWords = 256, kDepth = kWords * kTerms, kWidth = 1024 / sizeof(T);
+  static constexpr Index kHeight = 8 * Tile<T>::kRows;
+  static_assert(kWidth % Tile<T>::kColumns == 0);
+  static_assert(kWords * (kWidth + kHeight) * sizeof(T) <= kProductScratchBytes);
 
   static void run(const Product<T>& p, T* scratch) {
-    T* const packed_a = scratch + kDepth * kWidth;
+    T* const room = scratch + kWords * kWidth;
     // Equal slices of k. They alone decide the rounding, so splitting m or n changes no bit.
     const Index slices = p.k ? (p.k + kDepth - 1) / kDepth : 1;
-    const bool transposed = p.a.row_stride == 1 && p.a.column_stride != 1;
+    const auto start_of = [&](Index slice) { return p.k * slice / slices; };
+    Lookahead ahead;
 
     for (Index j = 0; j < p.n; j += kWidth) {
       const Index width = smaller(kWidth, p.n - j);
       for (Index slice = 0; slice < slices; ++slice) {
-        const Index k = p.k * slice / slices, depth = p.k * (slice + 1) / slices - k;
-        pack(p.b.from(k, j), depth, width, scratch);
-        if (p.subtracts) negate(scratch, depth * ((width + kColumns - 1) / kColumns * kColumns));
+        const Index k = start_of(slice), depth = start_of(slice + 1) - k;
+        const Panels<T> b = pack(p.b.from(k, j), depth, width, scratch);
+        if (p.update == p.kSubtract) negate(scratch, packed_size<T>(depth, width));
+        const Index next_k = slice + 1 < slices ? k + depth : 0, next_j = next_k ? j : j + width;
+        const Index next_width = smaller(kWidth, p.n - next_j);
+        const Upcoming<T> next_b = next_width
+                                       ? Upcoming<T>{p.b.from(next_k, next_j), depth, next_width}
+                                       : Upcoming<T>{p.next.matrix, smaller(depth, p.next.rows),
+                                                     smaller(kWidth, p.next.columns)};
+        const auto steps = [&](Index rows) { return Tile<T>::steps(rows, words_of(depth), width); };
 
         for (Index i = 0; i < p.m; i += kHeight) {
-          const Index height = smaller(kHeight, p.m - i);
-          const Matrix<T> a = p.a.from(i, k);
-          if (transposed) pack_a(a, height, depth, packed_a);
-          const Index next = smaller(kHeight, p.m - i - height);
-          Prefetcher coming(transposed ? a.from(height, 0).transposed() : a.from(height, 0),
-                            transposed ? depth : next, transposed ? next : depth);
-          const Index share =
-              coming.lines() / (kHeight / kRows * ((width + kPart - 1) / kPart)) + 1;
+          const Index height = smaller(kHeight, p.m - i), left = p.m - i - height;
+          // The next block of `b` comes during the last rows, or it would be evicted again.
+          if (i == (p.m > 4 * kHeight ? (p.m / kHeight - 4) * kHeight : 0))
+            ahead.right.aim(next_b, steps(p.m - i));
+          if (left)
+            ahead.left.aim<T>({p.a.from(i + height, k), smaller(kHeight, left), depth},
+                              steps(height));
+          else if (next_width || p.next.rows)
+            ahead.left.aim<T>({p.a.from(0, next_k), smaller(kHeight, p.m), depth}, steps(height));
 
-          for (Index row = 0; row < height; row += kRows) {
-            const Rows<T> c = p.c.from(i + row, j);
-            // A tile starts from the slices before it, or else from the bias.
-            const Matrix<T> start = slice || p.subtracts
-                                        ? Matrix<T>{c.data, c.stride, 1}
-                                        : Matrix<T>{p.bias ? p.bias + j : nullptr, 0, 1};
-            const Matrix<T> rows =
-                transposed ? Matrix<T>{packed_a + row * depth, 1, kRows} : a.from(row, 0);
-            for (Index at = 0; at < width; at += kPart) {
-              coming.fetch(share);
-              multiply(rows, smaller(kRows, height - row), depth, {scratch + at * depth, depth},
-                       smaller(kPart, width - at), start.data ? start.from(0, at) : start,
-                       c.from(0, at));
-            }
-          }
+          const Rows<T> c = p.c.from(i, j);
+          // A tile starts from the slices before it, or else from the bias.
+          const Matrix<T> start = slice || p.update != p.kReplace
+                                      ? Matrix<T>{c.data, c.stride, 1}
+                                      : Matrix<T>{p.bias ? p.bias + j : nullptr, 0, 1};
+          Matrix<T> a = p.a.from(i, k);
+          // Read in place, a transposed `a` would cost a far cache line at every step of k.
+          if (kTerms > 1 || is_transposed(a)) a = as_words(a, height, depth, room);
+          sweep(a, height, words_of(depth), b, width, start, c, ahead);
         }
       }
     }
   }
 
-  // Panels of kColumns columns, each stored row after row, and padded with zeros.
-  static void pack(Matrix<T> b, Index depth, Index width, T* out) {
-    const Index whole = width / kColumns * kColumns;
-    if (whole < width) std::memset(out + whole * depth, 0, kColumns * depth * sizeof(T));
-    const Index done = b.column_stride == 1 ? whole : 0;
-    for (Index k = 0; k < depth && done; ++k) {  // in the order of memory, for the prefetcher
-      for (Index j = 0; j < whole; j += kColumns) {
-        std::memcpy(out + j * depth + k * kColumns, b.from(k, j).data, kColumns * sizeof(T));
+  // c = start + a @ b, with the first `depth` rows and `width` columns of `b`, for an `a` that is
+  // in the cache. `start` may be null, or `c` itself.
+  static void multiply(Matrix<T> a, Index rows, Index depth, Panels<T> b, Index width,
+                       Matrix<T> start, Rows<T> c, const Upcoming<T>& next = {}) {
+    Lookahead ahead;
+    if (next.rows) ahead.right.aim(next, Tile<T>::steps(rows, words_of(depth), width));
+    if constexpr (kTerms == 1) {
+      sweep(a, rows, depth, b, width, start, c, ahead);
+    } else {
+      alignas(64) T room[kHeight * kWords];
+      for (Index k = 0; k == 0 || k < depth; k += kDepth) {
+        const Index terms = smaller(kDepth, depth - k);
+        for (Index i = 0; i < rows; i += kHeight) {
+          const Index height = smaller(kHeight, rows - i);
+          sweep(as_words(a.from(i, k), height, terms, room), height, words_of(terms),
+                {b.data + k / kTerms * b.pitch, b.pitch, b.step}, width,
+                start.data ? start.from(i, 0) : start, c.from(i, 0), ahead);
+        }
+        start = {c.data, c.stride, 1};
       }
     }
-    for (Index j = done; j < width; j += kColumns) {
-      copy<T>(b.from(0, j), depth, smaller(kColumns, width - j), {out + j * depth, kColumns});
-    }
   }
 
-  // c = start + a @ b, with the first `depth` rows and `width` columns of `b`.
-  // `start` may be null, or `c` itself.
-  static void multiply(Matrix<T> a, Index rows, Index depth, Panels b, Index width, Matrix<T> start,
-                       Rows<T> c) {
-    sweep(
-        rows, [=](Index i) { return a.data + i * a.row_stride; },
-        [step = a.column_stride](Index k) { return k * step; }, depth, b, width, start, c);
-  }
-
-  // The same, for an `a` that is never put together: the patches of a convolution.
-  static void gathered(const Gathered<T>& a, const T* panels, Index width, Matrix<T> start,
-                       Rows<T> c) {
-    sweep(
+  // The same for an `a` of words that is never put together: the patches of a convolution.
+  static void gathered(const Gathered<T>& a, Panels<T> b, Index width, Matrix<T> start, Rows<T> c,
+                       const Upcoming<T>& next) {
+    Lookahead ahead;
+    if (next.rows) ahead.right.aim(next, Tile<T>::steps(a.rows, a.columns, width));
+    Tile<T>::sweep(
         a.rows, [=](Index i) { return a.data + a.row_offsets[i]; },
-        [offsets = a.column_offsets](Index k) { return offsets[k]; }, a.columns,
-        {panels, a.columns}, width, start, c);
+        [offsets = a.column_offsets](Index k) { return offsets[k]; }, a.columns, b, width, start, c,
+        ahead);
   }
 
  private:
-  static constexpr Index kPart = 2 * kColumns;  // of a sweep, between two prefetches
+  static bool is_transposed(Matrix<T> a) { return a.row_stride == 1 && a.column_stride != 1; }
 
+  static void sweep(Matrix<T> a, Index rows, Index words, Panels<T> b, Index width, Matrix<T> start,
+                    Rows<T> c, Lookahead& ahead) {
+    Tile<T>::sweep(
+        rows, [=](Index i) { return a.data + i * a.row_stride; },
+        [step = a.column_stride](Index k) { return k * step; }, words, b, width, start, c, ahead);
+  }
+
+  // A compact copy of up to kHeight rows and kDepth columns.
+  static Matrix<T> as_words(Matrix<T> a, Index height, Index depth, T* room) {
+    if (a.column_stride != 1) {
+      pair_rows<T>(a.transposed(), depth, height, {room, kHeight});
+      return {room, 1, kHeight};
+    }
+    const Index pitch = in_vectors<T>(words_of(depth));
+    for (Index i = 0; i < height; ++i) {
+      for (Index word = 0; word < pitch; word += kLanes<T>) {
+        store<T>(room + i * pitch + word,
+                 words_along(a.from(i, word * kTerms).data, depth - word * kTerms));
+      }
+    }
+    return {room, pitch, 1};
+  }
+
+  // Only factorisations subtract, and they never round.
   static void negate(T* panels, Index count) {
     for (Index i = 0; i < count; i += kLanes<T>) store<T>(panels + i, -load(panels + i));
-  }
-
-  // Brings the next block of `a` near, a little at a time. The hardware does not see it coming, and
-  // it may be far: in memory, or in another core's cache.
-  class Prefetcher {
-   public:
-    SG_INLINE Prefetcher(Matrix<T> block, Index rows, Index columns)
-        : block_(block), rows_(block.column_stride == 1 && columns ? rows : 0), columns_(columns) {}
-
-    SG_INLINE Index lines() const { return rows_ * (columns_ / kLine + 1); }
-    SG_INLINE void fetch(Index count) {
-      for (; count && row_ < rows_; --count) {
-        __builtin_prefetch(block_.from(row_, smaller(column_, columns_ - 1)).data, 0, 2);
-        if ((column_ += kLine) > columns_) {
-          column_ = 0;
-          ++row_;
-        }
-      }
-    }
-
-   private:
-    static constexpr Index kLine = 64 / sizeof(T);
-    Matrix<T> block_;
-    Index rows_, columns_, row_ = 0, column_ = 0;
-  };
-
-  // Element (i, k) of the left operand is row_at(i)[offset_of(k)].
-  template <int Height = kRows, class RowAt, class OffsetOf>
-  static void sweep(Index rows, RowAt row_at, OffsetOf offset_of, Index depth, Panels b,
-                    Index width, Matrix<T> start, Rows<T> c, Index i = 0) {
-    for (; i + Height <= rows; i += Height) {
-      const T* a[Height];
-      for (int r = 0; r < Height; ++r) a[r] = row_at(i + r);
-      for (Index j = 0; j < width; j += kColumns) {
-        tile<Height, kVectors>(a, offset_of, b.data + j * b.depth, depth, width - j,
-                               start.data ? start.from(i, j) : start, c.from(i, j));
-      }
-    }
-    if constexpr (Height > 1) {
-      if (i < rows) sweep<Height - 1>(rows, row_at, offset_of, depth, b, width, start, c, i);
-    }
-  }
-
-  template <int Height, int Vectors, class OffsetOf>
-  static __attribute__((noinline)) void tile(const T* const (&rows)[Height], OffsetOf offset_of,
-                                             const T* panel, Index depth, Index columns,
-                                             const Matrix<T>& start, Rows<T> c) {
-    if constexpr (Vectors > 1) {
-      if (columns <= (Vectors - 1) * kLanes<T>) {
-        return tile<Height, Vectors - 1>(rows, offset_of, panel, depth, columns, start, c);
-      }
-    }
-    Vec<T> sums[Height][Vectors] = {};
-    const T* a[Height];
-#pragma GCC unroll 8
-    for (int r = 0; r < Height; ++r) {
-      a[r] = rows[r];
-      __builtin_prefetch(c.from(r, 0).data, 1);
-    }
-#pragma GCC unroll 4
-    for (Index k = 0; k < depth; ++k, panel += kColumns) {
-      const Index offset = offset_of(k);
-#pragma GCC unroll 8
-      for (int r = 0; r < Height; ++r) {
-        const Vec<T> factor = splat(a[r][offset]);
-#pragma GCC unroll 8
-        for (int v = 0; v < Vectors; ++v) sums[r][v] += factor * load(panel + v * kLanes<T>);
-      }
-    }
-
-    const auto finish = [&](Index last_lanes) SG_INLINED {
-      const Matrix<T> from = start;
-#pragma GCC unroll 8
-      for (int r = 0; r < Height; ++r) {
-#pragma GCC unroll 8
-        for (int v = 0; v < Vectors; ++v) {
-          const Index j = v * kLanes<T>, lanes = v + 1 < Vectors ? kLanes<T> : last_lanes;
-          if (from.data) sums[r][v] += load(from.data + r * from.row_stride + j, lanes);
-          store<T>(c.from(r, j).data, sums[r][v], lanes);
-        }
-      }
-    };
-    if (columns >= Vectors * kLanes<T>) finish(kLanes<T>);
-    else finish(columns - (Vectors - 1) * kLanes<T>);
-  }
-
-  // Read in place, a transposed `a` would cost a cache line at every step of k.
-  static void pack_a(Matrix<T> a, Index height, Index depth, T* out) {
-    for (Index k = 0; k < depth; ++k) {
-      const T* const column = a.from(0, k).data;
-
-      Index row = 0;
-      for (; row + kRows <= height; row += kRows) {
-        std::memcpy(out + row * depth + k * kRows, column + row, kRows * sizeof(T));
-      }
-      for (Index r = 0; row + r < height; ++r) out[row * depth + k * kRows + r] = column[row + r];
-    }
   }
 };
 

@@ -1,5 +1,4 @@
 // Compiled once for each instruction set, with SG_ISA as its name.
-#include "simd/attention.h"
 #include "simd/bags.h"
 #include "simd/blend.h"
 #include "simd/ctc.h"
@@ -10,7 +9,7 @@
 #include "simd/optimizers.h"
 #include "simd/recurrent.h"
 #include "simd/sampling.h"
-#include "simd/thin_product.h"
+#include "simd/softmax.h"
 #include "simd/window.h"
 
 namespace sg::SG_ISA {
@@ -30,14 +29,6 @@ Loops<T> make_loops() {
       .sum_sizes = kReduction<T, SumSizes>,
       .sum_squares = kReduction<T, SumSquares>,
       .sum_of_squares = sum_of_squares<T>,
-      .lanes = kLanes<T>,
-      .tile_rows = Gemm<T>::kRows,
-      .tile_columns = Gemm<T>::kColumns,
-      .block_columns = Gemm<T>::kWidth,
-      .product = Gemm<T>::run,
-      .thin_product = ThinProduct<T>::run,
-      .pack = Gemm<T>::pack,
-      .gathered_product = Gemm<T>::gathered,
       .eliminate = eliminate<T>,
       .correlate = correlate<T>,
       .plane_dot = plane_dot<T>,
@@ -60,9 +51,7 @@ Loops<T> make_loops() {
       .moments = Norm<T>::moments,
       .normalise = Norm<T>::forward,
       .normalise_backward = Norm<T>::backward,
-      .attention_scratch = Attention<T>::scratch_size,
-      .attention = Attention<T>::forward,
-      .attention_backward = Attention<T>::backward,
+      .normalise_given = Norm<T>::given,
       .lstm = {Lstm<T>::forward, Lstm<T>::backward},
       .gru = {Gru<T>::forward, Gru<T>::backward},
       .tanh_rnn = {Rnn<T, false>::forward, Rnn<T, false>::backward},

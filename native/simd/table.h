@@ -67,27 +67,6 @@ struct Rows {
   }
 };
 
-// c = a @ b + bias, for a (m, k), b (k, n) and an optional row of bias.
-template <class T>
-struct Product {
-  Index m, n, k;
-  Matrix<T> a, b;
-  const T* bias;
-  Rows<T> c;
-  bool subtracts = false;  // c -= a @ b, with no bias. A thin product cannot.
-};
-
-// Room for the packed copies that a product makes of its operands.
-constexpr Index kProductScratchBytes = 384 * 1024;
-
-// A matrix whose element (i, j) is data[row_offsets[i] + column_offsets[j]].
-template <class T>
-struct Gathered {
-  const T* data;
-  const Index *row_offsets, *column_offsets;
-  Index rows, columns;
-};
-
 // Element i is kept if Threefry, with this key, gives at least `threshold` at the counter i.
 struct Dropout {
   std::uint32_t key[2];
@@ -149,7 +128,6 @@ struct NormSet {
   Index step;
   bool centres;
   T eps;
-  bool is_given = false;  // the moments are not those of these elements
 };
 
 // The mean is in two parts: the second is what rounding the first left behind.
@@ -158,20 +136,11 @@ struct Moments {
   T mean, correction, variance;
 };
 
+// How one channel is normalised by statistics that are not its own.
 template <class T>
-struct Head {
-  Index queries, keys, depth, width;
-  Matrix<T> q, k, v;
-  Matrix<std::uint8_t> mask;  // these two may be null
-  Matrix<T> offsets;
-  bool causal;
-  T scale;
-  const Dropout* dropout;
-  Index first_score;  // among those of all heads, for the dropout
+struct GivenNorm {
+  T mean, scale, weight, bias;
 };
-
-// Attention holds the scores of at most this many queries at a time.
-constexpr Index kQueryBlock = 48;
 
 // `gates` comes with the product of the last output, and leaves with the four rows that the
 // backward step reads. `before` is the last cell of an LSTM, or the last output of a GRU.
@@ -243,14 +212,6 @@ struct Loops {
   Reduction<T> sum, max, min, sum_sizes, sum_squares;
   double (*sum_of_squares)(const T* x, Index count);
 
-  // product.h, thin_product.h
-  Index lanes, tile_rows, tile_columns, block_columns;
-  void (*product)(const Product<T>&, T* scratch);
-  void (*thin_product)(const Product<T>&);
-  void (*pack)(Matrix<T> b, Index depth, Index width, T* panels);
-  void (*gathered_product)(const Gathered<T>& a, const T* panel, Index width, Matrix<T> start,
-                           Rows<T> c);
-
   // elimination.h
   void (*eliminate)(T* row, Index width, Matrix<T> factors, Matrix<T> others, Index count,
                     T divisor);
@@ -294,12 +255,7 @@ struct Loops {
   void (*normalise)(const NormSet<T>&, Moments<T>, const T* x, T* out);
   void (*normalise_backward)(const NormSet<T>&, Moments<T>, const T* grad, const T* x, T* of_x,
                              T* of_weight, T* of_bias);
-
-  // attention.h
-  Index (*attention_scratch)(const Head<T>&);
-  void (*attention)(const Head<T>&, Index begin, Index end, Rows<T> out, T* scratch);
-  void (*attention_backward)(const Head<T>&, Matrix<T> grad, Rows<T> of_q, Rows<T> of_k,
-                             Rows<T> of_v, T* scratch);
+  void (*normalise_given)(const GivenNorm<T>*, Index channels, Index length, const T* x, T* out);
 
   // recurrent.h
   Cell<T> lstm, gru, tanh_rnn, relu_rnn;

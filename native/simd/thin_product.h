@@ -2,6 +2,7 @@
 // to be worth packing, so `b` is read once, in the order of its memory.
 #pragma once
 
+#include "simd/product_table.h"
 #include "simd/reduce.h"
 
 namespace sg::SG_ISA {

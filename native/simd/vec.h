@@ -59,6 +59,12 @@ constexpr bool kSingle = sizeof(T) == 4;
 
 SG_INLINE Index smaller(Index a, Index b) { return a < b ? a : b; }
 
+// Rounded up to whole vectors.
+template <class T>
+SG_INLINE Index in_vectors(Index count) {
+  return (count + kLanes<T> - 1) & -kLanes<T>;
+}
+
 template <class T>
 SG_INLINE Vec<T> splat(T x) {
   return x - Vec<T>{};  // unlike adding zero, this keeps the sign of -0.0
@@ -127,6 +133,15 @@ SG_INLINE Vec<T> load(const T* from, Index count = kLanes<T>) {
 #else
   for (Index i = 0; i < count; ++i) v[i] = from[i];
 #endif
+  return v;
+}
+
+// The same for elements that are `step` apart.
+template <class T>
+SG_INLINE Vec<T> load_spaced(const T* from, Index step, Index count) {
+  if (step == 1) return load(from, count);
+  Vec<T> v{};
+  for (Index i = 0; i < count; ++i) v[i] = from[i * step];
   return v;
 }
 

@@ -6,7 +6,7 @@ import contextvars
 import functools
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -65,6 +65,11 @@ class Kernel:
     is_quiet: bool = False  # it does no arithmetic, so NumPy has nothing to warn of
     is_check: bool = False  # it is worth running for the error that it may raise, even if unread
     is_resumable: bool = False  # it writes, and a second run does only what the first left undone
+    rounds: bool = False  # its native version may round the operands of products to `bf16`
+    native_name: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "native_name", f"{self.name}_bf16" if self.rounds else self.name)
 
 
 def kernel(name: str, **traits: Any) -> Callable[[Callable[..., Array]], Kernel]:
@@ -83,7 +88,7 @@ class Backend(Static):
     @functools.lru_cache(maxsize=1024)  # noqa: B019 (a back end is never freed)
     def candidates(self, kernel: Kernel) -> tuple[Run, ...]:
         """The kernel's implementations here, in the order in which to try them."""
-        native = self.native_kernels.get(kernel.name)
+        native = self.native_kernels.get(kernel.native_name)
         found: list[Run] = [native] if native else []
         if kernel.reference is not None:
             quietly = functools.partial(_quietly, kernel.reference, self.xp)
@@ -97,7 +102,7 @@ class Backend(Static):
         if current.observer is not None:
             return current.observer.run(self, kernel, args)
         try:
-            native = self.native_kernels.get(kernel.name)
+            native = self.native_kernels.get(kernel.native_name)
             result = None if native is None else native(*args)
             if result is not None or kernel.reference is None:
                 return result

@@ -80,6 +80,7 @@ def describe() -> dict[str, str]:
     return {
         "back end": "native",
         "instruction set": f"{native.active_isa()} (of {', '.join(native.supported_isas())})",
+        "bf16 products": "yes" if native.has_bf16() else "no (matmul_precision computes in f32)",
         "threads": str(get_num_threads()),
     }
 

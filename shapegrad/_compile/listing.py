@@ -70,7 +70,7 @@ def _lines(graph: Graph, on_numpy: Container[Node]) -> list[str]:
         inside = ", ".join("sum" if step.use > Use.STORED else step.name for step in steps)
         operands = list(map(name, node.inputs))
         operands[8:] = [f"and {len(operands) - 8} more"] if len(operands) > 8 else []
-        call = f"{node.kernel.name}{f'[{inside}]' if inside else ''}({', '.join(operands)})"
+        call = f"{node.kernel.native_name}{f'[{inside}]' if inside else ''}({', '.join(operands)})"
         made = f"{', '.join(map(described, node.outputs))} = " if node.outputs else ""
         lines.append(f"  {made}{call}{'  # on NumPy' * (node in on_numpy)}")
     return [*lines, f"  return {', '.join(map(name, graph.results))}".rstrip()]

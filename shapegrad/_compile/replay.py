@@ -162,7 +162,7 @@ class Replay:
             floats = node.kernel.name not in cpu.FUSIBLE or any(
                 x.dtype.kind == "f" for x in node.inputs
             )
-            if not program.add(node.kernel.name, args, outputs) or not floats:
+            if not program.add(node.kernel.native_name, args, outputs) or not floats:
                 in_python.append(node)
         for position, result in _only_returned(graph, in_python):
             program.write_directly(position, result)

@@ -47,8 +47,8 @@ def other_attributes(x: dict[Any, Any] | tuple[Any, ...]) -> list[tuple[str, obj
 
 
 class Arguments:
-    """Two calls with one `key` differ only in the contents of their tensors, and are both inside
-    `no_grad` or both outside."""
+    """Two calls with one `key` differ only in the contents of their tensors, and are alike in
+    `no_grad` and `matmul_precision`."""
 
     __slots__ = ("args", "containers", "key", "kwargs", "objects", "positions", "values")
 
@@ -61,7 +61,8 @@ class Arguments:
         # whether two of them are one.
         self.positions: dict[int, int] = {}
         named = [(name, self._key(x)) for name, x in kwargs.items()] if kwargs else ()
-        self.key: Key = context.grad_mode.is_enabled, *map(self._key, args), *named
+        settings = context.grad_mode.is_enabled, context.rounds_products
+        self.key: Key = settings, *map(self._key, args), *named
 
     def _key(self, x: Any) -> Any:
         kind = type(x)

@@ -9,7 +9,7 @@ import numpy as np
 
 from shapegrad._backends.backend import Kernel
 from shapegrad._backends.cpu import CPU
-from shapegrad._core.context import Interpreter, _Scope, changed, context
+from shapegrad._core.context import Interpreter, Scope, changed, context
 from shapegrad._core.gradients import GradientStore
 from shapegrad._core.memory import inspect_values, upload
 from shapegrad._core.primitive import Call
@@ -26,7 +26,7 @@ _HAS_INFINITY = Kernel("has_infinity", lambda xp, x: xp.any(xp.isinf(x)))
 _sites: weakref.WeakKeyDictionary[Node, str] = weakref.WeakKeyDictionary()  # the user's lines
 
 
-class detect_anomaly(_Scope):
+class detect_anomaly(Scope):
     """Raises `AnomalyError` at the first operation in this thread, forward or backward, that
     gives a NaN. A context manager and a decorator. It reads every result, so it is slow."""
 

@@ -26,7 +26,10 @@ if TYPE_CHECKING:
 
 def _bind(primitive: Primitive, /, *inputs: object, **params: object) -> Any:
     """Applies an operation to its inputs, which are tensors, numbers or `None`."""
-    return context.interpreter.process(_cached_call(primitive, inputs, params), inputs)
+    call = _cached_call(primitive, inputs, params)
+    if call.may_round and context.rounds_products:
+        call = call.rounded
+    return context.interpreter.process(call, inputs)
 
 
 class Eager(Interpreter):

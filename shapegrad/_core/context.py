@@ -88,6 +88,8 @@ class Interpreter:
 class Context(threading.local):
     interpreter: Interpreter  # `bind` supplies the default
     grad_mode: GradMode = RECORDING
+    rounds_products = False  # inside `matmul_precision(bf16)`
+    outer_precisions: tuple[bool, ...] = ()  # that setting outside each such block
     is_internal = False  # the operations that run now are parts of another
     is_replay = False  # a checkpoint is running its function for the second time
     is_transformed = False  # a function of `grad`, `jvp`, `vmap` or their like is running
@@ -136,8 +138,10 @@ def meet_ranks(op: str, facts: Sequence[str] = (), number: float = 0) -> list[fl
     return world().meet(op, facts, number)
 
 
-class _Scope:
+class Scope:
     """A context manager that is also a decorator."""
+
+    _arguments = ""  # as a message should show them
 
     def __call__(self, function: Function) -> Function:
         # The body of these runs after the call returns, in turns with the caller's own code.
@@ -150,7 +154,7 @@ class _Scope:
             name = type(self).__name__
             raise TypeError(
                 f"{name}: cannot decorate {function.__name__}, which yields or awaits: "
-                f"use `with sg.{name}():` inside it, around the work between its pauses"
+                f"use `with sg.{name}({self._arguments}):` inside it, around the work between its pauses"
             )
 
         @functools.wraps(function)
@@ -161,7 +165,7 @@ class _Scope:
         return cast(Function, decorated)
 
 
-class _GradScope(_Scope):
+class _GradScope(Scope):
     _mode: ClassVar[GradMode]
 
     def __enter__(self) -> None:

@@ -32,7 +32,7 @@ def no_data(op: str) -> CompileError:
 def evaluate(call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
     """By the operation's kernels, or else by its decomposition."""
     result: Any = None
-    if call.primitive.kernel or call.lowering:
+    if call.kernel or call.lowering:
         arrays = [x._array if isinstance(x, Value) else array_of(call, x) for x in inputs]
         if Placeholder in map(type, arrays):
             raise no_data(call.name)
@@ -48,20 +48,20 @@ def _run(call: Call, arrays: list[Any]) -> Any:
     if call.primitive.starred:
         count = len(call.primitive.input_names)
         arrays[count:] = [arrays[count:]]
-    assert call.primitive.kernel is not None
-    return call.backend.run(call.primitive.kernel, *arrays, *call.params.values())
+    assert call.kernel is not None
+    return call.backend.run(call.kernel, *arrays, *call.params.values())
 
 
 def decompose(call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
-    """The parts are not recorded, since the whole is."""
+    """The parts are not recorded, since the whole is. They have its precision."""
     assert call.decomposition is not None
     rule, pick, constants, _ = call.decomposition
-    mode, is_internal = context.grad_mode, context.is_internal
+    before = context.grad_mode, context.is_internal, context.rounds_products
     try:
-        context.grad_mode, context.is_internal = NO_GRAD, True
+        context.grad_mode, context.is_internal, context.rounds_products = NO_GRAD, True, call.rounds
         result = rule(*pick((*inputs, None, None, *constants)))
     finally:
-        context.grad_mode, context.is_internal = mode, is_internal
+        context.grad_mode, context.is_internal, context.rounds_products = before
     if call.is_single:
         return (result._array,)
     return [None if x is None else x._array for x in result or ()]  # a residual may be left out
@@ -88,4 +88,4 @@ def explain_failure(call: Call, inputs: Sequence[Any], error: Exception) -> None
     """The extension calls this when a kernel has raised, in case there is a clearer error."""
     if any(isinstance(x, Value) and type(x._array) is Placeholder for x in inputs):
         raise no_data(call.name) from None
-    check_memory(call.primitive.kernel.name if call.primitive.kernel else call.name, error)
+    check_memory(call.kernel.name if call.kernel else call.name, error)

@@ -62,7 +62,8 @@ class Forward(Interpreter):
             result = self.outer.process(call, inputs)
         if not is_constant:
             outputs = [result] if call.is_single else result
-            with changed(grad_mode=_mode_beside(outputs[0]), is_internal=True):
+            mode = _mode_beside(outputs[0])
+            with changed(grad_mode=mode, is_internal=True, rounds_products=call.rounds):
                 found = self._differentiate(call, inputs, outputs, tangents)
             for out, tangent in zip(
                 outputs, found if isinstance(found, list) else [found], strict=False

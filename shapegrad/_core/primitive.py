@@ -13,12 +13,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from shapegrad._backends.backend import Kernel, Static
-from shapegrad._core.context import context
+from shapegrad._core.context import changed, context
 from shapegrad._core.numbers import NUMBER_SPECS, scalar_dtype
 from shapegrad._core.spec import TensorSpec
 from shapegrad._core.value import Value, checked_tensor
 from shapegrad._rules.cases import is_exploring
-from shapegrad._rules.dtypes import bool_, complex_of
+from shapegrad._rules.dtypes import bool_, complex_of, f32
 
 Rule: TypeAlias = Callable[..., Any]  # a function that picks its arguments by name: see `Primitive`
 Names: TypeAlias = tuple[str, ...]
@@ -84,6 +84,7 @@ class Primitive:
     makes_data: bool = False  # the output is a constant, whatever the inputs are
     writes_first: bool = False  # it changes its first input, and has no outputs
     save: Callable[..., tuple[Any, ...]] | None = None  # what to save in place of the inputs
+    may_round: bool = False  # it is built on products, which follow `matmul_precision`
     only_checks: bool = False  # see `checks`
 
     def __post_init__(self) -> None:
@@ -94,7 +95,9 @@ class Primitive:
 
     def checks(self) -> Primitive:
         """A primitive that makes the checks of this one, and has no outputs."""
-        return replace(self, kernel=None, lower=None, decompose=None, only_checks=True)
+        return replace(
+            self, kernel=None, lower=None, decompose=None, may_round=False, only_checks=True
+        )
 
     def input_spec(self, op: str, position: int, x: object) -> TensorSpec | None:
         if isinstance(x, Value):
@@ -180,6 +183,11 @@ def _picker(
     return itemgetter(*places)
 
 
+def _rounding(rule: Rule, *arguments: object) -> Any:
+    with changed(rounds_products=True):
+        return rule(*arguments)
+
+
 class Call(Static):
     """A primitive, with its parameters and the specs of its inputs and outputs.
 
@@ -202,7 +210,30 @@ class Call(Static):
         self.is_composite = primitive.vjp is None and primitive.decompose is not None
         self.is_cacheable = not is_exploring()  # or it may rest on a choice among possibilities
         self.backend = (self.outputs or self.inputs)[0].backend
-        self.kernels = self.backend.candidates(primitive.kernel) if primitive.kernel else ()
+        self.kernel = primitive.kernel
+        self.kernels = self.backend.candidates(self.kernel) if self.kernel else ()
+        self.may_round = primitive.may_round and self.inputs[0].dtype is f32
+        self.rounds = False
+
+    @functools.cached_property
+    def rounded(self) -> Call:
+        """This call inside `matmul_precision(bf16)`."""
+        call = self._copy()
+        call.rounds, call.kernel = True, self.kernel and replace(self.kernel, rounds=True)
+        call.kernels = self.backend.candidates(call.kernel) if call.kernel else ()
+        return call
+
+    def _copy(self) -> Call:
+        call = copy.copy(self)
+        for name in vars(self).keys() & vars(Call).keys():  # the cached properties
+            delattr(call, name)
+        return call
+
+    def _in_precision(self, vjp: BoundRule | None) -> BoundRule | None:
+        """A backward pass runs in full precision, but for the rules of calls that round."""
+        if vjp is None or not self.rounds:
+            return vjp
+        return vjp._replace(rule=functools.partial(_rounding, vjp.rule))
 
     def resized(
         self, inputs: Sequence[Any], size: int, shapes: Sequence[Any], changes: Any
@@ -211,9 +242,7 @@ class Call(Static):
         shapes. The outputs have the batch first, unless their `shapes` are given."""
         key = size, shapes, *[x._spec if isinstance(x, Value) else type(x) for x in inputs]
         if (call := self._resized.get(key)) is None:
-            call = copy.copy(self)
-            for name in vars(self).keys() & vars(Call).keys():  # the cached properties
-                delattr(call, name)
+            call = self._copy()
             call.inputs = [self.primitive.input_spec(self.name, *x) for x in enumerate(inputs)]
             shapes = shapes or [(size, *x.shape) for x in self.outputs]
             call.outputs = [x.with_shape(y) for x, y in zip(self.outputs, shapes, strict=True)]
@@ -247,7 +276,7 @@ class Call(Static):
     def vjps(self) -> list[BoundRule | None]:
         """For each input, its rule, if it can have a gradient."""
         return [
-            self.primitive.input_vjp(self, position)
+            self._in_precision(self.primitive.input_vjp(self, position))
             if x and x.is_float and not x.is_number and any(self.has_gradient)
             else None
             for position, x in enumerate(self.inputs)
@@ -255,7 +284,8 @@ class Call(Static):
 
     @functools.cached_property
     def joint_vjp(self) -> BoundRule | None:
-        return BoundRule.of(self, self.primitive.vjp) if callable(self.primitive.vjp) else None
+        rule = self.primitive.vjp
+        return self._in_precision(BoundRule.of(self, rule) if callable(rule) else None)
 
     @functools.cached_property
     def jvps(self) -> list[BoundRule | None]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from shapegrad._core.context import enable_grad, no_grad
+from shapegrad._core.precision import matmul_precision
 from shapegrad._follow import attributes, heap
 from shapegrad._follow.calls import Model, call
 from shapegrad._follow.functions import Function
@@ -120,7 +121,7 @@ def within(manager: Any, node: ast.With, item: ast.withitem, body: Callable[[Any
     manager, written = settled(manager), item.context_expr
     if type(manager) is Either:
         for_each_case(lambda option: within(option, node, item, body), manager)
-    elif isinstance(manager, no_grad | enable_grad):
+    elif isinstance(manager, no_grad | enable_grad | matmul_precision):
         with manager:
             body(None)
     elif type(manager) is Managed and not any(isinstance(x, ast.Return) for x in ast.walk(node)):

@@ -196,7 +196,11 @@ def _product(a: _Factor, b: _Factor, needed: set[Label], sizes: Sizes) -> _Facto
 
 
 _EINSUM = Holomorphic(
-    "einsum", _infer, vjp=[_vjp], decompose=lambda operands, call: _plan(call)(operands)
+    "einsum",
+    _infer,
+    vjp=[_vjp],
+    decompose=lambda operands, call: _plan(call)(operands),
+    may_round=True,
 )
 _EINSUM_OF_ONE = replace(_EINSUM, is_view=True)
 _TENSORDOT = replace(_EINSUM, name="tensordot", infer=_infer_tensordot)

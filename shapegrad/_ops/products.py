@@ -105,6 +105,7 @@ ROWS_PRODUCT: Primitive = Primitive(
     Kernel("linear_weight_backward"),
     batch=_batch_rows_product,
     defers=True,
+    may_round=True,
     decompose=_rows_product,
 )
 MATMUL = Holomorphic(
@@ -115,6 +116,7 @@ MATMUL = Holomorphic(
     jvp=[multilinear],
     batch=_batch_matmul,
     defers=True,
+    may_round=True,
 )
 
 

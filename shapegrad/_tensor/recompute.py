@@ -58,9 +58,10 @@ class Recording:
         kinds = [(results[i].shape, results[i].dtype) for i in first.values()]
         older, inputs, versions = self._older(node), set(node.inputs), set(node.versions)
         mode = ENABLE_GRAD if context.grad_mode.remembers else RECORDING
+        settings = {"grad_mode": mode, "rounds_products": context.rounds_products}
 
         def backward(grads: GradientStore) -> None:
-            replaying = changed(grad_mode=mode, is_internal=False, is_replay=True)
+            replaying = changed(**settings, is_internal=False, is_replay=True)
             with replaying, Recording(self._journal) as second:
                 everything = again()
             repeated = [x for i in first.values() for x in everything[i : i + 1] if second._made(x)]

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 from shapegrad._core.bind import bind
+from shapegrad._core.context import changed
 from shapegrad._ops.create import eye
 from shapegrad._ops.domains import FINITE, POSITIVE, Domain, check_domain
 from shapegrad._ops.random import Rng
@@ -62,7 +63,8 @@ def _on_vectors(apply: Callable[..., AnyTensor], matrix: AnyTensor, x: AnyTensor
     that share a matrix stand side by side, so that it is not copied for each."""
     shared = x.ndim + 1 - matrix.ndim
     rows = x.reshape((product(x.shape[:shared]), *x.shape[shared:]))
-    columns = apply(matrix, rows.permute((*range(1, rows.ndim), 0)))
+    with changed(rounds_products=False):
+        columns = apply(matrix, rows.permute((*range(1, rows.ndim), 0)))
     return columns.permute((-1, *range(rows.ndim - 1))).reshape(x.shape)
 
 
@@ -132,13 +134,15 @@ class MultivariateNormal(Distribution[S, E, D, P]):
     def covariance_matrix(self) -> Tensor[AnyShape, E, D, P]:
         """Of shape `(*batch_shape, n, n)`."""
         lower = self._parameters()[1]
-        return self._for_each(lower @ transposed(lower))
+        with changed(rounds_products=False):
+            return self._for_each(lower @ transposed(lower))
 
     @property
     def precision_matrix(self) -> Tensor[AnyShape, E, D, P]:
         """The inverse of the covariance, of shape `(*batch_shape, n, n)`."""
         inverse = _inverse(self._parameters()[1])
-        return self._for_each(transposed(inverse) @ inverse)
+        with changed(rounds_products=False):
+            return self._for_each(transposed(inverse) @ inverse)
 
     def _for_each(self, matrix: AnyTensor) -> AnyTensor:
         return expanded(matrix, self._shape + self.event_shape)

@@ -7,6 +7,7 @@ from typing import Any, Generic, NamedTuple
 from shapegrad._backends.backend import DTYPES, Array, Namespace
 from shapegrad._core.batching import leading
 from shapegrad._core.bind import bind, bind_several
+from shapegrad._core.context import changed
 from shapegrad._core.primitive import Inferred, Primitive
 from shapegrad._core.spec import TensorSpec
 from shapegrad._ops import arguments
@@ -125,11 +126,12 @@ def lstsq(
     cutoff = rcond if rcond is None or rcond == -1 else arguments.bounded("lstsq", "rcond", rcond)
     inverse, rank = bind_several(_PINV, a, name="lstsq", cutoff=cutoff)
     columns = b.unsqueeze(-1) if b.ndim == 1 else b
-    x = inverse @ columns
-    columns = columns.broadcast_to((*x.shape[:-2], *columns.shape[-2:]))
-    # A product with an inverse leaves a large error where `a` is ill-conditioned. This removes it.
-    x = x + inverse @ (columns - a @ x)
-    residuals = (columns - a @ x).square().sum(-2)
+    with changed(rounds_products=False):
+        x = inverse @ columns
+        columns = columns.broadcast_to((*x.shape[:-2], *columns.shape[-2:]))
+        # This removes the large error that an inverse leaves where `a` is ill-conditioned.
+        x = x + inverse @ (columns - a @ x)
+        residuals = (columns - a @ x).square().sum(-2)
     return LstsqResult(
         x.squeeze(-1) if b.ndim == 1 else x,
         residuals if a.shape[-2] > a.shape[-1] else residuals[..., :0],

@@ -147,6 +147,7 @@ _OUTPUT: Primitive = Primitive(
     ],
     batch=_batch,
     optional=["bias"],
+    may_round=True,
 )
 _INPUT: Primitive = Primitive(
     "conv_transpose",
@@ -164,6 +165,7 @@ _INPUT: Primitive = Primitive(
     ],
     batch=_batch,
     optional=["bias"],
+    may_round=True,
 )
 _WEIGHT: Primitive = Primitive(
     "conv_weight",
@@ -176,6 +178,7 @@ _WEIGHT: Primitive = Primitive(
     jvp=[multilinear],
     batch=_batch_weight,
     defers=True,
+    may_round=True,
 )
 CONV = replace(_OUTPUT, infer=_infer_conv)
 CONV_TRANSPOSE = replace(_INPUT, infer=_infer_conv_transpose)

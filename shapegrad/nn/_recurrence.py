@@ -99,14 +99,14 @@ def _batch(batch: Batch, inputs: Any, weight: AnyTensor, bias: Any, call: Call) 
 _BACKWARD = Primitive(
     "recurrent_backward",
     _infer_backward,
-    lower=lambda run, g, initial, weight, states, gates, cell: run(
-        _BACKWARD_KERNEL, g, initial, weight, states, gates, cell
+    lower=lambda run, g, initial, weight, states, gates, cell, call: run(
+        Kernel("recurrent_backward", rounds=call.rounds), g, initial, weight, states, gates, cell
     ),
     batch=_batch_backward,
     decompose=_gradients,
     optional=["bias"],
+    may_round=True,
 )
-_BACKWARD_KERNEL: Kernel = Kernel("recurrent_backward")
 
 
 def _vjp(g: AnyTensor, inputs: Any, out: AnyTensor, residual: AnyTensor, cell: str) -> list[Any]:
@@ -141,5 +141,6 @@ RECURRENT = Primitive(
     batch=_batch,
     decompose=_states,
     optional=["bias"],
+    may_round=True,
     residuals=1,
 )

@@ -41,7 +41,8 @@ def fuse_epilogues(graph: Graph) -> Graph:
         ):
             others = [view for view in inputs if view is not last]
             args = *operands, _with_first(formula, inputs.index(last)), others
-            changes[product] = [Node(node.backend, FUSED_LINEAR, args, (last, *fused.outputs))]
+            kernel = replace(FUSED_LINEAR, rounds=product.kernel.rounds)
+            changes[product] = [Node(node.backend, kernel, args, (last, *fused.outputs))]
             changes[node] = []
     return graph.rewritten(lambda node: changes.get(node, [node]))
 

@@ -58,11 +58,11 @@ def plan_memory(graph: Graph) -> Plan:
 def _overwritable(node: Node, dying: set[Buffer]) -> Buffer | None:
     """The last step of elementwise work may write over an operand that it reads in step."""
     operands = node.inputs
-    if node.kernel in (formulas.FUSED_ELEMENTWISE, formulas.FUSED_LINEAR):
+    if node.kernel.name in (formulas.FUSED_ELEMENTWISE.name, formulas.FUSED_LINEAR.name):
         formula: formulas.Formula = node.args[-2]
         if formula.steps[-1].use is not formulas.Use.STORED:
             return None
-        if node.kernel is formulas.FUSED_LINEAR:
+        if node.kernel.name == formulas.FUSED_LINEAR.name:
             operands = [node.outputs[0]]  # other blocks of the product still read its own operands
     elif not formulas.space_of(node) or formulas.sum_of(node):
         return None

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from shapegrad import optim
-from shapegrad._core.context import enable_grad, no_grad
+from shapegrad._core.context import Scope
 from shapegrad._core.gradients import PARAMETERS
 from shapegrad._core.value import Value
 from shapegrad._follow import (
@@ -48,7 +48,7 @@ from shapegrad.nn._module import Module
 stands_for("shapegrad.compile")(models(checkpoint)(lambda f: f))
 
 
-@models(no_grad.__call__, enable_grad.__call__)
+@models(Scope.__call__)
 def _in_scope(scope: Any, function: Any) -> Model:
     def decorated(*args: Any, **kwargs: Any) -> Any:
         with scope:
