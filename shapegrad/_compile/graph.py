@@ -113,6 +113,13 @@ class Graph:
         written, writes_state = self._written
         return not (buffer in written or (buffer.kind == "state" and writes_state))
 
+    def only_reader(self, view: View) -> Node | None:
+        """The node that alone reads this output, once and whole, if nothing writes to it."""
+        reader, *others = self.readers[view.buffer] or [None]
+        if reader is None or others or not self.is_stable(view.buffer):
+            return None
+        return reader if [x for x in reader.inputs if x.buffer is view.buffer] == [view] else None
+
     def rewritten(self, change: Callable[[Node], Sequence[Node] | Mapping[Buffer, View]]) -> Graph:
         """`change` gives the nodes to put in a node's place; or else, for each of its outputs, a
         view that starts the same bytes elsewhere. It sees a node with such moves applied."""

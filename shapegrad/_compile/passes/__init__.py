@@ -6,6 +6,8 @@ from shapegrad._compile.passes.constants import fold_constants
 from shapegrad._compile.passes.dead_code import remove_dead_code
 from shapegrad._compile.passes.epilogues import fuse_epilogues
 from shapegrad._compile.passes.fusion import fuse_elementwise
+from shapegrad._compile.passes.messages import fuse_messages
+from shapegrad._compile.passes.norms import fuse_convolution_epilogues, fuse_norm_activations
 from shapegrad._compile.passes.subexpressions import eliminate_common_subexpressions
 
 
@@ -17,6 +19,9 @@ def optimised(graph: Graph) -> Graph:
         simplify,
         remove_dead_code,
         pool_before_relu,
+        fuse_norm_activations,
+        fuse_convolution_epilogues,
+        fuse_messages,
         fuse_elementwise,
         fuse_epilogues,
     ):
