@@ -5,7 +5,7 @@ import importlib
 import os
 from argparse import Namespace
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import environment
 import numpy as np
@@ -16,6 +16,18 @@ SIZES = 1024, 2048, 2039
 ROUNDS, ROUND_SECONDS = 3, 0.15
 F32 = "shapegrad", "PyTorch, MKL", "PyTorch, oneDNN", "NumPy", "jax.jit"
 BF16 = "shapegrad, bf16", "PyTorch, bf16"
+
+
+class Fastest(NamedTuple):
+    """The best product in `f32`."""
+
+    speed: float
+    library: str
+    size: int
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.size**3
 
 
 def make(name: str, threads: int, size: int) -> Callable[[], Any]:
@@ -43,9 +55,9 @@ def make(name: str, threads: int, size: int) -> Callable[[], Any]:
 
 
 @functools.cache
-def _measure(threads: int, rounds: int, has_jax: bool) -> float:
+def _measure(threads: int, rounds: int, has_jax: bool) -> Fastest:
     f32 = [name for name in F32 if has_jax or name != "jax.jit"]
-    names, rows, best = [*f32, *(BF16 if environment.has_bf16() else ())], [], 0.0
+    names, rows, best = [*f32, *(BF16 if environment.has_bf16() else ())], [], []
     with processes(names) as contenders:
         for size in SIZES:
             for name, process in contenders.items():
@@ -53,7 +65,7 @@ def _measure(threads: int, rounds: int, has_jax: bool) -> float:
             times = alternate(contenders, rounds, ROUND_SECONDS)
             speeds = {name: 2 * size**3 / min(seconds) for name, seconds in times.items()}
             ours, *peers = (speeds[name] for name in f32)
-            best = max(best, ours, *peers)
+            best += [Fastest(speeds[name], name, size) for name in f32]
             ratio = targets.at_least(ours / max(peers), targets.LARGE_PRODUCTS)
             rows.append([str(size), *(f"{x / 1e9:.0f}" for x in speeds.values()), ratio])
     show(
@@ -62,11 +74,11 @@ def _measure(threads: int, rounds: int, has_jax: bool) -> float:
         ["size", *names, "shapegrad / fastest peer, f32"],
         rows,
     )
-    return best
+    return max(best)
 
 
-def ceiling(options: Namespace) -> float:
-    """FLOP/s of the fastest `f32` product. The first call measures it, and prints the table."""
+def fastest(options: Namespace) -> Fastest:
+    """The first call measures them all, and prints the table."""
     # JAX's product takes every core and the widest vectors, whatever the others are held to.
     is_held = options.threads < (os.cpu_count() or 1) or environment.instruction_set() == "avx2"
     has_jax = "jax.jit" not in options.without and not is_held
@@ -74,4 +86,4 @@ def ceiling(options: Namespace) -> float:
 
 
 def run(options: Namespace) -> None:
-    ceiling(options)
+    fastest(options)

@@ -14,6 +14,7 @@ import ranks
 import small
 import startup
 import tables
+import threads
 import training
 import transforms
 from contenders import CONTENDERS
@@ -29,7 +30,7 @@ SECTIONS = {
     "transforms": transforms.run,
     "operations": operations.run,
     "small": small.run,
-    "threads": training.threads,
+    "threads": threads.run,
     "memory": memory.peaks,
     "growth": memory.growth,
     "ranks": ranks.run,

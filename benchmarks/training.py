@@ -1,5 +1,6 @@
-"""Training steps: beside the peers, and on one thread beside several."""
+"""Training steps, beside the peers."""
 
+import statistics
 import sys
 import time
 from argparse import Namespace
@@ -16,6 +17,7 @@ from workloads import WORKLOADS, Array, Workload
 
 ROUND_SECONDS = 0.15
 OURS = "shapegrad", "sg.compile"
+CEILING = "ceiling"
 COMPILERS = "torch.compile", "jax.jit"
 
 
@@ -64,13 +66,16 @@ def _against_targets(workload: Workload, seconds: dict[str, float], ceiling: flo
 
 def steps(options: Namespace) -> None:
     names = [x for x in CONTENDERS if x.removesuffix(modes.CHANNELS_LAST) not in options.without]
-    ceiling = products.ceiling(options)
+    fastest = products.fastest(options)
     times, ratios, speeds, speedups, rounds = [], [], [], {}, {}
-    with processes(names) as every:
+    with processes(names) as every, processes([CEILING]) as product:
+        # Shared cores change their speed, so the ceiling takes turns with each workload.
+        product[CEILING].prepare(products.make, fastest.library, options.threads, fastest.size)
         for workload in map(WORKLOADS.__getitem__, options.workloads or WORKLOADS):
             contenders = modes.applicable(every, workload.model)
             first = start(contenders, options.threads, workload)
-            rounds = alternate(contenders, options.rounds, ROUND_SECONDS)
+            rounds = alternate(contenders | product, options.rounds, ROUND_SECONDS)
+            ceiling = fastest.flops / statistics.median(rounds.pop(CEILING))
             mode = modes.keep_faster(rounds, "PyTorch")
             times.append([workload.name, *map(milliseconds, rounds.values()), mode])
 
@@ -82,6 +87,7 @@ def steps(options: Namespace) -> None:
             speeds.append(
                 [workload.name, *(f"{x:.2f}" for x in speedups[workload.name])]
                 + [f"{gigaflops / seconds[name]:.0f}" for name in OURS]
+                + [f"{ceiling / 1e9:.0f}"]
                 + [f"{first.get(name, np.nan):.2f}" for name in ("sg.compile", "torch.compile")]
             )
     show(
@@ -91,9 +97,9 @@ def steps(options: Namespace) -> None:
         times,
     )
     show(
-        f"The peer's time over ours, and our share of the ceiling ({ceiling / 1e9:.0f} GFLOP/s), "
-        "each with its target. A ratio has no room if it would take more than the ceiling, and "
-        "then the share is the target.",
+        f"The peer's time over ours, and our share of the ceiling ({fastest.library} at "
+        f"{fastest.size}), each with its target. A ratio has no room if it would take more than "
+        "the ceiling, and then the share is the target.",
         [
             "workload",
             "PyTorch / eager",
@@ -112,6 +118,7 @@ def steps(options: Namespace) -> None:
             "faster PyTorch / compiled",
             "GFLOP/s, eager",
             "GFLOP/s, compiled",
+            "GFLOP/s, ceiling",
             "first sg.compile",
             "first torch.compile",
         ],
@@ -119,18 +126,3 @@ def steps(options: Namespace) -> None:
     )
     if options.chart:
         chart.draw(speedups, Path(options.chart))
-
-
-def threads(options: Namespace) -> None:
-    counts, rows = {"one thread": 1, f"{options.threads} threads": options.threads}, []
-    with processes(counts) as contenders:
-        for workload in map(WORKLOADS.__getitem__, options.workloads or ("cnn", "gpt", "large")):
-            state = initial_state(workload.model)
-            for name, process in contenders.items():
-                process.prepare(make_step, "shapegrad", counts[name], workload, state)
-            rounds = alternate(contenders, options.rounds, ROUND_SECONDS)
-            one, several = medians(rounds).values()
-            rows.append(
-                [workload.name, *map(milliseconds, rounds.values()), f"{one / several:.2f}"]
-            )
-    show("Milliseconds an eager step.", ["workload", *counts, "ratio"], rows)

@@ -98,6 +98,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=2000)
     parser.add_argument("--stop-at", type=int, help="pause after this step")
     parser.add_argument("--dropout", type=float, default=0.0)
+    parser.add_argument("--bf16", action="store_true", help="round the operands of products")
     parser.add_argument("--checkpoint", type=Path, default=Path("gpt.safetensors"))
     options = parser.parse_args()
 
@@ -127,7 +128,8 @@ def main() -> None:
     progress = trange(opt.steps, last, initial=opt.steps, total=last, disable=rank > 0)
     for _ in progress:
         own = sg.randint(0, len(training) - CONTEXT, (BATCH,))[rank::ranks]  # all have one seed
-        loss = model.loss(training, own.trace())
+        with sg.matmul_precision(sg.bf16 if options.bf16 else sg.f32):
+            loss = model.loss(training, own.trace())
         grads = loss.backward()
         distributed.average_gradients(grads, model, weight=len(own))
         grads.clip_norm(1)

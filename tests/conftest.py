@@ -81,6 +81,14 @@ def every_way(device):
 
 
 @pytest.fixture
+def bf16_products():
+    """On the baseline instruction set, which every machine has, products round in software."""
+    cpu.native.emulate_bf16(cpu.native.active_isa() == "baseline")
+    yield cpu.native.has_bf16()
+    cpu.native.emulate_bf16(False)
+
+
+@pytest.fixture
 def threads():
     """Sets the number of threads for one test."""
     before = sg.get_num_threads()

@@ -12,7 +12,11 @@ from examples import imported
 from shapegrad import nn, optim
 
 QUICK = ("tiny", "tiny-odd", "mlp", "mlp-odd")
-LONG = [f"{name}{odd}" for name in ("cnn", "gpt", "heads", "large") for odd in ("", "-odd")]
+LONG = [
+    f"{name}{odd}"
+    for name in ("cnn", "gpt", "heads", "large", "mobilenet", "llama", "lstm")
+    for odd in ("", "-odd")
+]
 
 
 @pytest.mark.parametrize("name", [*QUICK, *(pytest.param(x, marks=pytest.mark.slow) for x in LONG)])

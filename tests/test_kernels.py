@@ -59,6 +59,24 @@ def test_products(dtype, m, n, k, rng):
 
 
 @both_dtypes
+@pytest.mark.parametrize(
+    ("m", "n", "k"), [(5, 301, 530), (33, 150, 777), (9, 17, 4000), (9, 17, 9000)]
+)
+def test_short_and_long_products_at_any_number_of_threads(dtype, m, n, k, threads):
+    rng = np.random.default_rng(0)
+    a, weight, bias = (rng.standard_normal(x).astype(dtype) for x in ((m, k), (n, k), n))
+    expected, results = a.astype(float) @ weight.T, []
+    for count in (1, 5):
+        threads(count)
+        results.append(
+            [KERNELS["linear"](a, weight, bias), KERNELS["linear_weight_backward"](a.T, weight.T)]
+        )
+    np.testing.assert_array_equal(*results)
+    assert_close(results[0][0], expected + bias, k)
+    assert_close(results[0][1], expected, k)
+
+
+@both_dtypes
 @given(batch=st.lists(st.integers(0, 3), max_size=3), m=sizes, k=st.integers(0, 40), rng=seeds)
 def test_batched_products(dtype, batch, m, k, rng):
     a = strided(rng, (*(rng.choice([1, size]) for size in batch), m, k), dtype)
@@ -401,6 +419,7 @@ def test_bad_arguments_are_exceptions_not_crashes():
         "cell_backward": (x, None, x, x, x),
         "bag_sums": (x, np.zeros((2, 2), np.int64), None, None, 3, -1, False),
         "bag_maxima": (x, np.zeros(2, np.int64), np.zeros(1, np.int64), 2, -1),
+        "pass_messages": (x, np.zeros(2, np.int64), None, np.zeros(3, np.int64), None, 2),
         "sort": (x, 1, False, 4),
         "cumsum": (x, 2),
         "mean": (x, (2,), False, 1),

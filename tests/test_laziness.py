@@ -174,6 +174,23 @@ def test_a_linear_layer_makes_a_large_activation_again(name, device, memory):
     assert derivatives(lambda h: h * 1) == (1, 2, remade)
 
 
+def test_a_linear_layer_normalises_again_with_the_weights_of_the_forward_pass(device, memory):
+    layer, norm = nn.Linear(512, 1, device=device), nn.LayerNorm(512, device=device)
+    x = sg.randn(SHAPE, device=device)
+
+    def gradient(between):
+        norm.weight.assign(sg.ones((512,), device=device))
+        before = memory()[0]
+        loss = layer(between(norm(x.trace()))).square().sum()
+        held = memory()[0] - before
+        norm.weight.assign(norm.weight * 2)
+        return held // MB, sg.gradient(loss, layer.weight).tolist()
+
+    held, remade = gradient(lambda h: h)
+    assert held == 0
+    assert gradient(lambda h: h * 1) == (1, remade)
+
+
 def test_a_frozen_trunk_saves_no_activation(device, memory):
     trunk = nn.Sequential(nn.Linear(512, 512, device=device), nn.Tanh()).freeze()
     head, x = nn.Linear(512, 1, device=device), sg.ones(SHAPE, device=device)

@@ -125,6 +125,80 @@ def test_epilogues(after, rows):
     assert kernels == "linear_chain linear_chain"
 
 
+@pytest.mark.parametrize("activation", ["relu", "silu", "gelu", "leaky_relu"])
+@pytest.mark.parametrize("shape", [(3, 4, 9, 9), (5, 4, 2, 3), (70, 20)])
+def test_a_norm_takes_its_activation_in_both_directions(after, activation, shape):
+    def f(x, w, b, upstream):
+        x, w, b = x.trace(), w.trace(), b.trace()
+        out = getattr(nn.batch_norm(x, None, None, w, b, training=True), activation)()
+        grads = (out * upstream).sum().backward()
+        return [out, grads[x], grads[w], grads[b]]
+
+    found = after([passes.fuse_norm_activations], f, shape, shape[1:2], shape[1:2], shape)
+    assert activation not in found
+
+
+def test_a_norm_whose_result_is_needed_stays_apart(after):
+    def f(x):
+        normalised = nn.group_norm(x, 2)
+        return [normalised.silu(), normalised]
+
+    assert after([passes.fuse_norm_activations], f, (3, 4, 5)) == "norm silu"
+
+
+@pytest.mark.parametrize(
+    ("weight", "settings"),
+    [
+        ((20, 20, 3, 3), {"padding": 1}),
+        ((20, 20, 3, 3), {"stride": 2}),
+        ((20, 20, 1, 1), {}),
+        ((20, 1, 3, 3), {"groups": 20}),
+        ((2, 20, 3, 3), {}),
+        ((20, 20, 2, 2), {"dilation": 500, "padding": (500, 500), "stride": 499}),
+        ((20, 20, 2, 2), {"dilation": 200, "padding": 95}),  # the native kernel declines it
+    ],
+)
+def test_a_convolution_takes_its_norm_residual_and_activation(after, weight, settings):
+    image = (6, 20, 12, 12)
+    out = nn.conv2d(sg.zeros(image), sg.zeros(weight), **settings).shape
+
+    def f(x, w, parts, residual):
+        bias, mean, deviation, gain, shift = parts
+        y = nn.batch_norm(nn.conv2d(x, w, bias, **settings), mean, deviation.exp(), gain, shift)
+        return [(residual + y).leaky_relu(0.25)]
+
+    found = after([passes.fuse_convolution_epilogues], f, image, weight, (5, weight[0]), out)
+    assert found == "exp conv_chain"
+
+
+@pytest.mark.parametrize("first", [0, -1])
+@pytest.mark.parametrize("is_scaled", [False, True])
+def test_the_round_of_a_graph_network(after, first, is_scaled):
+    sources, targets = sg.randint(first, 30, (900,)), sg.randint(0, 6, (900,)) * 5
+
+    def f(x, scales, upstream):
+        x = x.trace()
+        out = x.index_add(0, targets, x[sources] * scales if is_scaled else x[sources])
+        return [out, (out * upstream).sum().backward(wrt=[x])[x]]
+
+    found = after([passes.fuse_messages], f, (30, 19), (900, 1), (30, 19))
+    assert found.startswith("pass_messages")
+
+
+def test_a_fused_round_still_refuses_a_wrong_index_and_absorbs_infinities():
+    @sg.compile
+    def f(x, sources, targets, scales):
+        x = x.trace()
+        rows = x.index_select(0, sources) * scales
+        out = sg.zeros((4, 16)).retaped(x).index_add(0, targets, rows)
+        return out[0].sum().backward(wrt=[x])[x]
+
+    x, edges = sg.ones((4, 16)), sg.tensor([0, 1, 2])
+    assert f(x, edges, edges, sg.tensor([[2.0], [np.inf], [3.0]]))[:, 0].tolist() == [2, 0, 0, 0]
+    with pytest.raises(IndexError):
+        f(x, edges + 2, edges, sg.ones((3, 1)))
+
+
 def test_memory_is_shared_only_by_buffers_that_never_live_together(after):
     def f(x):
         for _ in range(10):

@@ -45,11 +45,16 @@ def test_the_gpt_on_shakespeare(tmp_path):
         or urllib.request.urlretrieve(SHAKESPEARE, tmp_path / "input.txt")[0]
     )
     assert hashlib.sha256(Path(path).read_bytes()).hexdigest() == SHAKESPEARE_SHA256
-    loss = figure(
-        run("07_gpt", Path(path).resolve(), cwd=tmp_path), "validation loss after 2000 steps"
+    loss, in_bf16 = (
+        figure(
+            run("07_gpt", Path(path).resolve(), *options, cwd=tmp_path),
+            "validation loss after 2000 steps",
+        )
+        for options in ([], ["--bf16", "--checkpoint", "bf16.safetensors"])
     )
-    print(f"validation loss: {loss}")
+    print(f"validation loss: {loss}, and in bf16: {in_bf16}")
     assert loss <= 1.92
+    assert abs(in_bf16 - loss) <= 0.02
 
 
 def test_gpt2_matches_pytorch(torch):

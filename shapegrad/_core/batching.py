@@ -6,6 +6,7 @@ one level as a leading axis, and the operations that the rule applies come back 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -79,18 +80,19 @@ class Batch:
 def evaluate(call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
     """The data of an operation's outputs, whether or not its inputs are batched."""
     if levels := levels_of(inputs):
-        return unrecorded(_evaluate_batched, call, inputs, levels)
+        return unrecorded(_evaluate_batched, call, inputs, levels, rounds=call.rounds)
     return context.interpreter.evaluate(call, inputs)
 
 
-def unrecorded(work: Callable[..., T], *args: object) -> T:
-    """The operations on whole batches are the parts of one that is recorded for an example."""
-    mode, is_internal = context.grad_mode, context.is_internal
+def unrecorded(work: Callable[..., T], *args: object, rounds: bool = False) -> T:
+    """The operations on whole batches are the parts of one that is recorded for an example. Their
+    products round if it `rounds`."""
+    before = context.grad_mode, context.is_internal, context.rounds_products
     try:
-        context.grad_mode, context.is_internal = NO_GRAD, True
+        context.grad_mode, context.is_internal, context.rounds_products = NO_GRAD, True, rounds
         return work(*args)
     finally:
-        context.grad_mode, context.is_internal = mode, is_internal
+        context.grad_mode, context.is_internal, context.rounds_products = before
 
 
 def _evaluate_batched(
@@ -142,8 +144,8 @@ def _at_levels(data: Array, spec: TensorSpec, levels: frozenset[Level]) -> Array
 
 
 def _defer(result: Deferred, levels: tuple[Level, ...]) -> Batched:
-    each, total = result
-    return Batched(levels, None, Deferred(lambda: unrecorded(each), lambda: unrecorded(total)))
+    later = (functools.partial(unrecorded, work, rounds=context.rounds_products) for work in result)
+    return Batched(levels, None, Deferred(*later))
 
 
 def _through_linear(call: Call, x: Value, pending: Deferred) -> Deferred:

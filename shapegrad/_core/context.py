@@ -154,7 +154,8 @@ class Scope:
             name = type(self).__name__
             raise TypeError(
                 f"{name}: cannot decorate {function.__name__}, which yields or awaits: "
-                f"use `with sg.{name}({self._arguments}):` inside it, around the work between its pauses"
+                f"use `with sg.{name}({self._arguments}):` inside it, "
+                "around the work between its pauses"
             )
 
         @functools.wraps(function)

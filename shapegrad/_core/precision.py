@@ -29,8 +29,9 @@ class matmul_precision(Scope):
 
     def __init__(self, dtype: type[DType]) -> None:
         if dtype is not bf16 and dtype is not f32:
+            name = getattr(dtype, "__name__", repr(dtype))
             raise DTypeError(
-                f"matmul_precision: products cannot round to {getattr(dtype, '__name__', repr(dtype))}: "
+                f"matmul_precision: products cannot round to {name}: "
                 "pass sg.bf16, or sg.f32 for full precision"
             )
         self._rounds = dtype is bf16

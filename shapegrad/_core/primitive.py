@@ -130,6 +130,10 @@ class Primitive:
         """Whether a later operation should compute the output again, in place of saving it."""
         return False
 
+    def inputs_to_recompute(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        """What to compute it from. No later write to a parameter may change these."""
+        return inputs
+
 
 def linear(tangents: Sequence[Any], inputs: Sequence[Any], call: Call) -> Any:
     """The `jvp` of an operation that is linear in the only input that has a `vjp`."""

@@ -62,8 +62,9 @@ def record(call: Call, inputs: Sequence[Any], outputs: Sequence[Value]) -> None:
     )
     for x in outputs:
         x._node = node if is_taped or x._status.needs_grad else None
-    if call.is_worth_recomputing and not versions:
-        node.recompute = functools.partial(_evaluate_again, call, inputs)
+    if call.is_worth_recomputing and inputs[0]._version is None:
+        kept = call.primitive.inputs_to_recompute(inputs)
+        node.recompute = functools.partial(_evaluate_again, call, kept)
 
 
 def add_gradients(output: int, edges: Sequence[Edge], grads: GradientStore) -> None:

@@ -5,6 +5,7 @@ apart. A weight has an entry for each element of a run if `per_element`, and els
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,8 +13,11 @@ import numpy as np
 from shapegrad._backends.backend import Kernel
 from shapegrad._core.batching import Batch
 from shapegrad._core.bind import bind_several
+from shapegrad._core.context import changed
+from shapegrad._core.memory import detach
 from shapegrad._core.primitive import Call, Inferred, Primitive, Rule
 from shapegrad._core.spec import TensorSpec, floats, shape_of
+from shapegrad._core.status import NO_GRAD
 from shapegrad._ops import arguments, create, join
 from shapegrad._ops.families import in_shape
 from shapegrad._ops.rescaling import rescaled
@@ -27,6 +31,7 @@ __all__ = ["group_norm", "layer_norm", "rms_norm"]
 
 
 Part: TypeAlias = TensorSpec | None  # a weight, a bias or a statistic
+_WORTH_RECOMPUTING = 1 << 20  # bytes
 _SET_AXES = (0, 3, 4)  # in the shape that `_arranged` gives
 
 
@@ -152,9 +157,20 @@ def _batch(batch: Batch, x: AnyTensor, weight: Any, bias: Any, layout: Sizes) ->
     return out, moments.reshape((batch.size, sets, 3))
 
 
+class _Norm(Primitive):
+    """A linear layer does not save a large output of this, since its input is saved anyway."""
+
+    def is_worth_recomputing(self, call: Call) -> bool:
+        return bool(call.params["per_element"]) and call.outputs[0].nbytes >= _WORTH_RECOMPUTING
+
+    def inputs_to_recompute(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        with changed(grad_mode=NO_GRAD, is_internal=True):
+            return [inputs[0], *(x if x is None else detach(x) for x in inputs[1:])]
+
+
 def _norm(name: str, infer: Rule) -> Primitive:
     kernel, optional = Kernel("norm"), ("weight", "bias")
-    return Primitive(
+    return _Norm(
         name,
         infer,
         kernel,
