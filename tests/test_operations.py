@@ -224,8 +224,6 @@ def test_every_native_kernel_is_reached(monkeypatch):
         table, ids = nn.Embedding(length, 2), sg.tensor([1, 3]).trace()
         sg.optim.SparseAdam(table).step(table(ids).sum().backward())
         (table(ids).sum() + (table.weight * 2).sum()).backward()
-    assert set(CPU.native_kernels) - reached == {
-        "fused_elementwise",
-        "linear_chain",
-        "identity",
-    }  # the compiler's
+    of_compiler = {"fused_elementwise", "linear_chain", "conv_chain", "pass_messages", "identity"}
+    rounded = {name for name in CPU.native_kernels if name.endswith("_bf16")}  # see test_precision
+    assert set(CPU.native_kernels) - reached - rounded == of_compiler  # the compiler's

@@ -71,16 +71,22 @@ struct WeightOperands {
   const Array& weight;
 };
 
-// The weight's gradient has `blocks` that tasks compute apart. Where those are few, or the sums
-// long, parts of the batch are summed apart too. Calls sum(block, first region, end, a weight to
-// write).
-template <class T, class Sum>
-void sum_over_regions(const Convolution<T>& conv, Index blocks, Index regions, const Array& weight,
-                      const Sum& sum) {
+// In how many parts the regions are summed for the weight's gradient: several, where the sums are
+// long or the weight has few `blocks` for tasks to compute apart. This decides the rounding, so it
+// must not follow from the number of threads.
+template <class T>
+Index batch_parts(const Convolution<T>& conv, Index blocks, Index regions) {
   constexpr Index kEnoughTasks = 16, kShortestPart = 512;  // the second is in outputs
   const Index worthwhile = conv.batch * conv.geometry.output_count() / kShortestPart;
   const Index wanted = std::bit_floor(std::size_t(std::min(worthwhile, kEnoughTasks / blocks)));
-  const Index parts = std::clamp(wanted, ceil_div(regions, kLongestSum), regions);
+  return std::clamp(wanted, ceil_div(regions, kLongestSum), regions);
+}
+
+// Calls sum(block, first region, end, a weight to write) for each block and part, and adds the
+// parts.
+template <class T, class Sum>
+void sum_over_regions(const Convolution<T>& conv, Index blocks, Index regions, Index parts,
+                      const Array& weight, const Sum& sum) {
   const Array partial = parts == 1 ? weight : Array::empty({parts, weight.count()}, weight.dtype());
   parallel_for(parts * blocks, conv.work(), [&](Index task) {
     const Index part = task / blocks;
@@ -89,6 +95,35 @@ void sum_over_regions(const Convolution<T>& conv, Index blocks, Index regions, c
   });
   if (parts > 1) sum_parts(partial, weight);
 }
+
+template <class T, class Sum>
+void sum_over_regions(const Convolution<T>& conv, Index blocks, Index regions, const Array& weight,
+                      const Sum& sum) {
+  sum_over_regions(conv, blocks, regions, batch_parts(conv, blocks, regions), weight, sum);
+}
+
+// The input and output channels of a block of the weight's gradient.
+struct BlockSize {
+  Index inputs, outputs;
+
+  template <class T>
+  Index count(const Convolution<T>& conv) const {
+    return conv.groups * ceil_div(conv.inputs, inputs) * ceil_div(conv.outputs, outputs);
+  }
+
+  // Halved until each thread has a task. Smaller blocks copy the images more often.
+  template <class T>
+  BlockSize for_threads(const Convolution<T>& conv, Index parts) const {
+    BlockSize size = *this;
+    const Index lanes = conv.table.lanes;
+    while (conv.work() >= kParallelWork && size.count(conv) * parts < thread_count()) {
+      Index& larger = size.outputs > size.inputs ? size.outputs : size.inputs;
+      if (larger <= lanes) break;
+      larger = round_up(ceil_div(larger, 2), lanes);
+    }
+    return size;
+  }
+};
 
 // Each algorithm is in the file of its name, and gives false for a case that it leaves to the next.
 #define SG_CONVOLUTION(Name)                                                    \

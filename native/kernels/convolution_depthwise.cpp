@@ -72,28 +72,26 @@ bool DepthwiseConvolution<T>::differentiate(const Convolution<T>& conv,
   if (!takes(conv)) return false;
   const Plan<T> plan{conv};
   const Index taps = conv.geometry.taps(), lanes = plan.lanes;
-  sum_over_regions(
-      conv, plan.blocks, plan.regions.count(), operands.weight,
-      [&](Index block, Index begin, Index end, T* weight) {
-        Scratch scratch;
-        T *const source = scratch.take<T>(plan.source.size()), *const grad = scratch.take<T>(
-                                                                   plan.target.size());
-        const Index channels = plan.channels_in(block);
-        T* const sums = scratch.take<T>(plan.filters.size());
-        std::fill_n(sums, plan.filters.size(), T(0));
-        for (Index i = begin; i < end; ++i) {
-          const Region region = plan.regions[i];
-          plan.source.fill(conv.sources(operands.source, block * lanes, 0, channels), region,
-                           source);
-          plan.target.fill(conv.targets(operands.grad, block * lanes, 0, channels), region, grad);
-          for (Index cell = 0; cell < region.count(); cell += kLongestSum) {
-            conv.table.depthwise({source, plan.source.taps().data(), &plan.source.cells()[cell],
-                                  taps, std::min(kLongestSum, region.count() - cell)},
-                                 grad + cell * lanes, sums, lanes, sums, 0);
-          }
-        }
-        plan.filters.drain(sums, 1, channels, conv.filter_rows(weight, block * lanes, 0, 0));
-      });
+  const auto sum = [&](Index block, Index begin, Index end, T* weight) {
+    Scratch scratch;
+    T *const source = scratch.take<T>(plan.source.size()), *const grad =
+                                                               scratch.take<T>(plan.target.size());
+    const Index channels = plan.channels_in(block);
+    T* const sums = scratch.take<T>(plan.filters.size());
+    std::fill_n(sums, plan.filters.size(), T(0));
+    for (Index i = begin; i < end; ++i) {
+      const Region region = plan.regions[i];
+      plan.source.fill(conv.sources(operands.source, block * lanes, 0, channels), region, source);
+      plan.target.fill(conv.targets(operands.grad, block * lanes, 0, channels), region, grad);
+      for (Index cell = 0; cell < region.count(); cell += kLongestSum) {
+        conv.table.depthwise({source, plan.source.taps().data(), &plan.source.cells()[cell], taps,
+                              std::min(kLongestSum, region.count() - cell)},
+                             grad + cell * lanes, sums, lanes, sums, 0);
+      }
+    }
+    plan.filters.drain(sums, 1, channels, conv.filter_rows(weight, block * lanes, 0, 0));
+  };
+  sum_over_regions(conv, plan.blocks, plan.regions.count(), operands.weight, sum);
   return true;
 }
 

@@ -17,18 +17,22 @@ Index share_in_vectors(Index count, Index most, Index lanes) {
   return share < count && count % rounded == 0 ? rounded : share;
 }
 
+// How many cells of these channels fit in the cache.
+template <class T>
+Index fitting_area(const Stencil& stencil, Index held, Index width) {
+  const double cell_size = stencil.source_spread() * held + stencil.target_spread() * width;
+  return std::clamp(Index(kPatchBytes / sizeof(T) / cell_size), kMinArea, kMaxArea);
+}
+
 // A task takes `held` of the input channels at a time, and `width` of the output channels.
 template <class T>
 struct Plan {
   const Convolution<T>& conv;
-  Index held, width, max_area, together = 1;
+  const Stencil& stencil;
+  Index held, width, area, together = 1;
 
-  const Stencil stencil{conv.geometry, conv.is_transposed};
   const Index chunks = ceil_div(conv.inputs, held), parts = ceil_div(conv.outputs, width);
-  const double cell_size = stencil.source_spread() * held + stencil.target_spread() * width;
-  const Tiling regions{stencil.source, conv.batch,
-                       std::clamp(Index(kPatchBytes / sizeof(T) / cell_size), kMinArea, max_area),
-                       together};
+  const Tiling regions{stencil.source, conv.batch, area, together};
   const Patch<T> source{stencil.source, regions.whole(),
                         held < 8 ? held : Patch<T>::pitch_for(held, conv.table.lanes)};
   const Patch<T> target{stencil.target, regions.whole(),
@@ -123,13 +127,17 @@ bool DirectConvolution<T>::apply(const Convolution<T>& conv, const Operands<T>& 
       share_in_vectors(conv.inputs, std::min(kMaxDepth * terms / taps, kMaxChannels), table.lanes),
       terms);
   // Regions are shared out among the threads, or where they would be small the output channels.
-  const Index cells = conv.batch * conv.groups * conv.geometry.output_count(),
-              tasks = 4 * thread_count();
-  const Index area = std::clamp(cells / tasks, 4 * kMinArea, kMaxArea);
+  const Stencil stencil(conv.geometry, conv.is_transposed);
+  const Index cells = conv.batch * conv.groups * stencil.source.output_count(),
+              threads = thread_count();
+  const Index smallest =
+      std::clamp(cells * ceil_div(conv.outputs, columns) / threads, kMinArea / 2, 4 * kMinArea);
+  const Index area = std::max(cells / (4 * threads), smallest);
   const Index parts =
-      std::max(ceil_div(conv.outputs, kMaxChannels), ceil_div(tasks / 2, ceil_div(cells, area)));
-  const Plan<T> plan{
-      conv, held, std::min(conv.outputs, round_up(ceil_div(conv.outputs, parts), columns)), area};
+      std::max(ceil_div(conv.outputs, kMaxChannels), ceil_div(2 * threads, ceil_div(cells, area)));
+  const Index width = std::min(conv.outputs, round_up(ceil_div(conv.outputs, parts), columns));
+  const Plan<T> plan{conv, stencil, held, width,
+                     std::min(area, fitting_area<T>(stencil, held, width))};
   const Slider<T> slider(plan);
   const Index count = plan.regions.count();
 
@@ -182,10 +190,16 @@ bool DirectConvolution<T>::differentiate(const Convolution<T>& conv,
                                          const WeightOperands<T>& operands) {
   const Products<T>& table = conv.table;
   const Index taps = conv.geometry.taps();
-  const Index held =
-      share_in_vectors(conv.inputs, std::min(kMaxDepth / taps, kMaxChannels) / 2, table.lanes);
-  const Plan<T> plan{conv, held, std::min(conv.outputs, kMaxChannels / 2), kMaxArea / 2,
-                     table.terms};
+  const Stencil stencil(conv.geometry, false);
+  const BlockSize usual{
+      share_in_vectors(conv.inputs, std::min(kMaxDepth / taps, kMaxChannels) / 2, table.lanes),
+      std::min(conv.outputs, kMaxChannels / 2)};
+  const Index area = std::min(fitting_area<T>(stencil, usual.inputs, usual.outputs), kMaxArea / 2);
+  const Index regions = Tiling(stencil.source, conv.batch, area, table.terms).count();
+  const Index parts = batch_parts(conv, usual.count(conv), regions);
+  const BlockSize size = usual.for_threads(conv, parts);
+  const Index held = size.inputs;
+  const Plan<T> plan{conv, stencil, held, size.outputs, area, table.terms};
   const Index pitch = plan.target.pitch();
   const FilterPatch<T> filters(plan.phases.order, held, pitch);
   const Sizes offsets = plan.offsets(1);
@@ -213,8 +227,7 @@ bool DirectConvolution<T>::differentiate(const Convolution<T>& conv,
     filters.drain(sums, plan.inputs_in(chunk), outputs,
                   conv.filter_rows(weight, group, chunk * held, first));
   };
-  sum_over_regions(conv, conv.groups * plan.chunks * plan.parts, plan.regions.count(),
-                   operands.weight, sum);
+  sum_over_regions(conv, size.count(conv), regions, parts, operands.weight, sum);
   return true;
 }
 

@@ -144,38 +144,33 @@ bool NarrowConvolution<T>::differentiate(const Convolution<T>& conv,
   const Index chunks = ceil_div(conv.inputs, plan.held), tiles = plan.tiles.count();
   const Loops<T>& table = loops<T>();
 
-  sum_over_regions(
-      conv, conv.groups * chunks, conv.batch * tiles, operands.weight,
-      [&](Index block, Index begin, Index end, T* weight) {
-        const Index group = block / chunks, input = block % chunks * plan.held;
-        const Index channels = std::min(plan.held, conv.inputs - input), terms = channels * taps;
-        Scratch scratch;
-        T *const planes = scratch.take<T>(plan.planes.size(plan.held)), *const sums =
-                                                                            scratch.take<T>(
-                                                                                conv.outputs *
-                                                                                terms);
-        std::fill_n(sums, conv.outputs * terms, T(0));
-        for (Index i = begin; i < end; ++i) {
-          const Index image = i / tiles * conv.groups + group;
-          const Tile tile = plan.tiles[i % tiles].tile;
-          plan.planes.fill(operands.source + (image * conv.inputs + input) * conv.source_area(),
-                           channels, tile, 0, planes);
-          for (Index j = 0; j < conv.outputs; ++j) {
-            const T* grad = operands.grad + (image * conv.outputs + j) * area +
-                            plan.geometry.first_output(tile);
-            for (Index k = 0; k < tile.slices; ++k, grad += tile.rows * tile.columns) {
-              for (Index t = 0; t < terms; ++t) {
-                const T* const first =
-                    planes + k * plan.planes.plane_size() + plan.planes.offsets()[t];
-                sums[j * terms + t] +=
-                    table.plane_dot({first, plan.planes.pitch(), 1}, grad, tile.rows, tile.columns);
-              }
-            }
+  const auto sum = [&](Index block, Index begin, Index end, T* weight) {
+    const Index group = block / chunks, input = block % chunks * plan.held;
+    const Index channels = std::min(plan.held, conv.inputs - input), terms = channels * taps;
+    Scratch scratch;
+    T *const planes = scratch.take<T>(plan.planes.size(plan.held)), *const sums = scratch.take<T>(
+                                                                        conv.outputs * terms);
+    std::fill_n(sums, conv.outputs * terms, T(0));
+    for (Index i = begin; i < end; ++i) {
+      const Index image = i / tiles * conv.groups + group;
+      const Tile tile = plan.tiles[i % tiles].tile;
+      plan.planes.fill(operands.source + (image * conv.inputs + input) * conv.source_area(),
+                       channels, tile, 0, planes);
+      for (Index j = 0; j < conv.outputs; ++j) {
+        const T* grad =
+            operands.grad + (image * conv.outputs + j) * area + plan.geometry.first_output(tile);
+        for (Index k = 0; k < tile.slices; ++k, grad += tile.rows * tile.columns) {
+          for (Index t = 0; t < terms; ++t) {
+            const T* const first = planes + k * plan.planes.plane_size() + plan.planes.offsets()[t];
+            sums[j * terms + t] +=
+                table.plane_dot({first, plan.planes.pitch(), 1}, grad, tile.rows, tile.columns);
           }
         }
-        table.copy({sums, terms, 1}, conv.outputs, terms,
-                   conv.filter_rows(weight, group, input, 0));
-      });
+      }
+    }
+    table.copy({sums, terms, 1}, conv.outputs, terms, conv.filter_rows(weight, group, input, 0));
+  };
+  sum_over_regions(conv, conv.groups * chunks, conv.batch * tiles, operands.weight, sum);
   return true;
 }
 

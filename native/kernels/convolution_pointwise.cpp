@@ -59,29 +59,29 @@ bool PointwiseConvolution<T>::differentiate(const Convolution<T>& conv,
   const Index per_image = ceil_div(area, length), across = ceil_div(n, kBlockSide);
   const Index height = even_share(m, kBlockSide);
 
-  sum_over_regions(
-      conv, ceil_div(m, height) * across, conv.batch * per_image, operands.weight,
-      [&](Index block, Index begin, Index end, T* weight) {
-        const Index i = block / across * height, rows = std::min(height, m - i);
-        const Index j = block % across * kBlockSide, columns = std::min(kBlockSide, n - j);
-        Scratch scratch;
-        T *const sums = scratch.take<T>(rows * columns), *const room = scratch.take<T>(
-                                                             kProductScratchBytes / sizeof(T));
-        for (Index region = begin; region < end; ++region) {
-          const Index image = region / per_image, first = region % per_image * length;
-          conv.table.product({rows,
-                              columns,
-                              std::min(length, area - first),
-                              {left + (image * m + i) * area + first, area, 1},
-                              {right + (image * n + j) * area + first, 1, area},
-                              nullptr,
-                              {sums, columns},
-                              region > begin ? Product<T>::kAdd : Product<T>::kReplace},
-                             room);
-        }
-        if (is_swapped) loops<T>().copy({sums, 1, columns}, columns, rows, {weight + j * m + i, m});
-        else loops<T>().copy({sums, columns, 1}, rows, columns, {weight + i * n + j, n});
-      });
+  const auto sum = [&](Index block, Index begin, Index end, T* weight) {
+    const Index i = block / across * height, rows = std::min(height, m - i);
+    const Index j = block % across * kBlockSide, columns = std::min(kBlockSide, n - j);
+    Scratch scratch;
+    T *const sums = scratch.take<T>(rows * columns), *const room = scratch.take<T>(
+                                                         kProductScratchBytes / sizeof(T));
+    for (Index region = begin; region < end; ++region) {
+      const Index image = region / per_image, first = region % per_image * length;
+      conv.table.product({rows,
+                          columns,
+                          std::min(length, area - first),
+                          {left + (image * m + i) * area + first, area, 1},
+                          {right + (image * n + j) * area + first, 1, area},
+                          nullptr,
+                          {sums, columns},
+                          region > begin ? Product<T>::kAdd : Product<T>::kReplace},
+                         room);
+    }
+    if (is_swapped) loops<T>().copy({sums, 1, columns}, columns, rows, {weight + j * m + i, m});
+    else loops<T>().copy({sums, columns, 1}, rows, columns, {weight + i * n + j, n});
+  };
+  sum_over_regions(conv, ceil_div(m, height) * across, conv.batch * per_image, operands.weight,
+                   sum);
   return true;
 }
 

@@ -147,14 +147,13 @@ bool WinogradConvolution<T>::apply(const Convolution<T>& conv, const Operands<T>
   const FilterBlocks<T> filters(conv, operands.weight, held, points.size(), has_few_cells,
                                 FilterTransform<T>(conv, points, pitch));
 
+  // Regions are shared out among the threads, or where they would be small the output channels.
+  const Index threads = thread_count(), all_panels = ceil_div(conv.outputs, columns);
   const Index fitting = kPatchBytes / sizeof(T) / 4 / (conv.inputs + conv.outputs);
-  const Index area = has_few_cells
-                         ? cells
-                         : std::max(kCells, std::min(fitting, ceil_div(cells, 4 * thread_count())));
-  // With few regions, the output channels are shared out too.
-  const Index all_panels = ceil_div(conv.outputs, columns);
-  const Index panels =
-      ceil_div(all_panels, ceil_div(thread_count(), ceil_div(cells, area) * conv.groups));
+  const Index smallest = std::clamp(cells * all_panels / threads, kCells / 4, kCells);
+  const Index area =
+      has_few_cells ? cells : std::max(smallest, std::min(fitting, ceil_div(cells, 4 * threads)));
+  const Index panels = ceil_div(all_panels, ceil_div(threads, ceil_div(cells, area) * conv.groups));
   const Plan<T> plan{conv, conv.inputs, std::min(conv.outputs, panels * columns), area};
   const Index count = plan.regions.count(), parts = ceil_div(all_panels, panels);
   const Index most = has_few_cells ? cells : kCells;
@@ -217,9 +216,12 @@ bool WinogradConvolution<T>::differentiate(const Convolution<T>& conv,
                                            const WeightOperands<T>& operands) {
   if (!takes(conv)) return false;
   const Products<T>& table = conv.table;
-  constexpr Index most = kGradientCells;
-  const Plan<T> plan{conv, std::min<Index>(conv.inputs, 64), std::min<Index>(conv.outputs, 64),
-                     2 * most};
+  constexpr Index most = kGradientCells, kSide = 64;
+  const BlockSize usual{std::min(conv.inputs, kSide), std::min(conv.outputs, kSide)};
+  const Index regions = Tiling(squares(conv, 2), conv.batch, 2 * most).count();
+  const Index parts = batch_parts(conv, usual.count(conv), regions);
+  const BlockSize size = usual.for_threads(conv, parts);
+  const Plan<T> plan{conv, size.inputs, size.outputs, 2 * most};
   const Index down = ceil_div(conv.inputs, plan.inputs),
               across = ceil_div(conv.outputs, plan.outputs);
   const Index pitch = round_up(plan.outputs, table.lanes);
@@ -228,49 +230,46 @@ bool WinogradConvolution<T>::differentiate(const Convolution<T>& conv,
   const FilterPatch<T> filters(tap_order(false), plan.inputs, pitch);
 
   std::atomic<bool> is_finite = true;
-  sum_over_regions(
-      conv, conv.groups * down * across, plan.regions.count(), operands.weight,
-      [&](Index block, Index begin, Index end, T* weight) {
-        const Index group = block / across / down;
-        const Index input = block / across % down * plan.inputs,
-                    output = block % across * plan.outputs;
-        const Index height = std::min(plan.inputs, conv.inputs - input);
-        const Index outputs = std::min(plan.outputs, conv.outputs - output);
-        const Index width = round_up(outputs, table.lanes);
-        Scratch scratch;
-        T *const source = scratch.take<T>(plan.source.size()), *const grad = scratch.take<T>(
-                                                                   plan.target.size());
-        T *const left = scratch.take<T>(inputs.size()), *const right =
-                                                            scratch.take<T>(grads.size());
-        T *const totals = scratch.take<T>(sums.size()), *const plain = scratch.take<T>(taps.size());
+  const auto sum = [&](Index block, Index begin, Index end, T* weight) {
+    const Index group = block / across / down;
+    const Index input = block / across % down * plan.inputs, output = block % across * plan.outputs;
+    const Index height = std::min(plan.inputs, conv.inputs - input);
+    const Index outputs = std::min(plan.outputs, conv.outputs - output);
+    const Index width = round_up(outputs, table.lanes);
+    Scratch scratch;
+    T *const source = scratch.take<T>(plan.source.size()), *const grad =
+                                                               scratch.take<T>(plan.target.size());
+    T *const left = scratch.take<T>(inputs.size()), *const right = scratch.take<T>(grads.size());
+    T *const totals = scratch.take<T>(sums.size()), *const plain = scratch.take<T>(taps.size());
 
-        for (Index i = begin; i < end; ++i) {
-          const Region region = plan.regions[i];
-          plan.source.fill(conv.sources(operands.source, group, input, height), region, source);
-          plan.target.fill(conv.targets(operands.grad, group, output, outputs), region, grad);
-          const Index share = even_share(region.count(), most);
-          for (Index cell = 0; cell < region.count(); cell += share) {
-            const Index depth = std::min(share, region.count() - cell);
-            table.winograd_inputs(
-                {source, &plan.source.cells()[cell], plan.source.taps().data(), depth},
-                inputs.write(left), height);
-            table.winograd_output_gradients(
-                {grad, &plan.target.cells()[cell], plan.target.taps().data(), depth},
-                grads.write(right), width);
-            for (Index point = 0; point < kPoints; ++point) {
-              const Rows<T> a = inputs.at(left, point), b = grads.at(right, point),
-                            c = sums.at(totals, point);
-              table.pair_rows({b.data, pitch, 1}, depth, width, b);
-              table.packed_product({a.data, 1, a.stride}, height, depth,
-                                   {b.data, pitch, table.tile_columns}, width,
-                                   {i > begin || cell ? c.data : nullptr, pitch, 1}, c, {});
-            }
-          }
+    for (Index i = begin; i < end; ++i) {
+      const Region region = plan.regions[i];
+      plan.source.fill(conv.sources(operands.source, group, input, height), region, source);
+      plan.target.fill(conv.targets(operands.grad, group, output, outputs), region, grad);
+      const Index share = even_share(region.count(), most);
+      for (Index cell = 0; cell < region.count(); cell += share) {
+        const Index depth = std::min(share, region.count() - cell);
+        table.winograd_inputs(
+            {source, &plan.source.cells()[cell], plan.source.taps().data(), depth},
+            inputs.write(left), height);
+        table.winograd_output_gradients(
+            {grad, &plan.target.cells()[cell], plan.target.taps().data(), depth},
+            grads.write(right), width);
+        for (Index point = 0; point < kPoints; ++point) {
+          const Rows<T> a = inputs.at(left, point), b = grads.at(right, point),
+                        c = sums.at(totals, point);
+          table.pair_rows({b.data, pitch, 1}, depth, width, b);
+          table.packed_product({a.data, 1, a.stride}, height, depth,
+                               {b.data, pitch, table.tile_columns}, width,
+                               {i > begin || cell ? c.data : nullptr, pitch, 1}, c, {});
         }
-        if (!table.winograd_filter_gradients(sums.read(totals, height), taps.write(plain), width))
-          is_finite = false;
-        filters.drain(plain, height, outputs, conv.filter_rows(weight, group, input, output));
-      });
+      }
+    }
+    if (!table.winograd_filter_gradients(sums.read(totals, height), taps.write(plain), width))
+      is_finite = false;
+    filters.drain(plain, height, outputs, conv.filter_rows(weight, group, input, output));
+  };
+  sum_over_regions(conv, size.count(conv), regions, parts, operands.weight, sum);
   return is_finite;
 }
 

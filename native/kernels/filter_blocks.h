@@ -11,7 +11,7 @@ namespace sg {
 template <class T>
 class FilterBlocks {
  public:
-  // Writes a block from filters as `Convolution::filters` has them.
+  // Writes a block, or some columns of one, from filters as `Convolution::filters` has them.
   using Make = std::function<void(Matrix<T> filters, Index inputs, Index outputs, T* block)>;
 
   static Index pitch_for(const Convolution<T>& conv) {
@@ -24,8 +24,15 @@ class FilterBlocks {
       : conv_(conv), weight_(weight), held_(held), size_(size), make_(std::move(make)) {
     if (serves_once) return;
     made_ = Buffer(count_ * size * sizeof(T));
-    parallel_ranges(count_, 2 * size, [&](Index begin, Index end) {
-      for (Index i = begin; i < end; ++i) write(i, stored(i));
+    // Where the blocks are fewer than the threads, a task takes one vector of outputs.
+    const Index width = count_ < thread_count() ? conv.table.lanes : pitch_, parts = pitch_ / width;
+    parallel_ranges(count_ * parts, 4 * size / parts, [&](Index begin, Index end) {
+      for (Index i = begin; i < end; ++i) {
+        const auto [filters, inputs, outputs] = part(i / parts);
+        const Index j = i % parts * width;
+        if (j < outputs)
+          make_(filters.from(0, j), inputs, std::min(width, outputs - j), stored(i / parts) + j);
+      }
     });
   }
 
