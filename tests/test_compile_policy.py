@@ -220,3 +220,24 @@ def test_an_arena_that_was_outgrown_is_freed():
     assert [x() is None for x in arenas] == [True, True, False]
     assert [f(x)[-1].item() for x in inputs] == [20_001, 40_001, 80_001]
     assert f.cache_info()[:2] == (3, 3)
+
+
+def test_an_inner_compiled_function_keeps_its_tape_when_the_outer_one_runs_eagerly():
+    layer = nn.Linear(4, 2)
+    inner = sg.compile(layer)
+
+    def gradient(model, x):
+        return model(x.trace()).square().sum().backward()[layer.weight]
+
+    outer = sg.compile(lambda x: gradient(inner, x))
+    for rows in range(1, 200):
+        x = sg.randn((rows, 4))
+        np.testing.assert_allclose(outer(x), gradient(layer, x), rtol=1e-5, atol=1e-5)
+    assert outer.cache_info().eager_calls > 100
+
+
+def test_the_reason_for_an_eager_call_after_explain():
+    total = sg.compile(lambda x: x.sum())
+    total.explain(sg.ones((2,)))
+    total(sg.ones((3,)))
+    assert total.cache_info().reason == "the arguments change between calls"

@@ -173,7 +173,7 @@ def test_a_convolution_takes_its_norm_residual_and_activation(after, weight, set
 
 @pytest.mark.parametrize("first", [0, -1])
 @pytest.mark.parametrize("is_scaled", [False, True])
-def test_the_round_of_a_graph_network(after, first, is_scaled):
+def test_message_passing(after, first, is_scaled):
     sources, targets = sg.randint(first, 30, (900,)), sg.randint(0, 6, (900,)) * 5
 
     def f(x, scales, upstream):
@@ -185,7 +185,7 @@ def test_the_round_of_a_graph_network(after, first, is_scaled):
     assert found.startswith("pass_messages")
 
 
-def test_a_fused_round_still_refuses_a_wrong_index_and_absorbs_infinities():
+def test_fused_messages_refuse_a_wrong_index_and_absorb_infinities():
     @sg.compile
     def f(x, sources, targets, scales):
         x = x.trace()

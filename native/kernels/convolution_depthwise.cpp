@@ -40,9 +40,10 @@ bool DepthwiseConvolution<T>::apply(const Convolution<T>& conv, const Operands<T
 
   parallel_ranges(tasks, Index(conv.work() / tasks), [&](Index begin, Index end) {
     Scratch scratch;
-    T *const source = scratch.take<T>(plan.source.size()), *const target =
-                                                               scratch.take<T>(plan.target.size());
-    T *const weights = scratch.take<T>(plan.filters.size()), *const bias = scratch.take<T>(lanes);
+    T* const source = scratch.take<T>(plan.source.size());
+    T* const target = scratch.take<T>(plan.target.size());
+    T* const weights = scratch.take<T>(plan.filters.size());
+    T* const bias = scratch.take<T>(lanes);
     for (Index task = begin; task < end; ++task) {
       const Region region = plan.regions[task / plan.blocks];
       const Index block = task % plan.blocks, channels = plan.channels_in(block);
@@ -74,8 +75,8 @@ bool DepthwiseConvolution<T>::differentiate(const Convolution<T>& conv,
   const Index taps = conv.geometry.taps(), lanes = plan.lanes;
   const auto sum = [&](Index block, Index begin, Index end, T* weight) {
     Scratch scratch;
-    T *const source = scratch.take<T>(plan.source.size()), *const grad =
-                                                               scratch.take<T>(plan.target.size());
+    T* const source = scratch.take<T>(plan.source.size());
+    T* const grad = scratch.take<T>(plan.target.size());
     const Index channels = plan.channels_in(block);
     T* const sums = scratch.take<T>(plan.filters.size());
     std::fill_n(sums, plan.filters.size(), T(0));

@@ -19,43 +19,47 @@ Index share_in_vectors(Index count, Index most, Index lanes) {
 
 // How many cells of these channels fit in the cache.
 template <class T>
-Index fitting_area(const Stencil& stencil, Index held, Index width) {
-  const double cell_size = stencil.source_spread() * held + stencil.target_spread() * width;
+Index fitting_area(const Stencil& stencil, Index per_chunk, Index width) {
+  const double cell_size = stencil.source_spread() * per_chunk + stencil.target_spread() * width;
   return std::clamp(Index(kPatchBytes / sizeof(T) / cell_size), kMinArea, kMaxArea);
 }
 
-// A task takes `held` of the input channels at a time, and `width` of the output channels.
+// A task takes `per_chunk` of the input channels at a time, and `width` of the output channels.
 template <class T>
 struct Plan {
   const Convolution<T>& conv;
   const Stencil& stencil;
-  Index held, width, area, together = 1;
+  Index per_chunk, width, area, images_per_word = 1;
 
-  const Index chunks = ceil_div(conv.inputs, held), parts = ceil_div(conv.outputs, width);
-  const Tiling regions{stencil.source, conv.batch, area, together};
-  const Patch<T> source{stencil.source, regions.whole(),
-                        held < 8 ? held : Patch<T>::pitch_for(held, conv.table.lanes)};
+  const Index chunks = ceil_div(conv.inputs, per_chunk), parts = ceil_div(conv.outputs, width);
+  const Tiling regions{stencil.source, conv.batch, area, images_per_word};
+  const Patch<T> source{
+      stencil.source, regions.whole(),
+      per_chunk < 8 ? per_chunk : Patch<T>::pitch_for(per_chunk, conv.table.lanes)};
   const Patch<T> target{stencil.target, regions.whole(),
                         Patch<T>::pitch_for(width, conv.table.lanes)};
   const Phases phases{target};
 
-  Index inputs_in(Index chunk) const { return std::min(held, conv.inputs - chunk * held); }
+  Index inputs_in(Index chunk) const {
+    return std::min(per_chunk, conv.inputs - chunk * per_chunk);
+  }
   Index outputs_in(Index part) const { return std::min(width, conv.outputs - part * width); }
 
   // The channels that the last chunk lacks are zero.
   void fill_source(const T* images, Index group, Index chunk, const Region& region,
                    T* patch) const {
     const Index count = inputs_in(chunk);
-    source.fill(conv.sources(images, group, chunk * held, count), region, patch, count < held);
+    source.fill(conv.sources(images, group, chunk * per_chunk, count), region, patch,
+                count < per_chunk);
   }
 
   // Where in the source each term of the sums is, in words of this many channels.
   Sizes offsets(Index terms) const {
     Sizes found;
-    found.reserve(phases.taps.size() * held / terms);
+    found.reserve(phases.taps.size() * per_chunk / terms);
     for (Index tap : phases.taps) {
       const Index first = source.taps()[tap] / terms;
-      for (Index word = 0; word < held / terms; ++word) found.push_back(first + word);
+      for (Index word = 0; word < per_chunk / terms; ++word) found.push_back(first + word);
     }
     return found;
   }
@@ -79,9 +83,9 @@ struct Plan {
 // The products of a region: each adds what one chunk of the inputs gives to one panel of the
 // outputs.
 template <class T>
-class Slider {
+class RegionProducts {
  public:
-  explicit Slider(const Plan<T>& plan) : plan_(plan), cells_(plan.source.cells()) {
+  explicit RegionProducts(const Plan<T>& plan) : plan_(plan), cells_(plan.source.cells()) {
     if (table_.terms == 1) return;
     for (Index& cell : cells_) cell /= table_.terms;
   }
@@ -91,7 +95,7 @@ class Slider {
            bool continues, T* target, const Upcoming<T>& next) const {
     const Tile& tile = region.tile;
     const Index layer = tile.rows * tile.columns, layers = region.images * tile.slices;
-    const Index words = plan_.held / table_.terms, pitch = plan_.target.pitch();
+    const Index words = plan_.per_chunk / table_.terms, pitch = plan_.target.pitch();
     for (Index phase = 0; phase < plan_.phases.count(); ++phase) {
       const auto needed = [&](Index k) {
         return plan_.needed(phase, tile.front + k % tile.slices);
@@ -123,7 +127,7 @@ template <class T>
 bool DirectConvolution<T>::apply(const Convolution<T>& conv, const Operands<T>& operands) {
   const Products<T>& table = conv.table;
   const Index terms = table.terms, taps = conv.geometry.taps(), columns = table.tile_columns;
-  const Index held = round_up(
+  const Index per_chunk = round_up(
       share_in_vectors(conv.inputs, std::min(kMaxDepth * terms / taps, kMaxChannels), table.lanes),
       terms);
   // Regions are shared out among the threads, or where they would be small the output channels.
@@ -136,28 +140,28 @@ bool DirectConvolution<T>::apply(const Convolution<T>& conv, const Operands<T>& 
   const Index parts =
       std::max(ceil_div(conv.outputs, kMaxChannels), ceil_div(2 * threads, ceil_div(cells, area)));
   const Index width = std::min(conv.outputs, round_up(ceil_div(conv.outputs, parts), columns));
-  const Plan<T> plan{conv, stencil, held, width,
-                     std::min(area, fitting_area<T>(stencil, held, width))};
-  const Slider<T> slider(plan);
+  const Plan<T> plan{conv, stencil, per_chunk, width,
+                     std::min(area, fitting_area<T>(stencil, per_chunk, width))};
+  const RegionProducts<T> products(plan);
   const Index count = plan.regions.count();
 
   const Index pitch = FilterBlocks<T>::pitch_for(conv);
-  const FilterPatch<T> patch(plan.phases.order, held, pitch);
+  const FilterPatch<T> patch(plan.phases.order, per_chunk, pitch);
   const FilterBlocks<T> blocks(
-      conv, operands.weight, held, patch.size() / terms, count == 1,
+      conv, operands.weight, per_chunk, patch.size() / terms, count == 1,
       [&](Matrix<T> filters, Index inputs, Index outputs, T* block) {
         Scratch scratch;
         T* const plain = terms == 1 && count == 1 ? block : scratch.take<T>(patch.size());
         patch.fill(filters, inputs, outputs, plain);
-        table.pair_rows({plain, pitch, 1}, taps * held, round_up(outputs, table.lanes),
+        table.pair_rows({plain, pitch, 1}, taps * per_chunk, round_up(outputs, table.lanes),
                         {block, pitch});
       });
 
   const Index total = conv.groups * plan.parts * count;
   parallel_ranges(total, Index(conv.work() / total), [&](Index begin, Index end) {
     Scratch scratch;
-    T *const source = scratch.take<T>(plan.source.size()), *const target =
-                                                               scratch.take<T>(plan.target.size());
+    T* const source = scratch.take<T>(plan.source.size());
+    T* const target = scratch.take<T>(plan.target.size());
     T* const room = scratch.take<T>(blocks.room());
     for (Index task = begin; task < end; ++task) {
       const Region region = plan.regions[task % count];
@@ -171,10 +175,10 @@ bool DirectConvolution<T>::apply(const Convolution<T>& conv, const Operands<T>& 
           const Index next = j + columns < outputs
                                  ? blocks.number(group, first + j + columns, chunk)
                                  : blocks.number(group, first, chunk + 1);
-          slider.add(region, source,
-                     {blocks.get(blocks.number(group, first + j, chunk), room), pitch, 0},
-                     std::min(columns, outputs - j), bias ? bias + j : nullptr, chunk > 0,
-                     target + j, blocks.memory(next));
+          products.add(region, source,
+                       {blocks.get(blocks.number(group, first + j, chunk), room), pitch, 0},
+                       std::min(columns, outputs - j), bias ? bias + j : nullptr, chunk > 0,
+                       target + j, blocks.prefetch_range(next));
         }
       }
       plan.target.drain(target, region,
@@ -198,10 +202,10 @@ bool DirectConvolution<T>::differentiate(const Convolution<T>& conv,
   const Index regions = Tiling(stencil.source, conv.batch, area, table.terms).count();
   const Index parts = batch_parts(conv, usual.count(conv), regions);
   const BlockSize size = usual.for_threads(conv, parts);
-  const Index held = size.inputs;
-  const Plan<T> plan{conv, stencil, held, size.outputs, area, table.terms};
+  const Index per_chunk = size.inputs;
+  const Plan<T> plan{conv, stencil, per_chunk, size.outputs, area, table.terms};
   const Index pitch = plan.target.pitch();
-  const FilterPatch<T> filters(plan.phases.order, held, pitch);
+  const FilterPatch<T> filters(plan.phases.order, per_chunk, pitch);
   const Sizes offsets = plan.offsets(1);
 
   const auto sum = [&](Index block, Index begin, Index end, T* weight) {
@@ -209,8 +213,8 @@ bool DirectConvolution<T>::differentiate(const Convolution<T>& conv,
     const Index group = block / plan.parts / plan.chunks;
     const Index first = part * plan.width, outputs = plan.outputs_in(part);
     Scratch scratch;
-    T *const source = scratch.take<T>(plan.source.size()), *const grad =
-                                                               scratch.take<T>(plan.target.size());
+    T* const source = scratch.take<T>(plan.source.size());
+    T* const grad = scratch.take<T>(plan.target.size());
     T* const sums = scratch.take<T>(filters.size());
     for (Index i = begin; i < end; ++i) {
       const Region region = plan.regions[i];
@@ -220,12 +224,12 @@ bool DirectConvolution<T>::differentiate(const Convolution<T>& conv,
       plan.target.pair_images(table, region, grad);
       const Index depth = ceil_div(region.images, table.terms) * region.tile.count();
       table.gathered_product(
-          {source, offsets.data(), plan.source.cells().data(), taps * held, depth},
+          {source, offsets.data(), plan.source.cells().data(), taps * per_chunk, depth},
           {grad, pitch, table.tile_columns}, outputs, {i > begin ? sums : nullptr, pitch, 1},
           {sums, pitch}, {});
     }
     filters.drain(sums, plan.inputs_in(chunk), outputs,
-                  conv.filter_rows(weight, group, chunk * held, first));
+                  conv.filter_rows(weight, group, chunk * per_chunk, first));
   };
   sum_over_regions(conv, size.count(conv), regions, parts, operands.weight, sum);
   return true;

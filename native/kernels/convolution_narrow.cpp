@@ -14,18 +14,19 @@ bool takes(const Convolution<T>& conv) {
   return 2 * conv.outputs <= conv.table.lanes;
 }
 
-// A task copies `held` channels of a tile at a time. The tiles are those of one image.
+// A task copies `per_chunk` channels of a tile at a time. The tiles are those of one image.
 template <class T>
 struct Plan {
   const Geometry& geometry;
-  Index held;
+  Index per_chunk;
 
   // The inputs that are copied for each output: a tile is seldom more than one slice deep.
-  const double spread = double(held) * geometry.z.taps() * geometry.y.stride * geometry.x.stride;
+  const double spread =
+      double(per_chunk) * geometry.z.taps() * geometry.y.stride * geometry.x.stride;
   const Tiling tiles{geometry, 1,
                      std::clamp<Index>(Index(kPlanesBytes / sizeof(T) / spread), 64, kMaxArea)};
   const Tile whole = tiles.whole().tile;
-  const Planes<T> planes{geometry, held, whole.slices, whole.rows, whole.columns};
+  const Planes<T> planes{geometry, per_chunk, whole.slices, whole.rows, whole.columns};
 };
 
 // Writes the contiguous `out`, of the outputs of `geometry`. Its taps are these of the filters.
@@ -141,15 +142,15 @@ bool NarrowConvolution<T>::differentiate(const Convolution<T>& conv,
   const Index taps = conv.geometry.taps(), area = conv.target_area();
   const Plan<T> plan{conv.geometry,
                      even_share(conv.inputs, std::max<Index>(1, kBlockTerms / taps))};
-  const Index chunks = ceil_div(conv.inputs, plan.held), tiles = plan.tiles.count();
+  const Index chunks = ceil_div(conv.inputs, plan.per_chunk), tiles = plan.tiles.count();
   const Loops<T>& table = loops<T>();
 
   const auto sum = [&](Index block, Index begin, Index end, T* weight) {
-    const Index group = block / chunks, input = block % chunks * plan.held;
-    const Index channels = std::min(plan.held, conv.inputs - input), terms = channels * taps;
+    const Index group = block / chunks, input = block % chunks * plan.per_chunk;
+    const Index channels = std::min(plan.per_chunk, conv.inputs - input), terms = channels * taps;
     Scratch scratch;
-    T *const planes = scratch.take<T>(plan.planes.size(plan.held)), *const sums = scratch.take<T>(
-                                                                        conv.outputs * terms);
+    T* const planes = scratch.take<T>(plan.planes.size(plan.per_chunk));
+    T* const sums = scratch.take<T>(conv.outputs * terms);
     std::fill_n(sums, conv.outputs * terms, T(0));
     for (Index i = begin; i < end; ++i) {
       const Index image = i / tiles * conv.groups + group;

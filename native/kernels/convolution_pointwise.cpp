@@ -63,8 +63,8 @@ bool PointwiseConvolution<T>::differentiate(const Convolution<T>& conv,
     const Index i = block / across * height, rows = std::min(height, m - i);
     const Index j = block % across * kBlockSide, columns = std::min(kBlockSide, n - j);
     Scratch scratch;
-    T *const sums = scratch.take<T>(rows * columns), *const room = scratch.take<T>(
-                                                         kProductScratchBytes / sizeof(T));
+    T* const sums = scratch.take<T>(rows * columns);
+    T* const room = scratch.take<T>(kProductScratchBytes / sizeof(T));
     for (Index region = begin; region < end; ++region) {
       const Index image = region / per_image, first = region % per_image * length;
       conv.table.product({rows,

@@ -140,11 +140,11 @@ bool WinogradConvolution<T>::apply(const Convolution<T>& conv, const Operands<T>
   const Products<T>& table = conv.table;
   const Index columns = table.tile_columns, cells = cell_count(conv);
   const bool has_few_cells = cells <= 64;
-  const Index held = even_share(conv.inputs, has_few_cells ? 64 : 128),
-              chunks = ceil_div(conv.inputs, held);
+  const Index per_chunk = even_share(conv.inputs, has_few_cells ? 64 : 128),
+              chunks = ceil_div(conv.inputs, per_chunk);
   const Index pitch = FilterBlocks<T>::pitch_for(conv);
-  const Stack<T> points(kPoints, held, pitch);
-  const FilterBlocks<T> filters(conv, operands.weight, held, points.size(), has_few_cells,
+  const Stack<T> points(kPoints, per_chunk, pitch);
+  const FilterBlocks<T> filters(conv, operands.weight, per_chunk, points.size(), has_few_cells,
                                 FilterTransform<T>(conv, points, pitch));
 
   // Regions are shared out among the threads, or where they would be small the output channels.
@@ -166,12 +166,12 @@ bool WinogradConvolution<T>::apply(const Convolution<T>& conv, const Operands<T>
     const Index group = task / count / parts, first = task / count % parts * plan.outputs;
     const Index outputs = std::min(plan.outputs, conv.outputs - first);
     Scratch scratch;
-    T *const source = scratch.take<T>(plan.source.size()), *const target =
-                                                               scratch.take<T>(plan.target.size());
-    T *const transformed = scratch.take<T>(inputs.size()), *const products =
-                                                               scratch.take<T>(sums.size());
-    T *const room = scratch.take<T>(filters.room()), *const bias =
-                                                         scratch.take<T>(plan.target.pitch());
+    T* const source = scratch.take<T>(plan.source.size());
+    T* const target = scratch.take<T>(plan.target.size());
+    T* const transformed = scratch.take<T>(inputs.size());
+    T* const products = scratch.take<T>(sums.size());
+    T* const room = scratch.take<T>(filters.room());
+    T* const bias = scratch.take<T>(plan.target.pitch());
     std::fill_n(bias, plan.target.pitch(), T(0));
     if (operands.bias) std::copy_n(operands.bias + group * conv.outputs + first, outputs, bias);
 
@@ -186,15 +186,15 @@ bool WinogradConvolution<T>::apply(const Convolution<T>& conv, const Operands<T>
         for (Index chunk = 0; chunk < chunks; ++chunk) {
           const Index number = filters.number(group, first + j, chunk);
           T* const block = filters.get(number, room);
-          const Upcoming<T> next = filters.memory(number + 1);
+          const Upcoming<T> next = filters.prefetch_range(number + 1);
           for (Index point = 0; point < kPoints; ++point) {
-            const Rows<T> a = inputs.at(transformed, point).from(0, chunk * held),
+            const Rows<T> a = inputs.at(transformed, point).from(0, chunk * per_chunk),
                           c = sums.at(products, point);
             const Matrix<T> start = chunk
                                         ? Matrix<T>{c.data, c.stride, 1}
                                         : Matrix<T>{point == kBiasPoint ? bias + j : nullptr, 0, 1};
             table.packed_product(
-                {a.data, a.stride, 1}, rows, std::min(held, conv.inputs - chunk * held),
+                {a.data, a.stride, 1}, rows, std::min(per_chunk, conv.inputs - chunk * per_chunk),
                 {points.at(block, point).data, pitch, 0}, width, start, c, share_of(next, point));
           }
         }
@@ -237,10 +237,12 @@ bool WinogradConvolution<T>::differentiate(const Convolution<T>& conv,
     const Index outputs = std::min(plan.outputs, conv.outputs - output);
     const Index width = round_up(outputs, table.lanes);
     Scratch scratch;
-    T *const source = scratch.take<T>(plan.source.size()), *const grad =
-                                                               scratch.take<T>(plan.target.size());
-    T *const left = scratch.take<T>(inputs.size()), *const right = scratch.take<T>(grads.size());
-    T *const totals = scratch.take<T>(sums.size()), *const plain = scratch.take<T>(taps.size());
+    T* const source = scratch.take<T>(plan.source.size());
+    T* const grad = scratch.take<T>(plan.target.size());
+    T* const left = scratch.take<T>(inputs.size());
+    T* const right = scratch.take<T>(grads.size());
+    T* const totals = scratch.take<T>(sums.size());
+    T* const plain = scratch.take<T>(taps.size());
 
     for (Index i = begin; i < end; ++i) {
       const Region region = plan.regions[i];

@@ -1,4 +1,4 @@
-// The filters of a convolution in the form that its products read, in blocks of `held` input
+// The filters of a convolution in the form that its products read, in blocks of `per_chunk` input
 // channels and one panel of output channels.
 #pragma once
 
@@ -18,11 +18,11 @@ class FilterBlocks {
     return std::min(conv.table.tile_columns, round_up(conv.outputs, conv.table.lanes));
   }
 
-  // A block that `serves_once` is made when it is needed, and so never leaves the cache.
-  FilterBlocks(const Convolution<T>& conv, const T* weight, Index held, Index size,
-               bool serves_once, Make make)
-      : conv_(conv), weight_(weight), held_(held), size_(size), make_(std::move(make)) {
-    if (serves_once) return;
+  // A block that `is_used_once` is made when it is needed, and so never leaves the cache.
+  FilterBlocks(const Convolution<T>& conv, const T* weight, Index per_chunk, Index size,
+               bool is_used_once, Make make)
+      : conv_(conv), weight_(weight), per_chunk_(per_chunk), size_(size), make_(std::move(make)) {
+    if (is_used_once) return;
     made_ = Buffer(count_ * size * sizeof(T));
     // Where the blocks are fewer than the threads, a task takes one vector of outputs.
     const Index width = count_ < thread_count() ? conv.table.lanes : pitch_, parts = pitch_ / width;
@@ -47,7 +47,7 @@ class FilterBlocks {
   }
 
   // What `get` will read, unless the filters are few enough to stay in the cache.
-  Upcoming<T> memory(Index number) const {
+  Upcoming<T> prefetch_range(Index number) const {
     if (conv_.weight_count() * sizeof(T) <= kNearBytes) return {};
     number %= count_;
     if (made_.data()) return {{stored(number), kRow, 1}, size_ / kRow, kRow};
@@ -65,9 +65,9 @@ class FilterBlocks {
   T* stored(Index number) const { return static_cast<T*>(made_.data()) + number * size_; }
 
   std::tuple<Matrix<T>, Index, Index> part(Index number) const {
-    const Index input = number % chunks_ * held_, output = number / chunks_ % panels_ * pitch_;
+    const Index input = number % chunks_ * per_chunk_, output = number / chunks_ % panels_ * pitch_;
     return {conv_.filters(weight_, number / chunks_ / panels_).from(input, output),
-            std::min(held_, conv_.inputs - input), std::min(pitch_, conv_.outputs - output)};
+            std::min(per_chunk_, conv_.inputs - input), std::min(pitch_, conv_.outputs - output)};
   }
 
   T* write(Index number, T* block) const {
@@ -78,10 +78,11 @@ class FilterBlocks {
 
   const Convolution<T>& conv_;
   const T* const weight_;
-  const Index held_, size_;
+  const Index per_chunk_, size_;
   const Make make_;
   const Index pitch_ = pitch_for(conv_), panels_ = ceil_div(conv_.outputs, pitch_);
-  const Index chunks_ = ceil_div(conv_.inputs, held_), count_ = conv_.groups * panels_ * chunks_;
+  const Index chunks_ = ceil_div(conv_.inputs, per_chunk_),
+              count_ = conv_.groups * panels_ * chunks_;
   Buffer made_;
 };
 

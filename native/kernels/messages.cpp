@@ -1,4 +1,4 @@
-// The round of a graph network. Sorted by their targets, the edges are bags of rows.
+// A graph network's step of message passing. Sorted by their targets, the edges are bags of rows.
 #include <cmath>
 #include <numeric>
 
@@ -19,8 +19,7 @@ Result pass_messages(const Array& table, const Array& sources, const Optional& s
 
   const std::optional<Result> out =
       with_float_type(common_dtype(table, scales, start), [&]<class T>(T) {
-        // Entry i + 1 is where the next edge of target i goes, and so at last where target i + 1
-        // starts.
+        // A counting sort by target. It advances `next`, which leaves the offsets in `starts`.
         const Array starts = zeroed(Array::empty({count + 2}, DType::I64));
         std::int64_t* const next = starts.data<std::int64_t>() + 1;
         for (Index i = 0; i < edges; ++i) ++next[places[i] + 1];
@@ -35,7 +34,8 @@ Result pass_messages(const Array& table, const Array& sources, const Optional& s
           indices.data<std::int64_t>()[at] = from.data<std::int64_t>()[i];
           is_finite &= std::isfinite(factors.data<T>()[at] = given[i * step]);
         }
-        if (!is_finite) return Result();  // a gradient of zero would have to absorb it
+        if (!is_finite)
+          return Result();  // in a backward pass, zero times such a scale must be zero
         return bag_sums(contiguous(table), indices, starts.sliced(0, 0, count),
                         scales ? Optional(factors) : std::nullopt, count, -1, false, {});
       });

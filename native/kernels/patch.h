@@ -84,7 +84,7 @@ class Patch {
     });
   }
 
-  // Makes the terms of each word the same element of neighbouring images.
+  // For `bf16`: each word then holds one element from each of two neighbouring images.
   void pair_images(const Products<T>& table, const Region& region, T* patch) const {
     for (T* phase = patch; phase < patch + size_; phase += phase_size_)
       table.pair_rows({phase, image_size_, 1}, region.images, image_size_, {phase, image_size_});
@@ -100,7 +100,8 @@ class Patch {
 
     Axis(const Sweep& sweep, Index cells) : sweep(sweep) {
       const auto [lowest, highest] = std::ranges::minmax(sweep.offsets);
-      // Taps within the first stride may be those of a target, which must cover all its inputs.
+      // The taps of a transposed convolution write within one stride. Its cells start at 0, so
+      // that they also cover the positions before the first tap.
       first = lowest > 0 && highest < sweep.stride ? 0 : lowest;
       length = cells + (highest - first) / sweep.stride;
       for (Index offset : sweep.offsets) {
@@ -178,23 +179,26 @@ class Patch {
   Sizes cells_, taps_;
 };
 
-// The same for filters: tap t of input c goes to the row `order[t] * held + c`, and each row has
-// the weights of some outputs.
+// The same for filters: tap t of input c goes to the row `order[t] * per_chunk + c`, and each row
+// has the weights of some outputs.
 template <class T>
 class FilterPatch {
  public:
-  FilterPatch(const Sizes& order, Index held, Index pitch)
-      : taps_(Index(order.size())), held_(held), pitch_(pitch), places_(held * taps_) {
-    for (Index c = 0; c < held; ++c) {
-      for (Index t = 0; t < taps_; ++t) places_[c * taps_ + t] = (order[t] * held + c) * pitch;
+  FilterPatch(const Sizes& order, Index per_chunk, Index pitch)
+      : taps_(Index(order.size())),
+        per_chunk_(per_chunk),
+        pitch_(pitch),
+        places_(per_chunk * taps_) {
+    for (Index c = 0; c < per_chunk; ++c) {
+      for (Index t = 0; t < taps_; ++t) places_[c * taps_ + t] = (order[t] * per_chunk + c) * pitch;
     }
   }
 
-  Index size() const { return taps_ * held_ * pitch_; }
+  Index size() const { return taps_ * per_chunk_ * pitch_; }
 
   // Element (c, output) of `filters` is the first tap of that filter. Missing inputs are zero.
   void fill(Matrix<T> filters, Index inputs, Index outputs, T* patch) const {
-    if (inputs < held_) std::fill_n(patch, size(), T(0));
+    if (inputs < per_chunk_) std::fill_n(patch, size(), T(0));
     const Index together = filters.row_stride == taps_ ? inputs : 1;
     for (Index c = 0; c < inputs; c += together) {
       table_.to_channels_last(
@@ -211,7 +215,7 @@ class FilterPatch {
 
  private:
   const Products<T>& table_ = products<T>();
-  Index taps_, held_, pitch_;
+  Index taps_, per_chunk_, pitch_;
   Sizes places_;
 };
 

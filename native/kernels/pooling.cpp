@@ -2,9 +2,9 @@
 #include <limits>
 #include <numeric>
 
+#include "kernels/depthwise_pooling.h"
 #include "kernels/large_windows.h"
 #include "kernels/planes.h"
-#include "kernels/small_planes.h"
 
 namespace sg {
 namespace {

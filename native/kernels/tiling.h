@@ -29,8 +29,9 @@ struct Channels {
 // are contiguous, and are the first of those of a whole region.
 class Tiling {
  public:
-  // Regions have up to `area` outputs, or that many for each image where `together` is more than 1.
-  Tiling(const Geometry& geometry, Index batch, Index area, Index together = 1)
+  // Regions have up to `area` outputs. Where each word holds `terms` images, they have that many
+  // times more.
+  Tiling(const Geometry& geometry, Index batch, Index area, Index terms = 1)
       : batch_(batch),
         depth_(geometry.z.outputs),
         height_(geometry.y.outputs),
@@ -42,8 +43,12 @@ class Tiling {
     down_ = ceil_div(height_, tile.rows);
     tile.slices = across_ * down_ > 1 ? 1 : even_share(depth_, area / width_ / height_);
     tiles_ = ceil_div(depth_, tile.slices) * down_ * across_;
-    const Index sets = tiles_ > 1 ? 1 : even_share(ceil_div(batch, together), area / tile.count());
-    whole_.images = std::min(batch, sets * together);
+    // A wide kernel reaches far beyond a small image, and each image in a region needs that room.
+    const double reached = double(tile.slices + geometry.z.reach()) *
+                           (tile.rows + geometry.y.reach()) * (tile.columns + geometry.x.reach());
+    const Index fitting = std::clamp<Index>(Index(4 * area / reached), 1, area / tile.count());
+    const Index sets = tiles_ > 1 ? 1 : even_share(ceil_div(batch, terms), fitting);
+    whole_.images = std::min(batch, sets * terms);
   }
 
   const Region& whole() const { return whole_; }

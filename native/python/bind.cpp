@@ -26,7 +26,7 @@ struct Call {
   bool is_single = nb::cast<bool>(call.attr("is_single")),
        is_composite = nb::cast<bool>(call.attr("is_composite")),
        is_decomposed = primitive.attr("lower").is_none() && !primitive.attr("decompose").is_none(),
-       may_round = nb::cast<bool>(call.attr("may_round")),
+       may_use_bf16 = nb::cast<bool>(call.attr("may_use_bf16")),
        is_view = nb::cast<bool>(primitive.attr("is_view")),
        makes_data = nb::cast<bool>(primitive.attr("makes_data")),
        keeps_numbers = nb::cast<bool>(primitive.attr("keeps_numbers")),
@@ -34,7 +34,7 @@ struct Call {
   std::size_t named_inputs = nb::len(nb::getattr(primitive, "input_names"));
   std::optional<DType> number_dtype = {};
   std::optional<Recorder> recorder = {};
-  std::shared_ptr<Call> rounded = {};
+  std::shared_ptr<Call> in_bf16 = {};
   std::string key = {};
   std::vector<nb::object> keyed_objects = {};
 };
@@ -78,11 +78,11 @@ std::shared_ptr<Call> find_call(PyObject* primitive, Objects inputs, PyObject* n
 
 // The call itself, or its twin inside `matmul_precision`.
 std::shared_ptr<Call> in_precision(std::shared_ptr<Call> call) {
-  if (!call->may_round ||
-      !nb::getattr(library->context, library->rounds_name).is(nb::handle(Py_True)))
+  if (!call->may_use_bf16 ||
+      !nb::getattr(library->context, library->bf16_name).is(nb::handle(Py_True)))
     return call;
-  if (!call->rounded) call->rounded.reset(new Call{call->call.attr("rounded")});
-  return call->rounded;
+  if (!call->in_bf16) call->in_bf16.reset(new Call{call->call.attr("in_bf16")});
+  return call->in_bf16;
 }
 
 // The usual numbers are converted here, and all others by Python, which checks their range.

@@ -87,7 +87,7 @@ struct Library {
   nb::object interpreter_name = checked(PyUnicode_InternFromString("interpreter")),
              args_name = checked(PyUnicode_InternFromString("args")),
              mode_name = checked(PyUnicode_InternFromString("grad_mode")),
-             rounds_name = checked(PyUnicode_InternFromString("rounds_products")),
+             bf16_name = checked(PyUnicode_InternFromString("products_in_bf16")),
              status_class = nb::borrow(data_status.type()),
              mode_class = nb::borrow(nb::object(context.attr("grad_mode")).type());
   Slot data{value_class, "_array"}, spec{value_class, "_spec"}, status{value_class, "_status"},

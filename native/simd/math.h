@@ -22,18 +22,31 @@ struct Math {
 
   static SG_INLINE V of(double x) { return splat<T>(T(x)); }
   static SG_INLINE I sign_bit(V x) { return (I)x & (I)of(-0.0); }
-  static SG_INLINE V abs(V x) { return (V)((I)x ^ sign_bit(x)); }
+  static SG_INLINE V abs(V x) { return (V)((I)x & ~(I)of(-0.0)); }
   static SG_INLINE V with_sign_of(V magnitude, V x) { return (V)((I)magnitude | sign_bit(x)); }
-  // One instruction on x86, which gives `b` if either is a NaN.
+  // Each is one instruction on x86, which gives `b` if either is a NaN.
   static SG_INLINE V larger(V a, V b) {
-#if defined(__AVX2__) && !defined(__AVX512F__)
+#if defined(__AVX512F__)
+    if constexpr (kSingle<T>) return _mm512_maskz_max_ps(0xffff, a, b);
+    else return _mm512_maskz_max_pd(0xff, a, b);
+#elif defined(__AVX2__)
     if constexpr (kSingle<T>) return _mm256_max_ps(a, b);
     else return _mm256_max_pd(a, b);
 #endif
     return a > b ? a : b;
   }
+  static SG_INLINE V lesser(V a, V b) {
+#if defined(__AVX512F__)
+    if constexpr (kSingle<T>) return _mm512_maskz_min_ps(0xffff, a, b);
+    else return _mm512_maskz_min_pd(0xff, a, b);
+#elif defined(__AVX2__)
+    if constexpr (kSingle<T>) return _mm256_min_ps(a, b);
+    else return _mm256_min_pd(a, b);
+#endif
+    return a < b ? a : b;
+  }
   static SG_INLINE V at_least(V x, double limit) { return larger(of(limit), x); }
-  static SG_INLINE V at_most(V x, double limit) { return -at_least(-x, -limit); }
+  static SG_INLINE V at_most(V x, double limit) { return lesser(of(limit), x); }
   static SG_INLINE V maximum(V a, V b) { return ((a > b) | (a != a)) ? a : b; }
   static SG_INLINE V minimum(V a, V b) { return ((a < b) | (a != a)) ? a : b; }
 

@@ -9,12 +9,12 @@ namespace sg::SG_ISA {
 
 template <class T>
 struct Tile {
-  static constexpr int kRows = 6, kVectors = kRegisters / 8;
+  static constexpr int kRows = 6, kTallRows = 8, kVectors = kRegisters / 8;
   static constexpr Index kColumns = kVectors * kLanes<T>;
 
   // How often a sweep of this size steps its `Lookahead`, at least.
   static SG_INLINE Index steps(Index rows, Index words, Index width) {
-    return rows / (is_narrow(width) ? 2 * kRows : kRows) * ((width + kColumns - 1) / kColumns) *
+    return rows / (is_narrow(width) ? kTallRows : kRows) * ((width + kColumns - 1) / kColumns) *
            ((words + kStretch - 1) / kStretch);
   }
 
@@ -36,7 +36,7 @@ struct Tile {
         }
       }
     };
-    if (is_narrow(width)) in_tiles.template operator()<2 * kRows, kVectors / 2>();
+    if (is_narrow(width)) in_tiles.template operator()<kTallRows, kVectors / 2>();
     [&]<int... Fewer>(std::integer_sequence<int, Fewer...>) SG_INLINED {
       (in_tiles.template operator()<kRows - Fewer, kVectors>(), ...);
     }(std::make_integer_sequence<int, kRows>{});
@@ -45,7 +45,7 @@ struct Tile {
  private:
   static constexpr Index kStretch = 16;  // the words between two steps of the lookahead
 
-  // Half the columns leave registers for twice the rows.
+  // Half the columns leave registers for more rows.
   static SG_INLINE bool is_narrow(Index width) { return 2 * width <= kColumns; }
 
   template <int Height, int Vectors, class OffsetOf>
@@ -60,7 +60,7 @@ struct Tile {
       }
     }
     const auto each_sum = [](auto body) SG_INLINED {
-#pragma GCC unroll 12
+#pragma GCC unroll 8
       for (int r = 0; r < Height; ++r) {
 #pragma GCC unroll 4
         for (int v = 0; v < Vectors; ++v) body(r, v, v * kLanes<T>);

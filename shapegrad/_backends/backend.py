@@ -65,11 +65,13 @@ class Kernel:
     is_quiet: bool = False  # it does no arithmetic, so NumPy has nothing to warn of
     is_check: bool = False  # it is worth running for the error that it may raise, even if unread
     is_resumable: bool = False  # it writes, and a second run does only what the first left undone
-    rounds: bool = False  # its native version may round the operands of products to `bf16`
+    uses_bf16: bool = False  # its native version may round the operands of products to `bf16`
     native_name: str = field(init=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "native_name", f"{self.name}_bf16" if self.rounds else self.name)
+        object.__setattr__(
+            self, "native_name", f"{self.name}_bf16" if self.uses_bf16 else self.name
+        )
 
 
 def kernel(name: str, **traits: Any) -> Callable[[Callable[..., Array]], Kernel]:

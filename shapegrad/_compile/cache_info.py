@@ -19,7 +19,7 @@ class CacheInfo(NamedTuple):
 
 def difference(function: Callable[..., object], before: Key, after: Key) -> str:
     """Says which argument sets two calls apart."""
-    if before[0] != after[0]:
+    if before and before[0] != after[0]:
         return "no_grad or matmul_precision changes between calls"
     names = _positional_names(function)
     for position, (old, new) in enumerate(zip(before[1:], after[1:], strict=False)):

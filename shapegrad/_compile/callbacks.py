@@ -20,7 +20,7 @@ class Callback:
 
     def __init__(self, name: str, function: Callable[..., Any], args: Sequence[object]) -> None:
         self.name, self._function, self._mode = name, function, context.grad_mode
-        self._rounds = context.rounds_products
+        self._is_bf16 = context.products_in_bf16
         self.args = tree_map(lambda x: new_tensor(None, x._spec, x._status), args, Tensor)
         self.specs: list[TensorSpec | None] | None = None  # of its results
         self.first: list[Array] | None = None  # its results in the capture, for that call's replay
@@ -45,7 +45,9 @@ class Callback:
             observer = current.observer
             try:
                 current.observer = None
-                with changed(interpreter=EAGER, grad_mode=self._mode, rounds_products=self._rounds):
+                with changed(
+                    interpreter=EAGER, grad_mode=self._mode, products_in_bf16=self._is_bf16
+                ):
                     results = [x._array for x in tree_leaves(self.call(arrays), Tensor)]
             finally:
                 current.observer = observer

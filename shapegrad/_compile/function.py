@@ -91,7 +91,7 @@ class Compiled(Generic[F]):
                 with self._lock:
                     if policy.to_skip:
                         policy.to_skip -= 1
-                        result = self.__wrapped__(*args, **kwargs)
+                        result = self._call_inlined(args, kwargs)
                         if has_views(result) and _may_replay():
                             return without_views(result)
                         return result
@@ -166,7 +166,7 @@ class Compiled(Generic[F]):
             return self._replay(entry, given)
         fallback = self._fallbacks.get(key) if self._fallbacks else None
         if fallback is None or self._eager(key) is None:
-            was_captured = fallback is not None or bool(self._cache.candidates(signature))
+            was_captured = fallback is not None or self._alike(key, signature) is not None
             if not was_captured and policy.is_new:
                 self._count_new_objects(given)
             if not policy.grants_capture(signature, was_captured, self._cache.min_rate):
@@ -193,6 +193,10 @@ class Compiled(Generic[F]):
                 return entry
         return None
 
+    def _alike(self, key: Key, signature: int) -> Entry | None:
+        """A capture for these arguments, even if Python's state has changed since."""
+        return next((x for x in self._cache.candidates(signature) if x.key == key), None)
+
     def _cause_of_waiting(self, signature: int, was_captured: bool) -> str | tuple[Key, Key]:
         if self._policy.is_refused(signature):
             return "its capture was refused"
@@ -218,7 +222,16 @@ class Compiled(Generic[F]):
         return self._call_eagerly(given)
 
     def _call_eagerly(self, given: Arguments) -> object:
-        return without_views(self.__wrapped__(*given.args, **given.kwargs))
+        return without_views(self._call_inlined(given.args, given.kwargs))
+
+    def _call_inlined(self, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
+        """As in a capture, the compiled functions that it calls run their own Python."""
+        before = context.inlines_compiled
+        try:
+            context.inlines_compiled = True
+            return self.__wrapped__(*args, **kwargs)
+        finally:
+            context.inlines_compiled = before
 
     def _capture_call(self, given: Arguments, signature: int) -> object:
         attempt = Attempt(self.__wrapped__, given, is_call=True)
@@ -238,11 +251,15 @@ class Compiled(Generic[F]):
         return self._call_eagerly(given)
 
     def _call_fallback(self, fallback: _Fallback, given: Arguments) -> object:
+        def call() -> object:
+            """It will not be replayed, but the compiled functions that it calls may be."""
+            return without_views(self.__wrapped__(*given.args, **given.kwargs))
+
         fallback.calls += 1
         if fallback.calls.bit_count() > 1:  # the 1st, 2nd, 4th and so on are watched
-            return self._call_eagerly(given)
+            return call()
         watch = Watch((self.__wrapped__, *given.objects))
-        result = watch.run(lambda: self._call_eagerly(given))
+        result = watch.run(call)
         is_clean = watch.consumed() is None and not (verdict := Verdict(watch, ())).doubt
         fallback.guard = verdict.guard() if is_clean else None
         return result
@@ -280,7 +297,7 @@ class Compiled(Generic[F]):
     def _count_recapture(self, given: Arguments, signature: int) -> None:
         """Gives up if calls are captured too often, for a cause that its arguments do not show."""
         fallback = self._fallbacks.get(given.key)
-        alike = next(iter(self._cache.candidates(signature)), None)
+        alike = self._alike(given.key, signature)
         if alike is None or (fallback is not None and fallback.is_active):
             return
         self._misses = min(self._misses + 1, _MAX_MISSES + 1)
@@ -308,7 +325,8 @@ def _may_replay() -> bool:
     """False under whatever needs to see each operation, its tape, or its random numbers."""
     mode = context.grad_mode
     is_watched = not context.interpreter.allows_replay() or mode is HIGHER_ORDER or mode.remembers
-    return not (is_watched or context.is_transformed or context.is_replay or is_journalled())
+    is_inside = context.is_transformed or context.is_replay or context.inlines_compiled
+    return not (is_watched or is_inside or is_journalled())
 
 
 def _warn_of_changes(name: str) -> None:

@@ -1,9 +1,11 @@
 """Decides whether a call that cannot be replayed is captured, or runs eagerly.
 
-A capture costs tens of eager calls, so it pays only for a signature that comes back. There are two
-ways to get one. A function that has settled on a few signatures gets their captures at once, on
-credit. Any other pays for them from a budget, which grows by a small share of each call and by what
-replays save. Everything here follows from the order of the calls, and nothing from a clock.
+A capture costs tens of eager calls, so it pays only for a signature that comes back. A *phase* is a
+run of calls that has only a few signatures. Once the calls have settled into one, its signatures are
+captured at once. Any other capture must wait until a budget covers its cost. That budget grows by a
+small share of each call and by what replays save, and every capture is taken from it, so it may be
+negative. A second budget limits the lookups that find no capture. Everything here follows from the
+order of the calls, and nothing from a clock.
 """
 
 from collections.abc import Callable
@@ -11,7 +13,7 @@ from dataclasses import dataclass
 
 from shapegrad._compile.costs import Costs
 
-FEW = 16  # A phase is a run of calls that has at most this many signatures.
+MAX_PHASE_SIGNATURES = 16
 MAX_SIGNATURES = 4096  # The counts start afresh when there are this many.
 
 _CAPTURE_SHARE, _LOOKUP_SHARE = 0.04, 0.02  # of the time that the calls would take eagerly
@@ -61,7 +63,7 @@ class Policy:
             self._streak += 1
             self._has_alternated |= has_changed
         else:
-            if len(self._phase) == FEW:
+            if len(self._phase) == MAX_PHASE_SIGNATURES:
                 self._phase, self._is_first_phase = {}, False
             self._phase[signature], self._streak = objects, 0
         return has_changed
@@ -119,7 +121,8 @@ class Policy:
         Args:
             signature: That of the call.
             was_captured: Whether the signature has a capture, for other Python state.
-            min_rate: That of the cache, which takes the number of the call.
+            min_rate: Given the number of the call, how often a signature must come for the cache
+                to make room for it.
         """
         costs, history = self._costs, self._histories.get(signature)
         if costs is None:
@@ -131,7 +134,7 @@ class Policy:
         if self._budget >= 0:
             self._needed_streak = _MIN_STREAK
         if self._streak >= self._needed_streak:
-            self._needed_streak *= 2  # The debt thus grows only with the logarithm of the calls.
+            self._needed_streak *= 2  # So such captures grow only with the log of the calls.
             return True
         if history is None or self._budget < costs.capture or not costs.saving:
             return False
@@ -146,7 +149,7 @@ class Policy:
         return self._has_alternated and self._streak > max(count // 3, 1)
 
     def _earn(self, costs: Costs, calls: int, saved: float) -> None:
-        """Both accounts have a limit, so that a long steady run cannot pay for a slow phase."""
+        """Both budgets have a limit, so that a long steady run cannot pay for a slow phase."""
         eager, most = calls * costs.eager, _MAX_SAVED_CAPTURES * (self._costs or costs).capture
         self._budget = min(self._budget + _CAPTURE_SHARE * eager + saved, most)
         lookups = (_LOOKUP_SHARE * eager + saved) / costs.lookup

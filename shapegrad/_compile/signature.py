@@ -61,7 +61,7 @@ class Arguments:
         # whether two of them are one.
         self.positions: dict[int, int] = {}
         named = [(name, self._key(x)) for name, x in kwargs.items()] if kwargs else ()
-        settings = context.grad_mode.is_enabled, context.rounds_products
+        settings = context.grad_mode.is_enabled, context.products_in_bf16
         self.key: Key = settings, *map(self._key, args), *named
 
     def _key(self, x: Any) -> Any:

@@ -49,17 +49,17 @@ def backward_through(
     if create_graph:
         grads.origin = merge(x._node for x in outputs) or Node(())
 
-    before = context.grad_mode, context.pass_levels, context.rounds_products
+    before = context.grad_mode, context.pass_levels, context.products_in_bf16
     try:
         context.grad_mode = HIGHER_ORDER if create_graph else UNRECORDED
-        context.pass_levels, context.rounds_products = levels, False
+        context.pass_levels, context.products_in_bf16 = levels, False
         for output, seed in zip(outputs, seeds, strict=True):
             earlier, seed = grads.get(output._id), grads.joined(seed)
             grads.put(variable_of(output), seed if earlier is None else earlier + seed)
         ran = run(nodes, grads, () if retain or create_graph else _to_release(nodes, grads.wrt))
         grads.finish()
     finally:
-        context.grad_mode, context.pass_levels, context.rounds_products = before
+        context.grad_mode, context.pass_levels, context.products_in_bf16 = before
     grads.stats = Stats(grads.allocations, grads.meter.peak, ran, len(tape) - ran)
 
 

@@ -80,19 +80,19 @@ class Batch:
 def evaluate(call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
     """The data of an operation's outputs, whether or not its inputs are batched."""
     if levels := levels_of(inputs):
-        return unrecorded(_evaluate_batched, call, inputs, levels, rounds=call.rounds)
+        return unrecorded(_evaluate_batched, call, inputs, levels, uses_bf16=call.uses_bf16)
     return context.interpreter.evaluate(call, inputs)
 
 
-def unrecorded(work: Callable[..., T], *args: object, rounds: bool = False) -> T:
+def unrecorded(work: Callable[..., T], *args: object, uses_bf16: bool = False) -> T:
     """The operations on whole batches are the parts of one that is recorded for an example. Their
-    products round if it `rounds`."""
-    before = context.grad_mode, context.is_internal, context.rounds_products
+    products round if that one `uses_bf16`."""
+    before = context.grad_mode, context.is_internal, context.products_in_bf16
     try:
-        context.grad_mode, context.is_internal, context.rounds_products = NO_GRAD, True, rounds
+        context.grad_mode, context.is_internal, context.products_in_bf16 = NO_GRAD, True, uses_bf16
         return work(*args)
     finally:
-        context.grad_mode, context.is_internal, context.rounds_products = before
+        context.grad_mode, context.is_internal, context.products_in_bf16 = before
 
 
 def _evaluate_batched(
@@ -144,7 +144,9 @@ def _at_levels(data: Array, spec: TensorSpec, levels: frozenset[Level]) -> Array
 
 
 def _defer(result: Deferred, levels: tuple[Level, ...]) -> Batched:
-    later = (functools.partial(unrecorded, work, rounds=context.rounds_products) for work in result)
+    later = (
+        functools.partial(unrecorded, work, uses_bf16=context.products_in_bf16) for work in result
+    )
     return Batched(levels, None, Deferred(*later))
 
 

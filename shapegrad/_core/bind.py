@@ -27,8 +27,8 @@ if TYPE_CHECKING:
 def _bind(primitive: Primitive, /, *inputs: object, **params: object) -> Any:
     """Applies an operation to its inputs, which are tensors, numbers or `None`."""
     call = _cached_call(primitive, inputs, params)
-    if call.may_round and context.rounds_products:
-        call = call.rounded
+    if call.may_use_bf16 and context.products_in_bf16:
+        call = call.in_bf16
     return context.interpreter.process(call, inputs)
 
 

@@ -88,10 +88,11 @@ class Interpreter:
 class Context(threading.local):
     interpreter: Interpreter  # `bind` supplies the default
     grad_mode: GradMode = RECORDING
-    rounds_products = False  # inside `matmul_precision(bf16)`
+    products_in_bf16 = False  # inside `matmul_precision(bf16)`
     outer_precisions: tuple[bool, ...] = ()  # that setting outside each such block
     is_internal = False  # the operations that run now are parts of another
     is_replay = False  # a checkpoint is running its function for the second time
+    inlines_compiled = False  # a compiled function runs eagerly, in place of a capture
     is_transformed = False  # a function of `grad`, `jvp`, `vmap` or their like is running
     new_traces: set[int] | None = None  # if set, `trace` adds the ids of new variables to it
     forwards: tuple[Forward, ...] = ()  # the calls of `jvp` that are running

@@ -56,12 +56,16 @@ def decompose(call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
     """The parts are not recorded, since the whole is. They have its precision."""
     assert call.decomposition is not None
     rule, pick, constants, _ = call.decomposition
-    before = context.grad_mode, context.is_internal, context.rounds_products
+    before = context.grad_mode, context.is_internal, context.products_in_bf16
     try:
-        context.grad_mode, context.is_internal, context.rounds_products = NO_GRAD, True, call.rounds
+        context.grad_mode, context.is_internal, context.products_in_bf16 = (
+            NO_GRAD,
+            True,
+            call.uses_bf16,
+        )
         result = rule(*pick((*inputs, None, None, *constants)))
     finally:
-        context.grad_mode, context.is_internal, context.rounds_products = before
+        context.grad_mode, context.is_internal, context.products_in_bf16 = before
     if call.is_single:
         return (result._array,)
     return [None if x is None else x._array for x in result or ()]  # a residual may be left out

@@ -63,7 +63,7 @@ class Forward(Interpreter):
         if not is_constant:
             outputs = [result] if call.is_single else result
             mode = _mode_beside(outputs[0])
-            with changed(grad_mode=mode, is_internal=True, rounds_products=call.rounds):
+            with changed(grad_mode=mode, is_internal=True, products_in_bf16=call.uses_bf16):
                 found = self._differentiate(call, inputs, outputs, tangents)
             for out, tangent in zip(
                 outputs, found if isinstance(found, list) else [found], strict=False

@@ -11,9 +11,9 @@ class matmul_precision(Scope):
     """Lets this thread's `f32` products, convolutions and attention round their operands to `bf16`,
     and sum in `f32`. A context manager and a decorator.
 
-    No tensor changes its dtype or its shape. An operation's gradients have the precision that it
-    had, wherever `backward()` is called. On a CPU without such instructions, and on other devices,
-    everything stays in `f32`: `shapegrad info` says which.
+    No tensor changes its dtype or its shape. A built-in operation's gradients have the precision
+    that it had, wherever `backward()` is called. On a CPU without such instructions, and on other
+    devices, everything stays in `f32`: `shapegrad info` says which.
 
     Args:
         dtype: `sg.bf16`, or `sg.f32` to undo an outer block.
@@ -34,12 +34,12 @@ class matmul_precision(Scope):
                 f"matmul_precision: products cannot round to {name}: "
                 "pass sg.bf16, or sg.f32 for full precision"
             )
-        self._rounds = dtype is bf16
+        self._is_bf16 = dtype is bf16
 
     def __enter__(self) -> None:
-        context.outer_precisions += (context.rounds_products,)
-        context.rounds_products = self._rounds
+        context.outer_precisions += (context.products_in_bf16,)
+        context.products_in_bf16 = self._is_bf16
 
     def __exit__(self, *exception: object) -> None:
-        context.rounds_products = context.outer_precisions[-1]
+        context.products_in_bf16 = context.outer_precisions[-1]
         context.outer_precisions = context.outer_precisions[:-1]

@@ -84,7 +84,7 @@ class Primitive:
     makes_data: bool = False  # the output is a constant, whatever the inputs are
     writes_first: bool = False  # it changes its first input, and has no outputs
     save: Callable[..., tuple[Any, ...]] | None = None  # what to save in place of the inputs
-    may_round: bool = False  # it is built on products, which follow `matmul_precision`
+    may_use_bf16: bool = False  # it is built on products, which follow `matmul_precision`
     only_checks: bool = False  # see `checks`
 
     def __post_init__(self) -> None:
@@ -96,7 +96,7 @@ class Primitive:
     def checks(self) -> Primitive:
         """A primitive that makes the checks of this one, and has no outputs."""
         return replace(
-            self, kernel=None, lower=None, decompose=None, may_round=False, only_checks=True
+            self, kernel=None, lower=None, decompose=None, may_use_bf16=False, only_checks=True
         )
 
     def input_spec(self, op: str, position: int, x: object) -> TensorSpec | None:
@@ -188,7 +188,7 @@ def _picker(
 
 
 def _rounding(rule: Rule, *arguments: object) -> Any:
-    with changed(rounds_products=True):
+    with changed(products_in_bf16=True):
         return rule(*arguments)
 
 
@@ -216,14 +216,14 @@ class Call(Static):
         self.backend = (self.outputs or self.inputs)[0].backend
         self.kernel = primitive.kernel
         self.kernels = self.backend.candidates(self.kernel) if self.kernel else ()
-        self.may_round = primitive.may_round and self.inputs[0].dtype is f32
-        self.rounds = False
+        self.may_use_bf16 = primitive.may_use_bf16 and self.inputs[0].dtype is f32
+        self.uses_bf16 = False
 
     @functools.cached_property
-    def rounded(self) -> Call:
+    def in_bf16(self) -> Call:
         """This call inside `matmul_precision(bf16)`."""
         call = self._copy()
-        call.rounds, call.kernel = True, self.kernel and replace(self.kernel, rounds=True)
+        call.uses_bf16, call.kernel = True, self.kernel and replace(self.kernel, uses_bf16=True)
         call.kernels = self.backend.candidates(call.kernel) if call.kernel else ()
         return call
 
@@ -235,7 +235,7 @@ class Call(Static):
 
     def _in_precision(self, vjp: BoundRule | None) -> BoundRule | None:
         """A backward pass runs in full precision, but for the rules of calls that round."""
-        if vjp is None or not self.rounds:
+        if vjp is None or not self.uses_bf16:
             return vjp
         return vjp._replace(rule=functools.partial(_rounding, vjp.rule))
 

@@ -200,7 +200,7 @@ _EINSUM = Holomorphic(
     _infer,
     vjp=[_vjp],
     decompose=lambda operands, call: _plan(call)(operands),
-    may_round=True,
+    may_use_bf16=True,
 )
 _EINSUM_OF_ONE = replace(_EINSUM, is_view=True)
 _TENSORDOT = replace(_EINSUM, name="tensordot", infer=_infer_tensordot)

@@ -105,7 +105,7 @@ ROWS_PRODUCT: Primitive = Primitive(
     Kernel("linear_weight_backward"),
     batch=_batch_rows_product,
     defers=True,
-    may_round=True,
+    may_use_bf16=True,
     decompose=_rows_product,
 )
 MATMUL = Holomorphic(
@@ -116,7 +116,7 @@ MATMUL = Holomorphic(
     jvp=[multilinear],
     batch=_batch_matmul,
     defers=True,
-    may_round=True,
+    may_use_bf16=True,
 )
 
 

@@ -58,7 +58,7 @@ class Recording:
         kinds = [(results[i].shape, results[i].dtype) for i in first.values()]
         older, inputs, versions = self._older(node), set(node.inputs), set(node.versions)
         mode = ENABLE_GRAD if context.grad_mode.remembers else RECORDING
-        settings = {"grad_mode": mode, "rounds_products": context.rounds_products}
+        settings = {"grad_mode": mode, "products_in_bf16": context.products_in_bf16}
 
         def backward(grads: GradientStore) -> None:
             replaying = changed(**settings, is_internal=False, is_replay=True)

@@ -63,7 +63,7 @@ def _on_vectors(apply: Callable[..., AnyTensor], matrix: AnyTensor, x: AnyTensor
     that share a matrix stand side by side, so that it is not copied for each."""
     shared = x.ndim + 1 - matrix.ndim
     rows = x.reshape((product(x.shape[:shared]), *x.shape[shared:]))
-    with changed(rounds_products=False):
+    with changed(products_in_bf16=False):
         columns = apply(matrix, rows.permute((*range(1, rows.ndim), 0)))
     return columns.permute((-1, *range(rows.ndim - 1))).reshape(x.shape)
 
@@ -134,14 +134,14 @@ class MultivariateNormal(Distribution[S, E, D, P]):
     def covariance_matrix(self) -> Tensor[AnyShape, E, D, P]:
         """Of shape `(*batch_shape, n, n)`."""
         lower = self._parameters()[1]
-        with changed(rounds_products=False):
+        with changed(products_in_bf16=False):
             return self._for_each(lower @ transposed(lower))
 
     @property
     def precision_matrix(self) -> Tensor[AnyShape, E, D, P]:
         """The inverse of the covariance, of shape `(*batch_shape, n, n)`."""
         inverse = _inverse(self._parameters()[1])
-        with changed(rounds_products=False):
+        with changed(products_in_bf16=False):
             return self._for_each(transposed(inverse) @ inverse)
 
     def _for_each(self, matrix: AnyTensor) -> AnyTensor:

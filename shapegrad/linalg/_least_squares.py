@@ -126,7 +126,7 @@ def lstsq(
     cutoff = rcond if rcond is None or rcond == -1 else arguments.bounded("lstsq", "rcond", rcond)
     inverse, rank = bind_several(_PINV, a, name="lstsq", cutoff=cutoff)
     columns = b.unsqueeze(-1) if b.ndim == 1 else b
-    with changed(rounds_products=False):
+    with changed(products_in_bf16=False):
         x = inverse @ columns
         columns = columns.broadcast_to((*x.shape[:-2], *columns.shape[-2:]))
         # This removes the large error that an inverse leaves where `a` is ill-conditioned.

@@ -147,7 +147,7 @@ _OUTPUT: Primitive = Primitive(
     ],
     batch=_batch,
     optional=["bias"],
-    may_round=True,
+    may_use_bf16=True,
 )
 _INPUT: Primitive = Primitive(
     "conv_transpose",
@@ -165,7 +165,7 @@ _INPUT: Primitive = Primitive(
     ],
     batch=_batch,
     optional=["bias"],
-    may_round=True,
+    may_use_bf16=True,
 )
 _WEIGHT: Primitive = Primitive(
     "conv_weight",
@@ -178,7 +178,7 @@ _WEIGHT: Primitive = Primitive(
     jvp=[multilinear],
     batch=_batch_weight,
     defers=True,
-    may_round=True,
+    may_use_bf16=True,
 )
 CONV = replace(_OUTPUT, infer=_infer_conv)
 CONV_TRANSPOSE = replace(_INPUT, infer=_infer_conv_transpose)

@@ -53,7 +53,7 @@ _LINEAR = Primitive(
     ),
     decompose=lambda x, weight, bias: x @ weight.T if bias is None else x @ weight.T + bias,
     optional=["bias"],
-    may_round=True,
+    may_use_bf16=True,
     save=lambda x, weight, bias: (save_or_recompute(x), weight, bias),
 )
 

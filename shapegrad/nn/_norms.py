@@ -31,7 +31,7 @@ __all__ = ["group_norm", "layer_norm", "rms_norm"]
 
 
 Part: TypeAlias = TensorSpec | None  # a weight, a bias or a statistic
-_WORTH_RECOMPUTING = 1 << 20  # bytes
+_WORTH_RECOMPUTING = 400_000  # bytes
 _SET_AXES = (0, 3, 4)  # in the shape that `_arranged` gives
 
 

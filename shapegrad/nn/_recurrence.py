@@ -100,12 +100,18 @@ _BACKWARD = Primitive(
     "recurrent_backward",
     _infer_backward,
     lower=lambda run, g, initial, weight, states, gates, cell, call: run(
-        Kernel("recurrent_backward", rounds=call.rounds), g, initial, weight, states, gates, cell
+        Kernel("recurrent_backward", uses_bf16=call.uses_bf16),
+        g,
+        initial,
+        weight,
+        states,
+        gates,
+        cell,
     ),
     batch=_batch_backward,
     decompose=_gradients,
     optional=["bias"],
-    may_round=True,
+    may_use_bf16=True,
 )
 
 
@@ -141,6 +147,6 @@ RECURRENT = Primitive(
     batch=_batch,
     decompose=_states,
     optional=["bias"],
-    may_round=True,
+    may_use_bf16=True,
     residuals=1,
 )

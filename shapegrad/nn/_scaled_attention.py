@@ -129,7 +129,7 @@ _BACKWARD = Primitive(
     batch=_batch,
     decompose=_whole_batch,
     optional=_OPTIONAL,
-    may_round=True,
+    may_use_bf16=True,
 )
 
 
@@ -150,7 +150,7 @@ _ATTENTION = Primitive(
     batch=_batch,
     decompose=_attended,
     optional=_OPTIONAL,
-    may_round=True,
+    may_use_bf16=True,
 )
 
 

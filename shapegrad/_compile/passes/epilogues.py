@@ -41,7 +41,7 @@ def fuse_epilogues(graph: Graph) -> Graph:
         ):
             others = [view for view in inputs if view is not last]
             args = *operands, _with_first(formula, inputs.index(last)), others
-            kernel = replace(FUSED_LINEAR, rounds=product.kernel.rounds)
+            kernel = replace(FUSED_LINEAR, uses_bf16=product.kernel.uses_bf16)
             changes[product] = [Node(node.backend, kernel, args, (last, *fused.outputs))]
             changes[node] = []
     return graph.rewritten(lambda node: changes.get(node, [node]))

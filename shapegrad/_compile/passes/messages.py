@@ -1,4 +1,4 @@
-"""Fuses the round of a graph network, which gathers rows, scales them and adds them to other rows.
+"""Fuses a step of message passing, which gathers rows, scales them and adds them to other rows.
 A row for each edge is then never stored."""
 
 from typing import Any
@@ -15,7 +15,7 @@ def fuse_messages(graph: Graph) -> Graph:
     places = {node: place for place, node in enumerate(graph.nodes)}
     changes: dict[Node, list[Node]] = {}
     for gather in (node for node in graph.nodes if node.kernel.name == "gather"):
-        chain = _round_from(graph, gather)
+        chain = _step_from(graph, gather)
         between = graph.nodes[places[gather] : places[chain[-1]]] if chain else []
         if chain and changes.keys().isdisjoint(chain) and not any(x.written for x in between):
             changes |= {node: [] for node in chain} | {chain[-1]: [_fused(chain)]}
@@ -34,7 +34,7 @@ def _indexes_rows(node: Node) -> bool:
     )
 
 
-def _round_from(graph: Graph, gather: Node) -> list[Node]:
+def _step_from(graph: Graph, gather: Node) -> list[Node]:
     """The gather, the product if there is one, and the scatter; or else nothing."""
     chain, (rows,) = [gather], gather.outputs
     shape, dtype = rows.shape, rows.dtype
