@@ -1,11 +1,11 @@
 """Decides whether a call that cannot be replayed is captured, or runs eagerly.
 
 A capture costs tens of eager calls, so it pays only for a signature that comes back. A *phase* is a
-run of calls that has only a few signatures. Once the calls have settled into one, its signatures are
-captured at once. Any other capture must wait until a budget covers its cost. That budget grows by a
-small share of each call and by what replays save, and every capture is taken from it, so it may be
-negative. A second budget limits the lookups that find no capture. Everything here follows from the
-order of the calls, and nothing from a clock.
+run of calls that has only a few signatures. Once the calls have settled into one, its signatures
+are captured at once. Any other capture must wait until a budget covers its cost. That budget grows
+by a small share of each call and by what replays save, and every capture is taken from it, so it
+may be negative. A second budget limits the lookups that find no capture. Everything here follows
+from the order of the calls, and nothing from a clock.
 """
 
 from collections.abc import Callable
