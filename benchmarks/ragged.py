@@ -11,14 +11,13 @@ import targets
 from architectures import Encoder, Gpt
 from contenders import Shapegrad, initial_state, shapegrad_model
 from memory import megabytes
-from timing import medians, milliseconds, processes, show
+from timing import processes, show
 from training import OURS
 from workloads import Workload
 
 ENCODER = Workload("encoder", Encoder(4, 4, 128, 128, 1000, 10), batch=4)
 DECODER = Gpt(4, 4, 256, 128, 1000)
 LENGTHS = np.arange(8, ENCODER.model.context + 1)
-MAX_ROUNDS = 5
 
 
 class Job(NamedTuple):
@@ -86,6 +85,7 @@ CASES: dict[str, tuple[Callable[[int, list[int]], Job], list[int]]] = {
 
 class Measurement(NamedTuple):
     seconds: float
+    first_seconds: float  # of the first call, which is always captured
     results: list[float]
     captures: int
     peak_megabytes: float
@@ -96,10 +96,16 @@ def _measure(name: str, threads: int, case: str) -> Measurement:
 
     def timed(job: Job) -> Measurement:
         function: Any = sg.compile(job.function) if name == "sg.compile" else job.function
-        start = time.perf_counter()
-        results = job.loop(function)
-        seconds = time.perf_counter() - start
-        return Measurement(seconds, results, getattr(function, "captures", 0), megabytes("VmHWM"))
+        seconds = []
+
+        def call(*args: object) -> object:
+            start = time.perf_counter()
+            result = function(*args)
+            seconds.append(time.perf_counter() - start)
+            return result
+
+        results, captures = job.loop(call), getattr(function, "captures", 0)
+        return Measurement(sum(seconds), seconds[0], results, captures, megabytes("VmHWM"))
 
     make, lengths = CASES[case]
     timed(make(threads, [2] * 3))  # This loads the library's code, through another function.
@@ -109,29 +115,41 @@ def _measure(name: str, threads: int, case: str) -> Measurement:
 def run(options: Namespace) -> None:
     rows = []
     for case in (case for case in CASES if options.matching in case):
-        rounds: dict[str, list[float]] = {name: [] for name in OURS}
-        last: dict[str, Measurement] = {}
-        for name in OURS * min(options.rounds, MAX_ROUNDS):
+        rounds: dict[str, list[Measurement]] = {name: [] for name in OURS}
+        for name in OURS * options.rounds:
             with processes([name]) as fresh:  # A process that has met the shapes would be faster.
-                last[name] = fresh[name].call(_measure, name, options.threads, case)
-            rounds[name].append(last[name].seconds)
-        eager, compiled = last.values()
+                rounds[name].append(fresh[name].call(_measure, name, options.threads, case))
+        # A round is one long run, so a slow spell of the cores falls on one contender alone.
+        eager, compiled = best = [min(x, key=lambda x: x.seconds) for x in rounds.values()]
         if not np.allclose(compiled.results[:10], eager.results[:10], rtol=1e-4, atol=0):
             sys.exit(f"{case}: the results disagree: {compiled.results} and {eager.results}")
-        seconds = medians(rounds)
-        ratio = seconds["sg.compile"] / seconds["shapegrad"]
+        later = (compiled.seconds - compiled.first_seconds) / (eager.seconds - eager.first_seconds)
+        limit = targets.RAGGED_COMPILED_OVER_EAGER
         rows.append(
             [
                 case,
                 str(len(eager.results)),
-                *map(milliseconds, rounds.values()),
-                targets.at_most(ratio, targets.RAGGED_COMPILED_OVER_EAGER),
+                *(f"{1e3 * x.seconds:.0f}" for x in best),
+                f"{1e3 * compiled.first_seconds:.0f}",
+                targets.at_most(compiled.seconds / eager.seconds, limit),
+                targets.at_most(later, limit),
                 str(compiled.captures),
-                *(f"{x.peak_megabytes:.0f}" for x in (eager, compiled)),
+                *(f"{x.peak_megabytes:.0f}" for x in best),
             ]
         )
     show(
-        "Milliseconds for all the calls, captures included, and peak megabytes of the process.",
-        ["case", "calls", *OURS, "compiled / eager", "captures", "MB, eager", "MB, compiled"],
+        f"Milliseconds for all the calls, captures included, in the best of {options.rounds} "
+        "rounds; and peak megabytes of the process.",
+        [
+            "case",
+            "calls",
+            *OURS,
+            "its first call",
+            "compiled / eager",
+            "after the first call",
+            "captures",
+            "MB, eager",
+            "MB, compiled",
+        ],
         rows,
     )
