@@ -199,6 +199,43 @@ def test_fused_messages_refuse_a_wrong_index_and_absorb_infinities():
         f(x, edges + 2, edges, sg.ones((3, 1)))
 
 
+@pytest.mark.parametrize(
+    ("steps", "batch", "products"), [(3, 5, 3), (9, 5, 2), (9, 1, 2), (21, 100, 5), (6, 129, 6)]
+)
+def test_stacking(after, steps, batch, products):
+    def f(x, weight, bias):
+        weight, bias, h = weight.trace(), bias.trace(), x[:, 0]
+        for t in range(steps):
+            gates = nn.linear(h + x[:, t], weight, bias)
+            h = gates[:, :7].tanh() * gates[:, 7:].sigmoid()
+        grads = h.square().sum().backward(wrt=[weight, bias])
+        return [grads[weight], grads[bias]]
+
+    found = after([passes.stack_gradient_terms], f, (batch, steps, 7), (14, 7), (14,)).split()
+    assert found.count("linear_weight_backward") == products
+    assert found.count("concat") == (2 * (products - 1) if products < steps else 0)
+
+
+def test_stacking_keeps_a_total_that_is_read_and_an_operand_that_is_written(after):
+    rows = nn.Buffer(sg.zeros((4, 3), sg.f64))
+
+    def running_totals(x):
+        return list(itertools.accumulate(x[i].sum(0) for i in range(8)))[3:]
+
+    def of_a_buffer(x):
+        total = x[0, 0]
+        for i in range(8):
+            rows.assign(x[i])
+            total = total + rows.sum(0)
+        return [total]
+
+    for f in (running_totals, of_a_buffer):
+        assert "concat" not in after([passes.stack_gradient_terms], f, (8, 4, 3))
+    assert "concat" in after(
+        [passes.stack_gradient_terms], lambda x: running_totals(x)[-1:], (8, 4, 3)
+    )
+
+
 def test_memory_is_shared_only_by_buffers_that_never_live_together(after):
     def f(x):
         for _ in range(10):

@@ -72,13 +72,8 @@ def _places(call: Call) -> list[Key]:
     return [at_axis(axis, slice(*pair)) for pair in itertools.pairwise(ends)]
 
 
-_CONCAT = _Concat(
-    "concat",
-    _infer_joined,
-    Kernel("concat", lambda xp, parts, axis: xp.concatenate(parts, axis)),
-    jvp=linear_in_all,
-    batch=along_axis,
-)
+CONCATENATE = Kernel("concat", lambda xp, parts, axis: xp.concatenate(parts, axis))
+_CONCAT = _Concat("concat", _infer_joined, CONCATENATE, jvp=linear_in_all, batch=along_axis)
 _STACK = Primitive(
     "stack",
     _infer_joined,

@@ -8,6 +8,7 @@ from shapegrad._compile.passes.epilogues import fuse_epilogues
 from shapegrad._compile.passes.fusion import fuse_elementwise
 from shapegrad._compile.passes.messages import fuse_messages
 from shapegrad._compile.passes.norms import fuse_convolution_epilogues, fuse_norm_activations
+from shapegrad._compile.passes.stacking import stack_gradient_terms
 from shapegrad._compile.passes.subexpressions import eliminate_common_subexpressions
 
 
@@ -22,6 +23,7 @@ def optimised(graph: Graph) -> Graph:
         fuse_norm_activations,
         fuse_convolution_epilogues,
         fuse_messages,
+        stack_gradient_terms,
         fuse_elementwise,
         fuse_epilogues,
     ):
