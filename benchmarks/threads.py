@@ -1,15 +1,18 @@
 """A step on one thread beside several, and a bound on what many more threads could give."""
 
-import statistics
 import time
 from argparse import Namespace
+from typing import TypeAlias
 
+import numpy as np
 from contenders import initial_state
 from timing import alternate, medians, milliseconds, processes, show
 from training import ROUND_SECONDS, make_step
 from workloads import WORKLOADS, Workload
 
 MANY = 16, 64
+
+Run: TypeAlias = tuple[float, list[list[float]]]  # serial seconds, and those of each job's tasks
 
 
 def _measured(options: Namespace) -> None:
@@ -36,20 +39,25 @@ def _bounds(workload: Workload, rounds: int) -> list[float]:
 
     step = make_step("sg.compile", 1, workload, initial_state(workload.model))
 
-    def seconds(threads: int) -> tuple[float, float]:
+    def timed(threads: int) -> Run:
         sg.set_num_threads(threads)
         native.start_timing_tasks()
         start = time.perf_counter()
         step()
         whole, jobs = time.perf_counter() - start, native.stop_timing_tasks()
-        parallel = sum(max(max(tasks), sum(tasks) / threads) for tasks in jobs if tasks)
-        return whole, whole - sum(map(sum, jobs)) + parallel
+        return whole - sum(map(sum, jobs)), [tasks for tasks in jobs if tasks]
+
+    def seconds(threads: int, runs: list[Run]) -> float:
+        """Each part counts with its best time, or an interruption would be the longest task."""
+        serial, jobs = zip(*runs, strict=True)
+        best = [np.min(rounds, axis=0) for rounds in zip(*jobs, strict=True)]
+        return float(min(serial) + sum(max(x.max(), x.sum() / threads) for x in best))
 
     step()
-    return [
-        statistics.median(seconds(1)[0] / seconds(threads)[1] for _ in range(rounds))
-        for threads in MANY
-    ]
+    runs: dict[int, list[Run]] = {x: [] for x in (1, *MANY)}
+    for threads in [*runs] * rounds:
+        runs[threads].append(timed(threads))
+    return [seconds(1, runs[1]) / seconds(threads, runs[threads]) for threads in MANY]
 
 
 def run(options: Namespace) -> None:
