@@ -14,7 +14,7 @@ from shapegrad import nn, optim
 QUICK = ("tiny", "tiny-odd", "mlp", "mlp-odd")
 LONG = [
     f"{name}{odd}"
-    for name in ("cnn", "gpt", "heads", "large", "mobilenet", "llama", "lstm")
+    for name in ("cnn", "gpt", "heads", "large", "resnet", "mobilenet", "llama", "lstm")
     for odd in ("", "-odd")
 ]
 

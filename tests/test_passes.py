@@ -97,6 +97,15 @@ def test_chains_take_broadcasts_truth_values_and_sums(after, shape, axes):
     )
 
 
+@pytest.mark.parametrize("length", [9, 49, 225, 511])
+def test_a_fused_sum_of_short_rows_rounds_as_the_eager_one_does(length):
+    def f(x, scale):
+        return (x * scale).relu().sum(-1)
+
+    inputs = sg.randn((7, 31, length)), sg.randn((31, 1))
+    np.testing.assert_array_equal(sg.compile(f)(*inputs), f(*inputs))
+
+
 def test_a_chain_stops_where_it_would_need_its_own_result(after):
     def f(x):
         y = x.exp() + 1

@@ -126,7 +126,10 @@ class FusedLoop {
         period_(period),
         task_(task) {
     int slots = 0;
-    for (const Step& step : steps) slots = std::max(slots, step.slot + 1);
+    for (const Step& step : steps) {
+      slots = std::max(slots, step.slot + 1);
+      sums_rows_ |= step.use == Step::kRowSums;
+    }
     block_ = (inputs_ + slots > 6 ? 2048 : 4096) / sizeof(T);
     slots_ = scratch_.take<T>(slots * block_);
     values_ = scratch_.take<Operand<T>>(inputs_ + steps.size());
@@ -138,6 +141,8 @@ class FusedLoop {
     for (Index count; begin < end; begin += count) {
       count = std::min(block_, end - begin);
       for (int i = 0; i < inputs_; ++i) count = readers_[i].best_count(begin, count);
+      // A row that a block holds whole is summed in one piece, and rounds as it does alone.
+      if (const Index cut = sums_rows_ ? (begin + count) % period_ : 0; cut < count) count -= cut;
       for (int i = 0; i < inputs_; ++i) values_[i] = readers_[i].read(begin, count);
       const Array* output = outputs_;
       int next = inputs_;
@@ -176,6 +181,7 @@ class FusedLoop {
   const Array* const outputs_;
   const Index period_, task_;
   Scratch scratch_;
+  bool sums_rows_ = false;
   Index block_;
   T* slots_;
   Operand<T>* values_;
