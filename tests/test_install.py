@@ -172,27 +172,23 @@ def test_the_neon_kernels_under_qemu(tmp_path):
     headers = [ROOT / "native", arm / "include" / "python3.11", packages / "numpy/_core/include"]
     headers += [nanobind / "include", nanobind / "ext" / "robin_map" / "include"]
     flags = "-std=c++20 -O2 -fPIC -fvisibility=hidden -fno-strict-aliasing -fno-math-errno"
-    compiler = [
-        tools[0],
-        *flags.split(),
-        "-DSG_ISA=baseline",
-        *(f"-I{folder}" for folder in headers),
-    ]
+    compiler = [tools[0], *flags.split(), *(f"-I{folder}" for folder in headers)]
     sources = [*ROOT.glob("native/*/*.cpp"), nanobind / "src" / "nb_combined.cpp"]
-    objects = [tmp_path / f"{index}.o" for index in range(len(sources))]
+    units = [("-DSG_ISA=baseline", source) for source in sources]
+    units.append(("-DSG_ISA=software_bf16", "-DSG_BF16", ROOT / "native/simd/product_table.cpp"))
+    objects = [tmp_path / f"{index}.o" for index in range(len(units))]
+
+    def compile_unit(unit, out):
+        run(*compiler, "-c", *unit, "-o", out, cwd=tmp_path)
+
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(
-            pool.map(
-                lambda x, out: run(*compiler, "-c", x, "-o", out, cwd=tmp_path), sources, objects
-            )
-        )
+        list(pool.map(compile_unit, units, objects))
     run(*compiler, "-shared", *objects, "-o", packages / "_shapegrad_native.so", cwd=tmp_path)
 
     python = tools[1], "-L", "/usr/aarch64-linux-gnu", arm / "bin" / "python3.11"
     paths = {"PYTHONPATH": os.pathsep.join(map(str, (ROOT, packages))), "OPENBLAS_NUM_THREADS": "1"}
-    report = run(
-        *python, "-m", "pytest", "-v", ROOT / "tests" / "test_kernels.py", cwd=tmp_path, **paths
-    )
+    suites = [ROOT / "tests" / f"test_{name}.py" for name in ("kernels", "convolutions")]
+    report = run(*python, "-m", "pytest", "-v", *suites, cwd=tmp_path, **paths)
     assert "[neon" in report
 
 
