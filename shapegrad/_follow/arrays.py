@@ -67,7 +67,7 @@ def as_array(x: Any, depth: int = 0) -> Array:
         return array((), np.dtype(complex))
     if isinstance(x, range):
         ends = sorted((x[0], x[-1])) if x and abs(x.step) == 1 else None
-        return array((count_of(x),), INT, Spread(*ends) if ends else None)
+        return array((count_of(x),), INT, Spread(ends[0], ends[1]) if ends else None)
     if type(x) is Either and depth < MAX_NESTING:
         return _alike([as_array(option, depth + 1) for option in options_of(x)], exactly=False)
     if isinstance(x, tuple | list) and depth < MAX_NESTING:

@@ -48,9 +48,11 @@ def follow(call: Call, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
                 _check(spread, bounds)
     made = None
     if call.name == "arange" and params["step"] == 1:
-        made = Spread(params["start"], params["stop"] - 1)
+        made = Spread(params["start"], params["stop"] - 1, has_each=True)
     elif call.name == "randint" and isinstance(size := symbols.product(params["shape"]), int):
         made = Spread(params["bounds"][0], params["bounds"][1] - 1, size)
+    elif call.name == "mod" and spreads[0]:
+        made = _remainders(spreads[0], inputs[1])
     elif call.name in _KEEPING and spreads:
         made = spreads[0]
     elif call.name == "index" and spreads[0] and (spreads[0].draws or len(inputs) == 1):
@@ -58,6 +60,12 @@ def follow(call: Call, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
     is_one = len(outputs) == 1
     if is_one and made and type(made.low) is type(made.high) is int and made.low <= made.high:
         _spreads[outputs[0]] = made
+
+
+def _remainders(spread: Spread, divisor: object) -> Spread | None:
+    if spread.has_each and type(divisor) is int and 0 < divisor <= spread.high - spread.low + 1:
+        return Spread(0, divisor - 1, has_each=True)
+    return None
 
 
 def _bounds(call: Call) -> Sequence[Any]:

@@ -136,11 +136,12 @@ class Several(Opaque):
 
 
 class Spread(NamedTuple):
-    """Ints from `low` to `high`: each of them, or this many drawn from them at random."""
+    """Ints from `low` to `high`: both of those, or this many drawn between them at random."""
 
     low: int
     high: int
     draws: int | None = None
+    has_each: bool = False  # int between them
 
 
 @dataclass(eq=False)
