@@ -91,6 +91,10 @@ class Graph:
     results: tuple[View, ...]
 
     @functools.cached_property
+    def places(self) -> dict[Node, int]:
+        return {node: place for place, node in enumerate(self.nodes)}
+
+    @functools.cached_property
     def makers(self) -> dict[Buffer, Node]:
         return {output.buffer: node for node in self.nodes for output in node.outputs}
 
@@ -112,6 +116,10 @@ class Graph:
         """Whether it holds one value throughout. Two buffers of state may be the same memory."""
         written, writes_state = self._written
         return not (buffer in written or (buffer.kind == "state" and writes_state))
+
+    def writes_between(self, first: Node, last: Node) -> bool:
+        """Whether anything is written by `first`, or by a node after it and before `last`."""
+        return any(node.written for node in self.nodes[self.places[first] : self.places[last]])
 
     def only_reader(self, view: View) -> Node | None:
         """The node that alone reads this output, once and whole, if nothing writes to it."""

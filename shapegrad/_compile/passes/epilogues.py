@@ -15,11 +15,10 @@ from shapegrad._compile.passes.formulas import (
 
 
 def fuse_epilogues(graph: Graph) -> Graph:
-    places = {node: place for place, node in enumerate(graph.nodes)}
     changes: dict[Node, list[Node]] = {}
 
     def made_at(view: View) -> int:
-        return places[graph.makers[view.buffer]] if view.buffer in graph.makers else -1
+        return graph.places[graph.makers[view.buffer]] if view.buffer in graph.makers else -1
 
     for node in graph.nodes:
         fused = fused_node([node], lambda _: True) if space_of(node) and not sum_of(node) else node
@@ -37,7 +36,7 @@ def fuse_epilogues(graph: Graph) -> Graph:
             and set(formula.shapes) == {last.shape}
             and all(step.use <= Use.STORED for step in formula.steps)
             and all(view is last or view.buffer is not last.buffer for view in inputs)
-            and not any(x.written for x in graph.nodes[places[product] : places[node]])
+            and not graph.writes_between(product, node)
         ):
             others = [view for view in inputs if view is not last]
             args = *operands, _with_first(formula, inputs.index(last)), others

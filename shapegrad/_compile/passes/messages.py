@@ -12,12 +12,14 @@ _FEWEST_COLUMNS = 16  # narrower rows are quicker in three passes
 
 
 def fuse_messages(graph: Graph) -> Graph:
-    places = {node: place for place, node in enumerate(graph.nodes)}
     changes: dict[Node, list[Node]] = {}
     for gather in (node for node in graph.nodes if node.kernel.name == "gather"):
         chain = _step_from(graph, gather)
-        between = graph.nodes[places[gather] : places[chain[-1]]] if chain else []
-        if chain and changes.keys().isdisjoint(chain) and not any(x.written for x in between):
+        if (
+            chain
+            and changes.keys().isdisjoint(chain)
+            and not graph.writes_between(gather, chain[-1])
+        ):
             changes |= {node: [] for node in chain} | {chain[-1]: [_fused(chain)]}
     return graph.rewritten(lambda node: changes.get(node, [node]))
 

@@ -53,13 +53,11 @@ def _fused_backward(
 
 
 def fuse_convolution_epilogues(graph: Graph) -> Graph:
-    places = {node: place for place, node in enumerate(graph.nodes)}
     changes: Changes = {}
     for conv in (node for node in graph.nodes if node.kernel.name == "conv"):
         if conv.backend is CPU and conv.outputs[0].dtype.name in ("float32", "float64"):
             chain, parts = _epilogue(graph, conv, changes)
-            between = graph.nodes[places[conv] : places[chain[-1]]]
-            if len(chain) > 1 and not any(node.written for node in between):
+            if len(chain) > 1 and not graph.writes_between(conv, chain[-1]):
                 fused = _chain_kernel(conv.kernel), (*conv.args, *parts), chain[-1].outputs
                 changes |= {node: [] for node in chain} | {chain[-1]: [Node(CPU, *fused)]}
     return graph.rewritten(lambda node: changes.get(node, [node]))

@@ -47,14 +47,13 @@ def stack_gradient_terms(graph: Graph) -> Graph:
 
 def _chains(graph: Graph) -> list[list[_Addition]]:
     """Runs of additions of like terms to one total, in the order in which they end."""
-    places = {node: place for place, node in enumerate(graph.nodes)}
-    last_writes = {buffer: places[node] for node in graph.nodes for buffer in node.written}
+    last_writes = {buffer: graph.places[node] for node in graph.nodes for buffer in node.written}
 
     def can_wait(node: Node) -> bool:
         """Whether it would read the same values if it ran later."""
         return all(
             graph.is_stable(x.buffer)
-            or (x.buffer.kind != "state" and last_writes[x.buffer] < places[node])
+            or (x.buffer.kind != "state" and last_writes[x.buffer] < graph.places[node])
             for x in node.inputs
         )
 
