@@ -57,7 +57,8 @@ def _bounds(workload: Workload, rounds: int) -> list[float]:
     runs: dict[int, list[Run]] = {x: [] for x in (1, *MANY)}
     for threads in [*runs] * rounds:
         runs[threads].append(timed(threads))
-    return [seconds(1, runs[1]) / seconds(threads, runs[threads]) for threads in MANY]
+    alone = seconds(1, runs[1])
+    return [alone / seconds(threads, runs[threads]) for threads in MANY]
 
 
 def run(options: Namespace) -> None:
