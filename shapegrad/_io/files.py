@@ -1,11 +1,7 @@
 """Reading and writing named arrays: safetensors, a sharded index of those, or `.npz`."""
 
-import contextlib
-import errno
 import json
 import os
-import stat
-import uuid
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -17,6 +13,7 @@ import safetensors.numpy
 from shapegrad._backends.backend import ARRAY_DTYPES
 from shapegrad._io import npz
 from shapegrad._io.npz import METADATA, Arrays, Contents
+from shapegrad._io.replacing import replacing
 from shapegrad._rules.dtypes import bf16
 from shapegrad._rules.errors import CheckpointError
 
@@ -25,19 +22,9 @@ PathLike: TypeAlias = str | os.PathLike[str]
 _IN_A_FOLDER = ("model.safetensors", "model.safetensors.index.json")
 _MAX_INDEX_BYTES = 100 << 20  # the limit that safetensors has for a header
 _READABLE = "F64 F32 F16 BF16 C64 I64 I32 I16 I8 U64 U32 U16 U8 BOOL".split()  # noqa: SIM905
-_SPECIAL_FILES = {stat.S_IFDIR: "a folder", stat.S_IFIFO: "a FIFO", stat.S_IFSOCK: "a socket"}
-_FIXES = {
-    errno.ENAMETOOLONG: "Choose a shorter name",
-    errno.EACCES: "Choose a folder that you may write to",
-    errno.EROFS: "Choose a folder that you may write to",
-}
 
 
 class _Missing(CheckpointError, FileNotFoundError):
-    pass
-
-
-class _Unwritable(CheckpointError, OSError):
     pass
 
 
@@ -137,44 +124,11 @@ def write(
             raise CheckpointError(f"{op}: an .npz cannot hold the name {name!r}: use safetensors")
     # safetensors writes an array's memory as it lies, whatever the strides.
     plain = {name: np.require(array, requirements="C") for name, array in arrays.items()}
-    _check_replaceable(op, given)
-    # A name may have 255 bytes, and a character takes up to four.
-    draft = path.with_name(f".{path.name[:24]}.{uuid.uuid4().hex[:8]}.tmp")
-    try:
-        draft.touch(exist_ok=False)
-        mode = (path if path.exists() else draft).stat().st_mode
+    with replacing(op, given, safetensors.SafetensorError) as draft:
         if is_npz:
             npz.write(draft, plain, metadata)
         else:
             _write_safetensors(draft, plain, metadata)
-        with draft.open("r+b") as file:
-            os.fsync(file.fileno())
-        draft.chmod(mode)
-        draft.replace(path)
-    except (OSError, safetensors.SafetensorError) as error:
-        cause = getattr(error, "strerror", None) or error
-        fix = _FIXES.get(getattr(error, "errno", 0), "Check that its folder exists and has room")
-        raise _unwritable(op, given, cause, fix) from error
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
-
-
-def _check_replaceable(op: str, path: PathLike) -> None:
-    """Renaming the draft needs only the folder's permission, and would replace anything at all."""
-    try:
-        mode = os.stat(path).st_mode
-    except OSError:
-        return  # there is no such file, or else the write reports the cause
-    if not stat.S_ISREG(mode):
-        kind = _SPECIAL_FILES.get(stat.S_IFMT(mode), "a device")
-        raise _unwritable(op, path, f"it is {kind}", "Give the path of a regular file")
-    if not mode & 0o222 or not os.access(path, os.W_OK):  # root has access to any file
-        raise _unwritable(op, path, "it is read-only", "Make it writable, or choose another path")
-
-
-def _unwritable(op: str, path: PathLike, cause: object, fix: str) -> CheckpointError:
-    return _Unwritable(f"{op}: cannot write {path}, which is left as it was: {cause}. {fix}")
 
 
 def _write_safetensors(path: Path, arrays: Arrays, metadata: dict[str, str]) -> None:
