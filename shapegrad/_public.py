@@ -38,6 +38,7 @@ from shapegrad._io.checkpoints import (
     save as save,
     save_tensors as save_tensors,
 )
+from shapegrad._onnx.export import export_onnx as export_onnx
 from shapegrad._ops.activations import (
     gelu as gelu,
     leaky_relu as leaky_relu,
@@ -251,6 +252,7 @@ from shapegrad._rules.errors import (
     DeviceError as DeviceError,
     DistributedError as DistributedError,
     DTypeError as DTypeError,
+    ExportError as ExportError,
     GradcheckError as GradcheckError,
     LinAlgError as LinAlgError,
     ShapeError as ShapeError,

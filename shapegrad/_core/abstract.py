@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from shapegrad._backends.backend import Array
 from shapegrad._core.batched import whole_array
 from shapegrad._core.bind import EAGER
-from shapegrad._core.context import Interpreter, changed
+from shapegrad._core.context import Interpreter, changed, refuse_reading
 from shapegrad._core.evaluation import Placeholder
 from shapegrad._core.host import HostAction
 from shapegrad._core.numbers import check_fits
@@ -46,6 +46,9 @@ class Abstract(Interpreter):
 
     def refuse_capture(self, op: str, cause: str) -> None:
         raise Undecided(op)
+
+    def check_readable(self, op: str, x: Value) -> None:
+        refuse_reading(op)
 
     def allows_replay(self) -> bool:
         return False

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from shapegrad._core.forward import Forward
     from shapegrad._core.gradients import GradientStore
     from shapegrad._core.primitive import Call
+    from shapegrad._core.value import Value
 
 __all__ = ["enable_grad", "is_grad_enabled", "no_grad"]
 
@@ -80,6 +81,14 @@ class Interpreter:
         """Raises inside a compiled function, for what a replay could not repeat."""
         self.outer.refuse_capture(op, cause)
 
+    def check_readable(self, op: str, x: Value) -> None:
+        """Raises if Python may not read the values of this tensor."""
+        self.outer.check_readable(op, x)
+
+    def size_from_values(self, op: str, x: Value) -> Any:
+        """A symbolic size for a length that the values of `x` decide, or `None` to read them."""
+        return self.outer.size_from_values(op, x)
+
     def allows_replay(self) -> bool:
         """False if it must see each operation, so that a compiled function runs its Python."""
         return self.outer.allows_replay()
@@ -91,6 +100,7 @@ class Context(threading.local):
     products_in_bf16 = False  # inside `matmul_precision(bf16)`
     outer_precisions: tuple[bool, ...] = ()  # that setting outside each such block
     is_internal = False  # the operations that run now are parts of another
+    is_exporting = False  # `export_onnx` is running its function
     is_replay = False  # a checkpoint is running its function for the second time
     inlines_compiled = False  # a compiled function runs eagerly, in place of a capture
     is_transformed = False  # a function of `grad`, `jvp`, `vmap` or their like is running

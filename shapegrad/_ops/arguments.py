@@ -15,7 +15,7 @@ from shapegrad._rules.cases import is_exploring
 from shapegrad._rules.dtypes import DType, f32
 from shapegrad._rules.errors import DTypeError, ShapeError
 from shapegrad._rules.shapes import Axes, Shape
-from shapegrad._rules.symbols import Symbolic, UnknownFloat
+from shapegrad._rules.symbols import Symbolic, UnknownFloat, is_exact
 
 
 def sizes(op: str, shape: Any, what: str = "a shape") -> tuple[int, ...]:
@@ -26,7 +26,8 @@ def sizes(op: str, shape: Any, what: str = "a shape") -> tuple[int, ...]:
 def checked_shape(op: str, shape: Shape | int) -> tuple[int, ...]:
     given = sizes(op, shape)
     shapes.created(op, given)
-    if not is_exploring() and math.prod(filter(None, given)) >= 2**60:  # too many bytes to count
+    is_known = not (is_exploring() or is_exact(*given))
+    if is_known and math.prod(filter(None, given)) >= 2**60:  # too many bytes to count
         raise out_of_memory(op)
     return given
 
@@ -123,7 +124,7 @@ def axes(op: str, axis: Axes) -> Axes:
 def diagonal(op: str, k: int, rows: Any, columns: Any) -> Any:
     """The number of a diagonal, brought within a matrix so that it cannot overflow."""
     k = integer(op, k, "k")
-    return k if is_exploring() else max(-rows, min(k, columns))
+    return k if is_exploring() or is_exact(k, rows, columns) else max(-rows, min(k, columns))
 
 
 def array_dtype(dtype: type[DType]) -> Any:

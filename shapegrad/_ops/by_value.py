@@ -23,7 +23,7 @@ from shapegrad._rules import dtypes, shapes
 from shapegrad._rules.dtypes import bool_, i64
 from shapegrad._rules.errors import RankError, ShapeError
 from shapegrad._rules.indexing import Indices
-from shapegrad._rules.symbols import is_below
+from shapegrad._rules.symbols import Unknown, is_below, larger, smaller
 from shapegrad._types.annotations import AnyShape, AnyTensor, D, E, F, P, Tensor
 
 __all__ = ["bincount", "nonzero", "unique"]
@@ -109,7 +109,7 @@ def _runs(x: AnyTensor, axis: int) -> tuple[AnyTensor, AnyTensor]:
     later, earlier = rows[1:], rows[:-1]
     are_both_nan = later.isnan() & earlier.isnan()
     differs = ((later != earlier) & ~are_both_nan).any(1)
-    return order, differs.pad((min(count, 1), 0), constant_values=True)
+    return order, differs.pad((smaller(count, 1), 0), constant_values=True)
 
 
 _RUNS = Primitive("unique", _infer_runs, vjp=[None], decompose=_runs)
@@ -260,7 +260,7 @@ def bincount(
         weights = weights if weights.dtype is dtype else weights.astype(dtype)
     if length is None:
         needed = size_from_values(op, x, "the result", "pass length=", _bins_needed)
-        length = max(needed, minlength) if isinstance(needed, int) else needed
+        length = needed if isinstance(needed, Unknown) else larger(needed, minlength)
     elif is_below(length := _size(op, "length", length), minlength):
         raise ValueError(f"{op}: length is below minlength, {length} and {minlength}: drop one")
     empty = bind(FULL, 0, name=op, shape=(length,), dtype=dtype, backend=spec.backend)

@@ -30,6 +30,8 @@ def size_from_values(
         )
     if is_abstract(x) and is_exploring():
         return DYN
+    if (size := context.interpreter.size_from_values(op, x)) is not None:
+        return size
     cause = f"the shape of {what} depends on the values. {fix[0].upper()}{fix[1:]}"
     context.interpreter.refuse_capture(op, cause)
     return int(read(x._spec.backend.xp, x._array))

@@ -22,7 +22,7 @@ from shapegrad._ops.families import FULL
 from shapegrad._rules import dtypes, shapes
 from shapegrad._rules.dtypes import DType, Int, c64, c128, f32
 from shapegrad._rules.errors import DTypeError, ShapeError, TapeError
-from shapegrad._rules.symbols import DYN, Symbolic
+from shapegrad._rules.symbols import DYN, Symbolic, UnknownFloat, at_least_zero, is_exact
 from shapegrad._types.annotations import (
     AnyShape,
     AnyTensor,
@@ -185,7 +185,9 @@ def _infer_arange(
     natural = dtypes.of_scalars(dtypes.i64, *(scalar_dtype(op, number) for number in given))
     dtype = dtypes.numeric(op, arguments.checked_dtype(op, dtype, natural))
     dtypes.with_scalar(op, dtype, natural)
-    if any(isinstance(number, Symbolic) for number in given):
+    if is_exact(*given) and step != 0 and not any(isinstance(x, UnknownFloat) for x in given):
+        count = math.ceil((stop - start) / step) if natural is f32 else -((start - stop) // step)
+    elif any(isinstance(number, Symbolic) for number in given):
         is_rising = isinstance(step, int) and step > 0 and natural is not f32
         count = (stop - start + (step - 1)) // step if is_rising else DYN
     elif step == 0 or not all(map(math.isfinite, given)):
@@ -196,7 +198,7 @@ def _infer_arange(
         count = -((int(start) - int(stop)) // int(step))
         for end in (start, start + (count - 1) * step) if count > 0 else ():
             check_fits(op, end, dtype)
-    shape = (max(count, 0) if isinstance(count, int) else count,)
+    shape = (at_least_zero(count),)
     return _made(spec_of(shape, dtype, backend), start=start, stop=stop, step=step)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
 from shapegrad._core.batching import Batch
@@ -14,7 +14,7 @@ from shapegrad._ops import arguments
 from shapegrad._rules import shapes
 from shapegrad._rules.errors import RankError
 from shapegrad._rules.shapes import Sizes, show
-from shapegrad._rules.symbols import DYN, Dim, Symbolic
+from shapegrad._rules.symbols import DYN, Dim, Symbolic, at_least_zero, is_exact, smaller
 from shapegrad._types.annotations import AnyShape, AnyTensor, D, E, P, Tensor
 
 __all__ = ["diag", "diagonal"]
@@ -25,6 +25,8 @@ def _length(rows: Dim, columns: Dim, offset: int) -> Dim:
     if isinstance(offset, Symbolic):
         return DYN
     rows, columns = rows - max(-offset, 0), columns - max(offset, 0)
+    if is_exact(rows, columns):
+        return cast(Dim, at_least_zero(smaller(rows, columns)))
     if not isinstance(excess := rows - columns, int):
         return DYN
     length = columns if excess > 0 else rows

@@ -35,6 +35,7 @@ from shapegrad._rules.dtypes import Bool, DType, bool_, i64
 from shapegrad._rules.errors import DTypeError, OutOfRangeError
 from shapegrad._rules.indexing import Indices
 from shapegrad._rules.shapes import Shape
+from shapegrad._rules.symbols import is_negative
 from shapegrad._types.annotations import AnyShape, AnyTensor, D, DTypeT, E, P, S, Tensor
 
 __all__ = ["gather", "index_add", "index_select", "narrow", "one_hot", "scatter_add"]
@@ -149,7 +150,7 @@ def _narrowed(op: str, shape: Shape, axis: int, start: int, length: int) -> tupl
     length = arguments.integer(op, length, "the length")
     position = shapes.axis_index(op, shape, axis)
     out = indexing.narrow(shape, axis if isinstance(axis, int) else position, start, length)
-    first: Any = start + shape[position] if isinstance(start, int) and start < 0 else start
+    first: Any = start + shape[position] if is_negative(start) else start
     return out, at_axis(position, slice(first, first + length))
 
 

@@ -11,7 +11,7 @@ from shapegrad._core import memory
 from shapegrad._core.abstract import is_abstract
 from shapegrad._core.batched import Level
 from shapegrad._core.bind import bind, bind_several
-from shapegrad._core.context import is_grad_enabled
+from shapegrad._core.context import context, is_grad_enabled
 from shapegrad._core.primitive import Call, Primitive, Rule
 from shapegrad._core.spec import TensorSpec
 from shapegrad._core.status import DATA
@@ -36,7 +36,8 @@ _MAX_LOOKUPS = 16  # that a dense sum lists, before it merges their indices
 
 def _may_keep_rows(g: AnyTensor, index: AnyTensor) -> bool:
     """Whether a lookup's gradient may be a `RowGradient`, which has no derivative of its own."""
-    return not is_grad_enabled() and not is_exploring() and memory.is_plain(g, index)
+    is_symbolic = is_exploring() or context.is_exporting
+    return not is_grad_enabled() and not is_symbolic and memory.is_plain(g, index)
 
 
 def lookup_vjp(

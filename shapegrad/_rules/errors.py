@@ -7,8 +7,8 @@ from types import FrameType
 
 __all__ = [
     "AnomalyError", "CheckpointError", "CompileError", "DTypeError", "DeviceError",
-    "DistributedError", "GradcheckError", "LinAlgError", "ShapeError", "ShapegradError",
-    "ShapegradWarning", "TapeError",
+    "DistributedError", "ExportError", "GradcheckError", "LinAlgError", "ShapeError",
+    "ShapegradError", "ShapegradWarning", "TapeError",
 ]  # fmt: skip
 
 
@@ -66,6 +66,10 @@ class CheckpointError(ShapegradError):
 
 class CompileError(ShapegradError):
     """Something in a compiled function that a replay could not repeat."""
+
+
+class ExportError(ShapegradError):
+    """Something in an exported function that an ONNX model cannot hold."""
 
 
 class DistributedError(ShapegradError):

@@ -3,11 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from types import EllipsisType
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from shapegrad._rules.errors import OutOfRangeError, ShapeError
 from shapegrad._rules.shapes import Shape, agree, axis_index, broadcast, resized, show
-from shapegrad._rules.symbols import DYN, Dim, Polynomial, Unknown, is_below, is_negative
+from shapegrad._rules.symbols import (
+    DYN,
+    Dim,
+    Polynomial,
+    Unknown,
+    at_least_zero,
+    is_below,
+    is_exact,
+    is_negative,
+    larger,
+    smaller,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +113,7 @@ def _picked(shape: Shape, axis: int, item: Dim | Indices | Mask) -> Shape:
 
 
 def _sliced(size: Dim, part: slice) -> Dim:
-    """Where a name is involved, the bounds are taken to lie within the axis."""
+    """Where a name is involved, the checker takes the bounds to lie within the axis."""
     start, stop, step = part.start, part.stop, 1 if part.step is None else part.step
     if step == 0:
         raise ShapeError("index: the step of a slice cannot be 0")
@@ -111,6 +122,10 @@ def _sliced(size: Dim, part: slice) -> Dim:
         return DYN
     if isinstance(size, int) and not any(isinstance(x, Polynomial) for x in given):
         return len(range(*part.indices(size)))
+    if is_exact(*given):
+        low, high = covered_range(size, part)
+        count: Dim = (at_least_zero(high - low) + (abs(step) - 1)) // abs(step)
+        return count
 
     def place(bound: Dim | None, default: Dim) -> Dim:
         return default if bound is None else size + bound if is_negative(bound) else bound
@@ -120,6 +135,22 @@ def _sliced(size: Dim, part: slice) -> Dim:
     else:
         span = place(start, size - 1) - place(stop, -1)
     return 0 if is_below(span, 0) else (span + (abs(step) - 1)) // abs(step)
+
+
+def covered_range(size: Any, part: slice) -> tuple[Any, Any]:
+    """The first place that a slice spans and the one after its last, in either direction. Unlike
+    `slice.indices`, it takes exact sizes."""
+    is_reversed = part.step is not None and part.step < 0
+
+    def place(bound: Any, default: Any) -> Any:
+        if bound is None:
+            return default
+        if bound < 0:
+            return larger(size + bound + int(is_reversed), 0)
+        return smaller(bound + int(is_reversed), size)
+
+    low, high = (part.stop, part.start) if is_reversed else (part.start, part.stop)
+    return place(low, 0), place(high, size)
 
 
 def narrow(shape: Shape, axis: int, start: Dim, length: Dim) -> Shape:

@@ -11,7 +11,7 @@ import math
 import operator
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from shapegrad._rules.cases import Undecided, assume, choose, is_exploring
@@ -97,6 +97,7 @@ ELIDED = Unknown("...")  # one axis of a run whose length is unknown too
 class Name:
     label: str
     key: Hashable  # two sizes may print alike and still differ
+    kind: type[Polynomial] | None = field(default=None, compare=False)  # of the sizes that hold it
 
     def __str__(self) -> str:
         return self.label
@@ -117,6 +118,10 @@ class Quotient:
 
     dividend: Known
     divisor: Known
+
+    @property
+    def kind(self) -> type[Polynomial]:
+        return next(type(x) for x in (self.dividend, self.divisor) if isinstance(x, Polynomial))
 
     def __str__(self) -> str:
         return f"{_grouped(self.dividend)} // {_grouped(self.divisor)}"
@@ -142,6 +147,24 @@ class Polynomial(Symbolic):
     __repr__ = __str__  # for a message that shows a shape as a tuple
 
 
+class ExactSize(Polynomial):
+    """A size in an exported model, which must be right for every value of its names.
+
+    For the checker, the rules take a division to leave no remainder and a slice to lie within its
+    axis. Of these sizes they assume nothing. A question is answered as it is for the example, and
+    the answer becomes a condition that the model checks when it runs.
+    """
+
+    def is_zero(self) -> bool:
+        raise NotImplementedError
+
+    def is_below_zero(self) -> bool:
+        raise NotImplementedError
+
+    def at_least_zero(self) -> Known:
+        raise NotImplementedError
+
+
 Known: TypeAlias = int | Polynomial
 Dim: TypeAlias = Known | Unknown
 
@@ -149,8 +172,28 @@ Dim: TypeAlias = Known | Unknown
 MAX_REPETITIONS = 64
 
 
-def named(label: str, key: Hashable) -> Dim:
-    return Polynomial(((1, (Name(label, key),)),))
+def named(label: str, key: Hashable, kind: type[Polynomial] | None = None) -> Dim:
+    return _polynomial(((1, (Name(label, key, kind),)),))
+
+
+def is_exact(*sizes: object) -> bool:
+    return any(isinstance(size, ExactSize) for size in sizes)
+
+
+def at_least_zero(size: Any) -> Any:
+    """`max(size, 0)`. The checker takes a symbolic size not to be negative."""
+    if isinstance(size, ExactSize):
+        return size.at_least_zero()
+    return size if isinstance(size, Symbolic) else max(size, 0)
+
+
+def larger(a: Any, b: Any) -> Any:
+    """`max(a, b)`, for ints and exact sizes, without deciding which of the two it is."""
+    return b + at_least_zero(a - b)
+
+
+def smaller(a: Any, b: Any) -> Any:
+    return a - at_least_zero(a - b)
 
 
 def repetitions(count: Dim) -> int:
@@ -166,6 +209,9 @@ def differ(a: Dim, b: Dim) -> bool:
         return False
     if isinstance(a, int) and isinstance(b, int):
         return True
+    if is_exact(a, b):
+        gap = subtract(a, b)
+        return not (gap.is_zero() if isinstance(gap, ExactSize) else gap == 0)
     if _agree_if_divisible(a, b):
         return False
     gap = subtract(a, b)
@@ -218,7 +264,9 @@ def _are_free_names(*sizes: Known) -> bool:
 def is_below(a: Dim, b: Dim) -> bool:
     """Whether `a < b` is certain."""
     gap = subtract(a, b)
-    return isinstance(gap, int) and gap < 0
+    if isinstance(gap, int):
+        return gap < 0
+    return isinstance(gap, ExactSize) and gap.is_below_zero()
 
 
 def is_negative(size: Dim) -> bool:
@@ -280,7 +328,7 @@ def floor_divide(a: Dim, b: Dim) -> Dim:
             if not is_negative(divisor) and not is_negative(b):
                 inner = add(dividend, multiply(_normal(offset), divisor))
                 return add(whole, floor_divide(inner, multiply(divisor, b)))
-    return add(whole, Polynomial(((1, (Quotient(a, b),)),)))
+    return add(whole, _polynomial(((1, (Quotient(a, b),)),)))
 
 
 def _in_lowest_terms(a: Known, b: Known) -> tuple[Known, Known]:
@@ -303,7 +351,7 @@ def exact_ratio(a: Dim, b: Dim) -> tuple[Dim, Dim]:
 
 
 def _fraction(size: Dim) -> tuple[Dim, Dim]:
-    if not isinstance(size, Polynomial):
+    if not isinstance(size, Polynomial) or is_exact(size):
         return size, 1
     total: tuple[Dim, Dim] = 0, 1
     for scale, factors in size.terms:
@@ -326,7 +374,7 @@ def rounded_down(size: Dim) -> Dim:
             return _normal([(1, (factor,))])
         return floor_divide(_normal(x for x in _terms(factor.dividend) if x[1]), factor.divisor)
 
-    return _rebuilt(size, rounded)
+    return size if is_exact(size) else _rebuilt(size, rounded)
 
 
 def with_odd_names(size: Dim, odd: set[Name]) -> Dim:
@@ -350,6 +398,8 @@ def _rebuilt(size: Dim, change: Callable[[Factor], Dim]) -> Dim:
 
 def cancelled(size: Dim) -> Dim:
     """The size with each `h * (c // h)` taken as `c`, and `2 * ((d + 1) // 2)` as `d`."""
+    if is_exact(size):
+        return size
     if isinstance(size, Polynomial) and all(scale > 0 and by for scale, by in size.terms):
         rounded = rounded_down(size)
         if rounded != size and (whole := _cancelled(rounded)) != rounded:
@@ -416,7 +466,12 @@ def _normal(terms: Iterable[Term]) -> Known:
     if not any(factors for _, factors in kept):
         return coefficients[()]
     kept.sort(key=lambda term: (-len(term[1]), [str(factor) for factor in term[1]]))
-    return Polynomial(tuple(kept))
+    return _polynomial(tuple(kept))
+
+
+def _polynomial(terms: tuple[Term, ...]) -> Polynomial:
+    _, (first, *_) = terms[0]
+    return (first.kind or Polynomial)(terms)
 
 
 def _grouped(size: object) -> str:

@@ -13,7 +13,7 @@ from shapegrad._core import memory
 from shapegrad._core.abstract import is_abstract
 from shapegrad._core.batched import is_batched
 from shapegrad._core.bind import bind, use_tensor_class
-from shapegrad._core.context import refuse_reading
+from shapegrad._core.context import context
 from shapegrad._core.numbers import COMPLEX_TYPES, SCALAR_TYPES, ComplexScalar, Scalar
 from shapegrad._core.primitive import Primitive
 from shapegrad._core.tracing import check_leaves_nothing, onto_tape, without_tape
@@ -284,7 +284,7 @@ class Tensor(Methods, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
     def _check_readable(self, op: str) -> None:
         if is_batched(self):
             raise self._array.unreadable(op)
-        refuse_reading(op)
+        context.interpreter.check_readable(op, self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._status.is_taped or self._status.needs_grad:

@@ -12,7 +12,7 @@ from shapegrad._core.spec import TensorSpec
 from shapegrad._ops import arguments
 from shapegrad._rules import dtypes, shapes
 from shapegrad._rules.errors import DTypeError, ShapeError
-from shapegrad._rules.symbols import is_below
+from shapegrad._rules.symbols import is_below, is_exact
 from shapegrad._types.annotations import AnyTensor
 
 Kind: TypeAlias = Literal["fft", "ifft", "rfft", "irfft"]
@@ -93,6 +93,8 @@ def resized(x: AnyTensor, axis: int, length: int) -> AnyTensor:
     """Cut to this length, or padded with zeros."""
     if x.shape[axis] == length:
         return x
-    if is_below(length, x.shape[axis]):
+    if is_exact(length, x.shape[axis]):  # either may be the longer when an exported model runs
+        x = x[(slice(None),) * axis + (slice(length),)]
+    elif is_below(length, x.shape[axis]):
         return x.narrow(axis, 0, length)
     return x.pad([(0, (length - size) * (at == axis)) for at, size in enumerate(x.shape)])

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from shapegrad._ops.families import filled
 from shapegrad._ops.join import concat
 from shapegrad._rules.dtypes import i64
+from shapegrad._rules.symbols import larger
 from shapegrad._tensor.tensor import AnyTensor
 
 _FAR = 8  # a coordinate beyond this reads nothing of the image, whatever its size
@@ -90,7 +91,7 @@ def _folded(
     if padding == "zeros":
         return x, slope
     if padding == "reflection":
-        edge, span = (0, max(size - 1, 1)) if align_corners else (-0.5, size)
+        edge, span = (0, larger(size - 1, 1)) if align_corners else (-0.5, size)
         x = x - edge
         x = x - (x / (2 * span)).floor() * (2 * span)
         slope = (x < span).where(slope, -1)

@@ -12,7 +12,7 @@ from shapegrad._ops import arguments
 from shapegrad._rules import dtypes, windows
 from shapegrad._rules.errors import RankError, ShapeError
 from shapegrad._rules.shapes import Shape, Sizes, show
-from shapegrad._rules.symbols import DYN, Dim, Symbolic, UnknownFloat
+from shapegrad._rules.symbols import DYN, Dim, Symbolic, UnknownFloat, is_exact, smaller
 from shapegrad._tensor.tensor import Tensor
 from shapegrad._types.annotations import AnyShape, D, E, P
 from shapegrad.nn._blends import Axis
@@ -53,7 +53,9 @@ def _scaled(op: str, size: Dim, factor: Any) -> Dim:
     if not 0 < factor < 2**31:
         return 0
     times, parts = factor.as_integer_ratio()
-    return cast(Dim, size * times // parts) if parts <= 1024 else DYN
+    if parts <= 1024:
+        return cast(Dim, size * times // parts)
+    return cast(Dim, math.floor(size * factor)) if is_exact(size) else DYN
 
 
 def _sizes(op: str, shape: Shape, rank: int, size: Any, factor: Any) -> tuple[Shape, Any]:
@@ -79,12 +81,20 @@ def _sizes(op: str, shape: Shape, rank: int, size: Any, factor: Any) -> tuple[Sh
     return sizes, factors
 
 
-def _heeds_factor(inputs: Dim, outputs: Dim, mode: str, rank: int, antialias: bool) -> bool:
-    """Whether a factor such as 1.1 or 2.1 moves the outputs where the size only stays or doubles.
-    PyTorch has a shortcut for those sizes in some modes, and the results follow it."""
+def _heeded(factor: Any, inputs: Any, outputs: Any, mode: str, rank: int, antialias: bool) -> Any:
+    """The factor, or `None` if one such as 1.1 or 2.1 does not move the outputs because the size
+    only stays or doubles. PyTorch has a shortcut for those sizes in some modes, and the results
+    follow it."""
     if mode == "nearest" and rank == 2:
-        return outputs not in (inputs, 2 * inputs)
-    return outputs != inputs or not (antialias or _MODES[mode][0] == "linear")
+        shortcuts = [inputs, 2 * inputs]
+    else:
+        shortcuts = [inputs] if antialias or _MODES[mode][0] == "linear" else []
+    if factor is None or outputs in shortcuts:
+        return None
+    if not is_exact(inputs, outputs):
+        return factor
+    heeds = math.prod(smaller(abs(outputs - size), 1) for size in shortcuts)  # 0 or 1, at run time
+    return factor if heeds == 1 else heeds * factor + (1 - heeds) * outputs / inputs
 
 
 def _spatial_rank(op: str, shape: Shape, mode: str, given: int | None) -> int:
@@ -125,10 +135,7 @@ def _infer(
     if recompute is not None and arguments.flag(op, "recompute_scale_factor", recompute):
         factors = (None,) * rank
     along: Any = zip(x.shape[-rank:], sizes, factors, strict=True)
-    axes = [
-        Axis(n, m, by if _heeds_factor(n, m, mode, rank, antialias) else None, *settings)
-        for n, m, by in along
-    ]
+    axes = [Axis(n, m, _heeded(by, n, m, mode, rank, antialias), *settings) for n, m, by in along]
     return x.with_shape(arguments.checked_shape(op, (*x.shape[:-rank], *sizes))), passes(axes)
 
 

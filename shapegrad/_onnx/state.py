@@ -1,0 +1,127 @@
+"""The modules that a function uses: the names of their state, and keeping them as they were."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Iterable, Iterator
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+
+from shapegrad._core.abstract import is_abstract
+from shapegrad._core.value import Value
+from shapegrad._onnx.tracing import Tracer
+from shapegrad._rules.errors import ExportError
+from shapegrad._rules.trees import tree_leaves
+from shapegrad.nn._module import Module
+
+_MAX_DEPTH = 6
+_MAX_ITEMS = 1000  # a longer container holds data, and not layers
+
+
+class State:
+    """What is found from the function and its arguments. A parameter that is not found is exported
+    all the same, under a name with a number."""
+
+    def __init__(self, roots: Iterable[tuple[str, object]]) -> None:
+        self._seen: set[int] = set()
+        found = [item for name, x in roots for item in self._search(name, x, 0)]
+        modules = [(name, x) for name, x in found if isinstance(x, Module)]
+        inner = {id(y) for _, x in modules for y in x.modules()[1:] if y is not x}
+        modules = [(name, x) for name, x in modules if id(x) not in inner] or modules
+        self._modules = [*{id(y): y for _, x in modules for y in x.modules()}.values()]
+
+        owners = [
+            (name, x) for name, x in modules if any(isinstance(y, Value) for _, y in x._find())
+        ]
+        named = [
+            (f"{prefix}.{name}" if prefix and len(owners) > 1 else name, x)
+            for prefix, module in owners
+            for name, x in module._find()
+        ]
+        self.names: dict[int, str] = {}  # by the id of the data
+        for name, x in (*named, *found):
+            if isinstance(x, Value) and x._version is not None and not x._is_view:
+                self.names.setdefault(id(x._array), name)
+
+    def _search(self, name: str, x: Any, depth: int) -> Iterator[tuple[str, Module | Value]]:
+        if id(x) in self._seen or depth > _MAX_DEPTH:
+            return
+        self._seen.add(id(x))
+        if isinstance(x, Module | Value):
+            yield name, x
+            return
+        for key, part in _parts(name, x):
+            yield from self._search(key, part, depth + 1)
+
+    @contextlib.contextmanager
+    def kept(self, tracer: Tracer) -> Iterator[None]:
+        """Takes back what the block does to the modules' attributes, and to lists and dicts there.
+        A module would otherwise be left holding tensors that have no values."""
+        holders: list[Any] = [vars(module) for module in self._modules]
+        holders += [x for own in holders for x in own.values() if isinstance(x, list | dict | set)]
+        before = [(holder, _contents(holder)) for holder in holders]
+        try:
+            yield
+            for module, (_, attributes) in zip(self._modules, before, strict=False):
+                _check_stateless(module, dict(attributes), tracer)
+        finally:
+            for holder, contents in before:
+                holder.clear()
+                (holder.extend if isinstance(holder, list) else holder.update)(contents)
+
+
+def _contents(holder: Any) -> Any:
+    return dict(holder.items()) if isinstance(holder, dict) else [*holder]
+
+
+def _check_stateless(module: Module, before: dict[str, Any], tracer: Tracer) -> None:
+    for name, old in before.items():
+        new = vars(module).get(name)
+        if new is old or not any(map(tracer.has_read, tree_leaves(old, Value))):
+            continue
+        if any(map(is_abstract, tree_leaves(new, Value))):
+            raise ExportError(
+                f"export_onnx: {type(module).__name__}.{name} is read and then replaced, so one "
+                "call affects the next, and an ONNX model has no state. Take it as an input, and "
+                "return its new value"
+            )
+
+
+def _parts(name: str, x: Any) -> Iterator[tuple[str, object]]:
+    if isinstance(x, MethodType):
+        yield from ((name, x.__self__), (name, x.__func__))
+    elif isinstance(x, functools.partial):
+        yield from ((name, x.func), (name or "args", x.args), *x.keywords.items())
+    elif isinstance(x, FunctionType):
+        yield from _variables(x)
+    elif isinstance(x, list | tuple | dict) and len(x) <= _MAX_ITEMS:
+        items = x.items() if isinstance(x, dict) else enumerate(x)
+        yield from ((f"{name}.{key}", item) for key, item in items)
+    elif not (inspect.ismodule(x) or isinstance(x, type)):
+        attributes = getattr(x, "__dict__", {})
+        if "__wrapped__" in attributes:
+            yield name, attributes["__wrapped__"]
+        else:
+            held = (item for item in attributes.items() if isinstance(item[1], Module | Value))
+            yield from ((f"{name}.{key}".lstrip("."), item) for key, item in held)
+
+
+def _variables(function: FunctionType) -> Iterator[tuple[str, object]]:
+    code = function.__code__
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # it has not been assigned yet
+            yield name, cell.cell_contents
+    parameters = reversed(code.co_varnames[: code.co_argcount])
+    yield from zip(parameters, reversed(function.__defaults__ or ()), strict=False)
+    if not str(function.__globals__.get("__name__")).startswith("shapegrad."):
+        known = function.__globals__
+        yield from ((name, known[name]) for name in _names(code) if name in known)
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _names(inner)
