@@ -15,40 +15,65 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from shapegrad._onnx.graph import I64, Graph, Node, Wire
-from shapegrad._onnx.guards import Guard
+from shapegrad._onnx.graph import I64, Graph, Wire
+from shapegrad._onnx.guards import Guard, Guards
 from shapegrad._onnx.program import Port, Program, shown
-from shapegrad._onnx.sizes import variables
+from shapegrad._onnx.sizes import is_dynamic, variables
 from shapegrad._rules.errors import ExportError
 
+_MAX_TRACES = 32  # the model checks a decision whose other side was not seen, like any guard
 _NEARBY = 70  # how far from the example, and from 1, every length is tried
 
 
 class Requirement(NamedTuple):
     guard: Guard
-    otherwise: Sequence[Guard] | None  # under all of these, the graph is right without the guard
+    otherwise: Sequence[Sequence[Guard]] = ()  # the guards of other traces with the same graph
 
     def __str__(self) -> str:
-        others = f", or {' and '.join(map(str, self.otherwise))}" if self.otherwise else ""
-        return f"{self.guard}{others}"
+        others = (" and ".join(map(str, guards)) for guards in self.otherwise)
+        return ", or ".join([str(self.guard), *others])
 
 
 def requirements(
     program: Program, trace: Callable[[Mapping[str, int]], Program]
 ) -> list[Requirement]:
-    guards = program.graph.guards
-    found, required = [*guards.found.values()], []
-    for place, guard in enumerate(found):
-        lengths = _other_side(guard, found[:place], guards.lengths) if guard.is_users else None
-        other = lengths and _traced_again(program, guard, lengths, trace)
-        if not other:
-            required.append(Requirement(guard, None))
-            continue
-        theirs = [*other.graph.guards.found.values()]
-        if not all(_is_opposite(guard, x) for x in theirs):
-            required.append(Requirement(guard, theirs))
-    guards.refuse_fixed_axes([x.guard for x in required if x.otherwise is None])
-    return [x for x in required if not any(_is_tighter(y, x) for y in required)]
+    """The graph is right wherever all the guards of one of its traces hold."""
+    own, *others = _traces_of_one_graph(program, trace)
+    required = []
+    for text, guard in own.found.items():
+        otherwise = [[*x.found.values()] for x in others if text not in x.found]
+        if not any(all(_is_opposite(guard, x) for x in guards) for guards in otherwise):
+            required.append(Requirement(guard, otherwise))
+    own.refuse_fixed_axes([x.guard for x in required if not x.otherwise])
+    needed = [x for x in required if not any(_is_tighter(y, x) for y in required)]
+    return [*_shared_names(program), *needed]
+
+
+def _traces_of_one_graph(
+    program: Program, trace: Callable[[Mapping[str, int]], Program]
+) -> list[Guards]:
+    traces, tried = [program.graph.guards], list[Mapping[str, int]]()
+    for guards in traces:  # which grows
+        found = [*guards.found.values()]
+        for place, guard in enumerate(found):
+            lengths = _other_side(guard, found[:place], guards.lengths) if guard.is_users else None
+            if lengths is None or lengths in tried or len(tried) == _MAX_TRACES:
+                continue
+            if not any(all(x.holds(lengths) for x in known.found.values()) for known in traces):
+                tried.append(lengths)
+                if other := _traced_again(program, guard, lengths, trace):
+                    traces.append(other.graph.guards)
+    return traces
+
+
+def _shared_names(program: Program) -> Iterator[Requirement]:
+    """A runtime does not check that the axes of one name are equally long."""
+    for name, (wire, shape) in program.inputs.items():
+        for axis, size in enumerate(shape):
+            if not isinstance(size, int) and variables(size)[0].source[::2] != (name, axis):
+                source = name, wire.dtype, axis
+                own = program.graph.guards.variable(f"axis {axis} of {name}", "axis", source)
+                yield Requirement(Guard(own - size, "==", "", is_users=False))
 
 
 def _is_opposite(a: Guard, b: Guard) -> bool:
@@ -58,7 +83,7 @@ def _is_opposite(a: Guard, b: Guard) -> bool:
 
 
 def _is_tighter(a: Requirement, b: Requirement) -> bool:
-    if a.otherwise is not None or not a.guard.relation == b.guard.relation == ">=":
+    if a.otherwise or not a.guard.relation == b.guard.relation == ">=":
         return False
     slack = b.guard.size - a.guard.size
     return isinstance(slack, int) and slack > 0
@@ -107,7 +132,7 @@ def _traced_again(
     axes = " and ".join(repr(x.label) for x in variables(guard.size))
     raise ExportError(
         f"export_onnx: the code branches on the dynamic axis {axes}{guard.line}, and the model "
-        f"could hold only one side: {guard} in the example, and it computes something else where "
+        f"could hold only one side: it computes one thing where {guard}, and another where "
         f"{shown(lengths)}. Write one path for all sizes (a slice such as x[:, -n:] needs no `if` "
         f"or min()), rule the other side out with `assert {guard}` before that line, or leave the "
         "axis out of `dynamic`"
@@ -119,21 +144,42 @@ def _holds(graph: Graph, guard: Guard) -> Any:
     return {">=": operator.ge, "==": operator.eq, "!=": operator.ne}[guard.relation](size, 0)
 
 
-def enforce(program: Program, required: Sequence[Requirement]) -> None:
-    """ONNX has no assertion, so each is an index that is out of range when it fails. The runtime's
-    message quotes the node's name. The outputs depend on these nodes, so that none is dropped."""
-    graph, zeros = program.graph, []
+def _checked(graph: Graph, required: Sequence[Requirement], x: Wire) -> Any:
+    """`x`, once the requirements have been found to hold.
+
+    ONNX has no assertion, so each is an index that is out of range when it fails. The runtime's
+    message quotes the node's name.
+    """
+    shape = x.apply("Shape", dtype=I64)
     for requirement in required:
         holds = _holds(graph, requirement.guard)
-        if requirement.otherwise:
-            holds |= functools.reduce(
-                operator.and_, (_holds(graph, x) for x in requirement.otherwise)
-            )
-        inputs = [graph.constant([0], I64).name, (~holds).astype(I64).name]
-        zeros.append(zero := graph.wire("check", I64))
-        graph.append(Node("Gather", inputs, [zero.name], name=f"the model requires {requirement}"))
-    if zeros:
-        total: Wire = functools.reduce(operator.add, zeros)
-        for name, (wire, shape) in program.outputs.items():
-            own = wire.apply("Shape", dtype=I64) + total
-            program.outputs[name] = Port(wire.apply("Reshape", own, allowzero=1), shape)
+        for guards in requirement.otherwise:
+            holds |= functools.reduce(operator.and_, (_holds(graph, x) for x in guards))
+        zero = graph.constant([0], I64).apply("Gather", (~holds).astype(I64))
+        graph.name_node(zero, f"the model requires {requirement}")
+        shape += zero
+    return x.apply("Reshape", shape, allowzero=1)
+
+
+def enforce(program: Program, required: Sequence[Requirement]) -> None:
+    """The inputs pass through the checks, so that those fail before any other node does. A check
+    on a length that values decide can only come last."""
+    graph = program.graph
+    late = [x for x in required if _has_count(x)]
+    for name, (wire, shape) in program.outputs.items() if late else ():
+        program.outputs[name] = Port(_checked(graph, late, wire), shape)
+    if not (early := [x for x in required if not _has_count(x)]):
+        return
+    later = graph.start_afresh()
+    dynamic = [x for x in program.inputs.values() if is_dynamic(x.shape)]
+    passed = {x.wire.name: Port(_checked(graph, early, x.wire), x.shape) for x in dynamic}
+    for node in later:
+        node.redirect({name: x.wire.name for name, x in passed.items()})
+    graph.nodes += later
+    program.outputs = {name: passed.get(x.wire.name, x) for name, x in program.outputs.items()}
+    program.known_shapes = [*passed.values()]
+
+
+def _has_count(requirement: Requirement) -> bool:
+    guards = [requirement.guard, *itertools.chain(*requirement.otherwise)]
+    return any(x.kind == "count" for guard in guards for x in variables(guard.size))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -36,6 +36,12 @@ class Node:
         yield from self.inputs
         if body := self.attributes.get("body"):
             yield from (name for node in body.nodes for name in node.reads())
+
+    def redirect(self, names: Mapping[str, str]) -> None:
+        """Makes it read other values in place of these."""
+        self.inputs = [names.get(name, name) for name in self.inputs]
+        for node in self.attributes["body"].nodes if "body" in self.attributes else ():
+            node.redirect(names)
 
 
 @dataclass
@@ -143,6 +149,14 @@ class Graph:
 
     def producer(self, x: Wire) -> Node | None:
         return self._producers.get(x.name)
+
+    def name_node(self, output: Wire, name: str) -> None:
+        self._producers[output.name].name = name
+
+    def start_afresh(self) -> list[Node]:
+        """Takes out the nodes so far, so that the next ones can come before them."""
+        nodes, self.nodes, self._made = self.nodes, [], {}
+        return nodes
 
     def initializer(self, initializer: Initializer) -> Wire:
         wire = self.wire("constant", initializer.dtype)

@@ -11,10 +11,19 @@ from typing import Any, Literal, NoReturn
 
 from shapegrad._onnx.bounds import Range, bounds, direction
 from shapegrad._onnx.sizes import Relation, Size, Variable, substituted, variables
-from shapegrad._rules.errors import ExportError, users_line
+from shapegrad._rules.errors import ExportError, users_frames
 
 LONGEST = 2**31 - 2  # the library's own limits on sizes start above this, and need no guard
 _RELATIONS = {">=": operator.ge, "==": operator.eq, "!=": operator.ne}
+
+
+def users_line() -> str:
+    """As for other errors, but past NumPy, which a dynamic size may have been handed to."""
+    frames = (
+        x for x, _ in users_frames() if not x.f_globals.get("__name__", "").startswith("numpy")
+    )
+    frame = next(frames, None)
+    return "" if frame is None else f", at {frame.f_code.co_filename}:{frame.f_lineno}"
 
 
 @dataclass(frozen=True, eq=False)

@@ -34,6 +34,7 @@ class Program:
     graph: Graph
     inputs: dict[str, Port]
     outputs: dict[str, Port]
+    known_shapes: Sequence[Port] = ()  # of values for which a runtime could not infer them
 
     def computes_as(self, other: Program) -> bool:
         """Whether two traces gave the same graph."""

@@ -12,6 +12,7 @@ import numpy as np
 from shapegrad._core.value import type_name
 from shapegrad._rules.errors import DTypeError, ExportError, ShapeError
 from shapegrad._rules.shapes import show
+from shapegrad._rules.symbols import Symbolic
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad._transforms.trees import Tree
 from shapegrad.nn._module import Wrapper
@@ -36,7 +37,7 @@ def unique(name: str, taken: set[str]) -> str:
 
 def named_leaves(tree: Tree, name: str) -> Iterator[tuple[str, Any]]:
     """Each leaf under its path, such as `state_0` or `batch_ids`. With no name, a key is enough."""
-    if tree.branches is None:
+    if tree.branches is None or isinstance(tree.root, Symbolic):
         yield name or "output", tree.root
         return
     keys = tree.branches.keys or getattr(tree.root, "_fields", ())

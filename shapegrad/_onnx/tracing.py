@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -112,6 +112,12 @@ class Tracer(Abstract):
         draw = self.graph.wire("draw", numbers.dtype)
         self.graph.draws.append(draw.name)
         return self.add_input(draw)
+
+    def atomically(self, action: HostAction, work: Callable[[Any], None]) -> None:
+        self.refuse_capture(
+            "an optimizer's step",
+            "it changes a parameter, and an ONNX model has no state. Return the gradients",
+        )
 
     def check_readable(self, op: str, x: Value) -> None:
         if not self._has_values(x):

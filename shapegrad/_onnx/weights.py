@@ -43,7 +43,8 @@ def _transpose_apart(graph: Graph, product: Node) -> None:
     weight = product.inputs[1]
     product.inputs[1], product.attributes = f"{weight}.T", {}
     if not any(node.outputs == [f"{weight}.T"] for node in graph.nodes):
-        graph.nodes.insert(0, Node("Transpose", [weight], [f"{weight}.T"], {"perm": [1, 0]}))
+        transposed = Node("Transpose", [weight], [f"{weight}.T"], {"perm": [1, 0]})
+        graph.nodes.insert(graph.nodes.index(product), transposed)
 
 
 def _store_views(graph: Graph, outputs: Collection[str]) -> bool:

@@ -116,6 +116,8 @@ class _Builder:
             producer_name="shapegrad",
             producer_version=version,
         )
+        inner = (x for x in program.known_shapes if x.wire.name in made - self._names.keys())
+        model.graph.value_info.extend(self._port(x.wire.name, x) for x in inner)
         if requires:
             helper.set_model_props(model, {"requires": "; ".join(requires)})
         return model

@@ -11,6 +11,7 @@ from shapegrad._backends.backend import ARRAY_DTYPES, DTYPES, Backend, Kernel
 from shapegrad._backends.cpu import aligned_copy
 from shapegrad._backends.devices import backend_of
 from shapegrad._core.bind import bind
+from shapegrad._core.context import context
 from shapegrad._core.memory import upload
 from shapegrad._core.numbers import ComplexScalar, Scalar, check_fits, integer_range, scalar_dtype
 from shapegrad._core.primitive import Inferred, Primitive
@@ -19,6 +20,7 @@ from shapegrad._core.status import DATA, Status
 from shapegrad._core.value import checked_tensor
 from shapegrad._ops import arguments
 from shapegrad._ops.families import FULL
+from shapegrad._ops.literals import LITERAL
 from shapegrad._rules import dtypes, shapes
 from shapegrad._rules.dtypes import DType, Int, c64, c128, f32
 from shapegrad._rules.errors import DTypeError, ShapeError, TapeError
@@ -75,6 +77,12 @@ def from_host(
     """A copy of `data`, in C order and this machine's byte order."""
     source = data if type(data) is np.ndarray else as_array(op, data)
     if source.dtype == object:
+        if context.is_exporting and any(isinstance(x, Symbolic) for x in source.flat):
+            numbers = source.ravel().tolist()
+            dtype = dtype or dtypes.of_scalars(*(scalar_dtype(op, x) for x in numbers))
+            return bind(LITERAL, name=op, numbers=numbers, dtype=dtype, backend=backend).reshape(
+                source.shape
+            )
         source = _unboxed(op, source)
     if source.dtype.kind not in "fciub" and source.dtype.name != "bfloat16":
         raise DTypeError(f"{op}: the data must be numbers or booleans, got {source.dtype}")

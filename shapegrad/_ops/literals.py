@@ -28,7 +28,7 @@ def _infer(op: str, *, numbers: Any, dtype: type[DType], backend: Backend) -> In
 
 
 _KERNEL = Kernel("literal", lambda xp, numbers, dtype: xp.asarray(np.array(numbers, dtype)))
-_LITERAL = Primitive("literal", _infer, _KERNEL, batch=leading)
+LITERAL = Primitive("literal", _infer, _KERNEL, batch=leading)
 
 
 def as_operand(
@@ -38,4 +38,4 @@ def as_operand(
     what is made of it and a parameter can still join a tape."""
     if isinstance(given, Tensor):
         return given
-    return bind(_LITERAL, name=op, numbers=given, dtype=dtype or x.dtype, backend=x._spec.backend)
+    return bind(LITERAL, name=op, numbers=given, dtype=dtype or x.dtype, backend=x._spec.backend)

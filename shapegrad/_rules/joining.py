@@ -14,7 +14,16 @@ from shapegrad._rules.shapes import (
     resized,
     show,
 )
-from shapegrad._rules.symbols import DYN, Dim, cancelled, differ, is_below, product, repetitions
+from shapegrad._rules.symbols import (
+    DYN,
+    Dim,
+    cancelled,
+    differ,
+    has_remainder,
+    is_below,
+    product,
+    repetitions,
+)
 
 # NumPy's: one width, one (before, after), or one of those for each axis.
 Widths: TypeAlias = Dim | tuple[Dim, ...] | tuple[tuple[Dim, ...], ...]
@@ -57,7 +66,7 @@ def split(shape: Shape, n: Dim | Shape, axis: int) -> Shape:
                 "Give the size of every part, not the places of the cuts"
             )
         return n
-    if is_below(n, 1) or (isinstance(size, int) and isinstance(n, int) and size % n):
+    if is_below(n, 1) or has_remainder(size, n):
         raise ShapeError(
             f"split: size {size} does not divide into {n} equal parts: {where}. "
             "For unequal parts, give a tuple of their sizes"

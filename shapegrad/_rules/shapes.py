@@ -17,6 +17,7 @@ from shapegrad._rules.symbols import (
     divide_exactly,
     exact_ratio,
     floor_divide,
+    has_remainder,
     is_below,
     product,
     rounded_down,
@@ -294,7 +295,7 @@ def reshape(shape: Shape, target: Shape) -> Shape:
         # Axes that are merged again have their product cancelled, as in `flatten`.
         return tuple(x if type(x) is int or x in shape else cancelled(x) for x in target)
 
-    if want == 0 or (isinstance(have, int) and isinstance(want, int) and have % want):
+    if want == 0 or has_remainder(have, want):
         cause = f"{have} elements do not divide by {want}" if want else "-1 is ambiguous beside 0"
         raise ShapeError(f"reshape: {cause}: {show(shape)} to {show(target)}")
     missing = _quotient(have, want) or floor_divide(top, bottom)

@@ -187,6 +187,12 @@ def at_least_zero(size: Any) -> Any:
     return size if isinstance(size, Symbolic) else max(size, 0)
 
 
+def has_remainder(size: Any, divisor: Any) -> bool:
+    """Whether it is certain. The checker takes a symbolic size to divide."""
+    are_known = is_exact(size, divisor) or (isinstance(size, int) and isinstance(divisor, int))
+    return are_known and differ(size % divisor, 0)
+
+
 def larger(a: Any, b: Any) -> Any:
     """`max(a, b)`, for ints and exact sizes, without deciding which of the two it is."""
     return b + at_least_zero(a - b)

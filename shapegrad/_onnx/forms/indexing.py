@@ -84,7 +84,7 @@ class _Key:
         """Reading the key from a numbered tensor gives the places, whatever kind of key it is."""
         if 0 in self.selected:
             return x
-        values = expand(values, self.selected)
+        values = expand(values.astype(x.dtype), self.selected)
         if isinstance(self.key, AlongAxis):
             index, axis = self.indices[0].astype(I64), self.key.axis
             return x.apply("ScatterElements", index, values, axis=axis, reduction=reduction)

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
 from shapegrad._onnx.forms.table import form
-from shapegrad._onnx.graph import F32, Graph, Wire
+from shapegrad._onnx.graph import F32, I64, Graph, Wire
 from shapegrad._onnx.shaping import (
     Sizes,
     concat,
     expand,
     flip,
     full,
+    is_nan,
     narrow,
+    reduce,
     take,
     transpose,
     unsqueeze,
+    where,
 )
 from shapegrad._onnx.sizes import is_dynamic
 
@@ -69,7 +73,11 @@ def _recurrent(
     hidden = transpose(each, [1, 2, 0, 3])
     # `LSTM` gives only its last cell state. No more is ever read: the backward pass computes the
     # earlier ones again.
-    return [concat([hidden, *(expand(unsqueeze(x, 2), (1, *out[1:])) for x in last)], 0)]
+    states = concat([hidden, *(expand(unsqueeze(x, 2), (1, *out[1:])) for x in last)], 0)
+    # The runtime clips the gates, which turns NaN into a number. Ours stays NaN from there on.
+    nans = reduce("Sum", is_nan(x).astype(F32), [2], True).apply("CumSum", graph.constant(1, I64))
+    nans += unsqueeze(reduce("Sum", is_nan(initial).astype(F32), [0, 2]), 1, 2)
+    return states + where(nans > 0, math.nan, 0).astype(states.dtype)
 
 
 def _before_linear(seen: Wire, width: int) -> tuple[Any, Any, Any]:

@@ -6,15 +6,18 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from shapegrad._onnx.forms.reductions import extreme, position
 from shapegrad._onnx.forms.table import form
-from shapegrad._onnx.graph import F32, F64, I64, Graph, Wire
+from shapegrad._onnx.graph import F32, I64, Graph, Wire
 from shapegrad._onnx.shaping import (
     Sizes,
     add_at,
     along,
     arange,
     expand,
+    is_nan,
     maximum,
     minimum,
     narrow,
@@ -244,6 +247,15 @@ def _extreme_by_taps(how: str, x: Wire, shape: Sizes, window: AnyWindow) -> list
     return [x, sources]
 
 
+def _max_pool(x: Wire, shape: Sizes, window: Window) -> Any:
+    """The runtime passes over a NaN, and gives the lowest finite number for minus infinity. The
+    mean of the window shows both, and costs less than a test of each element."""
+    largest = _pooled("MaxPool", x, shape, window, -math.inf)
+    mean = _pooled("AveragePool", x, shape, window, 0, count_include_pad=1)
+    is_lost = (is_nan(mean) & (largest < math.inf)) | (largest == float(np.finfo(F32).min))
+    return where(is_lost, mean, largest)
+
+
 @form("pool_extreme")
 def _pool_extreme(x: Wire, *, window: AnyWindow, largest: bool, shapes: Sequence[Sizes]) -> Any:
     """Only a backward pass reads the places, so their nodes are usually dropped."""
@@ -251,9 +263,8 @@ def _pool_extreme(x: Wire, *, window: AnyWindow, largest: bool, shapes: Sequence
     values, places = _extreme_by_taps(how, x, shapes[0], window)
     if _is_global(window):
         values = extreme(how, x, range(-len(window.inputs), 0), True)
-    elif isinstance(window, Window) and x.dtype in (F32, F64) and not is_dynamic(window[2:]):
-        values = _pooled("MaxPool", x if largest else -x, shapes[0], window, -math.inf)
-        values = values if largest else -values
+    elif isinstance(window, Window) and x.dtype == F32 and not is_dynamic(window[2:]):
+        values = _max_pool(x, shapes[0], window) if largest else -_max_pool(-x, shapes[0], window)
     return [values, places]
 
 
