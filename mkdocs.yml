@@ -49,6 +49,7 @@ nav:
   - tables.md
   - checkpoints.md
   - compiling.md
+  - onnx.md
   - devices.md
   - debugging.md
   - pytorch.md

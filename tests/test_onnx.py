@@ -336,7 +336,7 @@ def test_bad_inputs_and_outputs(tmp_path):
         sg.export_onnx(path, lambda x: None, x)
     with pytest.raises(sg.ExportError, match="the output output_1 is a str"):
         sg.export_onnx(path, lambda x: (x, "done"), x)
-    with pytest.raises(sg.ExportError, match="c64.*Return its real and imaginary parts"):
+    with pytest.raises(sg.ExportError, match=r"c64.*Return its real and imaginary parts"):
         sg.export_onnx(path, sg.fft.fft, x)
     with pytest.raises(sg.CompileError, match="export_onnx: inside a compiled function"):
         sg.compile(lambda x: sg.export_onnx(path, nn.ReLU(), x))(x)

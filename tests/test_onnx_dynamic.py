@@ -33,7 +33,7 @@ EXPRESSIONS = """
     x[:, ::2].repeat(2, axis=1).flatten(), x[:, 1::2].flatten(1), sg.concat([x[:, 1::2]] * 2, 1)
     x.pad([(0, 0), (0, -t % 4), (0, 0)]).reshape((b, -1, 4, c)), x.roll(t // 2, 1), x.tile((t, 1))
     x[:, : math.ceil(t / 3)], x[:, : math.floor(t * 0.7)], sg.full((), abs(t - 5)), x.topk(b, 0)
-    x.reshape((np.prod(x.shape[:2]), c)), x.reshape((math.prod(x.shape[:2]), c)), x * divmod(t, 3)[1]
+    x.reshape((np.prod(x.shape[:2]), c)), x.reshape((math.prod(x.shape[:2]), c)), x * (t % 3)
     sg.tensor(t), sg.tensor([[b, 2], [t, 3]]), sg.tensor([1 / t, 2]), sg.tensor(t, dtype=sg.f64)
     x if isinstance(t, int) else -x, x if x.shape == (b, t, c) else -x
     einops.rearrange(x, "b t (h d) -> (b h) t d", h=2), einops.reduce(x, "b t c -> b c", "mean")
@@ -246,6 +246,26 @@ def test_a_mistake_in_the_example_has_its_usual_error(tmp_path):
         exported(tmp_path, sg.maximum, sg.randn(3), sg.randn(4), dynamic=[{0: "m"}, {0: "n"}])
     with pytest.raises(sg.ShapeError, match="reshape"):
         exported(tmp_path, lambda x: x.reshape((-1, 2)), sg.randn(3), dynamic=[{0: "n"}])
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: x.split([x.shape[0] - 4, 4]),
+        lambda x: x.split(2),
+        lambda x: x[3:].max(),
+        lambda x: x.narrow(0, 2, 3),
+        lambda x: x.reshape((-1, 2)),
+        lambda x: nn.max_pool1d(x[None], 4, 2),
+    ],
+)
+def test_a_size_that_the_library_refuses_is_refused_by_the_model(f, tmp_path):
+    model = exported(tmp_path, f, sg.randn(6), dynamic=[{0: "n"}])
+    model.agrees(f, sg.randn(8))
+    with pytest.raises(sg.ShapeError):
+        f(sg.randn(3))
+    with pytest.raises(InvalidArgument, match="the model requires"):
+        model(sg.randn(3))
 
 
 def test_a_decision_on_a_count_is_refused(tmp_path):

@@ -2,9 +2,10 @@
 
 import dataclasses
 import functools
-import gc
-import importlib
-import pkgutil
+import json
+import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -14,10 +15,8 @@ from harness import LayerCase, is_float, tensors, upstream, with_gradients
 
 import shapegrad as sg
 from shapegrad import nn
-from shapegrad._core.memory import no_outputs
-from shapegrad._core.primitive import Primitive
 from shapegrad._onnx.forms.missing import MISSING
-from shapegrad._onnx.forms.table import COMPLEX_FORMS, FORMS, key_of
+from shapegrad._onnx.forms.table import COMPLEX_FORMS, FORMS
 
 FACTORISATIONS = "linalg.qr", "linalg.eigh", "linalg.svd", "linalg.pinv", "linalg.lstsq", "'nuc'"
 
@@ -109,7 +108,7 @@ def test_a_row_agrees_at_other_sizes(case, folder):
     f, inputs = function_of(case), tensors(case.arrays(), sg.f32)
     free, changes = other_sizes(case, f)
     if fixed := free & NEED_FIXED_SIZES.get(case.source, set()):
-        with pytest.raises(sg.ExportError, match="out of `dynamic`|dropout"):
+        with pytest.raises(sg.ExportError, match=r"out of `dynamic`|dropout"):
             exported(folder, f, *inputs, dynamic=dynamic_axes(case, free))
     model = exported(folder, f, *inputs, dynamic=dynamic_axes(case, free - fixed))
     for change in [{}, *changes]:
@@ -155,7 +154,7 @@ def test_a_row_agrees_in_each_dtype_that_it_takes(case, folder):
             exported(folder, f, *inputs).agrees(f, *inputs)
 
 
-# The runtime's own operators, or another order of a sum, decide which results are inf and which NaN.
+# In these, the runtime's own operators decide which results are inf and which are NaN.
 SPREAD_OTHERWISE = (
     *("sg.fft.", "sg.complex", "nn.batch_norm(a, b", "nn.attention", "nn.bce_with_logits"),
     *("nn.grid_sample", "nn.conv_transpose", "'bilinear'", "LSTM(", "GRU(", "RNN("),
@@ -169,7 +168,10 @@ def test_a_row_agrees_on_nan_infinities_and_ties(case, folder):
     f, rng = function_of(case), np.random.default_rng(0)
     model = exported(folder, f, *tensors(case.arrays(), sg.f32))
     model.agrees(f, *tensors(case.arrays(), sg.f32))
-    for values in SPECIAL[-1:] if any(x in repr(case) for x in SPREAD_OTHERWISE) else SPECIAL:
+    chosen = SPECIAL[-1:] if any(x in repr(case) for x in SPREAD_OTHERWISE) else SPECIAL
+    if re.search("(max|min)_?pool", repr(case), re.I):  # a window with both inf and NaN gives inf
+        chosen = [values for values in chosen if values is not SPECIAL[3]]
+    for values in chosen:
         arrays = [
             np.where(rng.random(x.shape) < 0.2, rng.choice(values, x.shape), x)
             if x.dtype.kind == "f"
@@ -188,22 +190,32 @@ NEVER_EXPORTED = {
 }
 
 
+# It runs in a process of its own, where no other test has made a primitive.
+LIST_PRIMITIVES = """
+import gc, importlib, json, pkgutil
+import shapegrad as sg
+from shapegrad._core.primitive import Primitive
+from shapegrad._onnx.forms.table import key_of
+
+for module in pkgutil.walk_packages(sg.__path__, "shapegrad."):
+    if not module.name.startswith(("shapegrad.mypy", "shapegrad._check", "shapegrad.__")):
+        importlib.import_module(module.name)
+sg.distributions.Beta(1, 1).sample(), sg.distributions.Gamma(1, 1).sample()  # made on first use
+found = [x for x in gc.get_objects() if issubclass(type(x), Primitive)]
+found = [x for x in found if x.infer.__name__ != "no_outputs"]  # such as an optimizer's step
+print(json.dumps([[key_of(x), bool(x.decompose or x.only_checks)] for x in found]))
+"""
+
+
 def test_every_primitive_has_a_form_or_is_listed():
-    for module in pkgutil.walk_packages(sg.__path__, "shapegrad."):
-        if not module.name.startswith(("shapegrad.mypy", "shapegrad._follow", "shapegrad.__")):
-            importlib.import_module(module.name)
-    gc.unfreeze()  # or the objects that were made before the tests began would not be listed
-    primitives = [x for x in gc.get_objects() if issubclass(type(x), Primitive)]
-    gc.freeze()
-    own = [x for x in primitives if x.infer.__module__.startswith("shapegrad.")]
-    own = [x for x in own if not (x.lower and x.infer is no_outputs)]  # the steps of optimizers
-    plain = {key_of(x) for x in own if not (x.decompose or x.only_checks)}
-    assert plain - {*FORMS, *COMPLEX_FORMS} - NEVER_EXPORTED == {*MISSING}
+    found = json.loads(subprocess.check_output([sys.executable, "-c", LIST_PRIMITIVES]))
+    needing_forms = {key for key, needs_none in found if not needs_none}
+    assert needing_forms - {*FORMS, *COMPLEX_FORMS} - NEVER_EXPORTED == {*MISSING}
     assert {*MISSING} == {
-        *("eigh", "svd", "qr", "pinv", "cofactors"),
-        *("dropout", "poisson", "truncated_normal"),
+        *("eigh", "svd", "qr", "pinv"),
+        *("dropout", "beta", "gamma", "poisson", "truncated_normal"),
     }
-    assert {*FORMS, *COMPLEX_FORMS, *NEVER_EXPORTED} <= {key_of(x) for x in own}
+    assert {*FORMS, *COMPLEX_FORMS, *NEVER_EXPORTED} <= {key for key, _ in found}
 
 
 EXTREMES = [np.nan, np.inf, -np.inf, 0, 1, -1, 2.5, -2.5, 1e-20, -1e-7, 0.3, -7.25, 30, -30, 1e20]

@@ -17,13 +17,14 @@ from shapegrad._onnx.state import State
 from shapegrad._rules.errors import DTypeError, warn
 from shapegrad._tensor.custom_op import name_of
 from shapegrad._transforms.trees import Tree
+from shapegrad.nn._module import Module
 
 __all__ = ["export_onnx"]
 
 
 def export_onnx(
     path: str | os.PathLike[str],
-    f: Callable[..., object],
+    f: Module | Callable[..., object],
     *inputs: object,
     dynamic: Sequence[Mapping[Any, Any] | Sequence[Any] | None] | None = None,
 ) -> None:

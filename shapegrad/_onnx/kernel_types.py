@@ -1,4 +1,4 @@
-"""The dtypes for which ONNX Runtime has a kernel on the CPU, from version 1.17 on.
+"""The dtypes for which ONNX Runtime has a kernel on the CPU.
 
 ONNX allows more of them, but a model that uses one does not load. So other dtypes are converted
 before the operator, and its result is converted back.

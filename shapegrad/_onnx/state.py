@@ -68,12 +68,17 @@ class State:
                 _check_stateless(module, dict(attributes), tracer)
         finally:
             for holder, contents in before:
-                holder.clear()
-                (holder.extend if isinstance(holder, list) else holder.update)(contents)
+                if _identities(_contents(holder)) != _identities(contents):
+                    holder.clear()
+                    (holder.extend if isinstance(holder, list) else holder.update)(contents)
 
 
 def _contents(holder: Any) -> Any:
     return dict(holder.items()) if isinstance(holder, dict) else [*holder]
+
+
+def _identities(contents: Any) -> list[int]:
+    return [*map(id, [*contents, *contents.values()] if isinstance(contents, dict) else contents)]
 
 
 def _check_stateless(module: Module, before: dict[str, Any], tracer: Tracer) -> None:

@@ -71,10 +71,12 @@ class Tracer(Abstract):
     def evaluate(self, call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
         if call.kernel is SAME:
             return [inputs[0]._array]
-        if call.primitive.writes_first:
+        if call.primitive.writes_first or (call.kernel and call.kernel.writes):
             return self._update(call, inputs)
         if call.primitive.is_view and self._is_draw(inputs[0]):  # as `vmap` spreads it
             return [self.add_input(self.wire_of(inputs[0]))]
+        if not call.outputs and call.lowering:
+            self._refuse_writing(call.name)
         if not call.outputs:  # a check of values, which an ONNX model does not make
             return ()
         self._check_sizes(call, inputs)
@@ -103,6 +105,8 @@ class Tracer(Abstract):
         streams = [owner for owner, _, _ in writes if isinstance(owner, Rng)]
         if any(name == "rng" for _, name, _ in writes):
             self.refuse_capture("seed", "the model cannot repeat the draws: seed outside it")
+        if writes and not streams:
+            self._refuse_writing("assign")
         if numbers is None:
             self._own_streams += streams
             return None
@@ -206,13 +210,16 @@ class Tracer(Abstract):
         """A backward pass adds to a gradient in place. No other write has a form."""
         wires = None if self._is_state(inputs[0]) else self._emit(call, inputs)
         if wires is None:
-            self.refuse_capture(
-                call.name,
-                "it changes a parameter or a buffer, as a BatchNorm does in training mode, and an "
-                "ONNX model has no state. Call eval() on the model, or return the new value",
-            )
+            self._refuse_writing(call.name)
         self._note(inputs[0]._array, wires[0], is_current=False)
         return ()
+
+    def _refuse_writing(self, op: str) -> NoReturn:
+        self.refuse_capture(
+            op,
+            "it changes a parameter or a buffer, as a BatchNorm does in training mode, and an ONNX "
+            "model has no state. Call eval() on the model, or return the new value",
+        )
 
     def _check_sizes(self, call: Call, inputs: Sequence[Any]) -> None:
         if any(isinstance(size, Unknown) for x in call.outputs for size in x.shape):

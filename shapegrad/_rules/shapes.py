@@ -19,6 +19,7 @@ from shapegrad._rules.symbols import (
     floor_divide,
     has_remainder,
     is_below,
+    is_exact,
     product,
     rounded_down,
 )
@@ -56,7 +57,7 @@ def agree(a: Shape, b: Shape) -> bool:
 
 def created(op: str, shape: Shape) -> Shape:
     for size in shape:
-        if isinstance(size, int) and size < 0:
+        if size < 0 if isinstance(size, int) else is_exact(size) and is_below(size, 0):
             raise ShapeError(f"{op}: a size cannot be negative, got {size}: {show(shape)}")
     return shape
 
@@ -229,7 +230,7 @@ def selected(op: str, shape: Shape, axes: Axes, keepdims: bool) -> Shape:
     """A reduction that picks an element, and so needs one."""
     axes = axis_indices(op, shape, axes)
     for axis in axes:
-        if shape[axis] == 0:
+        if shape[axis] == 0 or (is_exact(shape[axis]) and is_below(shape[axis], 1)):
             raise ShapeError(f"{op}: axis {axis} is empty, so it has no {op}: {show(shape)}")
     return reduced(op, shape, axes, keepdims)
 

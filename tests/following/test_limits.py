@@ -55,6 +55,7 @@ def test_nothing_runs(tmp_path, capsys):
         subprocess.run(["touch", {target}]); __import__("os").mkdir({target})
         np.save({target}, np.zeros(1)); np.zeros(1).tofile({target})
         sg.save({target}, nn.Linear(1, 1)); sg.save_tensors({target}, {{}})
+        sg.export_onnx({target}, nn.Linear(1, 1), zeros((1, 1)), dynamic=[{{0: "batch"}}])
         sg.zeros.__globals__["np"].save({target}, 1)
         sg._io.checkpoints.save_tensors({target}, {{}})
         wrappers = [x for x in object.__subclasses__() if x.__name__ == "_wrap_close"]

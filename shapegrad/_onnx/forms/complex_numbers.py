@@ -20,6 +20,7 @@ from shapegrad._onnx.shaping import (
     minimum,
     move_axis,
     pad_end,
+    reduce,
     reshape,
     stack,
     take,
@@ -139,6 +140,11 @@ def _exp(z: Complex) -> Any:
     return _polar(xp.exp(z.real), z.imag)
 
 
+@_form("prod")
+def _prod(z: Complex, *, axes: Sequence[int], keepdims: bool) -> Any:
+    return _polar(reduce("Prod", _abs(z), axes, keepdims), reduce("Sum", _angle(z), axes, keepdims))
+
+
 @_form("log")
 def _log(z: Complex) -> Any:
     return Complex(xp.log(_abs(z)), _angle(z))
@@ -172,6 +178,15 @@ def _compared(a: Any, b: Any, *, call: Call) -> Any:
     a, b = _parts(a), _parts(b)
     is_equal = (a.real == b.real) & (a.imag == b.imag)
     return is_equal if call.primitive.name == "eq" else ~is_equal
+
+
+@_form("isclose")
+def _is_close(a: Any, b: Any, *, rtol: float, atol: float, equal_nan: float) -> Any:
+    a, b = _parts(a), _parts(b)
+    is_near = xp.hypot(a.real - b.real, a.imag - b.imag) <= atol + rtol * _abs(b)
+    is_close = ((a.real == b.real) & (a.imag == b.imag)) | (_is_finite(b) & is_near)
+    are_nan = (xp.isnan(a.real) | xp.isnan(a.imag)) & (xp.isnan(b.real) | xp.isnan(b.imag))
+    return is_close | are_nan if equal_nan else is_close
 
 
 @_form("isnan isinf")

@@ -1,6 +1,6 @@
 """Linear systems, which ONNX has no operators for. Each is a loop over the columns, in `f64`.
 
-A singular matrix, for which the library raises an error, gives infinities or NaN.
+A singular matrix, for which the library mostly raises an error, gives infinities or NaN.
 """
 
 from __future__ import annotations
@@ -111,6 +111,13 @@ def _slogdet(a: Wire, *_: Wire, shapes: Sequence[Sizes]) -> Any:
 def _det(a: Wire, *, shapes: Sequence[Sizes]) -> Any:
     logarithm, sign = _slogdet(a, shapes=shapes)
     return sign * xp.exp(logarithm)
+
+
+@form("cofactors")
+def _cofactors(a: Wire, *, out: Sizes) -> Any:
+    """The gradient of `det`, from the inverse."""
+    inverse, sign, logarithm = _eliminated(a, _identity(a.graph, out[-1]), out)
+    return _transposed(inverse, len(out)) * unsqueeze(sign * xp.exp(logarithm), -2, -1)
 
 
 @form("solve_triangular")

@@ -5,7 +5,7 @@ its result.
 """
 
 _BY_REASON = {
-    "eigh svd qr pinv cofactors": (
+    "eigh svd qr pinv": (
         "ONNX has no operator for this factorisation. Compute it outside the exported function, "
         "and pass its result in"
     ),
@@ -13,7 +13,7 @@ _BY_REASON = {
         "it drops at random, as a model does in training mode. Call eval() on the model before "
         "exporting it, or pass training=False"
     ),
-    "poisson truncated_normal": (
+    "beta gamma poisson truncated_normal": (
         "ONNX cannot draw from this distribution. Draw outside the exported function, and pass the "
         "result in"
     ),

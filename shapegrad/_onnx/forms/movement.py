@@ -149,7 +149,7 @@ def _arange(*, start: Any, step: Any, out: Sizes, graph: Graph) -> Any:
 def _linspace(*, start: Any, stop: Any, count: Any, graph: Graph) -> Any:
     steps = larger(count - 1, 1)
     counted = arange(graph, count)
-    return where(counted == steps, stop, counted.astype(F64) * ((stop - start) / steps) + start)
+    return where(counted == steps, stop, counted.astype(F64) * (stop - start) / steps + start)
 
 
 @form("frequencies")

@@ -54,7 +54,7 @@ def _mean(x: Wire, *, axes: Axes, keepdims: bool, count: Any, graph: Graph) -> A
 
 @form("prod")
 def _prod(x: Wire, *, axes: Axes, keepdims: bool) -> Any:
-    return reduce("Prod", x.astype(F64 if x.is_float else I64), axes, keepdims)
+    return reduce("Prod", x if x.is_float else x.astype(I64), axes, keepdims)
 
 
 @form("any")
