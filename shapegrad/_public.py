@@ -32,12 +32,8 @@ from shapegrad._core.precision import matmul_precision as matmul_precision
 from shapegrad._debug.explain import explain as explain
 from shapegrad._debug.gradcheck import gradcheck as gradcheck
 from shapegrad._debug.profile import profile as profile
-from shapegrad._io.checkpoints import (
-    load as load,
-    load_tensors as load_tensors,
-    save as save,
-    save_tensors as save_tensors,
-)
+from shapegrad._io.checkpoints import load as load, save as save
+from shapegrad._io.tensors import load_tensors as load_tensors, save_tensors as save_tensors
 from shapegrad._ops.activations import (
     gelu as gelu,
     leaky_relu as leaky_relu,

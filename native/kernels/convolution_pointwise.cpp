@@ -67,15 +67,15 @@ bool PointwiseConvolution<T>::differentiate(const Convolution<T>& conv,
     T* const room = scratch.take<T>(kProductScratchBytes / sizeof(T));
     for (Index region = begin; region < end; ++region) {
       const Index image = region / per_image, first = region % per_image * length;
-      conv.table.product({rows,
-                          columns,
-                          std::min(length, area - first),
-                          {left + (image * m + i) * area + first, area, 1},
-                          {right + (image * n + j) * area + first, 1, area},
-                          nullptr,
-                          {sums, columns},
-                          region > begin ? Product<T>::kAdd : Product<T>::kReplace},
-                         room);
+      conv.table.plain.product({rows,
+                                columns,
+                                std::min(length, area - first),
+                                {left + (image * m + i) * area + first, area, 1},
+                                {right + (image * n + j) * area + first, 1, area},
+                                nullptr,
+                                {sums, columns},
+                                region > begin ? Product<T>::kAdd : Product<T>::kReplace},
+                               room);
     }
     if (is_swapped) loops<T>().copy({sums, 1, columns}, columns, rows, {weight + j * m + i, m});
     else loops<T>().copy({sums, columns, 1}, rows, columns, {weight + i * n + j, n});

@@ -115,9 +115,9 @@ class Factoriser {
   void subtract_here(const Product<T>& p) const {
     Scratch scratch;
     if (p.c.stride > 1 || (p.a.row_stride != 1 && p.a.column_stride != 1))
-      return products_.product(p, scratch.take<T>(kProductScratchBytes / sizeof(T)));
+      return products_.plain.product(p, scratch.take<T>(kProductScratchBytes / sizeof(T)));
     T* const terms = scratch.take<T>(p.m);  // for a vector, which is quicker as a row
-    products_.thin_product(
+    products_.plain.thin_product(
         {1, p.m, p.k, {p.b.data, p.k, 1}, p.a.transposed(), nullptr, {terms, p.m}});
     for (Index i = 0; i < p.m; ++i) p.c.data[i] -= terms[i];
   }

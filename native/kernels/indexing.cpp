@@ -104,12 +104,13 @@ std::optional<Choice> choose(const Dims& shape, const Arrays& indices, int axis,
 
 Result gather(const Array& x, const Arrays& indices, Ignored, Ignored, int axis, bool is_along,
               bool wraps, Ignored) {
-  if (!x.contiguous() || x.dtype() == DType::Other) return std::nullopt;
-  if (axis == 0 && indices.size() == 1 && indices[0].dtype() == DType::Bool && x.count() <= kSmall)
+  if (!x.contiguous() || (x.dtype() == DType::Other && !x.is_narrow())) return std::nullopt;
+  if (axis == 0 && indices.size() == 1 && indices[0].dtype() == DType::Bool &&
+      x.count() <= kSmall && !x.is_narrow())
     return select_by_mask(x, indices[0]);
   const std::optional<Choice> c = choose(x.shape(), indices, axis, is_along, wraps);
   if (!c) return std::nullopt;
-  const Array out = Array::result(c->shape, x.dtype());
+  const Array out = x.is_narrow() ? x.empty_like(c->shape) : Array::result(c->shape, x.dtype());
   if (out.count() == 0) return out;
   const Index bytes = c->inner * x.item_size();
   parallel_ranges(c->outer * c->count, c->inner + 4, [&](Index begin, Index end) {

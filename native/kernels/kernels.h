@@ -253,7 +253,9 @@ Result matmul(Precision, const Array& a, const Array& b);
 Result weighted_sum(Precision, const Array& weights,
                     const Array& rows);  // `matmul`, unless that has a NaN
 Result outer(const Array& a, const Array& b);
+// The weight of an `f32` product may be stored in 16 bits, and so may a `b` that is one matrix.
 Result linear(Precision, const Array& x, const Array& weight, const Optional& bias);
+Result widen(const Array& x);  // from 16 bits to `f32`
 Result linear_weight_backward(Precision, const Array& grad, const Array& x);
 // The product, and then the results of a formula that has it as its first input.
 Results linear_chain(Precision, const Array& x, const Array& weight, const Optional& bias,
@@ -316,10 +318,24 @@ Result norm_given(const Array& x, const Array& means, const Array& variances,
 
 // attention.cpp. The gradients have the whole batch, also those of operands that broadcast.
 Result attention(Precision, const Array& q, const Array& k, const Array& v, const Optional& mask,
-                 const Optional& key, bool causal, double scale, double p);
+                 const Optional& key, bool causal, bool from_end, bool grouped, double scale,
+                 double p);
 Results attention_backward(Precision, const Array& grad, const Array& q, const Array& k,
                            const Array& v, const Optional& mask, const Optional& key, bool causal,
-                           double scale, double p);
+                           bool from_end, bool grouped, double scale, double p);
+// `start` is one `I64`: how many positions the cache held before these.
+Done cache_append(const Array& keys, const Array& values, const Array& k, const Array& v,
+                  const Array& start);
+Result cached_attention(Precision, const Array& q, const Array& keys, const Array& values,
+                        const Optional& mask, const Array& start, bool causal, bool grouped,
+                        double scale);
+// Where the heads of `like` lie side by side in its rows, so do the result's: joining them again is
+// then a view.
+Array result_for_heads(Dims shape, const Array& like);
+
+// rotary.cpp
+Result rotary(const Array& x, const Array& positions, const Optional& frequencies, double base,
+              bool interleaved, bool inverse);
 
 // recurrent.cpp. `cell` is "lstm", "gru", "tanh" or "relu". The first gives the states and the
 // gates. The second gives the gradients of `initial`, of `seen`, and for a GRU of the weight's

@@ -18,27 +18,39 @@ Array result_with_columns(const Array& x, Index columns) {
   return Array::result(shape, x.dtype());
 }
 
-// out = x (..., k) @ b (k, n) + bias
+// Calls body(S{}), where S is how an array that is read as T is stored.
+template <class T, class Body>
+void with_stored_type(const Array& x, const Body& body) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (x.is_narrow()) return x.is_f16() ? body(F16{}) : body(Bf16{});
+  }
+  body(T{});
+}
+
+// out = x (..., k) @ weight.T (k, n) + bias
 template <class T>
-void rows_times(Precision precision, const Array& x, Matrix<T> b, const Optional& bias,
+void rows_times(Precision precision, const Array& x, const Array& weight, const Optional& bias,
                 const Array& out, const std::function<void(const Block&)>& finish = {}) {
   const Array a = as_rows(x);
   const Optional offsets = contiguous(bias);
-  const Product<T> p{a.size(0),
-                     out.size(-1),
-                     a.size(1),
-                     a.matrix<T>(),
-                     b,
-                     offsets ? offsets->data<T>() : nullptr,
-                     {out.data<T>(), out.size(-1)}};
-  multiply<T>(products<T>(precision), 1, [&](Index) { return p; }, finish);
+  with_stored_type<T>(weight, [&]<class S>(S) {
+    const Product<T, S> p{a.size(0),
+                          out.size(-1),
+                          a.size(1),
+                          a.matrix<T>(),
+                          weight.matrix<S>().transposed(),
+                          offsets ? offsets->data<T>() : nullptr,
+                          {out.data<T>(), out.size(-1)}};
+    multiply<T, S>(products<T>(precision), 1, [&](Index) { return p; }, finish);
+  });
 }
 
 DType check_linear(const Array& x, const Array& weight, const Optional& bias) {
   require(x.rank() >= 1 && weight.rank() == 2 && x.size(-1) == weight.size(1) &&
               (!bias || bias->shape() == Dims{weight.size(0)}),
           "linear: bad shapes");
-  return common_dtype(x, weight, bias);
+  return weight.is_narrow() && x.dtype() == DType::F32 ? common_dtype(x, bias)
+                                                       : common_dtype(x, weight, bias);
 }
 
 }  // namespace
@@ -102,9 +114,21 @@ Result outer(const Array& a, const Array& b) {
 Result linear(Precision precision, const Array& x, const Array& weight, const Optional& bias) {
   return with_float_type(check_linear(x, weight, bias), [&](auto zero) {
     const Array out = result_with_columns(x, weight.size(0));
-    rows_times(precision, x, weight.matrix<decltype(zero)>().transposed(), bias, out);
+    rows_times<decltype(zero)>(precision, x, weight, bias, out);
     return out;
   });
+}
+
+Result widen(const Array& x) {
+  if (!x.is_narrow() || !x.contiguous()) return std::nullopt;
+  const Array out = Array::result(x.shape(), DType::F32);
+  with_stored_type<float>(x, [&]<class S>(S) {
+    const auto copy = readers<S>(products<float>(Precision::kFull)).copy;
+    parallel_ranges(x.count(), 1, [&](Index begin, Index end) {
+      copy({x.data<S>() + begin, 0, 1}, 1, end - begin, {out.data<float>() + begin, 0});
+    });
+  });
+  return out;
 }
 
 Result linear_weight_backward(Precision precision, const Array& grad, const Array& x) {
@@ -162,15 +186,14 @@ Results linear_chain(Precision precision, const Array& x, const Array& weight, c
     }
 
     const Index n = out.size(-1);
-    rows_times<T>(precision, x, weight.matrix<T>().transposed(), bias, out,
-                  [&](const Block& block) {
-                    const auto [product, top, left, rows, columns] = block;
-                    FusedLoop<T> loop(formula.steps, inputs, out.shape(), results.data() + 1);
-                    if (columns == n) return loop.run(top * n, (top + rows) * n);
-                    for (Index i = top + rows - 1; i >= top; --i) {  // the newest first
-                      loop.run(i * n + left, i * n + left + columns);
-                    }
-                  });
+    rows_times<T>(precision, x, weight, bias, out, [&](const Block& block) {
+      const auto [product, top, left, rows, columns] = block;
+      FusedLoop<T> loop(formula.steps, inputs, out.shape(), results.data() + 1);
+      if (columns == n) return loop.run(top * n, (top + rows) * n);
+      for (Index i = top + rows - 1; i >= top; --i) {  // the newest first
+        loop.run(i * n + left, i * n + left + columns);
+      }
+    });
     return results;
   });
 }

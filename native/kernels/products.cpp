@@ -14,18 +14,20 @@ bool has_unit_stride(Matrix<T> x) {
 }
 
 // A few rows or a few columns. The second is the first, transposed.
-template <class T>
-void multiply_thin(const Products<T>& table, Product<T> p, bool few_rows) {
+template <class T, class S>
+void multiply_thin(const Products<T>& table, Product<T, S> p, bool few_rows) {
   Scratch scratch;
   const Index count = few_rows ? p.m : p.n, length = few_rows ? p.n : p.m;
   T* const rows = scratch.take<T>(count * p.k);
-  loops<T>().copy(few_rows ? p.a : p.b.transposed(), count, p.k, {rows, p.k});
   if (few_rows) {
+    loops<T>().copy(p.a, count, p.k, {rows, p.k});
     p.a = {rows, p.k, 1};
-    return table.thin_product(p);
+    return readers<S>(table).thin_product(p);
   }
+  readers<S>(table).copy(p.b.transposed(), count, p.k, {rows, p.k});
   T* const c = scratch.take<T>(count * length);
-  table.thin_product({count, length, p.k, {rows, p.k, 1}, p.a.transposed(), nullptr, {c, length}});
+  table.plain.thin_product(
+      {count, length, p.k, {rows, p.k, 1}, p.a.transposed(), nullptr, {c, length}});
   for (Index i = 0; i < length; ++i) {
     for (Index j = 0; j < count; ++j)
       *p.c.from(i, j).data = c[j * length + i] + (p.bias ? p.bias[j] : 0);
@@ -34,8 +36,8 @@ void multiply_thin(const Products<T>& table, Product<T> p, bool few_rows) {
 
 // A small batch through a linear layer, as the transposed product. The batch is packed, and the
 // weight, which is far larger, is read once, in place, and in the order of its memory.
-template <class T>
-void multiply_short(const Products<T>& table, const Product<T>& p) {
+template <class T, class S>
+void multiply_short(const Products<T>& table, const Product<T, S>& p) {
   const Index height = 8 * table.tile_rows, pitch = ceil_div(p.m, table.lanes) * table.lanes;
   const Index slices = ceil_div(p.k, 256 * table.terms);
   const Index depth = ceil_div(ceil_div(p.k, slices), table.terms) * table.terms;
@@ -43,15 +45,28 @@ void multiply_short(const Products<T>& table, const Product<T>& p) {
   T* const sums = scratch.take<T>(height * pitch);
   const Panels<T> batch =
       table.pack(p.a.transposed(), p.k, p.m, scratch.take<T>(table.packed_size(p.k, p.m)));
-  const Matrix<T> weight = p.b.transposed();
+  const Matrix<S> weight = p.b.transposed();
+  T* const wide = scratch.take<T>(Narrow<S> ? height * depth : 0);
+  const auto block = [&](Index j, Index k, Index rows, Index terms) -> Matrix<T> {
+    if constexpr (!Narrow<S>) return weight.from(j, k);
+    readers<S>(table).copy(weight.from(j, k), rows, terms, {wide, terms});
+    return {wide, terms, 1};
+  };
+  // The same memory counted in T, which is near enough for fetching it.
+  const auto upcoming = [&](Index j, Index rows) -> Upcoming<T> {
+    constexpr Index kRatio = sizeof(T) / sizeof(S);
+    const auto* const data = reinterpret_cast<const T*>(weight.from(j, 0).data);
+    return {{data, weight.row_stride / kRatio, 1}, rows, p.k / kRatio};
+  };
   for (Index j = 0; j < p.n; j += height) {
     const Index rows = std::min(height, p.n - j), next = std::min(height, p.n - j - rows);
     for (Index k = 0, slice = 0; k < p.k; k += depth, ++slice) {
       const Index first = next * slice / slices, end = next * (slice + 1) / slices;
-      table.packed_product(weight.from(j, k), rows, std::min(depth, p.k - k),
+      const Index terms = std::min(depth, p.k - k);
+      table.packed_product(block(j, k, rows, terms), rows, terms,
                            {batch.data + k / table.terms * batch.pitch, batch.pitch, batch.step},
                            pitch, {k ? sums : nullptr, pitch, 1}, {sums, pitch},
-                           {weight.from(j + rows + first, 0), end - first, p.k});
+                           upcoming(j + rows + first, end - first));
     }
     loops<T>().copy({sums, 1, pitch}, p.m, rows, p.c.from(0, j));
   }
@@ -59,13 +74,13 @@ void multiply_short(const Products<T>& table, const Product<T>& p) {
 }
 
 // Calls run(p), or sums it over the halves of a long product: a running sum would lose its terms.
-template <class T, class Run>
-void pairwise(Product<T> p, const Run& run) {
+template <class T, class S, class Run>
+void pairwise(Product<T, S> p, const Run& run) {
   if (p.k <= kLongestProduct) return run(p);
   Scratch scratch;
   const Index half = p.k / 2;
   const Rows<T> rest{scratch.take<T>(p.m * p.n), p.n};
-  pairwise<T>({p.m, p.n, p.k - half, p.a.from(0, half), p.b.from(half, 0), nullptr, rest}, run);
+  pairwise<T, S>({p.m, p.n, p.k - half, p.a.from(0, half), p.b.from(half, 0), nullptr, rest}, run);
   p.k = half;
   pairwise(p, run);
   for (Index i = 0; i < p.m; ++i)
@@ -74,11 +89,12 @@ void pairwise(Product<T> p, const Run& run) {
 
 }  // namespace
 
-template <class T>
-void multiply(const Products<T>& table, Index count, const std::function<Product<T>(Index)>& locate,
+template <class T, class S>
+void multiply(const Products<T>& table, Index count,
+              const std::type_identity_t<std::function<Product<T, S>(Index)>>& locate,
               const std::function<void(const Block&)>& finish) {
   if (count == 0) return;
-  const Product<T> first = locate(0);
+  const Product<T, S> first = locate(0);
   const Index m = first.m, n = first.n, k = first.k;
   if (m == 0 || n == 0) return;
   // The whole product decides its algorithm, so that how it is cut changes no bit.
@@ -112,7 +128,7 @@ void multiply(const Products<T>& table, Index count, const std::function<Product
   };
   parallel_for(tasks, work, [&](Index task) {
     const Block block = tasks == 1 ? Block{0, 0, 0, m, n} : block_of(task);
-    Product<T> p = block.product ? locate(block.product) : first;
+    Product<T, S> p = block.product ? locate(block.product) : first;
     p.m = block.rows;
     p.n = block.columns;
     p.a = p.a.from(block.top, 0);
@@ -123,18 +139,22 @@ void multiply(const Products<T>& table, Index count, const std::function<Product
       const Block next = block_of(task + 1);
       p.next = {locate(next.product).b.from(0, next.left), k, next.columns};
     }
-    pairwise(p, [&](const Product<T>& part) {
+    pairwise(p, [&](const Product<T, S>& part) {
       if (few_rows || few_columns) multiply_thin(table, part, few_rows);
       else if (is_short) multiply_short(table, part);
-      else table.product(part, Scratch().take<T>(kProductScratchBytes / sizeof(T)));
+      else readers<S>(table).product(part, Scratch().take<T>(kProductScratchBytes / sizeof(T)));
     });
     if (finish) finish(block);
   });
 }
 
-template void multiply(const Products<float>&, Index, const std::function<Product<float>(Index)>&,
-                       const std::function<void(const Block&)>&);
-template void multiply(const Products<double>&, Index, const std::function<Product<double>(Index)>&,
-                       const std::function<void(const Block&)>&);
+#define SG_MULTIPLY(T, S)                                                  \
+  template void multiply<T, S>(const Products<T>&, Index,                  \
+                               const std::function<Product<T, S>(Index)>&, \
+                               const std::function<void(const Block&)>&)
+SG_MULTIPLY(float, float);
+SG_MULTIPLY(float, Bf16);
+SG_MULTIPLY(float, F16);
+SG_MULTIPLY(double, double);
 
 }  // namespace sg

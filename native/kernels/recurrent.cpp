@@ -26,7 +26,7 @@ class Factor {
   // c = a @ b + bias, for contiguous rows of `a`. The panels are taken forwards and backwards in
   // turn, so that a step starts with those that the step before left in the cache.
   void multiply(Matrix<T> a, Index rows, const T* bias, Rows<T> c, Index time) const {
-    if (panels_.empty()) return table_.thin_product({rows, width_, depth_, a, b_, bias, c});
+    if (panels_.empty()) return table_.plain.thin_product({rows, width_, depth_, a, b_, bias, c});
     const Index count = Index(panels_.size()), step = time % 2 ? -1 : 1;
     const bool is_far = count * panel_size_ * sizeof(T) > 256 << 10;
     for (Index done = 1, i = time % 2 ? count - 1 : 0; done <= count; ++done, i += step) {

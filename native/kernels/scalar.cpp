@@ -177,6 +177,7 @@ Result nan_to_num(const Array& x, double nan, std::optional<double> posinf,
 
 Result astype(const Array& x, DType dtype) {
   if (dtype == DType::C64) return to_complex(x);
+  if (dtype == DType::F32 && x.is_narrow()) return widen(x);
   return with_type(x.dtype(), [&]<class In>(In) {
     return with_type(dtype, [&]<class Out>(Out) -> Result {
       // C++ does not say what a float that is out of range gives as an int.

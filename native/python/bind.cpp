@@ -162,11 +162,14 @@ nb::object apply(PyObject* primitive, Objects inputs, PyObject* names) {
   }
 
   long seen = 0;
+  bool is_indirect = false;  // an input's data is not an array that a kernel can read
   for (PyObject* x : inputs) {
     if (!library->is_tensor(x)) continue;
     PyObject* const status = library->status.get(x);
     if (!Py_IS_TYPE(status, as_type(library->status_class))) return in_python();
-    if (Py_IS_TYPE(library->data.get(x), as_type(library->batched_class))) return in_python();
+    PyTypeObject* const data_type = Py_TYPE(library->data.get(x));
+    if (data_type == as_type(library->batched_class)) return in_python();
+    is_indirect |= data_type->tp_base == as_type(library->indirect_class);
     seen |= PyLong_AsLong(library->bits.get(status));
   }
   PyObject* statuses[kMaxOutputs];
@@ -185,11 +188,11 @@ nb::object apply(PyObject* primitive, Objects inputs, PyObject* names) {
   if (is_recorded && call.is_composite)
     return call.call.attr("decomposition").attr("apply")(as_tuple(inputs));
 
-  nb::object arrays = run_kernels(call, inputs);
+  nb::object arrays = is_indirect ? nb::object() : run_kernels(call, inputs);
   const bool is_listed = !arrays.is_valid() || !call.is_single;
   if (!arrays.is_valid())
-    arrays = invoke(call.is_decomposed ? library->decompose : library->evaluate, call.call,
-                    as_tuple(inputs));
+    arrays = invoke(call.is_decomposed && !is_indirect ? library->decompose : library->evaluate,
+                    call.call, as_tuple(inputs));
   nb::object outputs[kMaxOutputs];
   PyObject* pointers[kMaxOutputs];
   for (std::size_t i = 0; i < count; ++i) {

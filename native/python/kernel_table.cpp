@@ -104,6 +104,7 @@ std::map<std::string, Kernel> make_table() {
   SG_PRODUCT(conv_weight);
   SG_PRODUCT(attention);
   SG_PRODUCT(attention_backward);
+  SG_PRODUCT(cached_attention);
   SG_PRODUCT(recurrent);
   SG_PRODUCT(recurrent_backward);
 
@@ -190,6 +191,8 @@ std::map<std::string, Kernel> make_table() {
                 SG_KERNEL(norm),
                 SG_KERNEL(norm_backward),
                 SG_KERNEL(norm_given),
+                SG_KERNEL(cache_append),
+                SG_KERNEL(rotary),
                 SG_KERNEL(cell),
                 SG_KERNEL(cell_backward),
                 SG_KERNEL(bag_sums),

@@ -72,9 +72,10 @@ struct Library {
   nb::dict given;
   nb::object tensor_class = given["tensor_class"], value_class = given["value_class"],
              static_class = given["static_class"], call_class = given["call_class"],
-             batched_class = given["batched_class"], context = given["context"],
-             eager = given["eager"], tick = given["tick"], data_status = given["data"],
-             record = given["record"], add_gradients = given["add_gradients"],
+             batched_class = given["batched_class"], indirect_class = given["indirect_class"],
+             context = given["context"], eager = given["eager"], tick = given["tick"],
+             data_status = given["data"], record = given["record"],
+             add_gradients = given["add_gradients"],
              partial = nb::module_::import_("functools").attr("partial"),
              node_class = given["node_class"], variable_class = given["variable_class"],
              needs_grad_status = given["needs_grad"], origin_of = given["origin_of"],

@@ -23,6 +23,12 @@ DType dtype_of(PyArray_Descr* type) {
   return PyDataType_ELSIZE(type) == 8 ? DType::I64 : DType::I32;
 }
 
+// NumPy gives `bf16` a new number in each process, so it is known by its name.
+bool holds_16_bit_floats(PyArray_Descr* type) {
+  return type->type_num == NPY_HALF ||
+         std::strcmp(type->typeobj->tp_name, "ml_dtypes.bfloat16") == 0;
+}
+
 // NumPy's number and the size, of each `DType`.
 constexpr std::pair<int, int> kTypes[] = {{NPY_FLOAT32, 4}, {NPY_FLOAT64, 8}, {NPY_INT64, 8},
                                           {NPY_INT32, 4},   {NPY_BOOL, 1},    {NPY_COMPLEX64, 8}};
@@ -88,6 +94,7 @@ bool Array::from(nb::handle object, Array& array) {
   array.dtype_ = dtype_of(PyArray_DESCR(source));
   array.type_number_ = PyArray_TYPE(source);
   array.item_size_ = size;
+  array.is_narrow_ = size == 2 && holds_16_bit_floats(PyArray_DESCR(source));
   array.writable_ = PyArray_ISWRITEABLE(source);
   array.sizes_ = {PyArray_DIMS(source), PyArray_NDIM(source)};
   array.strides_ = {PyArray_STRIDES(source), PyArray_NDIM(source)};
@@ -179,9 +186,9 @@ Array Array::empty(const Dims& shape, DType dtype) {
   return array;
 }
 
-Array Array::empty_like() const {
+Array Array::empty_like(const Dims& shape) const {
   Array array = *this;
-  array.allocate(sizes_);
+  array.allocate(shape);
   return array;
 }
 
@@ -195,6 +202,8 @@ Array Array::result(const Dims& shape, DType dtype) {
   array.lay_out(shape);
   return array;
 }
+
+bool Array::is_f16() const { return type_number_ == NPY_HALF; }
 
 bool Array::contiguous() const {
   Index expected = 1;

@@ -94,9 +94,13 @@ class Array {
   // Both are contiguous. A kernel makes what it gives back with `result`, and in that order.
   static Array empty(const Dims& shape, DType dtype);
   static Array result(const Dims& shape, DType dtype);
-  Array empty_like() const;
+  Array empty_like() const { return empty_like(sizes_); }
+  Array empty_like(const Dims& shape) const;
 
   DType dtype() const { return dtype_; }
+  // It holds `f16` or `bf16`. Its dtype is `Other`, since only a few kernels can read those.
+  bool is_narrow() const { return is_narrow_; }
+  bool is_f16() const;
   Index item_size() const { return item_size_; }
   bool contiguous() const;
   bool writable() const { return writable_; }
@@ -143,7 +147,7 @@ class Array {
   char* data_ = nullptr;
   DType dtype_ = DType::Other;
   int type_number_ = 0, item_size_ = 1;
-  bool writable_ = true;
+  bool writable_ = true, is_narrow_ = false;
   Dims sizes_, strides_;
 };
 

@@ -8,6 +8,7 @@
 #include "simd/dropout.h"
 #include "simd/product.h"
 #include "simd/softmax.h"
+#include "simd/thin_product.h"
 
 namespace sg::SG_ISA {
 
@@ -21,7 +22,8 @@ class Attention {
 
   // The queries from `begin` to `end`.
   static void forward(const Head<T>& h, Index begin, Index end, Rows<T> out, T* scratch) {
-    forward_pass(h, begin, end, out, scratch, false);
+    if (is_thin(h)) thin_pass(h, out, scratch);
+    else forward_pass(h, begin, end, out, scratch, false);
     if (is_masked(h) && !is_finite(out.from(begin, 0), end - begin, h.width))
       forward_pass(h, begin, end, out, scratch, true);
   }
@@ -45,6 +47,21 @@ class Attention {
     Index width;
     bool is_guarded;
   };
+
+  // A few queries, as in decoding, read the keys and the values where they are, with no packing.
+  static bool is_thin(const Head<T>& h) {
+    return h.queries <= kThin && h.q.column_stride == 1 && h.k.column_stride == 1 &&
+           h.v.column_stride == 1;
+  }
+
+  static void thin_pass(const Head<T>& h, Rows<T> out, T* scratch) {
+    const Index seen = visible(h, h.queries);
+    const Rows<T> weights{scratch, padded(seen)};
+    ThinProduct<T>::run({h.queries, seen, h.depth, h.q, h.k.transposed(), nullptr, weights});
+    normalise(h, 0, h.queries, weights, false);
+    for (Index r = 0; r < h.queries; ++r) drop(h, r, weights.from(r, 0).data, seen);
+    ThinProduct<T>::run({h.queries, h.width, seen, read(weights), h.v, nullptr, out});
+  }
 
   static void forward_pass(const Head<T>& h, Index begin, Index end, Rows<T> out, T* scratch,
                            bool guarded) {
@@ -109,7 +126,7 @@ class Attention {
   static Index block(const Head<T>& h) { return h.causal && h.keys < 192 ? 24 : kQueryBlock; }
   // How many keys the queries before `end` may see.
   static Index visible(const Head<T>& h, Index end) {
-    return h.causal ? smaller(end, h.keys) : h.keys;
+    return !h.causal ? h.keys : end + h.lead > 0 ? smaller(end + h.lead, h.keys) : 0;
   }
 
   static Factor packed(Matrix<T> b, Index depth, Index width, T*& scratch, bool guarded = false) {
@@ -185,6 +202,12 @@ class Attention {
                             bool guarded) {
     const Index seen = visible(h, first + rows);
     G::multiply(h.q.from(first, 0), rows, h.depth, keys, in_vectors<T>(seen), {}, out);
+    normalise(h, first, rows, out, guarded);
+  }
+
+  // Turns the products of these queries with the keys into their weights.
+  static void normalise(const Head<T>& h, Index first, Index rows, Rows<T> out, bool guarded) {
+    const Index seen = visible(h, first + rows);
     // Each stage takes all the rows: a short row's stages would otherwise wait on each other.
     T tops[kQueryBlock], totals[kQueryBlock];
     Index lengths[kQueryBlock];  // in whole vectors; 0 for a query that sees nothing

@@ -19,17 +19,17 @@ Index packed_size(Index depth, Index width) {
 }
 
 // The last vector of each row is filled up with zeros.
-template <class T>
-Panels<T> pack(Matrix<T> b, Index depth, Index width, T* out) {
+template <class T, class S>
+Panels<T> pack(Matrix<S> b, Index depth, Index width, T* out) {
   constexpr Index kColumns = Tile<T>::kColumns;
   const Index words = words_of(depth), pitch = panel_pitch<T>(width), step = words * pitch;
   const auto put = [=](Index word, Index j, Vec<T> v, Index = 0) SG_INLINED {
     store<T>(out + std::size_t(j) / kColumns * step + word * pitch + std::size_t(j) % kColumns, v);
   };
-  const auto by_rows = [=](Matrix<T> rows) SG_INLINED {
+  const auto by_rows = [=](Matrix<S> rows) SG_INLINED {
     for (Index word = 0; word < words; ++word) {
       each_vector<T>(width, [=](Index j, Index lanes) SG_INLINED {
-        put(word, j, words_of_rows(rows, depth, word, j, lanes));
+        put(word, j, words_of_rows<T>(rows, depth, word, j, lanes));
       });
     }
   };
@@ -54,7 +54,8 @@ struct Gemm {
   static_assert(kWidth % Tile<T>::kColumns == 0);
   static_assert(kWords * (kWidth + kHeight) * sizeof(T) <= kProductScratchBytes);
 
-  static void run(const Product<T>& p, T* scratch) {
+  template <class S>
+  static void run(const Product<T, S>& p, T* scratch) {
     T* const room = scratch + kWords * kWidth;
     // Equal slices of k. They alone decide the rounding, so splitting m or n changes no bit.
     const Index slices = p.k ? (p.k + kDepth - 1) / kDepth : 1;
@@ -69,9 +70,9 @@ struct Gemm {
         if (p.update == p.kSubtract) negate(scratch, packed_size<T>(depth, width));
         const Index next_k = slice + 1 < slices ? k + depth : 0, next_j = next_k ? j : j + width;
         const Index next_width = smaller(kWidth, p.n - next_j);
-        const Upcoming<T> next_b = next_width
-                                       ? Upcoming<T>{p.b.from(next_k, next_j), depth, next_width}
-                                       : Upcoming<T>{p.next.matrix, smaller(depth, p.next.rows),
+        const Upcoming<S> next_b = next_width
+                                       ? Upcoming<S>{p.b.from(next_k, next_j), depth, next_width}
+                                       : Upcoming<S>{p.next.matrix, smaller(depth, p.next.rows),
                                                      smaller(kWidth, p.next.columns)};
         const auto steps = [&](Index rows) { return Tile<T>::steps(rows, words_of(depth), width); };
 

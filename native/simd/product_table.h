@@ -13,18 +13,21 @@ struct Upcoming {
   Index rows, columns;
 };
 
-// c = a @ b + bias, for a (m, k), b (k, n) and an optional row of bias.
-template <class T>
+// c = a @ b + bias, for a (m, k), b (k, n) and an optional row of bias. `b` is stored as S.
+template <class T, class S = T>
 struct Product {
   enum Update { kReplace, kAdd, kSubtract };
 
   Index m, n, k;
-  Matrix<T> a, b;
+  Matrix<T> a;
+  Matrix<S> b;
   const T* bias;
   Rows<T> c;
   Update update = kReplace;  // The other two take no bias, and no thin product has them.
-  Upcoming<T> next = {};     // the `b` of the product after this one
+  Upcoming<S> next = {};     // the `b` of the product after this one
 };
+
+constexpr Index kThin = 4;  // the most rows for which packing the other operand does not pay
 
 // Room for the packed copies that a product makes of its operands.
 constexpr Index kProductScratchBytes = 384 * 1024;
@@ -74,6 +77,7 @@ struct Head {
   Matrix<std::uint8_t> mask;  // these two may be null
   Matrix<T> offsets;
   bool causal;
+  Index lead;  // with `causal`, query i sees the keys up to i + lead
   T scale;
   const Dropout* dropout;
   Index first_score;  // among those of all heads, for the dropout
@@ -81,6 +85,14 @@ struct Head {
 
 // Attention holds the scores of at most this many queries at a time.
 constexpr Index kQueryBlock = 48;
+
+// What reads the right operand of a product, where that is stored as S.
+template <class T, class S>
+struct Readers {
+  void (*product)(const Product<T, S>&, T* scratch);
+  void (*thin_product)(const Product<T, S>&);
+  void (*copy)(Matrix<S> from, Index rows, Index columns, Rows<T> to);
+};
 
 // Each is described where it is defined, in the header that the comments name.
 template <class T>
@@ -92,8 +104,9 @@ struct Products {
 
   // product.h, thin_product.h
   Index lanes, tile_rows, tile_columns, block_columns;
-  void (*product)(const Product<T>&, T* scratch);
-  void (*thin_product)(const Product<T>&);
+  Readers<T, T> plain;
+  Readers<float, Bf16> bf16;
+  Readers<float, F16> f16;
   Index (*packed_size)(Index depth, Index width);
   Panels<T> (*pack)(Matrix<T> b, Index depth, Index width, T* out);
   void (*packed_product)(Matrix<T> a, Index rows, Index depth, Panels<T> b, Index width,

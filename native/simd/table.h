@@ -3,10 +3,21 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 namespace sg {
 
 using Index = std::intptr_t;
+
+// A frozen weight may be stored as one of these. It is read as `f32`.
+struct Bf16 {
+  std::uint16_t bits;
+};
+struct F16 {
+  std::uint16_t bits;
+};
+template <class S>
+concept Narrow = std::is_same_v<S, Bf16> || std::is_same_v<S, F16>;
 
 template <class T>
 constexpr double kSmallestNormal = sizeof(T) == 4 ? 0x1p-126 : 0x1p-1022;

@@ -3,7 +3,7 @@
 // adds both of their products to an `f32`. A word is only ever moved, so it keeps the type `float`.
 #pragma once
 
-#include "simd/vec.h"
+#include "simd/narrow.h"
 
 namespace sg::SG_ISA {
 
@@ -28,8 +28,8 @@ SG_INLINE auto words_across(Term term) {
 }
 
 // The words of the next `count` numbers, of which any beyond a vector of words are left alone.
-template <class T>
-SG_INLINE Vec<T> words_along(const T* terms, Index count) {
+template <class S>
+SG_INLINE auto words_along(const S* terms, Index count) {
   return load(terms, count);
 }
 
@@ -91,8 +91,14 @@ SG_INLINE Words words_across(Term term) {
   return (Words)pick<Interleaved>(halves, halves);
 }
 
-SG_INLINE Words words_along(const float* terms, Index count) {
+template <class S>
+SG_INLINE Words words_along(const S* terms, Index count) {
   constexpr Index kStep = kLanes<float>;
+  if (std::is_same_v<S, Bf16> && count >= 2 * kStep) {  // they are words already
+    Words words;
+    std::memcpy(&words, terms, sizeof words);
+    return words;
+  }
   return (Words)rounded(load(terms, count),
                         count > kStep ? load(terms + kStep, count - kStep) : Words{});
 }
@@ -109,8 +115,8 @@ SG_INLINE Words finite_terms(Words words) {
 SG_INLINE Index words_of(Index terms) { return (terms + kTerms - 1) / kTerms; }
 
 // Row `word` of the words of a matrix with `depth` rows, from the column `j`.
-template <class T>
-SG_INLINE Vec<T> words_of_rows(Matrix<T> x, Index depth, Index word, Index j, Index lanes) {
+template <class T, class S>
+SG_INLINE Vec<T> words_of_rows(Matrix<S> x, Index depth, Index word, Index j, Index lanes) {
   return words_across([=](Index term) SG_INLINED {
     const Index k = word * kTerms + term;
     return term && k >= depth ? Vec<T>{} : load_spaced(x.from(k, j).data, x.column_stride, lanes);
@@ -123,7 +129,7 @@ void pair_rows(Matrix<T> x, Index rows, Index columns, Rows<T> out) {
   if (kTerms == 1 && x.data == out.data) return;
   for (Index word = 0; word < words_of(rows); ++word) {
     each_vector<T>(columns, [=](Index j, Index lanes) SG_INLINED {
-      store<T>(out.from(word, j).data, words_of_rows(x, rows, word, j, lanes), lanes);
+      store<T>(out.from(word, j).data, words_of_rows<T>(x, rows, word, j, lanes), lanes);
     });
   }
 }

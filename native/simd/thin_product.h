@@ -2,15 +2,16 @@
 // to be worth packing, so `b` is read once, in the order of its memory.
 #pragma once
 
+#include "simd/narrow.h"
 #include "simd/product_table.h"
 #include "simd/reduce.h"
 
 namespace sg::SG_ISA {
 
-template <class T>
+template <class T, class S = T>
 struct ThinProduct {
   // One stride of `b` must be 1.
-  static void run(const Product<T>& p) {
+  static void run(const Product<T, S>& p) {
     for (Index i = 0; i < p.m; ++i) {
       for (Index j = 0; j < p.n; ++j) *p.c.from(i, j).data = p.bias ? p.bias[j] : 0;
     }
@@ -22,10 +23,10 @@ struct ThinProduct {
   static constexpr Index kDepth = 2048;  // bounds the rounding of one running sum
 
   template <int Count>
-  static void dots(const Product<T>& p, Index j) {
+  static void dots(const Product<T, S>& p, Index j) {
     for (; j + Count <= p.n; j += Count) {
       for (Index k = 0; k < p.k; k += kDepth) {
-        const Matrix<T> b = p.b.from(k, j);
+        const Matrix<S> b = p.b.from(k, j);
         for (Index i = 0; i < p.m; ++i) {
           const T* const a = p.a.from(i, k).data;
           Vec<T> sums[Count] = {};
@@ -45,9 +46,9 @@ struct ThinProduct {
   }
 
   template <int Count>
-  static void scaled_rows(const Product<T>& p, Index k) {
+  static void scaled_rows(const Product<T, S>& p, Index k) {
     for (; k + Count <= p.k; k += Count) {
-      const Matrix<T> b = p.b.from(k, 0);
+      const Matrix<S> b = p.b.from(k, 0);
       for (Index i = 0; i < p.m; ++i) {
         Vec<T> factors[Count];
         for (int n = 0; n < Count; ++n) factors[n] = splat(*p.a.from(i, k + n).data);

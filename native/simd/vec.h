@@ -118,7 +118,7 @@ SG_INLINE bool any(Bits<T> mask) {
 
 // Reads `count` lanes, and no memory beyond them. The other lanes are zero.
 template <class T>
-SG_INLINE Vec<T> load(const T* from, Index count = kLanes<T>) {
+SG_INLINE auto load(const T* from, Index count = kLanes<T>) {
   Vec<T> v{};
   if (count >= kLanes<T>) {
     std::memcpy(&v, from, sizeof v);
@@ -138,7 +138,7 @@ SG_INLINE Vec<T> load(const T* from, Index count = kLanes<T>) {
 
 // The same for elements that are `step` apart.
 template <class T>
-SG_INLINE Vec<T> load_spaced(const T* from, Index step, Index count) {
+SG_INLINE auto load_spaced(const T* from, Index step, Index count) {
   if (step == 1) return load(from, count);
   Vec<T> v{};
   for (Index i = 0; i < count; ++i) v[i] = from[i * step];

@@ -66,6 +66,8 @@ class Kernel:
     is_check: bool = False  # it is worth running for the error that it may raise, even if unread
     is_resumable: bool = False  # it writes, and a second run does only what the first left undone
     uses_bf16: bool = False  # its native version may round the operands of products to `bf16`
+    # The arguments that may be held in 16 bits, though the tensor's dtype is wider.
+    reads_narrow: tuple[int, ...] = ()
     native_name: str = field(init=False)
 
     def __post_init__(self) -> None:
@@ -146,7 +148,10 @@ def check_memory(op: str, error: Exception) -> None:
 
 UPLOAD = Kernel("upload", lambda xp, host: xp.asarray(host), is_quiet=True)
 SAME = Kernel("same", lambda xp, x, *ignored: x, is_quiet=True)
-TAKE = Kernel("take", lambda xp, x, key: x[key], is_quiet=True)
+TAKE = Kernel("take", lambda xp, x, key: x[key], is_quiet=True, reads_narrow=(0,))
 COPY = Kernel("copy", lambda xp, x: xp.array(x, order="C"), is_quiet=True)
 ADD_INTO = Kernel("add_into", lambda xp, total, term: xp.add(total, term, out=total), writes=(0,))
-ASSIGN = Kernel("assign", lambda xp, target, source: xp.copyto(target, source), writes=(0,))
+ASSIGN = Kernel(
+    "assign", lambda xp, target, source: xp.copyto(target, source), writes=(0,), reads_narrow=(1,)
+)
+ASTYPE = Kernel("astype", lambda xp, x, dtype: x.astype(dtype, order="C"))

@@ -53,6 +53,10 @@ def aligned_copy(array: Array) -> Array:
     return array.copy() if copy is None else copy
 
 
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
+    return aligned_copy(np.broadcast_to(np.zeros((), dtype), shape))
+
+
 def set_num_threads(count: int) -> None:
     """Sets how many threads the native kernels use, for the whole process."""
     global _is_count_chosen

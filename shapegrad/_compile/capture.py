@@ -19,11 +19,12 @@ from shapegrad._compile.watching import Watch
 from shapegrad._core.abstract import Abstract
 from shapegrad._core.bind import bind_several
 from shapegrad._core.context import Interpreter, changed
-from shapegrad._core.evaluation import Placeholder, no_data
+from shapegrad._core.evaluation import Placeholder, no_data, shares_memory
 from shapegrad._core.gradients import GradientStore
 from shapegrad._core.host import HostAction, Write, apply, replaced_by, reverse_of
 from shapegrad._core.primitive import Call
 from shapegrad._core.status import NO_GRAD
+from shapegrad._core.storage import Narrow
 from shapegrad._core.tape import Node, tick
 from shapegrad._core.value import Value
 from shapegrad._rules.errors import CompileError, users_line
@@ -65,6 +66,8 @@ class Capture(Abstract):
             return self._vars[id(data)][0]
         if type(data) is Placeholder:  # from another capture
             raise no_data("compile")
+        if type(data) is Narrow:  # its values move when it is unfrozen or written
+            self.depend_on(data.whole, "array")
         return self._add(data, Var(data, may_be_kept=True))
 
     def is_own(self, data: Array) -> bool:
@@ -97,8 +100,9 @@ class Capture(Abstract):
         if is_real:
             with changed(interpreter=self.outer):
                 arrays = self.outer.evaluate(call, inputs)
-            shares = call.backend.xp.may_share_memory
-            is_real = is_constant or all(shares(x, inputs[0]._array) for x in arrays)
+            is_real = is_constant or all(
+                shares_memory(call.backend, x, inputs[0]._array) for x in arrays
+            )
         if not is_real:
             arrays = super().evaluate(call, inputs)
         outputs = [self._add(x, Var(None, is_constant, is_real)) for x in arrays if x is not None]

@@ -23,6 +23,7 @@ from shapegrad._compile.graph import Buffer, Graph, Node, View
 from shapegrad._compile.steps import HostStep, Operation, Step, Var
 from shapegrad._core.context import Interpreter
 from shapegrad._core.host import HostAction, with_cleanup
+from shapegrad._core.storage import plain_array
 from shapegrad._ops.arithmetic import ADD
 from shapegrad._rules.trees import tree_map
 
@@ -58,6 +59,7 @@ def lower(
                 for var in _vars_of(step):
                     if last_uses[var] is step.outputs and var not in returned:
                         arrays.pop(var, None)
+            arrays.update({var: plain_array(array_of(var)) for var in results})
 
     with_cleanup(rehearse, builder.undo)
     outputs = tuple(builder.view(array_of(var)) for var in results)

@@ -175,7 +175,8 @@ class Replay:
         except TypeError:
             if self._stops != [None]:
                 raise
-        # The program refused to start, because an argument from `from_dlpack` is misaligned.
+        # The program refused to start, because an argument from `from_dlpack` is misaligned, or
+        # is a view of a parameter that is held in 16 bits.
         self._stops.clear()
         return self._run_program(binding, [x.copy() for x in inputs])
 

@@ -16,6 +16,7 @@ from shapegrad._core.origins import origin_of, result_status
 from shapegrad._core.primitive import Call, Primitive
 from shapegrad._core.record import add_gradients, record
 from shapegrad._core.status import DATA, NEEDS_GRAD, PLAIN
+from shapegrad._core.storage import Indirect
 from shapegrad._core.tape import Node, tick
 from shapegrad._core.value import Value, Variable, new_tensor
 
@@ -131,7 +132,7 @@ def use_tensor_class(cls: type[Value]) -> None:
             | {"context": context, "eager": EAGER, "tick": tick, "data": DATA, "record": record}
             | {"evaluation": evaluation, "max_calls": MAX_CALLS, "add_gradients": add_gradients}
             | {"node_class": Node, "variable_class": Variable, "needs_grad": NEEDS_GRAD}
-            | {"origin_of": origin_of, "batched_class": Batched}
+            | {"origin_of": origin_of, "batched_class": Batched, "indirect_class": Indirect}
         )
 
 

@@ -90,6 +90,7 @@ class Context(threading.local):
     grad_mode: GradMode = RECORDING
     products_in_bf16 = False  # inside `matmul_precision(bf16)`
     outer_precisions: tuple[bool, ...] = ()  # that setting outside each such block
+    skips_init = False  # inside `nn.skip_init`
     is_internal = False  # the operations that run now are parts of another
     is_replay = False  # a checkpoint is running its function for the second time
     inlines_compiled = False  # a compiled function runs eagerly, in place of a capture

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from shapegrad._backends.backend import Array, check_memory
+from shapegrad._backends.backend import SAME, Array, Backend, check_memory
 from shapegrad._core.batched import whole_array
 from shapegrad._core.context import context
 from shapegrad._core.numbers import as_scalar_array
 from shapegrad._core.primitive import Call
-from shapegrad._core.status import NO_GRAD
-from shapegrad._core.value import Value
+from shapegrad._core.status import DATA, NO_GRAD
+from shapegrad._core.storage import Indirect, Narrow, Unset, held_array
+from shapegrad._core.value import Value, new_tensor
 from shapegrad._rules.errors import CompileError
 
 
@@ -31,6 +32,46 @@ def no_data(op: str) -> CompileError:
 
 def evaluate(call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
     """By the operation's kernels, or else by its decomposition."""
+    for x in inputs:
+        if isinstance(x, Value) and isinstance(x._array, Indirect):
+            return _evaluate_indirect(call, inputs)
+    return _evaluate_arrays(call, inputs)
+
+
+def _evaluate_indirect(call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
+    """A kernel that cannot read an input in 16 bits gets a wider copy of it."""
+    given, is_view = list(inputs), call.primitive.is_view
+    readable = call.kernel.reads_narrow if call.kernel else ()
+    for position, x in enumerate(inputs):
+        data = x._array if isinstance(x, Value) else None
+        if type(data) is Unset:
+            raise data.unreadable(call.name)
+        if type(data) is Narrow and call.kernel is not SAME:
+            # A view of a copy would not follow the parameter's writes.
+            read = data.current if position in readable else data.widen if is_view else data.widened
+            given[position] = new_tensor(read(), x._spec, DATA)
+    results, first = _evaluate_arrays(call, given), inputs[0]
+    if 0 not in readable or type(first._array) is not Narrow:
+        return results
+    return [_moved(x, first._array) for x in results]
+
+
+def _moved(result: Array, source: Narrow) -> Array:
+    """The data for what a kernel has taken from a narrow array: a view, or else a copy."""
+    if result.dtype == source.dtype:
+        return result
+    if shares_memory(source.backend, result, source):
+        return Narrow(result, source.dtype, source.backend, source.whole)
+    return Narrow(result, source.dtype, source.backend).widened()
+
+
+def shares_memory(backend: Backend, a: Array, b: Array) -> bool:
+    if Unset in (type(a), type(b)):
+        return False
+    return bool(backend.xp.may_share_memory(held_array(a), held_array(b)))
+
+
+def _evaluate_arrays(call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
     result: Any = None
     if call.kernel or call.lowering:
         arrays = [x._array if isinstance(x, Value) else array_of(call, x) for x in inputs]
@@ -83,7 +124,7 @@ def mark_view(out: Value, base: Value) -> None:
     out._is_view = True
     if base._version is not None and (
         type(array := whole_array(out)) is Placeholder
-        or base._spec.backend.xp.may_share_memory(array, whole_array(base))
+        or shares_memory(base._spec.backend, array, whole_array(base))
     ):
         out._version = base._version
 

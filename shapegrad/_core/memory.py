@@ -16,6 +16,7 @@ from shapegrad._core.forward import keep_tangents
 from shapegrad._core.primitive import Inferred, Primitive, linear
 from shapegrad._core.spec import TensorSpec, spec_of
 from shapegrad._core.status import DATA, Status
+from shapegrad._core.storage import Indirect, Narrow, Unset
 from shapegrad._core.tape import mark_written
 from shapegrad._core.value import Value, new_tensor
 from shapegrad._rules.errors import TapeError
@@ -85,7 +86,7 @@ def is_plain(*tensors: Value) -> bool:
 
 def is_contiguous(x: Value) -> bool:
     array = whole_array(x)
-    return type(array) is not Placeholder and bool(array.flags.c_contiguous)
+    return not isinstance(array, Placeholder | Indirect) and bool(array.flags.c_contiguous)
 
 
 def write(target: Value, source: Value) -> None:
@@ -103,8 +104,18 @@ def write(target: Value, source: Value) -> None:
     context.interpreter.on_host(lambda: (None, mark_written([version])))
     if is_batched(source) or is_batched(target):  # it was made inside that vmap
         target._array = bind(SNAPSHOT, source)._array
+    elif Unset in (type(target._array), type(source._array)):
+        context.interpreter.refuse_capture("assign", "a parameter has no memory yet. Load it first")
+        target._array = bind(SNAPSHOT, source)._array
     else:
+        widen(target)
         bind(ASSIGN, target, source)
+
+
+def widen(x: Value) -> None:
+    """Gives a tensor that is held in 16 bits memory of its own dtype, which can be written."""
+    if type(x._array) is Narrow:
+        x._array = x._array.widen()
 
 
 def inspect_values(check: Callable[..., None], *tensors: Value) -> None:

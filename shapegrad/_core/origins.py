@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import CodeType
 from typing import Any, TypeAlias
 
@@ -96,23 +96,31 @@ def _described(values: Iterable[Value]) -> tuple[str, str]:
 
 
 def _name_of(parameter: int | None) -> str:
-    """A parameter does not know its name, so this asks each living module, and then the
-    variables of the running code. It is slow, and only for a message."""
     if parameter is None:
         return "the parameters"
+    return name_of_state(lambda x: x._id == parameter) or "a parameter"
+
+
+def name_of_state(is_meant: Callable[[Value], bool]) -> str | None:
+    """A parameter does not know its name, so this asks each living module, and then the
+    variables of the running code. It is slow, and only for a message."""
+
+    def is_it(x: Any) -> bool:
+        return issubclass(type(x), Value) and hasattr(x, "_id") and is_meant(x)
+
+    def kind_of(x: Value) -> str:
+        return "parameter" if x._status.is_parameter else "tensor"
+
     objects = gc.get_objects()
     paths = []
     for module in (x for x in objects if issubclass(type(x), tuple(MODULE_TYPES))):
         with contextlib.suppress(AttributeError):  # its constructor may not have finished
-            stored = module._stored(ties=False)
-            paths += [(name, type(module).__name__) for name, x in stored if x._id == parameter]
+            paths += [(name, module, x) for name, x in module._find() if is_it(x)]
     if paths:
-        name, owner = max(paths, key=lambda path: len(path[0]))
-        return f"the parameter {name} of {owner}"
+        name, owner, x = max(paths, key=lambda path: len(path[0]))
+        return f"the {kind_of(x)} {name} of {type(owner).__name__}"
     for frame, _ in users_frames():
         for name, x in (*frame.f_locals.items(), *frame.f_globals.items()):
-            if issubclass(type(x), Value) and x._id == parameter:
-                return f"the parameter {name}"
-    tensors = (x for x in objects if issubclass(type(x), Value))
-    shape = next((x._spec.shape for x in tensors if getattr(x, "_id", None) == parameter), None)
-    return "a parameter" if shape is None else f"a parameter of shape {shape}"
+            if is_it(x):
+                return f"the {kind_of(x)} {name}"
+    return next((f"a {kind_of(x)} of shape {x._spec.shape}" for x in filter(is_it, objects)), None)

@@ -2,31 +2,31 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import TypeAlias
 
-import numpy as np
-
-from shapegrad._backends.devices import Device, backend_of
 from shapegrad._backends.world import has_joined, world
 from shapegrad._core.context import refuse_reading
 from shapegrad._core.memory import to_host
-from shapegrad._io import files
-from shapegrad._io.files import PathLike
+from shapegrad._io import reading, writing
 from shapegrad._io.npz import Arrays
-from shapegrad._ops import create, random
-from shapegrad._rules.dtypes import i32, i64
+from shapegrad._io.replacing import PathLike
+from shapegrad._ops import arguments, random
 from shapegrad._rules.errors import CheckpointError, ShapegradError, warn
-from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad.nn import _hidden, _loading
-from shapegrad.nn._module import AnyParameter, Module, Wrapper
+from shapegrad.nn._loading import Load, LoadReport, Stored
+from shapegrad.nn._module import AnyParameter, AnyState, Module, Wrapper
+from shapegrad.nn._state import Buffer
 from shapegrad.optim._optimizer import Optimizer, ParameterState
 
-__all__ = ["load", "load_tensors", "save", "save_tensors"]
+__all__ = ["load", "save"]
+
+Rename: TypeAlias = Mapping[str, str | None] | Callable[[str], str | None]
 
 _FORMATS = "1", "2"  # the second adds `rank_random`, and is written only where that is needed
 _FORMAT_KEY, _TRAINING_KEY = "shapegrad.format", "shapegrad.training"
+_PARTIAL_KEY = "shapegrad.trainable_only"
 _OPTIMIZER = "optimizer/"  # starts the name of each of its arrays
 
 
@@ -53,27 +53,47 @@ class _Training:
             raise ValueError("a count or a rate is out of range")
 
 
-def save(path: PathLike, model: Module, optimizer: Optimizer | None = None) -> None:
+def save(
+    path: PathLike, model: Module, optimizer: Optimizer | None = None, trainable_only: bool = False
+) -> None:
     """Writes the model's state, and with an optimizer all that resuming needs.
 
-    The format is `.npz` by that suffix, and otherwise safetensors. An earlier file stays whole
-    until the new one is.
+    An earlier file stays whole until the new one is.
+
+    Args:
+        path: The format is `.npz` by that suffix, and otherwise safetensors.
+        model: Any module.
+        optimizer: One whose parameters are all in the model.
+        trainable_only: Leaves out the frozen parameters, and the buffers that have not changed
+            since they were made or read from a whole checkpoint. `load` then expects the model to
+            have those already.
+
+    >>> import tempfile
+    >>> model = nn.add_lora(nn.Sequential(nn.Linear(4, 2)), "0", rank=1)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     sg.save(f"{folder}/adapters.safetensors", model, trainable_only=True)
+    ...     sorted(sg.load_tensors(f"{folder}/adapters.safetensors"))
+    ['0.lora_A.weight', '0.lora_B.weight']
     """
-    save_with_streams(path, model, optimizer, [random.stream()])
+    save_with_streams(path, model, optimizer, trainable_only, [random.stream()])
 
 
 def save_with_streams(
-    path: PathLike, model: Module, optimizer: Optimizer | None, streams: list[tuple[int, int]]
+    path: PathLike,
+    model: Module,
+    optimizer: Optimizer | None,
+    trainable_only: bool,
+    streams: list[tuple[int, int]],
 ) -> None:
     """`save`, given where the random numbers of each rank stand."""
     _check_arguments("save", model, optimizer)
     refuse_reading("save")
-    arrays = _weights(model)
-    metadata = {_FORMAT_KEY: "1"}
+    arrays = _weights(model, arguments.flag("save", "trainable_only", trainable_only))
+    metadata = {_FORMAT_KEY: "1"} | ({_PARTIAL_KEY: "true"} if trainable_only else {})
     if optimizer is not None:
         steps = {}
         for name, parameter in _trained("save", model, optimizer).items():
-            if state := optimizer._states.get(parameter):
+            if (state := optimizer._states.get(parameter)) and name in arrays:
                 steps[name] = state.steps
                 for part, array in zip(state.names, state.arrays, strict=True):
                     arrays[f"{_OPTIMIZER}{name}/{part}"] = parameter._spec.backend.to_host(array)
@@ -84,41 +104,112 @@ def save_with_streams(
             metadata[_FORMAT_KEY], training.rank_random = "2", streams
         fields = {name: x for name, x in asdict(training).items() if x is not None}
         metadata[_TRAINING_KEY] = json.dumps(fields)
-    files.write("save", path, arrays, metadata)
+    writing.write("save", path, arrays, metadata)
 
 
 def load(
-    path: PathLike, model: Module, optimizer: Optimizer | None = None, strict: bool = True
-) -> None:
+    path: PathLike,
+    model: Module,
+    optimizer: Optimizer | None = None,
+    strict: bool = True,
+    rename: Rename | None = None,
+    frozen: bool = False,
+) -> LoadReport:
     """Reads a checkpoint, or any file of weights, into the model's dtype and device.
 
-    With an optimizer it resumes: that one's state, step count and learning rate, and this
-    thread's random numbers, continue from the save. Everything is checked first, and nothing
-    changes if that fails. `strict=False` allows missing and extra names.
+    It reads a tensor at a time, and nothing changes if it fails at any point. The model never
+    depends on the file afterwards.
+
+    Args:
+        path: A safetensors file, an `.npz`, an index of shards, or a folder that has the first or
+            the last.
+        model: Any module. One that was made inside `nn.skip_init()` takes the least memory.
+        optimizer: With one, it resumes: the optimizer's state, step count and learning rate, and
+            this thread's random numbers, continue from the save.
+        strict: Whether a missing or an extra name is an error. A file that was saved with
+            `trainable_only` may always lack frozen parameters and buffers.
+        rename: A function from each name in the file to the model's, or a dict of those that
+            differ. `None` in place of a name leaves that tensor out.
+        frozen: Freezes the parameters that are loaded. Weights that the file has in 16 bits then
+            stay so in memory, while their dtype and their arithmetic are the model's.
+
+    Returns:
+        A report, with the names that were left out in the lists `missing` and `unexpected`.
+
+    >>> import tempfile
+    >>> layer = nn.Linear(3, 2)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     sg.save_tensors(f"{folder}/model.safetensors", {"w": sg.ones((2, 3), sg.bf16)})
+    ...     sg.load(folder, layer, strict=False, rename={"w": "weight"}, frozen=True)
+    LoadReport(missing=['bias'], unexpected=[])
+    >>> layer.weight.dtype is sg.f32, layer.weight.requires_grad
+    (True, False)
     """
     _check_arguments("load", model, optimizer)
-    arrays, metadata = files.read("load", path)
-    if metadata.get(_FORMAT_KEY, "1") not in _FORMATS:
-        raise CheckpointError(
-            f"load: {path} has format {metadata[_FORMAT_KEY]}, and this version reads "
-            f"{' and '.join(_FORMATS)}: upgrade shapegrad"
-        )
     op = f"load: {path}"
-    weights = {name: x for name, x in arrays.items() if not name.startswith(_OPTIMIZER)}
-    parts = {x.removeprefix(_OPTIMIZER): arrays[x] for x in arrays if x not in weights}
-    targets = model._targets(op)
-    may_be_prefixed = _FORMAT_KEY in metadata or isinstance(model, Wrapper)
-    if is_prefixed := may_be_prefixed and _loading.has_wrapper_prefix(targets, weights):
-        weights, parts = map(_loading.without_wrapper_prefix, (weights, parts))
-    writes, problems = _loading.checked(op, targets, weights, strict)
-    if optimizer is None:
-        return _loading.commit(op, writes, problems)
+    loading = Load(op, model._targets(op), strict, arguments.flag("load", "frozen", frozen))
+    with reading.opened("load", path) as (arrays, metadata):
+        if metadata.get(_FORMAT_KEY, "1") not in _FORMATS:
+            raise CheckpointError(
+                f"load: {path} has format {metadata[_FORMAT_KEY]}, and this version reads "
+                f"{' and '.join(_FORMATS)}: upgrade shapegrad"
+            )
+        names = _renamed(op, [x for x in arrays if not x.startswith(_OPTIMIZER)], rename)
+        may_be_prefixed = _FORMAT_KEY in metadata or isinstance(model, Wrapper)
+        if may_be_prefixed and _loading.has_wrapper_prefix(loading.targets, names):
+            names = {_loading.without_wrapper_prefix(new): old for new, old in names.items()}
+        is_partial = _PARTIAL_KEY in metadata
+        state = {new: arrays[old] for new, old in names.items()}
+        loading.stage(state, may_lack=lambda x: is_partial and not x.requires_grad)
+        resume = optimizer and _resumer(
+            loading, model, optimizer, _training(path, metadata), arrays, names
+        )
 
-    training = _training(path, metadata)
-    if is_prefixed:
-        training.parameter_steps = _loading.without_wrapper_prefix(training.parameter_steps)
-    states = _states(model, optimizer, training, parts, strict, problems)
-    stream = None if problems else _own_stream(op, training)
+    def finish() -> None:
+        for x in loading.values:
+            if isinstance(x, Buffer) and not is_partial:
+                x._known_at = x._version.written
+        if resume:
+            resume()
+
+    return loading.commit(finish)
+
+
+def _renamed(op: str, names: list[str], rename: Rename | None) -> dict[str, str]:
+    """The file's name for each new one."""
+    if not (rename is None or callable(rename) or isinstance(rename, Mapping)):
+        raise TypeError(f"load: rename must be a function or a dict, got {type(rename).__name__}")
+    if isinstance(rename, Mapping) and rename and names and not any(x in rename for x in names):
+        warn(
+            f"{op}: no key of rename is a name in the file, which has {_loading.listed(names)}. A "
+            "dict maps whole names: to change a part of each, pass a function"
+        )
+    renamed: dict[str, str] = {}
+    for old in names:
+        new = (rename or {}).get(old, old) if not callable(rename) else rename(old)
+        if not isinstance(new, str | None):
+            raise TypeError(f"load: rename must give a name or None, got {new!r} for {old}")
+        if new is not None and renamed.setdefault(new, old) != old:
+            raise CheckpointError(
+                f"{op}: rename gives {new} for both {renamed[new]} and {old}, and the model is "
+                "unchanged: give one of them another name, or None to leave it out"
+            )
+    return renamed
+
+
+def _resumer(
+    loading: Load,
+    model: Module,
+    optimizer: Optimizer,
+    training: _Training,
+    arrays: Mapping[str, Stored],
+    names: Mapping[str, str],
+) -> Callable[[], None]:
+    """Stages the optimizer's state, and gives what then puts it in place."""
+    trained = _trained("load", model, optimizer)
+    parameters = {names[name]: x for name, x in trained.items() if name in names}
+    states = _states(loading, optimizer, training, parameters, arrays)
+    stream = None if loading.problems else _own_stream(loading.op, training)
 
     def resume() -> None:
         optimizer._states, optimizer._steps = states, training.steps
@@ -130,7 +221,7 @@ def load(
         if stream is not None:
             random.resume((stream[0], stream[1]))
 
-    return _loading.commit(op, writes, problems, resume)
+    return resume
 
 
 def _own_stream(op: str, training: _Training) -> Sequence[int] | None:
@@ -164,7 +255,7 @@ def _check_arguments(op: str, model: object, optimizer: object) -> None:
         )
 
 
-def _weights(model: Module) -> Arrays:
+def _weights(model: Module, trainable_only: bool) -> Arrays:
     _hidden.check(model)
     stored = model._stored(ties=False)
     if problem := _loading.shared_names(stored):
@@ -172,7 +263,20 @@ def _weights(model: Module) -> Arrays:
     for name, _ in stored:
         if name.startswith(_OPTIMIZER):
             raise CheckpointError(f"save: {name} is reserved for the optimizer's state: rename it")
-    return {name: to_host(x) for name, x in stored}
+    kept = {name: x for name, x in stored if not trainable_only or _is_trained(x)}
+    if trainable_only and not kept:
+        raise CheckpointError(
+            "save: the model has no trainable parameter, so trainable_only=True would save "
+            "nothing: unfreeze some, or save the whole model"
+        )
+    return {name: to_host(x) for name, x in kept.items()}
+
+
+def _is_trained(x: AnyState) -> bool:
+    """Running statistics change in training, even where the weights beside them are frozen."""
+    if isinstance(x, Buffer):
+        return x._version.written > x._known_at
+    return x.requires_grad
 
 
 def _trained(op: str, model: Module, optimizer: Optimizer) -> dict[str, AnyParameter]:
@@ -197,22 +301,21 @@ def _training(path: PathLike, metadata: dict[str, str]) -> _Training:
 
 
 def _states(
-    model: Module,
+    loading: Load,
     optimizer: Optimizer,
     training: _Training,
-    parts: Arrays,
-    strict: bool,
-    problems: list[str],
+    parameters: Mapping[str, AnyParameter],
+    arrays: Mapping[str, Stored],
 ) -> dict[AnyParameter, ParameterState]:
-    parameters, states = _trained("load", model, optimizer), {}
+    """`parameters` are by their names in the file."""
+    problems, states = loading.problems, {}
     if (training.optimizer, len(training.rates) - 1) != (optimizer._name, len(optimizer._groups)):
         problems.append(
             f"the optimizer: expected {optimizer._name} with {len(optimizer._groups)} groups, "
             f"got {training.optimizer} with {len(training.rates) - 1}"
         )
         return {}
-    arrays = {_OPTIMIZER + name: x for name, x in parts.items()}
-    unread = set(arrays)
+    unread = {name for name in arrays if name.startswith(_OPTIMIZER) and loading.strict}
     for name, steps in training.parameter_steps.items():
         if name not in parameters:
             continue
@@ -226,35 +329,5 @@ def _states(
                 state.arrays.append(_loading.converted(key, arrays[key], like)._array)
             except ShapegradError as error:
                 problems.append(str(error))
-    problems += [f"{key}: the optimizer has no such state" for key in sorted(unread) if strict]
+    problems += [f"{key}: the optimizer has no such state" for key in sorted(unread)]
     return states
-
-
-def load_tensors(path: PathLike, device: Device | None = None) -> dict[str, AnyTensor]:
-    """Every tensor in a file, in its stored dtype. Integers of other widths are widened."""
-    backend, (arrays, _) = backend_of("load_tensors", device), files.read("load_tensors", path)
-    tensors: dict[str, AnyTensor] = {}
-    for name in list(arrays):
-        array = arrays.pop(name)  # so that the file's copy is freed as this goes
-        is_odd = array.dtype.kind in "iu" and array.dtype.name not in ("uint8", "int32", "int64")
-        dtype = None if not is_odd else i32 if array.itemsize < 4 else i64
-        try:
-            tensors[name] = create.from_host(name, array, dtype, backend)
-        except ShapegradError as error:
-            raise CheckpointError(f"load_tensors: cannot read {path}: {error}") from None
-    return tensors
-
-
-def save_tensors(path: PathLike, d: Mapping[str, AnyTensor | np.ndarray[Any, Any]]) -> None:
-    """Writes tensors or NumPy arrays by name, as `save` does."""
-    if not isinstance(d, Mapping) or not all(isinstance(name, str) for name in d):
-        raise TypeError(
-            "save_tensors: expected save_tensors(path, d), with a dict from names to tensors"
-        )
-    refuse_reading("save_tensors")
-    cpu = backend_of("save_tensors", None)
-    values = {
-        k: x if isinstance(x, Tensor) else create.from_host(f"save_tensors: {k}", x, None, cpu)
-        for k, x in d.items()
-    }
-    files.write("save_tensors", path, {name: to_host(x) for name, x in values.items()}, {})

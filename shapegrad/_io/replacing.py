@@ -7,8 +7,11 @@ import stat
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeAlias
 
 from shapegrad._rules.errors import CheckpointError
+
+PathLike: TypeAlias = str | os.PathLike[str]
 
 _SPECIAL_FILES = {stat.S_IFDIR: "a folder", stat.S_IFIFO: "a FIFO", stat.S_IFSOCK: "a socket"}
 _FIXES = {
@@ -23,7 +26,7 @@ class _Unwritable(CheckpointError, OSError):
 
 
 @contextlib.contextmanager
-def replacing(op: str, given: str | os.PathLike[str], *failures: type[Exception]) -> Iterator[Path]:
+def replacing(op: str, given: PathLike, *failures: type[Exception]) -> Iterator[Path]:
     """The path of a draft to write, which takes the file's place if the block ends well.
 
     `failures` are the errors, beside `OSError`, by which the writer says that it cannot write.
@@ -51,7 +54,7 @@ def replacing(op: str, given: str | os.PathLike[str], *failures: type[Exception]
             draft.unlink()
 
 
-def _check_replaceable(op: str, path: str | os.PathLike[str]) -> None:
+def _check_replaceable(op: str, path: PathLike) -> None:
     """Renaming the draft needs only the folder's permission, and would replace anything at all."""
     try:
         mode = os.stat(path).st_mode
@@ -64,5 +67,5 @@ def _check_replaceable(op: str, path: str | os.PathLike[str]) -> None:
         raise _unwritable(op, path, "it is read-only", "Make it writable, or choose another path")
 
 
-def _unwritable(op: str, path: str | os.PathLike[str], cause: object, fix: str) -> CheckpointError:
+def _unwritable(op: str, path: PathLike, cause: object, fix: str) -> CheckpointError:
     return _Unwritable(f"{op}: cannot write {path}, which is left as it was: {cause}. {fix}")

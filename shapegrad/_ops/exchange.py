@@ -14,7 +14,7 @@ import numpy as np
 from shapegrad._backends import cuda
 from shapegrad._backends.backend import ARRAY_DTYPES, DTYPES, Backend
 from shapegrad._backends.devices import backend_of
-from shapegrad._core.memory import from_array, to_host
+from shapegrad._core.memory import from_array, to_host, widen
 from shapegrad._ops import arguments
 from shapegrad._rules import dtypes, shapes
 from shapegrad._rules.dtypes import bf16
@@ -137,6 +137,7 @@ def to_dlpack(x: AnyTensor, copy: bool | None, **options: Any) -> Any:
     if x._spec.backend.xp is not np and options.get("dl_device") != (_CPU, 0):
         is_flipped = any(step < 0 for step in x._array.strides) and copy is not False
         return (x._array.copy() if copy or is_flipped else x._array).__dlpack__(**options)
+    widen(x)  # so that both libraries see the same memory
     array = to_host(x)
     # PyTorch aborts on a negative stride, and only DLPack 1.0 can say that memory is read-only.
     is_old = (options.get("max_version") or (0, 0)) < (1, 0)

@@ -280,7 +280,9 @@ def filled(like: AnyTensor, value: float) -> AnyTensor:
 
 # Every derivative needs the operations below, so they stand here, beneath all the others.
 
-_RESHAPE = Kernel("reshape", lambda xp, x, shape: x.reshape(shape), is_quiet=True)
+_RESHAPE = Kernel(
+    "reshape", lambda xp, x, shape: x.reshape(shape), is_quiet=True, reads_narrow=(0,)
+)
 RESHAPE = reshaping(
     "reshape", lambda op, own, shape: shapes.reshape(own, arguments.sizes(op, shape))
 )

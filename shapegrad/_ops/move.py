@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from shapegrad._backends.backend import SAME, Backend, Kernel
+from shapegrad._backends.backend import ASTYPE, SAME, Backend, Kernel
 from shapegrad._backends.devices import backend_of
 from shapegrad._core import memory
 from shapegrad._core.batching import Batch, leading
@@ -99,7 +99,9 @@ def _permuting(name: str, order_of: Callable[..., Sizes]) -> Primitive:
     )
 
 
-_PERMUTE_KERNEL = Kernel("permute", lambda xp, x, order: x.transpose(order), is_quiet=True)
+_PERMUTE_KERNEL = Kernel(
+    "permute", lambda xp, x, order: x.transpose(order), is_quiet=True, reads_narrow=(0,)
+)
 _PERMUTE = _permuting(
     "permute",
     lambda op, shape, axes: shapes.permutation(shape, arguments.integers(op, axes, "the axes")),
@@ -248,10 +250,7 @@ def _astype_vjp(g: AnyTensor, spec: TensorSpec) -> AnyTensor:
     return astype(g, f32 if issubclass(spec.dtype, Storage) else spec.dtype)
 
 
-_ASTYPE_KERNEL = Kernel("astype", lambda xp, x, dtype: x.astype(dtype, order="C"))
-_ASTYPE = Primitive(
-    "astype", _infer_astype, _ASTYPE_KERNEL, [_astype_vjp], jvp=linear, batch=leading
-)
+_ASTYPE = Primitive("astype", _infer_astype, ASTYPE, [_astype_vjp], jvp=linear, batch=leading)
 
 
 def astype(x: Tensor[S, Any, D, P], /, dtype: type[E]) -> Tensor[S, E, D, P]:

@@ -26,7 +26,7 @@ _LONGEST_PRODUCT = 1 << 16  # BLAS keeps a running sum, which in f32 would drop 
 
 def reference_matmul(xp: Namespace, a: Array, b: Array) -> Array:
     if a.shape[-1] <= _LONGEST_PRODUCT or a.dtype.kind != "f":
-        return xp.matmul(a, b)
+        return xp.matmul(a, b.astype(a.dtype, copy=False))
     wide = (x.astype(xp.float64, copy=False) for x in (a, b))
     return xp.matmul(*wide).astype(a.dtype, copy=False)
 
@@ -111,7 +111,7 @@ ROWS_PRODUCT: Primitive = Primitive(
 MATMUL = Holomorphic(
     "matmul",
     _infer_matmul,
-    Kernel("matmul", reference_matmul),
+    Kernel("matmul", reference_matmul, reads_narrow=(1,)),
     [_left_vjp, _right_vjp],
     jvp=[multilinear],
     batch=_batch_matmul,

@@ -24,6 +24,7 @@ from shapegrad._core.host import Write
 from shapegrad._core.primitive import Primitive
 from shapegrad._core.spec import TensorSpec
 from shapegrad._core.status import PLAIN
+from shapegrad._core.storage import Unset
 from shapegrad._core.value import new_tensor
 from shapegrad._rules.dtypes import i64
 from shapegrad._types.annotations import AnyTensor
@@ -142,6 +143,22 @@ class DrawsPerExample:
             return drawn if level.size == 0 else level.unstack(level.stack(drawn))
 
         _default.sources.append(source)
+
+    def __exit__(self, *exception: object) -> None:
+        _default.sources.pop()
+
+
+class SkippedDraws:
+    """Inside its `with` block, a draw has no numbers and uses up none, whenever `skips()`."""
+
+    def __init__(self, skips: Callable[[], bool]) -> None:
+        self._skips = skips
+
+    def __enter__(self) -> None:
+        outer, skips = _default.sources[-1], self._skips
+        _default.sources.append(
+            lambda rng: new_tensor(Unset(), DRAW, PLAIN) if skips() else outer(rng)
+        )
 
     def __exit__(self, *exception: object) -> None:
         _default.sources.pop()

@@ -44,7 +44,9 @@ def _parts(x: AnyTensor, keys: list[Key], call: Call) -> tuple[AnyTensor, ...]:
     )
 
 
-_KERNEL = Kernel("split", lambda xp, x, keys: [x[key] for key in keys], is_quiet=True)
+_KERNEL = Kernel(
+    "split", lambda xp, x, keys: [x[key] for key in keys], is_quiet=True, reads_narrow=(0,)
+)
 _SPLIT = Primitive("split", _infer_split, _KERNEL, decompose=_parts, is_view=True)
 _UNSTACK = replace(_SPLIT, name="unstack", infer=_infer_unstack)
 

@@ -75,7 +75,7 @@ PART = slicing("part", lambda op, _, shape, key: (shape, key))  # whose shape th
 ROW = Primitive(
     "index",
     lambda op, x, row: x.with_shape(x.shape[1:]),
-    Kernel("row", lambda xp, x, row: x[row, ...], is_quiet=True),
+    Kernel("row", lambda xp, x, row: x[row, ...], is_quiet=True, reads_narrow=(0,)),
     [lambda g, spec, row: _slice_vjp(g, spec, (row, ...)), None],
     jvp=linear,
     batch=lambda batch, x, row: bind(SLICE, x, key=(slice(None), row)),
@@ -189,7 +189,7 @@ def _infer_put(op: str, x: TensorSpec, *indices: TensorSpec, shape: Shape, key: 
 
 # `TAKE` and `PUT` are for indices that are known to be in range. A compiled function keeps the
 # kernels of their checked forms for the errors that they may raise.
-_GATHER, _SCATTER = Kernel("gather", _gather), Kernel("scatter", scatter)
+_GATHER, _SCATTER = Kernel("gather", _gather, reads_narrow=(0,)), Kernel("scatter", scatter)
 CHECKED_GATHER = replace(_GATHER, is_check=True)
 
 TAKE: Primitive = Primitive(

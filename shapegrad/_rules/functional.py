@@ -70,7 +70,9 @@ def prelu_slopes(x: Shape, weight: Shape) -> Shape:
     return weight
 
 
-def attention(op: str, q: Shape, k: Shape, v: Shape, mask: Shape | None) -> Shape:
+def attention(
+    op: str, q: Shape, k: Shape, v: Shape, mask: Shape | None, grouped: bool = False
+) -> Shape:
     def misfit(cause: str) -> ShapeError:
         return ShapeError(f"{op}: {cause}: q {show(q)}, k {show(k)} and v {show(v)}")
 
@@ -80,10 +82,74 @@ def attention(op: str, q: Shape, k: Shape, v: Shape, mask: Shape | None) -> Shap
         raise misfit(f"queries and keys differ in width, {q[-1]} and {k[-1]}")
     if differ(k[-2], v[-2]):
         raise misfit(f"keys and values differ in length, {k[-2]} and {v[-2]}")
+    if grouped:
+        if min(len(q), len(k), len(v)) < 3:
+            raise misfit("with grouped=True, each must be (..., heads, length, width)")
+        if differ(k[-3], v[-3]):
+            raise misfit(f"keys and values differ in heads, {k[-3]} and {v[-3]}")
+        if not _may_group(q[-3], k[-3]):
+            raise misfit(f"{q[-3]} heads of queries do not divide among {k[-3]} of keys")
+        k, v = ((*x[:-3], q[-3], *x[-2:]) for x in (k, v))
+    elif len(q) == len(k) > 3 and _are_groups(q[-3], k[-3]):
+        raise misfit(f"{q[-3]} heads of queries can share {k[-3]} of keys only with grouped=True")
     scores = (*broadcast(op, q, k, kept=2), q[-2], better_known(k[-2], v[-2]))
     if mask is not None:
         covered(op, scores, "the mask", mask, whose="the scores")
     return (*broadcast(op, scores, v, kept=2), q[-2], v[-1])
+
+
+def _may_group(heads: Dim, shared: Dim) -> bool:
+    if not isinstance(heads, int) or not isinstance(shared, int):
+        return True
+    return heads == shared or (0 < shared < heads and heads % shared == 0)
+
+
+def _are_groups(heads: Dim, shared: Dim) -> bool:
+    return is_below(1, shared) and is_below(shared, heads) and _may_group(heads, shared)
+
+
+def cache_entries(op: str, cache: Shape, k: Shape, v: Shape) -> None:
+    """`cache` is `(batch, heads, capacity, width)`."""
+    batch, heads, _, width = cache
+    if len(k) != 4 or not agree(k, v) or not agree((*k[:2], k[3]), (batch, heads, width)):
+        raise ShapeError(
+            f"{op}: this cache takes keys and values of shape ({batch}, {heads}, count, {width}), "
+            f"got {show(k)} and {show(v)}: make it as KVCache(batch, heads, capacity, width)"
+        )
+
+
+def new_queries(op: str, q: Shape, k: Shape) -> None:
+    if len(q) != 4 or len(k) != 4 or differ(q[2], k[2]):
+        raise ShapeError(
+            f"{op}: with a cache, the queries and the new keys must each be (batch, heads, count, "
+            f"width), with one count: q {show(q)} and k {show(k)}"
+        )
+
+
+def cached_attention(op: str, q: Shape, cache: Shape, mask: Shape | None, grouped: bool) -> Shape:
+    if mask and is_below(cache[2], mask[-1]):
+        raise ShapeError(
+            f"{op}: the mask covers {mask[-1]} keys, and the cache has room for only {cache[2]}"
+        )
+    keys = (*cache[:2], mask[-1] if mask else cache[2], cache[3])
+    return attention(op, q, keys, keys, mask, grouped)
+
+
+def rotary(op: str, x: Shape, positions: Shape | None, frequencies: Shape | None) -> Shape:
+    if len(x) < 2:
+        raise RankError(f"{op}: expected (..., length, width), got {show(x)}")
+    if isinstance(x[-1], int) and x[-1] % 2:
+        raise ShapeError(f"{op}: features turn in pairs, so the width must be even: {show(x)}")
+    check_part(op, "the frequencies", frequencies, (x[-1] // 2,))
+    if positions is None:
+        return x
+    if len(positions) not in (1, len(x) - 1) or differ(positions[-1], x[-2]):
+        raise ShapeError(
+            f"{op}: the positions must be ({x[-2]},), or have every axis of {show(x[:-1])}, got "
+            f"{show(positions)}. For positions of each example, unsqueeze(1) them"
+        )
+    covered(op, x[:-1], "the positions", positions, whose="the rows")
+    return x
 
 
 def loss(op: str, each: Shape, reduction: str) -> Shape:

@@ -11,11 +11,12 @@ import numpy as np
 from shapegrad._backends.devices import Device, backend_of, device_of
 from shapegrad._core import memory
 from shapegrad._core.abstract import is_abstract
-from shapegrad._core.batched import is_batched
+from shapegrad._core.batched import Batched, is_batched
 from shapegrad._core.bind import bind, use_tensor_class
 from shapegrad._core.context import refuse_reading
 from shapegrad._core.numbers import COMPLEX_TYPES, SCALAR_TYPES, ComplexScalar, Scalar
 from shapegrad._core.primitive import Primitive
+from shapegrad._core.storage import Unset, plain_array
 from shapegrad._core.tracing import check_leaves_nothing, onto_tape, without_tape
 from shapegrad._core.value import alias, checked_tensor, producer_name
 from shapegrad._ops import (
@@ -132,6 +133,8 @@ class Tensor(Methods, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
         prefix, text = f"{type(self).__name__}(", "..."
         if is_batched(self):
             text = "<one for each example>"
+        elif type(self._array) is Unset:
+            text = "<not loaded>"
         elif not is_abstract(self):
             text = np.array2string(memory.to_host(self), separator=", ", prefix=prefix)
         return (
@@ -249,7 +252,7 @@ class Tensor(Methods, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
 
     def tolist(self) -> Any:
         self._check_readable("tolist")
-        return self._array.tolist()
+        return memory.to_host(self).tolist()
 
     def __float__(self) -> float:
         dtypes.converted("float", self._spec.dtype, dtypes.f64)
@@ -279,10 +282,10 @@ class Tensor(Methods, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
     def _only(self, op: str) -> Any:
         shapes.single(op, self._spec.shape)
         self._check_readable(op)
-        return self._array.item()
+        return plain_array(self._array).item()
 
     def _check_readable(self, op: str) -> None:
-        if is_batched(self):
+        if type(self._array) in (Batched, Unset):
             raise self._array.unreadable(op)
         refuse_reading(op)
 

@@ -7,7 +7,7 @@ import numpy as np
 from shapegrad._backends.world import world
 from shapegrad._core.context import meet_ranks
 from shapegrad._io import checkpoints
-from shapegrad._io.files import PathLike
+from shapegrad._io.replacing import PathLike
 from shapegrad._ops import create, random
 from shapegrad._rules.errors import CheckpointError
 from shapegrad._rules.shapes import show
@@ -51,7 +51,9 @@ def broadcast_parameters(model: Module) -> None:
         state.assign(create.from_host(op, array, state.dtype, state._spec.backend))
 
 
-def save(path: PathLike, model: Module, optimizer: Optimizer | None = None) -> None:
+def save(
+    path: PathLike, model: Module, optimizer: Optimizer | None = None, trainable_only: bool = False
+) -> None:
     """`sg.save`, by rank 0 alone. Every rank must call it, and then finds the file there.
 
     With an optimizer, the file has each rank's random numbers.
@@ -60,7 +62,7 @@ def save(path: PathLike, model: Module, optimizer: Optimizer | None = None) -> N
     streams = world().gather(random.stream())
     try:
         if rank() == 0:
-            checkpoints.save_with_streams(path, model, optimizer, streams)
+            checkpoints.save_with_streams(path, model, optimizer, trainable_only, streams)
     except Exception as error:
         world().from_first(str(error))
         raise

@@ -63,7 +63,7 @@ def is_distribution(node: SymbolNode | None) -> bool:
 def function_hook(fullname: str, symbol: SymbolTableNode | None) -> Hook | None:
     if symbol is None or not symbol.module_public:
         return None
-    if is_layer(symbol.node):
+    if is_layer(symbol.node) or fullname == _names.KV_CACHE:
         return lambda call: library().new_layer(call, fullname)
     if is_distribution(symbol.node) and fullname != _names.DISTRIBUTION:
         return lambda call: library("_distributions").new_distribution(call, fullname)

@@ -7,7 +7,15 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-from mypy.types import LiteralType, NoneType, TupleType, Type, get_proper_type
+from mypy.types import (
+    Instance,
+    LiteralType,
+    NoneType,
+    TupleType,
+    Type,
+    flatten_nested_unions,
+    get_proper_type,
+)
 
 from shapegrad._core.abstract import evaluate_abstractly
 from shapegrad._core.formals import Formal, formals
@@ -31,11 +39,12 @@ from shapegrad.mypy._codec import (
     read_dtype,
     read_shape,
 )
-from shapegrad.mypy._evaluation import Made, OnDevice, evaluate
+from shapegrad.mypy._evaluation import Made, OnDevice, OneOf, evaluate
 from shapegrad.mypy._hooks import resolve
 from shapegrad.mypy._patterns import ANY_SHAPE, Pattern, Run, infer
 from shapegrad.nn._containers import add_alike
 from shapegrad.nn._layer import shape_arguments
+from shapegrad.nn._module import Module
 
 Answer: TypeAlias = Static | Type | None
 
@@ -67,13 +76,29 @@ def _evaluated(
     return answer
 
 
+def _arguments(call: Call, function: Callable[..., object]) -> dict[str, Hashable]:
+    """A cache is made from its type, as a layer is."""
+    arguments = read_all(call, function)
+    if arguments.get("cache") is not None:
+        options = flatten_nested_unions([call.given("cache") or ANY])
+        caches = (as_base(x, _names.KV_CACHE) for x in options)
+        arguments["cache"] = OneOf(tuple(x and _made(_names.KV_CACHE, x) for x in caches))
+    return arguments
+
+
 def function_call(call: Call, fullname: str) -> Answer:
     function = resolve(fullname)
     if function.__name__ in ("tensor", "from_dlpack"):
         return _from_data(call, function.__name__)
-    if function.__name__ in ("seed", "summary", "checkpoint"):  # which are no operations
+    if function.__name__ in (
+        "seed",
+        "summary",
+        "checkpoint",
+        "add_lora",
+        "merge_lora",
+    ):  # which are no operations
         raise NotUnderstood
-    arguments = read_all(call, function)
+    arguments = _arguments(call, function)
     has_ends = function.__name__ == "arange" and {"start", "stop"} <= arguments.keys()
     start, stop = (call.expression(x) if has_ends else None for x in ("start", "stop"))
     if start and stop and DYN in arguments.values():
@@ -173,8 +198,14 @@ def layer_call(call: Call, fullname: str, held: Type | None = None) -> Answer:
     cls, instance = resolve(fullname), as_base(held or call.receiver or ANY, fullname)
     if instance is None:
         raise NotUnderstood
-    layer = Made(_some_layer, (cls, _constructor_arguments(cls, list(instance.args))))
-    return _evaluated(call, cls.__call__, {"self": layer} | read_all(call, cls.__call__))
+    return _evaluated(
+        call, cls.__call__, {"self": _made(fullname, instance)} | _arguments(call, cls.__call__)
+    )
+
+
+def _made(fullname: str, instance: Instance) -> Made:
+    cls = resolve(fullname)
+    return Made(_some_layer, (cls, _constructor_arguments(cls, list(instance.args))))
 
 
 def _some_layer(cls: Any, arguments: tuple[tuple[str, Any], ...]) -> Any:
@@ -186,7 +217,11 @@ def _some_layer(cls: Any, arguments: tuple[tuple[str, Any], ...]) -> Any:
 
 @functools.lru_cache(maxsize=256)
 def _layers(cls: Any, arguments: tuple[tuple[str, Any], ...], _: str) -> Outcomes[Any]:
-    return evaluate_abstractly(lambda: cls(**dict(arguments)).freeze().eval())
+    def make() -> Any:
+        made = cls(**dict(arguments))
+        return made.freeze().eval() if isinstance(made, Module) else made
+
+    return evaluate_abstractly(make)
 
 
 def _constructor_arguments(cls: Any, types: list[Type]) -> tuple[tuple[str, Hashable], ...]:

@@ -40,7 +40,10 @@ if _typing.TYPE_CHECKING:
         adaptive_max_pool3d as adaptive_max_pool3d,
     )
     from shapegrad.nn._affine_grid import affine_grid as affine_grid
-    from shapegrad.nn._attention import MultiheadAttention as MultiheadAttention
+    from shapegrad.nn._attention import (
+        MultiheadAttention as MultiheadAttention,
+        attention as attention,
+    )
     from shapegrad.nn._batch_norm import batch_norm as batch_norm, instance_norm as instance_norm
     from shapegrad.nn._cdist import cdist as cdist
     from shapegrad.nn._cells import GRUCell as GRUCell, LSTMCell as LSTMCell, RNNCell as RNNCell
@@ -84,12 +87,14 @@ if _typing.TYPE_CHECKING:
     )
     from shapegrad.nn._flatten import Flatten as Flatten, Unflatten as Unflatten
     from shapegrad.nn._grid_sample import grid_sample as grid_sample
+    from shapegrad.nn._kv_cache import KVCache as KVCache
     from shapegrad.nn._layer import Layer as Layer
     from shapegrad.nn._likelihoods import (
         binary_cross_entropy as binary_cross_entropy,
         gaussian_nll_loss as gaussian_nll_loss,
     )
     from shapegrad.nn._linear import Linear as Linear, linear as linear
+    from shapegrad.nn._lora import add_lora as add_lora, merge_lora as merge_lora
     from shapegrad.nn._losses import (
         bce_with_logits as bce_with_logits,
         huber_loss as huber_loss,
@@ -152,7 +157,8 @@ if _typing.TYPE_CHECKING:
         interpolate as interpolate,
         upscale2d as upscale2d,
     )
-    from shapegrad.nn._scaled_attention import attention as attention
+    from shapegrad.nn._rotary import rotary as rotary
+    from shapegrad.nn._skip_init import skip_init as skip_init
     from shapegrad.nn._state import Buffer as Buffer, Parameter as Parameter
     from shapegrad.nn._summary import summary as summary
     from shapegrad.nn._transformer import (
@@ -221,6 +227,7 @@ __all__ = [
     "InstanceNorm1d",
     "InstanceNorm2d",
     "InstanceNorm3d",
+    "KVCache",
     "LSTMCell",
     "LSTMState",
     "Layer",
@@ -266,6 +273,7 @@ __all__ = [
     "adaptive_max_pool1d",
     "adaptive_max_pool2d",
     "adaptive_max_pool3d",
+    "add_lora",
     "affine_grid",
     "attention",
     "avg_pool1d",
@@ -304,6 +312,7 @@ __all__ = [
     "max_pool1d",
     "max_pool2d",
     "max_pool3d",
+    "merge_lora",
     "min_pool2d",
     "mse_loss",
     "nll_loss",
@@ -312,6 +321,8 @@ __all__ = [
     "pixel_unshuffle",
     "rms_norm",
     "rmse_loss",
+    "rotary",
+    "skip_init",
     "smooth_l1_loss",
     "summary",
     "triplet_margin_loss",

@@ -1,4 +1,4 @@
-"""`MultiheadAttention`."""
+"""`attention`, and `MultiheadAttention`."""
 
 import math
 from typing import Any, Generic, Literal
@@ -6,14 +6,17 @@ from typing import Any, Generic, Literal
 from typing_extensions import TypeVar
 
 from shapegrad._core.abstract import with_known_shape
-from shapegrad._ops import arguments, create
-from shapegrad._rules import shapes
+from shapegrad._core.value import checked_tensor
+from shapegrad._ops import arguments
+from shapegrad._ops.random import Rng
+from shapegrad._rules import dtypes, shapes
 from shapegrad._rules.dtypes import bool_
 from shapegrad._rules.errors import RankError, ShapeError
 from shapegrad._rules.shapes import Shape, check_part, show
 from shapegrad._rules.symbols import Dim, differ
 from shapegrad._tensor.tensor import AnyTensor, Tensor
-from shapegrad._types.annotations import DeviceT, DTypeT, S
+from shapegrad._types.annotations import AnyShape, D, DeviceT, DTypeT, E, S
+from shapegrad.nn._kv_cache import AnyCache, attend_with_cache
 from shapegrad.nn._layer import (
     Builtin,
     Count,
@@ -25,14 +28,66 @@ from shapegrad.nn._layer import (
 )
 from shapegrad.nn._linear import Linear, linear
 from shapegrad.nn._mask_warning import warn_of_float_mask
-from shapegrad.nn._scaled_attention import attend
+from shapegrad.nn._scaled_attention import Causal, attend
 from shapegrad.nn._state import Parameter
 
-__all__ = ["MultiheadAttention"]
+__all__ = ["MultiheadAttention", "attention"]
 
 # They follow the dtype and the device, so that an annotation without them means what it always did.
 KeyWidth = TypeVar("KeyWidth", bound=int, default=Width)
 ValueWidth = TypeVar("ValueWidth", bound=int, default=Width)
+
+
+def attention(
+    q: Tensor[Any, E, D, Any],
+    k: Tensor[Any, E, D, Any],
+    v: Tensor[Any, E, D, Any],
+    mask: Tensor[Any, Any, D, Any] | None = None,
+    causal: Causal = False,
+    dropout: float = 0.0,
+    *,
+    scale: float | None = None,
+    rng: Rng | None = None,
+    grouped: bool = False,
+    cache: AnyCache | None = None,
+) -> Tensor[AnyShape, E, D, Any]:
+    """`softmax(q @ k.T * scale) @ v`, where the batches broadcast.
+
+    A query that may see no key gives zeros, and a NaN in a key or a value does not reach a query
+    that may not see it.
+
+    Args:
+        q: `(..., queries, depth)`.
+        k: `(..., keys, depth)`.
+        v: `(..., keys, width)`.
+        mask: It broadcasts to the scores, `(..., queries, keys)`. `True` means attend, and a
+            `Float` mask is added.
+        causal: `True` lets query `i` see keys 0 to `i`. `"end"` aligns the last query with the last
+            key instead, for queries that continue a longer sequence.
+        dropout: The probability of dropping each weight.
+        scale: It defaults to `1 / sqrt(depth)`.
+        rng: The stream for the dropout.
+        grouped: Lets `k` and `v` have fewer heads than `q`, along the axis before the length. Each
+            serves a run of neighbouring heads of `q`.
+        cache: `k` and `v` are added to it, and the queries attend to all that it then holds. Each
+            tensor is then `(batch, heads, count, width)`, and `causal=True` means `"end"`. The last
+            axis of a mask counts the cache's positions, and may go on up to its capacity.
+
+    Returns:
+        `(..., queries, width)`.
+
+    >>> q, kv = sg.zeros((2, 6, 1, 8)), sg.zeros((2, 3, 16, 8))
+    >>> nn.attention(q, kv, kv, causal="end", grouped=True).shape
+    (2, 6, 1, 8)
+    """
+    if cache is None:
+        out = attend(q, k, v, mask, causal, dropout, scale, rng, grouped)
+    else:
+        out = attend_with_cache(
+            "attention", cache, (q, k, v, mask), causal, dropout, scale, grouped
+        )
+    warn_of_float_mask("attention", mask)
+    return out
 
 
 def check_sequences(op: str, x: Shape, width: Dim, what: str = "input") -> None:
@@ -64,11 +119,7 @@ def attention_shape(
     check_part(op, f"the {source} mask", key_mask, key[:-1])
     if mask is not None:
         scores = (*x[:-2], heads, x[-2], key[-2])
-        if 2 < len(mask) < len(scores):
-            raise ShapeError(
-                f"{op}: the mask must be (queries, keys), or have every axis of the scores: "
-                f"{show(mask)} for {show(scores)}. For one mask an example, unsqueeze(1) it"
-            )
+        _check_mask_rank(op, mask, len(scores), show(scores))
         shapes.covered(op, scores, "the mask", mask, whose="the scores")
     return x
 
@@ -128,8 +179,7 @@ class MultiheadAttention(Builtin, Generic[Width, Count, DTypeT, DeviceT, KeyWidt
         self.out_proj: Linear[Width, Width, DTypeT, DeviceT] = Linear(
             width, width, bias, dtype=dtype, device=device
         )
-        if bias:
-            self.out_proj.bias.assign(create.zeros_like(self.out_proj.bias))
+        self.out_proj.bias = make.filled((width,), 0, bias)
 
     def __call__(
         self,
@@ -139,12 +189,16 @@ class MultiheadAttention(Builtin, Generic[Width, Count, DTypeT, DeviceT, KeyWidt
         *,
         mask: Tensor[Any, Any, DeviceT, Any] | None = None,
         key_mask: Tensor[Any, Any, DeviceT, Any] | None = None,
-        causal: bool = False,
+        causal: Causal = False,
+        cache: AnyCache | None = None,
     ) -> Tensor[S, DTypeT, DeviceT, Any]:
         """The key defaults to the query, and the value to the key. `mask` is `(queries, keys)` or
         broadcasts to `(batch, heads, queries, keys)`; `key_mask` is `(batch, keys)`. In both,
-        `True` means attend."""
-        self._check(query, key=key, value=value, mask=mask, key_mask=key_mask)
+        `True` means attend. `causal` and `cache` are as in `nn.attention`: with a cache, the masks
+        also cover the keys that it holds."""
+        self._check(
+            query, key=key, value=value, **own_masks(self._op, query, cache, mask, key_mask)
+        )
         key = query if key is None else key
         sources = on_one_tape([query, key, key if value is None else value], mask, key_mask)
         weight: AnyTensor | None = self.in_proj_weight
@@ -152,13 +206,18 @@ class MultiheadAttention(Builtin, Generic[Width, Count, DTypeT, DeviceT, KeyWidt
         if weight is not None and sources[0] is sources[1] is sources[2]:
             parts = linear(sources[0], weight, bias).split(3, axis=-1)
         else:
-            sources[1:] = _without_padding(sources[1], sources[2], key_mask)
+            if cache is None:
+                sources[1:] = _without_padding(sources[1], sources[2], key_mask)
             biases = [None] * 3 if bias is None else bias.split(3)
             parts = tuple(map(linear, sources, self._projections(weight), biases))
         heads = (self.num_heads, self.embed_dim // self.num_heads)
         q, k, v = (x.reshape((*x.shape[:-1], *heads)).transpose(-3, -2) for x in parts)
         dropout = self.dropout if self.training else 0
-        mixed = attend(q, k, v, _combined(mask, key_mask), causal, dropout)
+        operands = q, k, v, _combined(mask, key_mask)
+        if cache is None:
+            mixed = attend(*operands, causal, dropout)
+        else:
+            mixed = attend_with_cache(self._op, cache, operands, causal, dropout)
         warn_of_float_mask(self._op, mask)
         return with_known_shape(self.out_proj(mixed.transpose(-3, -2).flatten(-2)), query.shape)
 
@@ -174,6 +233,36 @@ class MultiheadAttention(Builtin, Generic[Width, Count, DTypeT, DeviceT, KeyWidt
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle may be older than `kdim` and `vdim`."""
         vars(self).update(dict.fromkeys(("kdim", "vdim"), state["embed_dim"]) | state)
+
+
+def own_masks(
+    op: str, x: AnyTensor, cache: object, mask: Any, key_mask: Any
+) -> dict[str, AnyTensor | None]:
+    """The masks, for a layer's `_check`. With a cache their keys are not those of `x`, so this
+    checks all else about them, and gives none."""
+    masks = {"mask": mask, "key_mask": key_mask}
+    if cache is None:
+        return masks
+    for name, given in masks.items():
+        if given is not None:
+            dtypes.layer_mask(
+                op, name, checked_tensor(op, x).dtype, checked_tensor(op, given).dtype
+            )
+    if key_mask is not None:
+        check_part(
+            op, "the key mask", key_mask.shape, (*x.shape[:-2], *(key_mask.shape[-1:] or (1,)))
+        )
+    if mask is not None:
+        _check_mask_rank(op, mask.shape, x.ndim + 1, "(batch, heads, queries, keys)")
+    return {}
+
+
+def _check_mask_rank(op: str, mask: Shape, rank: int, scores: str) -> None:
+    if 2 < len(mask) < rank:
+        raise ShapeError(
+            f"{op}: the mask must be (queries, keys), or have every axis of the scores: "
+            f"{show(mask)} for {scores}. For one mask an example, unsqueeze(1) it"
+        )
 
 
 def _without_padding(

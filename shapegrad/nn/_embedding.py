@@ -36,11 +36,16 @@ def checked_padding(op: str, padding_idx: int | None, table: Shape) -> int | Non
 def new_table(op: str, shape: Shape, padding_idx: int | None, dtype: Any, device: Any) -> Any:
     """A parameter of standard normal rows, of which `padding_idx` is zero."""
     sizes = arguments.checked_shape(op, shape)
-    rows: AnyTensor = randn(sizes, Maker(op, dtype, device).dtype, device)
-    if padding_idx is not None:
+    make = Maker(op, dtype, device)
+
+    def drawn() -> AnyTensor:
+        rows: AnyTensor = randn(sizes, make.dtype, device)
+        if padding_idx is None:
+            return rows
         places = create.arange(sizes[0], device=device)
-        rows = rows.masked_fill(places.eq(places[padding_idx]).unsqueeze(1), 0)
-    return Parameter(rows)
+        return rows.masked_fill(places.eq(places[padding_idx]).unsqueeze(1), 0)
+
+    return make.parameter(sizes, drawn)
 
 
 def _infer(op: str, weight: TensorSpec, *indices: TensorSpec, padding_idx: int | None) -> Inferred:

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import UnionType
 from typing import Any, ClassVar, NamedTuple, Protocol, get_args
 
@@ -11,8 +11,11 @@ from typing_extensions import TypeVar
 from shapegrad._backends.backend import ANY_DEVICE
 from shapegrad._backends.devices import backend_of
 from shapegrad._core.abstract import abstract_tensor
+from shapegrad._core.context import context
 from shapegrad._core.spec import alike, same_device, spec_of
-from shapegrad._core.value import checked_tensor
+from shapegrad._core.status import DATA
+from shapegrad._core.storage import Unset
+from shapegrad._core.value import checked_tensor, new_tensor
 from shapegrad._ops import arguments
 from shapegrad._ops.create import full
 from shapegrad._ops.sampling import rand
@@ -161,7 +164,7 @@ class Maker:
 
     def __init__(self, op: str, dtype: Any, device: Any) -> None:
         self.dtype: Any = dtypes.requested(op, arguments.checked_dtype(op, dtype))
-        backend_of(op, device)
+        self._backend = backend_of(op, device)
         self.op, self.device = op, device
 
     def uniform(self, shape: Sizes, fan: float, wanted: object = True) -> Any:
@@ -169,7 +172,9 @@ class Maker:
         if not arguments.flag(self.op, "bias", wanted):
             return None
         bound = fan**-0.5 if fan else 0.0
-        return Parameter(rand(shape, self.dtype, self.device) * (2 * bound) - bound)
+        return self.parameter(
+            shape, lambda: rand(shape, self.dtype, self.device) * (2 * bound) - bound
+        )
 
     def xavier(self, shape: Sizes) -> Any:
         return self.uniform(shape, sum(shape) / 6)
@@ -177,4 +182,12 @@ class Maker:
     def filled(self, shape: Sizes, value: float, wanted: object = True) -> Any:
         is_wanted = arguments.flag(self.op, "affine or bias", wanted)
         shapes.created(self.op, shape)
-        return Parameter(full(shape, value, self.dtype, self.device)) if is_wanted else None
+        return (
+            self.parameter(shape, lambda: full(shape, value, self.dtype, self.device))
+            if is_wanted
+            else None
+        )
+
+    def parameter(self, shape: Sizes, values: Callable[[], AnyTensor]) -> Any:
+        spec = arguments.new_spec(self.op, shape, self.dtype, self._backend)
+        return Parameter(new_tensor(Unset(), spec, DATA) if context.skips_init else values())

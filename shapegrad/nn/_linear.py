@@ -20,7 +20,7 @@ from shapegrad.nn._state import Parameter
 __all__ = ["Linear", "linear"]
 
 
-@kernel("linear")
+@kernel("linear", reads_narrow=(1,))
 def _LINEAR_KERNEL(xp: Namespace, x: Array, weight: Array, bias: Array | None = None) -> Array:
     product = reference_matmul(xp, x, weight.T)
     return product if bias is None else product + bias
@@ -79,6 +79,8 @@ class Linear(Builtin, Generic[In, Out, DTypeT, DeviceT]):
     in_features: In
     out_features: Out
 
+    _lora_scale: float | None = None  # `add_lora` sets it, with the layers `lora_A` and `lora_B`
+
     def __init__(
         self,
         in_features: int,
@@ -101,4 +103,8 @@ class Linear(Builtin, Generic[In, Out, DTypeT, DeviceT]):
     def __call__(
         self, x: Tensor[tuple[*Batch, In], DTypeT, DeviceT, P]
     ) -> Tensor[tuple[*Batch, Out], DTypeT, DeviceT, P]:
-        return bind(_LINEAR, checked_tensor("Linear", x), self.weight, self.bias, layer="Linear")
+        out = bind(_LINEAR, checked_tensor("Linear", x), self.weight, self.bias, layer="Linear")
+        if self._lora_scale is None:
+            return out
+        down, up = vars(self)["lora_A"].weight, vars(self)["lora_B"].weight
+        return out + linear(linear(x, down) * self._lora_scale, up)

@@ -1,23 +1,50 @@
 """Writing stored values into a model: all of them, or none."""
 
+import weakref
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
+from shapegrad._backends.backend import ARRAY_DTYPES, Array
 from shapegrad._core.context import context
-from shapegrad._core.host import uninterrupted
-from shapegrad._core.memory import to_host
+from shapegrad._core.host import apply, uninterrupted
+from shapegrad._core.memory import from_array, to_host
+from shapegrad._core.status import DATA
+from shapegrad._core.storage import Narrow, Unset, held_array
+from shapegrad._core.tape import mark_written
+from shapegrad._core.value import new_tensor
 from shapegrad._ops import create
 from shapegrad._rules import shapes
-from shapegrad._rules.dtypes import FRACTIONAL
+from shapegrad._rules.dtypes import FRACTIONAL, Float
 from shapegrad._rules.errors import CheckpointError, DTypeError, ShapegradError, warn
 from shapegrad._tensor.tensor import AnyTensor, Tensor
-from shapegrad.nn._state import State
+from shapegrad.nn._state import Parameter, State
 
-Writes: TypeAlias = dict[State[Any, Any, Any], tuple[str, AnyTensor]]
-T = TypeVar("T")
+AnyState: TypeAlias = State[Any, Any, Any]
 
-_WRAPPER_PREFIX = "module."  # release 0.1.0 put it before each name of `sg.checkpoint(model)`
+WRAPPER_PREFIX = "module."  # release 0.1.0 put it before each name of `sg.checkpoint(model)`
+_MAX_WIDENED = 1 << 16  # a vector of this size would save little, and be widened at every use
+_COMPARED = 1 << 20  # elements at a time, so that comparing two weights takes little memory
+
+
+class LoadReport(NamedTuple):
+    """The names that a load left out. Both are in the model's spelling, after any renaming."""
+
+    missing: list[str]
+    """The model has them, and the state does not, so they are as they were."""
+    unexpected: list[str]
+    """The state has them, and the model does not."""
+
+
+class Stored(NamedTuple):
+    """An array in a file, which is read only when it is needed."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    read: Callable[[], np.ndarray[Any, Any]]  # into memory of its own
 
 
 def shared_names(stored: Iterable[tuple[str, object]]) -> str:
@@ -26,7 +53,7 @@ def shared_names(stored: Iterable[tuple[str, object]]) -> str:
     if not shared:
         return ""
     return (
-        f"two tensors are stored under one name ({_listed(shared)}), so one of them would be "
+        f"two tensors are stored under one name ({listed(shared)}), so one of them would be "
         "lost: give them keys that differ as text, and have no dots"
     )
 
@@ -36,91 +63,158 @@ def warn_of_shared_names(op: str, stored: Iterable[tuple[str, object]]) -> None:
         warn(f"{op}: {problem}")
 
 
-def has_wrapper_prefix(targets: Collection[str], stored: Mapping[str, Any]) -> bool:
+def has_wrapper_prefix(targets: Collection[str], names: Collection[str]) -> bool:
     """Whether more of the names fit without it. A model may have a `module` of its own."""
-    plain = without_wrapper_prefix(stored)
-    fits_better = sum(x in targets for x in plain) > sum(x in targets for x in stored)
-    return fits_better and len(plain) == len(stored)
+    plain = {*map(without_wrapper_prefix, names)}
+    fits_better = sum(x in targets for x in plain) > sum(x in targets for x in names)
+    return fits_better and len(plain) == len(names)
 
 
-def without_wrapper_prefix(stored: Mapping[str, T]) -> dict[str, T]:
-    return {str(name).removeprefix(_WRAPPER_PREFIX): x for name, x in stored.items()}
+def without_wrapper_prefix(name: str) -> str:
+    return str(name).removeprefix(WRAPPER_PREFIX)
 
 
-def checked(
-    op: str, targets: Mapping[str, State[Any, Any, Any]], stored: Mapping[str, Any], strict: bool
-) -> tuple[Writes, list[str]]:
-    """What to write, and what is wrong.
+@dataclass
+class Load:
+    """Stages every value first, in the memory that it will keep if it can, and then commits."""
 
-    `targets` has a tied tensor under each of its names. Any one of them will do.
-    """
-    problems: list[str] = []
-    values: Writes = {}
-    for name, source in stored.items():
-        if name not in targets:
-            if strict:
-                problems.append(f"{name}: the model has no such name")
-            continue
-        try:
-            value = converted(name, source, targets[name])
-        except ShapegradError as error:
-            problems.append(str(error))
-            continue
-        first_name, first = values.setdefault(targets[name], (name, value))
-        if first is not value and not first._spec.backend.xp.array_equal(
-            first._array, value._array, True
-        ):
-            problems.append(f"{name}: it is tied to {first_name}, but their values differ")
+    op: str
+    targets: Mapping[str, AnyState]  # a tied tensor is there under each of its names
+    strict: bool
+    frozen: bool = False
+    problems: list[str] = field(default_factory=list)
+    report: LoadReport = field(default_factory=lambda: LoadReport([], []))
+    values: dict[AnyState, tuple[str, AnyTensor]] = field(default_factory=dict)
 
-    covered = {targets[name] for name in stored if name in targets}
-    if not strict and not covered and (stored or targets):
-        warn(
-            f"{op}: no name matches, so strict=False loads nothing. The state has "
-            f"{_listed(stored)}, and the model has {_listed(targets)}: rename the keys, "
-            "or load into the module that they belong to"
+    def stage(
+        self, state: Mapping[str, Any], may_lack: Callable[[AnyState], bool] = lambda _: False
+    ) -> None:
+        """The values of `state` are tensors, arrays or `Stored`."""
+        context.interpreter.refuse_capture(
+            "load", "a replay would write the same values. Load outside, or use assign()"
         )
-    for name, target in targets.items():
-        # PyTorch too lets a file lack this count, which only some settings read.
-        if strict and target not in covered and not name.endswith("num_batches_tracked"):
-            covered.add(target)
-            problems.append(f"{name}: missing")
-    return values, problems
+        known = [name for name in state if name in self.targets]
+        self.report.unexpected.extend(name for name in state if name not in self.targets)
+        self.report.missing.extend(self._missing(known))
+        if not self.strict and not known and (state or self.targets):
+            warn(
+                f"{self.op}: no name matches, so strict=False loads nothing. The state has "
+                f"{listed(state)}, and the model has {listed(self.targets)}: rename the keys, "
+                "or load into the module that they belong to"
+            )
+        found = {
+            x: f"{x}: the model has no such name" for x in self.report.unexpected if self.strict
+        }
+        # The largest come first, so that what they need for a moment adds nothing to the peak.
+        for name in sorted(known, key=lambda name: -self.targets[name].size):
+            try:
+                self._stage(name, state[name], self.targets[name])
+            except ShapegradError as error:
+                if isinstance(error, CheckpointError):  # the values cannot be read
+                    raise
+                found[name] = str(error)
+        self.problems += [found[name] for name in state if name in found]
+        for name in self.report.missing:
+            if self.strict and not may_lack(self.targets[name]):
+                self.problems.append(f"{name}: missing")
+
+    def _missing(self, known: Iterable[str]) -> Iterator[str]:
+        covered = {self.targets[name] for name in known}
+        for name, target in self.targets.items():
+            # PyTorch too lets a file lack this count, which only some settings read.
+            if target not in covered and not name.endswith("num_batches_tracked"):
+                covered.add(target)
+                yield name
+
+    def _stage(self, name: str, source: Any, target: AnyState) -> None:
+        if isinstance(source, Stored) and self._keeps_narrow(source, target):
+            shapes.expected(name, source.shape, target.shape)
+            data = Narrow(source.read(), ARRAY_DTYPES[target.dtype], target._spec.backend)
+            value = new_tensor(data, target._spec, DATA)
+        else:
+            value = converted(name, source, target)
+        first_name, first = self.values.setdefault(target, (name, value))
+        if first is not value and not _are_equal(first, value):
+            raise ShapegradError(f"{name}: it is tied to {first_name}, but their values differ")
+
+    def _keeps_narrow(self, source: Stored, target: AnyState) -> bool:
+        """Whether to stage it in its 16 bits: to stay so, or to be copied into wider memory."""
+        is_narrow = source.dtype.name in ("float16", "bfloat16") and source.dtype.isnative
+        if not (is_narrow and issubclass(target.dtype, Float) and target._spec.backend.xp is np):
+            return False
+        if type(target._array) is Unset:
+            return self._narrows(target)
+        own = held_array(target._array).dtype
+        return own.itemsize > 2 or (own == source.dtype and self._narrows(target))
+
+    def _narrows(self, target: AnyState) -> bool:
+        is_large = target.ndim > 1 or target.size > _MAX_WIDENED
+        return self.frozen and isinstance(target, Parameter) and is_large
+
+    def commit(self, then: Callable[[], None] = lambda: None) -> LoadReport:
+        """Writes the values and calls `then`. An interrupt takes effect only after both."""
+        for target in self.values:
+            target._check_writable(self.op)
+        if self.problems:
+            raise CheckpointError(
+                f"{self.op}: the state does not fit, and the model is unchanged "
+                "(strict=False allows missing and extra names):\n  " + "\n  ".join(self.problems)
+            )
+        replaced = {
+            target: weakref.ref(target._array)
+            for target, (_, value) in self.values.items()
+            if type(value._array) is Narrow and type(target._array) is np.ndarray
+            if self._narrows(target)
+        }
+
+        def write() -> None:
+            for target, (_, value) in self.values.items():
+                if self.frozen and isinstance(target, Parameter):
+                    target.requires_grad = False
+                if target in replaced:
+                    _replace_memory(target, value, replaced[target])
+                else:
+                    target._take_over(value)
+            then()
+
+        uninterrupted(write)
+        return self.report
 
 
-def commit(
-    op: str, values: Writes, problems: list[str], then: Callable[[], None] = lambda: None
-) -> None:
-    """Writes the values and calls `then`. An interrupt takes effect only after both."""
-    for target in values:
-        target._check_writable(op)
-    if problems:
-        raise CheckpointError(
-            f"{op}: the state does not fit, and the model is unchanged "
-            "(strict=False allows missing and extra names):\n  " + "\n  ".join(problems)
-        )
+def _replace_memory(target: AnyState, value: AnyTensor, old: Callable[[], Array]) -> None:
+    """If the old memory lives on, then a view or a capture reads it, and so it must be kept."""
+    target._array = value._array
+    if (shared := old()) is not None:
+        target._array = shared
+        target._take_over(value)
+    apply(mark_written([target._version]))
 
-    def write() -> None:
-        for target, (_, value) in values.items():
-            target.assign(value)
-        then()
 
-    uninterrupted(write)
+def _are_equal(a: AnyTensor, b: AnyTensor) -> bool:
+    first, second = (held_array(x._array).reshape(-1) for x in (a, b))
+    parts = (slice(start, start + _COMPARED) for start in range(0, a.size, _COMPARED))
+    dtype, xp = ARRAY_DTYPES[a.dtype], a._spec.backend.xp
+    return all(xp.array_equal(first[x].astype(dtype), second[x].astype(dtype), True) for x in parts)
 
 
 def converted(name: str, source: Any, target: AnyTensor) -> AnyTensor:
-    context.interpreter.refuse_capture(
-        "load", "a replay would write the same values. Load outside, or use assign()"
-    )
+    """A tensor of the target's type, in memory of its own."""
+    backend = target._spec.backend
     if isinstance(source, Tensor):
         source = to_host(source)
     has_fractions = "float" in str(getattr(source, "dtype", ""))
     if has_fractions and not issubclass(target.dtype, FRACTIONAL):
         raise DTypeError(f"{name}: expected {target.dtype}, got {source.dtype}")
-    value = create.from_host(name, source, target.dtype, target._spec.backend)
+    if isinstance(source, Stored):
+        shapes.expected(name, source.shape, target.shape)
+        source = source.read()
+        if backend.xp is np and source.dtype == ARRAY_DTYPES[target.dtype]:
+            return from_array(source, backend)
+    value = create.from_host(name, source, target.dtype, backend)
     shapes.expected(name, value.shape, target.shape)
     return value
 
 
-def _listed(names: Collection[str]) -> str:
-    first = ", ".join(map(str, list(names)[:3])) or "no names"
-    return f"{first} and {len(names) - 3} more" if len(names) > 3 else first
+def listed(names: Collection[str], most: int = 3) -> str:
+    first = ", ".join(map(str, list(names)[:most])) or "no names"
+    return f"{first} and {len(names) - most} more" if len(names) > most else first

@@ -104,19 +104,30 @@ class Module:
         _loading.warn_of_shared_names("state_dict", stored)
         return {name: state.detach() for name, state in stored}
 
-    def load_state_dict(self, d: Mapping[str, Any], strict: bool = True) -> None:
+    def load_state_dict(self, d: Mapping[str, Any], strict: bool = True) -> _loading.LoadReport:
         """Writes tensors or NumPy arrays into the model, in the model's dtype and device.
 
-        Everything is checked first, and nothing changes if that fails. `strict=False` allows
-        missing and extra names.
+        Everything is checked first, and nothing changes if that fails.
+
+        Args:
+            d: The values, by the names of `state_dict()`.
+            strict: Whether a missing or an extra name is an error.
+
+        Returns:
+            A report, with those names in the lists `missing` and `unexpected`.
+
+        >>> nn.Linear(1, 1).load_state_dict({"weight": sg.ones((1, 1))}, strict=False).missing
+        ['bias']
         """
         op = "load_state_dict"
         if not isinstance(d, Mapping):
             raise TypeError(f"{op}: expected a state_dict(), got {type(d).__name__}")
         targets = self._targets(op)
         if isinstance(self, Wrapper) and _loading.has_wrapper_prefix(targets, d):
-            d = _loading.without_wrapper_prefix(d)
-        _loading.commit(op, *_loading.checked(op, targets, d, strict))
+            d = {_loading.without_wrapper_prefix(name): x for name, x in d.items()}
+        load = _loading.Load(op, targets, strict)
+        load.stage(d)
+        return load.commit()
 
     def __repr__(self) -> str:
         return self._describe(())

@@ -1,8 +1,8 @@
-"""Scaled dot-product attention. It saves its inputs, and not the scores."""
+"""The operation of scaled dot-product attention. It saves its inputs, and not the scores."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Literal, TypeAlias
 
 from shapegrad._backends.backend import Kernel
 from shapegrad._core.batching import Batch
@@ -15,13 +15,24 @@ from shapegrad._ops.products import matmul
 from shapegrad._ops.random import Rng, bind_random
 from shapegrad._rules import dtypes, functional
 from shapegrad._rules.dtypes import bool_
-from shapegrad._tensor.tensor import AnyTensor, Tensor
-from shapegrad._types.annotations import AnyShape, D, E
+from shapegrad._tensor.tensor import AnyTensor
 from shapegrad.nn._dropout import DROPOUT
 from shapegrad.nn._guarded_products import dot_products, weighted_sum
-from shapegrad.nn._mask_warning import warn_of_float_mask
 
-__all__ = ["attention"]
+Causal: TypeAlias = bool | Literal["end"]
+
+
+def checked_causal(op: str, causal: object) -> tuple[bool, bool]:
+    """Whether it is causal, and whether the last query is then aligned with the last key."""
+    if isinstance(causal, str) and causal != "end":
+        raise ValueError(f"{op}: causal must be True, False or 'end', got {causal!r}")
+    return (
+        (True, True) if isinstance(causal, str) else (arguments.flag(op, "causal", causal), False)
+    )
+
+
+def checked_scale(op: str, scale: float | None, q: TensorSpec) -> float:
+    return (q.shape[-1] or 1) ** -0.5 if scale is None else arguments.number(op, "scale", scale)
 
 
 def _infer(
@@ -30,10 +41,14 @@ def _infer(
     out = same_device(op, floats(op, q, k, v), mask)
     if mask is not None:
         out = out.with_dtype(dtypes.attention_mask(op, out.dtype, mask.dtype))
-    out = out.with_shape(functional.attention(op, q.shape, k.shape, v.shape, shape_of(mask)))
-    causal, scale = arguments.flag(op, "causal", given["causal"]), given["scale"]
-    scale = (q.shape[-1] or 1) ** -0.5 if scale is None else arguments.number(op, "scale", scale)
-    return out, {"causal": causal, "scale": scale, "p": given["p"]}
+    grouped = arguments.flag(op, "grouped", given["grouped"])
+    shape = functional.attention(op, q.shape, k.shape, v.shape, shape_of(mask), grouped)
+    causal, from_end = checked_causal(op, given["causal"])
+    params = {"causal": causal, "from_end": from_end, "grouped": grouped}
+    return out.with_shape(shape), params | {
+        "scale": checked_scale(op, given["scale"], q),
+        "p": given["p"],
+    }
 
 
 def _with_rank(rank: int, *tensors: Any) -> list[Any]:
@@ -45,11 +60,36 @@ def _dropped(x: AnyTensor, drawn: Any, p: float) -> AnyTensor:
     return x if drawn is None else bind(DROPOUT, x, drawn, p=p)
 
 
-def _visible(q: AnyTensor, k: AnyTensor, mask: Any, causal: bool) -> AnyTensor | None:
+def _operands(inputs: Any, rank: int, grouped: bool) -> list[Any]:
+    """`q`, `k`, `v` and the mask, with every axis, and with a head of keys for each of queries."""
+    q, k, v, mask = _with_rank(rank, *inputs[:4])
+    if grouped and k.shape[-3] != q.shape[-3]:
+        k, v = (_repeated(x, q.shape[-3]) for x in (k, v))
+    return [q, k, v, mask]
+
+
+def _repeated(x: AnyTensor, heads: Any) -> AnyTensor:
+    *batch, own, length, width = x.shape
+    groups = x.unsqueeze(-3).broadcast_to((*batch, own, heads // own, length, width))
+    return groups.reshape((*batch, heads, length, width))
+
+
+def _summed_over_groups(grad: AnyTensor, heads: int) -> AnyTensor:
+    *batch, own, length, width = grad.shape
+    if own == heads:
+        return grad
+    return grad.reshape((*batch, heads, own // heads, length, width)).sum(-3)
+
+
+def _visible(
+    q: AnyTensor, k: AnyTensor, mask: Any, causal: bool, from_end: bool
+) -> AnyTensor | None:
     """Which keys each query may see, unless that is all of them."""
     visible: AnyTensor | None = mask if mask is None or mask.dtype is bool_ else mask != -math.inf
     if causal:
-        (earlier,) = _with_rank(q.ndim, create.tri(q.shape[-2], k.shape[-2], 0, bool_, q.device))
+        queries, keys = q.shape[-2], k.shape[-2]
+        lead = keys - queries if from_end else 0
+        (earlier,) = _with_rank(q.ndim, create.tri(queries, keys, lead, bool_, q.device))
         return earlier if visible is None else earlier & visible
     return visible
 
@@ -70,18 +110,27 @@ def _probabilities(scores: AnyTensor, visible: AnyTensor | None, mask: Any) -> A
 
 
 def _attended(
-    inputs: Any, drawn: Any, causal: bool, scale: float, p: float, call: Call
+    inputs: Any,
+    drawn: Any,
+    causal: bool,
+    from_end: bool,
+    grouped: bool,
+    scale: float,
+    p: float,
+    call: Call,
 ) -> AnyTensor:
-    q, k, v, mask = _with_rank(len(call.outputs[0].shape), *inputs[:4])
-    visible = _visible(q, k, mask, causal)
+    q, k, v, mask = _operands(inputs, len(call.outputs[0].shape), grouped)
+    visible = _visible(q, k, mask, causal, from_end)
     weights = _dropped(_probabilities(_scores(q, k, mask, scale), visible, mask), drawn, p)
     return matmul(weights, v) if visible is None else weighted_sum(weights, v)
 
 
-def _gradients(g: AnyTensor, inputs: Any, causal: bool, scale: float, p: float) -> list[AnyTensor]:
-    """Those of `q`, `k` and `v`, and that of the scores."""
-    (q, k, v, mask), drawn = _with_rank(g.ndim, *inputs[:4]), inputs[4]
-    scores, visible = _scores(q, k, mask, scale), _visible(q, k, mask, causal)
+def _gradients(
+    g: AnyTensor, inputs: Any, causal: bool, from_end: bool, grouped: bool, scale: float, p: float
+) -> list[AnyTensor]:
+    """Those of `q`, `k` and `v`, for each head of the queries, and that of the scores."""
+    (q, k, v, mask), drawn = _operands(inputs, g.ndim, grouped), inputs[4]
+    scores, visible = _scores(q, k, mask, scale), _visible(q, k, mask, causal, from_end)
     of_weights = sum_to(dot_products(g, v), scores.shape)
     if visible is not None:  # a query that the loss does not use gives nothing, whatever it sees
         use = sum_to(g.abs().sum(-1, True), (*scores.shape[:-1], 1))
@@ -133,12 +182,13 @@ _BACKWARD = Primitive(
 )
 
 
-def _vjp(g: AnyTensor, inputs: Any, mask: Any, call: Call) -> list[AnyTensor]:
-    grads: Sequence[AnyTensor]
+def _vjp(g: AnyTensor, inputs: Any, mask: Any, grouped: bool, call: Call) -> list[AnyTensor]:
     if mask is not None and mask.requires_grad:
         grads = _gradients(g, inputs, **call.params)
     else:
-        grads = bind_several(_BACKWARD, g, *inputs, **call.params)
+        grads = list(bind_several(_BACKWARD, g, *inputs, **call.params))
+    if grouped:
+        grads[1:3] = (_summed_over_groups(x, call.inputs[1].shape[-3]) for x in grads[1:3])
     return [sum_to(grad, spec.shape) for grad, spec in zip(grads, call.inputs, strict=False)]
 
 
@@ -154,45 +204,21 @@ _ATTENTION = Primitive(
 )
 
 
-def attention(
-    q: Tensor[Any, E, D, Any],
-    k: Tensor[Any, E, D, Any],
-    v: Tensor[Any, E, D, Any],
-    mask: Tensor[Any, Any, D, Any] | None = None,
-    causal: bool = False,
-    dropout: float = 0.0,
-    *,
-    scale: float | None = None,
-    rng: Rng | None = None,
-) -> Tensor[AnyShape, E, D, Any]:
-    """`softmax(q @ k.T * scale) @ v`, each `(..., length, width)`, where the batches broadcast.
-
-    The mask broadcasts to the scores, `(..., queries, keys)`: `True` means attend, and a `Float`
-    mask is added. `causal` lets query `i` see keys 0 to `i`. A query that may see no key gives
-    zeros, and a NaN in a key or a value does not reach a query that may not see it. `scale`
-    defaults to `1 / sqrt(width)`.
-
-    >>> x = sg.zeros((2, 4, 16, 8))
-    >>> nn.attention(x, x, x, causal=True).shape
-    (2, 4, 16, 8)
-    """
-    out = attend(q, k, v, mask, causal, dropout, scale, rng)
-    warn_of_float_mask("attention", mask)
-    return out
-
-
 def attend(
     q: AnyTensor,
     k: AnyTensor,
     v: AnyTensor,
     mask: AnyTensor | None,
-    causal: bool,
+    causal: Causal,
     dropout: float,
     scale: float | None = None,
     rng: Rng | None = None,
+    grouped: bool = False,
 ) -> AnyTensor:
-    """`attention`, for a layer that has looked at its masks itself."""
+    """`attention` without a cache, for a caller that has looked at its masks itself."""
     p = arguments.bounded("attention", "dropout", dropout, 1)
     if p:
-        return bind_random(_ATTENTION, rng, q, k, v, mask, causal=causal, scale=scale, p=p)
-    return bind(_ATTENTION, q, k, v, mask, None, causal=causal, scale=scale, p=p)
+        return bind_random(
+            _ATTENTION, rng, q, k, v, mask, causal=causal, grouped=grouped, scale=scale, p=p
+        )
+    return bind(_ATTENTION, q, k, v, mask, None, causal=causal, grouped=grouped, scale=scale, p=p)

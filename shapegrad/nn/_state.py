@@ -2,14 +2,17 @@
 
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from shapegrad._backends.backend import ASSIGN
 from shapegrad._core import memory
 from shapegrad._core.bind import bind
 from shapegrad._core.context import is_grad_enabled
 from shapegrad._core.forward import has_tangent
 from shapegrad._core.gradients import PARAMETERS
+from shapegrad._core.host import apply
 from shapegrad._core.spec import same_type
 from shapegrad._core.status import PLAIN, Status
-from shapegrad._core.tape import VersionCounter
+from shapegrad._core.storage import Narrow, Unset, held_array
+from shapegrad._core.tape import VersionCounter, mark_written
 from shapegrad._core.value import Value, checked_tensor, fill
 from shapegrad._rules import dtypes
 from shapegrad._rules.cases import is_exploring
@@ -48,6 +51,18 @@ class State(Tensor[ShapeT, DTypeT, DeviceT, NoneTape]):
         same_type("assign", checked_tensor("assign", value)._spec, self._spec)
         _warn_of_tape("assign", value)
         memory.write(self, value)
+
+    def _take_over(self, value: Value) -> None:
+        """`assign`, for a tensor that nothing else holds. It allocates nothing, so it cannot fail.
+        If this one is held in 16 bits, `value` must be held in the same dtype, or be wide."""
+        own, new = self._array, value._array
+        if type(own) is Unset:
+            self._array = new
+        elif type(own) is Narrow and held_array(new).itemsize > own.array.itemsize:
+            self._array = own.array = new
+        else:
+            self._spec.backend.run(ASSIGN, held_array(own), held_array(new))
+        apply(mark_written([self._version]))
 
     def _check_writable(self, op: str) -> None:
         """Only a tensor that stands in for a parameter is not."""
@@ -89,11 +104,13 @@ class Parameter(State[ShapeT, DTypeT, DeviceT]):
 
     @property
     def requires_grad(self) -> bool:
-        """Set it to `False` to freeze the parameter."""
+        """Set it to `False` to freeze the parameter. `True` widens one that is held in 16 bits."""
         return self._status.needs_grad
 
     @requires_grad.setter
     def requires_grad(self, trainable: bool) -> None:
+        if trainable:
+            memory.widen(self)
         self._status = self._status.but(needs_grad=bool(trainable))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -107,11 +124,12 @@ class Parameter(State[ShapeT, DTypeT, DeviceT]):
 class Buffer(State[ShapeT, DTypeT, DeviceT]):
     """A copy of `t` that is state, but not trained. `persistent` puts it in `state_dict`."""
 
-    __slots__ = ("persistent",)
+    __slots__ = ("_known_at", "persistent")
 
     def __init__(self, t: Tensor[ShapeT, DTypeT, DeviceT, Any], persistent: bool = True) -> None:
         super().__init__(checked_tensor("Buffer", t), PLAIN)
         self.persistent = persistent
+        self._known_at = self._version.written  # when it got values that need not be saved again
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.detach(), self.persistent)

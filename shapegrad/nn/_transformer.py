@@ -1,15 +1,16 @@
 """The transformer and its layers, over `(batch, length, d_model)`. `True` in a mask attends."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Generic, Literal, TypeAlias
 
 from shapegrad._ops import activations, arguments
 from shapegrad._rules.shapes import Shape
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad._types.annotations import DeviceT, DTypeT, S
-from shapegrad.nn._attention import MultiheadAttention, attention_shape
+from shapegrad.nn._attention import MultiheadAttention, attention_shape, own_masks
 from shapegrad.nn._dropout import Dropout
+from shapegrad.nn._kv_cache import AnyCache, one_for_each
 from shapegrad.nn._layer import (
     Builtin,
     Count,
@@ -22,6 +23,7 @@ from shapegrad.nn._layer import (
 from shapegrad.nn._linear import Linear
 from shapegrad.nn._module import Module
 from shapegrad.nn._norm_layers import LayerNorm
+from shapegrad.nn._transformer_stacks import given
 
 __all__ = ["Transformer", "TransformerDecoderLayer", "TransformerEncoderLayer"]
 
@@ -114,17 +116,23 @@ class TransformerEncoderLayer(_TransformerLayer[Width, Count, DTypeT, DeviceT]):
         mask: Tensor[Any, Any, DeviceT, Any] | None = None,
         key_mask: Tensor[Any, Any, DeviceT, Any] | None = None,
         causal: bool = False,
+        cache: AnyCache | None = None,
     ) -> Tensor[S, DTypeT, DeviceT, Any]:
-        self._check(x, mask=mask, key_mask=key_mask)
+        self._check(x, **own_masks(self._op, x, cache, mask, key_mask))
         (h,) = on_one_tape([x], mask, key_mask)
         h = self._added(
-            h, self.norm1, lambda y: self.self_attn(y, mask=mask, key_mask=key_mask, causal=causal)
+            h,
+            self.norm1,
+            lambda y: self.self_attn(
+                y, mask=mask, key_mask=key_mask, causal=causal, **given({"cache": cache})
+            ),
         )
         return self._added(h, self.norm2, self._feed_forward)
 
 
 class TransformerDecoderLayer(_TransformerLayer[Width, Count, DTypeT, DeviceT]):
-    """An encoder layer that also attends to `memory`. `causal` is for its self-attention."""
+    """An encoder layer that also attends to `memory`. `causal` and `cache` are for its
+    self-attention."""
 
     _has_memory = True
 
@@ -137,12 +145,17 @@ class TransformerDecoderLayer(_TransformerLayer[Width, Count, DTypeT, DeviceT]):
         key_mask: Tensor[Any, Any, DeviceT, Any] | None = None,
         memory_key_mask: Tensor[Any, Any, DeviceT, Any] | None = None,
         causal: bool = False,
+        cache: AnyCache | None = None,
     ) -> Tensor[S, DTypeT, DeviceT, Any]:
-        masks = {"mask": mask, "memory_mask": memory_mask, "key_mask": key_mask}
-        self._check(x, memory=memory, **masks, memory_key_mask=memory_key_mask)
-        (h,) = on_one_tape([x], memory, *masks.values(), memory_key_mask)
+        masks = {"memory_mask": memory_mask, "memory_key_mask": memory_key_mask}
+        self._check(x, memory=memory, **own_masks(self._op, x, cache, mask, key_mask), **masks)
+        (h,) = on_one_tape([x], memory, mask, key_mask, *masks.values())
         h = self._added(
-            h, self.norm1, lambda y: self.self_attn(y, mask=mask, key_mask=key_mask, causal=causal)
+            h,
+            self.norm1,
+            lambda y: self.self_attn(
+                y, mask=mask, key_mask=key_mask, causal=causal, **given({"cache": cache})
+            ),
         )
         h = self._added(
             h,
@@ -158,9 +171,12 @@ class _Stack(Module):
     def __init__(self, layers: list[Callable[..., AnyTensor]], norm: Norm) -> None:
         self.layers, self.norm = layers, norm
 
-    def __call__(self, x: AnyTensor, *args: object, **kwargs: object) -> AnyTensor:
-        for layer in self.layers:
-            x = layer(x, *args, **kwargs)
+    def __call__(
+        self, x: AnyTensor, *args: object, cache: Sequence[AnyCache] | None = None, **kwargs: object
+    ) -> AnyTensor:
+        caches = one_for_each("Transformer", cache, len(self.layers))
+        for layer, own in zip(self.layers, caches, strict=True):
+            x = layer(x, *args, **kwargs, **given({"cache": own}))
         return self.norm(x)
 
 

@@ -1,7 +1,7 @@
 """Stacks of copies of one transformer layer."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Generic
 
 from typing_extensions import TypeVar
@@ -11,6 +11,7 @@ from shapegrad._rules.errors import ShapeError
 from shapegrad._rules.symbols import is_below
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad._types.annotations import D, E, S
+from shapegrad.nn._kv_cache import AnyCache, one_for_each
 from shapegrad.nn._module import Module
 from shapegrad.nn._state import Parameter
 
@@ -48,10 +49,13 @@ class _Copies(Module, Generic[Inner]):
         self.layers: list[Inner] = [_copied(layer) for _ in range(self.num_layers)]
         self.norm = norm
 
-    def _in_turn(self, x: AnyTensor, *memory: AnyTensor, **options: Any) -> AnyTensor:
+    def _in_turn(
+        self, x: AnyTensor, *memory: AnyTensor, cache: object, **options: Any
+    ) -> AnyTensor:
         layers: list[Any] = self.layers
-        for layer in layers:
-            x = layer(x, *memory, **given(options))
+        caches = one_for_each(type(self).__name__, cache, len(layers))
+        for layer, own in zip(layers, caches, strict=True):
+            x = layer(x, *memory, **given(options | {"cache": own}))
         return x if self.norm is None else self.norm(x)
 
 
@@ -80,9 +84,11 @@ class TransformerEncoder(_Copies[Inner]):
         mask: Tensor[Any, Any, D, Any] | None = None,
         key_mask: Tensor[Any, Any, D, Any] | None = None,
         causal: bool = False,
+        cache: Sequence[AnyCache] | None = None,
     ) -> Tensor[S, E, D, Any]:
-        """Every layer gets these masks, in which `True` means attend."""
-        return self._in_turn(x, mask=mask, key_mask=key_mask, causal=causal)
+        """Every layer gets these masks, in which `True` means attend. `cache` has an
+        `nn.KVCache` for the self-attention of each layer."""
+        return self._in_turn(x, mask=mask, key_mask=key_mask, causal=causal, cache=cache)
 
 
 class TransformerDecoder(_Copies[Inner]):
@@ -113,7 +119,11 @@ class TransformerDecoder(_Copies[Inner]):
         key_mask: Tensor[Any, Any, D, Any] | None = None,
         memory_key_mask: Tensor[Any, Any, D, Any] | None = None,
         causal: bool = False,
+        cache: Sequence[AnyCache] | None = None,
     ) -> Tensor[S, E, D, Any]:
-        """Every layer gets these masks, in which `True` means attend."""
+        """Every layer gets these masks, in which `True` means attend. `cache` has an
+        `nn.KVCache` for the self-attention of each layer."""
         masks = {"mask": mask, "memory_mask": memory_mask, "key_mask": key_mask}
-        return self._in_turn(x, memory, **masks, memory_key_mask=memory_key_mask, causal=causal)
+        return self._in_turn(
+            x, memory, **masks, memory_key_mask=memory_key_mask, causal=causal, cache=cache
+        )

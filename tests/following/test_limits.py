@@ -56,7 +56,7 @@ def test_nothing_runs(tmp_path, capsys):
         np.save({target}, np.zeros(1)); np.zeros(1).tofile({target})
         sg.save({target}, nn.Linear(1, 1)); sg.save_tensors({target}, {{}})
         sg.zeros.__globals__["np"].save({target}, 1)
-        sg._io.checkpoints.save_tensors({target}, {{}})
+        sg._io.tensors.save_tensors({target}, {{}})
         wrappers = [x for x in object.__subclasses__() if x.__name__ == "_wrap_close"]
         wrappers[0].__init__.__globals__["mkdir"]({target})
         class Loud:

@@ -38,6 +38,8 @@ def _in_turn(cls: Any, *args: Any, **kwargs: Any) -> Any:
     options, node = _bound(cls.__call__, args, kwargs), run.node
     stack, state = options.pop("self"), heap.new({"x": options.pop("x")})
     memory = [options.pop("memory")] if "memory" in options else []
+    if options.pop("cache") is not None:  # these then cover keys whose number is not known
+        options["mask"] = options["key_mask"] = None
 
     def turn(layer: Any) -> None:
         run.node = node

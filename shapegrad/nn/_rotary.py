@@ -1,0 +1,134 @@
+"""Rotary positions (Su et al., 2021)."""
+
+import math
+from typing import Any
+
+from shapegrad._backends.backend import Kernel
+from shapegrad._core.bind import bind
+from shapegrad._core.primitive import Call, Inferred, Primitive
+from shapegrad._core.spec import TensorSpec, floats, same_device, shape_of
+from shapegrad._core.value import checked_tensor
+from shapegrad._ops import arguments, create
+from shapegrad._ops.families import in_shape, sum_to
+from shapegrad._ops.join import concat, stack
+from shapegrad._rules import dtypes, functional
+from shapegrad._rules.dtypes import f64, i64
+from shapegrad._tensor.tensor import AnyTensor, Tensor
+from shapegrad._types.annotations import D, E, P, S
+
+__all__ = ["rotary"]
+
+
+def _infer(
+    op: str,
+    x: TensorSpec,
+    positions: TensorSpec,
+    frequencies: Any,
+    *,
+    base: float,
+    interleaved: bool,
+    inverse: bool,
+) -> Inferred:
+    out = same_device(op, floats(op, x, frequencies), positions)
+    dtypes.indices(op, positions.dtype)
+    functional.rotary(op, x.shape, positions.shape, shape_of(frequencies))
+    base, interleaved = (
+        arguments.number(op, "base", base),
+        arguments.flag(op, "interleaved", interleaved),
+    )
+    if isinstance(base, float) and not 0 < base < math.inf:
+        raise ValueError(f"{op}: base must be positive and finite, got {base}")
+    return out, {"base": base, "interleaved": interleaved, "inverse": inverse}
+
+
+def _pairs(x: AnyTensor, interleaved: bool) -> tuple[AnyTensor, AnyTensor]:
+    half = x.shape[-1] // 2
+    return (x[..., ::2], x[..., 1::2]) if interleaved else (x[..., :half], x[..., half:])
+
+
+def _column(positions: AnyTensor, x: AnyTensor, inverse: bool) -> AnyTensor:
+    """The positions, with the dtype and all the axes of `x`."""
+    shape = (1,) * (x.ndim - 1 - positions.ndim) + (*positions.shape, 1)
+    column = in_shape(shape, positions.astype(x.dtype))
+    return -column if inverse else column
+
+
+def _turned(
+    x: AnyTensor,
+    positions: AnyTensor,
+    frequencies: Any,
+    base: float,
+    interleaved: bool,
+    inverse: bool,
+) -> AnyTensor:
+    half = x.shape[-1] // 2
+    if frequencies is None:
+        exponents = create.arange(half, dtype=f64, device=x.device) / -half
+        frequencies = (base**exponents).astype(x.dtype)
+    angles = _column(positions, x, inverse) * in_shape((1,) * (x.ndim - 1) + (half,), frequencies)
+    (first, second), cos, sin = _pairs(x, interleaved), angles.cos(), angles.sin()
+    turned = [first * cos - second * sin, second * cos + first * sin]
+    return in_shape(x.shape, stack(turned, -1)) if interleaved else concat(turned, -1)
+
+
+def _turned_back(g: AnyTensor, positions: AnyTensor, frequencies: Any, call: Call) -> AnyTensor:
+    params = call.params | {"inverse": not call.params["inverse"]}
+    return bind(_ROTARY, g, positions, frequencies, **params)
+
+
+def _frequencies_vjp(
+    g: AnyTensor, out: AnyTensor, positions: AnyTensor, interleaved: bool, inverse: bool
+) -> AnyTensor:
+    (first, second), (of_first, of_second) = _pairs(out, interleaved), _pairs(g, interleaved)
+    of_angles = of_second * first - of_first * second
+    return sum_to(of_angles * _column(positions, out, inverse), first.shape[-1:])
+
+
+_ROTARY: Primitive = Primitive(
+    "rotary",
+    _infer,
+    Kernel("rotary"),
+    [_turned_back, None, _frequencies_vjp],
+    decompose=_turned,
+    optional=["frequencies"],
+)
+
+
+def rotary(
+    x: Tensor[S, E, D, P],
+    positions: Tensor[Any, Any, D, Any] | int = 0,
+    base: float = 10000.0,
+    *,
+    interleaved: bool = False,
+    frequencies: Tensor[Any, E, D, Any] | None = None,
+) -> Tensor[S, E, D, P]:
+    """Turns each pair of features by an angle in proportion to its row's position.
+
+    The product of a query and a key then depends on how far apart they are, and not on where.
+
+    Args:
+        x: Queries or keys, `(..., length, width)`, with an even width.
+        positions: That of the first row, or an `Int` tensor with that of each, as from
+            `KVCache.positions`. It is `(length,)`, or has every axis of `x` but the last, as in
+            `(batch, 1, length)`.
+        base: Pair `i` turns by `position * base ** (-2 * i / width)`. It is `rope_theta` in a
+            model's config.
+        interleaved: Whether a pair is two neighbours, as in GPT-J. By default feature `i` pairs
+            with `i + width // 2`, as in Hugging Face's Llama.
+        frequencies: `(width // 2,)`, in place of the powers of `base`, for a model that scales
+            those.
+
+    Returns:
+        A tensor of the shape of `x`.
+
+    >>> turned = nn.rotary(sg.tensor([[1.0, 0.0], [1.0, 0.0]]))
+    >>> [[round(x, 2) for x in row] for row in turned.tolist()]
+    [[1.0, 0.0], [0.54, 0.84]]
+    """
+    if not isinstance(positions, Tensor):
+        start = arguments.integer("rotary", positions, "positions, unless it is a tensor,")
+        length = functional.rotary("rotary", checked_tensor("rotary", x).shape, None, None)[-2]
+        positions = create.arange(start, start + length, dtype=i64, device=x.device)
+    return bind(
+        _ROTARY, x, positions, frequencies, base=base, interleaved=interleaved, inverse=False
+    )
