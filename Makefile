@@ -36,10 +36,10 @@ test-sanitizers: .venv/sanitizers.stamp
 	$(SANITIZED)/bin/python -m pytest --numprocesses auto --maxprocesses 4 --capture=sys \
 	  -k "not ($(UNSANITIZED_TESTS))" $(SANITIZED_TESTS:%=tests/test_%.py)
 
-test-slow: .venv/dev.stamp .venv/bench.stamp
+test-slow: .venv/dev.stamp .venv/bench.stamp .venv/transformers.stamp
 	$(BIN)/python -m pytest -m slow
 
-bench: .venv/examples.stamp .venv/bench.stamp
+bench: .venv/examples.stamp .venv/bench.stamp .venv/transformers.stamp
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
 docs: .venv/docs.stamp
@@ -75,6 +75,12 @@ $(BIN)/python:
 	  matplotlib pandas scipy \
 	  --config-settings=cmake.define.CMAKE_CXX_FLAGS_RELEASE="$(SANITIZER_FLAGS)"
 	grep --quiet __asan_init $(SANITIZED)/lib/python*/site-packages/_shapegrad_native*.so
+	@touch $@
+
+# It needs an older `tokenizers` than the examples do, so it has a folder of its own, which the
+# processes that compare with it put first on their path.
+.venv/transformers.stamp: | $(BIN)/python
+	$(INSTALL) --upgrade --target .venv/transformers "transformers>=5,<6"
 	@touch $@
 
 # An extra of pyproject.toml, installed without building the package again.

@@ -8,6 +8,7 @@ import environment
 import inference
 import memory
 import operations
+import pretrained
 import products
 import ragged
 import ranks
@@ -27,6 +28,7 @@ SECTIONS = {
     "ragged": ragged.run,
     "table": tables.run,
     "inference": inference.run,
+    "pretrained": pretrained.run,
     "transforms": transforms.run,
     "operations": operations.run,
     "small": small.run,

@@ -24,6 +24,7 @@ WITHOUT_ROWS = {
     *("allclose", "checkpoint", "compile", "custom_op", "device", "explain", "from_dlpack"),
     *("grad", "gradcheck", "gradient", "value_and_grad", "is_grad_enabled", "nn.summary"),
     *("jvp", "vjp", "jacobian", "hessian", "vmap", "nn.with_parameters"),
+    *("nn.add_lora", "nn.merge_lora"),
     *("get_num_threads", "set_num_threads", "load", "load_tensors", "save", "save_tensors"),
     *("seed", "rand", "rand_like", "randint", "randn", "randn_like"),
     *("bernoulli", "randperm", "truncated_normal"),

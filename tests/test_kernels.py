@@ -412,7 +412,10 @@ def test_bad_arguments_are_exceptions_not_crashes():
         "concat": ([x, x.T], 0),
         "pool_extreme": (x, Window(*[(1, 1)] * 6), True),
         "norm": (x, None, None, (1, 7, 1, 3), True, True, 0.1),
-        "attention": (x, x.T, x, None, None, False, 1.0, 0.0),
+        "attention": (x, x.T, x, None, None, False, False, False, 1.0, 0.0),
+        "cache_append": (*[x[None, None]] * 3, x.T[None, None, :1], np.array(0)),
+        "cached_attention": (*[x[None, None]] * 3, None, np.array(1), True, False, 1.0),
+        "rotary": (x, np.arange(2), None, 10.0, False, False),
         "recurrent": (x[None], x[None], x, None, "gru"),
         "recurrent_backward": (x, x[None], np.ones((9, 3), np.float32), x, x, "gru"),
         "cell": (x, x, x, True),
@@ -441,7 +444,9 @@ def test_bad_arguments_are_exceptions_not_crashes():
         "cross_entropy": (x, np.zeros(3, np.int64), -100, 0.0, "mean"),
         "adam": ([x], [x], [[x]], np.ones(3), 0.9, 0.9, 1e-8, True),
     }.items():
-        with pytest.raises(ValueError, match=r"shapes|broadcast|axes|state|window|formula"):
+        with pytest.raises(
+            ValueError, match=r"shapes|broadcast|axes|state|window|formula|position"
+        ):
             KERNELS[name](*arguments)
 
 

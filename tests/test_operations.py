@@ -214,6 +214,7 @@ def test_every_native_kernel_is_reached(monkeypatch):
     nn.GRUCell(3, 3)(sg.ones((2, 3)).trace()).sum().backward()
     nn.avg_pool2d(sg.ones((1, 40, 40)), 2)  # too large for the kernel that takes it whole
     nn.max_pool1d(sg.ones((1, 8)), 2)  # off the tape, where no places are needed
+    nn.attention(*[sg.ones((1, 1, 1, 2))] * 3, cache=nn.KVCache(1, 1, 3, 2))
     sg.grad(sg.grad(sg.tanh))(sg.ones(()))
     w = nn.Parameter(sg.ones((2,)))
     for optimizer in (sg.optim.SGD, sg.optim.AdamW, sg.optim.RMSprop, sg.optim.Adagrad):

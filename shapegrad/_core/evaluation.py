@@ -11,6 +11,7 @@ from shapegrad._core.primitive import Call
 from shapegrad._core.status import DATA, NO_GRAD
 from shapegrad._core.storage import Indirect, Narrow, Unset, held_array
 from shapegrad._core.value import Value, new_tensor
+from shapegrad._rules.dtypes import f32
 from shapegrad._rules.errors import CompileError
 
 
@@ -42,6 +43,8 @@ def _evaluate_indirect(call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
     """A kernel that cannot read an input in 16 bits gets a wider copy of it."""
     given, is_view = list(inputs), call.primitive.is_view
     readable = call.kernel.reads_narrow if call.kernel else ()
+    if 0 not in readable and call.outputs and call.outputs[0].dtype is not f32:
+        readable = ()  # a native product reads 16 bits only as `f32`
     for position, x in enumerate(inputs):
         data = x._array if isinstance(x, Value) else None
         if type(data) is Unset:

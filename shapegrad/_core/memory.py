@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from shapegrad._backends import backend as kernels
 from shapegrad._backends.backend import DTYPES, Array, Backend, Kernel
 from shapegrad._core.batched import Batched, is_batched, levels_of, whole_array
@@ -63,7 +65,8 @@ def upload(host: Array, backend: Backend, status: Status = DATA) -> AnyTensor:
 
 def to_host(x: Value) -> Any:
     """The data as a NumPy array, which may be the tensor's own memory."""
-    return x._spec.backend.to_host(x._array)
+    data = x._array
+    return np.asarray(data) if isinstance(data, Indirect) else x._spec.backend.to_host(data)
 
 
 def detach(x: Value) -> AnyTensor:

@@ -6,11 +6,12 @@ from typing import Any
 
 from shapegrad._core.context import changed
 from shapegrad._core.status import NO_GRAD
+from shapegrad._core.storage import Narrow
 from shapegrad._ops.random import Journal, Rng
 from shapegrad._rules.shapes import show
 from shapegrad._rules.trees import tree_leaves
 from shapegrad._tensor.tensor import Tensor
-from shapegrad.nn._module import Module, check_module
+from shapegrad.nn._module import AnyParameter, Module, check_module
 
 __all__ = ["summary"]
 
@@ -18,6 +19,10 @@ __all__ = ["summary"]
 class _Text(str):
     def __repr__(self) -> str:  # so that a prompt or a notebook shows the table
         return str(self)
+
+
+def _bytes_held(x: AnyParameter) -> int:
+    return int(x._array.current().nbytes if type(x._array) is Narrow else x._spec.nbytes)
 
 
 def summary(model: Module, *inputs: object, **named: object) -> str:
@@ -65,6 +70,6 @@ def summary(model: Module, *inputs: object, **named: object) -> str:
     totals = (
         f"{sum(x.size for x in parameters):,} parameters, "
         f"{sum(x.size for x in parameters if x.requires_grad):,} of them trainable, "
-        f"in {sum(x._spec.nbytes for x in parameters):,} bytes"
+        f"in {sum(map(_bytes_held, parameters)):,} bytes"
     )
     return _Text("\n".join([*(f"{x:<{a}}  {y:<{b}}  {z:>{c}}" for x, y, z in rows), totals]))
