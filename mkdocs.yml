@@ -48,6 +48,7 @@ nav:
   - distributions.md
   - tables.md
   - checkpoints.md
+  - fine-tuning.md
   - compiling.md
   - devices.md
   - debugging.md

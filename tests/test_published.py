@@ -1,16 +1,21 @@
 """Published results, on real data and real weights: `make test-slow`. See docs/examples.md."""
 
+import csv
 import hashlib
 import importlib
 import os
+import re
+import subprocess
+import sys
 import urllib.request
 from pathlib import Path
 
 import numpy as np
 import pytest
+import tiny_models
 
 import shapegrad as sg
-from examples import figure, imported, run
+from examples import FOLDER, figure, imported, run
 
 pytestmark = pytest.mark.slow
 
@@ -39,15 +44,20 @@ def test_the_cnn_on_fashion_mnist(tmp_path):
     assert accuracy >= 0.90
 
 
-def test_the_gpt_on_shakespeare(tmp_path):
+@pytest.fixture
+def shakespeare(tmp_path):
     path = (
         os.environ.get("TINY_SHAKESPEARE")
         or urllib.request.urlretrieve(SHAKESPEARE, tmp_path / "input.txt")[0]
     )
     assert hashlib.sha256(Path(path).read_bytes()).hexdigest() == SHAKESPEARE_SHA256
+    return Path(path).resolve()
+
+
+def test_the_gpt_on_shakespeare(shakespeare, tmp_path):
     loss, in_bf16 = (
         figure(
-            run("07_gpt", Path(path).resolve(), *options, cwd=tmp_path),
+            run("07_gpt", shakespeare, *options, cwd=tmp_path),
             "validation loss after 2000 steps",
         )
         for options in ([], ["--bf16", "--checkpoint", "bf16.safetensors"])
@@ -118,6 +128,75 @@ def test_resnet18_matches_pytorch_and_fine_tunes(torch):
     print(f"largest difference of the logits: {difference}\n{output}")
     assert difference <= 1e-4
     assert figure(output, "accuracy") >= 0.85
+
+
+TRANSFORMERS = """
+import sys, numpy as np, torch, transformers
+kind, name, path = sys.argv[1:]
+model = getattr(transformers, kind).from_pretrained(name, dtype=torch.float32).eval()
+with np.load(path) as inputs, torch.no_grad():
+    output = model(**{key: torch.tensor(x) for key, x in inputs.items()})[0]
+np.savez(path, output=output.numpy())
+"""
+
+
+def by_transformers(folder, kind, name, **inputs):
+    """In a process of its own, which has its own `tokenizers`: see the Makefile."""
+    np.savez(path := folder / "arrays.npz", **inputs)
+    environment = os.environ | {"PYTHONPATH": str(FOLDER.parent / ".venv" / "transformers")}
+    subprocess.run(
+        [sys.executable, "-c", TRANSFORMERS, kind, name, path], env=environment, check=True
+    )
+    with np.load(path) as arrays:
+        return arrays["output"]
+
+
+@pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M", "a tiny model with its own head"])
+def test_a_llama_matches_transformers(name, shakespeare, tmp_path):
+    name = name if "/" in name else str(tiny_models.llama(tmp_path / "model", tied=False))
+    example = imported("16_llama_lora")
+    tokenizer = example.Tokenizer.from_file(str(example.fetched(name, "tokenizer.json"))).compile()
+    ids = sg.tensor([tokenizer.encode(shakespeare.read_text()[:8000]).ids[:1024]])
+    model = example.pretrained(name)
+    expected = by_transformers(tmp_path, "AutoModelForCausalLM", name, input_ids=ids.numpy())[0]
+
+    caches, step = model.new_caches(1, 1024), sg.compile(model.next_logits)
+    model.next_logits(ids[:, :1000], caches)
+    decoded = sg.concat([step(ids[:, at : at + 1], caches) for at in range(1000, 1024)])
+    differences = [
+        float(np.abs(ours.numpy() - theirs).max())
+        for ours, theirs in ((model(ids)[0], expected), (decoded, expected[1000:]))
+    ]
+    print(f"largest difference of the logits, and of those from the cache: {differences}")
+    assert max(differences) <= 1e-3
+    assert step.cache_info()[:3] == (1, 23, 0)
+
+
+def test_smollm2_learns_shakespeare_and_resumes(shakespeare, tmp_path):
+    first = run("16_llama_lora", shakespeare, "--stop-at=20", "--tokens=1", cwd=tmp_path)
+    second = run("16_llama_lora", shakespeare, "--prompt=ROMEO:", cwd=tmp_path)
+    print(first, second, (tmp_path / "adapters.safetensors").stat().st_size, "bytes")
+    assert figure(second, "after 20 steps") == figure(first, "after 20 steps")
+    assert figure(second, "after 50 steps") < figure(first, "after 0 steps") - 0.2
+
+
+def test_minilm_matches_transformers_and_tells_speakers_apart(shakespeare, tmp_path):
+    example, name = imported("17_text_classifier"), "sentence-transformers/all-MiniLM-L6-v2"
+    ids, mask = sg.randint(1000, 20000, (3, 40)), sg.arange(40)[None] < sg.tensor([[40], [7], [21]])
+    inputs = {"input_ids": ids.numpy(), "attention_mask": mask.numpy()}
+    expected = by_transformers(tmp_path, "AutoModel", name, **inputs)
+    difference = np.abs(example.pretrained(name).eval()(ids, mask).numpy() - expected).max()
+
+    speeches = re.findall(
+        r"\n(MENENIUS|ROMEO|PETRUCHIO):\n(.+?)\n(?=\n)", shakespeare.read_text(), re.S
+    )
+    with (tmp_path / "speeches.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([("label", "text"), *speeches])
+    output = run("17_text_classifier", "speeches.csv", "--workers=1", cwd=tmp_path)
+    print(f"largest difference of the states: {difference}\n{output}")
+    assert difference <= 1e-4
+    assert figure(output, "held-out accuracy") >= 0.6  # by chance, a third
+    assert figure(output, "from ONNX Runtime") <= 1e-4
 
 
 def test_dqn_balances_the_pole(tmp_path):

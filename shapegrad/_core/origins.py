@@ -117,7 +117,10 @@ def name_of_state(is_meant: Callable[[Value], bool]) -> str | None:
         with contextlib.suppress(AttributeError):  # its constructor may not have finished
             paths += [(name, module, x) for name, x in module._find() if is_it(x)]
     if paths:
-        name, owner, x = max(paths, key=lambda path: len(path[0]))
+        # A wrapper has the names of the module that it holds, which is the one that users know.
+        name, owner, x = max(
+            paths, key=lambda path: (len(path[0]), not hasattr(path[1], "_around"))
+        )
         return f"the {kind_of(x)} {name} of {type(owner).__name__}"
     for frame, _ in users_frames():
         for name, x in (*frame.f_locals.items(), *frame.f_globals.items()):

@@ -46,6 +46,7 @@ def sources(group):
 def write_inputs(folder):
     """Small files for the examples that read some. Returns the arguments of each example."""
     import numpy as np
+    import tiny_models
 
     from examples import idx
 
@@ -58,11 +59,15 @@ def write_inputs(folder):
     words = {"type": "WordLevel", "vocab": {f"w{i}": i for i in range(50)}, "unk_token": "w0"}
     tokenizer = {"model": words, "pre_tokenizer": {"type": "Whitespace"}}
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    (folder / "reviews.csv").write_text(tiny_models.reviews(30))
+    llama, bert = tiny_models.llama(folder / "llama"), tiny_models.bert(folder / "bert")
     return {
         "06_cnn": [folder],
         "07_gpt": [folder / "text"],
         "08_gpt2": ["w1 w2 w3", "--model", folder],
         "09_resnet": ["--weights=none", "--epochs=1", "--images=10"],
+        "16_llama_lora": [folder / "text", "--model", llama, "--length=7"],
+        "17_text_classifier": [folder / "reviews.csv", "--model", bert, "--epochs=1"],
     }
 
 
