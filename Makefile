@@ -80,7 +80,7 @@ $(BIN)/python:
 # It needs an older `tokenizers` than the examples do, so it has a folder of its own, which the
 # processes that compare with it put first on their path.
 .venv/transformers.stamp: | $(BIN)/python
-	$(INSTALL) --upgrade --target .venv/transformers "transformers>=5,<6"
+	$(INSTALL) --upgrade --target .venv/transformers "transformers>=5.27,<6"
 	@touch $@
 
 # An extra of pyproject.toml, installed without building the package again.

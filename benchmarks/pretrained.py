@@ -100,7 +100,7 @@ def _decoding(
 
     def theirs() -> float:
         with library.inference_mode():
-            tops = [model(token, past_key_values=cache).logits.max().item() for token in tokens]
+            tops = [model(token, cache=cache).logits.max().item() for token in tokens]
             cache.crop(-TOKENS)
         return float(tops[-1])
 
