@@ -61,7 +61,7 @@ def check_solvers(size, columns, dtype, device=None):
     [(1, 17), (4, 3), (7, 5), (16, 1), (32, 16), (17, 17), (33, 2), (70, 1), (150, 270)],
 )
 def test_native_solvers_match_numpy_without_calling_it(size, columns, dtype, isa, monkeypatch):
-    monkeypatch.setattr("shapegrad.linalg._lapack._ONE_BLAS_THREAD", None)
+    monkeypatch.setattr("shapegrad.linalg._lapack.ONE_BLAS_THREAD", None)
     check_solvers(size, columns, dtype)
 
 

@@ -6,47 +6,14 @@ NaN first, on which LAPACK may print, or iterate for ever.
 
 from __future__ import annotations
 
-import functools
-import threading
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from shapegrad._backends.backend import Array, Kernel, Namespace
+from shapegrad._backends.blas import ONE_BLAS_THREAD
 from shapegrad._rules.errors import LinAlgError
-
-
-class _OneBlasThread:
-    """Holds NumPy's BLAS to the calling thread. Its own threads would go on spinning after the
-    call, on the cores that ours need. The last caller to leave restores the user's setting."""
-
-    def __init__(self) -> None:
-        self._lock, self._callers = threading.Lock(), 0
-        self._settings: list[tuple[Any, int]] = []
-
-    @functools.cached_property
-    def _libraries(self) -> list[Any]:
-        from threadpoolctl import ThreadpoolController
-
-        return list(ThreadpoolController().select(user_api="blas").lib_controllers)
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._callers:
-                self._settings = [(x, n) for x in self._libraries if (n := x.num_threads or 1) > 1]
-                for library, _ in self._settings:
-                    library.set_num_threads(1)
-            self._callers += 1
-
-    def __exit__(self, *exception: object) -> None:
-        with self._lock:
-            self._callers -= 1
-            for library, count in () if self._callers else self._settings:
-                library.set_num_threads(count)
-
-
-_ONE_BLAS_THREAD = _OneBlasThread()
 
 
 def lapack_kernel(name: str, is_check: bool = True) -> Callable[[Callable[..., Any]], Kernel]:
@@ -56,7 +23,7 @@ def lapack_kernel(name: str, is_check: bool = True) -> Callable[[Callable[..., A
     def made(reference: Callable[..., Any]) -> Kernel:
         def on_one_thread(xp: Namespace, *args: object) -> Any:
             try:
-                with _ONE_BLAS_THREAD:
+                with ONE_BLAS_THREAD:
                     return reference(xp, *args)
             except np.linalg.LinAlgError as error:
                 raise LinAlgError(f"{name}: LAPACK gave up ({error}): rescale the matrix") from None
