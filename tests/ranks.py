@@ -1,7 +1,9 @@
 """Programs for `test_distributed.py` to launch: `python ranks.py NAME FOLDER`."""
 
+import json
 import multiprocessing
 import os
+import random
 import subprocess
 import sys
 import threading
@@ -154,6 +156,33 @@ def other_model():
 def fewer_steps():
     for _ in range(2 - RANK):
         averaging(Heads())
+
+
+def loaded():
+    """Batches of 5, 5 and 1, so that a part is empty. The ranks have different seeds."""
+
+    class Draws:
+        def __len__(self):
+            return 11
+
+        def __getitem__(self, index):
+            return np.array([index, sg.rand(()).item(), np.random.rand(), random.random()]), "a"
+
+    def collate(items):
+        return {"x": np.stack([x for x, _ in items]), "names": [name for _, name in items]}
+
+    def epochs(loader):
+        return [batch for _ in range(2) for batch in loader]
+
+    def new_loader(**settings):
+        sg.seed(RANK)
+        return sg.data.Loader(Draws(), 5, shuffle=True, shard=True, **settings)
+
+    plain = epochs(new_loader(workers=RANK + 1))
+    for (x, names), other in zip(plain, epochs(new_loader(collate=collate)), strict=True):
+        assert (x.shape, len(names)) == ((len(other["names"]), 4), len(other["x"]))
+        assert x.tolist() == other["x"].tolist()
+    (FOLDER / f"{RANK}.json").write_text(json.dumps([x.tolist() for x, _ in plain]))
 
 
 def other_data():

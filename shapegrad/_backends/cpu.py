@@ -32,6 +32,7 @@ CPU = Backend(
 )
 FUSIBLE = native.fusible() if IS_NATIVE else {}  # the kernels that `fused_elementwise` can run
 
+_CACHE_LINE = 64
 _MAX_THREADS = 1024
 _is_count_chosen = False  # by `set_num_threads`
 
@@ -45,6 +46,13 @@ def new_bytes(count: int) -> Array:
     """Memory that takes over from the buffer cache, which gives up what it holds for reuse."""
     native.release_free_pages()
     return np.empty(count, np.uint8)
+
+
+def aligned_bytes(count: int) -> Array:
+    """Memory that starts on a cache line, and is not initialised."""
+    memory = np.empty(count + _CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE
+    return memory[start : start + count]
 
 
 def aligned_copy(array: Array) -> Array:

@@ -11,7 +11,7 @@ import os
 import struct
 import threading
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -63,6 +63,7 @@ class _Default(threading.local):
         self.rng = Rng.__new__(Rng)  # not as an action of a compiled function that draws first
         self.rng._key, self.rng._draws = int.from_bytes(os.urandom(16)), 0
         self.unseeded = self.rng
+        self.last_seeded: Rng | None = None  # the stream that `seed` made last
         self.sources: list[Callable[[Rng | None], Draw]] = [_next]  # and each open journal or vmap
 
     @functools.cached_property
@@ -76,7 +77,9 @@ _default = _Default()
 def seed(n: int) -> None:
     """Restarts this thread's random numbers, which also initialise layers."""
     rng = Rng(n)
-    context.interpreter.on_host(lambda: (None, [(_default, "rng", rng)]))
+    context.interpreter.on_host(
+        lambda: (None, [(_default, "rng", rng), (_default, "last_seeded", rng)])
+    )
 
 
 def stream() -> tuple[int, int]:
@@ -88,18 +91,41 @@ def is_seeded() -> bool:
     return _default.rng is not _default.unseeded
 
 
+def last_seeding() -> object:
+    """Another object after each call of `seed` in this thread, and `None` before the first."""
+    return _default.last_seeded
+
+
 def resume(place: tuple[int, int]) -> None:
     _default.rng = Rng(place[0])
     _default.rng._draws = place[1]
 
 
-def permutation(count: int, rng: Rng | None) -> np.ndarray[Any, Any]:
+def epoch_generator(op: str, rng: Rng | None) -> np.random.Generator:
+    """NumPy's generator at a new draw, for Python to choose the order of some data with."""
     context.interpreter.refuse_capture(
-        "batches", "a replay would keep one order. Loop outside, and pass each batch in"
+        op, "a replay would keep one order. Loop outside, and pass each batch in"
     )
-    if is_batched(drawn := draw("batches", rng)):
-        raise PerExampleError("batches: inside vmap, Python cannot shuffle: loop outside")
-    return generator(drawn._array).permutation(count)
+    if is_batched(drawn := draw(op, rng)):
+        raise PerExampleError(f"{op}: inside vmap, Python cannot shuffle: loop outside")
+    return generator(drawn._array)
+
+
+class SeparateStreams:
+    """Its `with` block draws from streams of its own, and leaves the thread's as it was."""
+
+    def __enter__(self) -> Self:
+        self._outer = _default.rng, _default.last_seeded, _default.sources
+        _default.sources = [_next]
+        return self
+
+    def start(self, key: int) -> None:
+        """As `seed`, for a key of 128 bits, and quick enough to call for each item of a dataset."""
+        _default.rng = rng = Rng.__new__(Rng)
+        rng._key, rng._draws = key, 0
+
+    def __exit__(self, *exception: object) -> None:
+        _default.rng, _default.last_seeded, _default.sources = self._outer
 
 
 class Journal:

@@ -8,11 +8,11 @@ import numpy as np
 from typing_extensions import TypeVar
 
 from shapegrad._backends.world import world
-from shapegrad._core.context import meet_ranks
-from shapegrad._ops import arguments, random
+from shapegrad._ops import random
 from shapegrad._ops.random import Rng
 from shapegrad._rules.errors import ShapeError
 from shapegrad._tensor.tensor import AnyTensor, Tensor
+from shapegrad.data._plan import Plan, checked_plan
 
 Item = TypeVar("Item", covariant=True, default=tuple[Any, ...])  # which the plugin works out
 
@@ -22,26 +22,21 @@ class Batches(Generic[Item]):
     """Each pass over it is an epoch."""
 
     _arrays: tuple[Any, ...]
-    _starts: range
-    _shuffle: bool
-    _shard: bool
+    _plan: Plan
     _rng: Rng | None
 
     def __len__(self) -> int:
-        return len(self._starts)
+        return len(self._plan)
 
     def __iter__(self) -> Iterator[Item]:
-        count, size = len(self._arrays[0]), self._starts.step
-        order = random.permutation(count, self._rng) if self._shuffle else None
-        rank, ranks = (world().rank, world().size) if self._shard else (0, 1)
-        if self._shard:
-            facts = [f"{count} rows", f"{len(self)} batches of {size}", f"shuffle={self._shuffle}"]
-            meet_ranks("batches", facts)
-            if order is not None:
-                world().broadcast(order)
-        for start in self._starts:
-            length = min(size, count - start)
-            rows = slice(*(start - -length * share // ranks for share in (rank, rank + 1)))
+        plan, order = self._plan, None
+        if plan.shuffle:
+            order = random.epoch_generator("batches", self._rng).permutation(plan.length)
+        rank, ranks = plan.meet_ranks("batches")
+        if plan.shard and order is not None:
+            world().broadcast(order)
+        for batch in range(len(plan)):
+            rows = plan.rows(batch, rank, ranks)
             item: Any = tuple(x[rows if order is None else order[rows]] for x in self._arrays)
             yield item
 
@@ -61,14 +56,10 @@ def batches(
     >>> [rows.tolist() for (rows,) in sg.data.batches(sg.arange(5), batch_size=2)]
     [[0, 1], [2, 3], [4]]
     """
-    op, size = "batches", arguments.integer("batches", batch_size, "batch_size")
+    op = "batches"
     given = tuple(x if isinstance(x, Tensor) else np.asarray(x) for x in arrays)
     if len({x.shape[:1] for x in given}) != 1 or not given[0].shape:
         shapes = " and ".join(str(x.shape) for x in given) or "none"
         raise ShapeError(f"{op}: expected arrays with the same number of rows, got {shapes}")
-    if size < 1:
-        raise ValueError(f"{op}: batch_size must be positive, got {size}")
-    count = len(given[0])
-    end = count - count % size if arguments.flag(op, "drop_last", drop_last) else count
-    shuffle, shard = arguments.flag(op, "shuffle", shuffle), arguments.flag(op, "shard", shard)
-    return Batches(given, range(0, end, size), shuffle, shard, rng)
+    plan = checked_plan(op, len(given[0]), batch_size, shuffle, drop_last, shard)
+    return Batches(given, plan, rng)
