@@ -7,6 +7,7 @@ import gc
 import json
 import multiprocessing
 import os
+import pkgutil
 import random
 import signal
 import subprocess
@@ -149,6 +150,7 @@ def test_a_batch_stays_on_its_items_device(device):
         (np.ones(1), np.ones(1, "f"), sg.DTypeError, "item 0 is f64, and item 2 is f32"),
         (sg.ones(1), sg.ones(1, device=sg.Reference()), sg.DeviceError, "item 2 is Reference"),
         (sg.ones(1), sg.ones(1).trace(), sg.TapeError, "item 2 is traced"),
+        (1, 2**70, sg.DTypeError, "item 2 holds an int that does not fit in i64"),
         ({1}, {2}, sg.DTypeError, "item 0 is a set, which cannot be stacked"),
         (np.array(["a"]), np.array(["b"]), sg.DTypeError, "item 0 holds <U1, for which there is"),
     ],
@@ -498,6 +500,25 @@ def test_a_stuck_worker_is_unwound_or_else_killed(is_deaf, monkeypatch):
             wait_until(lambda: is_stuck.value)
             break
     assert lock.acquire(block=False) != is_deaf
+
+
+@pytest.mark.parametrize("function", ["_starting.start", "_pool._stop", "_pool.time.monotonic"])
+def test_ctrl_c_while_workers_start_or_stop(function, monkeypatch):
+    name = f"shapegrad.data.{function}"
+    real = pkgutil.resolve_name(name)
+
+    def interrupted(*args):
+        monkeypatch.undo()
+        signal.raise_signal(signal.SIGINT)
+        return real(*args)
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    monkeypatch.setattr(name, interrupted)
+    try:
+        with leaving_nothing(), pytest.raises(KeyboardInterrupt):
+            list(Loader(range(2), 1, workers=2))
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def test_a_pass_outlives_the_thread_that_began_it():

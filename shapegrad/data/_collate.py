@@ -1,5 +1,6 @@
 """Default collation: items of one structure become that structure, with a batch axis added."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -83,7 +84,8 @@ class _Collation:
 
     def _stacked(self, values: Sequence[Any], kinds: set[type], path: str) -> AnyTensor:
         if kinds <= _PYTHON_NUMBERS:
-            return self._tensor(values, 0, path)
+            with contextlib.suppress(DTypeError):  # the item at fault is found below
+                return create.from_host("Loader", values, None, CPU)
         if len(kinds) == 1 and isinstance(first := values[0], np.ndarray | np.generic):
             is_regular = len({(x.shape, x.dtype) for x in values}) == 1
             if is_regular and first.dtype in DTYPES:

@@ -38,8 +38,14 @@ class Pool:
         self._epoch, self._numbers, self._count = epoch, numbers, min(count, len(numbers))
         self._workers: list[_Worker] = []
         self._due = numbers.start
-        # It also runs at exit, and does nothing in a process that was forked from this one.
-        self.stop = Finalize(self, _stop, [self._workers], exitpriority=0)
+        self._owner = os.getpid()
+        self._at_exit = Finalize(self, _stop, [self._workers], exitpriority=0)
+
+    def stop(self) -> None:
+        """It may be called again, as it must be if Ctrl-C came just as it began."""
+        if os.getpid() == self._owner:  # and not a forked process, which has a copy of the pool
+            _stop(self._workers)
+            self._at_exit.cancel()
 
     def take(self, number: int) -> Any:
         """The next batch, which has this number."""
@@ -137,8 +143,11 @@ class Pool:
         )
 
 
-def _stop(workers: list[_Worker]) -> None:
+def _stop(running: list[_Worker]) -> None:
+    if not running:
+        return
     with _interrupts_deferred():
+        workers, running[:] = running[:], []
         for process, channel in workers:
             if process.pid and process.exitcode is None:
                 with contextlib.suppress(OSError):
