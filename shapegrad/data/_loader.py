@@ -24,11 +24,11 @@ class Dataset(Protocol[Item_co]):
     def __getitem__(self, index: int, /) -> Item_co: ...
 
 
-if TYPE_CHECKING:
+class Stacked(Any, Generic[Item_co]):  # type: ignore[misc]
+    """The plugin's type for a batch of dataclasses or named tuples. Their class declares the fields
+    of one item, so it cannot show the batch axis. This passes for that class too."""
 
-    class Stacked(Any, Generic[Item_co]):  # type: ignore[misc]
-        """The plugin's type for a batch of dataclasses or named tuples. Their class declares the
-        fields of one item, so it cannot show the batch axis. This passes for that class too."""
+    if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any: ...
 

@@ -29,7 +29,7 @@ def dtype_of(expression: Expression, read: Reader, depth: int = 0) -> type[DType
     expression = unwrapped(expression)
     if depth > _MAX_DEPTH:
         return DType
-    stated = _stated(read.type_of(expression))
+    stated = stated_dtype(read.type_of(expression))
     match expression:
         case CallExpr():
             return _of_call(expression, stated, read, depth + 1)
@@ -83,10 +83,15 @@ def _of_call(call: CallExpr, stated: type[DType], read: Reader, depth: int) -> t
     return stated if name in _COPIERS else DType
 
 
-def _stated(typ: Type) -> type[DType]:
+def stated_dtype(typ: Type) -> type[DType]:
     array = as_base(typ, ARRAY)
     dtype = as_base(array.args[-1], "numpy.dtype") if array and array.args else None
-    element = get_proper_type(dtype.args[0]) if dtype and dtype.args else None
+    return scalar_dtype(dtype.args[0]) if dtype and dtype.args else DType
+
+
+def scalar_dtype(typ: Type) -> type[DType]:
+    """That of one of NumPy's scalar types."""
+    element = get_proper_type(typ)
     if not isinstance(element, Instance):
         return DType
     name = {"float64": "f64", "bool": "bool_"}.get(element.type.name)

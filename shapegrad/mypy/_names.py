@@ -25,6 +25,8 @@ TRANSFORMS = "shapegrad._transforms"
 SIGNATURES = "shapegrad._transforms.signatures"
 
 BATCHES = "shapegrad.data._batches"
+LOADER = "shapegrad.data._loader.Loader"
+STACKED = "shapegrad.data._loader.Stacked"
 
 DISTRIBUTIONS = "shapegrad.distributions"
 DISTRIBUTION = "shapegrad.distributions._distribution.Distribution"

@@ -35,6 +35,7 @@ from shapegrad.mypy import (
     _derivatives,
     _hooks,
     _imports,
+    _loader,
     _markers,
     _modules,
     _names,
@@ -65,6 +66,7 @@ HOOKS = {
     **_vmap.HOOKS,
     **_containers.HOOKS,
     **_batches.HOOKS,
+    **_loader.HOOKS,
     **{name: _arithmetic(name) for name in ARITHMETIC},
     f"{_names.MODULE}.__call__": _modules.any_module,
 }
@@ -147,6 +149,8 @@ class ShapegradPlugin(Plugin):
         if fullname == f"{_names.TENSOR}.shape":
             return self._shape
         class_name, _, name = fullname.rpartition(".")
+        if class_name == _names.STACKED:
+            return lambda ctx: _loader.field(ctx, name, self._codec())
         cls = self._node(class_name)
         if hook := isinstance(cls, TypeInfo) and _hooks.attribute_hook(cls, name):
             return functools.partial(self._attribute, hook)

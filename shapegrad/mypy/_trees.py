@@ -121,11 +121,11 @@ def _fields(typ: ProperType) -> list[Type] | None:
             for base in info.mro:
                 if "dataclass" in base.metadata:
                     names = (x["name"] for x in base.metadata["dataclass"].get("attributes", ()))
-                    return [_field_type(typ, name) for name in names]
+                    return [field_type(typ, name) for name in names]
     return None
 
 
-def _field_type(record: Instance, name: str) -> Type:
+def field_type(record: Instance, name: str) -> Type:
     field = getattr(record.type.get(name), "node", None)
     if not isinstance(field, Var) or field.type is None:
         return ANY

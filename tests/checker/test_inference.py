@@ -96,6 +96,12 @@ def unknown_shapes(x: Tensor[S], open: Tensor) -> Tensor[S]:
     print(product + 1, kept, deep, square, model)
     return zeros(x.shape)
 
+def collated(rows: list[Tensor[tuple[L[3]]]]) -> None:
+    for count in sg.data.Loader(rows, 4, collate=lambda items: len(items)):
+        assert_type(count, int)
+    for x, y in sg.data.Loader(rows, 4):
+        print(x @ y)
+
 def tapes(x: Tensor[tuple[B, C], f32, Cpu, T], c: Tensor[tuple[B, C]]) -> None:
     assert_type(x + c, Tensor[tuple[B, C], f32, Cpu, T])
     assert_type(c * x, Tensor[tuple[B, C], f32, Cpu, T])
