@@ -19,6 +19,7 @@ from shapegrad._follow import (
 )
 from shapegrad._follow.attributes import PROPERTIES
 from shapegrad._follow.calls import Model, call, forget, models
+from shapegrad._follow.findings import Cause
 from shapegrad._follow.foreign import stands_for
 from shapegrad._follow.joins import options_of, settled
 from shapegrad._follow.models.numbers import any_int
@@ -199,7 +200,6 @@ def _check_scalar(loss: Value) -> None:
 def _batches(
     *given: Any, batch_size: Any, drop_last: Any = False, shard: Any = False, **order: Any
 ) -> Any:
-    """The full batches, and then the short one."""
     data = [
         x if operators.has_tensor(x) else arrays.as_array(x) for x in map(operators.operand, given)
     ]
@@ -211,28 +211,41 @@ def _batches(
             ShapeError(f"batches: expected arrays with the same number of rows, got {shown}"), data
         )
 
-    def batch(size: Any) -> tuple[Any, ...]:
-        return tuple(_rows(x, size) for x in data)
+    cause = next((x.cause for x in data if type(x) is Array), None)
+    length = known[0] if known else None
+    return epoch(
+        lambda size: tuple(_rows(x, size) for x in data),
+        length,
+        batch_size,
+        drop_last,
+        shard,
+        cause,
+    )
 
+
+def epoch(
+    batch: Callable[[Any], Any],
+    length: Any,
+    batch_size: Any,
+    drop_last: Any,
+    shard: Any,
+    cause: Cause | None = None,
+) -> list[Any]:
+    """The full batches, and then the short one. `batch` makes one from its size."""
     if (
         shard is not False
         or not isinstance(batch_size, int)
-        or not known
+        or not isinstance(length, int)
         or not is_concrete(drop_last)
     ):
         is_full = drop_last is True and shard is False and is_size(batch_size)
-        cause = next(
-            (x.cause for x in data if type(x) is Array),
-            run.cause("the size of a batch is not known"),
-        )
+        cause = cause or run.cause("the size of a batch is not known")
         return heap.new(
             [Several(batch(batch_size if is_full else hidden_size(cause)), sequences.any_index())]
         )
-    full, rest = divmod(known[0], batch_size)
-    return heap.new(
-        [Several(batch(batch_size), full)] * (full > 0)
-        + [batch(rest)] * (rest > 0 and not drop_last)
-    )
+    full, rest = divmod(length, batch_size)
+    found = [Several(batch(batch_size), full)] if full else []
+    return heap.new(found + ([batch(rest)] if rest and not drop_last else []))
 
 
 def _rows(x: Any, count: Any) -> Any:
