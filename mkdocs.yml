@@ -45,6 +45,7 @@ nav:
   - fourier.md
   - linear-algebra.md
   - models.md
+  - data.md
   - distributions.md
   - tables.md
   - checkpoints.md
