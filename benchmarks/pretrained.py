@@ -96,7 +96,7 @@ def _decoding(
         return ours
 
     with library.inference_mode():
-        cache = model(prompt, logits_to_keep=1).past_key_values
+        cache = model(prompt, logits_to_keep=1).cache
 
     def theirs() -> float:
         with library.inference_mode():
