@@ -45,9 +45,11 @@ nav:
   - fourier.md
   - linear-algebra.md
   - models.md
+  - data.md
   - distributions.md
   - tables.md
   - checkpoints.md
+  - fine-tuning.md
   - compiling.md
   - onnx.md
   - devices.md

@@ -32,6 +32,7 @@ CPU = Backend(
 )
 FUSIBLE = native.fusible() if IS_NATIVE else {}  # the kernels that `fused_elementwise` can run
 
+_CACHE_LINE = 64
 _MAX_THREADS = 1024
 _is_count_chosen = False  # by `set_num_threads`
 
@@ -47,10 +48,21 @@ def new_bytes(count: int) -> Array:
     return np.empty(count, np.uint8)
 
 
+def aligned_bytes(count: int) -> Array:
+    """Memory that starts on a cache line, and is not initialised."""
+    memory = np.empty(count + _CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE
+    return memory[start : start + count]
+
+
 def aligned_copy(array: Array) -> Array:
     """In C order, and where possible on a cache line: NumPy's own memory is not."""
     copy = CPU.native_kernels["copy"](array) if IS_NATIVE else None
     return array.copy() if copy is None else copy
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
+    return aligned_copy(np.broadcast_to(np.zeros((), dtype), shape))
 
 
 def set_num_threads(count: int) -> None:

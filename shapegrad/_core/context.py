@@ -99,6 +99,7 @@ class Context(threading.local):
     grad_mode: GradMode = RECORDING
     products_in_bf16 = False  # inside `matmul_precision(bf16)`
     outer_precisions: tuple[bool, ...] = ()  # that setting outside each such block
+    skips_init = False  # inside `nn.skip_init`
     is_internal = False  # the operations that run now are parts of another
     is_exporting = False  # `export_onnx` is running its function
     is_replay = False  # a checkpoint is running its function for the second time

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from shapegrad._backends import backend as kernels
 from shapegrad._backends.backend import DTYPES, Array, Backend, Kernel
 from shapegrad._core.batched import Batched, is_batched, levels_of, whole_array
@@ -16,6 +18,7 @@ from shapegrad._core.forward import keep_tangents
 from shapegrad._core.primitive import Inferred, Primitive, linear
 from shapegrad._core.spec import TensorSpec, spec_of
 from shapegrad._core.status import DATA, Status
+from shapegrad._core.storage import Indirect, Narrow, Unset
 from shapegrad._core.tape import mark_written
 from shapegrad._core.value import Value, new_tensor
 from shapegrad._rules.errors import TapeError
@@ -62,7 +65,8 @@ def upload(host: Array, backend: Backend, status: Status = DATA) -> AnyTensor:
 
 def to_host(x: Value) -> Any:
     """The data as a NumPy array, which may be the tensor's own memory."""
-    return x._spec.backend.to_host(x._array)
+    data = x._array
+    return np.asarray(data) if isinstance(data, Indirect) else x._spec.backend.to_host(data)
 
 
 def detach(x: Value) -> AnyTensor:
@@ -85,7 +89,7 @@ def is_plain(*tensors: Value) -> bool:
 
 def is_contiguous(x: Value) -> bool:
     array = whole_array(x)
-    return type(array) is not Placeholder and bool(array.flags.c_contiguous)
+    return not isinstance(array, Placeholder | Indirect) and bool(array.flags.c_contiguous)
 
 
 def write(target: Value, source: Value) -> None:
@@ -103,8 +107,18 @@ def write(target: Value, source: Value) -> None:
     context.interpreter.on_host(lambda: (None, mark_written([version])))
     if is_batched(source) or is_batched(target):  # it was made inside that vmap
         target._array = bind(SNAPSHOT, source)._array
+    elif Unset in (type(target._array), type(source._array)):
+        context.interpreter.refuse_capture("assign", "a parameter has no memory yet. Load it first")
+        target._array = bind(SNAPSHOT, source)._array
     else:
+        widen(target)
         bind(ASSIGN, target, source)
+
+
+def widen(x: Value) -> None:
+    """Gives a tensor that is held in 16 bits memory of its own dtype, which can be written."""
+    if type(x._array) is Narrow:
+        x._array = x._array.widen()
 
 
 def inspect_values(check: Callable[..., None], *tensors: Value) -> None:

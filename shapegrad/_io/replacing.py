@@ -7,8 +7,11 @@ import stat
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeAlias
 
 from shapegrad._rules.errors import CheckpointError
+
+PathLike: TypeAlias = str | os.PathLike[str]
 
 _SPECIAL_FILES = {stat.S_IFDIR: "a folder", stat.S_IFIFO: "a FIFO", stat.S_IFSOCK: "a socket"}
 _FIXES = {
@@ -23,12 +26,10 @@ class _Unwritable(CheckpointError, OSError):
 
 
 @contextlib.contextmanager
-def replacing(
-    op: str, given: str | os.PathLike[str], failure: type[Exception] = OSError
-) -> Iterator[Path]:
+def replacing(op: str, given: PathLike, *failures: type[Exception]) -> Iterator[Path]:
     """The path of a draft to write, which takes the file's place if the block ends well.
 
-    `failure` is the error, beside `OSError`, by which the writer says that it cannot write.
+    `failures` are the errors, beside `OSError`, by which the writer says that it cannot write.
     """
     path = Path(os.path.realpath(given))
     _check_replaceable(op, given)
@@ -44,7 +45,7 @@ def replacing(
         draft.replace(path)
     except _Unwritable:  # of another file, which is replaced together with this one
         raise
-    except (OSError, failure) as error:
+    except (OSError, *failures) as error:
         cause = getattr(error, "strerror", None) or error
         fix = _FIXES.get(getattr(error, "errno", 0), "Check that its folder exists and has room")
         raise _unwritable(op, given, cause, fix) from error
@@ -53,7 +54,7 @@ def replacing(
             draft.unlink()
 
 
-def _check_replaceable(op: str, path: str | os.PathLike[str]) -> None:
+def _check_replaceable(op: str, path: PathLike) -> None:
     """Renaming the draft needs only the folder's permission, and would replace anything at all."""
     try:
         mode = os.stat(path).st_mode
@@ -66,5 +67,5 @@ def _check_replaceable(op: str, path: str | os.PathLike[str]) -> None:
         raise _unwritable(op, path, "it is read-only", "Make it writable, or choose another path")
 
 
-def _unwritable(op: str, path: str | os.PathLike[str], cause: object, fix: str) -> CheckpointError:
+def _unwritable(op: str, path: PathLike, cause: object, fix: str) -> CheckpointError:
     return _Unwritable(f"{op}: cannot write {path}, which is left as it was: {cause}. {fix}")

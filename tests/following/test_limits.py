@@ -57,7 +57,7 @@ def test_nothing_runs(tmp_path, capsys):
         sg.save({target}, nn.Linear(1, 1)); sg.save_tensors({target}, {{}})
         sg.export_onnx({target}, nn.Linear(1, 1), zeros((1, 1)), dynamic=[{{0: "batch"}}])
         sg.zeros.__globals__["np"].save({target}, 1)
-        sg._io.checkpoints.save_tensors({target}, {{}})
+        sg._io.tensors.save_tensors({target}, {{}})
         wrappers = [x for x in object.__subclasses__() if x.__name__ == "_wrap_close"]
         wrappers[0].__init__.__globals__["mkdir"]({target})
         class Loud:
