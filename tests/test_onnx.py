@@ -15,6 +15,7 @@ from exported import Model, exported
 from onnxruntime.quantization import quantize_dynamic
 
 import shapegrad as sg
+from examples import imported
 from shapegrad import nn
 from shapegrad._onnx import writing
 
@@ -129,6 +130,38 @@ def test_quantising_makes_the_file_four_times_smaller(make, example, tmp_path):
     x = example(5)
     actual, expected = Model(small)(x)[0], model(x)[0]
     assert np.linalg.norm(actual - expected) < 0.05 * np.linalg.norm(expected)
+
+
+def test_weights_that_are_held_in_16_bits_and_adapters(tmp_path):
+    net, weights, x = Decoder().eval(), tmp_path / "weights.safetensors", sg.randn((1, 3, 128))
+    sg.save_tensors(weights, {k: v.astype(sg.bf16) for k, v in net.state_dict().items()})
+    with nn.skip_init():
+        net = Decoder().eval()
+    with pytest.raises(sg.CheckpointError, match="has no values"):
+        exported(tmp_path, net, x)
+    sg.load(weights, net, frozen=True)
+    nn.add_lora(net, ["linear1"], 2)
+    for parameter in (x for x in net.parameters() if x.requires_grad):
+        parameter.assign(sg.randn(parameter.shape) / 10)
+    model = exported(tmp_path, net, x, dynamic=[{1: "length"}])
+    assert stored(model)["layer.linear2.weight"].dtype == np.float32
+    model.agrees(net, sg.randn((1, 5, 128)))
+
+
+def test_a_cache_is_refused_and_keys_may_be_inputs(tmp_path):
+    cache, x = nn.KVCache(1, 2, 8, 4), sg.randn((1, 2, 3, 4))
+    with pytest.raises(sg.ExportError, match=r"a KVCache cannot be exported.*as inputs"):
+        exported(tmp_path, lambda x: nn.attention(x, x, x, cache=cache), x)
+    assert cache.length == 0
+
+    def step(x, past):
+        new = nn.rotary(x, past.shape[2])
+        keys = sg.concat([past, new[:, :1]], 2)
+        return nn.attention(new, keys, keys, causal="end", grouped=True), keys
+
+    model = exported(tmp_path, step, x, sg.randn((1, 1, 2, 4)), dynamic=[{2: "new"}, {2: "past"}])
+    for new, past in [(5, 0), (1, 5), (2, 6)]:
+        model.agrees(step, sg.randn((1, 2, new, 4)), sg.randn((1, 1, past, 4)))
 
 
 def test_a_custom_op_is_its_forward(tmp_path):
@@ -393,6 +426,35 @@ def test_a_failed_write_leaves_the_old_files(limit, monkeypatch, tmp_path):
     with pytest.raises(sg.CheckpointError, match="left as it was: No space left"):
         exported(tmp_path, mlp(32), sg.ones(32))
     assert {x: x.read_bytes() for x in tmp_path.iterdir()} == before
+
+
+def tokens(*shape):
+    return [sg.randint(0, 50, shape)]
+
+
+EXAMPLES = {
+    "08_gpt2": (lambda m: m.Gpt2(m.Config(50, 64, 16, 2, 2)), tokens),
+    "16_llama_lora": (
+        lambda m: m.Llama(m.Config(50, 16, 32, 2, 4, 2, 4, 1e-5, 1e4, True, 0)),
+        tokens,
+    ),
+    "17_text_classifier": (
+        lambda m: m.Classifier(m.Bert(m.Config(50, 64, 2, 16, 32, 2, 2, 1e-12, 0.1)), 3),
+        lambda *shape: [*tokens(*shape), (sg.rand(shape) < 0.7).at[:, 0].set(True)],
+    ),
+    "09_resnet": (lambda m: m.ResNet18(10), lambda b, n: [sg.randn((b, 3, n, n + 7))]),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_the_models_of_the_examples(name, tmp_path):
+    make, inputs = EXAMPLES[name]
+    net, example = make(imported(name)).eval(), inputs(2, 8)
+    axes = {0: "batch", 2: "height", 3: "width"} if "resnet" in name else {0: "batch", 1: "length"}
+    model = exported(tmp_path, net, *example, dynamic=[axes] * len(example))
+    for sizes in [(1, 1), (3, 33), (1, 64)]:
+        model.agrees(net, *inputs(*sizes))
 
 
 @pytest.mark.slow

@@ -311,6 +311,19 @@ def test_sizes_are_outputs_too(tmp_path):
     assert model(sg.randn((1, 7)))[1] == 14
 
 
+def test_an_empty_axis_is_right_or_refused(tmp_path):
+    def mean(x):
+        return x.mean(1), x.sum(1), x.any(1)
+
+    def last(x):
+        return x[:, -1:].shape[1] + x.sum(1)
+
+    example, empty = sg.randn((2, 4)), sg.randn((2, 0))
+    exported(tmp_path, mean, example, dynamic=SEQUENCE).agrees(mean, empty)
+    with pytest.raises(InvalidArgument, match="the model requires length >= 1"):
+        exported(tmp_path, last, example, dynamic=SEQUENCE)(empty)
+
+
 def test_an_empty_batch(tmp_path):
     net = nn.Sequential(nn.Linear(3, 4), nn.ReLU(), nn.LayerNorm(4), nn.Flatten())
     model = exported(tmp_path, net, sg.randn((2, 5, 3)), dynamic=SEQUENCE)

@@ -184,7 +184,8 @@ def test_a_row_agrees_on_nan_infinities_and_ties(case, folder):
 
 # Kernels that an export never meets, or meets only to skip them.
 NEVER_EXPORTED = {
-    *("same", "python", "assign"),  # no data moves; a callback of `compile`; a write to state
+    *("same", "python"),  # no data moves; a callback of `compile`
+    *("assign", "cache_append"),  # a write to state is refused before it is made
     *("add_rows", "coalesce_rows", "spread_rows", "take_rows"),  # exported gradients are dense
     *("check_domain", "check_labels"),  # they have no outputs
 }

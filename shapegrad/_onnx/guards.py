@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NoReturn
 
@@ -82,19 +82,27 @@ class Guards:
             return self.variable(f"floor({operand})", kind, operand)
         low, high = self.bounds(operand)
         if low >= 0 or high <= 0:
+            self._rely_on(operand, lambda low, high: low >= 0 or high <= 0)
             return operand if low >= 0 else 0
         if operand.terms[0][0] < 0:  # so that `max(4 - n, 0)` and `max(n - 4, 0)` share a name
             return self.derived(kind, -operand) + operand
         return self.variable(f"max({operand}, 0)", kind, operand)
 
     def bounds(self, size: Any, is_users: bool = False) -> Range:
-        """The library's paths for empty tensors are shortcuts, so to it no axis is empty."""
+        """To the library no axis is empty, or `x[:, :1]` would not have the length 1."""
 
         def range_of(variable: Variable) -> Range:
             low, high = self._ranges.get(variable, (0, math.inf))
             return max(low, int(variable.kind == "axis" and not is_users)), high
 
         return bounds(size, range_of)
+
+    def _rely_on(self, size: Any, is_decided: Callable[[float, float], bool]) -> None:
+        """Where a result holds only because no axis is empty, that becomes a guard."""
+        if not is_decided(*self.bounds(size, is_users=True)):
+            for axis in variables(size):
+                if axis.kind == "axis" and self.bounds(axis.size, is_users=True)[0] == 0:
+                    self._require(axis.size - 1, ">=", is_users=False)
 
     def simplified(self, size: Any) -> Any:
         """Without each `max` that the guards have decided since it was made."""
@@ -114,6 +122,8 @@ class Guards:
         size = self.simplified(size)
         low, high = self.bounds(size, is_users)
         if high < 0 or low >= (0 if relation == ">=" else 1) or low == high:
+            if usual is None and not is_users:  # the others only ask whether to raise an error
+                self._rely_on(size, lambda low, high: low >= 0 or high < 0)
             return bool(_RELATIONS[relation](low, 0))
         if any(x.kind == "count" for x in variables(size)):
             if usual is None:

@@ -105,6 +105,13 @@ class Tracer(Abstract):
         streams = [owner for owner, _, _ in writes if isinstance(owner, Rng)]
         if any(name == "rng" for _, name, _ in writes):
             self.refuse_capture("seed", "the model cannot repeat the draws: seed outside it")
+        if numbers is not None and not streams:
+            self.refuse_capture(
+                "a KVCache",
+                "it keeps state between calls, and an ONNX model has none. Take the earlier keys "
+                'and values as inputs, concat the new ones, attend with causal="end", and return '
+                "them",
+            )
         if writes and not streams:
             self._refuse_writing("assign")
         if numbers is None:

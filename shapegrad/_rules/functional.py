@@ -2,7 +2,7 @@
 
 from shapegrad._rules.errors import RankError, ShapeError
 from shapegrad._rules.shapes import Shape, agree, better_known, broadcast, check_part, covered, show
-from shapegrad._rules.symbols import Dim, Unknown, differ, is_below, product
+from shapegrad._rules.symbols import Dim, Unknown, differ, is_below, is_exact, product
 
 
 def layer_norm(
@@ -105,6 +105,8 @@ def _may_group(heads: Dim, shared: Dim) -> bool:
 
 
 def _are_groups(heads: Dim, shared: Dim) -> bool:
+    if is_exact(heads, shared):  # to ask would make an exported model refuse one head
+        return False
     return is_below(1, shared) and is_below(shared, heads) and _may_group(heads, shared)
 
 

@@ -48,7 +48,7 @@ def _sum(x: Wire, *, axes: Axes, keepdims: bool) -> Any:
 @form("mean")
 def _mean(x: Wire, *, axes: Axes, keepdims: bool, count: Any, graph: Graph) -> Any:
     """The mean of nothing is NaN, where `ReduceMean` gives zero."""
-    is_plain = x.is_float and graph.guards.bounds(count)[0] > 0
+    is_plain = x.is_float and graph.guards.bounds(count, is_users=True)[0] > 0
     return reduce("Mean", x, axes, keepdims) if is_plain else None
 
 
