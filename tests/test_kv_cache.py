@@ -119,11 +119,26 @@ def test_what_was_truncated_has_no_effect(device):
     (q, k, v), cache = operands(3, device), nn.KVCache(2, 2, 9, 20, device=device)
     cache.append(*[sg.full((2, 2, 9, 20), np.nan, device=device)] * 2)
     cache.truncate()
-    twin = copy.deepcopy(cache)
+    twin = copy.copy(cache)
     for own in (cache, twin):
         found = nn.attention(q, k, v, causal=True, grouped=True, cache=own)
         close(found, nn.attention(q, k, v, causal=True, grouped=True))
-    assert (cache.length, twin.length) == (3, 3)
+    for own, x in ((cache, k), (twin, v)):
+        own.append(x, x)
+    assert [x.keys[:, :, 3:].tolist() for x in (cache, twin)] == [k.tolist(), v.tolist()]
+
+
+def test_a_result_from_trainable_parameters_cannot_join_a_tape():
+    layer, x, cache = nn.Linear(2, 2), sg.ones((1, 1, 1, 2)), nn.KVCache(1, 1, 9, 2)
+    for out in (nn.attention(x, layer(x), x, cache=cache), cache.append(x, nn.Parameter(x))[1]):
+        with pytest.raises(sg.TapeError, match="gradient would be lost"):
+            x.trace() + out
+
+
+def test_a_summary_leaves_it_as_it_was():
+    layer, cache = nn.MultiheadAttention(4, 2), nn.KVCache(1, 2, 9, 2)
+    assert "(1, 3, 4)" in nn.summary(layer, sg.ones((1, 3, 4)), cache=cache)
+    assert cache.length == 0
 
 
 def layers():
@@ -169,6 +184,7 @@ def test_the_attention_layers_take_one(layer, depth, has_memory, wrap):
         ("attend(q, k, v, sg.tri(2, 7, 0, sg.bool_))", sg.ShapeError, "has room for only 6"),
         ("attend(*operands(5))", IndexError, "has no room for 5 more"),
         ("attend(q, k.trace(), v)", sg.TapeError, "no gradient passes through a cache"),
+        ("attend(q.trace(False), nn.Parameter(k), v)", sg.TapeError, "no gradient passes"),
         ("sg.jvp(lambda q: attend(q, k, v), (q,), (q,))", sg.TapeError, "no gradient passes"),
         ("sg.vmap(lambda q: attend(q, k, v))(q[None])", sg.TapeError, "vmap has no cache"),
         ("attend(q, k, v, dropout=0.1)", ValueError, r"call eval\(\) first"),

@@ -1,5 +1,6 @@
 """Loading published weights: without initialising, under other names, and all or nothing."""
 
+import copy
 import json
 import os
 import subprocess
@@ -107,6 +108,15 @@ def test_using_a_parameter_too_early_names_it(path, device):
             use()
     assert not path.exists()
     assert model[0].weight.tolist() == [[1, 0], [0, 1]]
+
+
+def test_a_copy_of_a_skipped_layer_is_loaded_on_its_own():
+    with nn.skip_init():
+        layer = nn.Linear(1, 1, bias=False)
+        model = nn.Sequential(*(copy.deepcopy(layer) for _ in range(2)))
+    model.load_state_dict({"0.weight": [[2.0]], "1.weight": [[3.0]]})
+    assert model(sg.ones(1)).tolist() == [6]
+    assert "<not loaded>" in repr(layer.weight)
 
 
 def test_other_code_in_the_block_computes_as_usual():
@@ -227,6 +237,8 @@ def test_trainable_only_keeps_what_training_changes(tmp_path):
     opt.step(model(ids.trace()).sum().backward())
     statistics = {f"blocks.0.1.{x}" for x in ("running_mean", "running_var", "num_batches_tracked")}
     for _ in range(2):  # A resumed run saves the same again.
+        sg.save(part, copy.deepcopy(model), trainable_only=True)
+        assert set(sg.load_tensors(part)) == {"scale", *statistics}
         sg.save(part, model, opt, trainable_only=True)
         assert {x for x in sg.load_tensors(part) if "/" not in x} == {"scale", *statistics}
         expected, (model, opt) = values(model), prepared()
@@ -236,6 +248,34 @@ def test_trainable_only_keeps_what_training_changes(tmp_path):
         sg.load(part, Model())
     with pytest.raises(CheckpointError, match="would save nothing"):
         sg.save(part, Model().freeze(), trainable_only=True)
+
+
+def test_a_frozen_weight_that_has_changed_is_not_left_out_in_silence(path):
+    sg.save(path, nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2)))
+    sg.load(path, model := nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2)))
+    nn.add_lora(model, "0", 1)
+    optim.SGD(model, 0.1).step(model(sg.ones(2).trace()).sum().backward())
+    model[1].weight.requires_grad = False
+    with pytest.warns(sg.ShapegradWarning, match=r"leaves out 1\.weight, which changed"):
+        sg.save(path, model, trainable_only=True)
+    sg.save(path, model)
+    with pytest.warns(sg.ShapegradWarning, match=r"leaves out 0\.weight, which changed"):
+        sg.save(path, nn.merge_lora(model), trainable_only=True)
+
+
+def test_usual_slips_are_explained(path):
+    model = nn.add_lora(nn.Sequential(nn.Linear(2, 3)), "0", 1)
+    sg.save(path, model, opt := optim.SGD(model), trainable_only=True)
+    with pytest.raises(ValueError, match="would freeze what the optimizer is to train"):
+        sg.load(path, model, opt, frozen=True)
+    with pytest.raises(CheckpointError, match=r"load the base, call nn\.add_lora"):
+        sg.load(path, nn.Sequential(nn.Linear(2, 3)))
+    sg.save(path, nn.Linear(3, 2, bias=False))
+    with pytest.raises(CheckpointError, match="if it is stored transposed"):
+        sg.load(path, nn.Linear(2, 3, bias=False))
+    path.rename(path.with_name("pytorch_model.bin")).write_bytes(b"\x80\x02}q\x00.")
+    with pytest.raises(CheckpointError, match="it is a pickle"):
+        sg.load(path.parent, model)
 
 
 # All or nothing

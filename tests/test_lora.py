@@ -53,9 +53,7 @@ def test_adapters_change_nothing_at_first_and_then_add_their_product(device):
     twin.load_state_dict(state)
     close(model(x), twin(x))
 
-    weight = model.head.weight
     assert list(nn.merge_lora(model).state_dict()) == list(state)
-    assert model.head.weight is weight
     close(model(x), twin(x))
 
 
@@ -99,7 +97,10 @@ def test_merging_leaves_a_tied_table_as_it_was():
     model[1].weight = model[0].weight
     train(nn.add_lora(model, "1", 2), ids)
     expected, table = model(ids), model[0].weight.tolist()
-    close(nn.merge_lora(model)(ids), expected)
+    close(nn.merge_lora(nn.with_parameters(model, {}))(ids), expected)
+    close(model(ids), expected)
+    nn.merge_lora(model[1])
+    close(model(ids), expected)
     assert model[0].weight.tolist() == table
 
 

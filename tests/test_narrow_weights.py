@@ -166,7 +166,7 @@ def test_every_way_out_gives_the_wide_values(tmp_path):
     ):
         same(x, wide)
     assert (repr(narrow), narrow[0, 1].item()) == (repr(wide), wide[0, 1].item())
-    assert is_narrow(narrow)
+    assert all(map(is_narrow, (narrow, copy.deepcopy(narrow), pickle.loads(pickle.dumps(narrow)))))
     np.testing.assert_array_equal(np.from_dlpack(narrow), wide.numpy(), strict=True)
 
 

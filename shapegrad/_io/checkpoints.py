@@ -105,6 +105,9 @@ def save_with_streams(
         fields = {name: x for name, x in asdict(training).items() if x is not None}
         metadata[_TRAINING_KEY] = json.dumps(fields)
     writing.write("save", path, arrays, metadata)
+    for parameter in () if trainable_only else model.parameters():
+        if parameter._has_changed():
+            parameter._mark_known()
 
 
 def load(
@@ -146,6 +149,11 @@ def load(
     (True, False)
     """
     _check_arguments("load", model, optimizer)
+    if frozen and optimizer is not None:
+        raise ValueError(
+            "load: frozen=True would freeze what the optimizer is to train: pass it only when "
+            "loading the base, and resume without it"
+        )
     op = f"load: {path}"
     loading = Load(op, model._targets(op), strict, arguments.flag("load", "frozen", frozen))
     with reading.opened("load", path) as (arrays, metadata):
@@ -167,8 +175,8 @@ def load(
 
     def finish() -> None:
         for x in loading.values:
-            if isinstance(x, Buffer) and not is_partial:
-                x._known_at = x._version.written
+            if not is_partial:
+                x._mark_known()
         if resume:
             resume()
 
@@ -264,6 +272,12 @@ def _weights(model: Module, trainable_only: bool) -> Arrays:
         if name.startswith(_OPTIMIZER):
             raise CheckpointError(f"save: {name} is reserved for the optimizer's state: rename it")
     kept = {name: x for name, x in stored if not trainable_only or _is_trained(x)}
+    if lost := [name for name, x in stored if name not in kept and x._has_changed()]:
+        warn(
+            f"save: trainable_only=True leaves out {_loading.listed(lost)}, which changed after "
+            "loading and are frozen now, so that change would be lost. Save the whole model, or "
+            "save before freezing them or merging adapters"
+        )
     if trainable_only and not kept:
         raise CheckpointError(
             "save: the model has no trainable parameter, so trainable_only=True would save "
@@ -274,9 +288,7 @@ def _weights(model: Module, trainable_only: bool) -> Arrays:
 
 def _is_trained(x: AnyState) -> bool:
     """Running statistics change in training, even where the weights beside them are frozen."""
-    if isinstance(x, Buffer):
-        return x._version.written > x._known_at
-    return x.requires_grad
+    return x._has_changed() if isinstance(x, Buffer) else x.requires_grad
 
 
 def _trained(op: str, model: Module, optimizer: Optimizer) -> dict[str, AnyParameter]:

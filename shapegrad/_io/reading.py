@@ -28,6 +28,7 @@ from shapegrad.nn._loading import Stored
 T = TypeVar("T")
 
 _IN_A_FOLDER = ("model.safetensors", "model.safetensors.index.json")
+_PICKLE = "pytorch_model.bin"  # which is refused, with a message that says how to convert it
 _MAX_INDEX_BYTES = 100 << 20  # the limit that safetensors has for a header
 _DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "C64": "<c8", "BOOL": "?"}
 _DTYPES |= {f"{kind}{8 * n}": f"<{kind.lower()}{n}" for kind in "IU" for n in (1, 2, 4, 8)}
@@ -42,7 +43,8 @@ def opened(op: str, given: PathLike) -> Iterator[Contents]:
     """The arrays can be read inside the block, even if another file takes this one's name."""
     path = Path(given)
     if os.path.isdir(path):
-        path = next((path / x for x in _IN_A_FOLDER if (path / x).exists()), path / _IN_A_FOLDER[0])
+        found = (path / x for x in (*_IN_A_FOLDER, _PICKLE) if (path / x).exists())
+        path = next(found, path / _IN_A_FOLDER[0])
     with contextlib.ExitStack() as stack:
         yield _contents(op, path, path.suffix.lower(), stack)
 

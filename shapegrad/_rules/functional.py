@@ -132,7 +132,9 @@ def cached_attention(op: str, q: Shape, cache: Shape, mask: Shape | None, groupe
             f"{op}: the mask covers {mask[-1]} keys, and the cache has room for only {cache[2]}"
         )
     keys = (*cache[:2], mask[-1] if mask else cache[2], cache[3])
-    return attention(op, q, keys, keys, mask, grouped)
+    shape = attention(op, q, keys, keys, mask, grouped)
+    check_part(op, "the queries", q, shape)
+    return q
 
 
 def rotary(op: str, x: Shape, positions: Shape | None, frequencies: Shape | None) -> Shape:

@@ -81,9 +81,18 @@ def _arguments(call: Call, function: Callable[..., object]) -> dict[str, Hashabl
     arguments = read_all(call, function)
     if arguments.get("cache") is not None:
         options = flatten_nested_unions([call.given("cache") or ANY])
-        caches = (as_base(x, _names.KV_CACHE) for x in options)
-        arguments["cache"] = OneOf(tuple(x and _made(_names.KV_CACHE, x) for x in caches))
+        arguments["cache"] = OneOf(tuple(map(_cache, options)))
     return arguments
+
+
+def _cache(typ: Type) -> Made | None:
+    """A stack takes a list of them, and gives each layer one."""
+    if isinstance(get_proper_type(typ), NoneType):
+        return None
+    several = as_base(typ, "typing.Sequence")
+    if (instance := as_base(several.args[0] if several else typ, _names.KV_CACHE)) is None:
+        raise NotUnderstood
+    return _made(_names.KV_CACHE, instance)
 
 
 def function_call(call: Call, fullname: str) -> Answer:

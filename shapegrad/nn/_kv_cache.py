@@ -1,8 +1,9 @@
 """`KVCache`. Its memory has one shape, and its length reaches the kernels as data, so that one
 capture serves every token."""
 
-from collections.abc import Sequence
-from typing import Any, Generic, TypeAlias
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, Self, TypeAlias
 
 import numpy as np
 from typing_extensions import TypeVar
@@ -16,19 +17,20 @@ from shapegrad._core.forward import has_tangent
 from shapegrad._core.host import Write
 from shapegrad._core.primitive import Call, Inferred, Primitive
 from shapegrad._core.spec import TensorSpec, alike, floats, same_device, shape_of
-from shapegrad._core.status import DATA
+from shapegrad._core.status import DATA, PLAIN
 from shapegrad._core.tape import mark_written
-from shapegrad._core.value import checked_tensor, new_tensor, type_name
+from shapegrad._core.value import checked_tensor, new_tensor, type_name, view
 from shapegrad._ops import arguments, create
 from shapegrad._rules import dtypes, functional
 from shapegrad._rules.cases import is_exploring
 from shapegrad._rules.dtypes import bool_, i64
 from shapegrad._rules.errors import OutOfRangeError, ShapeError, TapeError
 from shapegrad._rules.symbols import DYN, Dim, Symbolic, is_below
+from shapegrad._tensor.pullback import ALONGSIDE
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad._types.annotations import DeviceT, DTypeT, N
 from shapegrad._types.dims import Dyn
-from shapegrad.nn._layer import Count, Maker, Width, on_one_tape
+from shapegrad.nn._layer import Count, Maker, Width
 from shapegrad.nn._scaled_attention import Causal, attend, checked_causal, checked_scale
 from shapegrad.nn._state import Buffer
 
@@ -207,8 +209,11 @@ class KVCache(Generic[BatchSize, Count, Capacity, Width, DTypeT, DeviceT]):
         """
         _check_constants("KVCache.append", k, v)
         self._write("KVCache.append", k, v, self.capacity)
+        keys, values = (self._filled(x, k.shape[2]) for x in (self._keys, self._values))
         self._advance(k.shape[2])
-        return self.keys, self.values
+        if k._status.is_taped or v._status.is_taped:
+            return keys, values
+        return bind(ALONGSIDE, keys, k, name="KVCache"), bind(ALONGSIDE, values, v, name="KVCache")
 
     def truncate(self, length: int = 0) -> None:
         """Forgets the later positions, and keeps the memory and the captures that use it.
@@ -225,7 +230,11 @@ class KVCache(Generic[BatchSize, Count, Capacity, Width, DTypeT, DeviceT]):
         kept = arguments.integer("KVCache.truncate", length, "length")
         if is_below(kept, 0):
             raise ValueError(f"KVCache.truncate: length must be at least 0, got {kept}")
-        context.interpreter.on_host(lambda: (None, [(self, "_length", min(self._length, kept))]))
+        self._resize(lambda: min(self._length, kept))
+
+    def __copy__(self) -> Self:
+        """Two caches in one memory would overwrite each other's keys."""
+        return copy.deepcopy(self)
 
     def __repr__(self) -> str:
         sizes = f"{self.batch_size}, {self.num_heads}, {self.capacity}, {self.head_dim}"
@@ -255,26 +264,32 @@ class KVCache(Generic[BatchSize, Count, Capacity, Width, DTypeT, DeviceT]):
         return new_tensor(context.interpreter.on_host(read), _START, DATA)
 
     def _advance(self, count: int) -> None:
-        versions = self._keys._version, self._values._version
-        context.interpreter.on_host(
-            lambda: (None, [*mark_written(versions), (self, "_length", self._length + count)])
-        )
+        self._resize(lambda: self._length + count)
 
-    def _filled(self, entries: AnyTensor) -> AnyTensor:
-        length: Any = DYN if is_exploring() else self.length
-        return entries[:, :, :length]
+    def _resize(self, length: Callable[[], int]) -> None:
+        versions = self._keys._version, self._values._version
+        if not context.is_replay:  # as in `nn.summary`, which writes no buffer either
+            context.interpreter.on_host(
+                lambda: (None, [*mark_written(versions), (self, "_length", length())])
+            )
+
+    def _filled(self, entries: AnyTensor, more: int = 0) -> AnyTensor:
+        length: Any = DYN if is_exploring() else self.length + more
+        return view(entries[:, :, :length])  # as data, which a buffer is not
 
 
 def _check_constants(op: str, *tensors: AnyTensor) -> None:
+    status = PLAIN
     for x in tensors:
-        status = checked_tensor(op, x)._status
-        if (status.is_transient and status.needs_grad and is_grad_enabled()) or has_tangent(x):
-            raise TapeError(
-                f"{op}: no gradient passes through a cache, so one would be lost: train without "
-                "the cache, and decode untraced inputs"
-            )
+        status |= checked_tensor(op, x)._status
         if is_batched(x):
             raise TapeError(f"{op}: vmap has no cache for each example: use its batch axis instead")
+    is_recorded = (status.is_transient or context.grad_mode.remembers) and is_grad_enabled()
+    if (is_recorded and status.needs_grad) or (context.forwards and any(map(has_tangent, tensors))):
+        raise TapeError(
+            f"{op}: no gradient passes through a cache, so one would be lost: train without "
+            "the cache, and decode untraced inputs"
+        )
 
 
 AnyCache: TypeAlias = KVCache[Any, Any, Any, Any, Any, Any]
@@ -303,7 +318,7 @@ def attend_with_cache(
         _ATTENTION, q, *held, mask, start, name=op, causal=causal, grouped=grouped, scale=scale
     )
     cache._advance(k.shape[2])
-    return on_one_tape([out], *tensors)[0]
+    return bind(ALONGSIDE, out, *tensors, name=op)  # so that it is marked as any inference is
 
 
 def one_for_each(op: str, caches: object, layers: int) -> Sequence[Any]:

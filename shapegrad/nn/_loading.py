@@ -19,7 +19,7 @@ from shapegrad._core.value import new_tensor
 from shapegrad._ops import create
 from shapegrad._rules import shapes
 from shapegrad._rules.dtypes import FRACTIONAL, Float
-from shapegrad._rules.errors import CheckpointError, DTypeError, ShapegradError, warn
+from shapegrad._rules.errors import CheckpointError, DTypeError, ShapeError, ShapegradError, warn
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad.nn._state import Parameter, State
 
@@ -128,14 +128,17 @@ class Load:
 
     def _stage(self, name: str, source: Any, target: AnyState) -> None:
         if isinstance(source, Stored) and self._keeps_narrow(source, target):
-            shapes.expected(name, source.shape, target.shape)
+            _check_shape(name, source.shape, target)
             data = Narrow(source.read(), ARRAY_DTYPES[target.dtype], target._spec.backend)
             value = new_tensor(data, target._spec, DATA)
         else:
             value = converted(name, source, target)
         first_name, first = self.values.setdefault(target, (name, value))
         if first is not value and not _are_equal(first, value):
-            raise ShapegradError(f"{name}: it is tied to {first_name}, but their values differ")
+            raise ShapegradError(
+                f"{name}: it is tied to {first_name}, but their values differ: give the model "
+                "a parameter for each, as merging adapters does"
+            )
 
     def _keeps_narrow(self, source: Stored, target: AnyState) -> bool:
         """Whether to stage it in its 16 bits: to stay so, or to be copied into wider memory."""
@@ -151,6 +154,11 @@ class Load:
         is_large = target.ndim > 1 or target.size > _MAX_WIDENED
         return self.frozen and isinstance(target, Parameter) and is_large
 
+    def _advice(self) -> Iterator[str]:
+        missing, unexpected = (any(".lora_" in str(x) for x in names) for names in self.report)
+        if self.strict and (missing or unexpected):
+            yield "For adapters: load the base, call nn.add_lora as they were made, and load them"
+
     def commit(self, then: Callable[[], None] = lambda: None) -> LoadReport:
         """Writes the values and calls `then`. An interrupt takes effect only after both."""
         for target in self.values:
@@ -158,7 +166,8 @@ class Load:
         if self.problems:
             raise CheckpointError(
                 f"{self.op}: the state does not fit, and the model is unchanged "
-                "(strict=False allows missing and extra names):\n  " + "\n  ".join(self.problems)
+                "(strict=False allows missing and extra names):\n  "
+                + "\n  ".join([*self.problems, *self._advice()])
             )
         replaced = {
             target: weakref.ref(target._array)
@@ -197,6 +206,15 @@ def _are_equal(a: AnyTensor, b: AnyTensor) -> bool:
     return all(xp.array_equal(first[x].astype(dtype), second[x].astype(dtype), True) for x in parts)
 
 
+def _check_shape(name: str, shape: tuple[int, ...], target: AnyTensor) -> None:
+    if len(shape) == 2 and shape != target.shape == shape[::-1]:
+        raise ShapeError(
+            f"{name}: expected shape {target.shape}, got {shape}: if it is stored transposed, "
+            "read it with load_tensors, and give its transpose to load_state_dict"
+        )
+    shapes.expected(name, shape, target.shape)
+
+
 def converted(name: str, source: Any, target: AnyTensor) -> AnyTensor:
     """A tensor of the target's type, in memory of its own."""
     backend = target._spec.backend
@@ -206,12 +224,12 @@ def converted(name: str, source: Any, target: AnyTensor) -> AnyTensor:
     if has_fractions and not issubclass(target.dtype, FRACTIONAL):
         raise DTypeError(f"{name}: expected {target.dtype}, got {source.dtype}")
     if isinstance(source, Stored):
-        shapes.expected(name, source.shape, target.shape)
+        _check_shape(name, source.shape, target)
         source = source.read()
         if backend.xp is np and source.dtype == ARRAY_DTYPES[target.dtype]:
             return from_array(source, backend)
     value = create.from_host(name, source, target.dtype, backend)
-    shapes.expected(name, value.shape, target.shape)
+    _check_shape(name, value.shape, target)
     return value
 
 

@@ -26,9 +26,9 @@ def add_lora(model: M, names: str | Iterable[str], rank: int, alpha: float | Non
     """Gives some of the model's `Linear` layers a trainable low-rank update, in place.
 
     Such a layer then computes `x @ (weight + alpha / rank * B @ A).T + bias`, without forming that
-    matrix. `A` is `lora_A.weight`, of shape `(rank, In)`. `B` is `lora_B.weight`, of shape
-    `(Out, rank)`, and starts at zero, so the model gives what it gave before. The layer's own
-    weight and bias are frozen, and the rest of the model stays as it is.
+    matrix. In the layer's state, `A` is `lora_A.weight`, of shape `(rank, In)`, and `B` is
+    `lora_B.weight`, of shape `(Out, rank)`. `B` starts at zero, so the model gives what it gave
+    before. The layer's own weight and bias are frozen, and no other parameter is.
 
     Args:
         model: Any module. It is also the result.
@@ -60,8 +60,8 @@ def merge_lora(model: M) -> M:
     """Adds each update of `add_lora` to its layer's weight, and removes the adapters, in place.
 
     The model then has the state names and the speed that it had without them, and gives the same
-    results up to rounding. A merged weight stays frozen. If it was held in 16 bits it is widened,
-    and if it was tied to another layer's it becomes a parameter of its own.
+    results up to rounding. A merged weight is a new parameter, still frozen, in the model's own
+    dtype. So a layer that was tied to the old one keeps that.
 
     Args:
         model: A module that has adapters. It is also the result.
@@ -76,19 +76,14 @@ def merge_lora(model: M) -> M:
     layers = [x for x in model.modules() if isinstance(x, Linear) and x._lora_scale]
     if not layers:
         raise ValueError(f"{op}: the model has no adapters: call nn.add_lora first")
-    for layer in layers:
-        layer.weight._check_writable(op)
-    # Whatever can fail comes before the first change.
+    # Whatever can fail comes before the first change. Other layers may share the old weights.
     merged = {layer: Parameter(_merged(layer), layer.weight.requires_grad) for layer in layers}
-    holders = [x for module in model.modules() for _, x in module._find(nested=False, ties=True)]
-    tied = {layer for layer in layers if sum(x is layer.weight for x in holders) > 1}
+    for weight in merged.values():
+        weight._known_at = weight._version.written - 1  # no file has these values
 
     def detach() -> None:
         for layer, weight in merged.items():
-            if layer in tied:
-                layer.weight = weight
-            else:
-                layer.weight._take_over(weight)
+            layer.weight = weight
             for name in ("lora_A", "lora_B", "_lora_scale"):
                 vars(layer).pop(name, None)
 
@@ -145,4 +140,5 @@ def new_adapter(layer: AnyLinear, rank: int, alpha: float | None) -> dict[str, A
         down: AnyLinear = Linear(inputs, rank, False, dtype=weight.dtype, device=weight.device)
         up: AnyLinear = Linear(rank, outputs, False, dtype=weight.dtype, device=weight.device)
     up.weight.assign(create.zeros_like(up.weight))
+    up.weight._mark_known()
     return {"lora_A": down, "lora_B": up, "_lora_scale": alpha / rank}

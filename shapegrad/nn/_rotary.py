@@ -94,6 +94,14 @@ _ROTARY: Primitive = Primitive(
 )
 
 
+def _counted_from(start: Any, length: Any, device: Any) -> AnyTensor:
+    if isinstance(start, Tensor):
+        dtypes.indices("rotary", start.dtype)
+        return create.arange(length, device=device) + start.astype(i64)
+    first = arguments.integer("rotary", start, "positions, unless it is a tensor,")
+    return create.arange(first, first + length, dtype=i64, device=device)
+
+
 def rotary(
     x: Tensor[S, E, D, P],
     positions: Tensor[Any, Any, D, Any] | int = 0,
@@ -108,9 +116,9 @@ def rotary(
 
     Args:
         x: Queries or keys, `(..., length, width)`, with an even width.
-        positions: That of the first row, or an `Int` tensor with that of each, as from
-            `KVCache.positions`. It is `(length,)`, or has every axis of `x` but the last, as in
-            `(batch, 1, length)`.
+        positions: That of the first row, as an int or a scalar tensor; or that of each row, as
+            from `KVCache.positions`. The latter is `(length,)`, or has every axis of `x` but
+            the last, as in `(batch, 1, length)`.
         base: Pair `i` turns by `position * base ** (-2 * i / width)`. It is `rope_theta` in a
             model's config.
         interleaved: Whether a pair is two neighbours, as in GPT-J. By default feature `i` pairs
@@ -125,10 +133,9 @@ def rotary(
     >>> [[round(x, 2) for x in row] for row in turned.tolist()]
     [[1.0, 0.0], [0.54, 0.84]]
     """
-    if not isinstance(positions, Tensor):
-        start = arguments.integer("rotary", positions, "positions, unless it is a tensor,")
+    if not isinstance(positions, Tensor) or not positions.ndim:
         length = functional.rotary("rotary", checked_tensor("rotary", x).shape, None, None)[-2]
-        positions = create.arange(start, start + length, dtype=i64, device=x.device)
+        positions = _counted_from(positions, length, x.device)
     return bind(
         _ROTARY, x, positions, frequencies, base=base, interleaved=interleaved, inverse=False
     )

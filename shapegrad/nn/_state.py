@@ -2,18 +2,20 @@
 
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from shapegrad._backends.backend import ASSIGN
+from shapegrad._backends.backend import ARRAY_DTYPES, ASSIGN, Array
+from shapegrad._backends.cpu import aligned_copy
+from shapegrad._backends.devices import backend_of
 from shapegrad._core import memory
 from shapegrad._core.bind import bind
 from shapegrad._core.context import is_grad_enabled
 from shapegrad._core.forward import has_tangent
 from shapegrad._core.gradients import PARAMETERS
 from shapegrad._core.host import apply
-from shapegrad._core.spec import same_type
+from shapegrad._core.spec import same_type, spec_of
 from shapegrad._core.status import PLAIN, Status
 from shapegrad._core.storage import Narrow, Unset, held_array
 from shapegrad._core.tape import VersionCounter, mark_written
-from shapegrad._core.value import Value, checked_tensor, fill
+from shapegrad._core.value import Value, checked_tensor, fill, new_tensor
 from shapegrad._rules import dtypes
 from shapegrad._rules.cases import is_exploring
 from shapegrad._rules.errors import DTypeError, warn
@@ -34,16 +36,45 @@ def _warn_of_tape(op: str, x: Value) -> None:
         )
 
 
+def _restored(cls: Any, values: Any, flag: bool, changed: bool | None, narrow: Array) -> Any:
+    """Pickles name this function. `values` is a tensor, or else only its shape, dtype and device."""
+    if not isinstance(values, Value):
+        shape, dtype, device = values
+        values = new_tensor(Unset(), spec_of(shape, dtype, backend_of("unpickle", device)), PLAIN)
+    x = cls(values, flag)
+    x._known_at = None if changed is None else x._version.written - changed
+    if narrow is not None:
+        x._array = Narrow(aligned_copy(narrow), ARRAY_DTYPES[x.dtype], x._spec.backend)
+    return x
+
+
 class State(Tensor[ShapeT, DTypeT, DeviceT, NoneTape]):
     """A tensor with memory of its own, which can be written."""
 
-    __slots__ = ()
+    __slots__ = ("_known_at",)
     _version: VersionCounter
 
     def __init__(self, source: Value, status: Status) -> None:
         _warn_of_tape(type(self).__name__, source)
-        fill(self, bind(memory.SNAPSHOT, source)._array, source._spec, status)
+        data = Unset() if type(source._array) is Unset else bind(memory.SNAPSHOT, source)._array
+        fill(self, data, source._spec, status)
         self._version = VersionCounter()
+        # When it last had values that can be had again without saving it, if that is known.
+        self._known_at: int | None = None
+
+    def _mark_known(self) -> None:
+        self._known_at = self._version.written
+
+    def _has_changed(self) -> bool:
+        return self._known_at is not None and self._version.written > self._known_at
+
+    def _reduced(self, flag: bool) -> tuple[Any, ...]:
+        """A copy is held as this is: in 16 bits, or without values."""
+        data, changed = self._array, None if self._known_at is None else self._has_changed()
+        narrow = data.array if type(data) is Narrow and data.array.itemsize == 2 else None
+        is_wide = narrow is None and type(data) is not Unset
+        values = self.detach() if is_wide else (self.shape, self.dtype, self.device)
+        return _restored, (type(self), values, flag, changed, narrow)
 
     def assign(self, value: Tensor[ShapeT, DTypeT, DeviceT, Any]) -> None:
         """Writes `value` in place. The identity of this tensor, and so its ties, are kept."""
@@ -114,7 +145,7 @@ class Parameter(State[ShapeT, DTypeT, DeviceT]):
         self._status = self._status.but(needs_grad=bool(trainable))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.detach(), self.requires_grad)
+        return self._reduced(self.requires_grad)
 
     def __del__(self) -> None:
         if hasattr(self, "_version"):
@@ -124,12 +155,12 @@ class Parameter(State[ShapeT, DTypeT, DeviceT]):
 class Buffer(State[ShapeT, DTypeT, DeviceT]):
     """A copy of `t` that is state, but not trained. `persistent` puts it in `state_dict`."""
 
-    __slots__ = ("_known_at", "persistent")
+    __slots__ = ("persistent",)
 
     def __init__(self, t: Tensor[ShapeT, DTypeT, DeviceT, Any], persistent: bool = True) -> None:
         super().__init__(checked_tensor("Buffer", t), PLAIN)
         self.persistent = persistent
-        self._known_at = self._version.written  # when it got values that need not be saved again
+        self._mark_known()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.detach(), self.persistent)
+        return self._reduced(self.persistent)

@@ -88,7 +88,7 @@ class StandIn(Parameter[Any, Any, Any]):
         variable_of(x)
         for field in Value.__slots__[1:]:
             setattr(self, field, getattr(x, field, None))
-        self.is_trainable = is_trainable
+        self.is_trainable, self._known_at = is_trainable, None
         PARAMETERS[self._id] = self
 
     @property

@@ -29,6 +29,7 @@ CASES = [
     Case("nn.attention(a, b, c, d, 'end', grouped=True)", Q, K, V, mask(4, 1, 5),
          torch=f"{ATTEND}(a, b, c, d & {TO_THE_END}, enable_gqa=True)"),
     Case("nn.rotary(a)", (2, 3, 6), torch=_turned("torch.arange(3)", _powers(1e4, 3))),
+    Case("nn.rotary(a, b)", (3, 2), labels(5), torch=_turned("b + torch.arange(3)", "1")),
     Case("nn.rotary(a, 7, 10.0, interleaved=True)", (3, 4),
          torch=_turned("torch.arange(7, 10)", _powers(10.0, 2), interleaved=True)),
     Case("nn.rotary(a, b, frequencies=c)", (2, 2, 3, 4), labels(5, 2, 1, 3), (2,),

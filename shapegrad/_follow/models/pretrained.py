@@ -48,8 +48,9 @@ def _add_lora(model: Any, names: Any, rank: Any, alpha: Any = None) -> Any:
         _doubt_what_is_trained()
         return model
     wanted = (names,) if isinstance(names, str) else tuple(names)
-    if not isinstance(library.apply(_lora.chosen_layers, [model, wanted]), list):
-        _doubt_what_is_trained()
+    for name in wanted:
+        if not isinstance(library.apply(_lora.chosen_layers, [model, name]), list):
+            _doubt_what_is_trained()
     for path, layer in found:
         if isinstance(layer, Linear) and any(_lora.is_named(path, name) for name in wanted):
             for name, value in library.apply(_lora.new_adapter, [layer, rank, None]).items():

@@ -11,6 +11,7 @@ from shapegrad._follow.loops import for_each, mapped
 from shapegrad._follow.models.layers import new_container
 from shapegrad._follow.paths import for_each_case
 from shapegrad._follow.state import run
+from shapegrad.nn._kv_cache import KVCache
 from shapegrad.nn._transformer_stacks import (
     TransformerDecoder,
     TransformerEncoder,
@@ -38,7 +39,10 @@ def _in_turn(cls: Any, *args: Any, **kwargs: Any) -> Any:
     options, node = _bound(cls.__call__, args, kwargs), run.node
     stack, state = options.pop("self"), heap.new({"x": options.pop("x")})
     memory = [options.pop("memory")] if "memory" in options else []
-    if options.pop("cache") is not None:  # these then cover keys whose number is not known
+    caches = settled(options.pop("cache"))
+    if isinstance(caches, list | tuple) and caches and isinstance(caches[0], KVCache):
+        options["cache"] = caches[0]  # which never fills here, and so can serve every layer
+    elif caches is not None:  # these then cover keys whose number is not known
         options["mask"] = options["key_mask"] = None
 
     def turn(layer: Any) -> None:
