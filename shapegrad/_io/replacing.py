@@ -26,10 +26,10 @@ class _Unwritable(CheckpointError, OSError):
 
 
 @contextlib.contextmanager
-def replacing(op: str, given: PathLike, *failures: type[Exception]) -> Iterator[Path]:
+def replacing(op: str, given: PathLike, failure: type[Exception] = OSError) -> Iterator[Path]:
     """The path of a draft to write, which takes the file's place if the block ends well.
 
-    `failures` are the errors, beside `OSError`, by which the writer says that it cannot write.
+    `failure` is the error, beside `OSError`, by which the writer says that it cannot write.
     """
     path = Path(os.path.realpath(given))
     _check_replaceable(op, given)
@@ -45,7 +45,7 @@ def replacing(op: str, given: PathLike, *failures: type[Exception]) -> Iterator[
         draft.replace(path)
     except _Unwritable:  # of another file, which is replaced together with this one
         raise
-    except (OSError, *failures) as error:
+    except (OSError, failure) as error:
         cause = getattr(error, "strerror", None) or error
         fix = _FIXES.get(getattr(error, "errno", 0), "Check that its folder exists and has room")
         raise _unwritable(op, given, cause, fix) from error

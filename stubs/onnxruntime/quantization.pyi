@@ -1,0 +1,3 @@
+from pathlib import Path
+
+def quantize_dynamic(model_input: str | Path, model_output: str | Path) -> None: ...
