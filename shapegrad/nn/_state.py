@@ -37,7 +37,7 @@ def _warn_of_tape(op: str, x: Value) -> None:
 
 
 def _restored(cls: Any, values: Any, flag: bool, changed: bool | None, narrow: Array) -> Any:
-    """Pickles name this function. `values` is a tensor, or else only its shape, dtype and device."""
+    """Pickles name this function. `values` is a tensor, or only its shape, dtype and device."""
     if not isinstance(values, Value):
         shape, dtype, device = values
         values = new_tensor(Unset(), spec_of(shape, dtype, backend_of("unpickle", device)), PLAIN)
