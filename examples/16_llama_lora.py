@@ -202,16 +202,17 @@ def fine_tune(model: Llama, tokens: list[int], options: argparse.Namespace) -> N
         return
     progress = trange(opt.steps, last, initial=opt.steps, total=last)
     for _ in progress:
-        grads = None
+        grads, total = None, 0.0
         for _ in range(options.accumulate):
             starts = sg.randint(0, len(training) - length, (options.batch, 1))
             with sg.matmul_precision(sg.bf16 if options.bf16 else f32):
                 loss = model.loss(training[starts + sg.arange(length + 1)[None]].trace())
             grads = (loss / options.accumulate).backward(into=grads)
+            total += loss.item()
         assert grads is not None
         grads.clip_norm(1)
         opt.step(grads)
-        progress.set_postfix(loss=f"{loss.item():.3f}", refresh=False)
+        progress.set_postfix(loss=f"{total / options.accumulate:.3f}", refresh=False)
         if opt.steps % 10 == 0 or opt.steps == last:
             sg.save(options.adapters, model, opt, trainable_only=True)
     print(f"validation loss after {opt.steps} steps: {validation_loss():.4f}")

@@ -146,9 +146,10 @@ def read_rows(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
     """Each row that is not empty, with the number of its last line."""
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
-        return [(reader.line_num, cells) for row in reader if any(cells := [*map(tidy, row)])]
+        rows = [(reader.line_num, [tidy(cell) for cell in row]) for row in reader]
     except csv.Error as error:
         raise ValueError(f"line {reader.line_num}: {error}. Check the quotes") from None
+    return [(line, cells) for line, cells in rows if any(cells)]
 
 
 def read_table(text: str, columns: list[str]) -> list[tuple[str, str]]:

@@ -84,9 +84,10 @@ def _search_path() -> str:
     """The folders of this process's own code. mypy finds installed packages by itself."""
     standard = sysconfig.get_path("stdlib")
     own = [
-        os.path.abspath(folder)
-        for folder in sys.path
-        if not folder.endswith(("site-packages", "dist-packages", ".zip"))
+        folder
+        for folder in map(os.path.abspath, sys.path)
+        if not {"site-packages", "dist-packages"} & {*Path(folder).parts}
+        and not folder.endswith(".zip")
         and not folder.startswith(standard)
     ]
     return os.pathsep.join(filter(None, [os.environ.get("MYPYPATH"), *own]))

@@ -1,6 +1,7 @@
 """Ctrl-C at any moment leaves a training step wholly taken, or not taken at all."""
 
 import contextlib
+import gc
 import itertools
 import random
 import signal
@@ -73,6 +74,7 @@ def test_signals_at_random_moments(wrap, device, count):
 
     run.step(run.x)
     check(run, twin)
+    gc.collect()  # Python would drop a signal that came while it freed an earlier test's model
     before, longest = signal.signal(signal.SIGALRM, interrupt), 1e-3
     try:
         while len(outcomes) < count:

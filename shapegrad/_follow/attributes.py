@@ -70,7 +70,8 @@ def method(x: Any, name: str) -> Any:
         and name != "astype"
         and isinstance(getattr(Tensor, name, None), types.FunctionType)
     ):
-        is_tensor = name in _OF_TENSORS or "tensor" in x.memo or (x.is_free and "." not in x.name)
+        is_argument = x.is_free and "." not in x.name and not hasattr(str, name)
+        is_tensor = name in _OF_TENSORS or "tensor" in x.memo or is_argument
         if is_tensor and not x.is_data and (x.is_free or not x.name) and name[0] != "_":
             x = as_tensor(x)
         elif not x.is_data and not x.name and name in _MOSTLY_OF_TENSORS:

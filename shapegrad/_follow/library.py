@@ -11,18 +11,20 @@ from shapegrad._core.value import Value
 from shapegrad._follow import axis_order, provenance, stand_ins
 from shapegrad._follow.findings import Cause, Finding
 from shapegrad._follow.interpreter import Following
-from shapegrad._follow.joins import join
+from shapegrad._follow.joins import join, options_of
 from shapegrad._follow.paths import fail, for_each_case, forks_in
 from shapegrad._follow.provenance import Provenance, TapeDoubt
 from shapegrad._follow.state import OPERATION_STEPS, run
 from shapegrad._follow.values import (
     MAX_ITEMS,
     MAX_NESTING,
+    MISSING,
     OTHERS,
     SCALARS,
     Doubt,
     Either,
     HiddenSize,
+    Opaque,
     Parts,
     Several,
     Size,
@@ -38,6 +40,7 @@ from shapegrad._rules.errors import TapeError
 from shapegrad._rules.symbols import MAX_REPETITIONS, Polynomial, Symbolic
 from shapegrad._tensor.gradients import Gradients
 from shapegrad.distributions import Distribution
+from shapegrad.nn._layer import Builtin
 from shapegrad.nn._module import Module
 from shapegrad.optim import Optimizer
 
@@ -111,6 +114,12 @@ class _Operation:
         if not _is_few(_number_of_parts(self.function, args, kwargs), limit):
             return unchecked(run.cause("the number of parts is not known, or is too large"))
         outcomes = self._outcomes(lambda: self.function(*args, **kwargs))
+        has_failed = not outcomes.results and not isinstance(outcomes.mistake(), TapeError)
+        if has_failed and args and (layer := _in_one_case(args[0])) is not args[0]:
+            run.doubts_freezing, self.doubt = True, TapeDoubt.TRACED
+            if layer is None:
+                return unchecked(run.cause("a part of this layer is not known"))
+            outcomes = self._outcomes(lambda: self.function(layer, *args[1:], **kwargs))
         run.node = node
         self._trace()
         if Following.recorded_gradients != recorded:
@@ -228,6 +237,27 @@ class _Operation:
                 return provenance.of(x).source
         layer = next((x for x in self.operands if isinstance(x, Module)), None)
         return provenance.of(layer).source or run.site
+
+
+def _in_one_case(x: Any) -> Any:
+    """A built-in layer of which a condition has decided some parts, as in `if tied:`, with the
+    parts that it has in one case. It is `None` if that would guess at a shape."""
+    if not isinstance(x, Builtin):
+        return x
+    parts = {}
+    for name, part in vars(x).items():
+        options = [y for y in options_of(part) if y is not MISSING]
+        specs = {getattr(y, "_spec", None) for y in options}
+        if not options or len(specs) > 1 or any(isinstance(y, Opaque) for y in options):
+            return None
+        parts[name] = _in_one_case(options[0])
+        if parts[name] is None and options[0] is not None:
+            return None
+    if all(parts[name] is part for name, part in vars(x).items()):
+        return x
+    twin = object.__new__(type(x))
+    vars(twin).update(parts)
+    return twin
 
 
 def refuse(error: Exception, operands: Sequence[Any], defaults: Sequence[Cause] = ()) -> Any:

@@ -76,7 +76,8 @@ def read(call: Call, key: Key, formal: Formal) -> Hashable:
         return tuple(tensors) if is_counted else Repeated(tuple(tensors))
     if Sequence[int] in formal.kinds and _is_ints(get_proper_type(call.case_of(key))):
         return setting(call, expression, formal)
-    if name == "repeats" and not as_base(widened(call.read.type_of(expression)), _names.TENSOR):
+    is_size = name in ("repeats", "positions")
+    if is_size and not as_base(widened(call.read.type_of(expression)), _names.TENSOR):
         return setting(call, expression, formal)  # a size, and not a scalar operand
     if formal.takes(Value) or object in formal.kinds or formal.tensors_within(tuple):
         typ = get_proper_type(call.case_of(key))

@@ -14,7 +14,7 @@ from shapegrad._ops.join import concat, stack
 from shapegrad._rules import dtypes, functional
 from shapegrad._rules.dtypes import f64, i64
 from shapegrad._tensor.tensor import AnyTensor, Tensor
-from shapegrad._types.annotations import D, E, P, S
+from shapegrad._types.annotations import D, E, S
 
 __all__ = ["rotary"]
 
@@ -103,13 +103,13 @@ def _counted_from(start: Any, length: Any, device: Any) -> AnyTensor:
 
 
 def rotary(
-    x: Tensor[S, E, D, P],
+    x: Tensor[S, E, D, Any],
     positions: Tensor[Any, Any, D, Any] | int = 0,
     base: float = 10000.0,
     *,
     interleaved: bool = False,
     frequencies: Tensor[Any, E, D, Any] | None = None,
-) -> Tensor[S, E, D, P]:
+) -> Tensor[S, E, D, Any]:
     """Turns each pair of features by an angle in proportion to its row's position.
 
     The product of a query and a key then depends on how far apart they are, and not on where.
