@@ -46,6 +46,7 @@ def _loader(who: Contender, threads: int, folder: str) -> Callable[[], Any]:
         import shapegrad as sg
 
         sg.set_num_threads(threads)
+        sg.zeros((), sg.bf16)  # which imports ml_dtypes
         sys.path.insert(0, str(ROOT / "examples"))
         example = importlib.import_module("16_llama_lora")
         return lambda: example.pretrained(folder)

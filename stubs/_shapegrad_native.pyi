@@ -10,6 +10,7 @@ kernels: Callable[[], dict[str, Callable[..., Any]]]
 fusible: Callable[[], dict[str, int]]
 changed_rows: Callable[[tuple[Any, ...]], list[int]]
 Program: Any
+empty_like: Callable[[Any], Any]
 release_free_pages: Callable[[], None]
 make_room_for_numpy: Callable[[], None]
 buffer_count: Callable[[], int]

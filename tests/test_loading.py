@@ -311,7 +311,7 @@ def test_a_damaged_last_shard_changes_nothing(tmp_path, damage, frozen):
     "failure", [MemoryError, KeyboardInterrupt, OSError, "truncated", "rewritten"]
 )
 def test_a_failure_at_any_tensor_changes_nothing(path, monkeypatch, failure):
-    source, model, allocate = Model(), Model(), reading.aligned_zeros
+    source, model, allocate = Model(), Model(), reading.aligned_empty
     before = values(model)
     for last in range(len(before)):
         sg.save(path, source)
@@ -325,7 +325,7 @@ def test_a_failure_at_any_tensor_changes_nothing(path, monkeypatch, failure):
                 os.utime(path, ns=(0, 0))
             return allocate(*args)
 
-        monkeypatch.setattr(reading, "aligned_zeros", failing)
+        monkeypatch.setattr(reading, "aligned_empty", failing)
         with pytest.raises(
             failure if failure in (MemoryError, KeyboardInterrupt) else CheckpointError
         ):

@@ -6,7 +6,8 @@ namespace {
 // Below this much of its own, a block's rows cost more in packing than they gain in balance.
 constexpr Index kMinRows = 192;
 constexpr Index kLongestProduct = 16 << 10;
-constexpr Index kShort = 96;  // the most rows for which `multiply_short` is the quicker
+constexpr Index kThinLayer = 12;  // Up to this many rows, a large layer is quicker unpacked.
+constexpr Index kShort = 96;     // the most rows for which `multiply_short` is the quicker
 
 template <class T>
 bool has_unit_stride(Matrix<T> x) {
@@ -98,7 +99,9 @@ void multiply(const Products<T>& table, Index count,
   const Index m = first.m, n = first.n, k = first.k;
   if (m == 0 || n == 0) return;
   // The whole product decides its algorithm, so that how it is cut changes no bit.
-  const bool few_rows = m <= kThin && m <= n && has_unit_stride(first.b);
+  const bool is_large_layer = first.b.row_stride == 1 && k >= 256 && n * k >= 1 << 16;
+  const bool few_rows =
+      m <= (is_large_layer ? kThinLayer : kThin) && m <= n && has_unit_stride(first.b);
   const bool few_columns = !few_rows && n <= kThin && k >= 16 && has_unit_stride(first.a);
   const bool is_short = !few_rows && m <= kShort && first.b.row_stride == 1 && n >= 4 * m &&
                         k >= 4 * m && n * k >= 1 << 16;

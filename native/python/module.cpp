@@ -26,6 +26,7 @@ NB_MODULE(_shapegrad_native, module) {
       .def("add", &Program::add)
       .def("write_directly", &Program::write_directly)
       .def("run", &Program::run);
+  module.def("empty_like", [](const sg::Array& x) { return x.empty_like().to_numpy(); });
   module.def("release_free_pages", &release_free_pages);
   module.def("make_room_for_numpy", &Array::make_room_for_numpy);
   module.def("buffer_count", &buffer_count);

@@ -22,27 +22,47 @@ struct ThinProduct {
  private:
   static constexpr Index kDepth = 2048;  // bounds the rounding of one running sum
 
+  static constexpr int kHeight = kRegisters / 8;
+  // The hardware does not foresee reads that take turns among a few short rows.
+  static constexpr Index kAheadBytes = 8 << 10;
+
   template <int Count>
   static void dots(const Product<T, S>& p, Index j) {
+    const Index row_bytes = p.k * sizeof(S), group_bytes = Count * row_bytes + 1;
+    const Index ahead = (kAheadBytes / group_bytes + 1) * Count * p.b.column_stride * sizeof(S);
     for (; j + Count <= p.n; j += Count) {
-      for (Index k = 0; k < p.k; k += kDepth) {
-        const Matrix<S> b = p.b.from(k, j);
-        for (Index i = 0; i < p.m; ++i) {
-          const T* const a = p.a.from(i, k).data;
-          Vec<T> sums[Count] = {};
-          each_vector<T>(smaller(kDepth, p.k - k), [&](Index at, Index lanes) {
-            const Vec<T> left = load(a + at, lanes);
-#pragma GCC unroll 4
-            for (int n = 0; n < Count; ++n) {
-              sums[n] += left * load(b.data + n * b.column_stride + at, lanes);
-            }
-          });
-#pragma GCC unroll 4
-          for (int n = 0; n < Count; ++n) *p.c.from(i, j + n).data += joined<T, Sum<T>>(sums[n]);
-        }
-      }
+      for (Index k = 0; k < p.k; k += kDepth) dot_rows<kHeight, Count>(p, 0, j, k, ahead);
     }
     if constexpr (Count > 1) dots<1>(p, j);
+  }
+
+  // The rows from `i` on. The first of them fetch what lies `ahead` of `b`, in bytes.
+  template <int Height, int Count>
+  static SG_INLINE void dot_rows(const Product<T, S>& p, Index i, Index j, Index k, Index ahead) {
+    for (; i + Height <= p.m; i += Height) {
+      const Matrix<T> a = p.a.from(i, k);
+      const Matrix<S> b = p.b.from(k, j);
+      const Index fetched = i ? 0 : ahead;
+      Vec<T> sums[Height][Count] = {};
+      each_vector<T>(smaller(kDepth, p.k - k), [&](Index at, Index lanes) SG_INLINED {
+#pragma GCC unroll 4
+        for (int n = 0; n < Count; ++n) {
+          const S* const column = b.data + n * b.column_stride + at;
+          __builtin_prefetch(reinterpret_cast<const void*>(std::uintptr_t(column) + fetched));
+          const Vec<T> right = load(column, lanes);
+#pragma GCC unroll 4
+          for (int r = 0; r < Height; ++r)
+            sums[r][n] += load(a.data + r * a.row_stride + at, lanes) * right;
+        }
+      });
+#pragma GCC unroll 4
+      for (int r = 0; r < Height; ++r) {
+#pragma GCC unroll 4
+        for (int n = 0; n < Count; ++n)
+          *p.c.from(i + r, j + n).data += joined<T, Sum<T>>(sums[r][n]);
+      }
+    }
+    if constexpr (Height > 1) dot_rows<Height / 2, Count>(p, i, j, k, ahead);
   }
 
   template <int Count>

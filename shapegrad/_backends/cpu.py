@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from shapegrad._backends.backend import QUIET, Array, Backend
+from shapegrad._backends.backend import DTYPES, QUIET, Array, Backend
 from shapegrad._backends.cgroups import cpu_quota
 from shapegrad._rules.errors import DeviceError
 
@@ -61,8 +61,11 @@ def aligned_copy(array: Array) -> Array:
     return array.copy() if copy is None else copy
 
 
-def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
-    return aligned_copy(np.broadcast_to(np.zeros((), dtype), shape))
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> Array:
+    """From the buffer cache, whose huge pages make a model's weights quicker to read."""
+    if not IS_NATIVE or (dtype not in DTYPES and dtype.name != "bfloat16"):
+        return np.empty(shape, dtype)
+    return native.empty_like(np.broadcast_to(np.empty((), dtype), shape))
 
 
 def set_num_threads(count: int) -> None:

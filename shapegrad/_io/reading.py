@@ -17,7 +17,7 @@ import numpy as np
 import safetensors
 
 from shapegrad._backends.backend import ARRAY_DTYPES
-from shapegrad._backends.cpu import aligned_zeros
+from shapegrad._backends.cpu import aligned_empty
 from shapegrad._io import npz
 from shapegrad._io.npz import Contents
 from shapegrad._io.replacing import PathLike
@@ -79,7 +79,7 @@ def _safetensors(path: Path, stack: contextlib.ExitStack) -> Contents:
     arrays, first = {}, _identity(file.fileno())
 
     def read(start: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
-        array: np.ndarray[Any, Any] = aligned_zeros(shape, dtype)
+        array: np.ndarray[Any, Any] = aligned_empty(shape, dtype)
         file.seek(start)
         count = file.readinto(array.reshape(-1).view(np.uint8).data)
         if count != array.nbytes or _identity(file.fileno()) != first:

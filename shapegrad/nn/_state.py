@@ -2,8 +2,10 @@
 
 from typing import TYPE_CHECKING, Any, NoReturn
 
+import numpy as np
+
 from shapegrad._backends.backend import ARRAY_DTYPES, ASSIGN, Array
-from shapegrad._backends.cpu import aligned_copy
+from shapegrad._backends.cpu import aligned_empty
 from shapegrad._backends.devices import backend_of
 from shapegrad._core import memory
 from shapegrad._core.bind import bind
@@ -44,7 +46,8 @@ def _restored(cls: Any, values: Any, flag: bool, changed: bool | None, narrow: A
     x = cls(values, flag)
     x._known_at = None if changed is None else x._version.written - changed
     if narrow is not None:
-        x._array = Narrow(aligned_copy(narrow), ARRAY_DTYPES[x.dtype], x._spec.backend)
+        np.copyto(own := aligned_empty(narrow.shape, narrow.dtype), narrow)
+        x._array = Narrow(own, ARRAY_DTYPES[x.dtype], x._spec.backend)
     return x
 
 
