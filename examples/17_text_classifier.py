@@ -232,7 +232,7 @@ def main() -> None:
 
     table = read(options.table, options.encoding, options.columns)
     names = sorted({label for _, label in table})
-    print(f"{len(table)} texts, with the labels {', '.join(names)}")
+    print(f"{len(table)} texts, with the labels {json.dumps(names)}")
     sg.seed(0)
     model = Classifier(pretrained(options.model), Classes(len(names)))
     settings = Tokenizer.from_file(str(fetched(options.model, "tokenizer.json")))
