@@ -393,7 +393,7 @@ def test_an_error_arrives_in_its_turn(workers):
 def test_other_errors(workers):
     with pytest.raises(RuntimeError, match="StopIteration"):  # and not a short epoch
         list(Loader(failing_at_5(lambda: next(iter(()))), 2, workers=workers))
-    with pytest.raises(SystemExit):
+    with pytest.raises(RuntimeError if workers else SystemExit):
         list(Loader(failing_at_5(sys.exit), 2, workers=workers))
     with pytest.raises(ZeroDivisionError, match=r"collate raised this for batch 0 \(items 0, 1\)"):
         list(Loader(range(4), 2, workers=workers, collate=lambda items: 1 / 0))

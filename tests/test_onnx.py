@@ -278,6 +278,40 @@ class Accumulating(nn.Module):
         return self.total
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = nn.rotary(x, self.position); self.position += x.shape[0]",
+        "self.past[0].append(x); y = sg.concat(self.past[0])",
+        "y = self.last = x if self.last is None else x + self.last",
+        "y = self.new = x + getattr(self, 'new', 0)",
+    ],
+)
+def test_state_of_any_kind_is_refused(body, tmp_path):
+    class Stateful(nn.Module):
+        def __init__(self):
+            self.position, self.past, self.last = 0, ([],), None
+
+        def __call__(self, x):
+            exec(body, globals(), names := {"self": self, "x": x})
+            return names["y"]
+
+    model = Stateful()
+    with pytest.raises(sg.ExportError, match=r"changes the attribute \w+, and a second gives"):
+        sg.export_onnx(tmp_path / "model.onnx", model, sg.ones((2, 4)), dynamic=[{0: "n"}])
+    assert vars(model) == vars(Stateful())
+
+
+def test_slips_are_explained(tmp_path):
+    path, x, both = tmp_path / "model.onnx", sg.ones((2, 3)), [{0: "b", 1: "t"}]
+    with pytest.warns(sg.ShapegradWarning, match=r"works only where b \* t == 6"):
+        sg.export_onnx(path, lambda x: x.reshape((3, 2)), x, dynamic=both)
+    with pytest.raises(sg.ExportError, match="arithmetic and comparisons, and no more"):
+        sg.export_onnx(path, lambda x: x * (x.shape[0] & 1), x, dynamic=both)
+    with pytest.raises(TypeError, match=r"write \*inputs"):
+        sg.export_onnx(path, nn.Linear(3, 1), (x,))
+
+
 def test_state_in_an_attribute_is_refused(tmp_path):
     m = Accumulating()
     with pytest.raises(sg.ExportError, match=r"Accumulating\.total is read and then replaced"):

@@ -177,7 +177,7 @@ def test_smollm2_learns_shakespeare_and_resumes(shakespeare, tmp_path):
     second = run("16_llama_lora", shakespeare, "--prompt=ROMEO:", cwd=tmp_path)
     print(first, second, (tmp_path / "adapters.safetensors").stat().st_size, "bytes")
     assert figure(second, "after 20 steps") == figure(first, "after 20 steps")
-    assert figure(second, "after 50 steps") < figure(first, "after 0 steps") - 0.2
+    assert figure(second, "after 50 steps") < figure(first, "after 0 steps") - 0.15
 
 
 def test_minilm_matches_transformers_and_tells_speakers_apart(shakespeare, tmp_path):

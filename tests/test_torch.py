@@ -194,3 +194,22 @@ def test_files_pass_to_and_from_pytorch(dtype, torch, tmp_path):
     torch.save(twin.state_dict(), path)
     with pytest.raises(sg.CheckpointError, match="it is a pickle"):
         sg.load(path, model)
+
+
+def test_a_loader_seeds_pytorchs_generator_for_each_batch(torch):
+    class Augmented:
+        def __len__(self):
+            return 4
+
+        def __getitem__(self, index):
+            return torch.randint(1 << 40, ()).item()
+
+    def draws(workers):
+        sg.seed(0)
+        loader = sg.data.Loader(Augmented(), 1, workers=workers)
+        return [x.item() for _ in range(2) for x in loader]
+
+    before = torch.get_rng_state()
+    assert len(set(draws(2))) == 8
+    assert draws(2) == draws(0)
+    assert torch.equal(torch.get_rng_state(), before)

@@ -19,7 +19,7 @@ from shapegrad._onnx.graph import I64, Graph, Wire
 from shapegrad._onnx.guards import Guard, Guards
 from shapegrad._onnx.program import Port, Program, shown
 from shapegrad._onnx.sizes import is_dynamic, variables
-from shapegrad._rules.errors import ExportError
+from shapegrad._rules.errors import ExportError, warn
 
 _MAX_TRACES = 32  # the model checks a decision whose other side was not seen, like any guard
 _NEARBY = 70  # how far from the example, and from 1, every length is tried
@@ -45,6 +45,11 @@ def requirements(
         if not any(all(_is_opposite(guard, x) for x in guards) for guards in otherwise):
             required.append(Requirement(guard, otherwise))
     own.refuse_fixed_axes([x.guard for x in required if not x.otherwise])
+    for guard in (x.guard for x in required if not x.otherwise and _fixes_a_product(x.guard)):
+        warn(
+            f"export_onnx: the model works only where {guard}{guard.line}. If a size is written "
+            "out there, take it from the tensor's shape, or write -1"
+        )
     needed = [x for x in required if not any(_is_tighter(y, x) for y in required)]
     return [*_shared_names(program), *needed]
 
@@ -74,6 +79,12 @@ def _shared_names(program: Program) -> Iterator[Requirement]:
                 source = name, wire.dtype, axis
                 own = program.graph.guards.variable(f"axis {axis} of {name}", "axis", source)
                 yield Requirement(Guard(own - size, "==", "", is_users=False))
+
+
+def _fixes_a_product(guard: Guard) -> bool:
+    """As a reshape to the example's sizes does. An `assert` says so on purpose."""
+    products = [factors for _, factors in guard.size.terms if factors]
+    return guard.relation == "==" and not guard.is_users and len(products) == 1 < len(products[0])
 
 
 def _is_opposite(a: Guard, b: Guard) -> bool:
@@ -132,10 +143,10 @@ def _traced_again(
     axes = " and ".join(repr(x.label) for x in variables(guard.size))
     raise ExportError(
         f"export_onnx: the code branches on the dynamic axis {axes}{guard.line}, and the model "
-        f"could hold only one side: it computes one thing where {guard}, and another where "
-        f"{shown(lengths)}. Write one path for all sizes (a slice such as x[:, -n:] needs no `if` "
-        f"or min()), rule the other side out with `assert {guard}` before that line, or leave the "
-        "axis out of `dynamic`"
+        f"could hold only one side: it computes something else where {shown(lengths)}. As a rule, "
+        "drop the `if`: a slice such as x[:, -n:], padding by 0, resizing to the same size and a "
+        "causal mask for one token are all right at any size. Or else leave the axis out of "
+        f"`dynamic`, or give up the other sizes with `assert {guard}` before that line"
     )
 
 

@@ -42,8 +42,8 @@ def export_onnx(
             dataclasses. The model's outputs are named after their keys and fields, or `output`.
         *inputs: An example of each argument. The tensors in them, of any shape, become the model's
             inputs, named after the parameters of `f`. Anything else is held as it is given.
-        dynamic: For each input, a dict from the axes whose sizes may vary to their names, such as
-            `[{0: "batch", 1: "length"}]`. Axes with one name have one size. For a container of
+        dynamic: For each argument, a dict from the axes whose sizes may vary to their names, such
+            as `[{0: "batch", 1: "length"}]`. Axes with one name have one size. For a container of
             tensors, give one dict for them all, or a container of dicts. By default every size is
             the example's.
 
@@ -67,7 +67,13 @@ def export_onnx(
     state = State([("", f), *(("module", x) for x in arguments.leaves if callable(x))])
     traced = functools.partial(trace, f, arguments, described, state)
 
-    program = traced(example_lengths(described))
+    try:
+        program = traced(example_lengths(described))
+    except TypeError as error:
+        if len(inputs) == 1 and isinstance(inputs[0], tuple):
+            error.add_note(f"{OP} takes the arguments one by one: write *inputs for a tuple")
+        raise
+    state.check_repeatable(lambda: f(*inputs))
     required = branches.requirements(program, traced)
     branches.enforce(program, required)
     graph, outputs = program.graph, [x.wire.name for x in program.outputs.values()]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -72,9 +73,10 @@ def trace(
         spec = example._spec.with_shape(tuple(shape))
         tensors.append(new_tensor(tracer.add_input(wire), spec, DATA))
     try:
-        with state.kept(tracer), changed(interpreter=EAGER, is_exporting=True), tracer:
+        with state.kept() as before, changed(interpreter=EAGER, is_exporting=True), tracer:
             results = described_outputs(f(*arguments.with_tensors(tensors)), set(ports))
             outputs = {name: _port(tracer, name, x) for name, x in results.items()}
+            state.check_unread(before, tracer)
     except Undecided as error:
         raise _undecided(error) from None
     except ExportError:
@@ -83,7 +85,12 @@ def trace(
         if guards.refusal is not None:  # NumPy, for one, words a failed conversion its own way
             raise guards.refusal from None
         if isinstance(error, ShapeError) and lengths:
-            error.add_note(f"In the example, {shown(lengths)}.")
+            error.add_note(f"In the example, {shown(lengths)}. A dynamic axis never broadcasts.")
+        if isinstance(error, TypeError | AttributeError) and re.search("'(Size|Real)'", str(error)):
+            raise ExportError(
+                f"export_onnx: a dynamic size has arithmetic and comparisons, and no more ({error})"
+                ": compute it with those, or leave the axis out of `dynamic`"
+            ) from error
         raise
     if guards.refusal is not None:
         raise guards.refusal

@@ -229,7 +229,7 @@ class Dynamic:
         )
 
     def __round__(self, digits: object = None) -> NoReturn:
-        self.__index__()
+        _refuse_value(self, "as round() does. Write math.floor(x + 0.5), which rounds halves up")
 
     __int__ = __trunc__ = __index__
 

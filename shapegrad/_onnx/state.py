@@ -5,13 +5,18 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from shapegrad._core.abstract import is_abstract
+from shapegrad._core.bind import EAGER
+from shapegrad._core.context import changed
+from shapegrad._core.memory import to_host
+from shapegrad._core.status import NO_GRAD
 from shapegrad._core.value import Value
 from shapegrad._onnx.tracing import Tracer
+from shapegrad._ops.random import Journal, Rng
 from shapegrad._rules.errors import ExportError
 from shapegrad._rules.trees import tree_leaves
 from shapegrad.nn._module import Module
@@ -25,6 +30,7 @@ class State:
     all the same, under a name with a number."""
 
     def __init__(self, roots: Iterable[tuple[str, object]]) -> None:
+        self.changed: str | None = None  # the first thing in a module that a call has changed
         self._seen: set[int] = set()
         found = [item for name, x in roots for item in self._search(name, x, 0)]
         modules = [(name, x) for name, x in found if isinstance(x, Module)]
@@ -56,21 +62,65 @@ class State:
             yield from self._search(key, part, depth + 1)
 
     @contextlib.contextmanager
-    def kept(self, tracer: Tracer) -> Iterator[None]:
+    def kept(self) -> Iterator[list[dict[str, Any]]]:
         """Takes back what the block does to the modules' attributes, and to lists and dicts there.
-        A module would otherwise be left holding tensors that have no values."""
-        holders: list[Any] = [vars(module) for module in self._modules]
-        holders += [x for own in holders for x in own.values() if isinstance(x, list | dict | set)]
-        before = [(holder, _contents(holder)) for holder in holders]
+        A module would otherwise be left holding tensors that have no values. It gives the
+        attributes that each module had."""
+        holders = [x for module in self._modules for x in _holders(module)]
+        before = [(name, holder, _contents(holder)) for name, holder in holders]
         try:
-            yield
-            for module, (_, attributes) in zip(self._modules, before, strict=False):
-                _check_stateless(module, dict(attributes), tracer)
+            yield [dict(vars(module)) for module in self._modules]
         finally:
-            for holder, contents in before:
-                if _identities(_contents(holder)) != _identities(contents):
+            for name, holder, contents in before:
+                if _identities(now := _contents(holder)) != _identities(contents):
+                    self.changed = self.changed or name or _changed_attribute(contents, now)
                     holder.clear()
                     (holder.extend if isinstance(holder, list) else holder.update)(contents)
+
+    def check_unread(self, before: list[dict[str, Any]], tracer: Tracer) -> None:
+        """Refuses a tensor that a trace has read and then replaced."""
+        for module, attributes in zip(self._modules, before, strict=True):
+            for name, old in attributes.items():
+                new = vars(module).get(name)
+                was_read = new is not old and any(map(tracer.has_read, tree_leaves(old, Value)))
+                if was_read and any(map(is_abstract, tree_leaves(new, Value))):
+                    raise _stateful(f"{type(module).__name__}.{name} is read and then replaced")
+
+    def check_repeatable(self, call: Callable[[], object]) -> None:
+        """What a trace has changed may be a mere cache or log. Two real calls tell."""
+        if self.changed is None:
+            return
+        results, draws = [], Journal(Rng(0))
+        with self.kept(), changed(interpreter=EAGER, grad_mode=NO_GRAD):
+            for _ in range(2):
+                with draws:
+                    results.append([to_host(x) for x in tree_leaves(call(), Value)])
+        first, second = ([(x.shape, x.tobytes()) for x in arrays] for arrays in results)
+        if first != second:
+            raise _stateful(f"a call changes {self.changed}, and a second gives another result")
+
+
+def _stateful(cause: str) -> ExportError:
+    return ExportError(
+        f"export_onnx: {cause}, so one call affects the next, and an ONNX model has no state. Take "
+        "it as an input, and return its new value"
+    )
+
+
+def _holders(module: Module) -> Iterator[tuple[str, Any]]:
+    """Its attributes, and each container among those, under the name of its attribute."""
+    yield "", vars(module)
+    pending = [(f"the attribute {name}", x, 0) for name, x in vars(module).items()]
+    for name, x, depth in pending:  # which grows
+        if isinstance(x, list | dict | set):
+            yield name, x
+        if isinstance(x, list | dict | tuple) and depth < _MAX_DEPTH and len(x) <= _MAX_ITEMS:
+            pending += ((name, y, depth + 1) for y in (x.values() if isinstance(x, dict) else x))
+
+
+def _changed_attribute(old: dict[str, Any], new: dict[str, Any]) -> str:
+    names = (x for x in old | new if x not in old or x not in new or old[x] is not new[x])
+    return f"the attribute {next(names, '')}"
 
 
 def _contents(holder: Any) -> Any:
@@ -79,19 +129,6 @@ def _contents(holder: Any) -> Any:
 
 def _identities(contents: Any) -> list[int]:
     return [*map(id, [*contents, *contents.values()] if isinstance(contents, dict) else contents)]
-
-
-def _check_stateless(module: Module, before: dict[str, Any], tracer: Tracer) -> None:
-    for name, old in before.items():
-        new = vars(module).get(name)
-        if new is old or not any(map(tracer.has_read, tree_leaves(old, Value))):
-            continue
-        if any(map(is_abstract, tree_leaves(new, Value))):
-            raise ExportError(
-                f"export_onnx: {type(module).__name__}.{name} is read and then replaced, so one "
-                "call affects the next, and an ONNX model has no state. Take it as an input, and "
-                "return its new value"
-            )
 
 
 def _parts(name: str, x: Any) -> Iterator[tuple[str, object]]:

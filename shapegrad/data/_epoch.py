@@ -3,6 +3,7 @@ so any process can load any batch, and none has to be loaded in order to be skip
 
 import hashlib
 import random as python_random
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -52,11 +53,14 @@ class Epoch:
     def load_here(self, batch: int) -> Any:
         """`load`, in the caller's process, whose global generators stay as they were."""
         states = np.random.get_state(legacy=False), python_random.getstate()
+        foreign = [(x, x.get_state()) for x in _foreign_generators()]
         try:
             return self.load(batch)
         finally:
             np.random.set_state(states[0])
             python_random.setstate(states[1])
+            for generator, state in foreign:
+                generator.set_state(state)
 
     def load(self, batch: int) -> Any:
         indices = self.indices(batch)
@@ -103,7 +107,15 @@ class Epoch:
 
 
 def _seed_global_generators(key: int) -> None:
-    """Both are Mersenne Twisters, which would give the same numbers for the same seed."""
-    digest = hashlib.blake2s(key.to_bytes(16)).digest()
+    """All are Mersenne Twisters, which would give the same numbers for the same seed."""
+    digest = hashlib.blake2b(key.to_bytes(16)).digest()
     np.random.seed(np.frombuffer(digest, "<u4", 4))
-    python_random.seed(int.from_bytes(digest[16:]))
+    python_random.seed(int.from_bytes(digest[16:32]))
+    for generator in _foreign_generators():
+        generator.manual_seed(int.from_bytes(digest[32:39]))
+
+
+def _foreign_generators() -> list[Any]:
+    """PyTorch's, if the program uses it: datasets written for it draw their augmentations there."""
+    generator = getattr(sys.modules.get("torch"), "default_generator", None)
+    return [] if generator is None else [generator]

@@ -27,6 +27,8 @@ class Failure:
         report = "".join(traceback.format_exception(error)).rstrip()
         summary = "".join(traceback.format_exception_only(error)).strip()
         notes.append(f"In the loader's worker:\n{report}")
+        if isinstance(error, SystemExit):  # raised again, it would end the caller without a word
+            return Failure(summary, notes, None)
         text = _text(error)
         attributes = {name: x for name, x in vars(error).items() if _survives(x)}
         # Pickle calls `__init__` with `args`, which many classes do not take, or word again.
