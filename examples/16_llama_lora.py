@@ -205,7 +205,7 @@ def fine_tune(model: Llama, tokens: list[int], options: argparse.Namespace) -> N
         grads, total = None, 0.0
         for _ in range(options.accumulate):
             starts = sg.randint(0, len(training) - length, (options.batch, 1))
-            with sg.matmul_precision(sg.bf16 if options.bf16 else f32):
+            with sg.matmul_precision(f32 if options.f32 else sg.bf16):
                 loss = model.loss(training[starts + sg.arange(length + 1)[None]].trace())
             grads = (loss / options.accumulate).backward(into=grads)
             total += loss.item()
@@ -237,7 +237,7 @@ def main() -> None:
     parser.add_argument("--accumulate", type=positive, default=2, help="batches for each step")
     parser.add_argument("--batch", type=positive, default=2)
     parser.add_argument("--length", type=positive, default=128, help="tokens in a window")
-    parser.add_argument("--bf16", action="store_true", help="round the operands of products")
+    parser.add_argument("--f32", action="store_true", help="train without rounding to bf16")
     parser.add_argument("--prompt", default="Once upon a time")
     parser.add_argument("--tokens", type=positive, default=60)
     options = parser.parse_args()
