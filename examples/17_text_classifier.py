@@ -26,6 +26,7 @@ from shapegrad import Cpu, Tensor, bool_, f32, i64, nn, optim
 
 # These sizes come from files, so they have names and not numbers.
 Width = NewType("Width", int)
+Heads = NewType("Heads", int)
 Classes = NewType("Classes", int)
 Batch = NewType("Batch", int)
 Length = NewType("Length", int)
@@ -46,7 +47,7 @@ class Config:
     type_vocab_size: int
     hidden_size: Width
     intermediate_size: int
-    num_attention_heads: int
+    num_attention_heads: Heads
     num_hidden_layers: int
     layer_norm_eps: float
     hidden_dropout_prob: float
@@ -68,10 +69,10 @@ class Block(nn.Module):
 
     def __call__(self, x: Hidden[B, T, P], mask: Mask[B, T]) -> Hidden[B, T, P]:
         batch, length, width = x.shape
-        heads = (batch, length, self.heads, width // self.heads)
-        q = self.query(x).reshape(heads).transpose(1, 2)
-        k = self.key(x).reshape(heads).transpose(1, 2)
-        v = self.value(x).reshape(heads).transpose(1, 2)
+        heads, depth = self.heads, width // self.heads
+        q = self.query(x).reshape((batch, length, heads, depth)).transpose(1, 2)
+        k = self.key(x).reshape((batch, length, heads, depth)).transpose(1, 2)
+        v = self.value(x).reshape((batch, length, heads, depth)).transpose(1, 2)
         mixed = nn.attention(q, k, v, mask[:, None, None]).transpose(1, 2).reshape(x.shape)
         x = self.norm1(x + self.dropout(self.mix(mixed)))
         return self.norm2(x + self.dropout(self.mlp(x)))

@@ -24,6 +24,8 @@ ROOT = HERE.parents[1]
 EXAMPLES = sorted(ROOT.glob("examples/[0-9]*.py"))
 MODELS = sorted(ROOT.glob("tests/checker/models/*.py"))
 PROGRAMS = sorted(HERE.glob("programs/*/main.py"))
+# These read every size from a file, which only their annotations can name.
+CONFIGURED = "16_llama_lora", "17_text_classifier"
 SECONDS = 20  # after which a mutant is taken never to end, and is left out
 CONTRADICTION = "it runs, but its annotations do not hold"
 
@@ -39,8 +41,10 @@ def sources(group):
             }
             for x in PROGRAMS
         }
-    prepare = stripped if group == "stripped" else str
-    return {x.stem: {"main.py": prepare(x.read_text())} for x in EXAMPLES + MODELS}
+    if group == "annotated":
+        return {x.stem: {"main.py": x.read_text()} for x in EXAMPLES + MODELS}
+    chosen = (x for x in EXAMPLES + MODELS if (x.stem in CONFIGURED) == (group == "configured"))
+    return {x.stem: {"main.py": stripped(x.read_text())} for x in chosen}
 
 
 def write_inputs(folder):
@@ -104,6 +108,8 @@ def outcome(folder, arguments):
             is_about_values = (
                 isinstance(raised, AssertionError | SystemExit) and folder.name[0] == "e"
             )
+            # An example that loads weights ends with the message of a load that does not fit.
+            is_about_values &= type(raised.__context__).__name__ != "CheckpointError"
             error = "" if is_about_values else f"{type(raised).__name__}: {raised}"[:200]
         os.write(writing, error.encode())
         os._exit(0)
@@ -170,7 +176,7 @@ def measure(group, names=(), sample=None):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("group", choices=["plain", "stripped", "annotated"])
+    parser.add_argument("group", choices=["plain", "stripped", "configured", "annotated"])
     parser.add_argument("names", nargs="*", help="of programs; by default, all")
     parser.add_argument("--sample", type=int, help="this many mutants of each, in place of all")
     parser.add_argument("--json", action="store_true")

@@ -14,9 +14,9 @@ def measured(group, *arguments):
     return json.loads(subprocess.check_output(command))
 
 
-def shares(rows):
+def shares(rows, programs=12):
     originals = [row for row in rows if not row[1]]
-    assert len(originals) >= 12
+    assert len(originals) >= programs
     assert [row for row in originals if row[2] or row[3]] == []
     assert [row for row in rows if row[3] and not row[2]] == []
     raising = [bool(found) for _, _, error, found in rows if error and error != CONTRADICTION]
@@ -27,6 +27,12 @@ def shares(rows):
 def test_a_sample(group):
     caught, raising = shares(measured(group, "--sample=3"))
     assert caught >= 0.8 * raising > 12
+
+
+@pytest.mark.slow
+def test_sizes_from_files_raise_no_false_alarm():
+    caught, raising = shares(measured("configured"), programs=2)
+    assert caught >= 0.5 * raising > 12
 
 
 @pytest.mark.slow
