@@ -9,7 +9,7 @@ SANITIZER_FLAGS := -fsanitize=address,undefined -fno-sanitize-recover=all -O1
 SANITIZED_TESTS := kernels small_kernels bind operations values errors random_programs exchange \
   passes compile compile_callbacks zero_gradients masks magnitudes long_sums large_windows broadcast_views \
   rows vmap transform_rules complex fft updates linear_algebra resampling volumes likelihoods \
-  distances sequence_layers convolutions precision
+  distances sequence_layers convolutions precision narrow_weights kv_cache
 # The first three run no native kernel that others do not. The last counts buffers, and this build
 # makes one of each bit of scratch memory.
 UNSANITIZED_TESTS := finite_differences or [reference or -reference or allocates_only_its_results

@@ -64,7 +64,7 @@ def write_inputs(folder):
     tokenizer = {"model": words, "pre_tokenizer": {"type": "Whitespace"}}
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     (folder / "reviews.csv").write_text(tiny_models.reviews(30))
-    llama, bert = tiny_models.llama(folder / "llama"), tiny_models.bert(folder / "bert")
+    llama, bert = tiny_models.llama(folder / "llama", tied=False), tiny_models.bert(folder / "bert")
     return {
         "06_cnn": [folder],
         "07_gpt": [folder / "text"],
