@@ -28,13 +28,13 @@ def run(monkeypatch, capsys, tmp_path):
 def test_adapters_learn_are_saved_alone_and_resume_bit_for_bit(run, tmp_path):
     model = tiny_models.llama(tmp_path / "model")
     (tmp_path / "text").write_text("the quick brown fox jumps over the lazy dog\n" * 20)
-    usual = "text", "--model", model, "--length=12", "--steps=30", "--lr=0.03", "--prompt=the quick"
+    usual = "text", "--model", model, "--length=12", "--steps=80", "--lr=0.02", "--prompt=the quick"
 
     def train(*options):
-        return run("16_llama_lora", *usual, "--tokens=7", *options)
+        return run("16_llama_lora", *usual, "--batch=8", "--tokens=7", *options)
 
     unbroken = train("--adapters=unbroken")
-    assert figure(unbroken, "after 30 steps") < figure(unbroken, "after 0 steps") / 4
+    assert figure(unbroken, "after 80 steps") < figure(unbroken, "after 0 steps") / 4
     assert unbroken.endswith("the quick brown fox jumps over the lazy dog\n")
     train("--stop-at=13")
     assert "after 13 steps" in train()
