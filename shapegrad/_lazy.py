@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 
 from shapegrad._homes import HOMES
+from shapegrad._spellings import missing_from
 
 # Operations need `Tensor` to exist, and a rank must know of its launcher before it starts a child.
 _FIRST = "shapegrad._tensor.tensor", "shapegrad._backends.world"
@@ -16,7 +17,7 @@ def on_first_use(package: str) -> tuple[Callable[[str], object], Callable[[], li
 
     def load(name: str) -> object:
         if name not in homes:
-            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+            raise AttributeError(missing_from(package, name))
         for module in _FIRST:
             importlib.import_module(module)
         home = importlib.import_module(homes[name])

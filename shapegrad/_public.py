@@ -21,6 +21,7 @@ from shapegrad._backends.devices import (
     Reference as Reference,
     device as device,
 )
+from shapegrad._checked.decorator import checked as checked
 from shapegrad._compile.function import compile as compile
 from shapegrad._core.anomaly import detect_anomaly as detect_anomaly
 from shapegrad._core.context import (
@@ -68,7 +69,7 @@ from shapegrad._ops.create import (
     zeros as zeros,
     zeros_like as zeros_like,
 )
-from shapegrad._ops.diagonals import diag as diag, diagonal as diagonal
+from shapegrad._ops.diagonals import diag as diag, diagonal as diagonal, tril as tril, triu as triu
 from shapegrad._ops.differences import diff as diff
 from shapegrad._ops.einsum import einsum as einsum, tensordot as tensordot
 from shapegrad._ops.exchange import from_dlpack as from_dlpack
@@ -111,8 +112,6 @@ from shapegrad._ops.move import (
     squeeze as squeeze,
     to as to,
     transpose as transpose,
-    tril as tril,
-    triu as triu,
     unsqueeze as unsqueeze,
 )
 from shapegrad._ops.order import argsort as argsort, sort as sort, topk as topk

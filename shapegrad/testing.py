@@ -19,7 +19,18 @@ __all__ = ["CheckError", "assert_checks", "check"]
 
 @dataclass(frozen=True)
 class CheckError:
-    """One error of the checker. `code` is `"shape"` or `"axis-order"` for shapegrad's own."""
+    """One error that `check` found. It is a record, and not an exception.
+
+    Args:
+        line: The line of the source, counted from 1.
+        message: The checker's message.
+        code: mypy's error code, which is `"shape"` or `"axis-order"` for shapegrad's own errors.
+
+    >>> from shapegrad.testing import CheckError
+    >>> error = CheckError(3, "sub: shapes do not broadcast", "shape")
+    >>> error.line, error.code
+    (3, 'shape')
+    """
 
     line: int
     message: str
@@ -27,10 +38,27 @@ class CheckError:
 
 
 def check(source: str, *flags: str) -> list[CheckError]:
-    """The errors in `source` itself, and not those that its imports have of their own.
+    """Runs `shapegrad check` on a piece of source, and returns its errors. The source is not run.
 
-    A mistake that shows only inside an imported function is given the line of `source` that calls
-    it. The source may be indented as a whole. `flags` are those of `shapegrad check`.
+    Errors that its imports have of their own are left out. A mistake that shows only inside an
+    imported function is given the line of `source` that calls it. Each call starts mypy, which is
+    slow until its cache is filled.
+
+    Args:
+        source: Python code, which may be indented as a whole. It may import whatever the caller
+            can.
+        *flags: Options of `shapegrad check`, such as `"--strict"`.
+
+    Returns:
+        The errors, in the order of their lines.
+
+    Raises:
+        RuntimeError: If the checker could not run.
+
+    >>> from shapegrad.testing import check
+    >>> errors = check("import shapegrad as sg; sg.ones((2, 3)) @ sg.ones((2, 3))")
+    >>> [(error.line, error.code) for error in errors]
+    [(1, 'shape')]
     """
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "checked_source.py")
@@ -52,7 +80,8 @@ def check(source: str, *flags: str) -> list[CheckError]:
         is_here = Path(found["file"]).name == path.name
         if found["severity"] == "error":
             elsewhere = None if is_here else found
-            errors += [CheckError(found["line"], found["message"], found["code"])] * is_here
+            if is_here:
+                errors.append(CheckError(found["line"], found["message"], found["code"]))
         elif elsewhere and is_here and found["message"] == "called from here":
             errors.append(CheckError(found["line"], elsewhere["message"], elsewhere["code"]))
             elsewhere = None
@@ -60,9 +89,24 @@ def check(source: str, *flags: str) -> list[CheckError]:
 
 
 def assert_checks(source: str, *flags: str) -> None:
-    """Asserts that `source` has just the errors that it marks.
+    """Asserts that `shapegrad check` finds exactly the errors that `source` marks in comments.
 
-    A line that ends in `# error: text` must have one error, which contains that text.
+    A line that ends in `# error: text` must have one error, which contains that text. Any other
+    line must have none.
+
+    Args:
+        source: Python code, as for `check`. It is not run.
+        *flags: Options of `shapegrad check`, such as `"--strict"`.
+
+    Raises:
+        AssertionError: With each line on which the checker disagrees.
+
+    >>> from shapegrad.testing import assert_checks
+    >>> assert_checks('''
+    ...     import shapegrad as sg
+    ...     sg.ones((2, 3)) @ sg.ones((3, 4))
+    ...     sg.ones((2, 3)) - sg.ones((2, 4))  # error: shapes do not broadcast
+    ... ''')
     """
     __tracebackhide__ = True
     lines, errors = textwrap.dedent(source).split("\n"), check(source, *flags)
@@ -70,9 +114,8 @@ def assert_checks(source: str, *flags: str) -> None:
     for number, line in enumerate(lines, 1):
         marker = re.search(r"# error:(.*)", line)
         found = [error.message for error in errors if error.line == number]
-        if [marker is not None and marker[1].strip() in text for text in found] != [True] * bool(
-            marker
-        ):
+        is_expected = len(found) == 1 and marker[1].strip() in found[0] if marker else not found
+        if not is_expected:
             problems.append(
                 f"line {number}: {line.strip()}\n  got: {'; '.join(found) or 'no error'}"
             )

@@ -23,7 +23,6 @@ IS_GPU_FAKED = strict_cupy.install_unless_there_is_a_gpu()
 
 def pytest_addoption(parser):
     parser.addoption("--device", help="run only the tests that take a device, on this one")
-    parser.addoption("--with-cuda", action="store_true", help="run those tests on Cuda as well")
 
 
 def pytest_report_header():
@@ -33,8 +32,7 @@ def pytest_report_header():
 def pytest_generate_tests(metafunc):
     if "device" in metafunc.fixturenames:
         chosen = metafunc.config.getoption("device")
-        usual = ["cpu", "reference", *["cuda"] * metafunc.config.getoption("with_cuda")]
-        names = [chosen] if chosen else usual
+        names = [chosen] if chosen else ["cpu", "reference"]
         metafunc.parametrize("device", [*map(sg.device, names)], ids=names)
 
 
@@ -48,8 +46,11 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if "device" in item.fixturenames]
 
 
-def pytest_collection_finish():
-    gc.freeze()  # or each full collection would walk the objects of all these thousands of tests
+@pytest.fixture(autouse=True, scope="module")
+def _frozen_heap():
+    """Or each full collection would walk thousands of tests, and all that earlier files loaded."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(params=cpu.native.supported_isas(), scope="module")

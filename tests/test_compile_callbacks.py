@@ -7,6 +7,7 @@ import pytest
 
 import shapegrad as sg
 from shapegrad import nn, optim
+from shapegrad._core.spec import spec_of
 
 
 def through_numpy(function):
@@ -100,6 +101,15 @@ def test_a_check_runs_though_its_result_is_unused():
     assert f(sg.tensor(1.0)).item() == 2
     with pytest.raises(AssertionError):
         f(sg.tensor(-1.0))
+
+
+def test_a_result_keeps_its_shape_after_many_other_shapes():
+    f = sg.compile(sg.custom_op(through_numpy(np.negative), lambda g, x: -g))
+    assert f(sg.ones((2,))).tolist() == [-1, -1]
+    for length in range(spec_of.cache_info().maxsize):
+        sg.zeros((length, 0))
+    assert f(sg.ones((2,))).tolist() == [-1, -1]
+    assert f.cache_info().replays == 1
 
 
 def test_a_shape_that_follows_from_values_is_an_error():

@@ -97,7 +97,7 @@ def test_one_file_and_one_row_each(project):
     ]
 
     project.add("tests/")
-    assert project.failures(*completeness) == []
+    assert project.failures(*completeness, "tests/test_docstrings.py") == []
     suites = (f"tests/test_{name}.py" for name in ("operations", "layers", "bind"))
     passed = project.passes("-k", NEW, *suites)
     assert all(name in passed for name in NEW.split(" or "))

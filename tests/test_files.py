@@ -373,3 +373,13 @@ def test_a_long_name_is_saved_whatever_the_bytes_of_a_character(stem, path):
     with pytest.raises(CheckpointError, match="there is no file"):
         sg.load_tensors(path.with_stem(stem * 2))
     assert os.listdir(path.parent) == [stem + path.suffix]
+
+
+def test_a_refused_write_names_its_one_cause(tmp_path):
+    with pytest.raises(CheckpointError, match="reserved for an index of shards"):
+        sg.save_tensors(tmp_path / "x.json", {})
+    with pytest.raises(CheckpointError, match="__metadata__ is reserved for the file's header"):
+        sg.save_tensors(tmp_path / "x.npz", {"__metadata__": sg.ones(1)})
+    with pytest.raises(CheckpointError, match="it is a folder") as caught:
+        sg.save_tensors(tmp_path, {})
+    assert caught.exconly().partition(":")[0].endswith(".FileWriteError")

@@ -165,10 +165,13 @@ def by_torch(trial, torch):
     if re.search(r"scatter_reduce\([^\n]*'prod'", trial.program.torch):
         return None  # its higher derivatives differ from finite differences
     names = torch_names(torch) | EXTRAS | {"sin": torch.sin, "tanh": torch.tanh}
+    # Higher derivatives through its `solve` can differ from those through its own `inv`.
+    source = trial.program.torch.replace("torch.linalg.solve(", "solve(")
+    names["solve"] = lambda a, b: torch.linalg.inv(a) @ b
     try:
         # The fused attention has no second derivative.
         with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
-            results = expected(trial, trial.program.torch, torch.tensor, names)
+            results = expected(trial, source, torch.tensor, names)
     except (RuntimeError, UserWarning):  # a few of its rules fail, such as mse_loss's for vmap
         return None
     # Its higher derivatives are NaN at a zero in `cumprod`, for one.

@@ -115,6 +115,10 @@ def test_schedules():
     assert rates(optim.step_decay(4, 2, 0.5, warmup=1)) == [4, 4, 4, 2, 2, 1, 1]
     with pytest.raises(ValueError, match="a warm-up must end before"):
         optim.cosine(1, 5, warmup=5)
+    with pytest.raises(ValueError, match="step_decay: factor must be at least 0, got -1"):
+        optim.step_decay(1, 5, -1)
+    with pytest.raises(ValueError, match="step_decay: every must be at least 1, got 0"):
+        optim.step_decay(1, 0)
 
 
 def test_groups_and_schedules_set_the_rates():

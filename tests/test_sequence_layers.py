@@ -109,6 +109,42 @@ def test_a_cell_in_a_loop_is_its_layer(kind, device):
         close(*pair)
 
 
+@pytest.mark.parametrize("kind", ["LSTM", "GRU", "RNN"])
+def test_a_padded_sequence_gives_what_it_gives_alone(kind, device):
+    layer, lengths = getattr(nn, kind)(3, 5, 2, bidirectional=True, device=device), [2, 0, 4, 1]
+    is_real = np.arange(4)[:, None] < np.reshape(lengths, (4, 1, 1))
+    x = sg.tensor(np.where(is_real, sg.randn((4, 4, 3)), np.nan), None, sg.f32, device).trace()
+
+    def rows(out, state):
+        parts = [x.transpose(0, 1) for x in (state if kind == "LSTM" else [state])]
+        return sg.concat([part.flatten(1) for part in (out, *parts)], 1)
+
+    alone = [layer(x[i : i + 1, :n]) for i, n in enumerate(lengths)]
+    theirs = [rows(y.pad([(0, 0), (0, 4 - y.shape[1]), (0, 0)]), state) for y, state in alone]
+    ours = rows(*layer(x, lengths=sg.tensor(lengths, None, sg.i32, device)))
+    both = (gradients(y, x, *layer.parameters()) for y in (ours, sg.concat(theirs)))
+    for pair in zip(*both, strict=True):
+        close(*pair)
+
+
+def test_a_state_does_not_overflow_in_the_padding():
+    layer = nn.RNN(1, 1, nonlinearity="relu")
+    for parameter in layer.parameters():
+        parameter.assign(sg.full(parameter.shape, 10.0))
+    out, _ = layer(sg.ones((1, 99, 1)).trace(), lengths=sg.tensor([2]))
+    assert out.sum().backward()[layer.weight_hh_l0].tolist() == [[30]]
+
+
+@pytest.mark.parametrize("length", [-1, 4])
+def test_a_length_that_does_not_fit_is_an_error_in_a_replay_too(length):
+    layer, x = nn.GRU(2, 2), sg.zeros((1, 3, 2))
+    f = sg.compile(lambda lengths: layer(x, lengths=lengths)[0])
+    for _ in range(3):
+        f(sg.tensor([3]))
+    with pytest.raises(IndexError, match=f"GRU: length {length} does not fit sequences of 3 steps"):
+        f(sg.tensor([length]))
+
+
 def test_the_layers_of_a_stack_are_independent_copies():
     layer = nn.TransformerEncoderLayer(4, 2, 8, 0.0)
     stack = nn.TransformerEncoder(layer, 2)
@@ -135,6 +171,9 @@ def test_attention_from_a_pickle_without_key_widths():
         ("bag(ids, None, x[0])", ShapeError, "per_sample_weights must be (2, 2), got (3, 4)"),
         ("nn.EmbeddingBag(3, 2)(ids, None, x)", ValueError, "per_sample_weights need mode='sum'"),
         ("nn.RNN(3, 4, 1, 'gelu')", ValueError, "RNN: nonlinearity must be 'tanh' or 'relu'"),
+        ("nn.GRU(4, 5)(x, lengths=ids)", ShapeError, "GRU: lengths must be (2,), got (2, 2)"),
+        ("nn.GRU(4, 5)(x, lengths=x[:, 0, 0])", DTypeError, "GRU's lengths: "),
+        ("nn.GRU(4, 5)(x, lengths=[3, 3])", TypeError, "GRU: expected a tensor"),
         ("nn.RNNCell(4, 0)", ShapeError, "RNNCell: sizes must be positive"),
         ("nn.GRUCell(4, 5)(x)", ShapeError, "a cell takes one step at a time"),
         ("nn.GRUCell(3, 5)(x[0])", ShapeError, "GRUCell: expected 3 input features, got 4"),

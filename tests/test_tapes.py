@@ -219,7 +219,7 @@ class TestInference:
         ],
     )
     def test_its_result_cannot_enter_a_tape(self, t, layer, enter):
-        with pytest.raises(TapeError, match=r"layer\(c.trace\(\)\).*retaped.*detach\(\)"):
+        with pytest.raises(TapeError, match=r"trace\(\) or retaped.*untraced.*detach\(\)"):
             enter(layer(t([1, 2])), t([1, 2]).trace())
 
     def test_both_fixes_work(self, t, layer):

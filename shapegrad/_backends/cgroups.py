@@ -21,7 +21,7 @@ def _read(*path: str) -> str:
 
 
 def _folders(root: str) -> Iterator[str]:
-    """Those of the process's group and of its ancestors, as far up as they are mounted."""
+    """The folders of the process's cgroup and of its ancestors, as far up as they are mounted."""
     groups = {}  # by the type of file system
     listed = _read(root, "proc/self/cgroup")
     for controllers, group in re.findall(r"^\d+:([^:]*):(/.*)$", listed, re.MULTILINE):

@@ -43,7 +43,7 @@ def new_program(slots: tuple[Array, ...], results: tuple[Array, ...]) -> Any:
 
 
 def new_bytes(count: int) -> Array:
-    """Memory that takes over from the buffer cache, which gives up what it holds for reuse."""
+    """Allocates memory, after the buffer cache has released the pages that it holds for reuse."""
     native.release_free_pages()
     return np.empty(count, np.uint8)
 
@@ -56,20 +56,31 @@ def aligned_bytes(count: int) -> Array:
 
 
 def aligned_copy(array: Array) -> Array:
-    """In C order, and where possible on a cache line: NumPy's own memory is not."""
+    """Copies an array in C order. Unlike NumPy's, the copy starts on a cache line where
+    possible."""
     copy = CPU.native_kernels["copy"](array) if IS_NATIVE else None
     return array.copy() if copy is None else copy
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: Any) -> Array:
-    """From the buffer cache, whose huge pages make a model's weights quicker to read."""
+    """Allocates from the buffer cache, whose huge pages make a model's weights quicker to read."""
     if not IS_NATIVE or (dtype not in DTYPES and dtype.name != "bfloat16"):
         return np.empty(shape, dtype)
     return native.empty_like(np.broadcast_to(np.empty((), dtype), shape))
 
 
 def set_num_threads(count: int) -> None:
-    """Sets how many threads the native kernels use, for the whole process."""
+    """Sets how many threads the native kernels use, for the whole process.
+
+    Args:
+        count: The number of threads, from 1 to 1024.
+
+    >>> before = sg.get_num_threads()
+    >>> sg.set_num_threads(1)
+    >>> sg.get_num_threads()
+    1
+    >>> sg.set_num_threads(before)
+    """
     global _is_count_chosen
     if not 1 <= operator.index(count) <= _MAX_THREADS:
         raise ValueError(f"set_num_threads: the count must be 1 to {_MAX_THREADS}, got {count}")
@@ -79,13 +90,23 @@ def set_num_threads(count: int) -> None:
 
 
 def share_cores(ranks: int) -> None:
-    """Among this many processes, unless the user has chosen a number of threads."""
+    """Divides the cores among `ranks` processes, unless the user has set the number of threads."""
     if IS_NATIVE and not _is_count_chosen and not _requested_threads():
         native.set_thread_count(max(1, _usable_cores() // ranks))
 
 
 def get_num_threads() -> int:
-    """How many threads the native kernels use."""
+    """Returns how many threads the native kernels use.
+
+    Until `set_num_threads` is called, that is `OMP_NUM_THREADS` if it is set. Otherwise it is the
+    number of cores that the process may use, given its affinity and its container's CPU quota.
+
+    Returns:
+        The number of threads, which is 1 if the native kernels did not load.
+
+    >>> sg.get_num_threads() >= 1
+    True
+    """
     return native.thread_count() if IS_NATIVE else 1
 
 
@@ -101,13 +122,14 @@ def describe() -> dict[str, str]:
 
 
 def cores() -> set[int]:
-    """Those that this process may run on."""
+    """The cores that this process may run on."""
     has_affinity = hasattr(os, "sched_getaffinity")
     return os.sched_getaffinity(0) if has_affinity else set(range(os.cpu_count() or 1))
 
 
 def _usable_cores() -> int:
-    """More threads than a quota pays for would spend it early, and then all wait."""
+    """Counts the cores within the CPU quota. More threads would use it up early and be
+    throttled."""
     return math.ceil(min(len(cores()), cpu_quota()))
 
 

@@ -31,7 +31,7 @@ def is_child() -> bool:
 
 
 def _identity() -> str:
-    """It differs in a job that a child launches for itself."""
+    """Identifies this launch. A job that a child process launches has another identity."""
     return ",".join(os.environ.get(name, "") for name in _IDENTITY)
 
 

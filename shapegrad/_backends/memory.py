@@ -15,7 +15,7 @@ Backup: TypeAlias = list[tuple[Array, Array]]  # arrays, each with a copy of its
 
 
 def arrays_in(tree: object) -> list[Array]:
-    """Among a kernel's arguments or results."""
+    """Lists the arrays among a kernel's arguments or results."""
     return tree_leaves(tree, tuple(ARRAY_TYPES))
 
 

@@ -6,7 +6,7 @@ These are the reference kernels, so they are written to be plain and accurate. T
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -32,7 +32,8 @@ def _each(function: Callable[[float], float], x: Array) -> Array:
     return np.fromiter(map(function, x.flat), np.float64, x.size).reshape(x.shape)
 
 
-def _polynomial(terms: list[float], x: Array) -> Array:
+def polynomial(terms: Sequence[float], x: Array) -> Array:
+    """Evaluates it by Horner's rule. The constant coefficient comes first."""
     return functools.reduce(lambda total, term: total * x + term, reversed(terms))
 
 
@@ -80,7 +81,7 @@ def _zeta(power: int, x: Any) -> Any:
     count = _ASYMPTOTIC + 2 * power
     far = x + count
     terms = [b * math.comb(power + 2 * k, 2 * k + 2) for k, b in enumerate(_BERNOULLI)]
-    series = 1 / far * _polynomial(terms, 1 / (far * far)) / (power - 1)
+    series = 1 / far * polynomial(terms, 1 / (far * far)) / (power - 1)
     total = far ** (1 - power) * (1 / (power - 1) + (0.5 + series) / far)
     for k in reversed(range(count)):
         total = total + (x + k) ** -power
@@ -101,7 +102,7 @@ def polygamma(xp: Namespace, x: Array, order: float) -> Array:
     return xp.where(x < 0, periodic - sign * upwards, upwards) * (sign * math.gamma(power))
 
 
-_DIGAMMA_ROOT = 1.4616321449683622, 9.549995429965697e-17  # and what that is short by
+_DIGAMMA_ROOT = 1.4616321449683622, 9.549995429965697e-17  # the nearest f64, and its error
 
 
 def _positive_digamma(xp: Namespace, x: Array) -> Array:
@@ -144,5 +145,5 @@ def lgamma(xp: Namespace, x: Array) -> Array:
     whole = xp.rint(x)
     offset = x - whole
     step = xp.where(whole == 1, -xp.log1p(offset), xp.where(whole == 3, xp.log1p(1 + offset), 0))
-    near = _polynomial(_lgamma_series(), offset) + step
+    near = polynomial(_lgamma_series(), offset) + step
     return xp.where((whole >= 1) & (whole <= 3), near, _each(_lgamma_or_infinity, x))

@@ -80,7 +80,7 @@ class World:
 
     # These follow a meeting. The first two work in place, on contiguous NumPy arrays.
 
-    def add(self, array: np.ndarray[Any, Any]) -> None:
+    def all_reduce_sum(self, array: np.ndarray[Any, Any]) -> None:
         for piece in _pieces(array):
             self._comm.Allreduce(self._mpi.IN_PLACE, piece)
 
@@ -88,11 +88,11 @@ class World:
         for piece in _pieces(array.reshape(-1).view(np.uint8)) if self.size > 1 else ():
             self._comm.Bcast(piece)
 
-    def gather(self, value: Any) -> list[Any]:
+    def all_gather(self, value: Any) -> list[Any]:
         """Each rank's value, on every rank."""
         return list(self._comm.allgather(value)) if self.size > 1 else [value]
 
-    def from_first(self, value: Any) -> Any:
+    def broadcast_object(self, value: Any) -> Any:
         return self._comm.bcast(value) if self.size > 1 else value
 
     def _is_in_the_job(self) -> bool:
@@ -131,7 +131,7 @@ def _completes(request: Any, seconds: float) -> bool:
 
 
 def _pieces(array: np.ndarray[Any, Any]) -> list[np.ndarray[Any, Any]]:
-    """Before version 4, MPI counts in 32 bits."""
+    """Splits an array into messages, because MPI before version 4 counts elements in 32 bits."""
     return [array[start : start + 2**30] for start in range(0, len(array), 2**30)]
 
 

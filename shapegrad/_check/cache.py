@@ -11,7 +11,7 @@ from typing import Any
 
 import shapegrad
 from shapegrad._check.files import Files
-from shapegrad._follow.findings import Cause, Finding, Report, Site
+from shapegrad._follow.findings import Cause, Description, Finding, Report, Site
 
 
 class Cache:
@@ -55,8 +55,9 @@ def _plain(x: Any) -> Any:
 
 def _report(
     findings: Any,
+    remarks: Any,
     operations: Any,
-    shapes: Any,
+    tensors: Any,
     reached: Any,
     raising: Any,
     entered: Any,
@@ -65,8 +66,9 @@ def _report(
 ) -> Report:
     return Report(
         [_finding(*x) for x in findings],
+        set(_causes(remarks)),
         {Site(*site): set(_causes(causes)) for site, causes in operations},
-        {tuple(key): dict(seen) for key, seen in shapes},
+        {Site(*site): [Description(*x) for x in seen] for site, seen in tensors},
         {tuple(key): time for key, time in reached},
         set(map(tuple, raising)),
         set(map(tuple, entered)),
@@ -83,4 +85,4 @@ def _finding(
 
 
 def _causes(causes: Any) -> list[Cause]:
-    return [Cause(Site(*site), text) for site, text in causes]
+    return [Cause(Site(*site), *texts) for site, *texts in causes]

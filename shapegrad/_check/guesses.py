@@ -21,9 +21,13 @@ _ABOUT_VALUES = r'\[shape\]|"shape"|Tensor|Module|Cpu|"None"| \| |Literal\[|(ove
 _ABOUT_A_SIGNATURE = r": (argument [a-z_]|return value)|\[return-value\]"
 
 
+def states_shapes(source: str) -> bool:
+    return bool(_STATES_SHAPES.search(source))
+
+
 def is_disproved(error: Message, reports: Sequence[Report], files: Files) -> bool:
     text, source = " ".join(error.lines).replace('\\"', '"'), files.text(error.path) or ""
-    if _STATES_SHAPES.search(source) or re.search(_ABOUT_A_SIGNATURE, text):
+    if states_shapes(source) or re.search(_ABOUT_A_SIGNATURE, text):
         return False
     line = files.lines(error.path)[error.line - 1]
     is_declared = re.match(r"\s*(?!else\b)[\w.]+ *:[^=]+=", line)

@@ -10,6 +10,13 @@ from shapegrad._check.files import Files
 from shapegrad._follow.findings import Finding, Site
 
 _IGNORE = re.compile(r"#\s*type:\s*ignore\b\s*(?:\[(.*?)\])?")
+# The follower's codes for a misuse of the library, each with the codes that mypy may give to it.
+MISUSES = {
+    "attr-defined": {"attr-defined", "union-attr"},
+    "call-arg": {"call-arg", "call-overload", "arg-type", "misc"},
+    "index": {"index"},
+    "operator": {"operator"},
+}
 
 
 class Ignores:
@@ -31,10 +38,11 @@ class Ignores:
     def _comments(self, site: Site, code: str) -> list[tuple[str, int]]:
         lines = self._files.lines(site.path)[site.line - 1 : site.end_line]
         found = [(number, _IGNORE.search(line)) for number, line in enumerate(lines, site.line)]
+        codes = MISUSES.get(code, {code})
         return [
             (site.path, n)
             for n, x in found
-            if x and (not x[1] or code in re.split(r"[,\s]+", x[1]))
+            if x and (not x[1] or codes.intersection(re.split(r"[,\s]+", x[1])))
         ]
 
     def _is_off(self, path: str, code: str) -> bool:

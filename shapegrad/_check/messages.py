@@ -26,6 +26,7 @@ class Message:
     line: int
     is_error: bool
     lines: list[str]
+    is_confirmed: bool = False  # the follower has found the same mistake
 
     @property
     def is_about_tensors(self) -> bool:

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Sequence
 
-from shapegrad._check.ignores import Ignores
+from shapegrad._check.ignores import MISUSES, Ignores
 from shapegrad._check.messages import Message, Writer, insert
-from shapegrad._follow.findings import AFTER_MISTAKE, Cause, Finding, Report, Site
+from shapegrad._follow.findings import AFTER_MISTAKE, RAISES, Cause, Finding, Report, Site
 
 _FIX = "state them with realize() or tensor(data, shape)"
+_FIX_OF_RAISING = "run this line to see the error, and correct it"
 
 
 def add_mistakes(
@@ -29,7 +30,18 @@ def add_mistakes(
         if twin is None:
             insert(messages, writer.error(finding))
         else:
+            twin.is_confirmed = True
+            if _has_advice(finding, twin):
+                twin.lines += writer.lines(finding.site, "note", finding.message)
             twin.lines += [x for x in writer.notes(finding, twin) if x not in twin.lines]
+
+
+def add_remarks(
+    messages: list[Message], reports: Sequence[Report], ignores: Ignores, writer: Writer
+) -> None:
+    for site, text, _ in sorted({x for report in reports for x in report.remarks}):
+        if not ignores.hides(Finding(site, text)):
+            insert(messages, Message(site.path, site.line, False, writer.lines(site, "note", text)))
 
 
 def _twin(finding: Finding, errors: Sequence[Message]) -> Message | None:
@@ -40,6 +52,14 @@ def _twin(finding: Finding, errors: Sequence[Message]) -> Message | None:
     if misnamed := re.search(r"(\w+): a module defines __call__", finding.message):
         twins += [x for x in errors if f"{misnamed[1]}: a module must define" in x.lines[0]]
     return twins[0] if twins else None
+
+
+def _has_advice(finding: Finding, error: Message) -> bool:
+    """Whether it says what to write, which mypy's error does not."""
+    _, colon, advice = finding.message.rpartition(": ")
+    is_misuse = finding.code in MISUSES or "is not a device" in finding.message
+    is_on_the_line = finding.site[:2] == (error.path, error.line)  # or else its notes have it
+    return is_misuse and is_on_the_line and bool(colon) and advice not in " ".join(error.lines)
 
 
 def _covers(site: Site, error: Message) -> bool:
@@ -78,8 +98,15 @@ def losses(found: dict[Site, set[Cause]]) -> list[Finding]:
     return [
         Finding(
             cause.site,
-            f"shapes are lost here, since {cause.text}: {_FIX}",
+            _advice(cause),
             notes=[Cause(min(sites), f"{len(sites)} not checked for that, such as this operation")],
         )
         for cause, sites in users.values()
     ]
+
+
+def _advice(cause: Cause) -> str:
+    if cause.fix:
+        return f"{cause.text}: {cause.fix}"
+    fix = _FIX_OF_RAISING if cause.text.startswith(RAISES) else _FIX
+    return f"shapes are lost here, since {cause.text}: {fix}"

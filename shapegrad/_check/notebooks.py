@@ -4,7 +4,7 @@ import ast
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from shapegrad._check.files import parse
@@ -21,14 +21,15 @@ class NotebookError(Exception): ...
 
 
 class Notebook:
-    def __init__(self, file: str) -> None:
+    def __init__(self, file: str, cells: Iterable[tuple[int, str]]) -> None:
+        """`cells` has the number and the text of each cell of code."""
         self.file = file
         self.path = f"{file}:cell"  # given the path of a real file, mypy may parse that instead
         self.skipped: list[int] = []  # the first line of each cell that is not Python
         self._places = [(1, 1)]  # for each line, its cell and its line there
         lines, defined, end_of_types = [_HEADER], set[str](), None
-        for number, text in _code_cells(file):
-            code = _as_python(text)
+        for number, text in cells:
+            code = as_python(text)
             tree = parse(code)
             if tree is None:
                 code, tree = _UNFINISHED, ast.Module([], [])
@@ -45,27 +46,28 @@ class Notebook:
     def relocated(self, line: str) -> str:
         """A line of output, with the cell in its place."""
         if line.startswith("{") and (found := json.loads(line))["file"].endswith(self.path):
-            cell, number = self._place(found["line"])
-            last = self._place(found.get("end_line") or found["line"])[1]
+            cell, number = self.place(found["line"])
+            last = self.place(found.get("end_line") or found["line"])[1]
             file = found["file"].removesuffix(":cell")
             return json.dumps(
                 found | {"file": file, "cell": cell, "line": number, "end_line": last}
             )
         if start := re.match(rf"(.*?{re.escape(self.path)}):(\d+)(?:(:\d+:)(\d+)(?=:))?", line):
-            cell, number = self._place(int(start[2]))
-            end = f"{start[3]}{self._place(int(start[4]))[1]}" if start[3] else ""
+            cell, number = self.place(int(start[2]))
+            end = f"{start[3]}{self.place(int(start[4]))[1]}" if start[3] else ""
             return f"{start[1]} {cell}:{number}{end}{line[start.end() :]}"
         return line.replace(f"{self.path}:", f"{self.file}:")
 
-    def _place(self, line: int) -> tuple[int, int]:
+    def place(self, line: int) -> tuple[int, int]:
+        """The number of a line's cell, and its line there."""
         return self._places[min(line, len(self._places)) - 1]
 
 
-def _code_cells(path: str) -> list[tuple[int, str]]:
+def _read(path: str) -> Notebook:
     """Cells are counted from 1, with those of text."""
     try:
         cells = enumerate(json.loads(Path(path).read_bytes())["cells"], 1)
-        return [(number, "".join(x["source"])) for number, x in cells if x["cell_type"] == "code"]
+        code = [(number, "".join(x["source"])) for number, x in cells if x["cell_type"] == "code"]
     except OSError as error:
         raise NotebookError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, KeyError, TypeError, RecursionError) as error:
@@ -73,9 +75,10 @@ def _code_cells(path: str) -> list[tuple[int, str]]:
         raise NotebookError(
             f"{path} is not a notebook of format 4 ({cause}): save it again from Jupyter"
         ) from None
+    return Notebook(path, code)
 
 
-def _as_python(cell: str) -> str:
+def as_python(cell: str) -> str:
     cell = re.sub(r"\r\n?", "\n", cell)
     if parse(cell) is None:
         cell = _TIMING.sub(lambda x: x[1] or "", cell)
@@ -90,11 +93,11 @@ def taken_from(arguments: Sequence[str]) -> tuple[list[Notebook], list[str]]:
     for before, argument in zip(["", *arguments], arguments, strict=False):
         is_target = not argument.startswith("-") and before not in _FLAGS_WITH_NAMES
         if is_target and argument.endswith(".ipynb"):
-            notebooks.append(Notebook(os.path.relpath(argument)))
+            notebooks.append(_read(os.path.relpath(argument)))
             continue
         inside = list(_files_in(argument)) if is_target else []
         found = [x for x in inside if x.endswith(".ipynb") and b"shapegrad" in Path(x).read_bytes()]
-        notebooks += [Notebook(os.path.relpath(x)) for x in found]
+        notebooks += [_read(os.path.relpath(x)) for x in found]
         if not found or any(x.endswith((".py", ".pyi")) for x in inside):
             rest.append(argument)
     return notebooks, rest

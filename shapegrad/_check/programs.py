@@ -41,6 +41,19 @@ def users_of_shapegrad(
     return [x for x in sources if x.module in found and _is_program(x)]
 
 
+def likely_users(sources: Sequence[BuildSource], files: Files) -> list[BuildSource]:
+    """A guess from their text, for the time before mypy has found their imports."""
+    texts = [(x, files.text(path_of(x)) or "") for x in sources if _is_program(x)]
+    return [x for x, text in texts if re.search(r"(import|from) shapegrad", text)]
+
+
+def import_roots(source: BuildSource, options: Options) -> list[str]:
+    """The folders in which a program's own modules are looked for."""
+    folders = [os.path.dirname(path_of(source)), source.base_dir or "", ""]
+    folders += [*mypy_path(), *options.mypy_path]
+    return list(dict.fromkeys(shown(os.path.abspath(x)) if x else "." for x in folders))
+
+
 def _is_program(source: BuildSource) -> bool:
     return not _is_ours(source.module) and not path_of(source).endswith(".pyi")
 
@@ -65,10 +78,9 @@ class Programs:
 
     @contextlib.contextmanager
     def prepared(self, sources: Sequence[BuildSource]) -> Iterator[None]:
-        """While mypy runs in the block, a second process puts the likely reports in the cache."""
+        """While mypy runs in the block, a second process puts their reports in the cache."""
         can_fork = self._is_cached and hasattr(os, "fork") and (os.cpu_count() or 1) > 1
-        likely = [x for x in sources if can_fork and self._is_likely(x)]
-        missing = [key for key in map(self._key, likely) if not self._cache.read(key)]
+        missing = [key for key in map(self._key, sources) if can_fork and not self._cache.read(key)]
         child = os.fork() if missing else None
         if child == 0:
             try:
@@ -82,14 +94,8 @@ class Programs:
             if child:
                 os.waitpid(child, 0)
 
-    def _is_likely(self, source: BuildSource) -> bool:
-        text = self._files.text(path_of(source)) or ""
-        return _is_program(source) and bool(re.search(r"(import|from) shapegrad", text))
-
     def _key(self, source: BuildSource) -> _Key:
-        folders = [os.path.dirname(path_of(source)), source.base_dir or "", ""]
-        folders += [*mypy_path(), *self._options.mypy_path]
-        roots = list(dict.fromkeys(shown(os.path.abspath(x)) if x else "." for x in folders))
+        roots = import_roots(source, self._options)
         return source.module, path_of(source), roots, self._lists_shapes
 
     def _followed(self, key: _Key) -> Report:

@@ -39,7 +39,8 @@ class Cache:
             self._by_signature[entry.signature] = [entry, *(x for x in alike if x is not entry)]
 
     def min_rate(self, call: int) -> float:
-        """The share of the calls that a signature must have, to be worth a place."""
+        """The fraction of all calls that a signature must have for the cache to make room for
+        it."""
         if not self._is_full:
             return 0.0
         return _CALLS_TO_EVICT / (call + 1 - next(iter(self._used.values()), 0))
@@ -53,8 +54,9 @@ class Cache:
         self._is_full = False
 
     def _fitting(self) -> list[Entry]:
-        """The most recent first. An array counts once, for the first capture that holds it: so the
-        parameters in use are free, but those of a model that was replaced are not."""
+        """The captures that fit in the cache, the most recent first. An array counts only for the
+        first capture that holds it, so the parameters in use are free, but those of a replaced
+        model are not."""
         kept: list[Entry] = []
         counts: Counter[int] = Counter()
         arrays: set[int] = set()

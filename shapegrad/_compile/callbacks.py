@@ -31,7 +31,7 @@ class Callback:
         args = tree_map(lambda x: new_tensor(next(copies), x._spec, x._status), self.args, Tensor)
         results: list[AnyTensor | None] = self._function(*args)
         specs = [None if x is None else x._spec for x in results]
-        if self.specs is not None and specs != self.specs:
+        if self.specs is not None and _contents(specs) != _contents(self.specs):
             raise CompileError(
                 f"{self.name}: inside a compiled function, it gave another shape or dtype than at "
                 "the capture: give one that follows from its arguments' shapes, or call it outside"
@@ -52,6 +52,11 @@ class Callback:
             finally:
                 current.observer = observer
         return tuple(xp.array(x, order="C") for x in results)
+
+
+def _contents(specs: Sequence[TensorSpec | None]) -> list[object]:
+    """Specs compare by identity, and `spec_of` makes a new one once its cache has dropped one."""
+    return [x and (x.shape, x.dtype, x.backend) for x in specs]
 
 
 def _infer(op: str, *inputs: TensorSpec, callback: Callback) -> list[TensorSpec]:

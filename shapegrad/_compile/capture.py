@@ -57,7 +57,7 @@ class Capture(Abstract):
             self._is_final = True
 
     def add_input(self, data: Array, example: Array) -> Var:
-        """Data that is given anew on each call."""
+        """Registers data that is an input of the graph, and so differs from call to call."""
         self._inputs.add(var := self._add(data, Var(example)))
         return var
 
@@ -71,7 +71,7 @@ class Capture(Abstract):
         return self._add(data, Var(data, may_be_kept=True))
 
     def is_own(self, data: Array) -> bool:
-        """Whether a replay would have to renew it."""
+        """Whether the data belongs to this call alone, so that a replay would compute it again."""
         return id(data) in self._vars and not self.var(data).may_be_kept
 
     def has_leaked(self) -> bool:
@@ -110,7 +110,8 @@ class Capture(Abstract):
         return arrays
 
     def differentiate(self, node: Node, grads: GradientStore) -> None:
-        """An operation from before the call serves until it is released, or its input written."""
+        """A node that was recorded before this call can be replayed only until it is released or
+        its input is written, so the capture depends on both."""
         if node.sequence < self._start:
             if not node.is_reusable or node.is_custom:
                 self._watch.survey.add_doubt(f"it differentiates {node.name}, which ran before it")
@@ -131,7 +132,8 @@ class Capture(Abstract):
         return data
 
     def atomically(self, action: HostAction, work: Callable[[Any], None]) -> None:
-        """An optimizer's step, which calls its schedules."""
+        """Records an optimizer's step. Its schedules are the user's code, which every replay
+        calls."""
         work(self._watch.paused(lambda: self.on_host(action), self._watch.survey.schedules()))
 
     def call_user(self, name: str, function: Callable[..., Any], *args: object) -> Any:

@@ -30,7 +30,7 @@ class Costs(NamedTuple):
 
 def estimate(graph: Graph, operations: int, places: int, given: Arguments) -> Costs:
     """`graph` is that of the capture, before any pass, and `places` counts those of its guard."""
-    kernels = _KERNELS_PER_BYTE * sum(buffer.nbytes for buffer in graph.makers)
+    kernels = _KERNELS_PER_BYTE * sum(buffer.nbytes for buffer in graph.producers)
     python = _CAPTURE + _CAPTURE_PER_OPERATION * operations + _CAPTURE_PER_PLACE * places
     arguments = len(given.args) + len(given.kwargs) + len(given.values) + len(given.containers)
     lookup = _LOOKUP + _LOOKUP_PER_ARGUMENT * arguments

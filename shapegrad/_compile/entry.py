@@ -69,7 +69,7 @@ class Attempt:
     """Captures one call. If that is refused, nothing has changed."""
 
     def __init__(self, function: Callable[..., object], given: Arguments, is_call: bool) -> None:
-        """Unless it `is_call`, the capture is only to be looked at."""
+        """`is_call` is false for `explain`, which captures the function without running it."""
         self._is_call = is_call
         self.verdict: Verdict | None = None
         self._call, self._given = functools.partial(function, *given.args, **given.kwargs), given
@@ -77,7 +77,7 @@ class Attempt:
         self._capture = Capture(self._watch)
 
     def entry(self, arena: Arena) -> Entry:
-        """The thread is left as it was, at whatever moment this is interrupted."""
+        """Captures the call. The thread's context is restored even if this is interrupted."""
         settings, observer = dict(vars(context)), current.observer
         modes = list(context.outer_modes)
 
@@ -100,8 +100,8 @@ class Attempt:
         return with_cleanup(lambda: entry.run(self._given, actions), self._forget_results)
 
     def withdraw(self) -> None:
-        """In place of the replay: takes back what the function did to Python's state. If it is no
-        call, a side effect that nothing reads stands, since that happens only at capture."""
+        """Undoes what the function did to Python's state, when no replay will follow. For
+        `explain`, a side effect that nothing reads is kept, because it happens only at capture."""
         self._forget_results()
         if self.verdict is not None:
             self.verdict.undo(everything=self._is_call)

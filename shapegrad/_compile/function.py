@@ -38,8 +38,8 @@ _MAX_MISSES, _REPLAYS_FOR_A_MISS = 20, 10
 _BAD_VALUES = LookupError, ArithmeticError, ValueError
 
 
-class _SlowWarning(ShapegradWarning, RuntimeWarning):
-    """A filter for either class takes it."""
+class RecaptureWarning(ShapegradWarning, RuntimeWarning):
+    """A function is captured too often to gain from it. A filter on either base matches it."""
 
 
 @dataclass(eq=False)
@@ -117,11 +117,22 @@ class Compiled(Generic[F]):
         return compile, (self.__wrapped__,)
 
     def explain(self, /, *args: object, **kwargs: object) -> Listing:
-        """The graph for these arguments, before and after its passes. It takes no step.
+        """Lists the kernels of a call with these arguments, before and after they are optimized.
 
-        It keeps the capture, so it also prepares a shape whose calls would run eagerly for now.
-        The last line says whether such calls are replayed or run eagerly, and why. The text has
-        the attributes `kernels_before`, `kernels` and `planned_bytes`.
+        It captures the function without taking an optimizer's step. It keeps the capture, so it
+        also prepares a shape whose calls would run eagerly for now.
+
+        Args:
+            *args: The positional arguments of the function.
+            **kwargs: Its keyword arguments.
+
+        Returns:
+            A string whose last line says whether such calls are replayed or run eagerly, and why.
+            It also has the attributes `kernels_before`, `kernels` and `planned_bytes`.
+
+        >>> listing = sg.compile(lambda x: x.exp() + x.exp()).explain(sg.ones((8,)))
+        >>> listing.kernels_before, listing.kernels < listing.kernels_before
+        (3, True)
         """
         with self._lock:
             self._end_repeats()
@@ -135,7 +146,11 @@ class Compiled(Generic[F]):
             return self._fallbacks[given.key].listing if entry is None else Listing(entry)
 
     def cache_info(self) -> CacheInfo:
-        """How many calls were captured, replayed and run eagerly, and why the last eager one was.
+        """Counts the calls that were captured, replayed and run eagerly.
+
+        Returns:
+            A named tuple of `captures`, `replays`, `eager_calls`, the number of captures that are
+            `kept` in the cache now, and the `reason` for the latest eager call, or `None`.
 
         >>> total = sg.compile(lambda x: x.sum())
         >>> sums = [total(sg.ones((length,))) for length in (1, 2, 3, 1)]
@@ -252,7 +267,8 @@ class Compiled(Generic[F]):
 
     def _call_fallback(self, fallback: _Fallback, given: Arguments) -> object:
         def call() -> object:
-            """It will not be replayed, but the compiled functions that it calls may be."""
+            """Runs the function eagerly. The compiled functions that it calls may still be
+            replayed."""
             return without_views(self.__wrapped__(*given.args, **given.kwargs))
 
         fallback.calls += 1
@@ -333,7 +349,7 @@ def _warn_of_changes(name: str) -> None:
     warn(
         f"compile: the function cannot be replayed, which is slow, because {name} keeps "
         "changing: pass it as a tensor, or keep it outside",
-        _SlowWarning,
+        RecaptureWarning,
     )
 
 
@@ -387,12 +403,20 @@ class _Bound(functools.partial[Any]):
 
 
 def compile(f: Function) -> Compiled[Function]:
-    """Captures `f` on its first call, backward pass and optimizer step included, and replays it.
+    """Captures the kernels that `f` runs on its first call, and replays them on later calls.
 
-    It captures again for other shapes, dtypes or Python arguments once they recur, and when the
-    Python state that `f` reads has changed. It runs `f` eagerly while arguments keep changing, and
-    where it cannot watch that state: `cache_info` counts such calls, and says why. `f` may not read
-    a tensor's value, and a replay skips any side effect that nothing in `f` reads.
+    A capture includes any backward pass and optimizer step. It captures again for other shapes,
+    dtypes or Python arguments once they recur, and when the Python state that `f` reads has
+    changed. It runs `f` eagerly while arguments keep changing, and where it cannot watch that
+    state: `cache_info` counts such calls, and says why.
+
+    Args:
+        f: A function, a method or a module. Reading a tensor's value in it, as with `item()` or
+            `if`, raises `CompileError`. A replay skips any side effect that nothing in `f` reads.
+
+    Returns:
+        An object that is called as `f` is, and has `explain`, `cache_info` and the count
+        `captures`. For a module it is a module, with the same state under the same names.
 
     >>> slope = sg.compile(sg.grad(lambda x: (x * x).sum()))
     >>> slope(sg.tensor([1.0, 2.0])).tolist(), slope(sg.tensor([3.0, 4.0])).tolist()

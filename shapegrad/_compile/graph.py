@@ -56,11 +56,11 @@ class View:
         return True
 
     def another(self) -> View:
-        """A new temporary, laid out as this one's."""
+        """A view with the same layout, of a new temporary buffer."""
         return replace(self, buffer=Buffer("temporary", self.buffer.nbytes))
 
     def within(self, owner: Array, start: int = 0) -> Array:
-        """As an array, where the buffer lies `start` bytes into `owner`."""
+        """The view as an array, given that its buffer starts `start` bytes into `owner`."""
         return view_of(owner, start + self.offset, self.shape, self.strides, self.dtype)
 
 
@@ -95,7 +95,7 @@ class Graph:
         return {node: place for place, node in enumerate(self.nodes)}
 
     @functools.cached_property
-    def makers(self) -> dict[Buffer, Node]:
+    def producers(self) -> dict[Buffer, Node]:
         return {output.buffer: node for node in self.nodes for output in node.outputs}
 
     @functools.cached_property
@@ -127,6 +127,10 @@ class Graph:
         if reader is None or others or not self.is_stable(view.buffer):
             return None
         return reader if [x for x in reader.inputs if x.buffer is view.buffer] == [view] else None
+
+    def replaced(self, changes: Mapping[Node, Sequence[Node]]) -> Graph:
+        """The graph with each node in `changes` replaced by the nodes that it maps to."""
+        return self.rewritten(lambda node: changes.get(node, [node]))
 
     def rewritten(self, change: Callable[[Node], Sequence[Node] | Mapping[Buffer, View]]) -> Graph:
         """`change` gives the nodes to put in a node's place; or else, for each of its outputs, a

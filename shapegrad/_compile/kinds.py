@@ -80,7 +80,8 @@ def is_inert(x: object) -> bool:
 
 
 def is_alias(x: object) -> bool:
-    """Such as `Block[int]`, which passes its attributes on to the class."""
+    """Whether it is a generic alias such as `Block[int]`, which forwards attributes to its
+    class."""
     is_typing = type(x) is types.GenericAlias or module_of(type(x)) in INERT_MODULES
     return is_typing and not isinstance(x, type) and hasattr(x, "__origin__")
 
@@ -125,7 +126,7 @@ def is_pure(module: str, name: str) -> bool:
 
 
 def package_of(namespace: Mapping[str, object]) -> str:
-    """Of the globals of a module, a function or a frame."""
+    """The top-level package that owns the globals of a module, a function or a frame."""
     return str(namespace.get("__name__")).partition(".")[0]
 
 

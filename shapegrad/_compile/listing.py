@@ -20,7 +20,7 @@ class Listing(str):
         captured, replay = entry.captured, entry.replay
         graph, planned = replay.graph, replay.plan.nbytes
         apart = sum(
-            buffer.nbytes for buffer in (*captured.makers, *(x.buffer for x in captured.inputs))
+            buffer.nbytes for buffer in (*captured.producers, *(x.buffer for x in captured.inputs))
         )
         way = "kernel by kernel"
         if replay.is_native:

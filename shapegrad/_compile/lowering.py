@@ -83,7 +83,8 @@ class _GraphBuilder(Observer):
         put_back(self._overwritten)
 
     def add_input(self, array: Array) -> Array:
-        """It must be all of its memory, and new."""
+        """Registers an input of the graph. The array must be new, and must span all of its
+        memory."""
         self.inputs.append(self._add(array, Buffer("input", array.nbytes)))
         return array
 

@@ -37,7 +37,7 @@ KNOWN_CALLS = frozenset({"len", "getattr", "hasattr"})
 
 @dataclass
 class Names:
-    """Those of one line."""
+    """The names that one line of source uses."""
 
     variables: Uses = field(default_factory=lambda: defaultdict(set))
     attributes: Uses = field(default_factory=lambda: defaultdict(set))
@@ -60,7 +60,7 @@ def names_in(code: CodeType, knows_calls: bool) -> Lines:
 
 
 def codes_in(code: CodeType) -> Iterator[CodeType]:
-    """Itself, and that of the functions, classes and comprehensions inside it."""
+    """Yields the code object, and those of the functions, classes and comprehensions inside it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -108,7 +108,7 @@ def _is_method(load: dis.Instruction) -> bool:
 
 
 def _may_name_attributes(text: dis.Instruction) -> bool:
-    """As the format `"{0.size}"` does."""
+    """Whether a format string may read attributes, as `"{0.size}"` does."""
     is_known = text.opname == "LOAD_CONST" and isinstance(text.argval, str)
     return not is_known or bool(re.search(r"\{[^{}:]*\.", text.argval))
 

@@ -110,7 +110,8 @@ def _object(survey: Survey, x: Any, name: str) -> None:
 
 
 def _namespace(survey: Survey, x: object, uses: Set[str], name: str) -> None:
-    """It has no methods, so only the attributes that are taken straight from it count."""
+    """Visits a module or a namespace. It has no methods, so only the attributes that the code takes
+    directly from it count."""
     own = vars(x)
     if type(x) is ModuleType and own.get("__name__") in HOMES:
         dir(x)  # which loads its names, so that no import runs in a capture

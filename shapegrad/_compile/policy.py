@@ -19,7 +19,9 @@ MAX_SIGNATURES = 4096  # The counts start afresh when there are this many.
 _CAPTURE_SHARE, _LOOKUP_SHARE = 0.04, 0.02  # of the time that the calls would take eagerly
 _MAX_SAVED_CAPTURES, _MAX_SAVED_LOOKUPS = 4, 8
 _MAX_OWED_LOOKUPS = 8
-_SHORTEST_CALL = 20.0  # Shorter ones count as this long, so that a steady phase is soon noticed.
+_MIN_CALL_MICROSECONDS = (
+    20.0  # Shorter ones count as this long, so that a steady phase is soon noticed.
+)
 _MIN_STREAK = 8
 
 
@@ -48,7 +50,7 @@ class Policy:
         self._needed_streak = _MIN_STREAK
         self._costs: Costs | None = None  # of the latest capture, which stands for any call
         self._budget = 0.0
-        self._lookups = float(_MAX_SAVED_LOOKUPS)  # that may still fail before calls are skipped
+        self._lookups = float(_MAX_SAVED_LOOKUPS)  # how many may fail before calls skip them
 
     @property
     def is_new(self) -> bool:
@@ -56,7 +58,8 @@ class Policy:
         return not self._streak
 
     def add_call(self, signature: int, objects: object) -> bool:
-        """Gives whether its signature is another than that of the call before."""
+        """Counts a call, and returns whether its signature differs from that of the previous
+        call."""
         self.calls += 1
         has_changed, self._latest = signature != self._latest, signature
         if signature in self._phase:
@@ -76,7 +79,7 @@ class Policy:
         self._earn(costs, count, count * costs.saving)
 
     def add_eager_call(self, signature: int) -> None:
-        """If lookups keep failing, and take too large a share of a call, it skips some."""
+        """Counts an eager call. If failed lookups cost too much, the next calls skip theirs."""
         if signature not in self._histories:
             if len(self._histories) == MAX_SIGNATURES:
                 self._histories.clear()
@@ -86,7 +89,7 @@ class Policy:
             if not self._is_first_phase:
                 self._lookups = max(self._lookups - 1, -_MAX_OWED_LOOKUPS)
             if self._lookups < 0 and self.is_new:
-                allowed = _LOOKUP_SHARE * max(costs.eager, _SHORTEST_CALL)
+                allowed = _LOOKUP_SHARE * max(costs.eager, _MIN_CALL_MICROSECONDS)
                 self.to_skip = int(-self._lookups * costs.lookup / allowed)
                 self._lookups += self.to_skip * allowed / costs.lookup
                 self.calls += self.to_skip
@@ -103,7 +106,8 @@ class Policy:
         self._budget -= costs.capture
 
     def add_refusal(self, signature: int) -> bool:
-        """Gives whether calls of this signature have run eagerly. If so, they go on doing that."""
+        """Notes a refused capture. It returns whether calls of this signature have run eagerly
+        before, in which case they keep doing so."""
         history = self._histories.get(signature)
         if history is not None and self._costs is not None:
             history.is_refused = True

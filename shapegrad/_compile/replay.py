@@ -83,7 +83,7 @@ class Replay:
     ) -> None:
         """`backends` are those of the arguments, and then those of the results."""
         self.graph, self.plan, self.actions = graph, plan_memory(graph), actions
-        self.in_python: list[Node] = []  # for which a native replay comes back to Python
+        self.in_python: list[Node] = []  # the nodes for which a native replay returns to Python
         self._backends, self._dying = backends, last_uses(graph)
         self._writes = [0, *itertools.accumulate(node.writes_state for node in graph.nodes)]
         self._done = 0  # how many nodes of this call are known to have run
@@ -129,7 +129,8 @@ class Replay:
         return len(self.graph.nodes)
 
     def _may_resume(self) -> bool:
-        """Not after native code has failed, nor in the user's own code, which may never end."""
+        """Whether an interrupted call should run to its end. It never does after native code has
+        failed, or inside the user's own code, which may not terminate."""
         nodes, reached = self.graph.nodes, self._reached()
         has_failed = bool(self._stops) and self._stops[-1] is None
         if has_failed or (reached < len(nodes) and nodes[reached].kernel is PYTHON):

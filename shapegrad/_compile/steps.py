@@ -20,7 +20,7 @@ class Var:
 
     array: Array = None  # set if no operation makes it: for state, a constant or an example
     is_constant: bool = False  # it is made of nothing but what the function itself wrote out
-    may_be_kept: bool = False  # a tensor with this data stays right after the call
+    may_be_kept: bool = False  # a tensor with this data is still valid after the call
 
 
 class Operation(NamedTuple):

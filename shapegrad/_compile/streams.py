@@ -22,7 +22,7 @@ def is_random(x: object) -> bool:
 
 
 def is_iterator(x: object) -> bool:
-    """One that is written in Python is an object like any other."""
+    """Whether it is a native iterator. One written in Python is watched like any other object."""
     kind = type(x)
     return is_native(kind) and issubclass(kind, Iterator) and not hasattr(kind, "fileno")
 

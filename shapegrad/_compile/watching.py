@@ -117,7 +117,7 @@ class Watch:
 
 
 def _probe(work: Callable[[], T]) -> T:
-    """A hook that did not hear of this call hears nothing, as at a debugger's prompt."""
+    """Makes a call that a working hook must report. At a debugger's prompt, for one, none does."""
     return work()
 
 

@@ -27,8 +27,19 @@ _sites: weakref.WeakKeyDictionary[Node, str] = weakref.WeakKeyDictionary()  # th
 
 
 class detect_anomaly(Scope):
-    """Raises `AnomalyError` at the first operation in this thread, forward or backward, that
-    gives a NaN. A context manager and a decorator. It reads every result, so it is slow."""
+    """Raises `AnomalyError` at the first operation, forward or backward, that gives a NaN.
+
+    It is a context manager or a decorator, and applies to this thread. The message names the
+    operation and your line that called it. It reads every result, so it is slow, and a compiled
+    function is not replayed inside it.
+
+    >>> try:
+    ...     with sg.detect_anomaly():
+    ...         sg.tensor([1.0, -1.0]).log().sum()
+    ... except sg.AnomalyError as error:
+    ...     print(error)
+    log: made a NaN from finite input of shape (2,), at ...
+    """
 
     def __enter__(self) -> None:
         _Detector().__enter__()

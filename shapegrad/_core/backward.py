@@ -30,7 +30,7 @@ def backward(
             "no_grad(), or only from constants, detached values and frozen parameters"
         )
     if loss._status.has_origin:
-        result_status(RECORDING, "backward", loss._status | TAPED, True, [loss])  # which warns
+        result_status(RECORDING, "backward", loss._status | TAPED, True, [loss])  # for its warning
     backward_through(operations(loss._node), [loss], [seed], grads, retain, create_graph)
 
 
@@ -42,7 +42,7 @@ def backward_through(
     retain: bool,
     create_graph: bool,
 ) -> None:
-    """The same from several outputs, and through just these operations."""
+    """A backward pass from several outputs, each with its seed, through just these operations."""
     levels = levels_of((*outputs, *seeds))
     check_open("backward", levels)
     nodes, grads.wanted = plan(tape, [x._id for x in outputs], grads.wrt)
@@ -64,7 +64,10 @@ def backward_through(
 
 
 def run(nodes: list[Node], grads: GradientStore, release: Container[Node]) -> int:
-    """Returns how many closures ran. If one is released or stale, it raises before any has run."""
+    """Runs the closure of each node whose output has a gradient, and returns how many ran.
+
+    If any was released, or read a parameter that has changed, it raises before the first one runs.
+    """
     for node in nodes:
         if node.versions or node.backward is None:
             node.check_runnable()
@@ -119,14 +122,17 @@ def plan(
 
 
 def _to_release(nodes: list[Node], wrt: set[int] | None) -> set[Node]:
-    """A pass releases what it runs, with two exceptions. Expressions of parameters serve again,
-    unless one is the loss. So does what runs only because a user's closure might reach `wrt`."""
+    """The nodes whose saved tensors the pass frees: all that it runs, with two exceptions.
+
+    An expression of parameters, such as `w.T`, is kept for later passes, unless it is the loss.
+    So is a node that runs only because a user's closure might reach `wrt`.
+    """
     released = {node for node in nodes if not node.is_reusable}.union(nodes[:1])
     if wrt is not None and any(node.is_custom for node in nodes):
-        leading = set(wrt)
+        from_wrt = set(wrt)  # the ids of `wrt`, and of what was computed from them
         for node in reversed(nodes):
-            if leading.isdisjoint(node.inputs):
+            if from_wrt.isdisjoint(node.inputs):
                 released.discard(node)
             else:
-                leading.update(node.outputs)
+                from_wrt.update(node.outputs)
     return released

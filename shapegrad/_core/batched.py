@@ -141,13 +141,13 @@ def unwrap(x: Value, level: Level) -> AnyTensor:
 
 
 def summed_levels(levels: frozenset[Level]) -> list[Level]:
-    """Those over which the running backward pass sums, the newest first. A pass that began inside
-    a level wants each example's own gradient, and any other pass wants their sum."""
+    """The levels over which the running backward pass sums, the newest first. A pass that began
+    inside a level wants each example's own gradient, and any other pass wants their sum."""
     return sorted(levels - (context.pass_levels or _NONE), reverse=True)
 
 
 def sum_examples(term: Any, levels: frozenset[Level]) -> Any:
-    """A gradient for a tensor that the examples of these levels share."""
+    """Sums the examples' gradients, for a tensor that the examples of these levels share."""
     for level in summed_levels(levels):
         term = level.sum(term.dense() if hasattr(term, "dense") else term)
     return term

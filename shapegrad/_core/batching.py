@@ -49,7 +49,7 @@ class Batch:
         return not self._batched.isdisjoint(map(id, inputs))
 
     def shape_of(self, x: AnyTensor) -> Shape:
-        """That of one example of an input."""
+        """The shape of one example of an input."""
         return x._spec.shape[1:] if id(x) in self._batched else x._spec.shape
 
     def full(self, x: Any) -> Any:
@@ -85,8 +85,8 @@ def evaluate(call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
 
 
 def unrecorded(work: Callable[..., T], *args: object, uses_bf16: bool = False) -> T:
-    """The operations on whole batches are the parts of one that is recorded for an example. Their
-    products round if that one `uses_bf16`."""
+    """Calls `work` without recording. Its operations on whole batches implement one operation that
+    is recorded for a single example, and their products round if that one `uses_bf16`."""
     before = context.grad_mode, context.is_internal, context.products_in_bf16
     try:
         context.grad_mode, context.is_internal, context.products_in_bf16 = NO_GRAD, True, uses_bf16
@@ -135,8 +135,8 @@ def _apply_rule(call: Call, inputs: Sequence[Any], level: Level) -> Any:
 
 
 def _at_levels(data: Array, spec: TensorSpec, levels: frozenset[Level]) -> Array:
-    """The backward pass relies on an output having all the levels of the inputs, even if it is
-    computed from only some of them."""
+    """Broadcasts an output to all the levels of the inputs, even if it was computed from only some
+    of them. The backward pass relies on that."""
     x = new_tensor(data, spec, DATA)
     for level in levels - levels_of([x]):
         x = level.unstack(level.stack(x))

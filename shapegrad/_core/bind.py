@@ -38,6 +38,7 @@ class Eager(Interpreter):
 
     def process(self, call: Call, inputs: Sequence[Any]) -> Any:
         mode, seen, primitive = context.grad_mode, PLAIN, call.primitive
+        # The union of the inputs' statuses decides the outputs', and so whether to record.
         for x in inputs:
             if isinstance(x, Value):
                 seen |= x._status
@@ -103,10 +104,11 @@ _calls: dict[object, Call] = {}
 
 
 def _cached_call(primitive: Primitive, inputs: Sequence[Any], params: dict[str, Any]) -> Call:
+    """The checked call for inputs of these shapes, dtypes and devices, made once for each."""
     specs = [x._spec if isinstance(x, Value) else type(x) for x in inputs]
     try:
         key = primitive, *specs, *params, _key(tuple(params.values()))
-    except TypeError:
+    except TypeError:  # a parameter has no key, so the call is not cached
         return Call(primitive, inputs, params)
     call = _calls.get(key) or Call(primitive, inputs, params)
     if len(_calls) == MAX_CALLS:

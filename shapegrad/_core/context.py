@@ -44,11 +44,11 @@ class Interpreter:
         context.interpreter = self.outer
 
     def process(self, call: Call, inputs: Sequence[Any]) -> Any:
-        """A whole operation: its output tensors, on their tape."""
+        """Applies a whole operation, and returns its output tensors on their tape."""
         return self.outer.process(call, inputs)
 
     def evaluate(self, call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
-        """The data of an operation's outputs."""
+        """Computes only the arrays of an operation's outputs."""
         return self.outer.evaluate(call, inputs)
 
     def differentiate(self, node: Node, grads: GradientStore) -> None:
@@ -56,7 +56,7 @@ class Interpreter:
         self.outer.differentiate(node, grads)
 
     def add_constant(self, array: Array) -> None:
-        """Hears of data that came from Python, as in `sg.tensor`."""
+        """Is called for each array that came from Python, as in `sg.tensor`."""
         self.outer.add_constant(array)
 
     def on_host(self, action: HostAction) -> Any:
@@ -143,7 +143,7 @@ def refuse_reading(op: str) -> None:
 
 
 def meet_ranks(op: str, facts: Sequence[str] = (), number: float = 0) -> list[float]:
-    """`World.meet`, which a compiled function cannot do."""
+    """Calls `World.meet`, or raises inside a compiled function, which cannot replay that."""
     context.interpreter.refuse_capture(
         op, "a replay cannot talk to other ranks. Return the gradients, and do it outside"
     )
@@ -190,17 +190,27 @@ class _GradScope(Scope):
 
 
 class no_grad(_GradScope):
-    """Records nothing in this thread: results are constants. A context manager and a decorator."""
+    """Turns recording off in this thread, as a context manager or a decorator.
+
+    Results inside it are constants, though they keep their tape type. Inference does not need it,
+    since a model that is given untraced tensors records nothing anyway.
+
+    >>> x = sg.tensor(3.0).trace()
+    >>> with sg.no_grad():
+    ...     scale = x * 2
+    >>> scale.requires_grad, (x * scale).backward()[x].item()
+    (False, 6.0)
+    """
 
     _mode = NO_GRAD
 
 
 class enable_grad(_GradScope):
-    """Records whatever this thread computes from a trainable parameter, with no `trace`. A context
-    manager and a decorator, which takes no arguments, and undoes an outer `no_grad`.
+    """Records whatever this thread computes from a trainable parameter, even without `trace`.
 
-    The results keep the type `NoneTape`, so the loss needs one `trace()` before `backward()`.
-    Inside the block, such a value needs `detach()` before `numpy()`.
+    It is a context manager or a decorator, and undoes an outer `no_grad`. The results keep the type
+    `NoneTape`, so the loss needs one `trace()` before `backward()`. Inside the block, such a value
+    needs `detach()` before `numpy()`.
 
     >>> layer, x = nn.Linear(3, 1), sg.ones((4, 3))
     >>> with sg.enable_grad():
@@ -213,5 +223,14 @@ class enable_grad(_GradScope):
 
 
 def is_grad_enabled() -> bool:
-    """False inside `no_grad`, unless an `enable_grad` inside that has undone it."""
+    """Tells whether this thread records the operations on traced tensors.
+
+    Returns:
+        `False` inside `no_grad`, unless an `enable_grad` inside that has undone it. It is also
+        `False` during a backward pass without `create_graph`.
+
+    >>> with sg.no_grad():
+    ...     sg.is_grad_enabled()
+    False
+    """
     return context.grad_mode.is_enabled

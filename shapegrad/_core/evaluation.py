@@ -32,7 +32,7 @@ def no_data(op: str) -> CompileError:
 
 
 def evaluate(call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
-    """By the operation's kernels, or else by its decomposition."""
+    """Computes the outputs' arrays by the operation's kernels, or else by its decomposition."""
     for x in inputs:
         if isinstance(x, Value) and isinstance(x._array, Indirect):
             return _evaluate_indirect(call, inputs)
@@ -97,7 +97,8 @@ def _run(call: Call, arrays: list[Any]) -> Any:
 
 
 def decompose(call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
-    """The parts are not recorded, since the whole is. They have its precision."""
+    """Computes an operation from simpler ones, in its precision. Those are not recorded, since the
+    operation itself is."""
     assert call.decomposition is not None
     rule, pick, constants, _ = call.decomposition
     before = context.grad_mode, context.is_internal, context.products_in_bf16

@@ -38,7 +38,7 @@ class Forward(Interpreter):
         super().__exit__()
 
     def tangent_of(self, x: object) -> AnyTensor | None:
-        """`None` stands for zero."""
+        """The tangent of `x`, or `None` if that is zero."""
         variable = x._variable if isinstance(x, Value) else None
         return None if variable is None else self._tangents.get(variable)
 
@@ -62,7 +62,7 @@ class Forward(Interpreter):
             result = self.outer.process(call, inputs)
         if not is_constant:
             outputs = [result] if call.is_single else result
-            mode = _mode_beside(outputs[0])
+            mode = _tangent_mode(outputs[0])
             with changed(grad_mode=mode, is_internal=True, products_in_bf16=call.uses_bf16):
                 found = self._differentiate(call, inputs, outputs, tangents)
             for out, tangent in zip(
@@ -105,8 +105,8 @@ class Forward(Interpreter):
             return functools.reduce(operator.add, terms) if terms else None
 
 
-def _mode_beside(primal: Value) -> GradMode:
-    """A tangent is recorded just if its tensor is, whichever of them reads the parameters."""
+def _tangent_mode(primal: Value) -> GradMode:
+    """The mode in which to compute a tangent, so that it is recorded exactly when its primal is."""
     if not primal._status.needs_grad:
         return UNRECORDED
     return HIGHER_ORDER if context.grad_mode is HIGHER_ORDER else ENABLE_GRAD
@@ -120,7 +120,7 @@ def has_tangent(x: Value) -> bool:
 def keep_tangents(
     x: Value, twin: AnyTensor, change: Callable[[AnyTensor], AnyTensor] = lambda tangent: tangent
 ) -> AnyTensor:
-    """`twin`, which has the values of `x` under another id, with the tangents of `x` too."""
+    """Gives the tangents of `x` to `twin`, which has its values under another id. Returns it."""
     for mode in context.forwards if context.grad_mode is not NO_GRAD else ():
         if (tangent := mode.tangent_of(x)) is not None:
             mode.set_tangent(twin, change(tangent))

@@ -57,7 +57,8 @@ class Meter:
 class Slot:
     """One tensor's gradient. It has no memory until the first term arrives.
 
-    While all the terms of a leaf come from lookups, they are in `rows`, and `value` is `None`.
+    While all the terms of a leaf come from indexing, as for an embedding, the gradient is sparse:
+    it is in `rows`, and `value` is `None`.
     """
 
     __slots__ = (
@@ -84,6 +85,7 @@ class Slot:
             self.value, self.rows = None, gradient
 
     def add(self, term: AnyTensor | SliceGradient, is_own: bool) -> None:
+        """Accumulates a term. With `is_own`, nothing else refers to the term's memory."""
         total = self.value
         if total is None:
             self._start(term, is_own)
@@ -129,15 +131,16 @@ class GradientStore:
 
     for_closure: Callable[[GradientStore, Node], Any]  # makes what a user's closure is given
 
-    def __init__(self, wrt: set[int] | None = None, wanted: set[int] | None = None) -> None:
+    def __init__(self, wrt: set[int] | None = None) -> None:
         self.slots: dict[int, Slot] = {}
         self.wrt = wrt  # the ids to keep, or `None` for every leaf
-        self.wanted = wanted  # those, and the ids that lead to them
+        self.wanted: set[int] | None = None  # those, and the ids that lead to them: see `plan`
         self.allocations, self.meter = 0, Meter()
         self.stats = _NO_STATS
-        self.origin: Node | None = None  # the loss's tape, in a pass that records itself
+        self.origin: Node | None = None  # the loss's tape, in a pass with `create_graph`
 
     def try_alloc_for(self, variable: Variable) -> Slot | None:
+        """The slot to add this tensor's gradient to, or `None` if the pass does not need it."""
         slot = self.slots.get(variable.id)
         if slot is None and (self.wanted is None or variable.id in self.wanted):
             slot = self.slots[variable.id] = Slot(variable, self.meter)
@@ -154,7 +157,7 @@ class GradientStore:
         return slot.value
 
     def held(self, id: int) -> AnyTensor | RowGradient | None:
-        """The gradient in the form that it has."""
+        """The gradient as it is stored, which may be sparse."""
         slot = self.slots.get(id)
         return None if slot is None else slot.held()
 
@@ -169,8 +172,8 @@ class GradientStore:
             self.meter.live -= slot.nbytes
 
     def joined(self, term: AnyTensor) -> AnyTensor:
-        """A term that no built-in rule made, ready to be added. In a pass that records itself,
-        each gradient's tape must hold the whole tape of the loss: saved outputs rely on that."""
+        """A seed or a user's gradient, with the loss's tape merged into its own if the pass has
+        `create_graph`. Saved outputs have no node, so their history comes through the gradient."""
         if self.origin is None:
             return term
         return alias(term, term._status | TAPED, merge([term._node, self.origin]))
@@ -190,7 +193,8 @@ class GradientStore:
                 slot.value, slot.is_own = keep_tangents(value, own), True
 
     def absorb(self, newer: GradientStore) -> None:
-        """Adds a later pass to this one, in the later one's memory: ours may have been read."""
+        """Adds a later pass to this one. The sums go in the later one's memory, because the user
+        may hold the earlier gradients."""
         # Every round traces a new input. Forgetting those that are gone keeps memory flat.
         merged = {id: slot for id, slot in self.slots.items() if slot.variable() is not None}
         for id, slot in newer.slots.items():

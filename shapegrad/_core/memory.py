@@ -1,4 +1,4 @@
-"""The operations that only copy or write memory, which gradients and state are kept with."""
+"""The operations that only copy or write memory, for gradients, parameters and buffers."""
 
 from __future__ import annotations
 
@@ -75,7 +75,7 @@ def detach(x: Value) -> AnyTensor:
 
 
 def detach_tape(x: Value) -> AnyTensor:
-    """The same, for a result that is merely not recorded: forward mode still follows it."""
+    """Like `detach`, but only for reverse mode: inside `jvp`, the result keeps its tangent."""
     return keep_tangents(x, detach(x), detach_tape) if context.forwards else detach(x)
 
 

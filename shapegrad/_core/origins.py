@@ -1,4 +1,4 @@
-"""Where a value left the tape, and what to say when it comes back to one.
+"""The messages for a gradient that would be lost, which name the line that lost it.
 
 A value that is computed off the tape from a trainable parameter holds an `Origin`, and passes it on
 to what is computed from it. That keeps no tensor alive.
@@ -23,11 +23,12 @@ from shapegrad._rules.errors import TapeError, users_frames, warn
 Origin: TypeAlias = tuple[int | None, list[tuple[CodeType, int]]]
 
 _MAX_CALLS = 4
+_UNNAMED = "the parameters"
 MODULE_TYPES: list[type] = []  # `nn.Module`, which is built on this
 
 
 def origin_of(inputs: Sequence[Any], status: Status) -> Origin | None:
-    """For an operation's result, which has this status."""
+    """The origin of a result with this status: that of an input, or else the running line."""
     source = None
     for x in inputs:
         if isinstance(x, Value) and x._status is status:
@@ -40,7 +41,7 @@ def origin_of(inputs: Sequence[Any], status: Status) -> Origin | None:
 
 
 def origin_among(operands: Iterable[Operand]) -> Origin | None:
-    """This line, and the first trainable parameter of these."""
+    """An origin at the running line, for the first trainable parameter among the operands."""
     trainable = (id for id, _, status in operands if status.is_parameter and status.needs_grad)
     return _here(next(trainable, None))
 
@@ -48,19 +49,21 @@ def origin_among(operands: Iterable[Operand]) -> Origin | None:
 def result_status(
     mode: GradMode, op: str, seen: Status, is_float: bool, inputs: Sequence[Any]
 ) -> Status:
-    """Raises or warns if a gradient would be lost. `seen` is the union of the inputs' statuses."""
+    """The status of a result, from `seen`, which is the union of the inputs' statuses. It raises
+    or warns if a gradient would be lost."""
     status = mode.outcomes[2 * seen.bits + is_float]
     if status is not None:
         return status
     tensors = [x for x in inputs if isinstance(x, Value)]
     if seen.is_inference:
         parameter, place = _described(x for x in tensors if x._status.is_inference)
+        made = f"It was made{place}, from {parameter}. " if place else ""
+        made = made or (f"It was made from {parameter}. " if parameter != _UNNAMED else "")
         raise TapeError(
             f"{op}: this value was computed from a trainable parameter and an untraced tensor, "
-            "off the tape, so that parameter's gradient would be lost. "
-            f"{f'It was made{place}, from {parameter}. ' if place else ''}"
-            "Put the input c of that computation on the tape, as in layer(c.trace()) or "
-            "w * c.retaped(loss); or compute it under sg.enable_grad(); "
+            f"off the tape, so that parameter's gradient would be lost. {made}"
+            "Call trace() or retaped(a_traced_tensor) on the untraced tensor before it meets the "
+            "parameter, even if it holds indices; or compute the value under sg.enable_grad(); "
             "or, if a constant was meant, detach() its result"
         )
     if not is_exploring():
@@ -97,13 +100,13 @@ def _described(values: Iterable[Value]) -> tuple[str, str]:
 
 def _name_of(parameter: int | None) -> str:
     if parameter is None:
-        return "the parameters"
+        return _UNNAMED
     return name_of_state(lambda x: x._id == parameter) or "a parameter"
 
 
 def name_of_state(is_meant: Callable[[Value], bool]) -> str | None:
-    """A parameter does not know its name, so this asks each living module, and then the
-    variables of the running code. It is slow, and only for a message."""
+    """Describes the tensor that `is_meant`, for a message. A parameter does not know its name, so
+    this searches each living module and then the variables of the running code, which is slow."""
 
     def is_it(x: Any) -> bool:
         return issubclass(type(x), Value) and hasattr(x, "_id") and is_meant(x)

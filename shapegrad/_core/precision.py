@@ -8,10 +8,10 @@ __all__ = ["matmul_precision"]
 
 
 class matmul_precision(Scope):
-    """Lets this thread's `f32` products, convolutions and attention round their operands to `bf16`,
-    and sum in `f32`. A context manager and a decorator.
+    """Lets `f32` matrix products, convolutions and attention round their operands to `bf16`.
 
-    No tensor changes its dtype or its shape. A built-in operation's gradients have the precision
+    It is a context manager or a decorator, and applies to this thread. The sums stay in `f32`, and
+    no tensor changes its dtype or its shape. A built-in operation's gradients have the precision
     that it had, wherever `backward()` is called. On a CPU without such instructions, and on other
     devices, everything stays in `f32`: `shapegrad info` says which.
 

@@ -131,7 +131,7 @@ class Primitive:
         return False
 
     def inputs_to_recompute(self, inputs: Sequence[Any]) -> Sequence[Any]:
-        """What to compute it from. No later write to a parameter may change these."""
+        """What to recompute the output from. No later write to a parameter may change these."""
         return inputs
 
 
@@ -212,7 +212,7 @@ class Call(Static):
         count = len(self.outputs) - primitive.residuals
         self.has_gradient = [x.is_float and at < count for at, x in enumerate(self.outputs)]
         self.is_composite = primitive.vjp is None and primitive.decompose is not None
-        self.is_cacheable = not is_exploring()  # or it may rest on a choice among possibilities
+        self.is_cacheable = not is_exploring()  # the checker's result may rest on a guess
         self.backend = (self.outputs or self.inputs)[0].backend
         self.kernel = primitive.kernel
         self.kernels = self.backend.candidates(self.kernel) if self.kernel else ()
@@ -234,7 +234,7 @@ class Call(Static):
         return call
 
     def _in_precision(self, vjp: BoundRule | None) -> BoundRule | None:
-        """A backward pass runs in full precision, but for the rules of calls that round."""
+        """A backward pass runs in full precision, except the rules of a call that used `bf16`."""
         if vjp is None or not self.uses_bf16:
             return vjp
         return vjp._replace(rule=functools.partial(_rounding, vjp.rule))

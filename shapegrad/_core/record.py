@@ -16,7 +16,8 @@ from shapegrad._core.value import Value, Variable, alias, new_tensor, variable_o
 if TYPE_CHECKING:
     from shapegrad._core.gradients import GradientStore
 
-Edge: TypeAlias = tuple[Variable, Rule, tuple[Any, ...]]  # an input, its rule, and what that saved
+# An input that needs a gradient, its `vjp` rule, and the arguments that were saved for that rule.
+Edge: TypeAlias = tuple[Variable, Rule, tuple[Any, ...]]
 
 
 def record(call: Call, inputs: Sequence[Any], outputs: Sequence[Value]) -> None:
@@ -45,7 +46,7 @@ def record(call: Call, inputs: Sequence[Any], outputs: Sequence[Value]) -> None:
             edges.append((x._variable or variable_of(x), rule, pick((*saved, *ends, *constants))))
             sources.append(x._id)
 
-    if not edges:
+    if not edges:  # no input needs a gradient, so the outputs only carry the tape on
         head = merge(parents) if is_taped else None
         for x in outputs:
             x._node, x._status = head, x._status.but(needs_grad=False)
@@ -63,12 +64,12 @@ def record(call: Call, inputs: Sequence[Any], outputs: Sequence[Value]) -> None:
     for x in outputs:
         x._node = node if is_taped or x._status.needs_grad else None
     if call.is_worth_recomputing and inputs[0]._version is None:
-        kept = call.primitive.inputs_to_recompute(inputs)
-        node.recompute = functools.partial(_evaluate_again, call, kept)
+        needed = call.primitive.inputs_to_recompute(inputs)
+        node.recompute = functools.partial(_evaluate_again, call, needed)
 
 
 def add_gradients(output: int, edges: Sequence[Edge], grads: GradientStore) -> None:
-    """The body of an operation's closure. The backward pass calls it only if it gets there."""
+    """An operation's closure: it applies each input's rule to the gradient of the output."""
     grad_out = grads.slots[output].value
     for variable, rule, saved in edges:
         slot = grads.try_alloc_for(variable)
@@ -77,7 +78,7 @@ def add_gradients(output: int, edges: Sequence[Edge], grads: GradientStore) -> N
 
 
 def _add_jointly(outputs: list[int], edges: list[Edge], joint: Rule, grads: GradientStore) -> None:
-    """The same, where one rule gives all the gradients. Each edge picks its own from those."""
+    """The closure where one rule gives the gradients of all inputs. Each edge picks its own."""
     given = [grads.get(output) for output in outputs]
     found = joint(given[0] if len(given) == 1 else given)
     for variable, rule, saved in edges:
@@ -87,7 +88,7 @@ def _add_jointly(outputs: list[int], edges: list[Edge], joint: Rule, grads: Grad
 
 
 def _summed(rule: Rule, at_once: Rule | None, levels: frozenset[Level], *arguments: object) -> Any:
-    """The rule of an input that all the examples of a `vmap` share."""
+    """The gradient of an input that the examples of a `vmap` share, summed over the examples."""
     if at_once and (term := at_once(summed_levels(levels), *arguments)) is not None:
         return term
     term = rule(*arguments)
@@ -123,8 +124,11 @@ def _to_save(call: Call, inputs: Sequence[Any]) -> Sequence[Any]:
 
 
 def _saved_outputs(outputs: Sequence[Value]) -> tuple[Value, Value | None]:
-    """An output that is saved has no link to its node, which would make a cycle. A higher-order
-    pass needs none, because every gradient's tape already holds the whole tape of the loss."""
+    """The `out` and the `residual` that a rule may read, without links to their node.
+
+    A link would make a reference cycle. A higher-order pass needs none, because every gradient's
+    tape already holds the whole tape of the loss.
+    """
     last = outputs[-1]
     residual = None if len(outputs) == 1 else alias(last, last._status.but(is_taped=False), None)
     return alias(outputs[0], NEEDS_GRAD, None), residual

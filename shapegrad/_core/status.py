@@ -1,6 +1,6 @@
-"""A tensor's relation to the tape, and the rule for that of an operation's result.
+"""The autograd flags of a tensor, and the rule that gives those of an operation's result.
 
-The facts are the bits of an int, so that `bind` can join its inputs' with `|` and look the result
+The flags are the bits of an int, so that `bind` can join its inputs' with `|` and look the result
 up in a table. No other file knows the bits.
 """
 
@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 
-_FACTS = (
+_FLAGS = (
     "is_taped",
     "needs_grad",
     "is_data",
@@ -20,14 +20,14 @@ _FACTS = (
 
 
 class Status:
-    """Numbers, buffers, and whatever is made of those alone, have none of these facts."""
+    """A set of flags. Numbers, buffers, and whatever is computed from those alone have none."""
 
-    __slots__ = (*_FACTS, "bits", "has_origin", "is_transient")
+    __slots__ = (*_FLAGS, "bits", "has_origin", "is_transient")
 
     is_taped: bool  # its type says `OwnedTape`
-    needs_grad: bool
-    is_data: bool  # it is not made of parameters, buffers and numbers alone
-    is_inference: bool  # it was made off the tape, from a trainable parameter and data
+    needs_grad: bool  # what `Tensor.requires_grad` reports
+    is_data: bool  # it comes from a tensor that is neither a parameter nor a buffer
+    is_inference: bool  # it was computed from a trainable parameter and data, and not recorded
     is_parameter: bool
     # It comes from `sg.grad` of an untraced tensor, for a function of trainable parameters.
     is_constant_gradient: bool
@@ -36,8 +36,8 @@ class Status:
 
     def __init__(self, bits: int) -> None:
         self.bits = bits
-        for position, fact in enumerate(_FACTS):
-            setattr(self, fact, bool(bits >> position & 1))
+        for position, flag in enumerate(_FLAGS):
+            setattr(self, flag, bool(bits >> position & 1))
         self.has_origin = self.is_inference or self.is_constant_gradient  # see `origins.py`
         self.is_transient = self.is_taped or self.is_remembered  # a backward pass releases its node
 
@@ -45,13 +45,13 @@ class Status:
         return _ALL[self.bits | other.bits]
 
     @functools.cache  # noqa: B019 (there are only 128 of these, and they are never freed)
-    def but(self, **facts: bool) -> Status:
-        """This status with some facts changed."""
-        known = (facts.get(fact, getattr(self, fact)) for fact in _FACTS)
+    def but(self, **flags: bool) -> Status:
+        """This status with some flags changed."""
+        known = (flags.get(flag, getattr(self, flag)) for flag in _FLAGS)
         return _ALL[sum(holds << position for position, holds in enumerate(known))]
 
 
-_ALL = [Status(bits) for bits in range(1 << len(_FACTS))]
+_ALL = [Status(bits) for bits in range(1 << len(_FLAGS))]
 
 PLAIN = _ALL[0]
 DATA = PLAIN.but(is_data=True)
@@ -63,7 +63,10 @@ REMEMBERED = NEEDS_GRAD.but(is_remembered=True)
 
 
 class GradMode:
-    """Whether a thread records its operations."""
+    """Whether a thread records its operations, with the table of the statuses that they give.
+
+    A mode that `remembers` also records what is computed from parameters and untraced data.
+    """
 
     __slots__ = ("is_enabled", "outcomes", "remembers")
 
@@ -92,8 +95,8 @@ class GradMode:
         return PLAIN.but(needs_grad=needs_grad)  # such as `w.T`, which may meet a tape later
 
 
-RECORDING = GradMode(is_enabled=True)
+RECORDING = GradMode(is_enabled=True)  # the default
 ENABLE_GRAD = GradMode(is_enabled=True, remembers=True)
 NO_GRAD = GradMode(is_enabled=False)
-UNRECORDED = GradMode(is_enabled=False)  # unlike `NO_GRAD`, it lets forward mode go on
+UNRECORDED = GradMode(is_enabled=False)  # a plain backward pass: unlike `NO_GRAD`, `jvp` goes on
 HIGHER_ORDER = GradMode(is_enabled=True, implied=TAPED)  # a backward pass that records itself

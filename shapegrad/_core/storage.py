@@ -1,6 +1,6 @@
 """The data of a parameter that is not a plain array: none yet, or values that are held in 16 bits.
 
-`bind` hands an operation on such data to `evaluation.py`, so that no kernel meets it unawares.
+`bind` hands an operation on such data to `evaluation.py`, so no kernel gets it by accident.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ class Unset(Indirect):
 class Narrow(Indirect):
     """A NumPy array of `f16` or `bf16`, for a tensor of a wider dtype.
 
-    Before the parameter is written, its values move for good to an array of its own dtype. Its
+    Before the parameter is written, its values move permanently to an array of its own dtype. Its
     views then move there too, since they must follow its writes.
     """
 
@@ -53,6 +53,11 @@ class Narrow(Indirect):
     def whole(self) -> Narrow:
         """The data of the parameter, of which this may be a view."""
         return self._base or self
+
+    @property
+    def is_16_bit(self) -> bool:
+        """Whether the values are still held in 16 bits, as they are until they are widened."""
+        return bool(self.current().itemsize == 2)
 
     def current(self) -> Array:
         """The array that holds the values now, in either dtype."""
@@ -69,7 +74,7 @@ class Narrow(Indirect):
         return array if array.dtype == self.dtype else self.backend.run(ASTYPE, array, self.dtype)
 
     def widen(self) -> Array:
-        """Moves the values for good, and gives their new memory."""
+        """Widens the values permanently, and returns their new memory."""
         self.whole.array = self.whole.widened()
         return self.current()
 

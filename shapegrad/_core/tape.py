@@ -19,7 +19,7 @@ from shapegrad._rules.errors import TapeError
 
 tick = itertools.count().__next__  # one clock orders tensors, operations and writes
 
-Operand: TypeAlias = tuple[int, TensorSpec, Status]  # describes a tensor, by its id, without it
+Operand: TypeAlias = tuple[int, TensorSpec, Status]  # a tensor's id, spec and status, but no data
 
 
 @dataclass(slots=True, eq=False)
@@ -31,7 +31,7 @@ class VersionCounter:
 
 
 def mark_written(versions: Sequence[VersionCounter]) -> list[Write]:
-    """The writes that mark them as written now."""
+    """The attribute writes that stamp these counters with the present tick."""
     now = tick()
     return [(version, "written", now) for version in versions]
 
@@ -46,13 +46,13 @@ class Node:
     inputs: Sequence[int] = ()  # the ids of the tensors that it gives gradients to
     outputs: Sequence[int] = ()
     versions: Sequence[VersionCounter] = ()  # of the parameters and buffers that it read
-    is_reusable: bool = False  # made from parameters alone, off any tape, and so never released
+    is_reusable: bool = False  # an expression of parameters, which many passes may run
     operands: Sequence[Operand] = ()  # every input tensor, for `explain`
     results: Sequence[TensorSpec] = ()
     recompute: Callable[[], Any] | None = None  # makes its output again, from what it saved
     is_custom: bool = False  # a user's closure, which may also reach leaves outside `inputs`
-    hidden: frozenset[int] = frozenset()  # tensors inside it, whose gradients it cannot give
-    sequence: int = field(default_factory=tick)
+    hidden: frozenset[int] = frozenset()  # the ids of a checkpoint's intermediate values
+    sequence: int = field(default_factory=tick)  # sorting by it gives a topological order
 
     def check_runnable(self) -> None:
         if self.backward is None:
@@ -72,6 +72,7 @@ class Node:
 
 
 def merge(tapes: Iterable[Node | None]) -> Node | None:
+    """One tape with the operations of all these. `None` is the empty tape."""
     heads = [head for head in dict.fromkeys(tapes) if head is not None]
     if len(heads) > 1:
         return Node(heads)
@@ -93,6 +94,7 @@ def ancestors(head: Node | None, since: int = -1) -> list[Node]:
 
 
 def operations(head: Node | None, since: int = -1) -> list[Node]:
+    """The `ancestors` that are operations, without the nodes that only merge tapes."""
     return [node for node in ancestors(head, since) if node.name is not None]
 
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def onto_tape(op: str, x: Value, wants_grad: bool) -> AnyTensor:
-    """`x` on an `OwnedTape`, with whatever it remembers of how it was made."""
+    """An alias of `x` on an `OwnedTape`, which starts with any nodes that `x` already has."""
     mode, status = context.grad_mode, x._status
     if status.is_taped:
         return _with_status(x, status)
@@ -36,7 +36,7 @@ def onto_tape(op: str, x: Value, wants_grad: bool) -> AnyTensor:
 
 
 def without_tape(x: Value) -> AnyTensor:
-    """`x` typed `NoneTape`. Like an expression of parameters, it remembers how it was made."""
+    """An alias of `x` typed `NoneTape`. It keeps its nodes, as an expression of parameters does."""
     status = x._status
     if status.is_taped:
         status = status.but(is_taped=False, is_data=False) if status.needs_grad else DATA
@@ -51,7 +51,7 @@ def _with_status(x: Value, status: Status) -> AnyTensor:
 
 
 def check_leaves_nothing(op: str, x: Value) -> None:
-    """For a tensor whose values go to NumPy or another library, where no derivative can follow."""
+    """Raises if giving the values of `x` to another library would lose a gradient or a tangent."""
     tapes.untraced(op, x._status.is_taped)
     if x._status.needs_grad and context.grad_mode.remembers:
         raise TapeError(

@@ -11,7 +11,7 @@ from shapegrad._backends.backend import Array
 from shapegrad._core.spec import TensorSpec
 from shapegrad._core.status import DATA, Status
 from shapegrad._core.tape import Node, VersionCounter, tick
-from shapegrad._rules.errors import DTypeError
+from shapegrad._rules.derivatives import not_a_tensor
 
 if TYPE_CHECKING:
     from shapegrad._tensor.tensor import AnyTensor
@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
 @dataclass(slots=True, weakref_slot=True, eq=False)
 class Variable:
-    """What a gradient belongs to. The aliases of a tensor share one, and it holds no data."""
+    """The identity of a tensor, by which its gradient is stored. Its aliases share it. It holds no
+    data, so the tape can refer to an input without keeping that input's memory alive."""
 
     id: int
     spec: TensorSpec
@@ -43,7 +44,7 @@ class Value:
     _variable: Variable | None  # made when it is first needed
     _version: VersionCounter | None  # set if its memory is a parameter's or a buffer's
     _is_view: bool  # it may share its memory with another tensor
-    _origin: Any  # where it left the tape. It may be set only if its status `has_origin`.
+    _origin: Any  # for a message, if its status `has_origin`: see `origins.py`
 
     if not TYPE_CHECKING:
 
@@ -103,7 +104,7 @@ def producer_name(x: Value) -> str | None:
 
 
 def type_name(x: object) -> str:
-    """For a message. Other libraries have a `Tensor` too."""
+    """The name of its type for a message, such as `torch.Tensor` for another library's tensor."""
     name, library = type(x).__name__, type(x).__module__.partition(".")[0]
     is_foreign = name in ("Tensor", "Parameter") and library != "shapegrad"
     return f"{library}.{name}" if is_foreign else name
@@ -111,5 +112,5 @@ def type_name(x: object) -> str:
 
 def checked_tensor(op: str, x: Any) -> AnyTensor:
     if not isinstance(x, Value):
-        raise DTypeError(f"{op}: expected a tensor, got {type_name(x)}: make one with sg.tensor()")
+        raise not_a_tensor(op, type_name(x))
     return x  # type: ignore[return-value]

@@ -18,6 +18,7 @@ from shapegrad._ops.rows import held_bytes, rows_held
 from shapegrad._rules import tapes
 from shapegrad._tensor.gradients import HasParameters, ids_of
 from shapegrad._tensor.tensor import AnyTensor, Tensor
+from shapegrad.nn._copying import cell_value
 from shapegrad.nn._module import Module
 
 __all__ = ["explain"]
@@ -28,20 +29,27 @@ def explain(
     wrt: AnyTensor | HasParameters | Iterable[AnyTensor | HasParameters] | None = None,
     also: AnyTensor | Iterable[AnyTensor] = (),
 ) -> Explanation:
-    """The tape of `loss`, and what `loss.backward(wrt)` would reach. It runs nothing.
+    """Describes the tape of `loss`, and what `loss.backward(wrt)` would reach. It runs nothing.
 
-    `also` adds the tapes of other outputs, such as unused heads. A module in `wrt` gives its
-    parameters their names. Print the result, or leave it last in a notebook's cell.
+    Print the result for a table, or leave it last in a notebook's cell for a picture.
 
-    >>> [op.name for op in sg.explain(sg.ones((2,)).trace().exp().sum()).operations]
-    ['exp', 'sum']
+    Args:
+        loss: A traced tensor.
+        wrt: Modules and tensors, as for `backward`. A module gives its parameters their names.
+        also: Other outputs whose tapes are shown too, such as unused heads.
+
+    Returns:
+        An object whose `operations`, oldest first, and `leaves` have the shapes, the saved bytes
+        and the gradients' bytes. Its `to_svg()` and `to_dot()` draw the graph.
+
+    >>> report = sg.explain(sg.ones((256,)).trace().exp().sum())
+    >>> [(op.name, op.saved_bytes) for op in report.operations]
+    [('exp', 1024), ('sum', 0)]
     """
     out = checked_tensor("explain", loss)
     tapes.traced("explain", out._status.is_taped)
-    others = [checked_tensor("explain", x) for x in ([also] if isinstance(also, Tensor) else also)]
-    chosen: list[Any] = (
-        [wrt] if isinstance(wrt, Tensor | Module) or not isinstance(wrt, Iterable) else list(wrt)
-    )
+    others = [checked_tensor("explain", x) for x in as_list(also)]
+    chosen = as_list(wrt)
     kept = None if wrt is None else ids_of(chosen)
     names = {
         x._id: name for m in chosen if isinstance(m, Module) for name, x in m.named_parameters()
@@ -84,6 +92,13 @@ def explain(
     return Explanation(tuple(rows), tuple(leaves.values()))
 
 
+def as_list(given: object) -> list[Any]:
+    """An argument that is one item or several. A tensor or a module is one, though it iterates."""
+    if isinstance(given, Tensor | Module) or not isinstance(given, Iterable):
+        return [given]
+    return list(given)
+
+
 def _lookup_counts(nodes: list[Node]) -> dict[int, int | None]:
     """By id, how many rows of a tensor these operations look up, or `None` after any other use."""
     counts: dict[int, int | None] = {}
@@ -111,7 +126,8 @@ def _saved_bytes(node: Node, counted: set[int]) -> int:
 
 
 def _held(closure: object) -> Iterator[AnyTensor]:
-    """Found by looking into the closure, so that recording costs nothing and no count is stale."""
+    """The tensors that a closure holds. They are looked up here, so that recording costs
+    nothing."""
     pending, seen = [closure], {id(closure)}
     while pending:
         inside: Iterable[object] = ()
@@ -119,7 +135,7 @@ def _held(closure: object) -> Iterator[AnyTensor]:
             case Tensor() as x:
                 yield x
             case FunctionType() as function:
-                inside = [*map(_contents, function.__closure__ or ()), function.__defaults__]
+                inside = [*map(cell_value, function.__closure__ or ()), function.__defaults__]
             case functools.partial() as function:
                 inside = [function.func, function.args]
             case tuple() | list() as items:
@@ -129,10 +145,3 @@ def _held(closure: object) -> Iterator[AnyTensor]:
         fresh = [item for item in inside if id(item) not in seen]
         seen.update(map(id, fresh))
         pending += fresh
-
-
-def _contents(cell: Any) -> object:
-    try:
-        return cell.cell_contents
-    except ValueError:  # the name is not bound
-        return None

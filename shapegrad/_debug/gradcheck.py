@@ -11,7 +11,8 @@ import numpy as np
 from shapegrad._core.context import changed
 from shapegrad._core.status import RECORDING
 from shapegrad._core.tape import VersionCounter
-from shapegrad._core.value import checked_tensor
+from shapegrad._core.value import checked_tensor, type_name
+from shapegrad._debug.explain import as_list
 from shapegrad._ops import arguments, create
 from shapegrad._ops.random import Journal, Rng
 from shapegrad._ops.sampling import randn_like
@@ -49,12 +50,25 @@ def gradcheck(
     rtol: float = 1e-4,
     atol: float = 1e-6,
 ) -> bool:
-    """Compares the derivatives of `f(*inputs)`, up to `order`, with finite differences in `f64`.
+    """Compares the derivatives of `f(*inputs)` with central finite differences in `f64`.
 
-    It gives `True`, or raises `GradcheckError` at the worst element. It checks the `Float` and
-    `Complex` inputs, or those of them in `wrt`, and the trainable parameters in `wrt` and in `f`
-    itself. All have 64-bit parts for the length of the check, and are left as they were. Dropout
-    repeats its draw.
+    It checks the `Float` and `Complex` inputs, and the trainable parameters of each module that is
+    `f`, an input or in `wrt`. All have 64-bit parts for the length of the check, and are left as
+    they were. Dropout repeats its draw. `f` runs twice for each element, so keep the tensors small.
+
+    Args:
+        f: A function or a module that returns a tensor, or a tuple or a list of them.
+        *inputs: The arguments of `f`. They need not be traced.
+        wrt: Further modules and parameters to check. If it names inputs, the other inputs are not
+            checked.
+        order: The highest order of derivative to check.
+        eps: The step of the finite differences.
+        rtol: The relative tolerance. An element passes if it is within `atol + rtol * abs(d)` of
+            its finite difference `d`.
+        atol: The absolute tolerance.
+
+    Returns:
+        `True`. If a derivative is wrong, it raises a `GradcheckError` that names the worst element.
 
     >>> sg.gradcheck(nn.Linear(3, 2), sg.randn((4, 3)), order=2)
     True
@@ -64,8 +78,13 @@ def gradcheck(
         or not arguments.number("gradcheck", "eps", eps) > 0
     ):
         raise ValueError(f"gradcheck: order and eps must be positive, got {order} and {eps}")
-    named = [] if wrt is None else [wrt] if isinstance(wrt, Module | Tensor) else list(wrt)
-    inputs, named = _apart(inputs, named)
+    if not callable(f):
+        raise TypeError(
+            f"gradcheck: expected a function, as in gradcheck(f, x), got {type_name(f)}"
+        )
+    rtol = arguments.number("gradcheck", "rtol", rtol)
+    atol = arguments.number("gradcheck", "atol", atol)
+    inputs, named = _apart(inputs, [] if wrt is None else as_list(wrt))
     variables = _variables(f, inputs, named)
     checked = [variable for variable in variables if variable.is_checked]
     if not checked:

@@ -121,7 +121,13 @@ class _Profiler(Interpreter):
 
 
 class profile:
-    """Times this thread's kernels, by operation. `print(p)` shows a table, and `p.rows` has it.
+    """Times this thread's kernels inside a `with` block, by operation and by pass.
+
+    `print(p)` shows a table of the calls, the time, the rate of the matrix products, and the memory
+    that was read and written.
+
+    Attributes:
+        seconds: The time of the whole block, Python included.
 
     >>> with sg.profile() as p:
     ...     grads = nn.Linear(8, 4)(sg.ones((2, 8)).trace()).sum().backward()
@@ -147,7 +153,10 @@ class profile:
 
     @property
     def rows(self) -> list[Row]:
-        """The slowest first."""
+        """The rows of the table, the slowest first.
+
+        Each has `operation`, `direction`, `calls`, `seconds`, `flops` and `bytes`.
+        """
         return sorted(self._timer.rows.values(), key=lambda row: -row.seconds)
 
     def __repr__(self) -> str:

@@ -10,7 +10,7 @@ from shapegrad._backends.backend import ARRAY_DTYPES
 from shapegrad._core.value import Value
 from shapegrad._follow import heap
 from shapegrad._follow.heap import Kind
-from shapegrad._follow.indices import part_of
+from shapegrad._follow.indices import counted, part_of, range_of, rearranged
 from shapegrad._follow.joins import join, options_of, settled
 from shapegrad._follow.paths import fail
 from shapegrad._follow.state import run
@@ -18,8 +18,8 @@ from shapegrad._follow.values import (
     MAX_NESTING,
     Array,
     Either,
+    IntRange,
     Several,
-    Spread,
     Unknown,
     count_of,
     hidden_size,
@@ -34,11 +34,11 @@ from shapegrad._rules.symbols import UNKNOWN_FLOAT
 BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
 
 
-def array(shape: Sequence[Any] | None, dtype: Any, spread: Spread | None = None) -> Array:
+def array(shape: Sequence[Any] | None, dtype: Any, int_range: IntRange | None = None) -> Array:
     cause = run.cause("the shape of this array is not known")
     if shape is None:
         return Array(None, dtype, cause)
-    return Array(tuple(_plain_size(n) for n in shape), dtype, cause, spread=spread)
+    return Array(tuple(_plain_size(n) for n in shape), dtype, cause, int_range=int_range)
 
 
 def _plain_size(n: Any) -> Any:
@@ -53,21 +53,20 @@ def as_array(x: Any, depth: int = 0) -> Array:
     if type(x) is Array:
         return x
     if type(x) is Unknown:
-        found: Array = x.remembered("array", lambda: Array(None, None, x.cause))
+        found: Array = x.cached("array", lambda: Array(None, None, x.cause))
         return replace(found, length=x.memo.get("length")) if found.length is None else found
     if isinstance(x, Value):
         return array(x._spec.shape, ARRAY_DTYPES.get(x._spec.dtype))
     if isinstance(x, bool):
         return array((), BOOL)
     if is_size(x):
-        return array((), INT, Spread(x, x) if isinstance(x, int) else None)
+        return array((), INT, IntRange(x, x) if isinstance(x, int) else None)
     if isinstance(x, float) or x is UNKNOWN_FLOAT:
         return array((), FLOAT)
     if isinstance(x, complex):
         return array((), np.dtype(complex))
     if isinstance(x, range):
-        ends = sorted((x[0], x[-1])) if x and abs(x.step) == 1 else None
-        return array((count_of(x),), INT, Spread(ends[0], ends[1]) if ends else None)
+        return array((count_of(x),), INT, counted(x.start, x.stop, x.step))
     if type(x) is Either and depth < MAX_NESTING:
         return _alike([as_array(option, depth + 1) for option in options_of(x)], exactly=False)
     if isinstance(x, tuple | list) and depth < MAX_NESTING:
@@ -80,12 +79,14 @@ def _from_items(items: Sequence[Any], depth: int) -> Array:
         return array(None, None)  # as a rule, code that is not followed has filled it
     run.spend(len(items) // 20)
     if all(type(x) is int for x in items):
-        return array((len(items),), INT, Spread(min(items), max(items)))
+        return array((len(items),), INT, IntRange(min(items), max(items)))
     distinct = {id(x): x.item if type(x) is Several else x for x in items}
     row = _alike([as_array(x, depth + 1) for x in distinct.values()], exactly=True)
     if row.shape is None:
         return Array(None, row.dtype, row.cause, count_of(items))
-    return array((count_of(items), *row.shape), row.dtype, row.spread if is_whole(items) else None)
+    return array(
+        (count_of(items), *row.shape), row.dtype, row.int_range if is_whole(items) else None
+    )
 
 
 def _alike(found: Sequence[Array], exactly: bool) -> Array:
@@ -95,11 +96,11 @@ def _alike(found: Sequence[Array], exactly: bool) -> Array:
     known = [x.shape for x in found if x.shape is not None]
     if len({len(shape) for shape in known}) != 1 or len(known) < len(found):
         return Array(None, dtype, next((x for x in found if x.shape is None), found[0]).cause)
-    spreads = [x.spread for x in found if x.spread and x.spread.draws is None]
-    spread = None
-    if exactly and len(spreads) == len(found):
-        spread = Spread(min(x.low for x in spreads), max(x.high for x in spreads))
-    return array([join(sizes) for sizes in zip(*known, strict=True)], dtype, spread)
+    int_ranges = [x for x in map(range_of, found) if x and x.draws is None]
+    int_range = None
+    if exactly and len(int_ranges) == len(found):
+        int_range = IntRange(min(x.low for x in int_ranges), max(x.high for x in int_ranges))
+    return array([join(sizes) for sizes in zip(*known, strict=True)], dtype, int_range)
 
 
 def result_type(*dtypes: Any) -> Any:
@@ -107,7 +108,7 @@ def result_type(*dtypes: Any) -> Any:
 
 
 def shaped(rule: Callable[[], Any], like: Array, dtype: Any, keeps_values: bool = False) -> Array:
-    """An array of the shape that the rule gives."""
+    """An array of the shape that the rule gives. It may be a view of `like`, in any order."""
     outcomes = explore(rule) if like.shape is not None else Outcomes()
     if isinstance(mistake := outcomes.mistake(), ShapeError) and not outcomes.assumed:
         message = str(mistake).removeprefix(": ")
@@ -115,7 +116,10 @@ def shaped(rule: Callable[[], Any], like: Array, dtype: Any, keeps_values: bool 
     found = set(outcomes.results)
     if len(found) != 1:
         return Array(None, dtype, like.cause if like.shape is None else array(None, None).cause)
-    return array(found.pop(), dtype, like.spread if keeps_values else None)
+    result = array(found.pop(), dtype)
+    if keeps_values:
+        result.int_range, result.memory = rearranged(like.int_range), like.memory
+    return result
 
 
 def elementwise(function: Callable[..., Any], *operands: Any) -> Array:
@@ -154,7 +158,8 @@ def product(a: Any, b: Any) -> Array:
 
 
 def indexed(x: Array, key: Any) -> Array:
-    parts = [_index(part) for part in (key if isinstance(key, tuple) else (key,))]
+    given = key if isinstance(key, tuple) else (key,)
+    parts = [_index(part) for part in given]
     if any(type(part) is Unknown for part in parts):
         return Array(None, x.dtype, next(p for p in parts if type(p) is Unknown).cause)
     if x.shape is None:
@@ -165,7 +170,21 @@ def indexed(x: Array, key: Any) -> Array:
             None, x.dtype, x.cause, _plain_size(first[0][0]) if first and first[0] else None
         )
     result = shaped(lambda: indexing.index(x.shape or (), parts), x, x.dtype)
-    return replace(result, spread=part_of(x.spread, x.shape, result.shape))
+    result.memory = x.memory
+    # An array of indices may leave elements out, unless it is known to hold each place.
+    pickers = [
+        as_array(y) for y, part in zip(given, parts, strict=True) if type(part) is indexing.Indices
+    ]
+    if x.int_range and x.int_range.draws is None and not all(map(_is_permutation, pickers)):
+        return result
+    return replace(result, int_range=part_of(x.int_range, x.shape, result.shape, parts))
+
+
+def _is_permutation(x: Array) -> bool:
+    int_range = range_of(x)
+    return bool(
+        int_range and int_range.has_each and x.shape == (int_range.high - int_range.low + 1,)
+    )
 
 
 def learn_rank(x: Array, rank: int) -> None:
@@ -175,9 +194,14 @@ def learn_rank(x: Array, rank: int) -> None:
         heap.put(Kind.FIELD, x, "shape", (first, *(hidden_size(x.cause) for _ in range(rank - 1))))
 
 
+def mark_written(x: Array) -> None:
+    """From here on, nothing is known of its values, or of those of its views."""
+    heap.put(Kind.FIELD, x.memory, "is_written", True)
+
+
 def store(x: Array, key: Any, value: Any) -> None:
     """`x[key] = value`."""
-    heap.put(Kind.FIELD, x, "spread", None)
+    mark_written(x)
     part, given = indexed(x, key), as_array(value)
     if part.shape is not None and given.shape and len(given.shape) <= len(part.shape):
         shaped(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from shapegrad._core.value import Value
-from shapegrad._follow import foreign, heap, library, sequences
+from shapegrad._follow import foreign, heap, library, misuse, sequences
 from shapegrad._follow.calls import METHODS, Model, call, facts_of, forget, is_open, is_users
 from shapegrad._follow.classes import annotated
 from shapegrad._follow.functions import Function
@@ -31,6 +31,7 @@ from shapegrad._rules.symbols import Symbolic
 from shapegrad._tensor.tensor import Tensor
 from shapegrad.distributions import Distribution
 from shapegrad.nn._module import Module, _check_plain_attribute
+from shapegrad.optim import Optimizer
 
 # In place of a real property, by a class and a name.
 PROPERTIES: dict[tuple[type, str], Model] = {}
@@ -56,11 +57,14 @@ class Property:
     is_cached: bool = False
 
 
-def get(x: Any, name: str) -> Any:
-    found = find(x, name)
-    if found is MISSING and isinstance(x, Value):
-        run.count_unchecked(run.cause(f"a tensor has no {name}"))
-    return fail(AttributeError(f"there is no attribute {name}")) if found is MISSING else found
+def get(x: Any, name: str, is_called: bool = False, error: type[Exception] = AttributeError) -> Any:
+    if (found := find(x, name)) is not MISSING:
+        return found
+    if message := misuse.absence(settled(x), name, is_called):
+        return misuse.report(error(message), "attr-defined")
+    if isinstance(x, Value):
+        run.count_unchecked(run.cause(f"this may be no tensor, as a tensor has no {name}"))
+    return fail(error(f"there is no attribute {name}"))
 
 
 def method(x: Any, name: str) -> Any:
@@ -76,7 +80,10 @@ def method(x: Any, name: str) -> Any:
             x = as_tensor(x)
         elif not x.is_data and not x.name and name in _MOSTLY_OF_TENSORS:
             run.count_unchecked(x.cause)
-    return get(x, name)
+    if name in ("size", "shape") and misuse.is_surely_tensor(x):
+        message = f"{name}: it is not a method: write x.shape, or x.shape[axis] for one axis"
+        return misuse.report(TypeError(message), "operator")
+    return get(x, name, is_called=True)
 
 
 def find(x: Any, name: str) -> Any:
@@ -108,7 +115,7 @@ def _of_opaque(x: Any, name: str) -> Any:
     if type(x) is Unknown:
         if name == "shape" and not x.is_data and (x.is_free or "tensor" in x.memo):
             return find(as_tensor(x), name)
-        return foreign.member(x, name)
+        return MISSING if misuse.package_lacks(x, name) else foreign.member(x, name)
     if type(x) is Either:
         is_method = isinstance(getattr(Tensor, name, None), types.FunctionType) and name[0] != "_"
         if (is_method or name == "at") and all(type(y) is Tensor for y in options_of(x)):
@@ -157,6 +164,7 @@ def _of_instance(x: Any, name: str) -> Any:
         run.shape_reads += 1
         return Parts(map(sequences.axis, x._spec.shape))
     if name == "__class__":
+        misuse.doubt_classes(x, Value)
         return cls
     if name == "__dict__" and _is_plain_object(x):
         return vars(x)
@@ -238,7 +246,8 @@ def put(x: Any, name: str, value: Any) -> None:
 def put_plainly(x: Any, name: str, value: Any) -> None:
     if name == "requires_grad":
         run.doubts_freezing |= bool(run.summaries) or type(x) is Unknown
-        run.trace = run.outline = hash((run.trace, id(x)))  # so that a loop takes every turn
+        # New hashes make a loop take every turn.
+        run.shapes_hash = run.calls_hash = hash((run.shapes_hash, id(x)))
     if type(x) is Unknown:
         foreign.set_member(x, name, value)
     elif type(x) is Array:
@@ -252,6 +261,7 @@ def put_plainly(x: Any, name: str, value: Any) -> None:
     elif isinstance(x, type):
         if is_users(x) and name[:2] != "__":
             heap.put(Kind.FIELD, x, name, value)
+        run.doubts_classes |= not is_users(x)
     elif isinstance(x, Value):
         if name == "requires_grad" and x._status.is_parameter:
             heap.will_change(Kind.FIELD, x, "_status")
@@ -269,12 +279,15 @@ def put_plainly(x: Any, name: str, value: Any) -> None:
             heap.assign(
                 vars(x), name, False if name == "training" and isinstance(value, Opaque) else value
             )
+    elif isinstance(x, Optimizer):
+        run.doubts_classes |= found is MISSING
 
 
 def put_anywhere(x: Any) -> None:
     """Sets an attribute whose name is not known."""
     cause = run.cause("an attribute is set by a name that is not known")
     forget(x, cause)
+    run.doubts_classes |= misuse.is_package(x) or (isinstance(x, type) and not is_users(x))
     if _is_plain_object(x):
         heap.assign(vars(x), OTHERS, Unknown(cause, is_stable=True))
 

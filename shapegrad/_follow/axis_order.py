@@ -17,7 +17,8 @@ def check(source: tuple[Any, ...], written: Any, target: tuple[Any, ...]) -> Non
     if not isinstance(written, tuple | list) or len(written) != len(target):
         return
     if all(type(size) is int for size in (*source, *target)):
-        moved = None if _is_of_a_slice() else _straddling(source, written, target)
+        place = None if _is_of_a_slice() else _straddling(source, written, target)
+        moved: Any = None if place is None else f"{place}, of size {source[place]},"
     elif _may_have_two_names(source, written):
         return
     else:
@@ -45,13 +46,29 @@ def _may_have_two_names(source: Sequence[Any], written: Sequence[Any]) -> bool:
 
 
 def _straddling(source: Sequence[int], written: Sequence[Any], target: Sequence[int]) -> int | None:
-    """Two sizes may be equal by chance, so this asks for more than the rule for names does: the
-    axis must take its elements from a part of one axis and from a neighbour of that."""
-    edges = {1, *itertools.accumulate(source, operator.mul)}
-    ends = itertools.accumulate(target, operator.mul)
-    for size, end in zip(written, ends, strict=True):
-        if isinstance(size, Size) and size.is_axis and size > 1 and size in source:
-            start = end // size
-            if any(start < edge < end for edge in edges) and not {start, end} <= edges:
-                return int(size)
+    """The place of a source axis that would have to move.
+
+    Two sizes may be equal by chance, so this asks for more than the rule for names does: the
+    written sizes that make up the axis must take their elements from a part of one axis and from
+    a neighbour of that.
+    """
+    here, there = ([1, *itertools.accumulate(x, operator.mul)] for x in (source, target))
+    displaced = [at for at in range(len(source)) if not {here[at], here[at + 1]} <= {*there}]
+    spans = itertools.combinations(range(len(there)), 2)
+    for first, last in sorted(spans, key=lambda span: span[0] - span[1]):  # the longest first
+        sizes, start, end = written[first:last], there[first], there[last]
+        inside = [edge for edge in here if start < edge < end]
+        if not inside or {start, end} <= {*here} or not all(map(_is_named, sizes)):
+            continue
+        # Several sizes are one axis if the program has multiplied them, or if no splits and
+        # merges lead from the one shape to the other.
+        are_multiplied = all(any(b is x for x in a.partners) for a, b in itertools.pairwise(sizes))
+        if are_multiplied or any(edge % start or end % edge for edge in inside):
+            for place in displaced:
+                if source[place] * start == end:
+                    return place
     return None
+
+
+def _is_named(size: object) -> bool:
+    return isinstance(size, Size) and size.is_axis and size > 1

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import re
 import sys
 import types
 from collections.abc import Callable, Sequence
@@ -16,7 +17,7 @@ from typing import Any
 
 from shapegrad._core.context import enable_grad
 from shapegrad._core.value import Value
-from shapegrad._follow import heap, library, provenance
+from shapegrad._follow import heap, library, misuse, provenance
 from shapegrad._follow.findings import Cause
 from shapegrad._follow.heap import Kind
 from shapegrad._follow.joins import options_of
@@ -50,7 +51,7 @@ class Model:
 
     @staticmethod
     def of(function: Any) -> Model:
-        """What Python itself can call in place of any followed value."""
+        """Wraps any followed callable, so that real Python code can call it."""
         return Model(lambda *args, **kwargs: call(function, args, kwargs))
 
     def __get__(self, instance: object, owner: object = None) -> Any:
@@ -63,7 +64,7 @@ class Model:
             return unknown_result("", [*args, *kwargs.values()], is_data=False)
 
     def escape(self, receiver: Any, cause: Cause) -> None:
-        """Code that is not followed may call it, any number of times."""
+        """Notes that code which is not followed may call this, any number of times."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.invoke(args, kwargs)
@@ -111,6 +112,8 @@ def call(function: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None 
         return _call_unknown(function, [*args, *kwargs.values()])
     if type(function) is Either:
         return for_each_case(lambda option: call(option, args, kwargs), function)
+    if _is_librarys(function) and (problem := misuse.unbound(function, args, kwargs)):
+        return misuse.report(TypeError(problem), "call-arg")
     if found := _models.get(id(function)):
         return found[1].invoke(args, kwargs)
     if isinstance(function, type):
@@ -130,6 +133,12 @@ def call(function: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None 
     return call(type(function).__call__, [function, *args], kwargs)
 
 
+def _is_librarys(function: Any) -> bool:
+    is_code = type(function) is types.FunctionType or isinstance(function, type)
+    home = (function.__module__ or "") if is_code else ""
+    return home.startswith("shapegrad.") and not home.startswith(__package__)
+
+
 _NATIVE = (
     types.BuiltinFunctionType,
     types.MethodWrapperType,
@@ -146,7 +155,8 @@ class ClassFacts:
     node: Any
     is_open: bool  # a base is unknown, so it may have any attribute
     instances: list[Any]  # the first few that were made, of it or of a subclass
-    hooks: dict[str, Any]  # such as `__getattr__`: Python itself would call them, so they are apart
+    # Special methods such as `__getattr__`, which Python would call if the real class had them.
+    hooks: dict[str, Any]
 
 
 def is_users(cls: type) -> bool:
@@ -288,6 +298,7 @@ _WRITERS = {"heapq", "bisect", "operator", "runpy", "ctypes", "threading", "unit
 # What these give is never a tensor.
 _SOURCES_OF_DATA = {"json", "yaml", "tomllib", "os", "sys", "time", "math", "re", "csv", "pathlib"}
 _SOURCES_OF_DATA |= {"configparser", "open", "input", "glob", "datetime", "statistics"}
+_CLASS_TEST = re.compile("is(?!nan|inf|finite|close|lice)|dir$")  # as `torch.is_tensor` is
 
 
 def is_source_of_data(name: str) -> bool:
@@ -299,7 +310,10 @@ def _call_unknown(function: Unknown, values: Sequence[Any]) -> Unknown:
     root = function.name.partition(".")[0]
     is_reader = root in _READERS or (root in sys.stdlib_module_names and root not in _WRITERS)
     changed = run.cause("code that is not followed may have changed this")
+    is_test = _CLASS_TEST.match(function.name.rpartition(".")[2])
     for x in values:
+        if is_test:
+            misuse.doubt_classes(x)
         run.doubts_recording |= isinstance(x, enable_grad)  # as `ExitStack.enter_context` does
         if not is_reader and not function.is_data:
             forget(x, changed)

@@ -100,8 +100,8 @@ def _with_unknown(name: str, a: Any, b: Any) -> Any:
 
 
 def fact(x: Unknown, key: Hashable) -> Any:
-    """An answer that is the same each time that it is asked for."""
-    return settled(maybe(x.remembered(key, lambda: loose_fork(x.cause.text, True, False))))
+    """An unknown bool about `x`, which is the same one each time that `key` is asked for."""
+    return settled(maybe(x.cached(key, lambda: loose_fork(x.cause.text, True, False))))
 
 
 def identical(a: Any, b: Any) -> Any:

@@ -42,7 +42,7 @@ def truth(x: Any) -> Any:
     x = settled(x)
     if type(x) is Unknown:
         doubt = Doubt.LOOSE if x.is_free or x.is_widened else Doubt.CONDITION
-        return settled(maybe(x.remembered("truth", lambda: Fork(_BOTH, doubt, x.cause))))
+        return settled(maybe(x.cached("truth", lambda: Fork(_BOTH, doubt, x.cause))))
     if type(x) is Either:
         is_bool = all(type(option) is bool for option in x.options.values())
         return x if is_bool else _as_bool(for_each_case(truth, x))

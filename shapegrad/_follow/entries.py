@@ -70,6 +70,7 @@ def _follow_the_rest(source: Source) -> None:
 def _enter(act: Callable[[], object], steps: int) -> None:
     run.limit, run.path, run.calls = min(run.steps + steps, _TOTAL_STEPS), "", []
     run.quiet = run.summaries = 0
+    run.emptied.clear()  # a method that nothing calls is not tried at the time that it is meant for
     try:
         with changed(grad_mode=RECORDING):
             act()
@@ -203,10 +204,11 @@ def _try_function(function: Any, given: list[Any], source: Source) -> None:
     reports = [run.report, *run.report.trials.values()]
     if not any(function.definition in report.entered for report in reports):
         is_loud = function.name == "__call__" or function.name not in _names_read(source.tree)
-        # The trial leaves out its decorators, and so what one such as `enable_grad` records.
-        decorators = getattr(function.node, "decorator_list", ())
-        is_loud &= not any("grad" in ast.unparse(x) for x in decorators)
+        # The trial leaves out a decorator's wrapper, which may turn recording on or off.
+        before = run.doubts_recording
+        run.doubts_recording |= function.is_wrapped
         _trial(function.definition, lambda: _call_freely(function, given), is_loud)
+        run.doubts_recording = before
 
 
 @functools.lru_cache(maxsize=1)

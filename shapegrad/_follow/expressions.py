@@ -11,7 +11,9 @@ from shapegrad._follow import (
     attributes,
     comparisons,
     heap,
+    hidden_sizes,
     listing,
+    misuse,
     operators,
     sequences,
     subscripts,
@@ -50,16 +52,20 @@ def evaluate(node: Any, scope: Scope) -> Any:
     kind = type(node)
     if kind is ast.Name:
         run.node = node
-        return scope.read(node.id)
-    if kind is ast.Constant:
+        value = scope.read(node.id)
+    elif kind is ast.Constant:
         return run.unknown("this is too large", is_data=True) if is_huge(node.value) else node.value
-    if kind not in _EVALUATORS:
+    elif kind in _EVALUATORS:
+        value = _EVALUATORS[kind](node, scope)
+    else:
         run.node = node
         return run.unknown("this kind of expression is not followed")
-    return _EVALUATORS[kind](node, scope)
+    if run.lists_shapes:
+        listing.record(node, value)
+    return value
 
 
-def spread_out(nodes: Sequence[ast.expr], scope: Scope) -> list[Any]:
+def evaluate_all(nodes: Sequence[ast.expr], scope: Scope) -> list[Any]:
     """The values of a display or of arguments, with what each `*` gives."""
     values = []
     for node in nodes:
@@ -85,7 +91,7 @@ def _call(node: ast.Call, scope: Scope) -> Any:
         return _OF_THE_SCOPE[node.func.id](scope)
     else:
         function = evaluate(node.func, scope)
-    args, kwargs = spread_out(node.args, scope), dict[str, Any]()
+    args, kwargs = evaluate_all(node.args, scope), dict[str, Any]()
     for keyword in node.keywords:
         value = evaluate(keyword.value, scope)
         kwargs |= {keyword.arg: value} if keyword.arg else _entries(value)
@@ -208,6 +214,9 @@ def _conditional(node: ast.IfExp, scope: Scope) -> Any:
 def _subscript(node: ast.Subscript, scope: Scope) -> Any:
     x, key = evaluate(node.value, scope), evaluate(node.slice, scope)
     run.node = node
+    is_of_a_pair = type(node.slice) is ast.Constant and type(key) is int and key in (0, 1)
+    if is_of_a_pair and not run.quiet and (advice := misuse.values_alone(node.value, x)):
+        run.report.remarks.add(run.cause(f"[{key}] indexes the first axis here: {advice}"))
     return subscripts.get(x, key)
 
 
@@ -317,9 +326,10 @@ def assign(target: Any, value: Any, scope: Scope) -> None:
         for part, item in zip(target.elts, sequences.unpack(value, *counts), strict=True):
             assign(part.value if isinstance(part, ast.Starred) else part, item, scope)
         return
-    if run.lists_shapes and not scope.is_comprehension:
+    if run.lists_shapes:
         listing.record(target, value)
     if isinstance(target, ast.Name):
+        hidden_sizes.name_after(target, value)
         scope.write(target.id, value)
         return
     owner = evaluate(target.value, scope)
@@ -333,9 +343,9 @@ def assign(target: Any, value: Any, scope: Scope) -> None:
 _EVALUATORS: dict[type, Callable[[Any, Scope], Any]] = {
     ast.Attribute: _attribute,
     ast.Call: _call,
-    ast.Tuple: lambda node, scope: tuple(spread_out(node.elts, scope)),
-    ast.List: lambda node, scope: heap.new(spread_out(node.elts, scope)),
-    ast.Set: lambda node, scope: as_set(spread_out(node.elts, scope)),
+    ast.Tuple: lambda node, scope: tuple(evaluate_all(node.elts, scope)),
+    ast.List: lambda node, scope: heap.new(evaluate_all(node.elts, scope)),
+    ast.Set: lambda node, scope: as_set(evaluate_all(node.elts, scope)),
     ast.Dict: _dict,
     ast.BinOp: _binary,
     ast.UnaryOp: _unary,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 
 class Site(NamedTuple):
@@ -13,18 +13,38 @@ class Site(NamedTuple):
     end_line: int
     end_column: int
 
+    @classmethod
+    def of(cls, path: str, node: Any) -> Site:
+        """The whole of a node of Python's syntax tree. Its columns count bytes of UTF-8."""
+        return cls(path, node.lineno, node.col_offset, node.end_lineno, node.end_col_offset)
+
+
+class Description(NamedTuple):
+    """A tensor's type, as it is shown to the user."""
+
+    shape: str
+    dtype: str
+    device: str
+    tape: str
+
+    def __str__(self) -> str:
+        return " ".join(self)
+
 
 class Cause(NamedTuple):
     """A place, and what happens there: as a rule, why something became unknown."""
 
     site: Site
     text: str
+    fix: str = ""  # if the text is a whole message, and not the reason why shapes are lost
 
 
 # What a reported mistake leaves behind. It is no further fault that this is unknown.
 AFTER_MISTAKE = Cause(Site("", 0, 0, 0, 0), "")
 # An argument whose annotation states its sizes. The plugin checks what is done with it.
 DECLARED = Cause(Site("", 0, 0, 0, 0), "declared")
+
+RAISES = "this raises"  # starts the text of a cause that stating a shape would not remove
 
 Definition: TypeAlias = tuple[str, int]  # the path and the line of a function or a class
 
@@ -47,10 +67,11 @@ class Finding:
 @dataclass
 class Report:
     findings: list[Finding] = field(default_factory=list)
+    remarks: set[Cause] = field(default_factory=set)  # on code that runs, but may not be meant
     # Each place where an operation is written, and what kept it from being checked, if anything.
     operations: dict[Site, set[Cause]] = field(default_factory=dict)
-    # By path, line and target: what each assignment of a tensor gave.
-    shapes: dict[tuple[str, int, str], dict[str, None]] = field(default_factory=dict)
+    # The tensors that each expression, target and parameter stood for, if they were asked for.
+    tensors: dict[Site, list[Description]] = field(default_factory=dict)
     # By path, first line and last line: the count of steps when each statement was first reached.
     reached: dict[tuple[str, int, int], int] = field(default_factory=dict)
     # Those at which something raised, if only in a case that may never happen.

@@ -103,7 +103,7 @@ def member(x: Unknown, name: str) -> Any:
         return found
     if not x.is_stable:
         return x.derived(dotted)
-    return x.remembered(key, lambda: x.derived(dotted))
+    return x.cached(key, lambda: x.derived(dotted))
 
 
 def set_member(x: Unknown, name: str, value: Any) -> None:

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from shapegrad._follow import heap, sequences
+from shapegrad._follow import heap, listing, sequences
 from shapegrad._follow.calls import Model, forget, is_users
 from shapegrad._follow.findings import Cause
 from shapegrad._follow.joins import one_of
@@ -31,6 +31,7 @@ class Function(Model):
         self.name = getattr(node, "name", "<lambda>")
         self.definition = scope.source.path, node.lineno * (self.name != "<lambda>")
         self.attributes: dict[str, Any] = {"__name__": self.name}
+        self.is_wrapped = False  # whether a decorator has put something else in its place
         self._open: list[tuple[object, int]] = []  # the assumption and the steps at each entry
 
     def invoke(
@@ -62,7 +63,7 @@ class Function(Model):
         return stream
 
     def escape(self, receiver: Any, cause: Cause) -> None:
-        """What it visibly changes outside itself becomes unknown."""
+        """Makes unknown each outer variable and attribute that the body may change."""
         own = [x.arg for x in parameters(self.node.args)]
         for node in ast.walk(self.node):
             if isinstance(node, ast.Global | ast.Nonlocal):
@@ -86,6 +87,8 @@ class Function(Model):
         try:
             run.node = self.node
             run.spend()
+            for parameter in parameters(self.node.args) if run.lists_shapes else ():
+                listing.record(parameter, scope.names[parameter.arg])
             return until(Return, lambda: self._body(scope))
         finally:
             self._open.pop()

@@ -10,21 +10,28 @@ from shapegrad._core.primitive import Call
 from shapegrad._core.record import variables_of
 from shapegrad._core.status import DATA, NEEDS_GRAD, TAPED
 from shapegrad._core.tape import Node
-from shapegrad._follow import heap, indices
+from shapegrad._core.value import Value
+from shapegrad._follow import heap, hidden_sizes, indices, risks
 from shapegrad._follow.heap import Kind
 from shapegrad._follow.state import run
+from shapegrad._rules.cases import is_exploring
 
 
 class Following(Abstract):
     """Abstract evaluation that also knows the range of some indices, and runs no derivative."""
 
-    recorded_gradients = 0  # how many have been put on a tape, which then lacks their operations
+    # How many gradients were put on a tape. Such a tape lacks the operations that compute them.
+    recorded_gradients = 0
 
     def evaluate(self, call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
         run.spend(2)
         outputs = super().evaluate(call, inputs)
-        indices.follow(call, inputs, outputs)
+        for overrun in indices.follow(call, inputs, outputs):
+            risks.note(overrun)
         return outputs
+
+    def size_from_values(self, op: str, x: Value) -> Any:
+        return hidden_sizes.count_trues(x) if is_exploring() else None
 
     def differentiate(self, node: Node, grads: GradientStore) -> None:
         """A gradient has the type of its tensor, so there is nothing to work out."""
@@ -40,7 +47,3 @@ class Following(Abstract):
                 slot.value._node = grads.origin
                 Following.recorded_gradients += grads.origin is not None
         return None
-
-    def refuse_capture(self, op: str, cause: str) -> None:
-        if "optimizer" not in cause:  # one is refused only because a replay would keep its state
-            super().refuse_capture(op, cause)

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from shapegrad._core.value import Value
-from shapegrad._follow import heap, provenance
+from shapegrad._follow import heap, hidden_sizes, indices, provenance
 from shapegrad._follow.findings import AFTER_MISTAKE
 from shapegrad._follow.provenance import TapeDoubt
 from shapegrad._follow.state import run
@@ -53,8 +53,10 @@ def _type_of(x: Value) -> tuple[Any, ...]:
 
 
 def _kept(a: Any, b: Any) -> Any:
-    """`a`, which now stands for `b` too."""
+    """Returns `a` in place of both values, and forgets what is not true of `b` too."""
+    indices.keep_if_shared(a, b)
     if isinstance(a, Value) and a is not b:
+        hidden_sizes.forget_count(a, b)
         has_own_tape = a._status.needs_grad and (a._node is not b._node or a._id != b._id)
         doubt = TapeDoubt.OPERATIONS if has_own_tape else TapeDoubt.NONE
         provenance.doubt_tape(a, max(doubt, provenance.of(b).tape_doubt))
@@ -111,7 +113,7 @@ def _pairs_up(a: Any, b: Any) -> bool:
 
 
 def _loosely(values: Sequence[Any], fork: Fork | None) -> Any:
-    """With a new fork, which forgets how these options go with those of other values."""
+    """Joins under a new fork, which forgets how these options go with those of other values."""
     forks = [x.fork for x in values if type(x) is Either] + [fork] * (fork is not None)
     distinct: list[Any] = []
     for option in (option for x in values for option in options_of(x)):

@@ -8,11 +8,11 @@ from typing import Any
 from shapegrad._core.context import changed
 from shapegrad._core.status import NO_GRAD
 from shapegrad._core.value import Value
-from shapegrad._follow import axis_order, provenance, stand_ins
-from shapegrad._follow.findings import Cause, Finding
+from shapegrad._follow import axis_order, defaults, hidden_sizes, provenance, stand_ins
+from shapegrad._follow.findings import RAISES, Cause, Finding, Site
 from shapegrad._follow.interpreter import Following
 from shapegrad._follow.joins import join, options_of
-from shapegrad._follow.paths import fail, for_each_case, forks_in
+from shapegrad._follow.paths import Raised, fail, for_each_case, forks_in, target_of
 from shapegrad._follow.provenance import Provenance, TapeDoubt
 from shapegrad._follow.state import OPERATION_STEPS, run
 from shapegrad._follow.values import (
@@ -23,7 +23,6 @@ from shapegrad._follow.values import (
     SCALARS,
     Doubt,
     Either,
-    HiddenSize,
     Opaque,
     Parts,
     Several,
@@ -36,7 +35,7 @@ from shapegrad._ops.move import reshape
 from shapegrad._ops.split import split, unstack
 from shapegrad._rules import dtypes, shapes, symbols
 from shapegrad._rules.cases import Outcomes, Undecided, explore
-from shapegrad._rules.errors import TapeError
+from shapegrad._rules.errors import ShapeError, TapeError
 from shapegrad._rules.symbols import MAX_REPETITIONS, Polynomial, Symbolic
 from shapegrad._tensor.gradients import Gradients
 from shapegrad.distributions import Distribution
@@ -55,7 +54,7 @@ def apply(
     kwargs: dict[str, Any] | None = None,
     has_effects: bool = False,
 ) -> Any:
-    """What the function gives. One that has effects, or calls the user's code, is run only once."""
+    """Calls a function of the library. With `has_effects` it is run once and not for each case."""
     names, count = list(kwargs or ()), len(args)
     values = [*args, *(kwargs or {}).values()]
     if OTHERS in names or Several in map(type, args):
@@ -74,7 +73,7 @@ def apply(
 
 
 def over_cases(operation: Callable[..., Any], *values: Any) -> Any:
-    """`for_each_case`, for an operation: one whose operands keep several ranks is not checked."""
+    """`for_each_case` for an operation, which counts as unchecked if a rank stays unknown."""
     forks = forks_in(values, {}, 3)
     result = for_each_case(operation, *values, depth=2) if forks else operation(*values)
     ranks = [fork.cause for fork in forks if fork.doubt is Doubt.RANK and len(fork.live) > 1]
@@ -97,7 +96,8 @@ class _Operation:
     kwargs: dict[str, Any]
     has_effects: bool
     operands: list[Any] = field(default_factory=list)  # tensors, layers and gradients
-    defaults: dict[Cause, None] = field(default_factory=dict)
+    defaults: dict[tuple[int, Cause], None] = field(default_factory=dict)
+    scalars: list[Any] = field(default_factory=list)
     is_symbolic: bool = False
     doubt: TapeDoubt = TapeDoubt.NONE
 
@@ -121,15 +121,17 @@ class _Operation:
                 return unchecked(run.cause("a part of this layer is not known"))
             outcomes = self._outcomes(lambda: self.function(layer, *args[1:], **kwargs))
         run.node = node
-        self._trace()
+        self._update_hashes()
         if Following.recorded_gradients != recorded:
             self.doubt = max(self.doubt, TapeDoubt.OPERATIONS)
         if not outcomes.results or not outcomes.is_complete:
             return self._failure(outcomes)
+        if outcomes.assumed and len(outcomes.results) == 1 and not outcomes.errors:
+            self._check_needs(outcomes.assumed, lambda: self.function(*args, **kwargs))
         results = outcomes.results[-1:] if isinstance(self.function, type) else outcomes.results
         result = join([self._adopted(x) for x in results])
         if _has_tensor(result) or _has_tensor(self.operands):
-            run.count_operation(*(x.cause for x in outcomes.assumed if isinstance(x, HiddenSize)))
+            run.count_operation(*hidden_sizes.causes(outcomes.assumed))
             run.passed.add(run.place)
         if self.function is reshape and isinstance(result, Value):
             written = self.args[1] if self.args[1:] else self.kwargs["shape"]
@@ -139,9 +141,10 @@ class _Operation:
     def _plain(self, x: Any, depth: int = 0) -> Any:
         """The argument as the library takes it. What else it carries is kept for the result."""
         if type(x) is Size:
-            self.defaults |= dict.fromkeys(x.defaults)
-            return int(x)
+            self.defaults |= dict.fromkeys((int(x), cause) for cause in x.defaults)
+            x = int(x)
         if type(x) in SCALARS:
+            self.scalars.append(x)
             return x
         if isinstance(x, _TRACKED):
             known = provenance.of(x)
@@ -178,32 +181,49 @@ class _Operation:
                     return Outcomes(errors=[error if is_sure else Undecided()])
         return explore(act)
 
-    def _trace(self) -> None:
-        """So that a loop can tell when its turns repeat."""
+    def _check_needs(self, assumed: Sequence[Any], act: Callable[[], Any]) -> None:
+        """Refuses the call if a hidden size would have to be two different numbers."""
+        if target_of(Raised(ShapeError())):  # the program may go on after this call has failed
+            return
+        node = run.node
+        if found := hidden_sizes.contradiction(assumed, lambda: self._outcomes(act)):
+            (mistake, reason, note), run.node = found, node
+            error = ShapeError(run.named(f"{mistake}. {reason}"))
+            refuse(error, self.operands, [note])
+
+    def _update_hashes(self) -> None:
+        """Adds this call to the hashes by which a loop tells that its turns repeat."""
         held = [id(x) for x in self.operands if _is_mutable(x)]
         is_new = isinstance(self.function, type) and not issubclass(self.function, Distribution)
         made = run.steps if is_new else 0
-        run.outline = hash((run.outline, run.node, made, *held))
+        run.calls_hash = hash((run.calls_hash, run.node, made, *held))
         types = [(x._spec.shape, x._status) for x in self.operands if isinstance(x, Value)]
-        run.trace = hash((run.trace, run.node, made, *held, *types))
+        run.shapes_hash = hash((run.shapes_hash, run.node, made, *held, *types))
 
     def _failure(self, outcomes: Outcomes[Any]) -> Any:
         mistake = outcomes.mistake()
         if isinstance(mistake, TapeError) and self.doubt is TapeDoubt.TRACED:
             return Unknown(run.cause("it is not known whether this is on a tape"))
         if mistake is not None:
-            return refuse(mistake, self.operands, tuple(self.defaults))
-        if _has_tensor(self.operands):
-            run.count_unchecked(run.cause("this call could not be followed"))
+            return self._refuse(mistake)
         error = (outcomes.errors or [Undecided()])[0]
-        if self.is_symbolic or isinstance(error, Undecided | MemoryError):
-            return run.unknown("this call could not be followed")
-        if self._is_refusal(error):
-            return refuse(error, self.operands, tuple(self.defaults))
-        return fail(error)
+        is_unsure = self.is_symbolic or isinstance(error, Undecided | MemoryError)
+        if not is_unsure and self._is_refusal(error):
+            return self._refuse(error)
+        why = "this call could not be followed" if is_unsure else f"{RAISES} {type(error).__name__}"
+        if _has_tensor(self.operands):
+            run.count_unchecked(run.cause(why))
+        return run.unknown(why) if is_unsure else fail(error)
+
+    def _refuse(self, error: Exception) -> Any:
+        notes = defaults.behind(error, tuple(self.defaults), self._given_sizes())
+        return refuse(error, self.operands, notes)
+
+    def _given_sizes(self) -> set[int]:
+        return defaults.sizes_in([*self.scalars, *self.operands])
 
     def _is_refusal(self, error: Exception) -> bool:
-        """The library's own message, about arguments that are just what a run would give it."""
+        """Whether the library has rejected arguments that are exactly those of a real run."""
         given = [*self.args, *self.kwargs.values()]
         are_real = all(isinstance(x, Value | Module) or type(x) in SCALARS for x in given)
         is_worded = type(error) in (TypeError, ValueError) and _WORDED.match(str(error))
@@ -218,25 +238,35 @@ class _Operation:
             return Parts(items) if type(x) is tuple else rebuilt(x, items)
         if not isinstance(x, _TRACKED) or any(x is y for y in self.operands):
             return x
-        defaults = tuple(self.defaults)
+        flags = tuple(self.defaults)
         if not isinstance(x, Value):
-            known = Provenance(run.site, defaults, self.doubt, self.is_symbolic)
+            known = Provenance(run.site, flags, self.doubt, self.is_symbolic)
             return provenance.remember(x, known)
-        if self.is_symbolic and any(map(_is_lost, x._spec.shape)):
+        if not x._spec.nbytes and any(map(_is_lost, x._spec.shape)):
             cause = run.cause("a size here depends on values")
             shape = tuple(hidden_size(cause) if _is_lost(n) else n for n in x._spec.shape)
             x._spec = x._spec.with_shape(shape)
         is_fresh = self.function.__name__ == "detach" or x._version is not None
         doubt = TapeDoubt.NONE if is_fresh and not x._is_view else self.doubt
-        return provenance.remember(x, Provenance(self._source(x), defaults, doubt))
+        flags = flags and defaults.inherited(flags, self._given_sizes(), x)
+        source, layer = self._source(x)
+        off_tape = (_off_tape(self.operands) or run.site) if x._status.is_inference else None
+        known = Provenance(source, flags, doubt, layer=layer, off_tape=off_tape)
+        return provenance.remember(x, known)
 
-    def _source(self, result: Value) -> Any:
+    def _source(self, result: Value) -> tuple[Site | None, Cause | None]:
+        """Where the result got its shape and dtype, and where the layer that gave them was made."""
         wanted = result._spec.shape, result._spec.dtype
         for x in self.operands:
             if isinstance(x, Value) and (x._spec.shape, x._spec.dtype) == wanted:
-                return provenance.of(x).source
+                return provenance.of(x).source, provenance.of(x).layer
         layer = next((x for x in self.operands if isinstance(x, Module)), None)
-        return provenance.of(layer).source or run.site
+        made = provenance.of(layer).source
+        return run.site, made and Cause(made, type(layer).__name__)
+
+
+def _off_tape(operands: Sequence[Any]) -> Site | None:
+    return next(filter(None, (provenance.of(x).off_tape for x in operands)), None)
 
 
 def _in_one_case(x: Any) -> Any:
@@ -260,7 +290,7 @@ def _in_one_case(x: Any) -> Any:
     return twin
 
 
-def refuse(error: Exception, operands: Sequence[Any], defaults: Sequence[Cause] = ()) -> Any:
+def refuse(error: Exception, operands: Sequence[Any], notes: Sequence[Cause] = ()) -> Any:
     """Raises the mistake, with notes that lead to where its operands were made."""
     finding = run.finding(str(error))
     for x in operands[:4]:
@@ -271,9 +301,15 @@ def refuse(error: Exception, operands: Sequence[Any], defaults: Sequence[Cause] 
         elif isinstance(x, Module):
             point_to_layer(finding, x)
         elif isinstance(x, Value) and not isinstance(error, TapeError):
-            shown = re.sub(r"\?\d+", "?", f"{shapes.show(x._spec.shape)} {x._spec.dtype}")
-            finding.notes.append(Cause(source, f"the {shown} tensor gets that type here"))
-    finding.notes += [] if isinstance(error, TapeError) else defaults[:6]
+            shown = run.named(f"{shapes.show(x._spec.shape)} {x._spec.dtype}")
+            note = Cause(source, f"the {shown} tensor comes from here")
+            layer = provenance.of(x).layer
+            if layer and source[:2] == finding.site[:2]:  # where the note would tell nothing
+                note = Cause(layer.site, f"the {shown} tensor comes from this {layer.text}")
+            finding.notes.append(note)
+    if isinstance(error, TapeError) and (site := _off_tape(operands)):
+        finding.notes.append(Cause(site, "the value is computed off the tape here"))
+    finding.notes += notes[:6]
     run.count_operation()
     return fail(error, finding)
 

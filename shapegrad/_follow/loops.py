@@ -10,6 +10,7 @@ from shapegrad._follow.conditions import choose, maybe, nothing
 from shapegrad._follow.heap import Kind
 from shapegrad._follow.joins import one_of, widen, widen_items
 from shapegrad._follow.paths import Break, Continue, Dead, Exit, until
+from shapegrad._follow.risks import LoopRisks
 from shapegrad._follow.sequences import any_item
 from shapegrad._follow.state import run
 from shapegrad._follow.values import MISSING, OTHERS, Several, Unknown, count_of, is_whole
@@ -27,33 +28,36 @@ class _Turns:
 
     def __init__(self, body: Callable[[Any], object]) -> None:
         self._body = body
-        self._traces: set[int] = set()
-        self._outlines: set[int] = set()
+        self._seen_shapes: set[int] = set()
+        self._seen_calls: set[int] = set()
         self.taken = self.cost = self.start = 0
         self.limit = _MAX_NEW
         self.has_doubt = False  # whether a turn may have left the loop
         self.growth: dict[int, tuple[list[Any], int]] = {}  # by list, its new items in each turn
+        self.risks = LoopRisks()
 
-    def take(self, item: Any) -> None:
-        outer, steps, assumption = (run.trace, run.outline), run.steps, run.assumption
+    def take(self, item: Any, stands_for: int = 1) -> None:
+        outer, steps, assumption = (run.shapes_hash, run.calls_hash), run.steps, run.assumption
         run.spend()
-        run.trace = run.outline = 0
+        run.shapes_hash = run.calls_hash = 0
         self.start = heap.mark()
         try:
             until(Continue, lambda: self._body(item))
         finally:
-            trace, outline = run.trace, run.outline
-            if trace not in self._traces:  # so that an outer loop sees no number of turns
-                outer = hash((outer[0], trace)), outer[1]
-            if outline not in self._outlines:
-                outer = outer[0], hash((outer[1], outline))
-            run.trace, run.outline = outer
-        self.limit = _MAX_VARIATIONS if outline in self._outlines else _MAX_NEW
-        self.limit = _MAX_REPEATS if trace in self._traces else self.limit
-        self._traces.add(trace)
-        self._outlines.add(outline)
+            shapes, calls = run.shapes_hash, run.calls_hash
+            if shapes not in self._seen_shapes:  # an outer loop ignores how often they repeat
+                outer = hash((outer[0], shapes)), outer[1]
+            if calls not in self._seen_calls:
+                outer = outer[0], hash((outer[1], calls))
+            run.shapes_hash, run.calls_hash = outer
+        self.limit = _MAX_VARIATIONS if calls in self._seen_calls else _MAX_NEW
+        self.limit = _MAX_REPEATS if shapes in self._seen_shapes else self.limit
+        self._seen_shapes.add(shapes)
+        self._seen_calls.add(calls)
         self.taken, self.cost = self.taken + 1, run.steps - steps
         self.has_doubt |= run.assumption is not assumption
+        self.risks.collect(steps)
+        self.risks.count(stands_for)
 
     def are_too_many(self, remaining: int) -> bool:
         return self.taken >= 2 and remaining > 2 and self.cost * remaining > self.limit
@@ -66,12 +70,13 @@ class _Turns:
         try:
             for _ in range(_MAX_PASSES):
                 found = len(run.report.findings)
-                self.take(one_of(item))
+                self.take(one_of(item), 0)
                 if not self._widen():
+                    self.risks.count(count or 0)
                     break
                 del run.report.findings[found:]  # they may rest on a state that was too narrow
             else:
-                self.take(one_of(item))
+                self.take(one_of(item), 0)
                 self._give_up()
         finally:
             run.summaries -= 1
@@ -148,6 +153,8 @@ def for_each(found: Sequence[Any], body: Callable[[Any], object], after: Any = n
                     _alike(turns, item.item, item.count)
                 else:
                     _uncounted(turns, item)
+        if not turns.has_doubt:
+            turns.risks.report()
         after()
 
     until(Break, loop)
@@ -221,7 +228,7 @@ def _is_long(turns: _Turns) -> bool:
     return turns.are_too_many(max(_ASSUMED_TURNS if turns.cost > 100 else 0, turns.taken))
 
 
-def mapped(act: Callable[[Any], Any], found: Sequence[Any], results: list[Any]) -> Any:
+def map_items(act: Callable[[Any], Any], found: Sequence[Any], results: list[Any]) -> Any:
     """Appends what `act` gives for each item to the empty list `results`, and returns that."""
     for_each(found, lambda item: heap.append(results, act(item)))
     keep_count(results, found)

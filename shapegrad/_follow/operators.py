@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from shapegrad._core.value import Value
-from shapegrad._follow import arrays, heap, library, sequences
+from shapegrad._follow import arrays, heap, indices, library, sequences
 from shapegrad._follow.calls import Model, call, is_users, unknown_result
 from shapegrad._follow.heap import Kind
 from shapegrad._follow.joins import options_of, settled
@@ -28,6 +28,7 @@ from shapegrad._follow.values import (
     is_huge,
     is_size,
     is_whole,
+    note_product,
     sized,
 )
 from shapegrad._rules.symbols import UNKNOWN_FLOAT, Polynomial, Symbolic, divide_exactly
@@ -82,7 +83,10 @@ def _in_one_case(name: str, a: Any, b: Any) -> Any:
         return library.apply(reflected, [b, a]) if reflected else run.unknown()
     if type(a) is Array or type(b) is Array:
         function = getattr(operator, f"__{name}__")
-        return arrays.product(a, b) if name == "matmul" else arrays.elementwise(function, a, b)
+        result = arrays.product(a, b) if name == "matmul" else arrays.elementwise(function, a, b)
+        if name == "mod" and type(a) is Array:
+            result.int_range = indices.remainders(indices.range_of(a), b)
+        return result
     if isinstance(a, tuple | list) or isinstance(b, tuple | list):
         return _on_sequences(name, a, b)
     if type(a) is Unknown or type(b) is Unknown:
@@ -114,6 +118,8 @@ def _on_numbers(name: str, a: Any, b: Any) -> Any:
         return result
     if is_huge(result):
         return hidden_size(run.cause("this number is too large to follow"))
+    if name == "mul" and type(a) is Size and type(b) is Size:
+        note_product(a, b)
     if type(a) is Size or type(b) is Size:
         defaults = (*getattr(a, "defaults", ()), *getattr(b, "defaults", ()))
         return sized(result, tuple(dict.fromkeys(defaults))) if defaults else result
@@ -216,7 +222,10 @@ def in_place(name: str, a: Any, b: Any) -> Any:
         for key, value in result.items():
             heap.put(Kind.ITEM, a, key, value)
         return a
-    return Array(a.shape, a.dtype, a.cause, a.length) if type(a) is Array else result
+    if type(a) is Array:
+        arrays.mark_written(a)
+        return Array(a.shape, a.dtype, a.cause, a.length)
+    return result
 
 
 def unary(name: str, x: Any) -> Any:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from shapegrad._follow import heap
-from shapegrad._follow.findings import Finding
+from shapegrad._follow.findings import RAISES, Finding
 from shapegrad._follow.heap import Changes, Kind
 from shapegrad._follow.joins import join_cases, join_contents, one_of
 from shapegrad._follow.state import run
@@ -109,7 +109,7 @@ def fail(error: Exception, finding: Finding | None = None) -> Unknown:
     run.report.raising |= (finding or Finding(run.site, "")).lines
     if finding or target_of(raised):
         raise raised
-    return run.unknown(f"this raises {type(error).__name__}")
+    return run.unknown(f"{RAISES} {type(error).__name__}")
 
 
 def until(kind: type[Exit], act: Callable[[], Any]) -> Any:
@@ -296,4 +296,4 @@ def _all_failed(errors: list[Raised]) -> Any:
 
 def several(item: Any, unknown: Unknown) -> Several:
     """The items of an unknown collection."""
-    return Several(item, unknown.remembered("length", lambda: hidden_size(unknown.cause)))
+    return Several(item, unknown.cached("length", lambda: hidden_size(unknown.cause)))

@@ -8,6 +8,7 @@ from shapegrad._backends.backend import ANY_DEVICE, Backend
 from shapegrad._core.abstract import abstract_tensor
 from shapegrad._core.spec import TensorSpec, spec_of
 from shapegrad._core.value import alias
+from shapegrad._follow.defaults import Defaults
 from shapegrad._follow.findings import Cause, Site
 from shapegrad._follow.values import Doubt, Either, Fork, Unknown, hidden_size
 from shapegrad._rules.dtypes import DType
@@ -22,10 +23,12 @@ class TapeDoubt(IntEnum):
 @dataclass(frozen=True, slots=True)
 class Provenance:
     source: Site | None = None  # where a layer was made, or a tensor got its shape and dtype
-    defaults: tuple[Cause, ...] = ()  # of the command line, that went into its sizes
+    defaults: Defaults = ()
     tape_doubt: TapeDoubt = TapeDoubt.NONE
     is_symbolic: bool = False  # a layer, some size of which is not a number
     has_examples: bool = False  # gradients, to which `vmap` has added an axis
+    layer: Cause | None = None  # where the layer that gave a tensor its shape was made
+    off_tape: Site | None = None  # where a value was first computed from a parameter off the tape
 
 
 _NOTHING = Provenance()
@@ -78,6 +81,4 @@ def new_tensor(shape: Any, dtype: type[DType], backend: Backend, provenance: Pro
 def as_tensor(x: Unknown) -> Any:
     """What is known of it, given that it is a tensor."""
     doubtful = Provenance(tape_doubt=TapeDoubt.TRACED)
-    return x.remembered(
-        "tensor", lambda: new_tensor(any_shape(x.cause), DType, ANY_DEVICE, doubtful)
-    )
+    return x.cached("tensor", lambda: new_tensor(any_shape(x.cause), DType, ANY_DEVICE, doubtful))

@@ -212,9 +212,23 @@ def miscounted(sequence: Any, error: Exception) -> Any:
         about = f"the shape is {_shown(sequence)}"
     elif isinstance(sequence, tuple | list) and sequence and all(map(_has_shape, sequence)):
         about = f"there are {count_of(sequence)} items"
+    elif _is_surely_emptied(sequence):
+        about = "all its items have been popped. Pop no more than were appended"
     else:
         return fail(error)
     return fail(error, run.finding(f"{error}: {about}"))
+
+
+def note_emptied(sequence: list[Any], last: Any) -> None:
+    """An empty list no longer shows that it held tensors, as one of skip connections does."""
+    if _has_shape(last) and not is_size(last):
+        run.emptied[id(sequence)] = sequence, run.assumption
+
+
+def _is_surely_emptied(sequence: Any) -> bool:
+    """An unknown condition since the last pop may be what keeps the program from another."""
+    _, assumption = run.emptied.get(id(sequence), (None, None))
+    return assumption is run.assumption and not sequence and not run.summaries
 
 
 def _has_shape(x: Any) -> bool:

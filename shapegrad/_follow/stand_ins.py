@@ -27,6 +27,9 @@ from shapegrad._rules.cases import Undecided
 from shapegrad._rules.dtypes import DType
 from shapegrad._rules.symbols import UNKNOWN_FLOAT
 
+# The numbers of `arange` and `full`, which give another dtype if they are ints.
+_DECIDE_DTYPES = "start", "stop", "step", "fill_value"
+
 
 def first_unknown(x: Any, depth: int = 0) -> Unknown | Array | None:
     if type(x) is Unknown or type(x) is Array:
@@ -105,9 +108,12 @@ def _setting(x: Unknown, formal: Formal) -> Any:
     if name in ("dtype", "device", "rng"):
         return {"dtype": DType, "device": device_of(ANY_DEVICE), "rng": None}[name]
     if name.endswith(SHAPE_NAMES) and name != "normalized_shape":  # as a rule, a width
-        return x.remembered("shape", lambda: any_shape(x.cause))
+        return x.cached("shape", lambda: any_shape(x.cause))
     if name.endswith("axis"):
         raise Undecided
+    if float in kinds and name in _DECIDE_DTYPES:
+        numbers: dict[Any, Any] = {"int": x.size, "float": UNKNOWN_FLOAT}
+        return Either(Fork(frozenset(numbers), Doubt.LOOSE, x.cause), numbers)
     if float in kinds:
         return UNKNOWN_FLOAT
     if int in kinds:

@@ -4,17 +4,27 @@ from __future__ import annotations
 
 import ast
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from shapegrad._follow.findings import AFTER_MISTAKE, DECLARED, Cause, Finding, Report, Site
 from shapegrad._follow.values import Unknown
 
 MAX_STEPS = 600_000  # for one entry point: a few seconds
 OPERATION_STEPS = 10  # what a call of the library costs, where a statement costs 1
+_LABEL = re.compile(r"\?\d+")  # of a hidden size
 
 
 class OutOfSteps(BaseException):
     """Ends an entry point. What it has not reached by then is left unchecked."""
+
+
+class Risk(NamedTuple):
+    """A mistake that an operation makes only for some of its random indices."""
+
+    finding: Finding
+    chance_to_fit: float
+    time: int  # the count of steps when they were drawn
+    assumption: object
 
 
 class Run:
@@ -33,10 +43,18 @@ class Run:
         self.shape_reads = 0
         self.doubts_freezing = False  # whether it is not known which parameters are frozen
         self.doubts_recording = False  # whether code that is not followed may enable gradients
-        # The library's calls so far, as hashes: with their shapes, and by their callees alone.
-        self.trace = self.outline = 0
+        # Whether the program has added to the library's classes, or may be telling them apart.
+        self.doubts_classes = False
+        # Two hashes of the library's calls so far. Only the first covers the operands' shapes.
+        self.shapes_hash = self.calls_hash = 0
         self.passed: set[int] = set()  # each `place` at which an operation has succeeded
         self.assumption = object()  # replaced while the path rests on another unknown condition
+        self.risks: dict[int, Risk] = {}  # by `place`, those that no loop has counted yet
+        # By id, each list whose last tensor or layer was popped, and the assumption at the time.
+        self.emptied: dict[int, tuple[list[Any], object]] = {}
+        self.size_names: dict[str, str] = {}  # by the label of a hidden size
+        # By a hidden size and an assumption: the values that it can still have, and what says so.
+        self.needed: dict[tuple[object, object], tuple[frozenset[int], Site]] = {}
 
     def restart(self) -> None:
         vars(self).update(vars(Run()))
@@ -63,8 +81,20 @@ class Run:
 
     def finding(self, message: str, code: str = "shape") -> Finding:
         calls = [site_of(*call) for call in reversed(self.calls) if call[0]]
-        message = re.sub(r"\?\d+", "?", message)  # the numbers only keep unknown sizes apart
-        return Finding(self.site, message, code, calls, time=self.steps)
+        if found := [x for x in dict.fromkeys(_LABEL.findall(message)) if x in self.size_names]:
+            verb = "are" if found[1:] else "is"
+            message = f"{message.rstrip('.')}. {' and '.join(found)} {verb} known only at run time"
+        return Finding(self.site, self.named(message), code, calls, time=self.steps)
+
+    def named(self, text: str) -> str:
+        """The text with each hidden size under its name in the program, or else as `?`."""
+        shown: dict[str, str] = {}
+        for label in dict.fromkeys(_LABEL.findall(text)):
+            name = self.size_names.get(label, "?")
+            while name != "?" and name in shown.values():  # as in two calls of one function
+                name += "'"
+            shown[label] = name
+        return _LABEL.sub(lambda label: shown[label[0]], text)
 
     def add(self, finding: Finding) -> None:
         if not self.quiet:

@@ -12,13 +12,14 @@ from shapegrad._follow import (
     classes,
     comparisons,
     handlers,
+    misuse,
     operators,
     sequences,
     subscripts,
 )
 from shapegrad._follow.calls import call
 from shapegrad._follow.conditions import choose, maybe, nothing, truth
-from shapegrad._follow.expressions import OPERATORS, assign, defaults_of, evaluate, spread_out
+from shapegrad._follow.expressions import OPERATORS, assign, defaults_of, evaluate, evaluate_all
 from shapegrad._follow.findings import AFTER_MISTAKE, Cause
 from shapegrad._follow.functions import Function
 from shapegrad._follow.loops import for_each, repeat
@@ -40,7 +41,8 @@ def execute(block: Sequence[ast.stmt], scope: Scope) -> None:
             _EXECUTORS.get(type(node), _unfollowed)(node, scope)
         except Raised as raised:
             # An entry point goes on after a mistake, to find those that do not depend on it.
-            is_entry = not any(path for path, _ in run.calls)
+            # Not in a loop's summary, where what the mistake left unknown would then hide it.
+            is_entry = not run.summaries and not any(path for path, _ in run.calls)
             if not is_entry or not raised.finding or target_of(raised):
                 raise
             set_aside(raised)
@@ -76,7 +78,13 @@ def _assign(node: ast.Assign | ast.AnnAssign, scope: Scope) -> None:
     if node.value is not None:
         value = evaluate(node.value, scope)
         for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
-            assign(target, value, scope)
+            try:
+                assign(target, value, scope)
+            except Raised as raised:
+                advice = type(target) is ast.Tuple and misuse.values_alone(node.value, value)
+                if raised.finding and advice:
+                    raised.finding.message += f"; {advice}"
+                raise
 
 
 def _augmented(node: ast.AugAssign, scope: Scope) -> None:
@@ -248,6 +256,7 @@ def _matches(pattern: ast.pattern, x: Any, scope: Scope) -> Any:
                 return count == len(parts) and comparisons.every(_matches(*p, scope) for p in pairs)
         case ast.MatchClass(cls=cls, patterns=[], kwd_patterns=[]):
             return call(scope.read("isinstance"), [x, evaluate(cls, scope)])
+    misuse.doubt_classes(x)
     _unfollowed(pattern, scope)
     return maybe()
 
@@ -255,9 +264,11 @@ def _matches(pattern: ast.pattern, x: Any, scope: Scope) -> Any:
 def _decorated(node: Any, make: Callable[[], Any], scope: Scope) -> None:
     decorators = [(x, evaluate(x, scope)) for x in node.decorator_list]
     run.node = node
-    made = make()
+    made = original = make()
     for run.node, decorator in reversed(decorators):
         made = call(decorator, [made])
+    if type(original) is Function:
+        original.is_wrapped = made is not original
     scope.write(node.name, made)
 
 
@@ -275,7 +286,7 @@ def _function(node: ast.FunctionDef, scope: Scope) -> None:
 
 def _class(node: ast.ClassDef, scope: Scope) -> None:
     def make() -> Any:
-        bases, body = spread_out(node.bases, scope), scope.inner(is_class=True)
+        bases, body = evaluate_all(node.bases, scope), scope.inner(is_class=True)
         is_open = any(evaluate(x.value, scope) is not classes.Ignored for x in node.keywords)
         execute(node.body, body)
         run.node = node
@@ -307,7 +318,8 @@ def _import_from(node: ast.ImportFrom, scope: Scope) -> None:
     for alias in node.names:
         run.node = node
         if alias.name != "*":
-            scope.write(alias.asname or alias.name, attributes.get(module, alias.name))
+            found = attributes.get(module, alias.name, error=ImportError)
+            scope.write(alias.asname or alias.name, found)
         elif type(module) is Source:
             scope.source.starred += module.starred
             wanted = module.names.get("__all__", [name for name in module.names if name[0] != "_"])

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from shapegrad._core.value import Value
-from shapegrad._follow import arrays, heap, indices, library, provenance, sequences
+from shapegrad._follow import arrays, heap, indices, library, misuse, provenance, sequences
 from shapegrad._follow.attributes import find
 from shapegrad._follow.calls import Model, call, forget, is_users
 from shapegrad._follow.comparisons import is_key
@@ -28,6 +28,7 @@ from shapegrad._follow.values import (
     is_whole,
 )
 from shapegrad._rules.dtypes import DType
+from shapegrad._rules.errors import NO_ASSIGNMENT
 from shapegrad._tensor.gradients import Gradients
 from shapegrad._tensor.tensor import Tensor
 
@@ -85,7 +86,7 @@ def _of_unknown(x: Unknown, key: Any) -> Any:
         return arrays.array((len(key), *sizes), arrays.INT if None not in sizes else None)
     if x.is_stable and type(key) in SCALARS:
         name = f"{x.name}.{key}" if x.is_free else ""
-        return x.remembered(("item", key), lambda: x.derived(name))
+        return x.cached(("item", key), lambda: x.derived(name))
     return x.derived()
 
 
@@ -155,7 +156,8 @@ def put(x: Any, key: Any, value: Any) -> None:
     elif type(x) is Array:
         for_each_case(lambda key, value: arrays.store(x, key, value), key, value, depth=2)
     elif isinstance(x, Value):
-        library.apply(Tensor.__setitem__, [x, None, None])  # type: ignore[index]
+        if misuse.is_surely_tensor(x):
+            misuse.report(TypeError(NO_ASSIGNMENT), "index")
     elif isinstance(x, Gradients):
         _put_gradient(x, key, settled(value))
     elif type(x) is Unknown:

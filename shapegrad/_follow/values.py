@@ -19,6 +19,8 @@ from shapegrad._rules.symbols import Hidden, Name, Polynomial, Symbolic, named
 class HiddenSize(Hidden):
     cause: Cause = AFTER_MISTAKE
     is_widened: bool = False  # it stands for every value that a loop gives a variable
+    is_single: bool = False  # it is the result of one computation, and stands for no other
+    is_stated: bool = False  # the program has written it in the shape of some data
 
 
 _serial = itertools.count()
@@ -29,9 +31,10 @@ def hidden_size(
     free_name: str = "",
     is_widened: bool = False,
     limits: tuple[int, int] | None = None,
+    is_single: bool = False,
 ) -> Any:
     """A new int of unknown value. Labels differ so that a product has one normal form."""
-    key = HiddenSize(bool(free_name), limits, cause, is_widened)
+    key = HiddenSize(bool(free_name), limits, cause, is_widened, is_single)
     return named(free_name or f"?{next(_serial)}", key)
 
 
@@ -47,6 +50,12 @@ class Size(int):
 
     is_axis = False
     defaults: tuple[Cause, ...] = ()
+    partners: tuple[Size, ...] = ()  # the last few axes that it was multiplied by, as in `h * w`
+
+
+def note_product(a: Size, b: Size) -> None:
+    if a.is_axis and b.is_axis:
+        a.partners, b.partners = (*a.partners[-3:], b), (*b.partners[-3:], a)
 
 
 def sized(value: int, defaults: tuple[Cause, ...] = (), is_axis: bool = False) -> Size:
@@ -60,7 +69,7 @@ class Parts(tuple[Any, ...]):
 
 
 class Opaque:
-    """Python's own code must not take one of these for a real value, and so each refuses."""
+    """A placeholder. It raises if it is tested or called, so real code cannot mistake it."""
 
     def __bool__(self) -> bool:
         raise Undecided
@@ -81,7 +90,7 @@ class Unknown(Opaque):
     is_widened: bool = False
     memo: dict[Hashable, Any] = field(default_factory=dict)
 
-    def remembered(self, key: Hashable, make: Callable[[], Any]) -> Any:
+    def cached(self, key: Hashable, make: Callable[[], Any]) -> Any:
         if key not in self.memo:
             self.memo[key] = make()
         return self.memo[key]
@@ -90,7 +99,7 @@ class Unknown(Opaque):
     def size(self) -> Any:
         """Its value, if it is an int."""
         label = self.name.rpartition(".")[2] if self.is_free else ""
-        return self.remembered("size", lambda: hidden_size(self.cause, label))
+        return self.cached("size", lambda: hidden_size(self.cause, label))
 
     def derived(self, name: str = "") -> Unknown:
         is_free = self.is_free and bool(name)
@@ -135,13 +144,23 @@ class Several(Opaque):
     count: Any
 
 
-class Spread(NamedTuple):
-    """Ints from `low` to `high`: both of those, or this many drawn between them at random."""
+class IntRange(NamedTuple):
+    """What is known of the ints in a tensor or an array. Either `low` and `high` both occur, or
+    there are `draws` random ints from `low` to `high`."""
 
     low: int
     high: int
     draws: int | None = None
-    has_each: bool = False  # int between them
+    has_each: bool = False  # whether every int between the two occurs too
+    elements: Any = None  # all of them in row-major order, as a real array, if they are known
+    drawn_at: int = -1  # the count of steps when the random ones were drawn
+
+
+@dataclass(eq=False)
+class Memory:
+    """What an array shares with each array that may be a view of it."""
+
+    is_written: bool = False  # whether the program has changed it in place
 
 
 @dataclass(eq=False)
@@ -152,7 +171,8 @@ class Array(Opaque):
     dtype: Any
     cause: Cause
     length: Any = None  # of the first axis, for one of unknown rank
-    spread: Spread | None = None
+    int_range: IntRange | None = None  # of the ints that it was made with
+    memory: Memory = field(default_factory=Memory)
 
 
 class Stream(list[Any]):

@@ -56,23 +56,23 @@ class _Training:
 def save(
     path: PathLike, model: Module, optimizer: Optimizer | None = None, trainable_only: bool = False
 ) -> None:
-    """Writes the model's state, and with an optimizer all that resuming needs.
+    """Writes a model's parameters and buffers to a file, and with an optimizer all that resuming
+    needs.
 
-    An earlier file stays whole until the new one is.
+    An earlier file is replaced only once the new one is complete.
 
     Args:
-        path: The format is `.npz` by that suffix, and otherwise safetensors.
+        path: The file. Its format is `.npz` if it has that suffix, and otherwise safetensors.
         model: Any module.
-        optimizer: One whose parameters are all in the model.
-        trainable_only: Leaves out the frozen parameters, and the buffers that have not changed
-            since they were made or read from a whole checkpoint. `load` then expects the model to
-            have those already.
+        optimizer: One whose parameters are all in the model. Its state, step count and learning
+            rates are saved, with the state of this thread's random numbers. A schedule is not.
+        trainable_only: Whether to leave out the frozen parameters, and the buffers that have not
+            changed since they were made or read from a whole checkpoint. `load` then expects the
+            model to have those already.
 
-    >>> import tempfile
     >>> model = nn.add_lora(nn.Sequential(nn.Linear(4, 2)), "0", rank=1)
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     sg.save(f"{folder}/adapters.safetensors", model, trainable_only=True)
-    ...     sorted(sg.load_tensors(f"{folder}/adapters.safetensors"))
+    >>> sg.save("adapters.safetensors", model, trainable_only=True)
+    >>> sorted(sg.load_tensors("adapters.safetensors"))
     ['0.lora_A.weight', '0.lora_B.weight']
     """
     save_with_streams(path, model, optimizer, trainable_only, [random.stream()])
@@ -85,7 +85,7 @@ def save_with_streams(
     trainable_only: bool,
     streams: list[tuple[int, int]],
 ) -> None:
-    """`save`, given where the random numbers of each rank stand."""
+    """Does the work of `save`. `streams` has the state of each rank's random numbers."""
     _check_arguments("save", model, optimizer)
     refuse_reading("save")
     arrays = _weights(model, arguments.flag("save", "trainable_only", trainable_only))
@@ -118,32 +118,33 @@ def load(
     rename: Rename | None = None,
     frozen: bool = False,
 ) -> LoadReport:
-    """Reads a checkpoint, or any file of weights, into the model's dtype and device.
+    """Reads a checkpoint, or any file of weights, into a model, in the model's dtype and device.
 
-    It reads a tensor at a time, and nothing changes if it fails at any point. The model never
-    depends on the file afterwards.
+    It reads one tensor at a time, and nothing changes if it fails at any point. The model never
+    depends on the file afterwards. It runs no code from the file, and so refuses a pickle.
 
     Args:
-        path: A safetensors file, an `.npz`, an index of shards, or a folder that has the first or
-            the last.
+        path: A safetensors file, an `.npz`, an index of shards, or a folder that holds
+            `model.safetensors` or `model.safetensors.index.json`.
         model: Any module. One that was made inside `nn.skip_init()` takes the least memory.
-        optimizer: With one, it resumes: the optimizer's state, step count and learning rate, and
-            this thread's random numbers, continue from the save.
+        optimizer: With one, training resumes: the optimizer's state, step count and learning rate,
+            and this thread's random numbers, continue from the save.
         strict: Whether a missing or an extra name is an error. A file that was saved with
             `trainable_only` may always lack frozen parameters and buffers.
         rename: A function from each name in the file to the model's, or a dict of those that
             differ. `None` in place of a name leaves that tensor out.
-        frozen: Freezes the parameters that are loaded. Weights that the file has in 16 bits then
-            stay so in memory, while their dtype and their arithmetic are the model's.
+        frozen: Whether to freeze the parameters that are loaded. Weights that the file has in 16
+            bits then stay so in memory, while their dtype and their arithmetic are the model's.
 
     Returns:
         A report, with the names that were left out in the lists `missing` and `unexpected`.
 
-    >>> import tempfile
+    Raises:
+        CheckpointError: If the file is missing, cannot be read, or does not fit the model.
+
     >>> layer = nn.Linear(3, 2)
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     sg.save_tensors(f"{folder}/model.safetensors", {"w": sg.ones((2, 3), sg.bf16)})
-    ...     sg.load(folder, layer, strict=False, rename={"w": "weight"}, frozen=True)
+    >>> sg.save_tensors("model.safetensors", {"w": sg.ones((2, 3), sg.bf16)})
+    >>> sg.load("model.safetensors", layer, strict=False, rename={"w": "weight"}, frozen=True)
     LoadReport(missing=['bias'], unexpected=[])
     >>> layer.weight.dtype is sg.f32, layer.weight.requires_grad
     (True, False)
@@ -184,7 +185,7 @@ def load(
 
 
 def _renamed(op: str, names: list[str], rename: Rename | None) -> dict[str, str]:
-    """The file's name for each new one."""
+    """Maps each name after renaming to the name that the file has."""
     if not (rename is None or callable(rename) or isinstance(rename, Mapping)):
         raise TypeError(f"load: rename must be a function or a dict, got {type(rename).__name__}")
     if isinstance(rename, Mapping) and rename and names and not any(x in rename for x in names):
@@ -213,7 +214,7 @@ def _resumer(
     arrays: Mapping[str, Stored],
     names: Mapping[str, str],
 ) -> Callable[[], None]:
-    """Stages the optimizer's state, and gives what then puts it in place."""
+    """Reads and checks the optimizer's state, and returns the function that installs it."""
     trained = _trained("load", model, optimizer)
     parameters = {names[name]: x for name, x in trained.items() if name in names}
     states = _states(loading, optimizer, training, parameters, arrays)
@@ -233,7 +234,7 @@ def _resumer(
 
 
 def _own_stream(op: str, training: _Training) -> Sequence[int] | None:
-    """Where this rank's random numbers go on, or `None` if they stay as they are."""
+    """The random state that this rank resumes from, or `None` if it keeps its current one."""
     streams = training.rank_random
     if streams:
         rank, size = world().rank, world().size

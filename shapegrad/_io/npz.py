@@ -29,8 +29,8 @@ _HEADERS = {
 }
 
 
-class _Damaged(ValueError):
-    pass
+class DamagedArchiveError(ValueError):
+    """An `.npz` whose structure is broken."""
 
 
 def entries(file: IO[bytes]) -> Contents:
@@ -39,7 +39,7 @@ def entries(file: IO[bytes]) -> Contents:
         arrays = {x.filename.removesuffix(".npy"): _entry(archive, x) for x in archive.infolist()}
         metadata = json.loads(arrays.pop(METADATA).read().tobytes()) if METADATA in arrays else {}
     if not isinstance(metadata, dict) or not all(isinstance(x, str) for x in metadata.values()):
-        raise _Damaged("its metadata is not text")
+        raise DamagedArchiveError("its metadata is not text")
     return arrays, metadata
 
 
@@ -51,7 +51,7 @@ def _decoding() -> Iterator[None]:
     except (ValueError, MemoryError):
         raise
     except Exception as error:  # the decoders of archives and of headers each have their own
-        raise _Damaged(f"{type(error).__name__}: {error}") from error
+        raise DamagedArchiveError(f"{type(error).__name__}: {error}") from error
 
 
 def _entry(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Stored:
@@ -64,7 +64,7 @@ def _entry(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Stored:
     dtype = ARRAY_DTYPES[bf16] if dtype == _WORDS else dtype
     misfit = f"the header of {name} claims {wanted:,} bytes, which is not what it has"
     if entry.file_size != start + wanted:
-        raise _Damaged(misfit)
+        raise DamagedArchiveError(misfit)
 
     def read() -> np.ndarray[Any, Any]:
         data = bytearray()
@@ -73,7 +73,7 @@ def _entry(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Stored:
             while chunk := stream.read(_CHUNK):
                 data += chunk
         if len(data) != wanted:
-            raise _Damaged(misfit)
+            raise DamagedArchiveError(misfit)
         array = np.frombuffer(data, dtype).reshape(shape, order="F" if is_fortran else "C")
         own: np.ndarray[Any, Any] = aligned_copy(array)
         return own

@@ -34,8 +34,8 @@ _DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "C64": "<c8", "BOOL": "?"}
 _DTYPES |= {f"{kind}{8 * n}": f"<{kind.lower()}{n}" for kind in "IU" for n in (1, 2, 4, 8)}
 
 
-class _Missing(CheckpointError, FileNotFoundError):
-    pass
+class MissingFileError(CheckpointError, FileNotFoundError):
+    """There is no file at the path."""
 
 
 @contextlib.contextmanager
@@ -51,7 +51,7 @@ def opened(op: str, given: PathLike) -> Iterator[Contents]:
 
 def _contents(op: str, path: Path, suffix: str, stack: contextlib.ExitStack) -> Contents:
     if not os.path.isfile(path):
-        raise _Missing(f"{op}: there is no file {path}: check the path")
+        raise MissingFileError(f"{op}: there is no file {path}: check the path")
 
     def explained(read: Callable[..., T], *args: object) -> T:
         try:
@@ -74,7 +74,7 @@ def _npz(path: Path, stack: contextlib.ExitStack) -> Contents:
 
 
 def _safetensors(path: Path, stack: contextlib.ExitStack) -> Contents:
-    """The library checks the header, and so that the arrays follow it with no gaps."""
+    """Reads the header. The safetensors package has checked that the arrays have no gaps."""
     file = stack.enter_context(path.open("rb"))
     arrays, first = {}, _identity(file.fileno())
 
@@ -125,7 +125,7 @@ def _shards(op: str, path: Path, stack: contextlib.ExitStack) -> Contents:
 
 
 def _diagnosis(path: Path, error: Exception) -> str:
-    """Most files that cannot be read are something else altogether."""
+    """Explains why a file cannot be read. Most often it is another kind of file altogether."""
     try:
         with path.open("rb") as file:
             start, size = file.read(512), path.stat().st_size

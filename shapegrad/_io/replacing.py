@@ -21,8 +21,8 @@ _FIXES = {
 }
 
 
-class _Unwritable(CheckpointError, OSError):
-    pass
+class FileWriteError(CheckpointError, OSError):
+    """A file could not be written, and was left as it was."""
 
 
 @contextlib.contextmanager
@@ -43,7 +43,7 @@ def replacing(op: str, given: PathLike, failure: type[Exception] = OSError) -> I
             os.fsync(file.fileno())
         draft.chmod(mode)
         draft.replace(path)
-    except _Unwritable:  # of another file, which is replaced together with this one
+    except FileWriteError:  # of another file, which is replaced together with this one
         raise
     except (OSError, failure) as error:
         cause = getattr(error, "strerror", None) or error
@@ -68,4 +68,4 @@ def _check_replaceable(op: str, path: PathLike) -> None:
 
 
 def _unwritable(op: str, path: PathLike, cause: object, fix: str) -> CheckpointError:
-    return _Unwritable(f"{op}: cannot write {path}, which is left as it was: {cause}. {fix}")
+    return FileWriteError(f"{op}: cannot write {path}, which is left as it was: {cause}. {fix}")

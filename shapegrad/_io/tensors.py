@@ -11,25 +11,42 @@ from shapegrad._core.memory import to_host
 from shapegrad._io import reading, writing
 from shapegrad._io.replacing import PathLike
 from shapegrad._ops import create
-from shapegrad._rules.dtypes import i32, i64
+from shapegrad._rules.dtypes import DType, i32, i64
 from shapegrad._rules.errors import CheckpointError, ShapegradError
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 
 __all__ = ["load_tensors", "save_tensors"]
 
+_SUPPORTED_INTS = "uint8", "int32", "int64"
+
 
 def load_tensors(path: PathLike, device: Device | None = None) -> dict[str, AnyTensor]:
-    """Every tensor in a file, in its stored dtype. Integers of other widths are widened."""
+    """Reads every tensor in a file. It runs no code from the file, and so refuses a pickle.
+
+    Args:
+        path: A safetensors file, an `.npz`, an index of shards, or a folder that holds
+            `model.safetensors` or `model.safetensors.index.json`.
+        device: The device of the tensors, the CPU by default.
+
+    Returns:
+        A dict from names to tensors, each in its stored shape and dtype. An integer dtype that
+        shapegrad lacks becomes `i32` if it has 8 or 16 bits, and otherwise `i64`.
+
+    Raises:
+        CheckpointError: If the file is missing or cannot be read.
+
+    >>> np.savez("table.npz", ids=np.array([3, 1], np.int16))
+    >>> ids = sg.load_tensors("table.npz")["ids"]
+    >>> ids.tolist(), ids.dtype is sg.i32
+    ([3, 1], True)
+    """
     backend, tensors = backend_of("load_tensors", device), dict[str, AnyTensor]()
     with reading.opened("load_tensors", path) as (arrays, _):
         for name, stored in arrays.items():
             array = stored.read()
-            is_odd = array.dtype.kind in "iu" and array.dtype.name not in (
-                "uint8",
-                "int32",
-                "int64",
-            )
-            dtype = None if not is_odd else i32 if array.itemsize < 4 else i64
+            dtype: type[DType] | None = None
+            if array.dtype.kind in "iu" and array.dtype.name not in _SUPPORTED_INTS:
+                dtype = i32 if array.itemsize < 4 else i64
             try:
                 tensors[name] = create.from_host(name, array, dtype, backend)
             except ShapegradError as error:
@@ -42,19 +59,18 @@ def save_tensors(
     d: Mapping[str, AnyTensor | np.ndarray[Any, Any]],
     metadata: Mapping[str, str] | None = None,
 ) -> None:
-    """Writes tensors by name, each in its own dtype. An earlier file stays whole until this is.
+    """Writes tensors to a file by name, each in its own dtype.
+
+    An earlier file is replaced only once the new one is complete.
 
     Args:
-        path: The format is `.npz` by that suffix, and otherwise safetensors.
-        d: Tensors or NumPy arrays, of any shapes.
-        metadata: Text for the file's header. Keys that start with `shapegrad.` are reserved.
+        path: The file. Its format is `.npz` if it has that suffix, and otherwise safetensors.
+        d: A dict from names to tensors or NumPy arrays, of any shapes. Only `.npz` holds `c128`.
+        metadata: Strings for the file's header. Keys that start with `shapegrad.` are reserved.
 
-    >>> import safetensors, tempfile
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     sg.save_tensors(f"{folder}/x.safetensors", {"x": sg.ones((2,))}, {"unit": "metre"})
-    ...     with safetensors.safe_open(f"{folder}/x.safetensors", "np") as file:
-    ...         file.metadata()["unit"]
-    'metre'
+    >>> sg.save_tensors("x.safetensors", {"x": sg.ones((2,))}, metadata={"unit": "metre"})
+    >>> sg.load_tensors("x.safetensors")["x"].tolist()
+    [1.0, 1.0]
     """
     op = "save_tensors"
     if not isinstance(d, Mapping) or not all(isinstance(name, str) for name in d):

@@ -20,11 +20,13 @@ def write(
     op: str, given: PathLike, arrays: Mapping[str, np.ndarray[Any, Any]], metadata: dict[str, str]
 ) -> None:
     """Replaces the file whole, or not at all."""
-    path = Path(os.path.realpath(given))
-    if path.suffix.lower() == ".json" or METADATA in arrays:
+    if Path(os.path.realpath(given)).suffix.lower() == ".json":
         raise CheckpointError(
-            f"{op}: the suffix .json and the name {METADATA} are reserved: use another"
+            f"{op}: names that end in .json are reserved for an index of shards: end it in "
+            ".safetensors or .npz"
         )
+    if METADATA in arrays:
+        raise CheckpointError(f"{op}: {METADATA} is reserved for the file's header: rename it")
     is_npz = Path(given).suffix.lower() == ".npz"
     for name, array in arrays.items():
         if array.dtype == np.complex128 and not is_npz:

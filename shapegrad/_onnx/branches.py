@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from shapegrad._onnx.graph import I64, Graph, Wire
-from shapegrad._onnx.guards import Guard, Guards
+from shapegrad._onnx.guards import RELATIONS, Guard, Guards
 from shapegrad._onnx.program import Port, Program, shown
 from shapegrad._onnx.sizes import is_dynamic, variables
 from shapegrad._rules.errors import ExportError, warn
@@ -82,7 +82,8 @@ def _shared_names(program: Program) -> Iterator[Requirement]:
 
 
 def _fixes_a_product(guard: Guard) -> bool:
-    """As a reshape to the example's sizes does. An `assert` says so on purpose."""
+    """Whether the guard fixes a product of dynamic axes, as a reshape to the example's sizes does.
+    A user's `assert` does not count, because it is deliberate."""
     products = [factors for _, factors in guard.size.terms if factors]
     return guard.relation == "==" and not guard.is_users and len(products) == 1 < len(products[0])
 
@@ -111,7 +112,7 @@ def _other_side(
 
 
 def _candidates(guard: Guard, example: Mapping[str, int]) -> Iterator[dict[str, int]]:
-    """No axis is empty in these: code that treats an empty input apart still gets its export."""
+    """Yields lengths to try. None is zero, so that code with a branch for empty input exports."""
     labels = [x.label for x in variables(guard.size)]
     ends = [abs(scale) + step for scale, by in guard.size.terms if not by for step in (1, -1, 0)]
     for moved in (*([label] for label in labels), labels, [*example]):
@@ -151,8 +152,7 @@ def _traced_again(
 
 
 def _holds(graph: Graph, guard: Guard) -> Any:
-    size = graph.computed(guard.size)
-    return {">=": operator.ge, "==": operator.eq, "!=": operator.ne}[guard.relation](size, 0)
+    return RELATIONS[guard.relation](graph.computed(guard.size), 0)
 
 
 def _checked(graph: Graph, required: Sequence[Requirement], x: Wire) -> Any:

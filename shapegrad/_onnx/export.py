@@ -47,11 +47,9 @@ def export_onnx(
             tensors, give one dict for them all, or a container of dicts. By default every size is
             the example's.
 
-    >>> import tempfile, onnx
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     path = f"{folder}/linear.onnx"
-    ...     sg.export_onnx(path, nn.Linear(3, 2), sg.ones((4, 3)), dynamic=[{0: "batch"}])
-    ...     graph = onnx.load(path).graph
+    >>> import onnx
+    >>> sg.export_onnx("linear.onnx", nn.Linear(3, 2), sg.ones((4, 3)), dynamic=[{0: "batch"}])
+    >>> graph = onnx.load("linear.onnx").graph
     >>> [x.name for x in (*graph.input, *graph.initializer, *graph.output)]
     ['x', 'weight', 'bias', 'output']
     """

@@ -243,16 +243,16 @@ class Graph:
         return node
 
     def loop(
-        self, goes_on: Callable[..., Wire], step: Callable[..., Sequence[Wire]], *state: Wire
+        self, condition: Callable[..., Wire], step: Callable[..., Sequence[Wire]], *state: Wire
     ) -> list[Any]:
-        """`while goes_on(*state): state = step(*state)`."""
-        first = goes_on(*state)
+        """`while condition(*state): state = step(*state)`."""
+        first = condition(*state)
         outer = self.nodes, self._made
         self.nodes, self._made = [], dict(self._made)
         given = [self.wire("carried", x) for x in (I64, BOOL, *(x.dtype for x in state))]
         after = step(*given[2:])
         results = [self.wire("result", x.dtype) for x in (first, *after)]
-        for x, result in zip((goes_on(*after), *after), results, strict=True):
+        for x, result in zip((condition(*after), *after), results, strict=True):
             self.append(Node("Identity", [x.name], [result.name]))
         inputs, outputs = ([(x.name, x.dtype) for x in wires] for wires in (given, results))
         body = Body(inputs, needed(self.nodes, [x.name for x in results]), outputs)

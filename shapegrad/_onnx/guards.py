@@ -13,12 +13,13 @@ from shapegrad._onnx.bounds import Range, bounds, direction
 from shapegrad._onnx.sizes import Relation, Size, Variable, substituted, variables
 from shapegrad._rules.errors import ExportError, users_frames
 
-LONGEST = 2**31 - 2  # the library's own limits on sizes start above this, and need no guard
-_RELATIONS = {">=": operator.ge, "==": operator.eq, "!=": operator.ne}
+MAX_LENGTH = 2**31 - 2  # the library's own limits on sizes start above this, and need no guard
+RELATIONS = {">=": operator.ge, "==": operator.eq, "!=": operator.ne}
 
 
 def users_line() -> str:
-    """As for other errors, but past NumPy, which a dynamic size may have been handed to."""
+    """Like `errors.users_line`, but it also skips NumPy, which may have been given a dynamic
+    size."""
     frames = (
         x for x, _ in users_frames() if not x.f_globals.get("__name__", "").startswith("numpy")
     )
@@ -36,14 +37,14 @@ class Guard:
     is_users: bool  # the user's code decided it, and not a rule of the library
 
     def holds(self, lengths: Mapping[str, int]) -> bool:
-        """For these lengths of the axes. One on a count may hold, for all that is known."""
+        """Whether the guard holds for these lengths. A guard on a count is assumed to hold."""
         if any(x.kind == "count" for x in variables(self.size)):
             return True
         try:
             value = substituted(self.size, lambda axis: lengths[axis.label])
         except (ArithmeticError, TypeError):  # as from a root of a negative number
             return False
-        return bool(_RELATIONS[self.relation](value, 0))
+        return bool(RELATIONS[self.relation](value, 0))
 
     def __str__(self) -> str:
         left: Any = sum(Size((x,)) for x in self.size.terms if x[1] and x[0] > 0)
@@ -89,7 +90,8 @@ class Guards:
         return self.variable(f"max({operand}, 0)", kind, operand)
 
     def bounds(self, size: Any, is_users: bool = False) -> Range:
-        """To the library no axis is empty, or `x[:, :1]` would not have the length 1."""
+        """The range of a size. Unless the user's code asks, no axis counts as empty, because
+        otherwise `x[:, :1]` would not have the length 1."""
 
         def range_of(variable: Variable) -> Range:
             low, high = self._ranges.get(variable, (0, math.inf))
@@ -105,7 +107,7 @@ class Guards:
                     self._require(axis.size - 1, ">=", is_users=False)
 
     def simplified(self, size: Any) -> Any:
-        """Without each `max` that the guards have decided since it was made."""
+        """The size without each `max` that the guards have decided since the size was made."""
         return substituted(size, lambda variable: variable.size)
 
     def are_equal(self, a: Any, b: Any) -> bool:
@@ -124,7 +126,7 @@ class Guards:
         if high < 0 or low >= (0 if relation == ">=" else 1) or low == high:
             if usual is None and not is_users:  # the others only ask whether to raise an error
                 self._rely_on(size, lambda low, high: low >= 0 or high < 0)
-            return bool(_RELATIONS[relation](low, 0))
+            return bool(RELATIONS[relation](low, 0))
         if any(x.kind == "count" for x in variables(size)):
             if usual is None:
                 self.refuse(size, "the code decides on it. Choose with sg.where() in place of `if`")
@@ -133,7 +135,7 @@ class Guards:
             answer = Guard(size, relation, "", is_users).holds(self.lengths)
         if not answer:
             size, relation = (-size - 1, ">=") if relation == ">=" else (size, "!=")
-        if is_users or abs(_offset(size)) <= LONGEST:
+        if is_users or abs(_offset(size)) <= MAX_LENGTH:
             self._require(size, relation, is_users)
         return answer
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 _BY_DTYPES = {
-    "f32": """Acos Asin Atan AveragePool Conv ConvTranspose Elu Erf GRU Gelu GlobalAveragePool
-        GridSample HardSigmoid InstanceNormalization LSTM LeakyRelu RNN Resize Det""",
+    "f32": """Acos Asin Atan AveragePool Conv ConvTranspose Elu Erf GRU Gelu
+        GridSample HardSigmoid InstanceNormalization LSTM LeakyRelu RNN Resize""",
     "f32 f64": """BatchNormalization Ceil Cos DFT DepthToSpace Exp Floor Gemm LayerNormalization Log
-        LogSoftmax MaxPool Reciprocal Relu Round Sigmoid Sin Softmax Sqrt Tanh""",
+        LogSoftmax MaxPool Relu Round Sigmoid Sin Softmax Sqrt Tanh""",
     "i32 i64 f32 f64": """Abs Add CumSum Div Einsum Equal Greater GreaterOrEqual Less LessOrEqual
         MatMul Max Min Mod Mul Neg Pad Pow ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
         ScatterElements Sub TopK Where""",

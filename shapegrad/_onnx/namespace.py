@@ -9,11 +9,12 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from shapegrad._backends.special import polynomial
 from shapegrad._onnx.graph import BOOL, F32, F64, Wire
 from shapegrad._onnx.shaping import (
     clip as clip,
@@ -61,7 +62,7 @@ def signbit(x: Wire) -> Any:
 
 
 def copysign(a: Wire, b: Wire) -> Any:
-    """By a product, since ONNX Runtime's `Where` loses the sign of a zero."""
+    """It multiplies by the sign, because ONNX Runtime's `Where` loses the sign of a zero."""
     return abs(a) * (1 - 2 * signbit(b).astype(a.dtype))
 
 
@@ -167,11 +168,6 @@ def nan_to_num(x: Wire, nan: Any, posinf: Any, neginf: Any) -> Any:
     return where(isnan(x), nan, finite)
 
 
-def _polynomial(coefficients: Sequence[float], x: Wire) -> Any:
-    """The constant coefficient is first."""
-    return functools.reduce(lambda total, c: total * x + c, reversed(coefficients))
-
-
 _ERFC_END = 26.5  # beyond it, `erfc` is too small for a normal `f64`
 
 
@@ -191,7 +187,7 @@ def _erfc_fit() -> tuple[list[float], float, float]:
 def erfc(x: Wire) -> Any:
     size = abs(x.astype(F64))
     coefficients, offset, scale = _erfc_fit()
-    tail = _polynomial(coefficients, offset + scale / (size + 3)) * exp(-square(size))
+    tail = polynomial(coefficients, offset + scale / (size + 3)) * exp(-square(size))
     return where(x < 0, 2 - tail, tail).astype(x.dtype)
 
 
@@ -199,7 +195,7 @@ def erf(x: Wire) -> Any:
     if x.dtype == F32:
         return x.apply("Erf")
     series = [(-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(18)]
-    near = x * _polynomial(series, square(x)) * (2 / math.sqrt(math.pi))
+    near = x * polynomial(series, square(x)) * (2 / math.sqrt(math.pi))
     return where(abs(x) < 1, near, copysign(1 - erfc(abs(x)), x))
 
 
@@ -215,7 +211,7 @@ def lgamma(given: Wire) -> Any:
     far = where(is_small, positive + _STIRLING_START, positive)
     rising = functools.reduce(operator.mul, (positive + n for n in range(_STIRLING_START)))
     value = (far - 0.5) * log(far) - far + math.log(2 * math.pi) / 2
-    value += _polynomial(_STIRLING, 1 / square(far)) / far - where(is_small, log(rising), 0)
+    value += polynomial(_STIRLING, 1 / square(far)) / far - where(is_small, log(rising), 0)
     reflected = math.log(math.pi) - log(abs(sin(math.pi * (x - rint(x))))) - value
     value = where((x == 1) | (x == 2), 0, where(x < 0, reflected, value))
     return where(isinf(x), inf, value).astype(given.dtype)

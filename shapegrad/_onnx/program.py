@@ -73,7 +73,7 @@ def trace(
         spec = example._spec.with_shape(tuple(shape))
         tensors.append(new_tensor(tracer.add_input(wire), spec, DATA))
     try:
-        with state.kept() as before, changed(interpreter=EAGER, is_exporting=True), tracer:
+        with state.preserved() as before, changed(interpreter=EAGER, is_exporting=True), tracer:
             results = described_outputs(f(*arguments.with_tensors(tensors)), set(ports))
             outputs = {name: _port(tracer, name, x) for name, x in results.items()}
             state.check_unread(before, tracer)

@@ -24,6 +24,10 @@ def transpose(x: Wire, order: Sequence[int]) -> Any:
     return x if [*order] == sorted(order) else x.apply("Transpose", perm=[*order])
 
 
+def matrix_transpose(x: Wire, rank: int) -> Any:
+    return transpose(x, [*range(rank - 2), rank - 1, rank - 2])
+
+
 def move_axis(x: Wire, rank: int, source: int, destination: int) -> Any:
     order = [axis for axis in range(rank) if axis != source % rank]
     order.insert(destination % rank, source % rank)
@@ -81,7 +85,7 @@ def take_along(x: Wire, index: Wire, axis: int) -> Any:
 
 
 def pad(x: Wire, shape: Sizes, widths: Sequence[Sizes], fill: Any = 0) -> Any:
-    """With a pair of widths for each of the last axes of `shape`. A negative one crops."""
+    """Pads the last axes of `shape`, each by a pair of widths. A negative width crops."""
     before, after = zip(*[(0, 0)] * (len(shape) - len(widths)), *widths, strict=True)
     return x.apply("Pad", before + after, fill) if any(before + after) else x
 

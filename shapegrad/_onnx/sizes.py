@@ -255,7 +255,7 @@ class Dynamic:
 
 
 class Size(Dynamic, ExactSize):
-    """An int."""
+    """An int that depends on dynamic axes."""
 
     def __floor__(self) -> Size:
         return self

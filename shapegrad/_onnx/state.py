@@ -6,9 +6,10 @@ import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Iterator
-from types import CodeType, FunctionType, MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
+from shapegrad._compile.names import codes_in
 from shapegrad._core.abstract import is_abstract
 from shapegrad._core.bind import EAGER
 from shapegrad._core.context import changed
@@ -62,7 +63,7 @@ class State:
             yield from self._search(key, part, depth + 1)
 
     @contextlib.contextmanager
-    def kept(self) -> Iterator[list[dict[str, Any]]]:
+    def preserved(self) -> Iterator[list[dict[str, Any]]]:
         """Takes back what the block does to the modules' attributes, and to lists and dicts there.
         A module would otherwise be left holding tensors that have no values. It gives the
         attributes that each module had."""
@@ -87,11 +88,12 @@ class State:
                     raise _stateful(f"{type(module).__name__}.{name} is read and then replaced")
 
     def check_repeatable(self, call: Callable[[], object]) -> None:
-        """What a trace has changed may be a mere cache or log. Two real calls tell."""
+        """If tracing changed a module, it checks that two real calls agree. The change is then only
+        a cache or a log, and not state."""
         if self.changed is None:
             return
         results, draws = [], Journal(Rng(0))
-        with self.kept(), changed(interpreter=EAGER, grad_mode=NO_GRAD):
+        with self.preserved(), changed(interpreter=EAGER, grad_mode=NO_GRAD):
             for _ in range(2):
                 with draws:
                     results.append([to_host(x) for x in tree_leaves(call(), Value)])
@@ -159,11 +161,5 @@ def _variables(function: FunctionType) -> Iterator[tuple[str, object]]:
     yield from zip(parameters, reversed(function.__defaults__ or ()), strict=False)
     if not str(function.__globals__.get("__name__")).startswith("shapegrad."):
         known = function.__globals__
-        yield from ((name, known[name]) for name in _names(code) if name in known)
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from _names(inner)
+        names = (name for inner in codes_in(code) for name in inner.co_names)
+        yield from ((name, known[name]) for name in names if name in known)

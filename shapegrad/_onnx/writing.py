@@ -27,15 +27,15 @@ _ALIGNMENT = 1 << 16  # a runtime can map a tensor into memory if it starts on s
 _CHUNK_BYTES = 1 << 24
 
 
-class _NotInstalled(ExportError, ImportError):
-    pass
+class MissingPackageError(ExportError, ImportError):
+    """The `onnx` package is not installed."""
 
 
 def import_onnx() -> Any:
     try:
         return importlib.import_module("onnx")  # by name, so that no user's mypy has to read it
     except ImportError as error:
-        raise _NotInstalled(
+        raise MissingPackageError(
             f'{OP}: the onnx package is not installed: run pip install "shapegrad[onnx]"'
         ) from error
 
@@ -96,7 +96,7 @@ class _Builder:
         return self._helper.np_dtype_to_tensor_dtype(dtype)
 
     def model(self, name: str, requires: Sequence[str]) -> Any:
-        """All but the initializers."""
+        """Builds the model, without its initializers."""
         version = sys.modules["shapegrad"].__version__
 
         helper, program = self._helper, self._program

@@ -43,7 +43,17 @@ _RELU = Unary(
 
 
 def relu(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """`maximum(x, 0)`. At zero the gradient is zero."""
+    """Computes the rectified linear unit, `maximum(x, 0)`. At zero the gradient is zero.
+
+    Args:
+        x: A `Float` or `Int` tensor of any shape.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> sg.relu(sg.tensor([-1.0, 0.0, 2.0])).tolist()
+    [0.0, 0.0, 2.0]
+    """
     return bind(_RELU, x)
 
 
@@ -51,7 +61,17 @@ _TANH = Unary("tanh", lambda xp, x: xp.tanh(x), tanh_vjp, absorbs=True)
 
 
 def tanh(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """The hyperbolic tangent."""
+    """Computes the hyperbolic tangent of each element, which lies from -1 to 1.
+
+    Args:
+        x: A `Float` tensor of any shape.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> [round(y, 4) for y in sg.tanh(sg.tensor([-20.0, 0.0, 1.0])).tolist()]
+    [-1.0, 0.0, 0.7616]
+    """
     return bind(_TANH, x)
 
 
@@ -59,16 +79,27 @@ _SIGMOID = Unary("sigmoid", special.sigmoid, sigmoid_vjp, absorbs=True)
 
 
 def sigmoid(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """`1 / (1 + exp(-x))`."""
+    """Computes the logistic function `1 / (1 + exp(-x))`, which lies from 0 to 1.
+
+    Args:
+        x: A `Float` tensor of any shape.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> [round(y, 4) for y in sg.sigmoid(sg.tensor([-1000.0, 0.0, 1.0])).tolist()]
+    [0.0, 0.5, 0.7311]
+    """
     return bind(_SIGMOID, x)
 
 
-# Beyond this the gate of SiLU or GELU is exactly 0 or 1, and an infinite factor beside it would
-# give a NaN.
+# Beyond this the gate of SiLU or GELU is exactly 0 or 1. The input is clipped here, because an
+# infinite input times a gate of 0 would be NaN.
 SATURATED = 1000
 
 
 def gated(xp: Namespace, x: Array, gate: Array) -> Array:
+    """`x * gate`, which is zero and not NaN at `x = -inf`."""
     return xp.maximum(x, -SATURATED) * gate
 
 
@@ -80,7 +111,17 @@ _SILU = Unary(
 
 
 def silu(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """`x * sigmoid(x)`."""
+    """Computes the sigmoid linear unit `x * sigmoid(x)`, which is also called swish.
+
+    Args:
+        x: A `Float` tensor of any shape.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> [round(y, 4) for y in sg.silu(sg.tensor([-1.0, 0.0, 1.0])).tolist()]
+    [-0.2689, 0.0, 0.7311]
+    """
     return bind(_SILU, x)
 
 
@@ -118,15 +159,19 @@ _SCALED_SOFTPLUS = Elementwise(
 def softplus(
     x: Tensor[S, E, D, P], /, beta: float = 1.0, threshold: float | None = None
 ) -> Tensor[S, E, D, P]:
-    """`log(1 + exp(beta * x)) / beta`, a smooth `relu`, without overflow.
+    """Computes `log(1 + exp(beta * x)) / beta`, a smooth `relu`, without overflow.
 
     Args:
-        x: A tensor of any shape, which the result has too.
-        beta: The larger it is, the sharper the bend. It may not be zero.
-        threshold: Where `beta * x` is above it, the result is `x` itself.
+        x: A `Float` tensor of any shape.
+        beta: The sharpness of the bend at zero. It may not be zero.
+        threshold: Where `beta * x` is above it, the result is `x` itself. There is none by default,
+            whereas PyTorch's is 20.
 
-    >>> sg.softplus(sg.tensor([-1000.0, 3.0]), beta=2, threshold=5).tolist()
-    [0.0, 3.0]
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> [round(y, 4) for y in sg.softplus(sg.tensor([-1000.0, 0.0, 1000.0])).tolist()]
+    [0.0, 0.6931, 1000.0]
     """
     beta = arguments.number("softplus", "beta", beta)
     if isinstance(beta, float) and beta == 1 and threshold is None:
@@ -171,7 +216,21 @@ _GELU_TANH = Unary(
 def gelu(
     x: Tensor[S, E, D, P], /, approximate: Literal["none", "tanh"] = "none"
 ) -> Tensor[S, E, D, P]:
-    """`x` times the normal distribution's cumulative probability at `x`, or its tanh form."""
+    """Computes the Gaussian error linear unit, `x * (1 + erf(x / sqrt(2))) / 2`.
+
+    Args:
+        x: A `Float` tensor of any shape.
+        approximate: `"none"` for that formula, or `"tanh"` for the approximation
+            `x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x**3))) / 2`.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> [round(y, 4) for y in sg.gelu(sg.tensor([-1.0, 0.0, 1.0])).tolist()]
+    [-0.1587, 0.0, 0.8413]
+    >>> [round(y, 4) for y in sg.gelu(sg.tensor([-1.0, 0.0, 1.0]), "tanh").tolist()]
+    [-0.1588, 0.0, 0.8412]
+    """
     if approximate not in ("none", "tanh"):
         raise ValueError(f"gelu: approximate must be 'none' or 'tanh', got {approximate!r}")
     return bind(_GELU if approximate == "none" else _GELU_TANH, x)
@@ -185,7 +244,18 @@ _LEAKY_RELU = Unary(
 
 
 def leaky_relu(x: Tensor[S, E, D, P], /, negative_slope: float = 0.01) -> Tensor[S, E, D, P]:
-    """`x` where it is positive, and `x * negative_slope` elsewhere."""
+    """Returns `x` where it is positive, and `x * negative_slope` elsewhere.
+
+    Args:
+        x: A `Float` tensor of any shape.
+        negative_slope: The slope below zero, which is also the gradient at zero.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> sg.leaky_relu(sg.tensor([-2.0, 3.0]), 0.25).tolist()
+    [-0.5, 3.0]
+    """
     return bind(_LEAKY_RELU, x, slope=arguments.number("leaky_relu", "the slope", negative_slope))
 
 
@@ -194,7 +264,7 @@ def _infer_prelu(op: str, x: TensorSpec, weight: TensorSpec) -> Inferred:
 
 
 def _leaked(y: AnyTensor, x: AnyTensor, slopes: AnyTensor) -> AnyTensor:
-    """With a slope of zero it is ReLU, also at -inf."""
+    """`y` where `x` is positive, and `y * slopes` elsewhere. A slope of 0 gives 0 even at -inf."""
     finite = ((slopes == 0) & (y == -math.inf)).where(-1, y)
     return (x > 0).where(y, finite * slopes)
 
@@ -230,6 +300,19 @@ _PRELU = Primitive(
 
 
 def prelu(x: Tensor[S, E, D, Any], /, weight: Tensor[Any, E, D, Any]) -> Tensor[S, E, D, Any]:
-    """`leaky_relu` with a tensor of slopes. A vector has one for each channel, along axis 1;
-    any other shape broadcasts."""
+    """Returns `x` where it is positive, and `x * weight` elsewhere.
+
+    It is `leaky_relu` with a tensor of slopes, which gets a gradient too.
+
+    Args:
+        x: A `Float` tensor, such as `(batch, channels, height, width)`.
+        weight: The slopes, of the dtype of `x`. A vector has one for each channel along axis 1, or
+            a single one for all. Any other shape broadcasts to that of `x`.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> sg.prelu(sg.tensor([[-4.0, -4.0], [1.0, -8.0]]), sg.tensor([0.5, 0.25])).tolist()
+    [[-2.0, -1.0], [1.0, -2.0]]
+    """
     return bind(_PRELU, x, weight)

@@ -33,7 +33,7 @@ def checked_shape(op: str, shape: Shape | int) -> tuple[int, ...]:
 
 
 def new_spec(op: str, shape: Any, dtype: Any, backend: Backend) -> TensorSpec:
-    """That of a tensor that is about to be made."""
+    """The spec of a new tensor, from a `shape` and a `dtype` that the user gave."""
     if isinstance(shape, int) and isinstance(dtype, int):  # as in PyTorch's `zeros(2, 3)`
         raise ShapeError(f"{op}: a shape must be a tuple of ints: write ({shape}, {dtype})")
     dtype = checked_dtype(op, dtype)
@@ -64,14 +64,15 @@ def checked_dtype(
 
 
 def number(op: str, what: str, value: object) -> float:
-    """A setting. A tensor would convert too, and lose its gradient."""
+    """`value` as a float. A tensor is refused, because converting it would lose its gradient."""
     if not isinstance(value, SCALAR_TYPES):
-        raise DTypeError(f"{op}: {what} must be a number, got {type_name(value)}")
+        fix = ": take its value with item()" if isinstance(value, Value) else ""
+        raise DTypeError(f"{op}: {what} must be a number, got {type_name(value)}{fix}")
     return value if isinstance(value, Symbolic) else float(value)  # type: ignore[return-value]
 
 
 def flag(op: str, name: str, value: object) -> bool:
-    """Strict, to catch an argument in the wrong position, as in `sum(0, 1)`."""
+    """Accepts only a bool, to catch an argument in the wrong position, as in `sum(0, 1)`."""
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"{op}: {name} must be True or False, got {value!r}")
     return bool(value)
@@ -107,7 +108,7 @@ def per_axis(op: str, what: str, value: Any) -> int | tuple[int, ...]:
 
 
 def bounded(op: str, what: str, value: object, highest: float = math.inf) -> float:
-    """A setting from zero to `highest`."""
+    """`value` as a float, which must lie from zero to `highest`."""
     setting = number(op, what, value)
     if not isinstance(setting, Symbolic) and not 0 <= setting <= highest:
         limits = "at least 0" if highest == math.inf else f"from 0 to {highest:g}"
@@ -122,11 +123,11 @@ def axes(op: str, axis: Axes) -> Axes:
 
 
 def diagonal(op: str, k: int, rows: Any, columns: Any) -> Any:
-    """The number of a diagonal, brought within a matrix so that it cannot overflow."""
+    """The offset `k` of a diagonal, clipped to the matrix so that it cannot overflow."""
     k = integer(op, k, "k")
     return k if is_exploring() or is_exact(k, rows, columns) else max(-rows, min(k, columns))
 
 
 def array_dtype(dtype: type[DType]) -> Any:
-    """For a kernel. A dtype that abstract evaluation does not know has none."""
+    """The NumPy dtype for a kernel, or `None` for one that abstract evaluation does not know."""
     return ARRAY_DTYPES[dtype] if dtype in dtypes.CONCRETE else None

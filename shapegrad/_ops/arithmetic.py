@@ -100,7 +100,7 @@ def _one_for_zero(x: Any) -> AnyTensor:
     return safe
 
 
-POW = binary("pow", _power, _base_vjp, _exponent_vjp, takes=dtypes.arithmetic)
+_POW = binary("pow", _power, _base_vjp, _exponent_vjp, takes=dtypes.arithmetic)
 
 
 def _square_vjp(g: AnyTensor, a: AnyTensor) -> AnyTensor:
@@ -109,7 +109,7 @@ def _square_vjp(g: AnyTensor, a: AnyTensor) -> AnyTensor:
 
 _SQUARED = Elementwise(
     "pow",
-    POW.infer,
+    _POW.infer,
     Kernel("square", lambda xp, a, exponent: xp.square(a)),
     [_square_vjp],
     numbers=["b"],
@@ -133,7 +133,7 @@ def power(base: Any, exponent: Any) -> AnyTensor:
         # A negative base lies on the branch cut of the logarithm. The derivatives tell its sides
         # apart by the sign of the imaginary zero, which a real number lacks.
         base = _as_complex(base)
-    return bind(POW, base, exponent)
+    return bind(_POW, base, exponent)
 
 
 def _infer_affine(op: str, x: TensorSpec, *, mul: Scalar, add: Scalar) -> Inferred:
@@ -153,5 +153,17 @@ _AFFINE = Primitive(
 
 
 def affine(x: Tensor[S, E, D, P], /, mul: Scalar, add: Scalar) -> Tensor[S, E, D, P]:
-    """`x * mul + add`, as one operation."""
+    """Computes `x * mul + add` as one operation.
+
+    Args:
+        x: A `Float` or `Int` tensor of any shape.
+        mul: The number to multiply by. For an `Int` tensor it must be an int.
+        add: The number to add afterwards. For an `Int` tensor it must be an int.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> sg.affine(sg.tensor([0.0, 0.5, 1.0]), 2, -1).tolist()
+    [-1.0, 0.0, 1.0]
+    """
     return bind(_AFFINE, x, mul=mul, add=add)

@@ -29,9 +29,16 @@ _COPYSIGN = binary(
 
 @typed_like(maximum)
 def copysign(a: AnyTensor | Scalar, b: AnyTensor | Scalar, /) -> AnyTensor:
-    """The size of `a` with the sign of `b`, for which -0.0 counts as negative.
+    """Returns the magnitude of `a` with the sign of `b`, where -0.0 counts as negative.
 
-    The two broadcast, and one may be a number. The gradient is zero for `b`, and where `a` is 0.
+    The gradient is zero for `b`, and for `a` where `a` is 0.
+
+    Args:
+        a: A `Float` tensor, or a number.
+        b: A tensor of the same dtype that broadcasts with `a`, or a number if `a` is a tensor.
+
+    Returns:
+        A tensor of the shape that `a` and `b` broadcast to.
 
     >>> sg.copysign(2, sg.tensor([-0.0, 5.0])).tolist()
     [-2.0, 2.0]
@@ -64,7 +71,7 @@ _LERP = Elementwise(
     absorbs=True,
 )
 
-# With one weight for all, as in a moving average, the loop chooses its end only once.
+# With one weight for all elements, as in a moving average, the kernel finds the nearer end once.
 _LERP_BY = replace(_LERP, kernel=Kernel("lerp_by", _lerp), keeps_numbers=True)
 
 
@@ -78,12 +85,15 @@ def lerp(
     weight: Tensor[Any, E, D, Any] | Scalar,
 ) -> Tensor[AnyShape, E, D, Any]: ...
 def lerp(start: AnyTensor, /, end: AnyTensor | Scalar, weight: AnyTensor | Scalar) -> AnyTensor:
-    """`start + weight * (end - start)`, where the three broadcast.
+    """Interpolates linearly, as `start + weight * (end - start)`.
 
     Args:
-        start: The result for a weight of 0.
-        end: The result for a weight of 1. It may be a number.
-        weight: How far to go, as a tensor or a number. Beyond 0 and 1 the line goes on.
+        start: A `Float` tensor, which is the result for a weight of 0.
+        end: The result for a weight of 1: a tensor of the same dtype, or a number.
+        weight: A tensor of the same dtype, or a number. Below 0 and above 1 it extrapolates.
+
+    Returns:
+        A tensor of the shape that the three broadcast to.
 
     >>> sg.lerp(sg.tensor([0.0, 4.0]), sg.tensor([8.0, 8.0]), 0.25).tolist()
     [2.0, 5.0]

@@ -34,7 +34,7 @@ def _size(op: str, what: str, size: Any) -> Any:
 
 
 def _first_trues(flags: AnyTensor, size: int) -> AnyTensor:
-    """The indices of the first true elements of a vector. Its length stands for any missing."""
+    """The indices of the first `size` true elements of a vector, padded with its length."""
     return flags.cumsum(0).searchsorted(arange(size, device=flags.device), "right")
 
 
@@ -50,12 +50,12 @@ def _infer_nonzero(op: str, x: TensorSpec, *, size: int, fill_value: int) -> Inf
 @kernel("nonzero")
 def _NONZERO_KERNEL(xp: Namespace, x: Array, size: int, fill_value: int) -> Array:
     found = xp.nonzero(x)
-    lacking = xp.full(max(size - found[0].size, 0), fill_value, xp.int64)
-    return tuple(xp.concatenate([indices[:size], lacking]) for indices in found)
+    padding = xp.full(max(size - found[0].size, 0), fill_value, xp.int64)
+    return tuple(xp.concatenate([indices[:size], padding]) for indices in found)
 
 
 def _nonzero_of_examples(x: AnyTensor, size: int, fill_value: int) -> list[AnyTensor]:
-    """For `vmap`, since NumPy cannot keep the examples apart."""
+    """`nonzero` in other operations, for `vmap`: the NumPy kernel cannot be batched."""
     places, sizes = _first_trues(x.flatten() != 0, size), [max(n, 1) for n in x.shape]
     return [
         (places // math.prod(sizes[axis + 1 :]) % n).masked_fill(places == x.size, fill_value)
@@ -71,19 +71,23 @@ _NONZERO = Primitive(
 def nonzero(
     x: Tensor[Any, Any, D, P], /, *, size: int | None = None, fill_value: int = 0
 ) -> tuple[Tensor[AnyShape, i64, D, P], ...]:
-    """The indices of the elements that are true or not zero, in C order.
+    """Finds the indices of the elements that are true or not zero, in row-major order.
+
+    The result is a tuple, as with PyTorch's `as_tuple=True`.
 
     Args:
-        x: A tensor with at least one axis.
+        x: A `Float`, `Int` or `Bool` tensor with at least one axis.
         size: A fixed number of indices, which `compile` and `vmap` need. Any further ones are
             dropped.
-        fill_value: What stands for the indices that are lacking from `size`.
+        fill_value: The index that pads the result if fewer than `size` elements are found.
 
     Returns:
-        A vector for each axis of `x`, so that `x[x.nonzero()]` holds those elements.
+        An `i64` vector for each axis of `x`, so that `x[x.nonzero()]` holds those elements.
 
     >>> [indices.tolist() for indices in sg.tensor([[0, 5], [7, 0]]).nonzero()]
     [[0, 1], [1, 0]]
+    >>> sg.tensor([0, 5, 7]).nonzero(size=3, fill_value=-1)[0].tolist()
+    [1, 2, -1]
     """
     if size is None:
         dtypes.computable("nonzero", checked_tensor("nonzero", x).dtype)
@@ -98,7 +102,7 @@ def _infer_runs(op: str, x: TensorSpec, *, axis: int) -> Inferred:
 
 
 def _runs(x: AnyTensor, axis: int) -> tuple[AnyTensor, AnyTensor]:
-    """The order of the slices along `axis`, and which of them then differ from the one before."""
+    """The order that sorts the slices along `axis`, and which sorted slices start a new value."""
     count = x.shape[axis]
     rows = move_axis(x, axis, 0).reshape((count, math.prod(shapes.resized(x.shape, axis))))
     order = numbers = arange(count, device=x.device)
@@ -150,21 +154,26 @@ def unique(
     size: int | None = None,
     fill_value: Scalar | None = None,
 ) -> AnyTensor | tuple[AnyTensor, ...]:
-    """The distinct elements in ascending order. All NaN count as one, which comes last.
+    """Finds the distinct elements, in ascending order.
+
+    All NaNs count as one value, which comes last. The gradient of a value goes to its first
+    occurrence.
 
     Args:
-        x: A tensor of any shape. The first occurrence of each value gets its gradient.
-        return_index: Also gives the index of each value's first occurrence, in the flattened `x`.
-        return_inverse: Also gives each element's index among the values, in the shape of `x`.
-        return_counts: Also gives how often each value occurs.
-        axis: Compares whole slices along this axis, and all indices are then along it.
-        size: A fixed number of values, which `compile` and `vmap` need. Any larger ones are
-            dropped, though the inverse still counts them.
-        fill_value: What stands for the values that are lacking from `size`, by default the
-            smallest. Their count is 0.
+        x: A `Float`, `Int` or `Bool` tensor of any shape.
+        return_index: Whether to give the index of each value's first occurrence in the flattened
+            `x`.
+        return_inverse: Whether to give each element's index among the values, in the shape of `x`.
+        return_counts: Whether to give how often each value occurs.
+        axis: An axis along which whole slices are compared. All indices are then along it.
+        size: A fixed number of values, which `compile` and `vmap` need. The largest values are
+            dropped if there are more, though the inverse still counts them.
+        fill_value: What pads the result if there are fewer than `size` values, by default the
+            smallest value. The count of the padding is 0.
 
     Returns:
-        The values, or a tuple of them and what else was asked for, in that order.
+        The values: a vector, or with `axis` the distinct slices of `x`. If more was asked for, a
+        tuple of the values and those `i64` tensors, in the order of the arguments.
 
     >>> [part.tolist() for part in sg.tensor([7, 2, 7]).unique(return_counts=True)]
     [[2, 7], [1, 2]]
@@ -185,12 +194,12 @@ def unique(
         raise ShapeError(f"{op}: an empty tensor has no values to fill size {size}: drop size=")
 
     (starts,) = bind_several(_NONZERO, is_first, name=op, size=size + 1, fill_value=count)
-    is_lacking = starts[:-1] == count
-    index = order[starts[:-1].masked_fill(is_lacking, 0)]
+    is_padding = starts[:-1] == count
+    index = order[starts[:-1].masked_fill(is_padding, 0)]
     values = x.index_select(axis, index)
     if fill_value is not None:
-        is_lacking = is_lacking.reshape((size, *(1,) * (x.ndim - 1 - axis)))
-        values = bind(select.MASKED_FILL, is_lacking, fill_value, values, name=op)
+        is_padding = is_padding.reshape((size, *(1,) * (x.ndim - 1 - axis)))
+        values = bind(select.MASKED_FILL, is_padding, fill_value, values, name=op)
     parts = [values, index] if "index" in wanted else [values]
     if "inverse" in wanted:
         parts.append(order.at[order].set(is_first.cumsum(0) - 1).reshape(shape))
@@ -236,15 +245,19 @@ def bincount(
     *,
     length: int | None = None,
 ) -> AnyTensor:
-    """How often each of 0, 1, 2 and so on occurs in `x`, up to the largest.
+    """Counts how often each of 0, 1, 2 and so on occurs in `x`.
 
     Args:
-        x: `(n,)`, an `Int` tensor. A negative element is an `IndexError`.
-        weights: `(n,)`, to be summed in place of counting. `Float` ones give the result their
-            dtype, and get a gradient. Otherwise the result is `i64`.
-        minlength: The fewest bins.
-        length: A fixed number of bins, which `compile` and `vmap` need. An element that has no
-            bin is an `IndexError`.
+        x: An `Int` tensor of shape `(n,)`. A negative element is an `IndexError`.
+        weights: A tensor of shape `(n,)`, which is summed in each bin instead of counting. `Float`
+            weights get a gradient.
+        minlength: The least number of bins.
+        length: A fixed number of bins, which `compile` and `vmap` need. An element that has no bin
+            is an `IndexError`.
+
+    Returns:
+        A vector of `length` bins, by default `max(x.max() + 1, minlength)`. It has the dtype of
+        `Float` weights, and is otherwise `i64`.
 
     >>> sg.tensor([3, 0, 3]).bincount().tolist()
     [1, 0, 0, 2]

@@ -1,4 +1,4 @@
-"""Complex numbers, from their parts and into them."""
+"""Complex numbers and their parts."""
 
 from __future__ import annotations
 
@@ -64,14 +64,15 @@ def complex(
     real: AnyTensor | Scalar, imag: AnyTensor | Scalar
 ) -> Tensor[AnyShape, Any, Any, Any]: ...
 def complex(real: AnyTensor | Scalar, imag: AnyTensor | Scalar) -> AnyTensor:
-    """`real + 1j * imag`.
+    """Makes the complex numbers `real + 1j * imag` from their parts.
 
     Args:
-        real: The real parts: a `Float` tensor, or a number.
-        imag: The imaginary parts. The two have one dtype, and their shapes broadcast.
+        real: The real parts: a `Float` tensor, or a number if `imag` is a tensor.
+        imag: The imaginary parts: a tensor of the same dtype, or a number.
 
     Returns:
-        `c64` for `f32` parts, and `c128` for `f64` ones.
+        A tensor of the shape that the two broadcast to: `c64` for `f32` parts, and `c128` for `f64`
+        ones.
 
     >>> sg.complex(sg.tensor([1.0, 2.0]), sg.tensor([0.0, -1.0])).tolist()
     [(1+0j), (2-1j)]
@@ -95,7 +96,14 @@ def real(x: Tensor[S, c128, D, P], /) -> Tensor[S, f64, D, P]: ...
 @overload
 def real(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]: ...
 def real(x: AnyTensor, /) -> AnyTensor:
-    """The real parts, as a view in the shape of `x`. It is also the property `x.real`.
+    """Returns the real part of each element. It is also the property `x.real`.
+
+    Args:
+        x: A `Float`, `Int` or `Complex` tensor of any shape.
+
+    Returns:
+        A view with the shape of `x`: `f32` for `c64`, and `f64` for `c128`. A real tensor keeps its
+        values and dtype.
 
     >>> sg.real(sg.tensor([3 + 4j])).tolist()
     [3.0]
@@ -116,8 +124,14 @@ _IMAG = Primitive(
 
 @typed_like(real)
 def imag(x: AnyTensor, /) -> AnyTensor:
-    """The imaginary parts, as a view in the shape of `x`; for a real tensor, zeros. It is also the
-    property `x.imag`.
+    """Returns the imaginary part of each element. It is also the property `x.imag`.
+
+    Args:
+        x: A `Float`, `Int` or `Complex` tensor of any shape.
+
+    Returns:
+        A view with the shape of `x`: `f32` for `c64`, and `f64` for `c128`. A real tensor gives
+        zeros of its own dtype.
 
     >>> sg.imag(sg.tensor([3 + 4j])).tolist()
     [4.0]
@@ -126,7 +140,13 @@ def imag(x: AnyTensor, /) -> AnyTensor:
 
 
 def conj(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """The complex conjugate of each element. A real tensor is its own.
+    """Computes the complex conjugate of each element. A real tensor is copied unchanged.
+
+    Args:
+        x: A `Float`, `Int` or `Complex` tensor of any shape.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
 
     >>> sg.tensor([3 + 4j]).conj().tolist()
     [(3-4j)]
@@ -134,8 +154,8 @@ def conj(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
     return bind(CONJ if _is_complex("conj", x) else memory.COPY, x, name="conj")
 
 
-def _over(x: AnyTensor, divisor: AnyTensor) -> AnyTensor:
-    """`x / divisor`, or zero where that is zero."""
+def _divided_or_zero(x: AnyTensor, divisor: AnyTensor) -> AnyTensor:
+    """`x / divisor`, or zero where the divisor is. `x` may be complex beside a real divisor."""
     is_zero = divisor == 0
     quotient: AnyTensor = is_zero.where(0, x / is_zero.where(1, divisor))
     return quotient
@@ -146,20 +166,20 @@ _MAGNITUDE_BACKWARD = Primitive(
     lambda op, g, x, length: x,
     Kernel("complex_abs_backward"),
     batch=leading,
-    decompose=lambda g, x, length: times_slope(g, _over(x, length)),
+    decompose=lambda g, x, length: times_slope(g, _divided_or_zero(x, length)),
 )
 MAGNITUDE = Primitive(
     "abs",
     _to_real,
     Kernel("complex_abs", lambda xp, x: xp.abs(x)),
     [lambda g, x, out: bind(_MAGNITUDE_BACKWARD, g, x, out)],
-    jvp=[lambda t, x, out: real(times_slope(t, conjugate(_over(x, out))))],
+    jvp=[lambda t, x, out: real(times_slope(t, conjugate(_divided_or_zero(x, out))))],
     batch=leading,
 )
 
 
 def _angle_slope(x: AnyTensor) -> AnyTensor:
-    return _over(filled(x, 1), x) * -1j
+    return _divided_or_zero(filled(x, 1), x) * -1j
 
 
 _ANGLE = Primitive(
@@ -174,11 +194,18 @@ _ANGLE = Primitive(
 
 @typed_like(real)
 def angle(x: AnyTensor, /) -> AnyTensor:
-    """The angle of each element from the positive real axis, from `-pi` to `pi`, in the shape of
-    `x`. At zero the gradient is zero.
+    """Computes the angle of each element from the positive real axis, from `-pi` to `pi`.
 
-    >>> round(sg.tensor(1j).angle().item(), 4)
-    1.5708
+    A negative real number gives `pi`. At zero the gradient is zero.
+
+    Args:
+        x: A `Float` or `Complex` tensor of any shape.
+
+    Returns:
+        A tensor with the shape of `x`: `f32` for `c64` or `f32`, and `f64` for `c128` or `f64`.
+
+    >>> [round(y, 4) for y in sg.tensor([1, 1j, -1]).angle().tolist()]
+    [0.0, 1.5708, 3.1416]
     """
     dtypes.inexact("angle", checked_tensor("angle", x)._spec.dtype)
     if x._spec.is_complex:

@@ -22,14 +22,15 @@ def _trues(xp: Namespace, x: Array) -> Array:
 def size_from_values(
     op: str, x: AnyTensor, what: str, fix: str, read: Callable[[Namespace, Array], Array] = _trues
 ) -> Any:
-    """The length of `what`, which is `read(xp, array)` of the values of `x`. By default that counts
-    its true elements. To the checker it is `Dyn`."""
+    """A size that `read(xp, array)` computes from the values of `x`, by default the number of its
+    true elements. For the checker it is `Dyn`. `what` and `fix` are words for the error message."""
     if is_batched(x):
         raise ShapeError(
             f"{op}: inside vmap, {what} would have another length for each example: {fix}"
         )
     if is_abstract(x) and is_exploring():
-        return DYN
+        count = context.interpreter.size_from_values(op, x) if read is _trues else None
+        return DYN if count is None else count
     if (size := context.interpreter.size_from_values(op, x)) is not None:
         return size
     cause = f"the shape of {what} depends on the values. {fix[0].upper()}{fix[1:]}"

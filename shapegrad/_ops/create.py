@@ -1,4 +1,4 @@
-"""Making constants: from data, and from nothing."""
+"""Creating tensors from data, fill values and ranges."""
 
 from __future__ import annotations
 
@@ -50,13 +50,26 @@ def tensor(
     dtype: type[OfData] | None = None,
     device: DeviceT | None = None,
 ) -> Tensor[AnyShape, OfData, DeviceT]:
-    """A copy of `data`: an array, a data frame, a number or nested lists.
+    """Makes a tensor from a copy of `data`.
 
-    `shape` is checked against the data, and becomes the tensor's type. Without `dtype`, Python
-    floats give `f32`, ints `i64`, complex numbers `c64`, and an array keeps its own.
+    The result is a constant. A list of tensors that need gradients is a `TapeError`: use `stack`
+    for those.
+
+    Args:
+        data: An array, a data frame, a number or nested lists of numbers.
+        shape: The shape that the data must have, which type checkers then know. The data is not
+            reshaped.
+        dtype: The dtype to convert to. By default Python floats give `f32`, ints `i64`, bools
+            `bool_` and complex numbers `c64`, and an array keeps its own.
+        device: The device of the result, the CPU by default.
+
+    Returns:
+        A new tensor with the shape of the data.
 
     >>> sg.tensor([[1, 2, 3]], shape=(1, 3), dtype=sg.f32).tolist()
     [[1.0, 2.0, 3.0]]
+    >>> sg.tensor([0.5]).dtype, sg.tensor(np.array([0.5])).dtype
+    (f32, f64)
     """
     if isinstance(data, list | tuple) and any(
         isinstance(x, Tensor) and x.requires_grad for x in data
@@ -136,7 +149,19 @@ def _natural_dtype(op: str, data: Any, source: np.ndarray[Any, Any]) -> type[DTy
 def zeros(
     shape: int | OpenShape, dtype: type[DTypeT] | None = None, device: DeviceT | None = None
 ) -> Tensor[AnyShape, DTypeT, DeviceT]:
-    """Zero everywhere."""
+    """Makes a tensor that is filled with zeros.
+
+    Args:
+        shape: The shape of the result: a tuple of sizes, or an int for a vector.
+        dtype: The dtype of the result, `f32` by default.
+        device: The device of the result, the CPU by default.
+
+    Returns:
+        A new tensor of shape `shape`.
+
+    >>> sg.zeros((2, 3)).tolist()
+    [[0.0, 0.0, 0.0], [0.0, 0.0, 0.0]]
+    """
     return bind(
         FULL, 0, name="zeros", shape=shape, dtype=dtype, backend=backend_of("zeros", device)
     )
@@ -145,7 +170,19 @@ def zeros(
 def ones(
     shape: int | OpenShape, dtype: type[DTypeT] | None = None, device: DeviceT | None = None
 ) -> Tensor[AnyShape, DTypeT, DeviceT]:
-    """One everywhere."""
+    """Makes a tensor that is filled with ones.
+
+    Args:
+        shape: The shape of the result: a tuple of sizes, or an int for a vector.
+        dtype: The dtype of the result, `f32` by default.
+        device: The device of the result, the CPU by default.
+
+    Returns:
+        A new tensor of shape `shape`.
+
+    >>> sg.ones((2, 3), sg.i64).tolist()
+    [[1, 1, 1], [1, 1, 1]]
+    """
     return bind(FULL, 1, name="ones", shape=shape, dtype=dtype, backend=backend_of("ones", device))
 
 
@@ -155,7 +192,21 @@ def full(
     dtype: type[OfData] | None = None,
     device: DeviceT | None = None,
 ) -> Tensor[AnyShape, OfData, DeviceT]:
-    """One number everywhere. Without `dtype`, a float gives `f32` and an int `i64`."""
+    """Makes a tensor that is filled with one number.
+
+    Args:
+        shape: The shape of the result: a tuple of sizes, or an int for a vector.
+        fill_value: The value of every element. It must fit the dtype.
+        dtype: The dtype of the result. By default a float gives `f32`, an int `i64`, a bool `bool_`
+            and a complex number `c64`.
+        device: The device of the result, the CPU by default.
+
+    Returns:
+        A new tensor of shape `shape`.
+
+    >>> sg.full((2, 2), 7).tolist()
+    [[7, 7], [7, 7]]
+    """
     kind = dtype or scalar_dtype("full", fill_value)
     return bind(FULL, fill_value, shape=shape, dtype=kind, backend=backend_of("full", device))
 
@@ -166,17 +217,49 @@ def filled_like(op: str, x: AnyTensor, value: Scalar) -> AnyTensor:
 
 
 def zeros_like(x: Tensor[S, E, D, Any], /) -> Tensor[S, E, D]:
-    """Zeros with the shape, the dtype and the device of `x`."""
+    """Makes a tensor of zeros with the shape, dtype and device of `x`.
+
+    Args:
+        x: A tensor of any shape and dtype.
+
+    Returns:
+        A new tensor like `x`. It is a constant even if `x` is on a tape.
+
+    >>> sg.zeros_like(sg.tensor([[1, 2, 3]])).tolist()
+    [[0, 0, 0]]
+    """
     return filled_like("zeros_like", x, 0)
 
 
 def ones_like(x: Tensor[S, E, D, Any], /) -> Tensor[S, E, D]:
-    """Ones with the shape, the dtype and the device of `x`."""
+    """Makes a tensor of ones with the shape, dtype and device of `x`.
+
+    Args:
+        x: A tensor of any shape and dtype.
+
+    Returns:
+        A new tensor like `x`. It is a constant even if `x` is on a tape.
+
+    >>> sg.ones_like(sg.tensor([[0.5, 2.0]])).tolist()
+    [[1.0, 1.0]]
+    """
     return filled_like("ones_like", x, 1)
 
 
 def full_like(x: Tensor[S, E, D, Any], /, fill_value: Scalar) -> Tensor[S, E, D]:
-    """One number everywhere, with the shape, the dtype and the device of `x`."""
+    """Makes a tensor that is filled with one number, with the shape, dtype and device of `x`.
+
+    Args:
+        x: A tensor of any shape and dtype.
+        fill_value: The value of every element. It must fit the dtype of `x`, so an `Int` tensor
+            takes no float.
+
+    Returns:
+        A new tensor like `x`. It is a constant even if `x` is on a tape.
+
+    >>> sg.full_like(sg.zeros((3,)), 7).tolist()
+    [7.0, 7.0, 7.0]
+    """
     return filled_like("full_like", x, fill_value)
 
 
@@ -228,7 +311,24 @@ def arange(
     dtype: type[OfData] | None = None,
     device: DeviceT | None = None,
 ) -> Tensor[tuple[Any], OfData, DeviceT]:
-    """Counts like `range`. Without `dtype`, ints give `i64` and floats `f32`."""
+    """Counts from `start` up to but not including `stop`, as `range` does.
+
+    Args:
+        start: The first number. If it is given alone, it is the end, and counting starts at 0.
+        stop: The end, which is left out.
+        step: The distance between neighbours. It may be negative, but not zero.
+        dtype: The dtype of the result. By default it is `f32` if one of the three numbers is a
+            float, and otherwise `i64`.
+        device: The device of the result, the CPU by default.
+
+    Returns:
+        A vector of `ceil((stop - start) / step)` elements, which is empty if that is negative.
+
+    >>> sg.arange(4).tolist()
+    [0, 1, 2, 3]
+    >>> sg.arange(1, 0, -0.25).tolist()
+    [1.0, 0.75, 0.5, 0.25]
+    """
     start, stop = (0, start) if stop is None else (start, stop)
     backend = backend_of("arange", device)
     return bind(_ARANGE, start=start, stop=stop, step=step, dtype=dtype, backend=backend)
@@ -256,7 +356,21 @@ def linspace(
     dtype: type[DTypeT] | None = None,
     device: DeviceT | None = None,
 ) -> Tensor[tuple[Any], DTypeT, DeviceT]:
-    """`num` evenly spaced numbers, both ends included."""
+    """Makes evenly spaced numbers from `start` to `stop`, with both ends included.
+
+    Args:
+        start: The first number.
+        stop: The last number.
+        num: How many numbers there are.
+        dtype: The dtype of the result: `f32`, which is the default, or `f64`.
+        device: The device of the result, the CPU by default.
+
+    Returns:
+        A tensor of shape `(num,)`.
+
+    >>> sg.linspace(0, 1, 5).tolist()
+    [0.0, 0.25, 0.5, 0.75, 1.0]
+    """
     backend = backend_of("linspace", device)
     return bind(_LINSPACE, start=start, stop=stop, shape=(num,), dtype=dtype, backend=backend)
 
@@ -276,7 +390,20 @@ _TRI = Primitive("tri", _infer_matrix, _TRI_KERNEL, makes_data=True)
 def eye(
     n: int, m: int | None = None, dtype: type[DTypeT] | None = None, device: DeviceT | None = None
 ) -> Tensor[tuple[Any, Any], DTypeT, DeviceT]:
-    """Ones on the diagonal of an `(n, m)` matrix, or of a square one."""
+    """Makes a matrix with ones on the main diagonal and zeros elsewhere.
+
+    Args:
+        n: The number of rows.
+        m: The number of columns, `n` by default.
+        dtype: The dtype of the result, `f32` by default.
+        device: The device of the result, the CPU by default.
+
+    Returns:
+        A tensor of shape `(n, m)`.
+
+    >>> sg.eye(2, 3).tolist()
+    [[1.0, 0.0, 0.0], [0.0, 1.0, 0.0]]
+    """
     shape = n, n if m is None else m
     return bind(_EYE, k=0, shape=shape, dtype=dtype, backend=backend_of("eye", device))
 
@@ -288,6 +415,22 @@ def tri(
     dtype: type[DTypeT] | None = None,
     device: DeviceT | None = None,
 ) -> Tensor[tuple[Any, Any], DTypeT, DeviceT]:
-    """Ones on and below the `k`-th diagonal. With `dtype=sg.bool_`, a causal mask."""
+    """Makes a matrix with ones on and below a diagonal, and zeros above it.
+
+    With `dtype=sg.bool_` it is a causal attention mask.
+
+    Args:
+        n: The number of rows.
+        m: The number of columns, `n` by default.
+        k: The last diagonal of ones: 0 is the main one, and a positive `k` lies above it.
+        dtype: The dtype of the result, `f32` by default.
+        device: The device of the result, the CPU by default.
+
+    Returns:
+        A tensor of shape `(n, m)`.
+
+    >>> sg.tri(3, dtype=sg.i64).tolist()
+    [[1, 0, 0], [1, 1, 0], [1, 1, 1]]
+    """
     shape = n, n if m is None else m
     return bind(_TRI, k=k, shape=shape, dtype=dtype, backend=backend_of("tri", device))

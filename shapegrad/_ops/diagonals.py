@@ -1,11 +1,11 @@
-"""Reading a diagonal, and making a matrix from one."""
+"""Diagonals and triangles of matrices."""
 
 from __future__ import annotations
 
 from typing import Any, cast
 
 from shapegrad._backends.backend import Array, Kernel, Namespace, kernel
-from shapegrad._core.batching import Batch
+from shapegrad._core.batching import Batch, leading
 from shapegrad._core.bind import bind
 from shapegrad._core.primitive import Inferred, Primitive, linear
 from shapegrad._core.spec import TensorSpec
@@ -15,13 +15,13 @@ from shapegrad._rules import shapes
 from shapegrad._rules.errors import RankError
 from shapegrad._rules.shapes import Sizes, show
 from shapegrad._rules.symbols import DYN, Dim, Symbolic, at_least_zero, is_exact, smaller
-from shapegrad._types.annotations import AnyShape, AnyTensor, D, E, P, Tensor
+from shapegrad._types.annotations import AnyShape, AnyTensor, D, E, P, S, Tensor
 
-__all__ = ["diag", "diagonal"]
+__all__ = ["diag", "diagonal", "tril", "triu"]
 
 
 def _length(rows: Dim, columns: Dim, offset: int) -> Dim:
-    """A symbolic size is taken to reach as far as the diagonal."""
+    """The length of a diagonal. A symbolic size is assumed to be at least the offset."""
     if isinstance(offset, Symbolic):
         return DYN
     rows, columns = rows - max(-offset, 0), columns - max(offset, 0)
@@ -78,15 +78,16 @@ _EMBED: Primitive = Primitive(  # zeros of `shape`, with `x` where `diagonal` wo
 def diagonal(
     x: Tensor[Any, E, D, P], /, offset: int = 0, axis1: int = 0, axis2: int = 1
 ) -> Tensor[AnyShape, E, D, P]:
-    """A view of the elements whose index on `axis2` is `offset` more than that on `axis1`.
+    """Returns the elements whose index on `axis2` is `offset` more than their index on `axis1`.
 
     Args:
-        offset: Above the main diagonal if positive, and below it if negative.
+        x: A tensor with at least two axes.
+        offset: Which diagonal: above the main one if positive, and below it if negative.
         axis1: The axis of the rows. For a batch of matrices, pass -2.
         axis2: The axis of the columns. For a batch of matrices, pass -1.
 
     Returns:
-        The other axes in their order, and then the diagonal.
+        A view that has the other axes of `x` in their order, and then the diagonal.
 
     >>> sg.arange(6).reshape((2, 3)).diagonal(1).tolist()
     [1, 5]
@@ -95,12 +96,20 @@ def diagonal(
 
 
 def diag(x: Tensor[Any, E, D, P], /, k: int = 0) -> Tensor[AnyShape, E, D, P]:
-    """The `k`-th diagonal of a matrix, or the square matrix that has a vector there.
+    """Returns a diagonal of a matrix, or makes the square matrix that has a vector as a diagonal.
 
-    A vector of `(n,)` gives `(n + abs(k), n + abs(k))`, with zeros off that diagonal.
+    Args:
+        x: A vector of shape `(n,)`, or a matrix. For a batch of matrices, use `diagonal`.
+        k: Which diagonal: above the main one if positive, and below it if negative.
+
+    Returns:
+        For a vector, a matrix of shape `(n + abs(k), n + abs(k))` with zeros off that diagonal. For
+        a matrix, a view of the diagonal.
 
     >>> sg.diag(sg.tensor([1, 2])).tolist()
     [[1, 0], [0, 2]]
+    >>> sg.diag(sg.tensor([[1, 2], [3, 4]])).tolist()
+    [1, 4]
     """
     shape, k = checked_tensor("diag", x)._spec.shape, arguments.integer("diag", k, "k")
     if len(shape) == 2:
@@ -113,3 +122,50 @@ def diag(x: Tensor[Any, E, D, P], /, k: int = 0) -> Tensor[AnyShape, E, D, P]:
     size = DYN if isinstance(k, Symbolic) else shape[0] + abs(k)
     square = arguments.checked_shape("diag", (size, size))
     return bind(_EMBED, x, name="diag", shape=square, offset=k, axes=(0, 1))
+
+
+def _infer_triangle(op: str, x: TensorSpec, *, k: int) -> Inferred:
+    rows, columns = shapes.matrices(op, x.shape)[-2:]
+    return x, {"k": arguments.diagonal(op, k, rows, columns)}
+
+
+_LOWER = Kernel("tril", lambda xp, x, k: xp.tril(x, k))
+_UPPER = Kernel("triu", lambda xp, x, k: xp.triu(x, k))
+_TRIL = Primitive(
+    "tril", _infer_triangle, _LOWER, [lambda g, k: tril(g, k)], jvp=linear, batch=leading
+)
+_TRIU = Primitive(
+    "triu", _infer_triangle, _UPPER, [lambda g, k: triu(g, k)], jvp=linear, batch=leading
+)
+
+
+def tril(x: Tensor[S, E, D, P], /, k: int = 0) -> Tensor[S, E, D, P]:
+    """Keeps the lower triangle of each matrix, and sets the elements above it to zero.
+
+    Args:
+        x: A tensor of shape `(..., rows, columns)`.
+        k: The last diagonal to keep: 0 is the main one, and a positive `k` lies above it.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> sg.ones((3, 3), sg.i64).tril().tolist()
+    [[1, 0, 0], [1, 1, 0], [1, 1, 1]]
+    """
+    return bind(_TRIL, x, k=k)
+
+
+def triu(x: Tensor[S, E, D, P], /, k: int = 0) -> Tensor[S, E, D, P]:
+    """Keeps the upper triangle of each matrix, and sets the elements below it to zero.
+
+    Args:
+        x: A tensor of shape `(..., rows, columns)`.
+        k: The first diagonal to keep: 0 is the main one, and a positive `k` lies above it.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> sg.ones((3, 3), sg.i64).triu(1).tolist()
+    [[0, 1, 1], [0, 0, 1], [0, 0, 0]]
+    """
+    return bind(_TRIU, x, k=k)

@@ -19,7 +19,7 @@ from shapegrad._types.annotations import AnyShape, AnyTensor, D, E, Tensor
 __all__ = ["diff"]
 
 
-def _end(what: str, given: Any, x: AnyTensor, axis: int) -> AnyTensor:
+def _edge_to_join(what: str, given: Any, x: AnyTensor, axis: int) -> AnyTensor:
     end = as_operand("diff", given, x)
     alike("diff", x._spec, end._spec)
     if not end.ndim:
@@ -41,16 +41,24 @@ def diff(
     prepend: Tensor[Any, E, D, Any] | Scalar | None = None,
     append: Tensor[Any, E, D, Any] | Scalar | None = None,
 ) -> Tensor[AnyShape, E, D, Any]:
-    """Each element less the one before it. For `Bool` elements, whether the two differ.
+    """Computes the differences between neighbours along an axis, `x[i + 1] - x[i]`.
+
+    For a `Bool` tensor it gives whether the two differ.
 
     Args:
-        x: A tensor with at least one axis.
-        n: How often to do so. The axis loses one element each time, until it is empty. With 0 the
-            result is `x`.
+        x: A `Float`, `Int`, `Bool` or `Complex` tensor with at least one axis.
+        n: How many times to take differences. With 0 the result is a copy of `x` alone.
         axis: The axis along which elements are neighbours.
-        prepend: What to put before `x` first: a scalar, or a tensor of its shape but for `axis`.
-        append: The same, after `x`.
+        prepend: What is joined to the start of `x` first: a scalar, or a tensor with the shape of
+            `x` except along `axis`.
+        append: The same for the end of `x`.
 
+    Returns:
+        A tensor that is `n` elements shorter along `axis` than `x` with what was joined to it, or
+        empty there if it had no more than `n`.
+
+    >>> sg.tensor([1, 4, 9]).diff().tolist()
+    [3, 5]
     >>> sg.tensor([1, 4, 9]).diff(prepend=0).tolist()
     [1, 3, 5]
     """
@@ -58,8 +66,8 @@ def diff(
     axis = shapes.axis_index("diff", x.shape, arguments.integer("diff", axis))
     if is_below(n := arguments.integer("diff", n, "n"), 0):
         raise ValueError(f"diff: n must be at least 0, got {n}")
-    before = [] if prepend is None else [_end("prepend", prepend, x, axis)]
-    after = [] if append is None else [_end("append", append, x, axis)]
+    before = [] if prepend is None else [_edge_to_join("prepend", prepend, x, axis)]
+    after = [] if append is None else [_edge_to_join("append", append, x, axis)]
     if n == 0:
         return x.copy()
     y: AnyTensor = concat([*before, x, *after], axis) if before or after else x

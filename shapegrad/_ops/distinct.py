@@ -1,7 +1,8 @@
 """Reducing a broadcast view without a copy of its full size, by reading each repeat only once.
 
-In both functions, `reduce(once, repeats)` reduces `once` and keeps its axes, where each element
-stands for `repeats` equal ones among those that are reduced with it.
+Both functions call `reduce(once, repeats)`. `once` is the input with each broadcast axis cut to
+size 1, and `repeats` is how often each of its elements occurs along the reduced axes. The callback
+must keep the reduced axes, with size 1.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from shapegrad._types.annotations import AnyTensor
 
 
 def _distinct(x: Array, axes: Sizes) -> tuple[tuple[slice, ...], int]:
-    """The key of its distinct elements, which is empty if all are, and the number of repeats."""
+    """The key that cuts each broadcast axis to size 1, or `()` if none is, and the `repeats`."""
     is_repeated = [size > 1 and not step for size, step in zip(x.shape, x.strides, strict=True)]
     if not any(is_repeated) or not x.size:
         return (), 1
@@ -27,7 +28,7 @@ def _distinct(x: Array, axes: Sizes) -> tuple[tuple[slice, ...], int]:
 def reduce_array(
     xp: Namespace, x: Array, axes: Sizes, keepdims: bool, reduce: Callable[[Array, int], Array]
 ) -> Array:
-    """For a reference kernel."""
+    """Reduces an array, in a reference kernel."""
     key, repeats = _distinct(x, axes)
     kept = reduce(x[key] if key else x, repeats)
     if key:
@@ -38,7 +39,8 @@ def reduce_array(
 def reduce_tensor(
     x: AnyTensor, axes: Sizes, keepdims: bool, reduce: Callable[[AnyTensor, int], AnyTensor]
 ) -> AnyTensor:
-    """For the decomposition of an operation that has a `vjp`, which runs only on real data."""
+    """Reduces a tensor, in the decomposition of an operation that has its own `vjp`. Such a
+    decomposition runs only on tensors that have data, so it may read their strides."""
     key, repeats = _distinct(x._array, axes)
     kept = reduce(x[key] if key else x, repeats)
     if key:

@@ -31,7 +31,7 @@ Compute: TypeAlias = Callable[[Sequence[AnyTensor]], AnyTensor]
 
 
 class _Factor(NamedTuple):
-    """A step of the plan, which is made once for each `Call`."""
+    """An operand or an intermediate product in the plan, which is made once for each `Call`."""
 
     compute: Compute  # from all the operands
     term: Term
@@ -40,7 +40,7 @@ class _Factor(NamedTuple):
         return _Factor(lambda operands: step(self.compute(operands)), term)
 
     def arranged(self, sizes: Sizes, *groups: Sequence[Label]) -> Compute:
-        """With one axis for each group of labels."""
+        """Computes the factor, permuted and reshaped to have one axis for each group of labels."""
         order = tuple(map(self.term.index, itertools.chain(*groups)))
         shape = tuple(math.prod(sizes[label] for label in group) for group in groups)
         moved = self if order == tuple(sorted(order)) else self.then(lambda x: x.permute(order), ())
@@ -48,10 +48,24 @@ class _Factor(NamedTuple):
 
 
 def einsum(subscripts: str, /, *operands: Tensor[Any, E, D, Any]) -> Tensor[AnyShape, E, D, Any]:
-    """Sums of products in Einstein's notation. A label has one size; axes under `...` broadcast.
+    """Computes sums of products in Einstein notation.
+
+    A label that the output lacks is summed over, and a label that repeats within one operand takes
+    its diagonal. A label has one size everywhere: only the axes under `...` broadcast.
+
+    Args:
+        subscripts: A letter for each axis of each operand, and those of the result after `->`, as
+            in `"ij,jk->ik"`. Without `->`, the result has the labels that occur once, in
+            alphabetical order.
+        *operands: The tensors, which have one `Float`, `Int` or `Complex` dtype.
+
+    Returns:
+        A tensor of that dtype, with an axis for each label of the output.
 
     >>> sg.einsum("bij,bjk->bik", sg.ones((5, 2, 3)), sg.ones((5, 3, 4))).shape
     (5, 2, 4)
+    >>> sg.einsum("ii", sg.tensor([[1, 2], [3, 4]])).item()
+    5
     """
     if len(operands) == 1 and isinstance(operands[0], list | tuple):
         raise TypeError("einsum: the tensors are separate arguments, as in einsum('ij,j', a, b)")
@@ -64,14 +78,16 @@ def tensordot(
     /,
     axes: int | Sequence[int | Sequence[int]] = 2,
 ) -> Tensor[AnyShape, E, D, Any]:
-    """The sum of products over pairs of axes, which must have equal sizes.
+    """Multiplies two tensors and sums over pairs of their axes, which must have equal sizes.
 
     Args:
+        a: A `Float`, `Int` or `Complex` tensor.
+        b: A tensor of the same dtype.
         axes: The axes of `a` and those of `b`, as in `((1, 2), (0, 1))` or `(1, 0)`. An int `n`
             pairs the last `n` axes of `a` with the first `n` of `b`.
 
     Returns:
-        The other axes of `a`, and then the other axes of `b`.
+        A tensor with the other axes of `a`, and then the other axes of `b`.
 
     >>> sg.tensordot(sg.ones((2, 3, 4)), sg.ones((3, 4, 5))).shape
     (2, 5)
@@ -135,7 +151,7 @@ def _vjp(g: AnyTensor, before: Any, after: Any, position: int, call: Call) -> An
 
 
 def _diagonal(like: AnyTensor, term: Term, sizes: Sizes) -> list[AnyTensor]:
-    """The indices that give each label one axis."""
+    """The index tensors that select the diagonal of each label that repeats in `term`."""
     device, after = like.device, range(len(sizes) - 1, -1, -1)
     places = {
         label: in_shape((size,) + (1,) * ones, arange(size, device=device))
@@ -167,7 +183,7 @@ def _plan(call: Call) -> Compute:
 
 
 def _operand(position: int, term: Term, sizes: Sizes) -> _Factor:
-    """With one axis for a label that it repeats."""
+    """An operand as a factor. Where it repeats a label, only that diagonal is kept."""
     factor, own = _Factor(itemgetter(position), term), {label: sizes[label] for label in term}
     if len(own) == len(term):
         return factor

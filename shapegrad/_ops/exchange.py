@@ -52,7 +52,7 @@ class _Versioned(ctypes.Structure):
     )
 
 
-def _described_by(capsule: object) -> _Tensor | None:
+def _dl_tensor_in(capsule: object) -> _Tensor | None:
     api = ctypes.pythonapi
     holds = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
         ("PyCapsule_IsValid", api)
@@ -68,15 +68,15 @@ def _described_by(capsule: object) -> _Tensor | None:
     return None
 
 
-class _AsWords:
-    """Stands between a producer and NumPy."""
+class _Bf16AsUint16:
+    """Wraps a DLPack producer, and relabels its `bf16` data as `uint16` for NumPy."""
 
     def __init__(self, producer: Any) -> None:
         self.producer, self.is_bf16 = producer, False
 
     def __dlpack__(self, **options: Any) -> Any:
         capsule = self.producer.__dlpack__(**options)
-        described = _described_by(capsule)
+        described = _dl_tensor_in(capsule)
         if described is not None and (described.code, described.bits) == (_BFLOAT, 16):
             described.code, self.is_bf16 = _UNSIGNED, True
         return capsule
@@ -89,8 +89,27 @@ def from_dlpack(
     dtype: type[OfData] | None = None,
     device: DeviceT | None = None,
 ) -> Tensor[AnyShape, OfData, DeviceT]:
-    """A constant that shares the memory of `x`, such as a PyTorch tensor, and shows what is
-    written there. `shape` and `dtype` are checked, and become its type."""
+    """Makes a tensor that shares the memory of another library's array, through DLPack.
+
+    Nothing is copied, so the tensor shows what the other library writes later. It is a constant.
+
+    Args:
+        x: An object with `__dlpack__` on the CPU or CUDA, such as a NumPy array or a detached
+            PyTorch tensor.
+        shape: The shape that `x` must have, which type checkers then know.
+        dtype: The dtype that `x` must have, which type checkers then know. Nothing is converted.
+        device: The device of the result if `x` is in host memory, the CPU by default. CUDA memory
+            always gives a CUDA tensor.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> array = np.zeros(3, np.float32)
+    >>> x = sg.from_dlpack(array)
+    >>> array[0] = 5
+    >>> x.tolist()
+    [5.0, 0.0, 0.0]
+    """
     op = "from_dlpack"
     shared = _imported(x, backend_of(op, device))
     shared._is_view, shared._version = True, x._version if isinstance(x, Tensor) else None
@@ -108,7 +127,7 @@ def _imported(producer: Any, backend: Backend) -> AnyTensor:
         )
     if hasattr(producer, "__dlpack_device__") and producer.__dlpack_device__()[0] == _CUDA:
         return _shared(cuda.load().xp.from_dlpack(producer), cuda.load())
-    source: Any = _AsWords(producer)
+    source: Any = _Bf16AsUint16(producer)
     try:
         array = np.from_dlpack(source)
     except (BufferError, RuntimeError) as error:
@@ -149,7 +168,7 @@ def to_dlpack(x: AnyTensor, copy: bool | None, **options: Any) -> Any:
     given = {name: option for name, option in options.items() if option is not None}
     capsule = (array.view(np.uint16) if x.dtype is bf16 else array).__dlpack__(**given)
     if x.dtype is bf16:
-        described = _described_by(capsule)
+        described = _dl_tensor_in(capsule)
         assert described is not None
         described.code = _BFLOAT
     return capsule

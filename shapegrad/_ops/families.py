@@ -1,4 +1,5 @@
-"""What the members of a family of operations share, so that each states only what is its own."""
+"""Builders of elementwise operations, reductions and reshapes, and the primitives that all
+derivatives need."""
 
 from __future__ import annotations
 
@@ -32,10 +33,10 @@ class Elementwise(Holomorphic):
     is then summed to the shape of its input.
 
     Where the output's gradient is zero, so is the input's, even if the derivative is infinite or
-    NaN. The rules need not see to that: their results pass through `absorbed`.
+    NaN. A rule need not ensure that itself, because its result passes through `absorbed`.
     """
 
-    # Its rules see to that themselves: they use `times_slope`, or only pass the gradient on.
+    # Skips `absorbed`, for rules that use `times_slope` or only pass the gradient on.
     absorbs: bool = field(default=False, kw_only=True)
     # For each input, a `fused_vjp`: its rule and `absorbed` as one native kernel.
     fused_vjps: Sequence[Primitive] = field(default=(), kw_only=True)
@@ -203,7 +204,7 @@ def fused(name: str, decompose: Rule, batch: Rule | None = broadcasting_fused) -
 
 
 def fused_binary(name: str, decompose: Rule) -> Primitive:
-    """The same, where `a` and `b` broadcast to each other, and `b` may be a number."""
+    """Like `fused`, where `a` and `b` broadcast to each other, and `b` may be a number."""
 
     def infer(op: str, a: TensorSpec, b: TensorSpec) -> Inferred:
         return a.with_shape(shapes.broadcast(op, a.shape, b.shape))
@@ -214,7 +215,7 @@ def fused_binary(name: str, decompose: Rule) -> Primitive:
 
 
 def reshaping(name: str, shape_rule: Callable[..., Shape]) -> Primitive:
-    """The same elements in the shape `shape_rule(op, shape, **params)`."""
+    """A primitive that reshapes its input to `shape_rule(op, shape, **params)`."""
 
     def infer(op: str, x: TensorSpec, **params: object) -> Inferred:
         shape = shape_rule(op, x.shape, **params)
@@ -278,7 +279,7 @@ def filled(like: AnyTensor, value: float) -> AnyTensor:
     return bind(FULL, value, shape=like.shape, **arguments.placement(like))
 
 
-# Every derivative needs the operations below, so they stand here, beneath all the others.
+# Every derivative needs the operations below, so they are defined here for the others to import.
 
 _RESHAPE = Kernel(
     "reshape", lambda xp, x, shape: x.reshape(shape), is_quiet=True, reads_narrow=(0,)
@@ -327,12 +328,12 @@ def accumulator(xp: Namespace, x: Array) -> Any:
 
 
 @kernel("sum")
-def SUM_KERNEL(xp: Namespace, x: Array, axes: Sizes, keepdims: bool) -> Array:
+def _SUM_KERNEL(xp: Namespace, x: Array, axes: Sizes, keepdims: bool) -> Array:
     total = xp.sum(x, axes, dtype=accumulator(xp, x), keepdims=keepdims)
     return total.astype(x.dtype) if x.dtype.kind in "fc" else total
 
 
-SUM = reduction("sum", SUM_KERNEL, spread, dtypes.or_complex(dtypes.summed), jvp=linear)
+SUM = reduction("sum", _SUM_KERNEL, spread, dtypes.or_complex(dtypes.summed), jvp=linear)
 
 
 def _infer_sum_to(op: str, x: TensorSpec, *, shape: Shape) -> Inferred:
@@ -341,7 +342,7 @@ def _infer_sum_to(op: str, x: TensorSpec, *, shape: Shape) -> Inferred:
     return SUM.infer(op, x, axis=(*range(gained), *stretched), keepdims=not gained)
 
 
-_SUM_TO = Primitive("sum", _infer_sum_to, SUM_KERNEL, [spread], jvp=linear, batch=along_axes)
+_SUM_TO = Primitive("sum", _infer_sum_to, _SUM_KERNEL, [spread], jvp=linear, batch=along_axes)
 
 
 def sum_to(g: AnyTensor, shape: Shape) -> AnyTensor:
@@ -379,8 +380,8 @@ def reference_times_either(xp: Namespace, a: Array, b: Array) -> Array:
     return xp.where(((a != 0) & (b != 0)) | xp.isfinite(product), product, 0)
 
 
-# A product in which a zero on either side absorbs. It is its own derivative, so each order of
-# derivatives takes no more operations than plain products would.
+# A product that is zero if either factor is, even beside an infinity or a NaN. Its derivative is
+# the same product, so each order of derivatives takes no more operations than plain products would.
 _BY_EITHER = lambda g, b: bind(_TIMES_EITHER, g, b), lambda g, a: bind(_TIMES_EITHER, g, a)
 multiplication = functools.partial(binary, takes=dtypes.arithmetic, absorbs=True, is_product=True)
 _TIMES_EITHER: Primitive = multiplication("absorbing_mul", reference_times_either, *_BY_EITHER)
@@ -397,7 +398,7 @@ def times_slope(g: AnyTensor, slope: AnyTensor | float) -> AnyTensor:
     return g * slope if _is_ordinary(slope) else bind(TIMES_SLOPE, g, slope)
 
 
-FULL_KERNEL = Kernel("full", lambda xp, value, shape: xp.full(shape, value, value.dtype))
+_FULL_KERNEL = Kernel("full", lambda xp, value, shape: xp.full(shape, value, value.dtype))
 _ZEROS = Primitive(
     "zeros",
     lambda op, g, *, shape: g.with_shape(shape),
@@ -417,4 +418,4 @@ def _infer_full(op: str, value: TensorSpec, **made: Any) -> Inferred:
     return alike(op, out, arguments.number_operand(op, value)), {"shape": out.shape}
 
 
-FULL: Primitive = Primitive("full", _infer_full, FULL_KERNEL, numbers=["value"], makes_data=True)
+FULL: Primitive = Primitive("full", _infer_full, _FULL_KERNEL, numbers=["value"], makes_data=True)

@@ -17,13 +17,17 @@ def meshgrid(
     sparse: bool = False,
     indexing: Literal["xy", "ij"] = "xy",
 ) -> tuple[Tensor[AnyShape, E, D, Any], ...]:
-    """For each vector, its coordinate at every point of the grid that they all span.
+    """Makes, for each vector, its coordinate at every point of the grid that the vectors span.
 
     Args:
-        vectors: Of `(m,)`, `(n,)`, `(p,)` and so on. Any other shape is flattened.
+        *vectors: Tensors of shapes `(m,)`, `(n,)`, `(p,)` and so on. Any other shape is flattened.
         copy: Whether the results are laid out in full. Otherwise they are broadcast views.
         sparse: Whether each result has size 1 along the axes of the other vectors.
-        indexing: `"ij"` gives `(m, n, p, ...)`. `"xy"` gives `(n, m, p, ...)`, as for an image.
+        indexing: The order of the first two axes. The default is NumPy's, and not PyTorch's `"ij"`.
+
+    Returns:
+        A tensor for each vector, of shape `(n, m, p, ...)` for `"xy"`, as in an image, or
+        `(m, n, p, ...)` for `"ij"`.
 
     >>> x, y = sg.meshgrid(sg.arange(3), sg.arange(2))
     >>> x.tolist(), y.tolist()

@@ -50,7 +50,7 @@ def promoted(op: str, a: TensorSpec, b: TensorSpec) -> tuple[TensorSpec, TensorS
     if not other.is_number and other.dtype in dtypes.CONCRETE and real.dtype in dtypes.CONCRETE:
         is_as_precise = dtypes.real_of(other.dtype) is real.dtype
         if not is_as_precise:
-            return a, b  # to be refused under the names of their own dtypes
+            return a, b  # so that the error about their dtypes names the original ones
     lifted = real.with_dtype(dtypes.complex_of(real.dtype))
     return (a, lifted) if a.is_complex else (lifted, b)
 
@@ -75,7 +75,7 @@ REAL = Primitive(
 
 
 def conjugate(x: Any) -> Any:
-    """Of a tensor, a number or a tuple of them. Whatever is not complex is left as it is."""
+    """The conjugate of a tensor, a number or a tuple of them. What is not complex is unchanged."""
     if isinstance(x, Value):
         return bind(CONJ, x) if x._spec.is_complex else x
     if type(x) is tuple:

@@ -1,4 +1,4 @@
-"""Indexing, and the operations that are forms of it."""
+"""Indexing, gathering and scattering."""
 
 from __future__ import annotations
 
@@ -62,22 +62,23 @@ def key_items(x: AnyTensor, key: Any) -> list[Any]:
         item
         if type(item) in _BASIC or isinstance(item, Tensor)
         else _as_tensor(x, item)
-        if isinstance(item, _WRITTEN_OUT)
+        if isinstance(item, _ARRAY_LIKE)
         else _integer(item)
         for item in (key if isinstance(key, tuple) else (key,))
     ]
 
 
 def marked(op: str, x: AnyTensor, items: Sequence[Any]) -> list[Any]:
-    """Those items, with a marker in place of each tensor."""
+    """The result of `key_items`, with a marker in place of each tensor."""
     return [_marker(op, x, item) if isinstance(item, Tensor) else item for item in items]
 
 
-_WRITTEN_OUT = (list, tuple, range, np.ndarray)
+_ARRAY_LIKE = (list, tuple, range, np.ndarray)
 
 
 def _as_tensor(x: AnyTensor, item: Any) -> AnyTensor:
-    """A list or an array. Like an int it is not data, so `w[[0, 2]]` is still made of `w` alone."""
+    """An index tensor from a list or an array. Like an int index it does not count as data, so
+    `w[[0, 2]]` still derives from the parameter `w` alone, and can join a tape."""
     array = create.as_array("index", item)
     if array.size and array.dtype.kind not in "iub":
         raise DTypeError(f"index: needs ints or booleans, got {array.dtype}: convert them to ints")
@@ -160,7 +161,22 @@ _NARROW = take.slicing("narrow", _narrowed)
 def narrow(
     x: Tensor[Any, E, D, P], /, axis: int, start: int, length: int
 ) -> Tensor[AnyShape, E, D, P]:
-    """`length` elements of one axis, from `start`."""
+    """Returns `length` consecutive elements along one axis.
+
+    Unlike a slice, a range that does not fit in the axis is an `IndexError`.
+
+    Args:
+        x: A tensor with at least one axis.
+        axis: The axis to cut.
+        start: The first index. A negative one counts from the end.
+        length: How many elements to keep.
+
+    Returns:
+        A view with the shape of `x`, but of size `length` along `axis`.
+
+    >>> sg.tensor([[1, 2, 3], [4, 5, 6]]).narrow(1, 1, 2).tolist()
+    [[2, 3], [5, 6]]
+    """
     return bind(_NARROW, x, axis=axis, start=start, length=length)
 
 
@@ -188,15 +204,38 @@ GATHER = _selecting("gather", indexing.gather, AlongAxis)
 def index_select(
     x: Tensor[Any, E, D, Any], /, axis: int, index: Tensor[Any, Any, D, Any]
 ) -> Tensor[AnyShape, E, D, Any]:
-    """The slices at `index` along one axis, which the axes of `index` replace."""
+    """Takes the slices of `x` at the given indices along one axis.
+
+    Args:
+        x: A tensor with at least one axis.
+        axis: The axis to index.
+        index: An `Int` tensor of any shape. A negative index counts from the end, and one out of
+            range is an `IndexError`.
+
+    Returns:
+        A tensor with the shape of `x`, in which the axes of `index` replace `axis`.
+
+    >>> sg.tensor([[1, 2, 3], [4, 5, 6]]).index_select(1, sg.tensor([2, 0])).tolist()
+    [[3, 1], [6, 4]]
+    """
     return bind(_INDEX_SELECT, x, index, axis=axis)
 
 
 def gather(
     x: Tensor[Any, E, D, Any], /, axis: int, index: Tensor[S, Any, D, Any]
 ) -> Tensor[S, E, D, Any]:
-    """One element for each of `index`, which gives its place along `axis`. Along the other axes
-    an element keeps its own place, so there `index` may be smaller than `x`, but no larger.
+    """Takes one element of `x` for each element of `index`, which gives its position along `axis`.
+
+    For a matrix and `axis=1`, that is `out[i, j] = x[i, index[i, j]]`.
+
+    Args:
+        x: A tensor with at least one axis.
+        axis: The axis to index.
+        index: An `Int` tensor with as many axes as `x`, and no larger than `x` along the others. A
+            negative index counts from the end, and one out of range is an `IndexError`.
+
+    Returns:
+        A tensor with the shape of `index` and the dtype of `x`.
 
     >>> sg.tensor([[1, 2], [3, 4]]).gather(1, sg.tensor([[1], [0]])).tolist()
     [[2], [3]]
@@ -229,7 +268,22 @@ def index_add(
     index: Tensor[Any, Any, D, Any],
     src: Tensor[Any, E, D, Any],
 ) -> Tensor[S, E, D, Any]:
-    """`x`, with `src` added where `index_select` would read. Repeated indices add up."""
+    """Adds the slices of `src` to a copy of `x`, where `index_select` would read.
+
+    Slices whose index repeats add up.
+
+    Args:
+        x: A `Float`, `Int` or `Complex` tensor with at least one axis.
+        axis: The axis to index.
+        index: An `Int` tensor of any shape. A negative index counts from the end.
+        src: A tensor with the shape and dtype of `x.index_select(axis, index)`.
+
+    Returns:
+        A new tensor with the shape and dtype of `x`.
+
+    >>> sg.zeros((3, 2)).index_add(0, sg.tensor([2, 0, 2]), sg.ones((3, 2))).tolist()
+    [[1.0, 1.0], [0.0, 0.0], [2.0, 2.0]]
+    """
     return bind(_INDEX_ADD, x, src, index, axis=axis)
 
 
@@ -240,12 +294,29 @@ def scatter_add(
     index: Tensor[Any, Any, D, Any],
     src: Tensor[Any, E, D, Any],
 ) -> Tensor[S, E, D, Any]:
-    """`x`, with `src` added where `gather` would read. Repeated indices add up."""
+    """Adds the elements of `src` to a copy of `x`, where `gather` would read.
+
+    For a matrix and `axis=1`, that is `out[i, index[i, j]] += src[i, j]`. Elements whose index
+    repeats add up.
+
+    Args:
+        x: A `Float`, `Int` or `Complex` tensor with at least one axis.
+        axis: The axis to index.
+        index: An `Int` tensor with as many axes as `x`, and no larger than `x` along the others. A
+            negative index counts from the end.
+        src: A tensor with the shape of `index` and the dtype of `x`.
+
+    Returns:
+        A new tensor with the shape and dtype of `x`.
+
+    >>> sg.zeros((2, 3)).scatter_add(1, sg.tensor([[0, 0], [2, 1]]), sg.ones((2, 2))).tolist()
+    [[2.0, 0.0, 0.0], [0.0, 1.0, 1.0]]
+    """
     return bind(_SCATTER_ADD, x, src, index, axis=axis)
 
 
 def name_bounds(op: str, count: Any, what: str) -> Bounds:
-    """For an index that names something, and so cannot count from the end."""
+    """The bounds of a class label or a bin, which unlike a position may not be negative."""
     advice = f"is out of range for {count} {what}: use 0 to {count - 1}"
     return Bounds(0, count, lambda outside: OutOfRangeError(f"{op}: index {outside} {advice}"))
 
@@ -273,5 +344,18 @@ _ONE_HOT = Primitive("one_hot", _infer_one_hot, _ONE_HOT_KERNEL, batch=leading)
 def one_hot(
     indices: Tensor[Any, Any, D, P], /, num_classes: int, dtype: type[DTypeT] | None = None
 ) -> Tensor[AnyShape, DTypeT, D, P]:
-    """A new last axis, with 1 at each index and 0 elsewhere."""
+    """Encodes each index as a vector with 1 at that index and 0 elsewhere.
+
+    Args:
+        indices: An `Int` tensor of any shape. An index that is negative, or not below
+            `num_classes`, is an `IndexError`.
+        num_classes: The length of each vector.
+        dtype: The dtype of the result, `f32` by default, whereas PyTorch gives `i64`.
+
+    Returns:
+        A tensor of shape `(*indices.shape, num_classes)`.
+
+    >>> sg.one_hot(sg.tensor([2, 0]), 3).tolist()
+    [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
+    """
     return bind(_ONE_HOT, indices, classes=num_classes, dtype=dtype)

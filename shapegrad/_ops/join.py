@@ -6,7 +6,7 @@ import functools
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias, get_args
 
 import numpy as np
 
@@ -32,7 +32,7 @@ from shapegrad._types.annotations import AnyShape, AnyTensor, D, E, P, Tensor
 __all__ = ["concat", "pad", "repeat", "stack", "tile"]
 
 PadMode: TypeAlias = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
-_PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
+_PAD_MODES = get_args(PadMode)
 
 
 class SomeTensor(Protocol):
@@ -41,8 +41,8 @@ class SomeTensor(Protocol):
     def split_tape(self) -> object: ...
 
 
-def _several(op: str, tensors: Any) -> Any:
-    if type(tensors) in (list, tuple):  # asking an abstract class is slow
+def _checked_tensors(op: str, tensors: Any) -> Any:
+    if type(tensors) in (list, tuple):  # `isinstance` with an abstract class is slow
         return tensors
     if isinstance(tensors, Tensor) or not isinstance(tensors, Iterable):
         raise DTypeError(
@@ -65,7 +65,7 @@ class _Concat(Primitive):
         return BoundRule.of(call, lambda g: bind(take.SLICE, g, key=key))
 
 
-@functools.lru_cache(maxsize=1)  # all the inputs ask in turn
+@functools.lru_cache(maxsize=1)  # it is called for each input in turn, with one `call`
 def _places(call: Call) -> list[Key]:
     axis = call.params["axis"]
     ends = itertools.accumulate((part.shape[axis] for part in call.inputs), initial=0)
@@ -85,13 +85,35 @@ _STACK = Primitive(
 
 
 def concat(tensors: Sequence[SomeTensor], /, axis: int = 0) -> Tensor[AnyShape, Any, Any, Any]:
-    """Joins tensors along an axis that they have."""
-    return bind(_CONCAT, *_several("concat", tensors), axis=axis)
+    """Joins tensors along an existing axis, as PyTorch's `cat` does.
+
+    Args:
+        tensors: One or more tensors of one dtype, whose shapes differ only along `axis`.
+        axis: The axis to join along.
+
+    Returns:
+        A tensor whose size along `axis` is the sum of theirs.
+
+    >>> sg.concat([sg.zeros((2, 3)), sg.ones((2, 5))], axis=1).shape
+    (2, 8)
+    """
+    return bind(_CONCAT, *_checked_tensors("concat", tensors), axis=axis)
 
 
 def stack(tensors: Sequence[SomeTensor], /, axis: int = 0) -> Tensor[AnyShape, Any, Any, Any]:
-    """Joins tensors of one shape along a new axis."""
-    return bind(_STACK, *_several("stack", tensors), axis=axis)
+    """Joins tensors of one shape along a new axis.
+
+    Args:
+        tensors: One or more tensors of one shape and dtype.
+        axis: The position of the new axis in the result.
+
+    Returns:
+        A tensor of their shape, with an axis of size `len(tensors)` inserted at `axis`.
+
+    >>> sg.stack([sg.tensor([1, 2, 3]), sg.tensor([4, 5, 6])], axis=1).tolist()
+    [[1, 4], [2, 5], [3, 6]]
+    """
+    return bind(_STACK, *_checked_tensors("stack", tensors), axis=axis)
 
 
 def _stretching(name: str, infer: Any) -> Primitive:
@@ -140,13 +162,21 @@ def repeat(
     *,
     axis: int | None = None,
 ) -> Tensor[AnyShape, E, D, P]:
-    """Each element `repeats` times over, as in NumPy: PyTorch's `repeat_interleave`.
+    """Repeats each element, as NumPy's `repeat` and PyTorch's `repeat_interleave` do.
+
+    For PyTorch's `repeat`, use `tile`.
 
     Args:
-        repeats: One count for all, or an `Int` vector with one for each place along `axis`. With a
-            vector the size depends on values, so `compile` refuses it.
-        axis: The axis that grows. `None` flattens `x` first.
+        x: A tensor of any shape and dtype.
+        repeats: One count for all elements, or an `Int` vector with a count for each position along
+            `axis`. With a vector the size depends on values, so `compile` refuses it.
+        axis: The axis that grows, or `None` to flatten `x` first.
 
+    Returns:
+        A tensor whose size along `axis` is multiplied by `repeats`, or is the sum of the counts.
+
+    >>> sg.arange(3).repeat(2).tolist()
+    [0, 0, 1, 1, 2, 2]
     >>> sg.arange(3).repeat(sg.tensor([2, 0, 1])).tolist()
     [0, 0, 2]
     """
@@ -169,11 +199,23 @@ def _repeat_by_counts(x: AnyTensor, counts: AnyTensor, axis: int | None) -> AnyT
 def _total(xp: Namespace, counts: Array) -> Array:
     if counts.size and (least := int(xp.min(counts))) < 0:
         raise ValueError(f"repeat: a count cannot be negative, got {least}")
-    return xp.sum(counts.astype(xp.float64))  # which cannot wrap round
+    return xp.sum(counts.astype(xp.float64))  # a float sum cannot overflow to a small count
 
 
 def tile(x: Tensor[Any, E, D, P], /, reps: int | Sizes) -> Tensor[AnyShape, E, D, P]:
-    """The whole tensor, `reps` times along its last axes."""
+    """Repeats the whole tensor along its axes.
+
+    Args:
+        x: A tensor of any shape and dtype.
+        reps: The number of copies along each of the last axes, or an int for the last axis alone.
+            If there are more numbers than axes, `x` gains leading axes of size 1.
+
+    Returns:
+        A tensor with the shape of `x`, in which each size is multiplied by its number of copies.
+
+    >>> sg.tensor([1, 2]).tile((2, 3)).tolist()
+    [[1, 2, 1, 2, 1, 2], [1, 2, 1, 2, 1, 2]]
+    """
     return bind(_TILE, x, reps=reps)
 
 
@@ -195,7 +237,7 @@ def _infer_constant_pad(op: str, x: TensorSpec, *, widths: Any, fill: Scalar) ->
     return take.SURROUND.infer(op, x, shape=shape, key=(*inside, ...), fill=fill)
 
 
-def _infer_own_pad(op: str, x: TensorSpec, *, widths: Any, mode: str) -> Inferred:
+def _infer_copying_pad(op: str, x: TensorSpec, *, widths: Any, mode: str) -> Inferred:
     if mode not in _PAD_MODES:
         raise ValueError(f"pad: mode must be one of {_PAD_MODES}, got {mode!r}")
     shape, pairs = _padding(op, x, widths)
@@ -219,14 +261,14 @@ def _pad_sources(size: int, pair: tuple[int, int], mode: Any) -> Array:
     return np.pad(places, added, mode)[start : start + size + sum(pair)]
 
 
-def _self_padded(x: AnyTensor, steps: list[Any], mode: str) -> AnyTensor:
+def _padded_by_copying(x: AnyTensor, steps: list[Any], mode: str) -> AnyTensor:
     for axis, size, pair in steps:
         sources = upload(_pad_sources(size, pair, mode), x._spec.backend)
         x = bind(take.TAKE, x, sources, key=at_axis(axis, Indices))
     return x if steps else x.copy()
 
 
-def _own_pad_vjp(g: AnyTensor, steps: list[Any], mode: str) -> AnyTensor:
+def _copying_pad_vjp(g: AnyTensor, steps: list[Any], mode: str) -> AnyTensor:
     for axis, size, pair in steps:
         sources = upload(_pad_sources(size, pair, mode), g._spec.backend)
         shape = shapes.resized(g.shape, axis, size)
@@ -235,14 +277,19 @@ def _own_pad_vjp(g: AnyTensor, steps: list[Any], mode: str) -> AnyTensor:
 
 
 _CONSTANT_PAD = replace(take.SURROUND, name="pad", infer=_infer_constant_pad)
-_OWN_PAD = Primitive(
-    "pad", _infer_own_pad, Kernel("pad"), [_own_pad_vjp], jvp=linear, decompose=_self_padded
+_COPYING_PAD = Primitive(
+    "pad",
+    _infer_copying_pad,
+    Kernel("pad"),
+    [_copying_pad_vjp],
+    jvp=linear,
+    decompose=_padded_by_copying,
 )
-_CROPPING_PAD = replace(_OWN_PAD, kernel=None)  # the native kernel only adds
+_CROPPING_PAD = replace(_COPYING_PAD, kernel=None)  # the native kernel only adds
 
 
 def _crops(widths: object) -> bool:
-    """Every call of `pad` asks this, so it is plain loops."""
+    """Whether any width is negative. It runs on each call of `pad`, so it uses plain loops."""
     for pair in widths if isinstance(widths, (tuple, list)) else (widths,):
         for width in pair if isinstance(pair, (tuple, list)) else (pair,):
             if isinstance(width, (int, np.integer)) and width < 0:
@@ -270,15 +317,32 @@ def pad(
     *,
     constant_values: Scalar = 0,
 ) -> Tensor[AnyShape, E, D, P]:
-    """Pads as NumPy does: by `(before, after)` on every axis, or by one such pair for each.
+    """Adds elements before and after each axis, as NumPy's `pad` does.
 
-    A negative width crops that end, as in PyTorch.
+    Unlike in PyTorch, a single pair of widths pads every axis, and several pairs go from the first
+    axis to the last. As in PyTorch, a negative width crops that end.
+
+    Args:
+        x: A tensor of any shape and dtype.
+        pad_width: One width for all ends, one `(before, after)` for all axes, or one such pair for
+            each axis.
+        mode: What the new elements are. `"constant"` fills in a number, `"edge"` repeats the
+            outermost element, `"reflect"` mirrors the axis without that element, `"symmetric"`
+            mirrors it with that element, and `"wrap"` continues from the other end.
+        constant_values: The number that `"constant"` fills in.
+
+    Returns:
+        A tensor whose size along each axis is `before + size + after`.
 
     >>> sg.ones((1, 1)).pad(((0, 0), (1, 2))).tolist()
     [[0.0, 1.0, 0.0, 0.0]]
+    >>> sg.tensor([1, 2, 3]).pad((2, 0), "reflect").tolist()
+    [3, 2, 1, 2, 3]
     """
     if mode == "constant":
         if _crops(pad_width):
             x, pad_width = _cropped(x, pad_width)
         return bind(_CONSTANT_PAD, x, widths=pad_width, fill=constant_values)
-    return bind(_CROPPING_PAD if _crops(pad_width) else _OWN_PAD, x, widths=pad_width, mode=mode)
+    return bind(
+        _CROPPING_PAD if _crops(pad_width) else _COPYING_PAD, x, widths=pad_width, mode=mode
+    )

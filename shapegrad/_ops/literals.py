@@ -34,8 +34,8 @@ LITERAL = Primitive("literal", _infer, _KERNEL, batch=leading)
 def as_operand(
     op: str, given: AnyTensor | float | Sequence[float], x: AnyTensor, dtype: Any = None
 ) -> AnyTensor:
-    """A tensor on the device of `x`, by default of its dtype. Like the numbers it is not data, so
-    what is made of it and a parameter can still join a tape."""
+    """`given` as a tensor on the device of `x`, by default of its dtype. A tensor made of numbers
+    does not count as data, so a result computed from it and a parameter can still join a tape."""
     if isinstance(given, Tensor):
         return given
     return bind(LITERAL, name=op, numbers=given, dtype=dtype or x.dtype, backend=x._spec.backend)

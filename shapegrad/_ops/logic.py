@@ -48,14 +48,36 @@ RSHIFT = binary("rshift", lambda xp, a, b: a >> _count(xp, "rshift", b), takes=d
 def eq(
     a: Tensor[Any, E, D, Any], b: Tensor[Any, E, D, Any] | Scalar, /
 ) -> Tensor[AnyShape, bool_, D, Any]:
-    """Elementwise `==`."""
+    """Computes `a == b` for each pair of elements. A NaN equals nothing, not even itself.
+
+    Args:
+        a: A `Float`, `Int`, `Bool` or `Complex` tensor.
+        b: A tensor of the same dtype that broadcasts with `a`, or a number.
+
+    Returns:
+        A `bool_` tensor of the shape that `a` and `b` broadcast to.
+
+    >>> sg.tensor([1, 2, 3]).eq(2).tolist()
+    [False, True, False]
+    """
     return bind(EQ, checked_tensor("eq", a), b)
 
 
 def ne(
     a: Tensor[Any, E, D, Any], b: Tensor[Any, E, D, Any] | Scalar, /
 ) -> Tensor[AnyShape, bool_, D, Any]:
-    """Elementwise `!=`."""
+    """Computes `a != b` for each pair of elements. A NaN differs from everything, even itself.
+
+    Args:
+        a: A `Float`, `Int`, `Bool` or `Complex` tensor.
+        b: A tensor of the same dtype that broadcasts with `a`, or a number.
+
+    Returns:
+        A `bool_` tensor of the shape that `a` and `b` broadcast to.
+
+    >>> sg.tensor([1, 2, 3]).ne(2).tolist()
+    [True, False, True]
+    """
     return bind(NE, checked_tensor("ne", a), b)
 
 
@@ -77,8 +99,23 @@ def isclose(
     atol: float = 1e-8,
     equal_nan: bool = False,
 ) -> Tensor[AnyShape, bool_, D, Any]:
-    """Whether `abs(a - b) <= atol + rtol * abs(b)`, element by element. NaN is close to nothing,
-    or with `equal_nan` to NaN."""
+    """Tests whether `abs(a - b) <= atol + rtol * abs(b)` for each pair of elements.
+
+    An infinity is close only to the same infinity.
+
+    Args:
+        a: A `Float` or `Complex` tensor.
+        b: The reference: a tensor of the same dtype that broadcasts with `a`, or a number.
+        rtol: The tolerance relative to `abs(b)`, at least 0.
+        atol: The absolute tolerance, at least 0.
+        equal_nan: Whether two NaNs are close. Otherwise a NaN is close to nothing.
+
+    Returns:
+        A `bool_` tensor of the shape that `a` and `b` broadcast to.
+
+    >>> sg.isclose(sg.tensor([1.000001, 1.001]), 1.0).tolist()
+    [True, False]
+    """
     a = checked_tensor("isclose", a)
     return bind(_ISCLOSE, a, b, rtol=rtol, atol=atol, equal_nan=equal_nan)
 
@@ -91,7 +128,23 @@ def allclose(
     atol: float = 1e-8,
     equal_nan: bool = False,
 ) -> bool:
-    """Whether `isclose` holds for every element."""
+    """Tests whether `abs(a - b) <= atol + rtol * abs(b)` for all elements, as `isclose` does for
+    each.
+
+    Args:
+        a: A `Float` or `Complex` tensor.
+        b: The reference: a tensor of the same dtype that broadcasts with `a`, or a number.
+        rtol: The tolerance relative to `abs(b)`, at least 0.
+        atol: The absolute tolerance, at least 0.
+        equal_nan: Whether two NaNs are close. Otherwise a NaN is close to nothing.
+
+    Returns:
+        A Python `bool`.
+
+    >>> x = sg.tensor([1.0, 1.001])
+    >>> sg.allclose(x, 1.0), sg.allclose(x, 1.0, atol=0.01)
+    (False, True)
+    """
     op = "allclose"
     a = checked_tensor(op, a)
     return bool(bind(_ISCLOSE, a, b, name=op, rtol=rtol, atol=atol, equal_nan=equal_nan).all())
@@ -101,7 +154,17 @@ _ISNAN = Unary("isnan", lambda xp, x: xp.isnan(x), None, _ANY_NUMBER, bool_)
 
 
 def isnan(x: Tensor[S, E, D, P], /) -> Tensor[S, bool_, D, P]:
-    """Whether each element is NaN."""
+    """Tests whether each element is NaN.
+
+    Args:
+        x: A `Float`, `Int`, `Bool` or `Complex` tensor of any shape.
+
+    Returns:
+        A `bool_` tensor with the shape of `x`.
+
+    >>> sg.tensor([1.0, np.inf, np.nan]).isnan().tolist()
+    [False, False, True]
+    """
     return bind(_ISNAN, x)
 
 
@@ -109,7 +172,17 @@ _ISINF = Unary("isinf", lambda xp, x: xp.isinf(x), None, _ANY_NUMBER, bool_)
 
 
 def isinf(x: Tensor[S, E, D, P], /) -> Tensor[S, bool_, D, P]:
-    """Whether each element is infinite."""
+    """Tests whether each element is positive or negative infinity.
+
+    Args:
+        x: A `Float`, `Int`, `Bool` or `Complex` tensor of any shape.
+
+    Returns:
+        A `bool_` tensor with the shape of `x`.
+
+    >>> sg.tensor([1.0, -np.inf, np.nan]).isinf().tolist()
+    [False, True, False]
+    """
     return bind(_ISINF, x)
 
 
@@ -117,5 +190,15 @@ _ISFINITE = Unary("isfinite", lambda xp, x: xp.isfinite(x), None, _ANY_NUMBER, b
 
 
 def isfinite(x: Tensor[S, E, D, P], /) -> Tensor[S, bool_, D, P]:
-    """Whether each element is neither infinite nor NaN."""
+    """Tests whether each element is neither infinite nor NaN.
+
+    Args:
+        x: A `Float`, `Int`, `Bool` or `Complex` tensor of any shape.
+
+    Returns:
+        A `bool_` tensor with the shape of `x`.
+
+    >>> sg.tensor([1.0, np.inf, np.nan]).isfinite().tolist()
+    [True, False, False]
+    """
     return bind(_ISFINITE, x)

@@ -52,7 +52,7 @@ class MappedAxis(Level):
 def _crossed(
     primitive: Primitive, x: AnyTensor, level: Level, shape: Shape, **params: object
 ) -> AnyTensor:
-    """`bind`, which a constant can do without."""
+    """Binds the primitive. A constant needs no record of it, so it only gets a view of `shape`."""
     if x._status is not DATA or x._version or context.forwards:
         return bind(primitive, x, level, **params)
     out = view(x)

@@ -25,17 +25,42 @@ from shapegrad._types.annotations import AnyShape, AnyTensor, D, E, OpenShape, P
 
 __all__ = [
     "astype", "broadcast_to", "contiguous", "copy", "flatten", "flip", "moveaxis", "permute",
-    "reshape", "roll", "squeeze", "to", "transpose", "tril", "triu", "unsqueeze",
+    "reshape", "roll", "squeeze", "to", "transpose", "unsqueeze",
 ]  # fmt: skip
 
 
 def reshape(x: Tensor[Any, E, D, P], /, shape: int | OpenShape) -> Tensor[AnyShape, E, D, P]:
-    """The same elements in another shape, in which one size may be -1."""
+    """Returns the same elements, in row-major order, in another shape.
+
+    Args:
+        x: A tensor of any shape and dtype.
+        shape: The new shape, with as many elements as `x`. One size may be -1, and is then computed
+            from the others.
+
+    Returns:
+        A tensor of that shape. It is a view where the layout of `x` allows it, and otherwise a
+        copy.
+
+    >>> sg.arange(6).reshape((2, -1)).tolist()
+    [[0, 1, 2], [3, 4, 5]]
+    """
     return bind(RESHAPE, x, shape=shape)
 
 
 def broadcast_to(x: Tensor[Any, E, D, P], /, shape: int | OpenShape) -> Tensor[AnyShape, E, D, P]:
-    """A view that repeats `x` along new leading axes, and along its axes of size 1."""
+    """Repeats `x` along new leading axes, and along its axes of size 1, without copying it.
+
+    Args:
+        x: A tensor of any shape and dtype.
+        shape: The shape of the result. Each size of `x` must be 1, or equal the size that is as far
+            from the end of `shape`.
+
+    Returns:
+        A view of shape `shape`.
+
+    >>> sg.tensor([[1], [2]]).broadcast_to((2, 3)).tolist()
+    [[1, 1, 1], [2, 2, 2]]
+    """
     return bind(BROADCAST, x, shape=shape)
 
 
@@ -50,7 +75,20 @@ _FLATTEN = reshaping(
 def flatten(
     x: Tensor[Any, E, D, P], /, start_axis: int = 0, end_axis: int = -1
 ) -> Tensor[AnyShape, E, D, P]:
-    """Joins the axes from `start_axis` to `end_axis`, both included."""
+    """Merges the axes from `start_axis` to `end_axis`, both included, into one.
+
+    Args:
+        x: A tensor of any shape and dtype.
+        start_axis: The first axis to merge.
+        end_axis: The last axis to merge.
+
+    Returns:
+        A tensor in which one axis, with the product of their sizes, replaces those axes. A scalar
+        gives the shape `(1,)`.
+
+    >>> sg.zeros((8, 3, 4, 4)).flatten(1).shape
+    (8, 48)
+    """
     return bind(_FLATTEN, x, start=start_axis, end=end_axis)
 
 
@@ -60,7 +98,20 @@ _SQUEEZE = reshaping(
 
 
 def squeeze(x: Tensor[Any, E, D, P], /, axis: Axes = None) -> Tensor[AnyShape, E, D, P]:
-    """Drops these axes of size 1, or all of them."""
+    """Removes axes of size 1.
+
+    Args:
+        x: A tensor of any shape and dtype.
+        axis: The axis or axes to remove, or `None` for all that have size 1. Unlike in PyTorch,
+            naming an axis of another size is a `ShapeError`.
+
+    Returns:
+        A view with the shape of `x` without those axes.
+
+    >>> x = sg.zeros((1, 3, 1))
+    >>> x.squeeze().shape, x.squeeze(-1).shape
+    ((3,), (1, 3))
+    """
     return bind(_SQUEEZE, x, axis=axis)
 
 
@@ -70,7 +121,18 @@ _UNSQUEEZE = reshaping(
 
 
 def unsqueeze(x: Tensor[Any, E, D, P], /, axis: int) -> Tensor[AnyShape, E, D, P]:
-    """Inserts an axis of size 1."""
+    """Inserts an axis of size 1.
+
+    Args:
+        x: A tensor of any shape and dtype.
+        axis: The position of the new axis in the result, so -1 puts it last.
+
+    Returns:
+        A view with one axis more than `x`.
+
+    >>> sg.zeros((2, 3)).unsqueeze(1).shape
+    (2, 1, 3)
+    """
     return bind(_UNSQUEEZE, x, axis=axis)
 
 
@@ -114,12 +176,35 @@ REVERSE_AXES = _permuting("transpose", lambda op, shape: tuple(range(len(shape))
 
 
 def permute(x: Tensor[Any, E, D, P], /, axes: tuple[int, ...]) -> Tensor[AnyShape, E, D, P]:
-    """The axes in this order."""
+    """Reorders the axes of a tensor.
+
+    Args:
+        x: A tensor of any shape and dtype.
+        axes: For each axis of the result, the axis of `x` that it is. Each must occur once.
+
+    Returns:
+        A view whose size along axis `i` is `x.shape[axes[i]]`.
+
+    >>> sg.zeros((8, 3, 32, 64)).permute((0, 2, 3, 1)).shape
+    (8, 32, 64, 3)
+    """
     return bind(_PERMUTE, x, axes=axes)
 
 
 def transpose(x: Tensor[Any, E, D, P], /, a: int, b: int) -> Tensor[AnyShape, E, D, P]:
-    """Exchanges two axes."""
+    """Swaps two axes.
+
+    Args:
+        x: A tensor of any shape and dtype.
+        a: One of the axes.
+        b: The other axis.
+
+    Returns:
+        A view with the shape of `x`, in which those two sizes are swapped.
+
+    >>> sg.zeros((8, 3, 5)).transpose(-2, -1).shape
+    (8, 5, 3)
+    """
     return bind(_TRANSPOSE, x, a=a, b=b)
 
 
@@ -134,7 +219,15 @@ _MOVEAXIS = _permuting("moveaxis", _moved_order)
 def moveaxis(
     x: Tensor[Any, E, D, P], /, source: int | Sequence[int], destination: int | Sequence[int]
 ) -> Tensor[AnyShape, E, D, P]:
-    """A view with each axis of `source` at its place in `destination`, and the rest in order.
+    """Moves axes to new positions, and keeps the other axes in their order.
+
+    Args:
+        x: A tensor of any shape and dtype.
+        source: The axis or axes to move.
+        destination: The position of each of them in the result.
+
+    Returns:
+        A view with the axes of `x` in the new order.
 
     >>> sg.zeros((8, 3, 32, 64)).moveaxis(1, -1).shape
     (8, 32, 64, 3)
@@ -160,7 +253,18 @@ _FLIP = Primitive(
 
 
 def flip(x: Tensor[S, E, D, P], /, axis: Axes = None) -> Tensor[S, E, D, P]:
-    """Reverses these axes, or all of them."""
+    """Reverses the order of the elements along some axes.
+
+    Args:
+        x: A tensor of any shape and dtype.
+        axis: The axis or axes to reverse, or `None` for all of them.
+
+    Returns:
+        A view with the shape of `x`.
+
+    >>> sg.tensor([[1, 2, 3], [4, 5, 6]]).flip(1).tolist()
+    [[3, 2, 1], [6, 5, 4]]
+    """
     return bind(_FLIP, x, axis=axis)
 
 
@@ -193,37 +297,38 @@ _ROLL = Primitive(
 def roll(
     x: Tensor[S, E, D, P], /, shift: int | tuple[int, ...], axis: Axes = None
 ) -> Tensor[S, E, D, P]:
-    """Shifts elements towards the end, and round to the start: along axes, or as if flattened."""
+    """Shifts the elements along some axes. Those that pass the end come back at the start.
+
+    Args:
+        x: A tensor of any shape and dtype.
+        shift: How many positions to shift towards the end, or towards the start if negative: one
+            number for all the axes, or one for each.
+        axis: The axis or axes to shift along, or `None` to shift as if `x` were flattened.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> sg.arange(5).roll(2).tolist()
+    [3, 4, 0, 1, 2]
+    """
     return bind(_ROLL, x, shift=shift, axis=axis)
 
 
-def _infer_triangle(op: str, x: TensorSpec, *, k: int) -> Inferred:
-    rows, columns = shapes.matrices(op, x.shape)[-2:]
-    return x, {"k": arguments.diagonal(op, k, rows, columns)}
-
-
-_LOWER = Kernel("tril", lambda xp, x, k: xp.tril(x, k))
-_UPPER = Kernel("triu", lambda xp, x, k: xp.triu(x, k))
-_TRIL = Primitive(
-    "tril", _infer_triangle, _LOWER, [lambda g, k: tril(g, k)], jvp=linear, batch=leading
-)
-_TRIU = Primitive(
-    "triu", _infer_triangle, _UPPER, [lambda g, k: triu(g, k)], jvp=linear, batch=leading
-)
-
-
-def tril(x: Tensor[S, E, D, P], /, k: int = 0) -> Tensor[S, E, D, P]:
-    """Zeros above the `k`-th diagonal of the last two axes."""
-    return bind(_TRIL, x, k=k)
-
-
-def triu(x: Tensor[S, E, D, P], /, k: int = 0) -> Tensor[S, E, D, P]:
-    """Zeros below the `k`-th diagonal of the last two axes."""
-    return bind(_TRIU, x, k=k)
-
-
 def copy(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """The same values in new memory, still on the tape."""
+    """Copies a tensor into new memory. The copy stays on the tape, as with PyTorch's `clone`.
+
+    Args:
+        x: A tensor of any shape and dtype.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> array = np.zeros(2)
+    >>> x = sg.from_dlpack(array).copy()
+    >>> array[0] = 5
+    >>> x.tolist()
+    [0.0, 0.0]
+    """
     return bind(memory.COPY, x)
 
 
@@ -235,7 +340,21 @@ IDENTITY = Primitive(
 
 
 def contiguous(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """The same values, laid out in C order."""
+    """Returns the same values, laid out in memory in row-major order.
+
+    A tensor that has this layout already is not copied, unless it is a parameter or a buffer, whose
+    later changes must not reach the result.
+
+    Args:
+        x: A tensor of any shape and dtype.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> x = sg.zeros((2, 3)).T
+    >>> x.numpy().flags.c_contiguous, x.contiguous().numpy().flags.c_contiguous
+    (False, True)
+    """
     is_mutable = checked_tensor("contiguous", x)._version
     return bind(memory.COPY, x, name="contiguous") if is_mutable else bind(memory.CONTIGUOUS, x)
 
@@ -254,7 +373,22 @@ _ASTYPE = Primitive("astype", _infer_astype, ASTYPE, [_astype_vjp], jvp=linear, 
 
 
 def astype(x: Tensor[S, Any, D, P], /, dtype: type[E]) -> Tensor[S, E, D, P]:
-    """The same values in another dtype. Gradients pass between the floating-point ones."""
+    """Converts a tensor to another dtype.
+
+    Converting to an `Int` dtype rounds towards zero, and converting to `bool_` tests for not zero.
+    Gradients pass between the floating-point dtypes. A `Complex` tensor converts only to a
+    `Complex` dtype, so take its `real` part first.
+
+    Args:
+        x: A tensor of any shape and dtype.
+        dtype: The dtype of the result, such as `sg.f64`.
+
+    Returns:
+        A tensor with the shape of `x` and that dtype.
+
+    >>> sg.tensor([1.9, -1.9]).astype(sg.i64).tolist()
+    [1, -1]
+    """
     if isinstance(x, Tensor) and x._spec.dtype is dtype:
         return bind(memory.COPY if x._version else IDENTITY, x, name="astype")
     return bind(_ASTYPE, x, dtype=dtype)
@@ -275,7 +409,20 @@ _TO: Primitive = Primitive(
 
 
 def to(x: Tensor[S, E, Any, P], /, device: D) -> Tensor[S, E, D, P]:
-    """The same values on another device. Gradients pass back."""
+    """Moves a tensor to a device. Gradients pass back to the device of `x`.
+
+    Unlike PyTorch's `to`, it takes no dtype: use `astype` for that.
+
+    Args:
+        x: A tensor of any shape and dtype.
+        device: `sg.Cpu()`, `sg.Cuda()`, or what `sg.device(name)` returns.
+
+    Returns:
+        A tensor with the shape and dtype of `x`, on that device.
+
+    >>> sg.ones((2,)).to(sg.Cpu()).device == sg.Cpu()
+    True
+    """
     spec, backend = checked_tensor("to", x)._spec, backend_of("to", device, required=True)
     if backend is spec.backend:
         return bind(memory.COPY if x._version else IDENTITY, x, name="to")

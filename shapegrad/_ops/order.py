@@ -43,7 +43,7 @@ def _infer_sort(
 
 
 def picking(name: str, infer: Rule, kernel: Kernel) -> Primitive:
-    """An operation that gives elements of `x` along an `axis`, and then their indices."""
+    """A primitive that returns `(values, indices)`, where the values are taken along an `axis`."""
 
     def vjp(g: AnyTensor, residual: AnyTensor, spec: TensorSpec, axis: int) -> AnyTensor:
         return bind(take.PUT, g, residual, shape=spec.shape, key=AlongAxis(axis))
@@ -58,7 +58,22 @@ _SORT = picking("sort", _infer_sort, _SORT_KERNEL)
 def sort(
     x: Tensor[S, E, D, P], /, axis: int = -1, descending: bool = False
 ) -> tuple[Tensor[S, E, D, P], Tensor[S, i64, D, P]]:
-    """The values in order, and their indices. Equal values keep their order; NaN is largest."""
+    """Sorts the elements along an axis.
+
+    The sort is stable, so equal elements keep their order. A NaN counts as the largest.
+
+    Args:
+        x: A `Float`, `Int` or `Bool` tensor with at least one axis.
+        axis: The axis to sort along.
+        descending: Whether the largest comes first.
+
+    Returns:
+        The sorted values and their `i64` indices in `x`, both with the shape of `x`.
+
+    >>> values, indices = sg.tensor([30, 10, 20]).sort()
+    >>> values.tolist(), indices.tolist()
+    ([10, 20, 30], [1, 2, 0])
+    """
     values, indices = bind_several(_SORT, x, axis=axis, descending=descending)
     return values, indices
 
@@ -66,11 +81,19 @@ def sort(
 def argsort(
     x: Tensor[S, Any, D, P], /, axis: int = -1, descending: bool = False
 ) -> Tensor[S, i64, D, P]:
-    """The indices that sort `x` along `axis`, in the shape of `x`: the second result of `sort`.
+    """Finds the indices that sort `x` along an axis, which are the second result of `sort`.
 
-    With `descending` the largest comes first. Equal elements keep their order.
+    Equal elements keep their order. A NaN counts as the largest.
 
-    >>> sg.tensor([3, 1, 2]).argsort().tolist()
+    Args:
+        x: A `Float`, `Int` or `Bool` tensor with at least one axis.
+        axis: The axis to sort along.
+        descending: Whether the largest comes first.
+
+    Returns:
+        An `i64` tensor with the shape of `x`.
+
+    >>> sg.tensor([30, 10, 20]).argsort().tolist()
     [1, 2, 0]
     """
     return bind_several(_SORT, x, name="argsort", axis=axis, descending=descending)[1]
@@ -79,10 +102,23 @@ def argsort(
 def topk(
     x: Tensor[Any, E, D, P], /, k: int, axis: int = -1, largest: bool = True
 ) -> tuple[Tensor[AnyShape, E, D, P], Tensor[AnyShape, i64, D, P]]:
-    """The `k` largest values in order, and their indices.
+    """Finds the `k` largest elements along an axis, with the largest first.
 
-    >>> [part.tolist() for part in sg.tensor([1, 7, 3]).topk(2)]
-    [[7, 3], [1, 2]]
+    Equal elements keep their order. A NaN counts as the largest.
+
+    Args:
+        x: A `Float`, `Int` or `Bool` tensor with at least one axis.
+        k: How many elements to take, at most the size of the axis.
+        axis: The axis to search along.
+        largest: If false, the `k` smallest are taken, with the smallest first.
+
+    Returns:
+        The values and their `i64` indices in `x`, both with the shape of `x` but of size `k` along
+        `axis`.
+
+    >>> values, indices = sg.tensor([1, 7, 3]).topk(2)
+    >>> values.tolist(), indices.tolist()
+    ([7, 3], [1, 2])
     """
     values, indices = bind_several(_SORT, x, name="topk", axis=axis, k=k, largest=largest)
     return values, indices

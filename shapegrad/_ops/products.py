@@ -21,11 +21,12 @@ from shapegrad._types.tapes import NoneTape
 __all__ = ["matmul", "outer"]
 
 
-_LONGEST_PRODUCT = 1 << 16  # BLAS keeps a running sum, which in f32 would drop the terms of more
+# A longer inner axis is summed in f64, because the running sum of BLAS in f32 would drop terms.
+_MAX_F32_TERMS = 1 << 16
 
 
 def reference_matmul(xp: Namespace, a: Array, b: Array) -> Array:
-    if a.shape[-1] <= _LONGEST_PRODUCT or a.dtype.kind != "f":
+    if a.shape[-1] <= _MAX_F32_TERMS or a.dtype.kind != "f":
         return xp.matmul(a, b.astype(a.dtype, copy=False))
     wide = (x.astype(xp.float64, copy=False) for x in (a, b))
     return xp.matmul(*wide).astype(a.dtype, copy=False)
@@ -145,7 +146,21 @@ def matmul(
     a: Tensor[tuple[*Batch, K], E, D, Any], b: Tensor[tuple[*Stack, M, K, N], E, D, Any], /
 ) -> Tensor[AnyShape, E, D, Any]: ...
 def matmul(a: AnyTensor, b: AnyTensor, /) -> AnyTensor:
-    """`a @ b`: of vectors, matrices, or batches of matrices that broadcast."""
+    """Computes the matrix product `a @ b` of vectors, matrices or batches of matrices.
+
+    Args:
+        a: A `Float`, `Int` or `Complex` tensor of shape `(..., m, k)`, or a vector of shape `(k,)`.
+        b: A tensor of the same dtype and of shape `(..., k, n)`, or a vector of shape `(k,)`.
+
+    Returns:
+        A tensor of shape `(..., m, n)`, whose leading axes are those of `a` and `b` broadcast
+        together. It has no `m` if `a` is a vector, and no `n` if `b` is one.
+
+    >>> sg.matmul(sg.ones((8, 2, 3)), sg.ones((3, 5))).shape
+    (8, 2, 5)
+    >>> sg.matmul(sg.tensor([1, 2]), sg.tensor([3, 4])).item()
+    11
+    """
     return bind(MATMUL, a, b)
 
 
@@ -168,5 +183,16 @@ _OUTER = Holomorphic(
 def outer(
     a: Tensor[tuple[M], E, D, Any], b: Tensor[tuple[N], E, D, Any], /
 ) -> Tensor[tuple[M, N], E, D, Any]:
-    """Each element of one vector times each of another."""
+    """Computes the outer product of two vectors, `out[i, j] = a[i] * b[j]`.
+
+    Args:
+        a: A `Float`, `Int` or `Complex` tensor of shape `(m,)`.
+        b: A tensor of the same dtype and of shape `(n,)`.
+
+    Returns:
+        A tensor of shape `(m, n)`.
+
+    >>> sg.outer(sg.tensor([1, 2]), sg.tensor([1, 10, 100])).tolist()
+    [[1, 10, 100], [2, 20, 200]]
+    """
     return bind(_OUTER, a, b)

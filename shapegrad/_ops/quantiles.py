@@ -97,18 +97,21 @@ def quantile(
     *,
     method: Method = "linear",
 ) -> Tensor[AnyShape, E, D, Any]:
-    """The value below which the fraction `q` of the elements lie. A NaN among them gives NaN.
+    """Computes the value below which the fraction `q` of the elements lie.
+
+    A NaN among the elements gives NaN.
 
     Args:
-        x: A `Float` tensor, which is not empty along the axes.
-        q: From 0 to 1: a number, a list of them, or a tensor, which gets a gradient too.
-        axis: The axes to reduce, by default all.
-        keepdims: Whether those stay, with size 1.
+        x: A `Float` tensor that is not empty along the reduced axes.
+        q: From 0 to 1: a number, a list of numbers, or a tensor of the dtype of `x`, which gets a
+            gradient too.
+        axis: The axis or axes to reduce, or `None` for all of them.
+        keepdims: Whether the reduced axes stay in the result, with size 1.
         method: What to give between two elements: a `"linear"` interpolation, the `"lower"`, the
             `"higher"` or the `"nearest"` one, or their `"midpoint"`.
 
     Returns:
-        The axes of `q`, and then those that are left of `x`.
+        A tensor with the axes of `q`, and then those of `x` that are not reduced.
 
     >>> sg.tensor([[4.0, 0.0, 2.0], [1.0, 1.0, 9.0]]).quantile([0.25, 1], axis=1).tolist()
     [[1.0, 1.0], [4.0, 9.0]]
@@ -130,7 +133,17 @@ def median(
     x: Tensor[Any, E, D, P], /, axis: Axes = None, keepdims: bool = False
 ) -> Tensor[AnyShape, E, D, P]: ...
 def median(x: AnyTensor, /, axis: Axes = None, keepdims: bool = False) -> AnyTensor:
-    """The middle element over the axes, or the mean of the middle two. A NaN gives NaN.
+    """Computes the middle element in sorted order, or the mean of the middle two.
+
+    PyTorch gives the lower of those two, and indices as well. A NaN among the elements gives NaN.
+
+    Args:
+        x: A `Float` tensor that is not empty along the reduced axes.
+        axis: The axis or axes to reduce, or `None` for all of them.
+        keepdims: Whether the reduced axes stay in the result, with size 1.
+
+    Returns:
+        A tensor with the shape of `x` without the reduced axes.
 
     >>> sg.tensor([9.0, 1.0, 2.0, 4.0]).median().item()
     3.0

@@ -31,19 +31,37 @@ from shapegrad._types.annotations import AnyTensor
 
 __all__ = ["Rng", "seed"]
 
-# Five i64 on the host: two words hashed from the rest, then the stream's key, and a place in it.
-# A random operation has one as an input.
+# The input that seeds one random operation. It is five i64 on the host: two words of a hash of the
+# other three, the two halves of the stream's key, and the count of draws.
 Draw: TypeAlias = AnyTensor
 DRAW = TensorSpec((5,), i64, CPU)
 
 
+def _seed_key(op: str, seed: object) -> int:
+    if not isinstance(seed, int | np.integer):
+        raise TypeError(f"{op}: the seed must be an int, got {seed!r}")
+    return operator.index(seed) % 2**128
+
+
 class Rng:
-    """A stream of random numbers, to pass as `rng=`."""
+    """A stream of random numbers, to pass to a random function as `rng=`.
+
+    Each call that draws from it moves it on, and leaves the thread's own stream untouched. The
+    numbers depend only on the seed and on how many calls came before, never on the device or on
+    threads.
+
+    Args:
+        seed: Any int. It is taken modulo `2**128`.
+
+    >>> rng = sg.Rng(7)
+    >>> first, second = sg.randn((3,), rng=rng), sg.randn((3,), rng=rng)
+    >>> again = sg.randn((3,), rng=sg.Rng(7))
+    >>> again.tolist() == first.tolist(), again.tolist() == second.tolist()
+    (True, False)
+    """
 
     def __init__(self, seed: int) -> None:
-        if not isinstance(seed, int | np.integer):
-            raise TypeError(f"seed: the seed must be an int, got {seed!r}")
-        self._key, self._draws = operator.index(seed) % 2**128, 0
+        self._key, self._draws = _seed_key("Rng", seed), 0
         # A compiled function that makes the stream starts it anew on each call.
         context.interpreter.on_host(lambda: (None, [(self, "_draws", 0)]))
 
@@ -54,6 +72,16 @@ class Rng:
         return np.array(words, np.int64), [(self, "_draws", draws)]
 
 
+_Source: TypeAlias = Callable[[Rng | None], Draw]
+
+
+def _new_stream(key: int) -> Rng:
+    """`Rng(key)`, without its checks, and without being recorded by a compiled function."""
+    rng = Rng.__new__(Rng)
+    rng._key, rng._draws = key, 0
+    return rng
+
+
 def _next(rng: Rng | None) -> Draw:
     numbers = context.interpreter.on_host(lambda: (rng or _default.rng)._advance())
     return new_tensor(numbers, DRAW, PLAIN)
@@ -61,11 +89,9 @@ def _next(rng: Rng | None) -> Draw:
 
 class _Default(threading.local):
     def __init__(self) -> None:
-        self.rng = Rng.__new__(Rng)  # not as an action of a compiled function that draws first
-        self.rng._key, self.rng._draws = int.from_bytes(os.urandom(16)), 0
-        self.unseeded = self.rng
+        self.rng = self.unseeded = _new_stream(int.from_bytes(os.urandom(16)))
         self.last_seeded: Rng | None = None  # the stream that `seed` made last
-        self.sources: list[Callable[[Rng | None], Draw]] = [_next]  # and each open journal or vmap
+        self.sources: list[_Source] = [_next]  # and one for each open `_DrawOverride`
 
     @functools.cached_property
     def generator(self) -> np.random.Generator:
@@ -76,15 +102,28 @@ _default = _Default()
 
 
 def seed(n: int) -> None:
-    """Restarts this thread's random numbers, which also initialise layers."""
-    rng = Rng(n)
+    """Restarts this thread's stream of random numbers.
+
+    That stream initialises layers, and serves every random function that is given no `rng=`. A
+    thread that is never seeded takes its seed from the operating system.
+
+    Args:
+        n: Any int. The stream then gives the same numbers as `sg.Rng(n)`.
+
+    >>> sg.seed(7)
+    >>> first = sg.rand((3,))
+    >>> sg.seed(7)
+    >>> sg.rand((3,)).tolist() == first.tolist()
+    True
+    """
+    rng = Rng(_seed_key("seed", n))
     context.interpreter.on_host(
         lambda: (None, [(_default, "rng", rng), (_default, "last_seeded", rng)])
     )
 
 
 def stream() -> tuple[int, int]:
-    """Where this thread's random numbers stand: the key, and the count of draws."""
+    """The state of this thread's stream, for `resume`: its key, and the count of draws."""
     return _default.rng._key, _default.rng._draws
 
 
@@ -93,7 +132,7 @@ def is_seeded() -> bool:
 
 
 def last_seeding() -> object:
-    """Another object after each call of `seed` in this thread, and `None` before the first."""
+    """A token that changes with each call of `seed` in this thread, or `None` before the first."""
     return _default.last_seeded
 
 
@@ -122,25 +161,39 @@ class SeparateStreams:
 
     def start(self, key: int) -> None:
         """As `seed`, for a key of 128 bits, and quick enough to call for each item of a dataset."""
-        _default.rng = rng = Rng.__new__(Rng)
-        rng._key, rng._draws = key, 0
+        _default.rng = _new_stream(key)
 
     def __exit__(self, *exception: object) -> None:
         _default.rng, _default.last_seeded, _default.sources = self._outer
 
 
-class Journal:
-    """Makes a function draw the same numbers each time that it runs, whatever their streams.
+class _DrawOverride:
+    """A context manager that changes where this thread's draws come from."""
 
-    Each `with` block is one run. New numbers come from those streams, or else from `instead`.
+    def _source(self, outer: _Source) -> _Source:
+        """The source of draws inside one `with` block, given the source outside it."""
+        raise NotImplementedError
+
+    def __enter__(self) -> None:
+        _default.sources.append(self._source(_default.sources[-1]))
+
+    def __exit__(self, *exception: object) -> None:
+        _default.sources.pop()
+
+
+class Journal(_DrawOverride):
+    """Records the draws of a function, and replays them each time that it runs again.
+
+    Each `with` block is one run. A draw that has not been recorded yet comes from the stream that
+    the function asks for, or from `instead` if that is given.
     """
 
     def __init__(self, instead: Rng | None = None) -> None:
         self._instead = instead
         self._draws: list[Draw] = []
 
-    def __enter__(self) -> None:
-        outer, places = _default.sources[-1], itertools.count()
+    def _source(self, outer: _Source) -> _Source:
+        places = itertools.count()
 
         def source(rng: Rng | None) -> Draw:
             place = next(places)
@@ -148,54 +201,43 @@ class Journal:
                 self._draws.append(_next(self._instead) if self._instead else outer(rng))
             return self._draws[place]
 
-        _default.sources.append(source)
-
-    def __exit__(self, *exception: object) -> None:
-        _default.sources.pop()
+        return source
 
 
-class DrawsPerExample:
-    """Inside its `with` block, a draw has the level of a `vmap`, so each example gets its own
-    numbers. It is still one draw: a `batch` rule takes it with `whole`, for a larger shape."""
+class DrawsPerExample(_DrawOverride):
+    """Inside its `with` block, a draw is batched by a `vmap`, so each example gets its own numbers.
+    It is still one draw: a `batch` rule recovers it with `whole`, and draws a larger shape."""
 
     def __init__(self, level: Level) -> None:
         self._level = level
 
-    def __enter__(self) -> None:
-        outer, level = _default.sources[-1], self._level
+    def _source(self, outer: _Source) -> _Source:
+        level = self._level
 
         def source(rng: Rng | None) -> Draw:
             drawn = outer(rng)
             return drawn if level.size == 0 else level.unstack(level.stack(drawn))
 
-        _default.sources.append(source)
-
-    def __exit__(self, *exception: object) -> None:
-        _default.sources.pop()
+        return source
 
 
-class SkippedDraws:
-    """Inside its `with` block, a draw has no numbers and uses up none, whenever `skips()`."""
+class SkippedDraws(_DrawOverride):
+    """Inside its `with` block, while `skips()` is true, a draw has no data and moves no stream."""
 
     def __init__(self, skips: Callable[[], bool]) -> None:
         self._skips = skips
 
-    def __enter__(self) -> None:
-        outer, skips = _default.sources[-1], self._skips
-        _default.sources.append(
-            lambda rng: new_tensor(Unset(), DRAW, PLAIN) if skips() else outer(rng)
-        )
-
-    def __exit__(self, *exception: object) -> None:
-        _default.sources.pop()
+    def _source(self, outer: _Source) -> _Source:
+        return lambda rng: new_tensor(Unset(), DRAW, PLAIN) if self._skips() else outer(rng)
 
 
 def whole(drawn: Draw) -> Draw:
-    """In a `batch` rule, the one draw of all the examples."""
+    """In a `batch` rule, the single draw that a batched one repeats for each example."""
     return drawn[0]
 
 
 def is_journalled() -> bool:
+    """Whether a `Journal`, or another override of the draws, is open in this thread."""
     return len(_default.sources) > 1
 
 

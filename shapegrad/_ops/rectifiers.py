@@ -31,7 +31,15 @@ _ELU = Unary("elu", _elu, _elu_vjp)
 
 
 def elu(x: Tensor[S, E, D, P], /, alpha: float = 1.0) -> Tensor[S, E, D, P]:
-    """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere.
+    """Computes the exponential linear unit: `x` if it is positive, or else `alpha * (exp(x) - 1)`.
+
+    Args:
+        x: A `Float` tensor of any shape.
+        alpha: The scale of the negative part, which approaches `-alpha`. It is also the gradient at
+            zero.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
 
     >>> sg.elu(sg.tensor([-100.0, 3.0]), alpha=2).tolist()
     [-2.0, 3.0]
@@ -49,10 +57,18 @@ _SELU = Unary(
 
 
 def selu(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """About `1.0507 * elu(x, 1.6733)`, which keeps a mean of 0 and a variance of 1.
+    """Computes the scaled exponential linear unit, about `1.0507 * elu(x, 1.6733)`.
 
-    >>> round(sg.selu(sg.tensor(-100.0)).item(), 4)
-    -1.7581
+    A standard normal input gives an output of mean 0 and variance 1.
+
+    Args:
+        x: A `Float` tensor of any shape.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> [round(y, 4) for y in sg.selu(sg.tensor([-100.0, 0.0, 1.0])).tolist()]
+    [-1.7581, 0.0, 1.0507]
     """
     return bind(_SELU, x)
 
@@ -68,10 +84,16 @@ _MISH = Unary("mish", lambda xp, x: gated(xp, x, xp.tanh(special.softplus(xp, x)
 
 
 def mish(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """`x * tanh(softplus(x))`.
+    """Computes the Mish activation, `x * tanh(softplus(x))`.
 
-    >>> round(sg.mish(sg.tensor(-1.0)).item(), 4)
-    -0.3034
+    Args:
+        x: A `Float` tensor of any shape.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> [round(y, 4) for y in sg.mish(sg.tensor([-1.0, 0.0, 1.0])).tolist()]
+    [-0.3034, 0.0, 0.8651]
     """
     return bind(_MISH, x)
 
@@ -82,10 +104,16 @@ _LOG_SIGMOID = Unary(
 
 
 def log_sigmoid(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """`log(sigmoid(x))`, which stays finite where the sigmoid rounds to zero.
+    """Computes `log(sigmoid(x))`, and stays finite where the sigmoid rounds to zero.
 
-    >>> sg.log_sigmoid(sg.tensor(-1000.0)).item()
-    -1000.0
+    Args:
+        x: A `Float` tensor of any shape.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> [round(y, 4) for y in sg.log_sigmoid(sg.tensor([-1000.0, 0.0])).tolist()]
+    [-1000.0, -0.6931]
     """
     return bind(_LOG_SIGMOID, x)
 
@@ -100,7 +128,13 @@ _RELU6 = Unary(
 
 
 def relu6(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """`x`, kept from 0 to 6. At either bound the gradient is zero.
+    """Clips each element to the range from 0 to 6. At either bound the gradient is zero.
+
+    Args:
+        x: A `Float` or `Int` tensor of any shape.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
 
     >>> sg.relu6(sg.tensor([-1.0, 2.0, 9.0])).tolist()
     [0.0, 2.0, 6.0]
@@ -118,7 +152,15 @@ _HARDSIGMOID = Unary(
 
 
 def hardsigmoid(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """`relu6(x + 3) / 6`: a ramp from 0 at -3 to 1 at 3. At its ends the gradient is zero.
+    """Computes `relu6(x + 3) / 6`, which rises in a straight line from 0 at -3 to 1 at 3.
+
+    At -3 and at 3 the gradient is zero.
+
+    Args:
+        x: A `Float` tensor of any shape.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
 
     >>> sg.hardsigmoid(sg.tensor([-4.0, 0.0, 4.0])).tolist()
     [0.0, 0.5, 1.0]
@@ -134,7 +176,13 @@ _HARDSWISH = Unary(
 
 
 def hardswish(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """`x * hardsigmoid(x)`. The gradient is 0 at -3, and 1 at 3.
+    """Computes `x * hardsigmoid(x)`. The gradient is 0 at -3, and 1 at 3.
+
+    Args:
+        x: A `Float` tensor of any shape.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
 
     >>> sg.hardswish(sg.tensor([-1.5, 4.0])).tolist()
     [-0.375, 4.0]
@@ -162,13 +210,16 @@ _GLU = Primitive("glu", _infer_glu, decompose=_glu)
 
 
 def glu(x: Tensor[Any, E, D, P], /, axis: int = -1) -> Tensor[AnyShape, E, D, P]:
-    """The gated linear unit: the first half of `x` times the sigmoid of the second half.
+    """Computes the gated linear unit: the first half of `x` times the sigmoid of the second half.
 
     Args:
-        x: The values and the gates.
-        axis: Where to cut. Its size must be even, and is halved in the result.
+        x: A `Float` tensor that holds the values, and then as many gates, along `axis`.
+        axis: The axis to split. Its size must be even.
 
-    >>> sg.glu(sg.zeros((5, 8))).shape
-    (5, 4)
+    Returns:
+        A tensor with the shape of `x`, but of half the size along `axis`.
+
+    >>> sg.glu(sg.tensor([[2.0, 6.0, 0.0, 100.0]])).tolist()
+    [[1.0, 6.0]]
     """
     return bind(_GLU, x, axis=axis)

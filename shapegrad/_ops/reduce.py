@@ -47,7 +47,23 @@ def sum(
     x: Tensor[Any, Any, D, P], /, axis: Axes = None, keepdims: bool = False
 ) -> Tensor[AnyShape, Any, D, P]: ...
 def sum(x: AnyTensor, /, axis: Axes = None, keepdims: bool = False) -> AnyTensor:
-    """The sum. That of `Int` or `Bool` elements is `i64`."""
+    """Computes the sum of the elements over some axes.
+
+    An empty tuple of axes reduces none, whereas in PyTorch it reduces all.
+
+    Args:
+        x: A `Float`, `Int`, `Bool` or `Complex` tensor of any shape.
+        axis: The axis or axes to reduce, or `None` for all of them.
+        keepdims: Whether the reduced axes stay in the result, with size 1.
+
+    Returns:
+        A tensor with the shape of `x` without the reduced axes. It is `i64` for an `Int` or `Bool`
+        input.
+
+    >>> x = sg.tensor([[1, 2, 3], [4, 5, 6]])
+    >>> x.sum().item(), x.sum(0).tolist(), x.sum(1, keepdims=True).tolist()
+    (21, [5, 7, 9], [[6], [15]])
+    """
     return bind(SUM, x, axis=axis, keepdims=keepdims)
 
 
@@ -84,7 +100,25 @@ def mean(
     x: Tensor[Any, Any, D, P], /, axis: Axes = None, keepdims: bool = False
 ) -> Tensor[AnyShape, Any, D, P]: ...
 def mean(x: AnyTensor, /, axis: Axes = None, keepdims: bool = False) -> AnyTensor:
-    """The arithmetic mean. That of `Bool` elements is the share that are true, in `f32`."""
+    """Computes the arithmetic mean of the elements over some axes.
+
+    The mean of no elements is NaN. An empty tuple of axes reduces none, whereas in PyTorch it
+    reduces all.
+
+    Args:
+        x: A `Float`, `Complex` or `Bool` tensor. Convert an `Int` tensor with `astype` first.
+        axis: The axis or axes to reduce, or `None` for all of them.
+        keepdims: Whether the reduced axes stay in the result, with size 1.
+
+    Returns:
+        A tensor with the shape of `x` without the reduced axes. For a `Bool` input it is the
+        fraction that is true, in `f32`.
+
+    >>> sg.tensor([[1.0, 2.0], [3.0, 5.0]]).mean(1).tolist()
+    [1.5, 4.0]
+    >>> sg.tensor([True, False, True, True]).mean().item()
+    0.75
+    """
     return bind(_MEAN, x, axis=axis, keepdims=keepdims)
 
 
@@ -141,7 +175,22 @@ def prod(
     x: Tensor[Any, Any, D, P], /, axis: Axes = None, keepdims: bool = False
 ) -> Tensor[AnyShape, Any, D, P]: ...
 def prod(x: AnyTensor, /, axis: Axes = None, keepdims: bool = False) -> AnyTensor:
-    """The product. That of `Int` or `Bool` elements is `i64`."""
+    """Computes the product of the elements over some axes.
+
+    The product of no elements is 1. The gradient is right where elements are zero.
+
+    Args:
+        x: A `Float`, `Int`, `Bool` or `Complex` tensor of any shape.
+        axis: The axis or axes to reduce, or `None` for all of them.
+        keepdims: Whether the reduced axes stay in the result, with size 1.
+
+    Returns:
+        A tensor with the shape of `x` without the reduced axes. It is `i64` for an `Int` or `Bool`
+        input.
+
+    >>> sg.tensor([[1, 2, 3], [4, 5, 6]]).prod(1).tolist()
+    [6, 120]
+    """
     return bind(_PROD, x, axis=axis, keepdims=keepdims)
 
 
@@ -150,7 +199,7 @@ def _by_namespace(name: str) -> Kernel:
 
 
 def extreme_vjp(g: AnyTensor, x: AnyTensor, out: AnyTensor, axes: Sizes) -> AnyTensor:
-    """Ties share the gradient."""
+    """The gradient of `max` or `min`, which equal extremes share."""
     is_best = (x == with_axes(out, x.shape, axes)) | x.isnan()
     ties = sum(is_best.astype(x.dtype), axes, True)
     return is_best.where(with_axes(g, x.shape, axes) / ties, 0)
@@ -174,7 +223,24 @@ def max(
     x: Tensor[Any, E, D, P], /, axis: Axes = None, keepdims: bool = False
 ) -> Tensor[AnyShape, E, D, P]: ...
 def max(x: AnyTensor, /, axis: Axes = None, keepdims: bool = False) -> AnyTensor:
-    """The largest element. Ties share the gradient, and a NaN wins."""
+    """Finds the largest element over some axes.
+
+    It gives the values alone, as PyTorch's `amax` does: `argmax` gives the indices. Equal maxima
+    share the gradient, and a NaN among the elements gives NaN.
+
+    Args:
+        x: A `Float`, `Int` or `Bool` tensor that is not empty along the reduced axes.
+        axis: The axis or axes to reduce, or `None` for all of them.
+        keepdims: Whether the reduced axes stay in the result, with size 1.
+
+    Returns:
+        A tensor with the shape of `x` without the reduced axes.
+
+    >>> sg.tensor([[1, 9, 3], [4, 5, 6]]).max(1).tolist()
+    [9, 6]
+    >>> sg.grad(sg.max)(sg.tensor([2.0, 0.0, 2.0])).tolist()
+    [0.5, 0.0, 0.5]
+    """
     return bind(_MAX, x, axis=axis, keepdims=keepdims)
 
 
@@ -192,7 +258,22 @@ def min(
     x: Tensor[Any, E, D, P], /, axis: Axes = None, keepdims: bool = False
 ) -> Tensor[AnyShape, E, D, P]: ...
 def min(x: AnyTensor, /, axis: Axes = None, keepdims: bool = False) -> AnyTensor:
-    """The smallest element. Ties share the gradient, and a NaN wins."""
+    """Finds the smallest element over some axes.
+
+    It gives the values alone, as PyTorch's `amin` does: `argmin` gives the indices. Equal minima
+    share the gradient, and a NaN among the elements gives NaN.
+
+    Args:
+        x: A `Float`, `Int` or `Bool` tensor that is not empty along the reduced axes.
+        axis: The axis or axes to reduce, or `None` for all of them.
+        keepdims: Whether the reduced axes stay in the result, with size 1.
+
+    Returns:
+        A tensor with the shape of `x` without the reduced axes.
+
+    >>> sg.tensor([[1, 9, 3], [4, 5, 6]]).min(0).tolist()
+    [1, 5, 3]
+    """
     return bind(_MIN, x, axis=axis, keepdims=keepdims)
 
 
@@ -219,7 +300,20 @@ def any(
     x: Tensor[Any, Any, D, P], /, axis: Axes = None, keepdims: bool = False
 ) -> Tensor[AnyShape, bool_, D, P]: ...
 def any(x: AnyTensor, /, axis: Axes = None, keepdims: bool = False) -> AnyTensor:
-    """Whether some element is true, or not zero."""
+    """Tests whether any element over some axes is true, or not zero.
+
+    Args:
+        x: A `Float`, `Int` or `Bool` tensor of any shape.
+        axis: The axis or axes to reduce, or `None` for all of them.
+        keepdims: Whether the reduced axes stay in the result, with size 1.
+
+    Returns:
+        A `bool_` tensor with the shape of `x` without the reduced axes. It is false where there are
+        no elements.
+
+    >>> sg.tensor([[0, 0], [0, 3]]).any(1).tolist()
+    [False, True]
+    """
     return bind(_ANY, x, axis=axis, keepdims=keepdims)
 
 
@@ -237,11 +331,24 @@ def all(
     x: Tensor[Any, Any, D, P], /, axis: Axes = None, keepdims: bool = False
 ) -> Tensor[AnyShape, bool_, D, P]: ...
 def all(x: AnyTensor, /, axis: Axes = None, keepdims: bool = False) -> AnyTensor:
-    """Whether every element is true, or not zero."""
+    """Tests whether all elements over some axes are true, or not zero.
+
+    Args:
+        x: A `Float`, `Int` or `Bool` tensor of any shape.
+        axis: The axis or axes to reduce, or `None` for all of them.
+        keepdims: Whether the reduced axes stay in the result, with size 1.
+
+    Returns:
+        A `bool_` tensor with the shape of `x` without the reduced axes. It is true where there are
+        no elements.
+
+    >>> sg.tensor([[1, 2], [0, 3]]).all(1).tolist()
+    [True, False]
+    """
     return bind(_ALL, x, axis=axis, keepdims=keepdims)
 
 
-def _infer_position(op: str, x: TensorSpec, *, axis: int | None, keepdims: bool) -> Inferred:
+def _infer_arg_reduction(op: str, x: TensorSpec, *, axis: int | None, keepdims: bool) -> Inferred:
     dtypes.computable(op, x.dtype)
     axis = None if axis is None else arguments.integer(op, axis)
     keepdims = arguments.flag(op, "keepdims", keepdims)
@@ -249,7 +356,7 @@ def _infer_position(op: str, x: TensorSpec, *, axis: int | None, keepdims: bool)
     return out, {"axis": axis, "keepdims": keepdims}
 
 
-def _batch_position(batch: Batch, x: AnyTensor, axis: int | None, call: Call) -> Any:
+def _batch_arg_reduction(batch: Batch, x: AnyTensor, axis: int | None, call: Call) -> Any:
     if axis is not None:
         return batch.rebind(x, axis=axis % (x.ndim - 1) + 1)
     rows = x.reshape((batch.size, math.prod(x.shape[1:])))
@@ -257,7 +364,7 @@ def _batch_position(batch: Batch, x: AnyTensor, axis: int | None, call: Call) ->
     return found.reshape((batch.size, *call.outputs[0].shape))
 
 
-def _position(name: str) -> Primitive:
+def _arg_reduction(name: str) -> Primitive:
     def reference(xp: Namespace, x: Array, axis: int | None, keepdims: bool) -> Array:
         def first(once: Array, repeats: int) -> Array:
             found = getattr(xp, name)(once, axis, keepdims=True)
@@ -272,21 +379,53 @@ def _position(name: str) -> Primitive:
         axes = shapes.axis_indices(name, x.shape, axis)
         return reduce_array(xp, x, axes, keepdims, first)
 
-    return Primitive(name, _infer_position, Kernel(name, reference), batch=_batch_position)
+    return Primitive(
+        name, _infer_arg_reduction, Kernel(name, reference), batch=_batch_arg_reduction
+    )
 
 
-_ARGMAX, _ARGMIN = _position("argmax"), _position("argmin")
+_ARGMAX, _ARGMIN = _arg_reduction("argmax"), _arg_reduction("argmin")
 
 
 def argmax(
     x: Tensor[Any, Any, D, P], /, axis: int | None = None, keepdims: bool = False
 ) -> Tensor[AnyShape, i64, D, P]:
-    """The index of the first largest element."""
+    """Finds the index of the largest element along an axis.
+
+    Of equal maxima it gives the first. If there is a NaN, it gives the first NaN.
+
+    Args:
+        x: A `Float`, `Int` or `Bool` tensor that is not empty along the axis.
+        axis: The axis to search along, or `None` for an index into the flattened tensor.
+        keepdims: Whether the reduced axes stay in the result, with size 1.
+
+    Returns:
+        An `i64` tensor with the shape of `x` without the reduced axes.
+
+    >>> x = sg.tensor([[1, 7, 7], [9, 5, 6]])
+    >>> x.argmax(1).tolist(), x.argmax().item()
+    ([1, 0], 3)
+    """
     return bind(_ARGMAX, x, axis=axis, keepdims=keepdims)
 
 
 def argmin(
     x: Tensor[Any, Any, D, P], /, axis: int | None = None, keepdims: bool = False
 ) -> Tensor[AnyShape, i64, D, P]:
-    """The index of the first smallest element."""
+    """Finds the index of the smallest element along an axis.
+
+    Of equal minima it gives the first. If there is a NaN, it gives the first NaN.
+
+    Args:
+        x: A `Float`, `Int` or `Bool` tensor that is not empty along the axis.
+        axis: The axis to search along, or `None` for an index into the flattened tensor.
+        keepdims: Whether the reduced axes stay in the result, with size 1.
+
+    Returns:
+        An `i64` tensor with the shape of `x` without the reduced axes.
+
+    >>> x = sg.tensor([[3, 3, 7], [9, 1, 6]])
+    >>> x.argmin(1).tolist(), x.argmin().item()
+    ([0, 1], 4)
+    """
     return bind(_ARGMIN, x, axis=axis, keepdims=keepdims)

@@ -29,20 +29,26 @@ def inverse_scale(x: AnyTensor) -> AnyTensor:
     return bind(_INVERSE_SCALE, x)
 
 
-def _infer_frame(op: str, x: TensorSpec, *, axes: Sizes, centres: bool, floor: float) -> Inferred:
+def _infer_shift_and_factor(
+    op: str, x: TensorSpec, *, axes: Sizes, centres: bool, floor: float
+) -> Inferred:
     return [x.with_shape(shapes.reduced(op, x.shape, axes, True))] * 2
 
 
-def _frame(x: AnyTensor, axes: Sizes, centres: bool, floor: float) -> tuple[AnyTensor, AnyTensor]:
+def _shift_and_factor(
+    x: AnyTensor, axes: Sizes, centres: bool, floor: float
+) -> tuple[AnyTensor, AnyTensor]:
     low, high = (x.min(axes, True), x.max(axes, True)) if x.size else [x.sum(axes, True)] * 2
-    # Taking away the point of the range that is nearest to zero makes no element larger, and
-    # leaves nothing of a constant, beside which `floor` would underflow.
+    # The shift is the point of the range that is nearest to zero, so no element grows. A constant
+    # input becomes zero: if it were scaled down instead, `floor * factor` could underflow.
     shift = low.maximum(0).minimum(high) if centres else no_slope(low, low._spec)
     return shift, inverse_scale((high - shift).maximum(shift - low).maximum(floor))
 
 
 # Any constants would give the same result, so they have no gradient.
-_FRAME = Primitive("rescaling", _infer_frame, vjp=[None], decompose=_frame)
+_SHIFT_AND_FACTOR = Primitive(
+    "rescaling", _infer_shift_and_factor, vjp=[None], decompose=_shift_and_factor
+)
 
 
 class Rescaled(NamedTuple):
@@ -52,7 +58,7 @@ class Rescaled(NamedTuple):
 
 
 def rescaled(x: AnyTensor, axes: Sizes, centres: bool, floor: float = 0.0) -> Rescaled:
-    """`x`, scaled so that its largest size along the axes is near 1, or `floor` is if that is
-    larger. It is shifted too if the caller `centres` it anyway."""
-    shift, factor = bind_several(_FRAME, x, axes=axes, centres=centres, floor=floor)
+    """Scales `x` so that the larger of `floor` and its largest absolute value along the axes is
+    near 1. With `centres`, for a caller that subtracts the mean anyway, it is shifted first."""
+    shift, factor = bind_several(_SHIFT_AND_FACTOR, x, axes=axes, centres=centres, floor=floor)
     return Rescaled((x - shift if centres else x) * factor, shift, factor)

@@ -1,4 +1,4 @@
-"""Step functions of each element. Their gradient is zero."""
+"""Rounding and signs. These are step functions, so their gradient is zero."""
 
 from __future__ import annotations
 
@@ -19,7 +19,19 @@ _SIGN = Unary("sign", lambda xp, x: xp.sign(x), no_slope, dtypes.numeric)
 
 
 def sign(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """-1, 0 or 1."""
+    """Returns -1 for each negative element, 1 for each positive one, and 0 for zero.
+
+    A NaN stays NaN, whereas PyTorch gives 0. The gradient is zero.
+
+    Args:
+        x: A `Float` or `Int` tensor of any shape.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> sg.tensor([-2.5, 0.0, 7.0]).sign().tolist()
+    [-1.0, 0.0, 1.0]
+    """
     return bind(_SIGN, x)
 
 
@@ -27,7 +39,17 @@ _FLOOR = Unary("floor", _rounding("floor"), no_slope, dtypes.numeric)
 
 
 def floor(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """Rounds down."""
+    """Rounds each element down to a whole number. The gradient is zero.
+
+    Args:
+        x: A `Float` or `Int` tensor of any shape.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> sg.tensor([-1.5, 1.5]).floor().tolist()
+    [-2.0, 1.0]
+    """
     return bind(_FLOOR, x)
 
 
@@ -35,7 +57,17 @@ _CEIL = Unary("ceil", _rounding("ceil"), no_slope, dtypes.numeric)
 
 
 def ceil(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """Rounds up."""
+    """Rounds each element up to a whole number. The gradient is zero.
+
+    Args:
+        x: A `Float` or `Int` tensor of any shape.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> sg.tensor([-1.5, 1.5]).ceil().tolist()
+    [-1.0, 2.0]
+    """
     return bind(_CEIL, x)
 
 
@@ -43,7 +75,19 @@ _ROUND = Unary("round", _rounding("rint"), no_slope, dtypes.numeric)
 
 
 def round(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """Rounds to the nearest whole number, and a half to the even one."""
+    """Rounds each element to the nearest whole number, and a half to the even one.
+
+    The gradient is zero.
+
+    Args:
+        x: A `Float` or `Int` tensor of any shape.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> sg.tensor([0.5, 1.5, 2.5, 2.6]).round().tolist()
+    [0.0, 2.0, 2.0, 3.0]
+    """
     return bind(_ROUND, x)
 
 
@@ -51,5 +95,15 @@ _TRUNC = Unary("trunc", _rounding("trunc"), no_slope, dtypes.numeric)
 
 
 def trunc(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """Rounds towards zero."""
+    """Rounds each element towards zero, to a whole number. The gradient is zero.
+
+    Args:
+        x: A `Float` or `Int` tensor of any shape.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> sg.tensor([-1.9, 1.9]).trunc().tolist()
+    [-1.0, 1.0]
+    """
     return bind(_TRUNC, x)

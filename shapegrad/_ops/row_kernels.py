@@ -27,7 +27,7 @@ def _coalesced_specs(indices: Sequence[TensorSpec], values: TensorSpec, table: S
 
 
 def _flat_rows(xp: Namespace, index: Array, length: int, skipped: int) -> Array:
-    """Each counted from the start, and the row that gets no gradient made a spare place."""
+    """The indices as a vector with none negative, and with `length` in place of `skipped`."""
     index = xp.ravel(xp.where(index < 0, index + length, index))
     return xp.where(index == skipped, length, index)
 

@@ -31,7 +31,7 @@ Lookup: TypeAlias = "tuple[AnyTensor, int]"
 NO_ROW = -1
 _WHOLE = slice(None), ...
 _SORT_BYTES = 128  # sorting one index takes as long as clearing and reading this much memory
-_MAX_LOOKUPS = 16  # that a dense sum lists, before it merges their indices
+_MAX_LOOKUPS = 16  # a dense sum of more lookups than this merges their indices into one list
 
 
 def _may_keep_rows(g: AnyTensor, index: AnyTensor) -> bool:
@@ -54,7 +54,7 @@ def lookup_vjp(
 def rows_gradient(
     g: AnyTensor, lookup: Lookup, spec: TensorSpec, key: Key
 ) -> AnyTensor | RowGradient:
-    """That of a table of `spec`, from the gradient of what one lookup has read."""
+    """The gradient of a table of `spec`, given the gradient `g` of what one lookup has read."""
     index = lookup[0]
     if not _may_keep_rows(g, index):
         return _scattered(spec, lookup, g, key)
@@ -124,7 +124,7 @@ def held_bytes(table: TensorSpec, count: int) -> int:
 
 
 def rounded_count(table: TensorSpec, count: int) -> int:
-    """A number of places for this many rows. Few numbers occur, so `bind` has met the shapes."""
+    """Rounds a count of rows up to a power of two, so that few shapes enter the cache of `bind`."""
     return min(int(table.length), count and 1 << (count - 1).bit_length())
 
 
@@ -234,7 +234,7 @@ class SparseRows(RowGradient):
         return total.coalesced() if count > self.table.length else total
 
     def _trimmed(self) -> SparseRows:
-        """With few spare places, or a sum over many passes would grow with each of them."""
+        """Drops most spare places. Otherwise a sum over many backward passes would keep growing."""
         tensors = self.tensors()
         if is_abstract(tensors[0]):
             return self
@@ -244,7 +244,7 @@ class SparseRows(RowGradient):
 
 @dataclass(slots=True, eq=False)
 class DenseRows(RowGradient):
-    """Of a small table: the dense gradient. The rows are found only if they are asked for."""
+    """The dense gradient of a small table. The rows reached are found only on request."""
 
     total: AnyTensor
 

@@ -24,8 +24,8 @@ from shapegrad._types.annotations import AnyTensor
 
 
 def like_a_number(x: AnyTensor) -> AnyTensor:
-    """A new constant that does not count as data, so that what is made of it and of parameters
-    alone still remembers how it was made."""
+    """An alias of `x` that, like a Python number, does not count as data. So a result computed from
+    it and from parameters alone can still join a tape."""
     return alias(x, PLAIN, None)
 
 
@@ -39,7 +39,8 @@ def as_tensor(op: str, x: Any, dtype: type[DType], backend: Backend) -> AnyTenso
 def drawn_spec(
     op: str, parameters: Sequence[object], shape: Any, dtype: Any, device: Any
 ) -> TensorSpec:
-    """That of a draw. What is not given follows from the tensors among one or two parameters."""
+    """The spec of a sample. A shape, dtype or device that is `None` follows from the tensors among
+    the distribution's one or two parameters."""
     specs = [checked_tensor(op, x)._spec for x in parameters if not isinstance(x, SCALAR_TYPES)]
     like = floats(op, *specs) if specs else spec_of((), f32, backend_of(op, device))
     if device is not None:

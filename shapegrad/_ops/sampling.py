@@ -84,7 +84,21 @@ def randn(
     *,
     rng: Rng | None = None,
 ) -> Tensor[AnyShape, DTypeT, DeviceT]:
-    """Draws from the standard normal distribution."""
+    """Draws from the standard normal distribution, of mean 0 and variance 1.
+
+    Args:
+        shape: The shape of the result: a tuple of sizes, or an int for a vector.
+        dtype: The dtype of the result: `f32`, which is the default, or `f64`.
+        device: The device of the result, the CPU by default.
+        rng: The stream to draw from. By default it is the thread's, which `sg.seed` restarts.
+
+    Returns:
+        A new tensor of shape `shape`.
+
+    >>> x = sg.randn((100, 100))
+    >>> x.shape, round(x.std().item(), 1)
+    ((100, 100), 1.0)
+    """
     return bind_random(_RANDN, rng, shape=shape, dtype=dtype, backend=backend_of("randn", device))
 
 
@@ -95,20 +109,58 @@ def rand(
     *,
     rng: Rng | None = None,
 ) -> Tensor[AnyShape, DTypeT, DeviceT]:
-    """Draws uniformly from `[0, 1)`."""
+    """Draws uniformly from the interval `[0, 1)`.
+
+    Args:
+        shape: The shape of the result: a tuple of sizes, or an int for a vector.
+        dtype: The dtype of the result: `f32`, which is the default, or `f64`.
+        device: The device of the result, the CPU by default.
+        rng: The stream to draw from. By default it is the thread's, which `sg.seed` restarts.
+
+    Returns:
+        A new tensor of shape `shape`.
+
+    >>> x = sg.rand((100, 100))
+    >>> x.shape, round(x.mean().item(), 1)
+    ((100, 100), 0.5)
+    """
     return bind_random(_RAND, rng, shape=shape, dtype=dtype, backend=backend_of("rand", device))
 
 
 def randn_like(x: Tensor[S, E, D, Any], /, *, rng: Rng | None = None) -> Tensor[S, E, D]:
-    """`randn`, with the shape, the dtype and the device of `x`."""
-    shape = checked_tensor("randn_like", x).shape
-    return bind_random(_RANDN, rng, shape=shape, **arguments.placement(x))
+    """Draws from the standard normal distribution, with the shape, dtype and device of `x`.
+
+    Args:
+        x: A `Float` tensor of any shape.
+        rng: The stream to draw from. By default it is the thread's, which `sg.seed` restarts.
+
+    Returns:
+        A new tensor like `x`. It is a constant even if `x` is on a tape.
+
+    >>> noise = sg.randn_like(sg.zeros((2, 3), sg.f64))
+    >>> noise.shape, noise.dtype
+    ((2, 3), f64)
+    """
+    floats("randn_like", checked_tensor("randn_like", x)._spec)
+    return bind_random(_RANDN, rng, shape=x.shape, **arguments.placement(x))
 
 
 def rand_like(x: Tensor[S, E, D, Any], /, *, rng: Rng | None = None) -> Tensor[S, E, D]:
-    """`rand`, with the shape, the dtype and the device of `x`."""
-    shape = checked_tensor("rand_like", x).shape
-    return bind_random(_RAND, rng, shape=shape, **arguments.placement(x))
+    """Draws uniformly from the interval `[0, 1)`, with the shape, dtype and device of `x`.
+
+    Args:
+        x: A `Float` tensor of any shape.
+        rng: The stream to draw from. By default it is the thread's, which `sg.seed` restarts.
+
+    Returns:
+        A new tensor like `x`. It is a constant even if `x` is on a tape.
+
+    >>> noise = sg.rand_like(sg.zeros((2, 3), sg.f64))
+    >>> noise.shape, noise.dtype
+    ((2, 3), f64)
+    """
+    floats("rand_like", checked_tensor("rand_like", x)._spec)
+    return bind_random(_RAND, rng, shape=x.shape, **arguments.placement(x))
 
 
 def randint(
@@ -120,7 +172,22 @@ def randint(
     *,
     rng: Rng | None = None,
 ) -> Tensor[AnyShape, IntT, DeviceT]:
-    """Draws uniformly from the ints `low` to `high - 1`."""
+    """Draws ints uniformly from `low` up to but not including `high`.
+
+    Args:
+        low: The smallest int that can be drawn.
+        high: One more than the largest int that can be drawn. It must be above `low`.
+        shape: The shape of the result: a tuple of sizes, or an int for a vector.
+        dtype: The `Int` dtype of the result, `i64` by default.
+        device: The device of the result, the CPU by default.
+        rng: The stream to draw from. By default it is the thread's, which `sg.seed` restarts.
+
+    Returns:
+        A new tensor of shape `shape`.
+
+    >>> sg.randint(2, 5, (1000,)).unique().tolist()
+    [2, 3, 4]
+    """
     kind, backend = i64 if dtype is None else dtype, backend_of("randint", device)
     return bind_random(_RANDINT, rng, low=low, high=high, shape=shape, dtype=kind, backend=backend)
 
@@ -140,7 +207,16 @@ def randperm(
     *,
     rng: Rng | None = None,
 ) -> Tensor[AnyShape, IntT, DeviceT]:
-    """The ints from 0 to `n - 1` in a random order, of shape `(n,)`.
+    """Draws a random permutation of the ints from 0 to `n - 1`.
+
+    Args:
+        n: How many ints there are.
+        dtype: The `Int` dtype of the result, `i64` by default.
+        device: The device of the result, the CPU by default.
+        rng: The stream to draw from. By default it is the thread's, which `sg.seed` restarts.
+
+    Returns:
+        A tensor of shape `(n,)`.
 
     >>> sorted(sg.randperm(4).tolist())
     [0, 1, 2, 3]
@@ -154,9 +230,9 @@ def randperm(
 
 
 def coin_flips(probs: AnyTensor, shape: shapes.Shape, rng: Rng | None) -> AnyTensor:
-    """A `Bool` tensor. The chances are `f64`, or no probability could be below `2**-24`."""
-    chances = bind_random(_RAND, rng, shape=shape, dtype=f64, backend=probs._spec.backend)
-    return chances < probs.astype(f64)
+    """Draws a `Bool` tensor. The uniform numbers are `f64`, since `f32` has steps of `2**-24`."""
+    uniforms = bind_random(_RAND, rng, shape=shape, dtype=f64, backend=probs._spec.backend)
+    return uniforms < probs.astype(f64)
 
 
 def bernoulli(
@@ -168,12 +244,18 @@ def bernoulli(
     *,
     rng: Rng | None = None,
 ) -> Tensor[AnyShape, OfData, DeviceT]:
-    """Draws 1 with probability `probs`, and otherwise 0. The result is a constant.
+    """Draws 1 with probability `probs`, and otherwise 0.
 
     Args:
         probs: A number or a `Float` tensor, from 0 to 1, which broadcasts to `shape`.
-        shape: By default, that of `probs`.
-        dtype: By default that of `probs`, which for a number is `f32`. `bool_` gives a mask.
+        shape: The shape of the result, by default that of `probs`.
+        dtype: The dtype of the result, by default that of `probs`, or `f32` for a number. `bool_`
+            gives a mask.
+        device: The device of the result. It is that of `probs`, or for a number the CPU by default.
+        rng: The stream to draw from. By default it is the thread's, which `sg.seed` restarts.
+
+    Returns:
+        A tensor of shape `shape`. It is a constant, so `probs` gets no gradient.
 
     >>> sg.bernoulli(sg.tensor([0.0, 1.0])).tolist()
     [0.0, 1.0]
@@ -188,7 +270,7 @@ def bernoulli(
 
 
 @kernel("multinomial")
-def _CHOOSE(xp: Namespace, weights: Array, chances: Array, n: int, replacement: bool) -> Array:
+def _CHOOSE(xp: Namespace, weights: Array, uniforms: Array, n: int, replacement: bool) -> Array:
     if not xp.all(xp.isfinite(weights) & (weights >= 0)):
         raise ValueError(
             "multinomial: a probability is negative or not finite: apply softmax first"
@@ -200,16 +282,16 @@ def _CHOOSE(xp: Namespace, weights: Array, chances: Array, n: int, replacement: 
             + (": pass replacement=True" if needed > 1 else "")
         )
     wide = weights.astype(xp.float64)
-    if not replacement:  # a race of exponential clocks, of which the first `n` to ring are drawn
-        clocks = xp.where(wide > 0, xp.log(-xp.log1p(-chances)) - xp.log(wide), xp.inf)
-        return xp.argsort(clocks, -1)[..., :n].astype(xp.int64)
+    if not replacement:  # the `n` smallest of `Exponential(1) / weight`, compared as logarithms
+        keys = xp.where(wide > 0, xp.log(-xp.log1p(-uniforms)) - xp.log(wide), xp.inf)
+        return xp.argsort(keys, -1)[..., :n].astype(xp.int64)
     if n == 1 and wide.size:  # the same as below, without a loop over the rows
         ends = xp.cumsum(wide / xp.max(wide, -1, keepdims=True), -1)
-        return xp.sum(ends / ends[..., -1:] <= chances, -1, dtype=xp.int64, keepdims=True)
-    drawn = xp.empty(chances.shape, xp.int64)
+        return xp.sum(ends / ends[..., -1:] <= uniforms, -1, dtype=xp.int64, keepdims=True)
+    drawn = xp.empty(uniforms.shape, xp.int64)
     for row in itertools.product(*map(range, wide.shape[:-1])):
         ends = xp.cumsum(wide[row] / wide[row].max())
-        drawn[row] = xp.searchsorted(ends / ends[-1], chances[row], "right")
+        drawn[row] = xp.searchsorted(ends / ends[-1], uniforms[row], "right")
     return drawn
 
 
@@ -219,15 +301,15 @@ def _infer_multinomial(
     floats(op, probs)
     n, replacement = arguments.integer(op, n, "n"), arguments.flag(op, "replacement", replacement)
     out = probs.with_shape(shapes.multinomial(probs.shape, n, replacement)).with_dtype(i64)
-    return out, {"n": n, "replacement": replacement or n == 1}  # the same, and it needs no sorting
+    return out, {"n": n, "replacement": replacement or n == 1}  # one draw then needs no sorting
 
 
 def _multinomial(
     run: Run, probs: Array, drawn: Array, n: int, replacement: bool, call: Call
 ) -> Array:
     shape = call.outputs[0].shape if replacement else probs.shape
-    chances = run(_RANDOM, drawn, "random", (), shape, arguments.array_dtype(f64))
-    return run(_CHOOSE, probs, chances, n, replacement)
+    uniforms = run(_RANDOM, drawn, "random", (), shape, arguments.array_dtype(f64))
+    return run(_CHOOSE, probs, uniforms, n, replacement)
 
 
 def _batch_multinomial(batch: Batch, probs: AnyTensor, drawn: AnyTensor) -> Any:
@@ -242,5 +324,20 @@ _MULTINOMIAL = Primitive(
 def multinomial(
     probs: Tensor[Any, Any, D, P], /, n: int, replacement: bool = False, *, rng: Rng | None = None
 ) -> Tensor[AnyShape, i64, D, P]:
-    """Draws `n` indices of the last axis, in proportion to `probs`, which need not sum to 1."""
+    """Draws `n` class indices from each row of `probs`, in proportion to its elements.
+
+    Args:
+        probs: A `Float` tensor of shape `(..., classes)`, which is finite and not negative. A row
+            need not sum to 1, but may not be all zeros.
+        n: How many indices to draw from each row.
+        replacement: Whether an index may be drawn again. Otherwise each row needs at least `n`
+            positive elements.
+        rng: The stream to draw from. By default it is the thread's, which `sg.seed` restarts.
+
+    Returns:
+        An `i64` tensor of shape `(..., n)`.
+
+    >>> sg.multinomial(sg.tensor([[0.0, 5.0, 0.0], [0.0, 0.0, 1.0]]), 2, replacement=True).tolist()
+    [[1, 1], [2, 2]]
+    """
     return bind_random(_MULTINOMIAL, rng, probs, n=n, replacement=replacement)

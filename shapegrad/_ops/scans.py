@@ -27,10 +27,11 @@ def _batch(batch: Batch, x: AnyTensor, axis: int | None, call: Call) -> Any:
     return batch.rebind(x.reshape((batch.size, *call.outputs[0].shape)), axis=(axis or 0) + 1)
 
 
-def _running(
+def _scan(
     name: str, accumulate: Callable[..., Array], dtype_rule: DTypeRule, vjp: Rule, jvp: Any
 ) -> Primitive:
-    """`accumulate(xp, x, axis)` is given the widest elements. No axis means the flat tensor."""
+    """A scan by `accumulate(xp, x, axis)`, which gets `x` in the widest dtype of its kind. With
+    `axis=None` the tensor is flattened."""
 
     def infer(op: str, x: TensorSpec, *, axis: int | None) -> Inferred:
         out = x.with_dtype(dtype_rule(op, x.dtype))
@@ -47,7 +48,7 @@ def _running(
     return Primitive(name, infer, Kernel(name, reference), [vjp], jvp=jvp, batch=_batch)
 
 
-_CUMSUM = _running(
+_CUMSUM = _scan(
     "cumsum",
     lambda xp, x, axis: xp.cumsum(x, axis),
     dtypes.or_complex(dtypes.summed),
@@ -63,15 +64,28 @@ def cumsum(
     x: Tensor[Any, Any, D, P], /, axis: int | None = None
 ) -> Tensor[AnyShape, Any, D, P]: ...
 def cumsum(x: AnyTensor, /, axis: int | None = None) -> AnyTensor:
-    """The running sum along `axis`, or through the flattened tensor."""
+    """Computes the running sum along an axis.
+
+    Args:
+        x: A `Float`, `Int`, `Bool` or `Complex` tensor of any shape.
+        axis: The axis to accumulate along, or `None` to flatten `x` first.
+
+    Returns:
+        A tensor with the shape of `x`, or a vector if `axis` is `None`. It is `i64` for an `Int` or
+        `Bool` input.
+
+    >>> x = sg.tensor([[1, 2], [3, 4]])
+    >>> x.cumsum(1).tolist(), x.cumsum().tolist()
+    ([[1, 3], [3, 7]], [1, 3, 6, 10])
+    """
     return bind(_CUMSUM, x, axis=axis)
 
 
-def _recurrent(
+def _nonlinear_scan(
     name: str, accumulate: Callable[..., Array], dtype_rule: DTypeRule, slopes: Rule
 ) -> Primitive:
-    """A scan whose `slopes(x, out, axis)` are those of each result: by the result before it, and by
-    its own element. Both derivatives are then linear recurrences."""
+    """A scan whose derivatives are linear recurrences. `slopes(x, out, axis)` gives the partial
+    derivatives of `out[i]` with respect to `out[i - 1]` and to `x[i]`."""
 
     def vjp(g: AnyTensor, x: AnyTensor, out: AnyTensor, axis: int | None) -> AnyTensor:
         links, own = slopes(in_shape(out.shape, x), out, axis or 0)
@@ -81,10 +95,10 @@ def _recurrent(
         links, own = slopes(in_shape(out.shape, x), out, axis or 0)
         return recurrence(links, times_either(in_shape(out.shape, t), own), axis or 0)
 
-    return _running(name, accumulate, dtype_rule, vjp, [jvp])
+    return _scan(name, accumulate, dtype_rule, vjp, [jvp])
 
 
-_CUMPROD = _recurrent(
+_CUMPROD = _nonlinear_scan(
     "cumprod",
     lambda xp, x, axis: xp.multiply.accumulate(x, axis),
     dtypes.summed,
@@ -99,9 +113,17 @@ def cumprod(
     x: Tensor[Any, Any, D, P], /, axis: int | None = None
 ) -> Tensor[AnyShape, Any, D, P]: ...
 def cumprod(x: AnyTensor, /, axis: int | None = None) -> AnyTensor:
-    """The running product along `axis`, in the shape of `x`, or through the flattened tensor.
+    """Computes the running product along an axis.
 
-    That of `Int` or `Bool` elements is `i64`. The gradient never divides, so it is right at zeros.
+    The gradient is computed without division, so it is right where elements are zero.
+
+    Args:
+        x: A `Float`, `Int` or `Bool` tensor of any shape.
+        axis: The axis to accumulate along, or `None` to flatten `x` first.
+
+    Returns:
+        A tensor with the shape of `x`, or a vector if `axis` is `None`. It is `i64` for an `Int` or
+        `Bool` input.
 
     >>> sg.tensor([2.0, 3.0, 0.0, 5.0]).cumprod().tolist()
     [2.0, 6.0, 0.0, 0.0]
@@ -116,7 +138,7 @@ def _shares(x: AnyTensor, out: AnyTensor, axis: int) -> tuple[AnyTensor, AnyTens
     return (shifted(out, axis, -math.inf) - total).exp(), (x - total).exp()
 
 
-_LOGCUMSUMEXP = _recurrent(
+_LOGCUMSUMEXP = _nonlinear_scan(
     "logcumsumexp", lambda xp, x, axis: xp.logaddexp.accumulate(x, axis), dtypes.floating, _shares
 )
 
@@ -126,10 +148,18 @@ def logcumsumexp(x: Tensor[S, E, D, P], /, axis: int) -> Tensor[S, E, D, P]: ...
 @overload
 def logcumsumexp(x: Tensor[Any, E, D, P], /, axis: None = None) -> Tensor[AnyShape, E, D, P]: ...
 def logcumsumexp(x: AnyTensor, /, axis: int | None = None) -> AnyTensor:
-    """`log(cumsum(exp(x), axis))`, without overflow or underflow. An element of `-inf` adds
-    nothing, and gets a gradient of zero.
+    """Computes `log(cumsum(exp(x), axis))` without overflow or underflow.
 
-    >>> sg.tensor([float("-inf"), -1000.0, 1000.0]).logcumsumexp().tolist()
+    An element of `-inf` adds nothing, and gets a gradient of zero.
+
+    Args:
+        x: A `Float` tensor of any shape.
+        axis: The axis to accumulate along, or `None` to flatten `x` first.
+
+    Returns:
+        A tensor with the shape of `x`, or a vector if `axis` is `None`.
+
+    >>> sg.tensor([-np.inf, -1000.0, 1000.0]).logcumsumexp().tolist()
     [-inf, -1000.0, 1000.0]
     """
     return bind(_LOGCUMSUMEXP, x, axis=axis)
@@ -154,12 +184,20 @@ _CUMMAX = picking("cummax", _infer_cummax, _CUMMAX_KERNEL)
 def cummax(
     x: Tensor[S, E, D, P], /, axis: int = -1
 ) -> tuple[Tensor[S, E, D, P], Tensor[S, i64, D, P]]:
-    """The largest element so far along `axis`, and its index, both in the shape of `x`.
+    """Finds the running maximum along an axis, and where it was reached.
 
-    Of equal elements the latest counts, and gets the gradient. A NaN is the largest.
+    Of equal elements the latest counts, and gets the gradient. A NaN counts as the largest.
 
-    >>> [part.tolist() for part in sg.tensor([1, 3, 2, 3]).cummax()]
-    [[1, 3, 3, 3], [0, 1, 1, 3]]
+    Args:
+        x: A `Float`, `Int` or `Bool` tensor with at least one axis.
+        axis: The axis to run along.
+
+    Returns:
+        The largest values so far and their `i64` indices, both with the shape of `x`.
+
+    >>> values, indices = sg.tensor([1, 3, 2, 3]).cummax()
+    >>> values.tolist(), indices.tolist()
+    ([1, 3, 3, 3], [0, 1, 1, 3])
     """
     values, indices = bind_several(_CUMMAX, x, axis=axis)
     return values, indices

@@ -1,7 +1,7 @@
 """Combining values with the elements of a tensor that index tensors select.
 
-Each primitive takes `x`, the `values`, which broadcast to `x[key]`, and the tensors of the key. As
-they stand they check nothing but the indices' range: a public form replaces their `infer`.
+Each primitive takes `x`, the `values`, which broadcast to `x[key]`, and the tensors of the key.
+They do not check their arguments: each public operation replaces their `infer` with one that does.
 """
 
 from __future__ import annotations
@@ -70,7 +70,7 @@ def _zeros(like: TensorSpec) -> AnyTensor:
 
 
 class _Selection:
-    """A key without its ints and slices, which have no part in whether a place repeats."""
+    """The index tensors of a key, without its ints and slices, which cannot repeat a place."""
 
     def __init__(self, call: Call) -> None:
         x, _, *indices = call.inputs
@@ -147,7 +147,7 @@ def _factor_slopes(x: AnyTensor, values: AnyTensor, indices: Tensors, call: Call
     places = _taken(_numbered(selection.sizes, x), indices, selection.key).flatten()
     order, along = argsort(places), at_axis(1, Indices)
     shape = tuple(map(math.prod, (selection.before, selection.picked, selection.after)))
-    # In this order the factors of a place are neighbours, and a link of zero parts the places.
+    # Sorted by place, the factors of each are neighbours. A link of zero restarts the recurrence.
     factors = _taken(in_shape(shape, values.broadcast_to(own.shape)), [order], along)
     places = _taken(places, [order], (Indices,)).reshape((1, shape[1], 1))
     is_first = places != shifted(places, 1, -1)

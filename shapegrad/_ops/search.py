@@ -1,4 +1,4 @@
-"""Looking values up."""
+"""Searching and membership tests."""
 
 from __future__ import annotations
 
@@ -74,20 +74,22 @@ def searchsorted(
     side: Literal["left", "right"] = "left",
     sorter: Tensor[Any, Any, D, Any] | None = None,
 ) -> Tensor[AnyShape, i64, D, Any]:
-    """For each value, the index at which to insert it so that `a` stays in order.
+    """Finds, for each value, the index at which to insert it so that `a` stays sorted.
 
     Args:
-        a: `(n,)`, ascending with any NaN last, or a batch `(..., n)` of such rows. The order is
-            not checked.
-        v: A number, a list or a tensor. For a batch it is `(..., m)`, with values for each row.
-        side: Whether a value goes to the `"left"` or to the `"right"` of those that equal it.
-        sorter: For an `a` that is not in order, its `argsort()`.
+        a: A `Float`, `Int` or `Bool` tensor of shape `(n,)`, ascending with any NaN last, or a
+            batch `(..., n)` of such rows. The order is not checked.
+        v: The values: a number, a list, or a tensor of the dtype of `a`. For a batch its shape is
+            `(..., m)`, with values for each row.
+        side: Whether a value goes to the `"left"` or to the `"right"` of elements that equal it.
+        sorter: For an `a` that is not sorted, its `argsort()`.
 
     Returns:
-        Indices from 0 to `n`, in the shape of `v`.
+        An `i64` tensor with the shape of `v`, which holds indices from 0 to `n`.
 
-    >>> sg.tensor([1.0, 2.0, 2.0, 5.0]).searchsorted([2, 9]).tolist()
-    [1, 4]
+    >>> a = sg.tensor([1.0, 2.0, 2.0, 5.0])
+    >>> a.searchsorted([2, 9]).tolist(), a.searchsorted([2, 9], "right").tolist()
+    ([1, 4], [3, 4])
     """
     op = "searchsorted"
     values = as_operand(op, v, checked_tensor(op, a))
@@ -121,13 +123,16 @@ def isin(
     assume_unique: bool = False,
     invert: bool = False,
 ) -> Tensor[S, bool_, D, Any]:
-    """Whether each element of `x` equals one of `test_elements`. A NaN equals nothing.
+    """Tests whether each element of `x` equals one of `test_elements`. A NaN equals nothing.
 
     Args:
-        x: A tensor of any shape, which the result has too.
-        test_elements: A number, a list, or a tensor of any shape.
+        x: A `Float`, `Int` or `Bool` tensor of any shape.
+        test_elements: A number, a list, or a tensor of any shape with the dtype of `x`.
         assume_unique: NumPy's hint that no element repeats. It changes nothing here.
-        invert: Whether to ask the opposite.
+        invert: Whether to test instead that the element equals none of them.
+
+    Returns:
+        A `bool_` tensor with the shape of `x`.
 
     >>> sg.tensor([3, 0, 7]).isin([0, 1, 7]).tolist()
     [False, True, True]

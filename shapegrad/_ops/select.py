@@ -10,6 +10,7 @@ from shapegrad._core.bind import bind
 from shapegrad._core.numbers import SCALAR_TYPES, Scalar
 from shapegrad._core.primitive import Inferred, Primitive, Rule
 from shapegrad._core.spec import TensorSpec, alike, same_device
+from shapegrad._ops import arguments
 from shapegrad._ops.families import Elementwise, Unary, binary, fused_binary, operands
 from shapegrad._rules import dtypes, shapes
 from shapegrad._rules.dtypes import bool_
@@ -45,7 +46,23 @@ _WHERE = Elementwise(
 def where(
     condition: Tensor[Any, bool_, D, Any], a: AnyTensor | Scalar, b: AnyTensor | Scalar, /
 ) -> Tensor[AnyShape, Any, D, Any]:
-    """`a` where the condition holds, and `b` elsewhere."""
+    """Takes each element from `a` where the condition is true, and from `b` elsewhere.
+
+    The operand that is not taken gets a gradient of zero at that position.
+
+    Args:
+        condition: A `bool_` tensor.
+        a: A tensor, or a number.
+        b: A tensor of the same dtype, or a number.
+
+    Returns:
+        A tensor of the shape that the three broadcast to. If `a` and `b` are both numbers, ints
+        give `i64`, and a float gives `f32`.
+
+    >>> x = sg.tensor([-1.0, 2.0, -3.0])
+    >>> sg.where(x > 0, x, 0).tolist()
+    [0.0, 2.0, 0.0]
+    """
     return bind(_WHERE, condition, a, b)
 
 
@@ -75,7 +92,19 @@ def masked_fill(
     value: Tensor[Any, E, D, Any] | Scalar,
 ) -> Tensor[S, E, D, Any]: ...
 def masked_fill(x: AnyTensor, /, mask: AnyTensor, value: AnyTensor | Scalar) -> AnyTensor:
-    """`x`, with `value` where the mask is true. The mask broadcasts to `x`."""
+    """Replaces the elements of `x` where the mask is true with `value`.
+
+    Args:
+        x: A tensor of any shape and dtype.
+        mask: A `bool_` tensor that broadcasts to the shape of `x`.
+        value: A number, or a tensor of the dtype of `x` that broadcasts to its shape.
+
+    Returns:
+        A new tensor with the shape and dtype of `x`.
+
+    >>> sg.zeros((2, 2)).masked_fill(sg.tensor([False, True]), -np.inf).tolist()
+    [[0.0, -inf], [0.0, -inf]]
+    """
     return bind(MASKED_FILL, mask, value, x)
 
 
@@ -110,13 +139,39 @@ def maximum(
     a: Tensor[Any, E, D, Any], b: Tensor[Any, E, D, Any], /
 ) -> Tensor[AnyShape, E, D, Any]: ...
 def maximum(a: AnyTensor | Scalar, b: AnyTensor | Scalar, /) -> AnyTensor:
-    """The larger of each pair. A tie splits the gradient."""
+    """Takes the larger of each pair of elements.
+
+    If the two are equal, each gets half of the gradient. If either is NaN, so is the result.
+
+    Args:
+        a: A `Float`, `Int` or `Bool` tensor, or a number.
+        b: A tensor of the same dtype that broadcasts with `a`, or a number if `a` is a tensor.
+
+    Returns:
+        A tensor of the shape that `a` and `b` broadcast to.
+
+    >>> sg.maximum(sg.tensor([1, 5]), sg.tensor([3, 2])).tolist()
+    [3, 5]
+    """
     return bind(MAXIMUM, a, b)
 
 
 @typed_like(maximum)
 def minimum(a: AnyTensor | Scalar, b: AnyTensor | Scalar, /) -> AnyTensor:
-    """The smaller of each pair. A tie splits the gradient."""
+    """Takes the smaller of each pair of elements.
+
+    If the two are equal, each gets half of the gradient. If either is NaN, so is the result.
+
+    Args:
+        a: A `Float`, `Int` or `Bool` tensor, or a number.
+        b: A tensor of the same dtype that broadcasts with `a`, or a number if `a` is a tensor.
+
+    Returns:
+        A tensor of the shape that `a` and `b` broadcast to.
+
+    >>> sg.minimum(sg.tensor([1, 5]), 3).tolist()
+    [1, 3]
+    """
     return bind(MINIMUM, a, b)
 
 
@@ -175,7 +230,23 @@ def clip(
 def clip(
     x: AnyTensor, /, min: AnyTensor | Scalar | None = None, max: AnyTensor | Scalar | None = None
 ) -> AnyTensor:
-    """`x`, kept from `min` to `max`. At a bound the gradient is 1."""
+    """Limits each element to the range from `min` to `max`, as PyTorch's `clamp` does.
+
+    At least one bound must be given. The gradient of `x` is 1 within the range and at the bounds.
+    Beyond them it is 0, and a bound that is a tensor gets it instead. A NaN stays NaN.
+
+    Args:
+        x: A `Float` or `Int` tensor of any shape.
+        min: The lower bound: a number, a tensor of the dtype of `x` that broadcasts to its shape,
+            or `None` for no bound.
+        max: The upper bound, in the same forms. If both are numbers, it may not be below `min`.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> sg.tensor([-2.0, 0.5, 3.0]).clip(0, 1).tolist()
+    [0.0, 0.5, 1.0]
+    """
     if isinstance(min, SCALAR_TYPES) and isinstance(max, SCALAR_TYPES) and min > max:
         raise ValueError(f"clip: min is above max, {min} and {max}: swap them")
     if (min is None) != (max is None):
@@ -198,7 +269,23 @@ def nan_to_num(
     posinf: float | None = None,
     neginf: float | None = None,
 ) -> Tensor[S, E, D, P]:
-    """Replaces NaN and the infinities, those by default with the largest finite numbers."""
+    """Replaces NaN and the infinities with finite numbers.
+
+    The elements that are replaced get a gradient of zero.
+
+    Args:
+        x: A `Float` tensor of any shape.
+        nan: The number that replaces NaN.
+        posinf: The number that replaces `inf`, by default the largest finite one of the dtype.
+        neginf: The number that replaces `-inf`, by default the lowest finite one of the dtype.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> sg.tensor([1.0, np.nan, np.inf]).nan_to_num(posinf=100).tolist()
+    [1.0, 0.0, 100.0]
+    """
+    nan = arguments.number("nan_to_num", "nan", nan)
     return bind(_NAN_TO_NUM, x, nan=nan, posinf=posinf, neginf=neginf)
 
 

@@ -1,4 +1,4 @@
-"""Reductions that pass over NaN or zeros."""
+"""Reductions that ignore NaN or zeros."""
 
 from __future__ import annotations
 
@@ -43,9 +43,18 @@ def nansum(
     x: Tensor[Any, Any, D, P], /, axis: Axes = None, keepdims: bool = False
 ) -> Tensor[AnyShape, Any, D, P]: ...
 def nansum(x: AnyTensor, /, axis: Axes = None, keepdims: bool = False) -> AnyTensor:
-    """The sum over the axes, in which a NaN counts as zero and gets a gradient of zero.
+    """Computes the sum over some axes, in which a NaN counts as zero and gets a gradient of zero.
 
-    >>> sg.tensor([1.0, float("nan"), 3.0]).nansum().item()
+    Args:
+        x: A `Float`, `Int` or `Bool` tensor of any shape.
+        axis: The axis or axes to reduce, or `None` for all of them.
+        keepdims: Whether the reduced axes stay in the result, with size 1.
+
+    Returns:
+        A tensor with the shape of `x` without the reduced axes. It is `i64` for an `Int` or `Bool`
+        input.
+
+    >>> sg.tensor([1.0, np.nan, 3.0]).nansum().item()
     4.0
     """
     return bind(_NANSUM, x, axis=axis, keepdims=keepdims)
@@ -80,9 +89,19 @@ def nanmean(
     x: Tensor[Any, E, D, P], /, axis: Axes = None, keepdims: bool = False
 ) -> Tensor[AnyShape, E, D, P]: ...
 def nanmean(x: AnyTensor, /, axis: Axes = None, keepdims: bool = False) -> AnyTensor:
-    """The mean over the axes of the elements that are not NaN. If all are, it is NaN.
+    """Computes the mean over some axes of the elements that are not NaN.
 
-    >>> sg.tensor([1.0, float("nan"), 3.0]).nanmean().item()
+    If all of them are NaN, so is the result. A NaN gets a gradient of zero.
+
+    Args:
+        x: A `Float` tensor of any shape.
+        axis: The axis or axes to reduce, or `None` for all of them.
+        keepdims: Whether the reduced axes stay in the result, with size 1.
+
+    Returns:
+        A tensor with the shape of `x` without the reduced axes.
+
+    >>> sg.tensor([1.0, np.nan, 3.0]).nanmean().item()
     2.0
     """
     return bind(_NANMEAN, x, axis=axis, keepdims=keepdims)
@@ -101,7 +120,15 @@ _COUNT_NONZERO = reduction(
 def count_nonzero(
     x: Tensor[Any, Any, D, P], /, axis: Axes = None, keepdims: bool = False
 ) -> Tensor[AnyShape, i64, D, P]:
-    """How many elements over the axes are true, or not zero. A NaN is not zero.
+    """Counts the elements over some axes that are true, or not zero. A NaN is not zero.
+
+    Args:
+        x: A `Float`, `Int` or `Bool` tensor of any shape.
+        axis: The axis or axes to reduce, or `None` for all of them.
+        keepdims: Whether the reduced axes stay in the result, with size 1.
+
+    Returns:
+        An `i64` tensor with the shape of `x` without the reduced axes.
 
     >>> sg.tensor([[0, 7, 2], [0, 0, 0]]).count_nonzero(1).tolist()
     [2, 0]

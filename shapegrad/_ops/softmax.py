@@ -39,36 +39,56 @@ def _normalising(name: str, forward: Run, derivative: Rule, jvp: Rule) -> Primit
     return Primitive(name, _infer, Kernel(name, forward), vjp, jvp=[jvp], batch=along_axis)
 
 
-def _less_expectation(t: AnyTensor, chances: AnyTensor, axis: int) -> AnyTensor:
-    return t - times_slope(chances, t).sum(axis, True)
+def _minus_expectation(t: AnyTensor, probs: AnyTensor, axis: int) -> AnyTensor:
+    return t - times_slope(probs, t).sum(axis, True)
 
 
 _SOFTMAX = _normalising(
     "softmax",
     lambda xp, x, axis: xp.exp(reference_log_softmax(xp, x, axis)),
     lambda a, b, axis: b * (a - (a * b).sum(axis, True)),
-    lambda t, out, axis: times_slope(out, _less_expectation(t, out, axis)),
+    lambda t, out, axis: times_slope(out, _minus_expectation(t, out, axis)),
 )
 _LOG_SOFTMAX = _normalising(
     "log_softmax",
     reference_log_softmax,
     lambda a, b, axis: a - b.exp() * a.sum(axis, True),
-    lambda t, out, axis: _less_expectation(t, out.exp(), axis),
+    lambda t, out, axis: _minus_expectation(t, out.exp(), axis),
 )
 
 
 def softmax(x: Tensor[S, E, D, P], /, axis: int = -1) -> Tensor[S, E, D, P]:
-    """`exp(x)`, scaled to sum to 1 along `axis`.
+    """Computes `exp(x) / sum(exp(x))` along an axis, without overflow.
 
-    The default is the last axis. PyTorch's is 0 for an input of three axes, and 1 for more.
+    An element of `-inf` gets the probability 0. If all along the axis are `-inf`, they give NaN.
+
+    Args:
+        x: The logits: a `Float` tensor with at least one axis.
+        axis: The axis along which the result sums to 1.
+            The default is the last axis. PyTorch's is 0 for an input of three axes, and 1 for more.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> [round(y, 4) for y in sg.tensor([1.0, 2.0, -np.inf]).softmax().tolist()]
+    [0.2689, 0.7311, 0.0]
     """
     return bind(_SOFTMAX, x, axis=axis)
 
 
 def log_softmax(x: Tensor[S, E, D, P], /, axis: int = -1) -> Tensor[S, E, D, P]:
-    """`log(softmax(x))`, which stays finite where the softmax rounds to zero.
+    """Computes `log(softmax(x, axis))`, and stays finite where the softmax rounds to zero.
 
-    The default is the last axis. PyTorch's is 0 for an input of three axes, and 1 for more.
+    Args:
+        x: The logits: a `Float` tensor with at least one axis.
+        axis: The axis to normalise along.
+            The default is the last axis. PyTorch's is 0 for an input of three axes, and 1 for more.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> sg.tensor([0.0, 1000.0]).log_softmax().tolist()
+    [-1000.0, 0.0]
     """
     return bind(_LOG_SOFTMAX, x, axis=axis)
 
@@ -113,5 +133,19 @@ def logsumexp(
     x: Tensor[Any, E, D, P], /, axis: Axes = None, keepdims: bool = False
 ) -> Tensor[AnyShape, E, D, P]: ...
 def logsumexp(x: AnyTensor, /, axis: Axes = None, keepdims: bool = False) -> AnyTensor:
-    """`log(sum(exp(x)))`, without overflow."""
+    """Computes `log(sum(exp(x)))` over some axes, without overflow.
+
+    If all the elements are `-inf`, the result is `-inf` and their gradient is zero.
+
+    Args:
+        x: A `Float` tensor of any shape.
+        axis: The axis or axes to reduce, or `None` for all of them.
+        keepdims: Whether the reduced axes stay in the result, with size 1.
+
+    Returns:
+        A tensor with the shape of `x` without the reduced axes.
+
+    >>> [round(y, 4) for y in sg.tensor([[0.0, 0.0], [1000.0, -np.inf]]).logsumexp(1).tolist()]
+    [0.6931, 1000.0]
+    """
     return bind(_LOGSUMEXP, x, axis=axis, keepdims=keepdims)

@@ -23,7 +23,15 @@ _ERFC = Unary("erfc", special.erfc, lambda g, x: g * ((-x.square()).exp() * -_ER
 
 
 def erfc(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """`1 - erf(x)`, in the shape of `x`. It keeps its digits where `erf(x)` rounds to 1.
+    """Computes the complementary error function, `1 - erf(x)`.
+
+    It stays accurate where `erf(x)` rounds to 1.
+
+    Args:
+        x: A `Float` tensor of any shape.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
 
     >>> f"{sg.erfc(sg.tensor(5.0)).item():.3g}"
     '1.54e-12'
@@ -35,10 +43,16 @@ _ERFINV = Unary("erfinv", special.erfinv, lambda g, out: g * (out.square().exp()
 
 
 def erfinv(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """The inverse of `erf`, in the shape of `x`. It is infinite at -1 and 1, and NaN beyond.
+    """Computes the inverse of `erf`. It is infinite at -1 and 1, and NaN beyond them.
 
-    >>> sg.erfinv(sg.tensor([0.0, 1.0])).tolist()
-    [0.0, inf]
+    Args:
+        x: A `Float` tensor of any shape.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> [round(y, 4) for y in sg.erfinv(sg.tensor([0.0, 0.5, 1.0])).tolist()]
+    [0.0, 0.4769, inf]
     """
     return bind(_ERFINV, x)
 
@@ -47,9 +61,15 @@ _LGAMMA = Unary("lgamma", special.lgamma, lambda g, x: times_slope(g, digamma(x)
 
 
 def lgamma(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """The logarithm of the absolute value of the gamma function, in the shape of `x`.
+    """Computes the logarithm of the absolute value of the gamma function.
 
     It is `inf` at the poles, which are zero and the negative integers.
+
+    Args:
+        x: A `Float` tensor of any shape.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
 
     >>> round(sg.lgamma(sg.tensor(5.0)).exp().item())  # 4 * 3 * 2 * 1
     24
@@ -72,9 +92,15 @@ _DIGAMMA = Unary(
 
 
 def digamma(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """The derivative of `lgamma`, in the shape of `x`.
+    """Computes the digamma function, which is the derivative of `lgamma`.
 
     It is `-inf` at 0, `inf` at -0.0, and NaN at the negative integers.
+
+    Args:
+        x: A `Float` tensor of any shape.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
 
     >>> round(sg.digamma(sg.tensor(1.0)).item(), 4)
     -0.5772
@@ -104,14 +130,19 @@ _CLIPPED_LOGIT = Unary(
 
 
 def logit(x: Tensor[S, E, D, P], /, eps: float | None = None) -> Tensor[S, E, D, P]:
-    """`log(x / (1 - x))`, the inverse of `sigmoid`, in the shape of `x`.
+    """Computes the log-odds `log(x / (1 - x))`, which is the inverse of `sigmoid`.
 
     Args:
-        x: Probabilities. Without `eps`, 0 and 1 give infinities, and anything beyond gives NaN.
-        eps: From 0 to 0.5. `x` is first clipped to lie from `eps` to `1 - eps`.
+        x: A `Float` tensor of probabilities. Without `eps`, 0 and 1 give infinities, and anything
+            beyond them gives NaN.
+        eps: A number from 0 to 0.5. If it is given, `x` is first clipped to the range from `eps` to
+            `1 - eps`, and the clipped elements get a gradient of zero.
 
-    >>> sg.logit(sg.tensor([0.0, 0.5])).tolist()
-    [-inf, 0.0]
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> [round(y, 4) for y in sg.logit(sg.tensor([0.0, 0.5, 0.75])).tolist()]
+    [-inf, 0.0, 1.0986]
     """
     if eps is None:
         return bind(_LOGIT, x)
@@ -122,7 +153,7 @@ def _share_vjp(g: AnyTensor, a: AnyTensor, b: AnyTensor, out: AnyTensor) -> AnyT
     return g * (out * bind(_SHARE, b, a))
 
 
-# The share of `exp(a)` in `exp(a) + exp(b)`. As in `logsumexp`, that of -inf is always 0.
+# `exp(a) / (exp(a) + exp(b))`. As in `logsumexp`, it is 0 for `a = -inf`, whatever `b` is.
 _SHARE: Primitive = binary(
     "logaddexp_slope",
     lambda xp, a, b: special.sigmoid(xp, xp.where(a == -xp.inf, a, a - b)),
@@ -141,9 +172,18 @@ _LOGADDEXP = binary(
 
 @typed_like(maximum)
 def logaddexp(a: AnyTensor | Scalar, b: AnyTensor | Scalar, /) -> AnyTensor:
-    """`log(exp(a) + exp(b))`, without overflow. The two broadcast, and one may be a number.
+    """Computes `log(exp(a) + exp(b))` without overflow.
 
-    >>> sg.logaddexp(sg.tensor([1000.0, float("-inf")]), 0.0).tolist()
+    An element of `-inf` adds nothing, and gets a gradient of zero.
+
+    Args:
+        a: A `Float` tensor, or a number.
+        b: A tensor of the same dtype that broadcasts with `a`, or a number if `a` is a tensor.
+
+    Returns:
+        A tensor of the shape that `a` and `b` broadcast to.
+
+    >>> sg.logaddexp(sg.tensor([1000.0, -np.inf]), 0.0).tolist()
     [1000.0, 0.0]
     """
     return bind(_LOGADDEXP, a, b)
@@ -174,11 +214,19 @@ _XLOGY = binary(
 
 @typed_like(maximum)
 def xlogy(a: AnyTensor | Scalar, b: AnyTensor | Scalar, /) -> AnyTensor:
-    """`a * log(b)`, but 0 where `a` is 0, unless `b` is NaN. The two broadcast, and one may be a
-    number. Where both are 0, so are both gradients.
+    """Computes `a * log(b)`, but gives 0 where `a` is 0, unless `b` is NaN.
 
-    >>> p = sg.tensor([0.0, 1.0])
-    >>> sg.xlogy(p, p).tolist()
-    [0.0, 0.0]
+    Where both are 0, so are both gradients.
+
+    Args:
+        a: A `Float` tensor, or a number.
+        b: A tensor of the same dtype that broadcasts with `a`, or a number if `a` is a tensor.
+
+    Returns:
+        A tensor of the shape that `a` and `b` broadcast to.
+
+    >>> p = sg.tensor([0.0, 0.5])
+    >>> [round(y, 4) for y in sg.xlogy(p, p).tolist()]
+    [0.0, -0.3466]
     """
     return bind(_XLOGY, a, b)

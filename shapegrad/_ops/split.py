@@ -1,4 +1,4 @@
-"""Cutting a tensor into views along an axis."""
+"""Splitting a tensor into views along an axis."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def _infer_unstack(op: str, x: TensorSpec, *, axis: int) -> Inferred:
 
 
 def _parts(x: AnyTensor, keys: list[Key], call: Call) -> tuple[AnyTensor, ...]:
-    """They are recorded one by one, so that each can be the start of a backward pass of its own."""
+    """Records each part as its own operation, so that each can start a separate backward pass."""
     return tuple(
         bind(take.PART, x, name=call.name, shape=part.shape, key=key)
         for part, key in zip(call.outputs, keys, strict=True)
@@ -54,11 +54,17 @@ _UNSTACK = replace(_SPLIT, name="unstack", infer=_infer_unstack)
 def split(
     x: Tensor[Any, E, D, P], /, n: int | Sequence[int], axis: int = 0
 ) -> tuple[Tensor[AnyShape, E, D, P], ...]:
-    """Views of consecutive parts of an axis.
+    """Splits a tensor into consecutive parts along an axis.
 
     Args:
-        n: How many equal parts there are, or the size of each part. Sizes must add up to that of
-            the axis: they are not the places of the cuts, as they are in NumPy.
+        x: A tensor with at least one axis.
+        n: The number of equal parts, which must divide the size of the axis. In PyTorch an int is
+            the size of a part instead. A sequence gives the size of each part, and must add up to
+            the size of the axis: it does not give the positions of the cuts, as it does in NumPy.
+        axis: The axis to split.
+
+    Returns:
+        A tuple of views, each with the shape of `x` except along `axis`.
 
     >>> q, k, v = sg.zeros((2, 12)).split(3, axis=-1)
     >>> q.shape
@@ -70,7 +76,14 @@ def split(
 
 
 def unstack(x: Tensor[Any, E, D, P], /, axis: int = 0) -> tuple[Tensor[AnyShape, E, D, P], ...]:
-    """A view for each place along an axis, without that axis. It undoes `stack`.
+    """Splits a tensor into its slices along an axis, which undoes `stack`.
+
+    Args:
+        x: A tensor with at least one axis.
+        axis: The axis to remove.
+
+    Returns:
+        A tuple of `x.shape[axis]` views, each with the shape of `x` without `axis`.
 
     >>> left, right = sg.tensor([[1, 2], [3, 4]]).unstack(axis=1)
     >>> right.tolist()

@@ -1,4 +1,4 @@
-"""Reductions that measure size and spread."""
+"""Norms, variance and standard deviation."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ __all__ = ["norm", "std", "var"]
 
 
 def centred(x: AnyTensor, axes: Sizes) -> AnyTensor:
-    """`x` less its mean. The second pass removes what rounding the mean left behind."""
+    """`x` minus its mean. A second pass removes the rounding error of the first mean."""
     nearly = x - x.mean(axes, True)
     return nearly - nearly.mean(axes, True)
 
@@ -61,7 +61,8 @@ _FINISH = Primitive(
 def _variance(
     x: AnyTensor, axes: Sizes, divisor: float, takes_root: bool, centres: bool = True
 ) -> AnyTensor:
-    """It keeps the axes. No square overflows or underflows unless the result does."""
+    """The variance or its root, with the axes kept. It overflows or underflows only if the exact
+    result does."""
     if _FINISH.name not in x._spec.backend.native_kernels:
         return _rescaled_variance(x, axes, divisor, takes_root, centres)
     params = {"axes": axes, "divisor": divisor, "takes_root": takes_root, "centres": centres}
@@ -69,11 +70,11 @@ def _variance(
 
 
 def root_mean_square(x: AnyTensor) -> AnyTensor:
-    """Of all elements. It serves a decomposition, and has no derivative of its own."""
+    """The root mean square of all elements, for use in a decomposition: it has no `vjp`."""
     return _variance(x, tuple(range(x.ndim)), x.size, takes_root=True, centres=False).squeeze()
 
 
-def _spread(name: str, takes_root: bool, vjp: Rule) -> Primitive:
+def _variance_reduction(name: str, takes_root: bool, vjp: Rule) -> Primitive:
     def decompose(x: AnyTensor, axes: Sizes, keepdims: bool, divisor: float) -> AnyTensor:
         return reduce_tensor(
             x, axes, keepdims, lambda once, n: _variance(once, axes, divisor / n, takes_root)
@@ -110,8 +111,8 @@ def _std_vjp(g: AnyTensor, x: AnyTensor, out: AnyTensor, axes: Sizes, divisor: f
     return _times_centred(divided_or_zero(g / divisor, out * factor), nearly, axes)
 
 
-_VAR = _spread("var", False, _var_vjp)
-_STD = _spread("std", True, _std_vjp)
+_VAR = _variance_reduction("var", False, _var_vjp)
+_STD = _variance_reduction("std", True, _std_vjp)
 
 
 # Generated overloads: reduction
@@ -135,7 +136,22 @@ def var(
 def var(
     x: AnyTensor, /, axis: Axes = None, keepdims: bool = False, *, ddof: float = 0
 ) -> AnyTensor:
-    """The variance: the squared deviations, over their count less `ddof`."""
+    """Computes the variance over some axes, `sum((x - mean(x))**2) / (n - ddof)` of `n` elements.
+
+    Args:
+        x: A `Float` tensor of any shape.
+        axis: The axis or axes to reduce, or `None` for all of them.
+        keepdims: Whether the reduced axes stay in the result, with size 1.
+        ddof: What is subtracted from `n` in the divisor, at least 0. Pass 1 for the unbiased
+            estimate, which is PyTorch's default.
+
+    Returns:
+        A tensor with the shape of `x` without the reduced axes.
+
+    >>> x = sg.tensor([1.0, 3.0])
+    >>> x.var().item(), x.var(ddof=1).item()
+    (1.0, 2.0)
+    """
     return bind(_VAR, x, axis=axis, keepdims=keepdims, ddof=ddof)
 
 
@@ -160,13 +176,29 @@ def std(
 def std(
     x: AnyTensor, /, axis: Axes = None, keepdims: bool = False, *, ddof: float = 0
 ) -> AnyTensor:
-    """The square root of `var`. Where it is zero, so is the gradient."""
+    """Computes the standard deviation over some axes, which is the square root of `var`.
+
+    Where it is zero, so is the gradient.
+
+    Args:
+        x: A `Float` tensor of any shape.
+        axis: The axis or axes to reduce, or `None` for all of them.
+        keepdims: Whether the reduced axes stay in the result, with size 1.
+        ddof: What is subtracted from the number of elements in the divisor, at least 0. Pass 1 for
+            PyTorch's default.
+
+    Returns:
+        A tensor with the shape of `x` without the reduced axes.
+
+    >>> sg.tensor([[1.0, 5.0], [2.0, 2.0]]).std(1).tolist()
+    [2.0, 0.0]
+    """
     return bind(_STD, x, axis=axis, keepdims=keepdims, ddof=ddof)
 
 
 @kernel("vector_norm")
 def _NORM_KERNEL(xp: Namespace, x: Array, axes: Sizes, keepdims: bool, order: float) -> Array:
-    """Scaled by the element that counts most, so that no power overflows unless the norm does."""
+    """Divides by the dominant element first, so that no power overflows unless the norm does."""
 
     def norms(once: Array, repeats: int) -> Array:
         sizes = xp.abs(once).astype(xp.float64, copy=False)
@@ -212,7 +244,7 @@ def _extreme_norm(name: str, extreme: Rule) -> Primitive:
     return reduction(name, decompose, vjp, shape_rule=shapes.selected)
 
 
-# The orders that are limits, and no sum of powers.
+# The orders that are defined as limits, and cannot be computed as a sum of powers.
 _LIMITS = {
     math.inf: _extreme_norm("max_norm", reduce.max),
     -math.inf: _extreme_norm("min_norm", reduce.min),
@@ -245,13 +277,23 @@ def norm(
 def norm(
     x: AnyTensor, /, axis: Axes = None, keepdims: bool = False, *, ord: float = 2
 ) -> AnyTensor:
-    """The vector norm over the axes, `sum(abs(x) ** ord) ** (1 / ord)`, for any `ord`.
+    """Computes the vector norm over some axes, `sum(abs(x) ** ord) ** (1 / ord)`.
 
-    `inf` gives the largest size, `-inf` the smallest, and 0 the number of elements that are not
-    zero. An element of zero gets a gradient of zero.
+    An element of zero gets a gradient of zero. Unlike in PyTorch, the argument after `x` is the
+    axis, and not the order.
 
-    >>> [sg.tensor([3.0, 0.0, -4.0]).norm(ord=p).item() for p in (2, 1, 0, -1)]
-    [5.0, 7.0, 2.0, 0.0]
+    Args:
+        x: A `Float` tensor of any shape.
+        axis: The axis or axes to reduce, or `None` for all of them.
+        keepdims: Whether the reduced axes stay in the result, with size 1.
+        ord: The order, which may be any number. `inf` gives the largest absolute value, `-inf` the
+            smallest, and 0 the number of elements that are not zero.
+
+    Returns:
+        A tensor with the shape of `x` without the reduced axes.
+
+    >>> [sg.tensor([3.0, 0.0, -4.0]).norm(ord=p).item() for p in (2, 1, 0, np.inf)]
+    [5.0, 7.0, 2.0, 4.0]
     """
     is_limit = isinstance(ord, SCALAR_TYPES) and not isinstance(ord, Symbolic) and ord in _LIMITS
     if is_limit and (ord != math.inf or 0 not in checked_tensor("norm", x).shape):

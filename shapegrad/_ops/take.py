@@ -93,7 +93,7 @@ _ADD_INTO_SLICE = Primitive(
 )
 
 
-def infer_surround(op: str, x: TensorSpec, *, shape: Shape, key: Key, fill: float) -> Inferred:
+def _infer_surround(op: str, x: TensorSpec, *, shape: Shape, key: Key, fill: float) -> Inferred:
     check_fits(op, fill, x.dtype)
     return x.with_shape(shape), {"shape": shape, "key": key, "fill": fill}
 
@@ -108,7 +108,7 @@ def _SURROUND_KERNEL(xp: Namespace, x: Array, shape: Sizes, key: Key, fill: floa
 # A tensor of `fill`, with `x` at a key that has no tensors.
 SURROUND: Primitive = Primitive(
     "put",
-    infer_surround,
+    _infer_surround,
     _SURROUND_KERNEL,
     [lambda g, key: bind(SLICE, g, key=key)],
     jvp=[lambda t, shape, key: bind(SURROUND, t, shape=shape, key=key, fill=0)],

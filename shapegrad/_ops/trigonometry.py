@@ -31,10 +31,16 @@ _TAN = Unary("tan", lambda xp, x: xp.tan(x), lambda g, out: g * (1 + out.square(
 
 
 def tan(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """The tangent of each angle, in radians.
+    """Computes the tangent of each element.
 
-    >>> round(sg.tan(sg.tensor(1.0)).item(), 4)
-    1.5574
+    Args:
+        x: A `Float` tensor of angles in radians.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> [round(y, 4) for y in sg.tan(sg.tensor([0.0, np.pi / 4])).tolist()]
+    [0.0, 1.0]
     """
     return bind(_TAN, x)
 
@@ -43,10 +49,18 @@ _ASIN = Unary("asin", lambda xp, x: xp.arcsin(x), lambda g, x: g / sqrt(_one_min
 
 
 def asin(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """The angle from `-pi / 2` to `pi / 2` whose sine is `x`. It is NaN beyond -1 and 1.
+    """Computes the inverse sine, in radians from `-pi / 2` to `pi / 2`.
 
-    >>> round(sg.asin(sg.tensor(1.0)).item(), 4)
-    1.5708
+    It is NaN below -1 and above 1.
+
+    Args:
+        x: A `Float` tensor of any shape.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> [round(y, 4) for y in sg.asin(sg.tensor([0.0, 1.0, 2.0])).tolist()]
+    [0.0, 1.5708, nan]
     """
     return bind(_ASIN, x)
 
@@ -55,10 +69,16 @@ _ACOS = Unary("acos", lambda xp, x: xp.arccos(x), lambda g, x: -g / sqrt(_one_mi
 
 
 def acos(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """The angle from 0 to `pi` whose cosine is `x`. It is NaN beyond -1 and 1.
+    """Computes the inverse cosine, in radians from 0 to `pi`. It is NaN below -1 and above 1.
 
-    >>> round(sg.acos(sg.tensor(-1.0)).item(), 4)
-    3.1416
+    Args:
+        x: A `Float` tensor of any shape.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> [round(y, 4) for y in sg.acos(sg.tensor([-1.0, 0.0, 2.0])).tolist()]
+    [3.1416, 1.5708, nan]
     """
     return bind(_ACOS, x)
 
@@ -67,10 +87,16 @@ _ATAN = Unary("atan", lambda xp, x: xp.arctan(x), lambda g, x: g / (1 + x.square
 
 
 def atan(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """The angle from `-pi / 2` to `pi / 2` whose tangent is `x`.
+    """Computes the inverse tangent, in radians from `-pi / 2` to `pi / 2`.
 
-    >>> round(sg.atan(sg.tensor(1.0)).item(), 4)
-    0.7854
+    Args:
+        x: A `Float` tensor of any shape.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> [round(y, 4) for y in sg.atan(sg.tensor([0.0, 1.0, np.inf])).tolist()]
+    [0.0, 0.7854, 1.5708]
     """
     return bind(_ATAN, x)
 
@@ -79,10 +105,16 @@ _SINH = Unary("sinh", lambda xp, x: xp.sinh(x), lambda g, x: times_slope(g, cosh
 
 
 def sinh(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """The hyperbolic sine, `(exp(x) - exp(-x)) / 2`.
+    """Computes the hyperbolic sine, `(exp(x) - exp(-x)) / 2`.
 
-    >>> round(sg.sinh(sg.tensor(1.0)).item(), 4)
-    1.1752
+    Args:
+        x: A `Float` tensor of any shape.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> [round(y, 4) for y in sg.sinh(sg.tensor([-1.0, 0.0, 1.0])).tolist()]
+    [-1.1752, 0.0, 1.1752]
     """
     return bind(_SINH, x)
 
@@ -91,10 +123,16 @@ _COSH = Unary("cosh", lambda xp, x: xp.cosh(x), lambda g, x: times_slope(g, sinh
 
 
 def cosh(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """The hyperbolic cosine, `(exp(x) + exp(-x)) / 2`.
+    """Computes the hyperbolic cosine, `(exp(x) + exp(-x)) / 2`.
 
-    >>> round(sg.cosh(sg.tensor(1.0)).item(), 4)
-    1.5431
+    Args:
+        x: A `Float` tensor of any shape.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> [round(y, 4) for y in sg.cosh(sg.tensor([-1.0, 0.0, 1.0])).tolist()]
+    [1.5431, 1.0, 1.5431]
     """
     return bind(_COSH, x)
 
@@ -103,10 +141,16 @@ _ASINH = Unary("asinh", lambda xp, x: xp.arcsinh(x), lambda g, x: g / bind(_HYPO
 
 
 def asinh(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """The inverse of `sinh`.
+    """Computes the inverse hyperbolic sine, `log(x + sqrt(x**2 + 1))`.
 
-    >>> round(sg.asinh(sg.tensor(1.0)).item(), 4)
-    0.8814
+    Args:
+        x: A `Float` tensor of any shape.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> [round(y, 4) for y in sg.asinh(sg.tensor([-1.0, 0.0, 1.0])).tolist()]
+    [-0.8814, 0.0, 0.8814]
     """
     return bind(_ASINH, x)
 
@@ -117,10 +161,16 @@ _ACOSH = Unary(
 
 
 def acosh(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """The inverse of `cosh` that is not negative. It is NaN below 1.
+    """Computes the inverse hyperbolic cosine, which is never negative. It is NaN below 1.
 
-    >>> round(sg.acosh(sg.tensor(2.0)).item(), 4)
-    1.317
+    Args:
+        x: A `Float` tensor of any shape.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> [round(y, 4) for y in sg.acosh(sg.tensor([0.0, 1.0, 2.0])).tolist()]
+    [nan, 0.0, 1.317]
     """
     return bind(_ACOSH, x)
 
@@ -129,10 +179,16 @@ _ATANH = Unary("atanh", lambda xp, x: xp.arctanh(x), lambda g, x: g / _one_minus
 
 
 def atanh(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """The inverse of `tanh`. It is infinite at -1 and 1, and NaN beyond.
+    """Computes the inverse hyperbolic tangent. It is infinite at -1 and 1, and NaN beyond them.
 
-    >>> round(sg.atanh(sg.tensor(0.5)).item(), 4)
-    0.5493
+    Args:
+        x: A `Float` tensor of any shape.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> [round(y, 4) for y in sg.atanh(sg.tensor([0.0, 0.5, 1.0])).tolist()]
+    [0.0, 0.5493, inf]
     """
     return bind(_ATANH, x)
 
@@ -145,7 +201,7 @@ def _cosine(xp: Namespace, a: Array, b: Array) -> Array:
     return xp.where(length == 0, 0, a * scale / length)
 
 
-def _turning(a: AnyTensor | Scalar, b: AnyTensor | Scalar) -> AnyTensor:
+def _atan2_slope(a: AnyTensor | Scalar, b: AnyTensor | Scalar) -> AnyTensor:
     """`b / (a**2 + b**2)`, the slope of `atan2(a, b)` in `a`, without the squares."""
     return divided_or_zero(bind(_COSINE, b, a), bind(_HYPOT, a, b))
 
@@ -154,8 +210,8 @@ def _turning(a: AnyTensor | Scalar, b: AnyTensor | Scalar) -> AnyTensor:
 _COSINE: Primitive = binary(
     "hypot_slope",
     _cosine,
-    lambda g, a, b: g * (_turning(a, b) * bind(_COSINE, b, a)),
-    lambda g, a, b, out: g * -(_turning(a, b) * out),
+    lambda g, a, b: g * (_atan2_slope(a, b) * bind(_COSINE, b, a)),
+    lambda g, a, b, out: g * -(_atan2_slope(a, b) * out),
 )
 _HYPOT: Primitive = binary(
     "hypot",
@@ -169,9 +225,16 @@ _HYPOT: Primitive = binary(
 
 @typed_like(maximum)
 def hypot(a: AnyTensor | Scalar, b: AnyTensor | Scalar, /) -> AnyTensor:
-    """`sqrt(a**2 + b**2)`, even where the squares would overflow or underflow.
+    """Computes `sqrt(a**2 + b**2)`, even where the squares would overflow or underflow.
 
-    The two broadcast, and one may be a number. At the origin the gradient is zero.
+    At the origin the gradient is zero.
+
+    Args:
+        a: A `Float` tensor, or a number.
+        b: A tensor of the same dtype that broadcasts with `a`, or a number if `a` is a tensor.
+
+    Returns:
+        A tensor of the shape that `a` and `b` broadcast to.
 
     >>> sg.hypot(sg.tensor([3.0, 0.0]), 4).tolist()
     [5.0, 4.0]
@@ -182,8 +245,8 @@ def hypot(a: AnyTensor | Scalar, b: AnyTensor | Scalar, /) -> AnyTensor:
 _ATAN2 = binary(
     "atan2",
     lambda xp, a, b: xp.arctan2(a, b),
-    lambda g, a, b: times_slope(g, _turning(a, b)),
-    lambda g, a, b: -times_slope(g, _turning(b, a)),
+    lambda g, a, b: times_slope(g, _atan2_slope(a, b)),
+    lambda g, a, b: -times_slope(g, _atan2_slope(b, a)),
     takes=dtypes.floating,
     absorbs=True,
 )
@@ -191,11 +254,18 @@ _ATAN2 = binary(
 
 @typed_like(maximum)
 def atan2(a: AnyTensor | Scalar, b: AnyTensor | Scalar, /) -> AnyTensor:
-    """The angle from `-pi` to `pi` of the point with `y = a` and `x = b`.
+    """Computes the angle of the point with `y = a` and `x = b`, in radians from `-pi` to `pi`.
 
-    The two broadcast, and one may be a number. At the origin the gradient is zero.
+    At the origin the gradient is zero.
 
-    >>> round(sg.atan2(sg.tensor(0.0), -1).item(), 4)
-    3.1416
+    Args:
+        a: A `Float` tensor, or a number.
+        b: A tensor of the same dtype that broadcasts with `a`, or a number if `a` is a tensor.
+
+    Returns:
+        A tensor of the shape that `a` and `b` broadcast to.
+
+    >>> [round(y, 4) for y in sg.atan2(sg.tensor([1.0, 0.0, -1.0]), -1).tolist()]
+    [2.3562, 3.1416, -2.3562]
     """
     return bind(_ATAN2, a, b)

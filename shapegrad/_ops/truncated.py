@@ -1,4 +1,4 @@
-"""The normal distribution within an interval.
+"""The truncated normal distribution.
 
 It is drawn by rejection, after Robert (1995), which unlike inverting the distribution function
 loses no digits far out in a tail or in a narrow interval.
@@ -86,13 +86,20 @@ def truncated_normal(
     *,
     rng: Rng | None = None,
 ) -> Tensor[AnyShape, DTypeT, DeviceT]:
-    """Draws from the standard normal distribution, given that it lies from `lower` to `upper`.
+    """Draws from the standard normal distribution, restricted to the range from `lower` to `upper`.
 
     Args:
-        lower: A number, which may be `-inf`, or a tensor that broadcasts to `shape`.
-        upper: The same. Neither bound gets a gradient: the result is a constant.
-        shape: By default, that of the two bounds together.
-        dtype: By default that of a bound that is a tensor, or else `f32`. So is the device.
+        lower: A number, which may be `-inf`, or a `Float` tensor that broadcasts to `shape`.
+        upper: The same, or `inf`. It must be above `lower`.
+        shape: The shape of the result, by default the one that the bounds broadcast to.
+        dtype: The `Float` dtype of the result, by default that of a bound that is a tensor, or else
+            `f32`.
+        device: The device of the result. It is that of a bound that is a tensor, or else the CPU by
+            default.
+        rng: The stream to draw from. By default it is the thread's, which `sg.seed` restarts.
+
+    Returns:
+        A tensor of shape `shape`. It is a constant, so neither bound gets a gradient.
 
     >>> far = sg.truncated_normal(8, 9, (1000,))
     >>> bool(((far >= 8) & (far <= 9)).all())

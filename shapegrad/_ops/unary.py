@@ -25,7 +25,7 @@ def abs_vjp(g: AnyTensor, x: AnyTensor) -> AnyTensor:
     return (x > 0).where(g, (x < 0).where(-g, 0))
 
 
-ABS = Unary("abs", lambda xp, x: xp.abs(x), abs_vjp, dtypes.numeric, absorbs=True)
+_ABS = Unary("abs", lambda xp, x: xp.abs(x), abs_vjp, dtypes.numeric, absorbs=True)
 
 
 @overload
@@ -35,8 +35,19 @@ def abs(x: Tensor[S, c128, D, P], /) -> Tensor[S, f64, D, P]: ...
 @overload
 def abs(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]: ...
 def abs(x: AnyTensor, /) -> AnyTensor:
-    """The absolute value, which is real for a complex number. At zero the gradient is zero."""
-    return bind(MAGNITUDE if isinstance(x, Tensor) and x._spec.is_complex else ABS, x)
+    """Computes the absolute value of each element. At zero the gradient is zero.
+
+    Args:
+        x: A `Float`, `Int` or `Complex` tensor of any shape.
+
+    Returns:
+        A tensor with the shape and dtype of `x`, except that `c64` gives `f32`, and `c128` gives
+        `f64`.
+
+    >>> sg.tensor([-2, 3]).abs().tolist(), sg.tensor([3 + 4j]).abs().tolist()
+    ([2, 3], [5.0])
+    """
+    return bind(MAGNITUDE if isinstance(x, Tensor) and x._spec.is_complex else _ABS, x)
 
 
 _SQUARE = Unary(
@@ -49,7 +60,17 @@ _SQUARE = Unary(
 
 
 def square(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """`x * x`."""
+    """Computes `x * x` for each element.
+
+    Args:
+        x: A `Float`, `Int` or `Complex` tensor of any shape.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> sg.tensor([-2, 3]).square().tolist()
+    [4, 9]
+    """
     return bind(_SQUARE, x)
 
 
@@ -57,7 +78,19 @@ _SQRT = Unary("sqrt", lambda xp, x: xp.sqrt(x), lambda g, out: g / (out + out), 
 
 
 def sqrt(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """The square root."""
+    """Computes the square root of each element.
+
+    A negative real number gives NaN. At zero the gradient is infinite.
+
+    Args:
+        x: A `Float` or `Complex` tensor of any shape.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> sg.tensor([4.0, 0.0, -1.0]).sqrt().tolist()
+    [2.0, 0.0, nan]
+    """
     return bind(_SQRT, x)
 
 
@@ -65,7 +98,17 @@ _RSQRT = Unary("rsqrt", lambda xp, x: 1 / xp.sqrt(x), lambda g, out: g * -0.5 * 
 
 
 def rsqrt(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """`1 / sqrt(x)`."""
+    """Computes `1 / sqrt(x)`. Zero gives an infinity, and a negative number gives NaN.
+
+    Args:
+        x: A `Float` tensor of any shape.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> [round(y, 4) for y in sg.tensor([4.0, 0.0]).rsqrt().tolist()]
+    [0.5, inf]
+    """
     return bind(_RSQRT, x)
 
 
@@ -75,7 +118,17 @@ _RECIPROCAL = Unary(
 
 
 def reciprocal(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """`1 / x`."""
+    """Computes `1 / x` for each element. A real zero gives an infinity of the same sign.
+
+    Args:
+        x: A `Float` or `Complex` tensor of any shape.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> sg.tensor([4.0, -0.5, 0.0]).reciprocal().tolist()
+    [0.25, -2.0, inf]
+    """
     return bind(_RECIPROCAL, x)
 
 
@@ -85,7 +138,17 @@ _EXP = Unary(
 
 
 def exp(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """`e` to the power of `x`."""
+    """Computes `e` to the power of each element.
+
+    Args:
+        x: A `Float` or `Complex` tensor of any shape.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> [round(y, 4) for y in sg.tensor([-np.inf, 0.0, 1.0]).exp().tolist()]
+    [0.0, 1.0, 2.7183]
+    """
     return bind(_EXP, x)
 
 
@@ -93,7 +156,17 @@ _EXP2 = Unary("exp2", lambda xp, x: xp.exp2(x), lambda g, out: g * (out * _LN2))
 
 
 def exp2(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """2 to the power of `x`."""
+    """Computes 2 to the power of each element.
+
+    Args:
+        x: A `Float` tensor of any shape.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> [round(y, 4) for y in sg.tensor([-1.0, 0.0, 3.0]).exp2().tolist()]
+    [0.5, 1.0, 8.0]
+    """
     return bind(_EXP2, x)
 
 
@@ -101,7 +174,18 @@ _EXPM1 = Unary("expm1", lambda xp, x: xp.expm1(x), lambda g, x: g * exp(x))
 
 
 def expm1(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """`exp(x) - 1`, exact near zero."""
+    """Computes `exp(x) - 1`, and stays accurate near zero, where `exp(x)` rounds to 1.
+
+    Args:
+        x: A `Float` tensor of any shape.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> x = sg.tensor(1e-10)
+    >>> f"{x.expm1().item():.3g}", (x.exp() - 1).item()
+    ('1e-10', 0.0)
+    """
     return bind(_EXPM1, x)
 
 
@@ -109,7 +193,17 @@ _LOG = Unary("log", lambda xp, x: xp.log(x), lambda g, x: g / x, dtypes.inexact)
 
 
 def log(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """The natural logarithm."""
+    """Computes the natural logarithm. Zero gives `-inf`, and a negative real number gives NaN.
+
+    Args:
+        x: A `Float` or `Complex` tensor of any shape.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> [round(y, 4) for y in sg.tensor([2.0, 1.0, 0.0, -1.0]).log().tolist()]
+    [0.6931, 0.0, -inf, nan]
+    """
     return bind(_LOG, x)
 
 
@@ -117,7 +211,17 @@ _LOG2 = Unary("log2", lambda xp, x: xp.log2(x), lambda g, x: g / (x * _LN2))
 
 
 def log2(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """The logarithm to base 2."""
+    """Computes the logarithm to base 2. Zero gives `-inf`, and a negative number gives NaN.
+
+    Args:
+        x: A `Float` tensor of any shape.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> [round(y, 4) for y in sg.tensor([0.5, 8.0]).log2().tolist()]
+    [-1.0, 3.0]
+    """
     return bind(_LOG2, x)
 
 
@@ -125,9 +229,15 @@ _LOG10 = Unary("log10", lambda xp, x: xp.log10(x), lambda g, x: g * (1 / math.lo
 
 
 def log10(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """The logarithm to base 10.
+    """Computes the logarithm to base 10. Zero gives `-inf`, and a negative number gives NaN.
 
-    >>> sg.log10(sg.tensor([1.0, 1000.0])).tolist()
+    Args:
+        x: A `Float` tensor of any shape.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> [round(y, 4) for y in sg.tensor([1.0, 1000.0]).log10().tolist()]
     [0.0, 3.0]
     """
     return bind(_LOG10, x)
@@ -137,7 +247,20 @@ _LOG1P = Unary("log1p", lambda xp, x: xp.log1p(x), lambda g, x: g / (x + 1))
 
 
 def log1p(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """`log(1 + x)`, exact near zero."""
+    """Computes `log(1 + x)`, and stays accurate near zero, where `1 + x` rounds to 1.
+
+    It is `-inf` at -1, and NaN below that.
+
+    Args:
+        x: A `Float` tensor of any shape.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> x = sg.tensor(1e-10)
+    >>> f"{x.log1p().item():.3g}", (1 + x).log().item()
+    ('1e-10', 0.0)
+    """
     return bind(_LOG1P, x)
 
 
@@ -151,7 +274,17 @@ _SIN = Unary(
 
 
 def sin(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """The sine of an angle in radians."""
+    """Computes the sine of each element.
+
+    Args:
+        x: A `Float` or `Complex` tensor of angles in radians.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> [round(y, 4) for y in sg.tensor([0.0, np.pi / 6, np.pi / 2]).sin().tolist()]
+    [0.0, 0.5, 1.0]
+    """
     return bind(_SIN, x)
 
 
@@ -165,7 +298,17 @@ _COS = Unary(
 
 
 def cos(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """The cosine of an angle in radians."""
+    """Computes the cosine of each element.
+
+    Args:
+        x: A `Float` or `Complex` tensor of angles in radians.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> [round(y, 4) for y in sg.tensor([0.0, np.pi / 3, np.pi]).cos().tolist()]
+    [1.0, 0.5, -1.0]
+    """
     return bind(_COS, x)
 
 
@@ -173,5 +316,15 @@ _ERF = Unary("erf", special.erf, lambda g, x: g * (exp(-square(x)) * (2 / math.s
 
 
 def erf(x: Tensor[S, E, D, P], /) -> Tensor[S, E, D, P]:
-    """The error function."""
+    """Computes the error function, the integral of `2 / sqrt(pi) * exp(-t**2)` from 0 to `x`.
+
+    Args:
+        x: A `Float` tensor of any shape.
+
+    Returns:
+        A tensor with the shape and dtype of `x`.
+
+    >>> [round(y, 4) for y in sg.tensor([-1.0, 0.0, np.inf]).erf().tolist()]
+    [-0.8427, 0.0, 1.0]
+    """
     return bind(_ERF, x)

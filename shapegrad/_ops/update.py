@@ -24,7 +24,7 @@ Selected = TypeVar("Selected", bound=tuple[Any, ...])  # the shape of `x[key]`
 
 
 class At(Generic[S, E, D, P]):
-    """What `x.at` gives. Index it as you would index `x`."""
+    """The result of `x.at`. Index it as you would index `x`, to choose the elements to update."""
 
     __slots__ = ("_x",)
     __iter__ = None  # or Python would iterate by indexing, which never fails
@@ -37,7 +37,7 @@ class At(Generic[S, E, D, P]):
 
 
 class Selection(Generic[S, E, D, P, Selected]):
-    """What `x.at[key]` gives. Each method returns a new tensor like `x`, and leaves `x` as it is.
+    """The result of `x.at[key]`. Each method returns an updated copy, and leaves `x` unchanged.
 
     The `values` are a number, or a tensor of the dtype of `x` that broadcasts to the shape of
     `x[key]`. An index out of range is an `IndexError`.
@@ -49,8 +49,16 @@ class Selection(Generic[S, E, D, P, Selected]):
         self._x, self._key = x, key
 
     def set(self, values: Tensor[Any, E, D, Any] | Scalar) -> Tensor[S, E, D, Any]:
-        """`x`, with the values in place of `x[key]`. Where an index repeats, its last value stays,
-        and only that one gets a gradient.
+        """Returns a copy of `x` in which `values` replace `x[key]`.
+
+        Where an index repeats, its last value stays, and only that one gets a gradient.
+
+        Args:
+            values: A number, or a tensor of the dtype of `x` that broadcasts to the shape of
+                `x[key]`.
+
+        Returns:
+            A new tensor with the shape and dtype of `x`.
 
         >>> sg.zeros((3,)).at[[0, 2, 0]].set(sg.tensor([1.0, 2.0, 3.0])).tolist()
         [3.0, 0.0, 2.0]
@@ -58,8 +66,16 @@ class Selection(Generic[S, E, D, P, Selected]):
         return updated("set", self._x, self._key, values)
 
     def add(self, values: Tensor[Any, E, D, Any] | Scalar) -> Tensor[S, E, D, Any]:
-        """`x`, with the values added to `x[key]`, as often as an index repeats. For `Bool` tensors
-        it is `|`.
+        """Returns a copy of `x` in which `values` are added to `x[key]`.
+
+        Where an index repeats, all of its values are added. For `Bool` tensors it is a logical or.
+
+        Args:
+            values: A number, or a tensor of the dtype of `x` that broadcasts to the shape of
+                `x[key]`.
+
+        Returns:
+            A new tensor with the shape and dtype of `x`.
 
         >>> sg.zeros((3,)).at[[0, 2, 0]].add(1).tolist()
         [2.0, 0.0, 1.0]
@@ -67,8 +83,17 @@ class Selection(Generic[S, E, D, P, Selected]):
         return updated("add", self._x, self._key, values)
 
     def multiply(self, values: Tensor[Any, E, D, Any] | Scalar) -> Tensor[S, E, D, Any]:
-        """`x`, with `x[key]` multiplied by the values, as often as an index repeats. For `Bool`
-        tensors it is `&`.
+        """Returns a copy of `x` in which `x[key]` is multiplied by `values`.
+
+        Where an index repeats, all of its values are factors. For `Bool` tensors it is a logical
+        and. `x` may not be `Complex`.
+
+        Args:
+            values: A number, or a tensor of the dtype of `x` that broadcasts to the shape of
+                `x[key]`.
+
+        Returns:
+            A new tensor with the shape and dtype of `x`.
 
         >>> sg.ones((3,)).at[[0, 2, 0]].multiply(3).tolist()
         [9.0, 1.0, 3.0]
@@ -76,8 +101,17 @@ class Selection(Generic[S, E, D, P, Selected]):
         return updated("multiply", self._x, self._key, values)
 
     def max(self, values: Tensor[Any, E, D, Any] | Scalar) -> Tensor[S, E, D, Any]:
-        """`x`, with each element of `x[key]` raised to the largest of its values. All that tie,
-        the element itself included, share the gradient, and a NaN wins.
+        """Returns a copy of `x` in which `x[key]` is the maximum of itself and `values`.
+
+        Where an index repeats, all of its values take part. Equal maxima, the element of `x`
+        included, share the gradient, and a NaN among them gives NaN.
+
+        Args:
+            values: A number, or a tensor of the dtype of `x` that broadcasts to the shape of
+                `x[key]`.
+
+        Returns:
+            A new tensor with the shape and dtype of `x`.
 
         >>> sg.tensor([0, 0, 9]).at[[0, 2, 0]].max(sg.tensor([5, 6, 4])).tolist()
         [5, 0, 9]
@@ -85,8 +119,17 @@ class Selection(Generic[S, E, D, P, Selected]):
         return updated("max", self._x, self._key, values)
 
     def min(self, values: Tensor[Any, E, D, Any] | Scalar) -> Tensor[S, E, D, Any]:
-        """`x`, with each element of `x[key]` lowered to the smallest of its values. All that tie,
-        the element itself included, share the gradient, and a NaN wins.
+        """Returns a copy of `x` in which `x[key]` is the minimum of itself and `values`.
+
+        Where an index repeats, all of its values take part. Equal minima, the element of `x`
+        included, share the gradient, and a NaN among them gives NaN.
+
+        Args:
+            values: A number, or a tensor of the dtype of `x` that broadcasts to the shape of
+                `x[key]`.
+
+        Returns:
+            A new tensor with the shape and dtype of `x`.
 
         >>> sg.tensor([1, 5, 9]).at[1:].min(7).tolist()
         [1, 5, 7]
@@ -130,7 +173,12 @@ def _infer_scatter(
     return _infer_values(op, part.with_shape(x.shape), values, part.shape), params
 
 
-_SCATTERS = {how: replace(getattr(scatter, how.upper()), infer=_infer_scatter) for how in METHODS}
+_SCATTERS = {
+    how: replace(primitive, infer=_infer_scatter)
+    for how, primitive in zip(
+        METHODS, (scatter.SET, scatter.ADD, scatter.MULTIPLY, scatter.MAX, scatter.MIN), strict=True
+    )
+}
 
 
 def _infer_masked(

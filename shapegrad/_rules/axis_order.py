@@ -41,10 +41,9 @@ def moved_axis(source: Shape, target: Shape) -> Dim | None:
     return _crossed(source, target) if moved is None and is_known else moved
 
 
-def message(axis: Dim, source: Shape, target: Shape) -> str:
-    named = f"the axis of size {axis}" if isinstance(axis, int) else f"axis {axis}"
+def message(axis: Dim | str, source: Shape, target: Shape) -> str:
     return (
-        f"reshape: {named} would have to move, but a reshape keeps the order of the elements: "
+        f"reshape: axis {axis} would have to move, but a reshape keeps the order of the elements: "
         f"{show(source)} to {show(target)}. Reorder the axes with transpose() or permute(), "
         "and reshape only to split or merge neighbours"
     )

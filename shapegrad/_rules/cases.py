@@ -26,7 +26,7 @@ class Outcomes(Generic[T]):
     results: list[T] = field(default_factory=list)
     errors: list[Exception] = field(default_factory=list)
     is_complete: bool = True  # every case was run to its end
-    assumed: list[object] = field(default_factory=list)  # the unknowns that were taken to fit
+    assumed: list[object] = field(default_factory=list)  # what was taken to be true
 
     def mistake(self) -> ShapegradError | None:
         """The most telling error, if the code is wrong in every case."""
@@ -64,10 +64,10 @@ def choose(options: Sequence[T]) -> T:
     return options[path[_search.depth - 1][0]]
 
 
-def assume(unknowns: Sequence[object]) -> None:
-    """Notes that a check passed only because these are not known."""
+def assume(fact: object) -> None:
+    """Notes that a check passed only because this was taken to be true."""
     if _search.assumed is not None:
-        _search.assumed += unknowns
+        _search.assumed.append(fact)
 
 
 def explore(run: Callable[[], T]) -> Outcomes[T]:

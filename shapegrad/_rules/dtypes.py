@@ -22,23 +22,51 @@ class _PrintsAsName(type):
 
 
 class DType(metaclass=_PrintsAsName):
-    """The base of every dtype."""
+    """The base of every dtype.
+
+    A dtype is a class, so that one name serves both as an argument, `dtype=sg.f64`, and in a type,
+    `Tensor[Shape, sg.f64]`. Annotate an argument that takes one as `type[sg.DType]`. Operations do
+    not promote dtypes: convert with `astype`.
+
+    >>> issubclass(sg.ones((2,)).dtype, sg.DType)
+    True
+    """
 
 
 class Float(DType):
-    """The real floating-point dtypes. Only these and the `Complex` ones have gradients."""
+    """The base of `f32` and `f64`. Only these and the `Complex` dtypes have gradients.
+
+    `f16` and `bf16` are not among them, since they are only for storage.
+
+    >>> [issubclass(dtype, sg.Float) for dtype in (sg.f32, sg.f64, sg.f16)]
+    [True, True, False]
+    """
 
 
 class Complex(DType):
-    """The complex dtypes."""
+    """The base of the complex dtypes, `c64` and `c128`.
+
+    >>> issubclass(sg.tensor([1j]).dtype, sg.Complex)
+    True
+    """
 
 
 class Int(DType):
-    """The integer dtypes."""
+    """The base of the integer dtypes, `i64`, `i32` and `u8`.
+
+    Their arithmetic wraps round on overflow, and they have no gradient.
+
+    >>> issubclass(sg.arange(3).dtype, sg.Int)
+    True
+    """
 
 
 class Bool(DType):
-    """The kind of `bool_`."""
+    """The base of `bool_`, as `Float` is that of `f32`. To make a tensor, pass `bool_` itself.
+
+    >>> issubclass((sg.arange(3) > 0).dtype, sg.Bool)
+    True
+    """
 
 
 class Storage(DType):
@@ -46,43 +74,92 @@ class Storage(DType):
 
 
 class f32(Float):
-    """32-bit floating point: the default."""
+    """The dtype of 32-bit floating-point numbers. It is the default, and that of Python floats.
+
+    >>> sg.tensor([0.5]).dtype is sg.f32
+    True
+    """
 
 
 class f64(Float):
-    """64-bit floating point."""
+    """The dtype of 64-bit floating-point numbers.
+
+    >>> sg.tensor(0.1, dtype=sg.f64).item(), sg.tensor(0.1).item()
+    (0.1, 0.10000000149011612)
+    """
 
 
 class c64(Complex):
-    """A complex number of two `f32` parts."""
+    """The dtype of complex numbers with two `f32` parts, and that of Python's complex numbers.
+
+    >>> sg.tensor([3 + 4j], dtype=sg.c64).real.dtype
+    f32
+    """
 
 
 class c128(Complex):
-    """A complex number of two `f64` parts."""
+    """The dtype of complex numbers with two `f64` parts.
+
+    >>> sg.tensor([3 + 4j], dtype=sg.c128).real.dtype
+    f64
+    """
 
 
 class i64(Int):
-    """64-bit signed integer."""
+    """The dtype of 64-bit signed integers. Python ints, and sums of integers, have it.
+
+    >>> sg.tensor([1, 2]).dtype is sg.i64
+    True
+    """
 
 
 class i32(Int):
-    """32-bit signed integer."""
+    """The dtype of 32-bit signed integers.
+
+    >>> (sg.tensor(2**31 - 1, dtype=sg.i32) + 1).item()
+    -2147483648
+    """
 
 
 class u8(Int):
-    """8-bit unsigned integer."""
+    """The dtype of 8-bit unsigned integers, from 0 to 255, such as the pixels of an image.
+
+    >>> (sg.tensor([0, 255], dtype=sg.u8).astype(sg.f32) / 255).tolist()
+    [0.0, 1.0]
+    """
 
 
 class bool_(Bool):
-    """True or false."""
+    """The dtype of `True` and `False`, which comparisons give and masks have.
+
+    Its `sum` counts in `i64`, and its `mean` is `f32`. It may multiply a `Float` or `Complex`
+    tensor as zeros and ones.
+
+    >>> mask = sg.arange(4) > 0
+    >>> mask.dtype is sg.bool_, mask.sum().item(), mask.mean().item()
+    (True, 3, 0.75)
+    """
 
 
 class f16(Storage):
-    """16-bit floating point, for storage."""
+    """The dtype of IEEE 16-bit floating-point numbers, which is only for storage.
+
+    Such a tensor can be converted, moved and indexed. Arithmetic needs `astype(f32)` first.
+
+    >>> sg.tensor([0.1, 1e5]).astype(sg.f16).astype(sg.f32).tolist()
+    [0.0999755859375, inf]
+    """
 
 
 class bf16(Storage):
-    """16-bit floating point with the range of `f32`, for storage."""
+    """The dtype of 16-bit floating-point numbers with the range of `f32`, only for storage.
+
+    Such a tensor can be converted, moved and indexed. Arithmetic needs `astype(f32)` first. For
+    products that round their operands to it, see `matmul_precision`.
+
+    >>> sg.tensor([0.1, 1e5]).astype(sg.bf16).astype(sg.f32).tolist()
+    [0.10009765625, 99840.0]
+    """
 
 
 DTypeRule: TypeAlias = Callable[[str, type[DType]], type[DType]]  # from an operand's to a result's

@@ -24,8 +24,8 @@ class PatternError(ShapeError, RuntimeError):
     """A pattern that does not fit. At run time it is an `EinopsError`, and so a `RuntimeError`."""
 
 
-class _WrongRank(PatternError, RankError):
-    """Where the rank is not known, any other complaint says more."""
+class PatternRankError(PatternError, RankError):
+    """A pattern for another rank. If the rank is unknown, the checker prefers any other error."""
 
 
 class Plan(NamedTuple):
@@ -73,7 +73,7 @@ def _sides(pattern: str, shape: Shape) -> tuple[Side, Side]:
     if len(shape) < named or (len(shape) > named and "..." not in before):
         if named > _MAX_RANK and not all(isinstance(size, int) for size in shape):
             raise Undecided
-        raise _WrongRank(f"the pattern is for rank {named}{' or more' * ('...' in before)}")
+        raise PatternRankError(f"the pattern is for rank {named}{' or more' * ('...' in before)}")
     return _side(before, "left", len(shape) - named), _side(after, "right", len(shape) - named)
 
 

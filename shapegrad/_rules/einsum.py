@@ -40,7 +40,7 @@ def einsum(subscripts: str, *operands: Shape) -> Shape:
 
 
 def equation(subscripts: str, operands: tuple[Shape, ...]) -> Equation:
-    """A label for every axis."""
+    """Parses the subscripts, giving a label to every axis, including those under `...`."""
     try:
         return _parsed(subscripts.replace(" ", ""), tuple(map(len, operands)))
     except ValueError as cause:

@@ -13,11 +13,27 @@ __all__ = [
 
 
 class ShapegradError(Exception):
-    """The base of shapegrad's own errors."""
+    """The base of shapegrad's own errors. A message names the operation, the cause and the fix.
+
+    Many subclasses are also the built-in error that fits, such as `ValueError` or `TypeError`.
+
+    >>> try:
+    ...     sg.ones((2,)) + sg.ones((3,))
+    ... except sg.ShapegradError as error:
+    ...     print(type(error).__name__)
+    ShapeError
+    """
 
 
 class ShapeError(ShapegradError, ValueError):
-    """Shapes or axes that an operation cannot take."""
+    """Raised for a shape or an axis that an operation cannot take. It is also a `ValueError`.
+
+    >>> try:
+    ...     sg.ones((2, 3)) @ sg.ones((4, 5))
+    ... except sg.ShapeError as error:
+    ...     print(error)
+    matmul: inner dimensions differ, 3 and 4: (2, 3) @ (4, 5)
+    """
 
 
 class RankError(ShapeError):
@@ -33,11 +49,27 @@ class OutOfRangeError(ShapeError, IndexError):
 
 
 class DTypeError(ShapegradError, TypeError):
-    """A dtype that an operation cannot take, or two that differ."""
+    """Raised for a dtype that an operation cannot take, or for two that differ.
+
+    It is also a `TypeError`, and is raised too for an argument that should be a tensor and is not.
+
+    >>> try:
+    ...     sg.ones((3,)) + sg.arange(3)
+    ... except sg.DTypeError as error:
+    ...     print(error)
+    add: dtypes differ, f32 and i64: convert one with astype()
+    """
 
 
 class DeviceError(ShapegradError):
-    """A device that is not available, or two that differ."""
+    """Raised for a device that is not available, or for operands on different devices.
+
+    >>> try:
+    ...     sg.ones((3,)) + sg.ones((3,), device=sg.Reference())
+    ... except sg.DeviceError as error:
+    ...     print(error)
+    add: devices differ, Cpu and Reference: move one with to()
+    """
 
 
 class UndefinedError(ShapegradError, NotImplementedError):
@@ -45,46 +77,118 @@ class UndefinedError(ShapegradError, NotImplementedError):
 
 
 class TapeError(ShapegradError):
-    """A gradient that would be lost, stale or impossible to compute."""
+    """Raised where a gradient would be lost, stale or impossible to compute.
+
+    >>> try:
+    ...     sg.ones((3,)).sum().backward()
+    ... except sg.TapeError as error:
+    ...     print(error)
+    backward: the value was never traced, its tape is NoneTape: compute it from a traced input, ...
+    """
 
 
 class LinAlgError(ShapegradError, ValueError):
-    """A matrix that is singular, not finite or not positive definite, where that matters."""
+    """Raised for a matrix that an operation of `linalg` cannot take. It is also a `ValueError`.
+
+    Depending on the operation, that is one that is singular, not finite or not positive definite.
+
+    >>> try:
+    ...     sg.linalg.inv(sg.zeros((2, 2)))
+    ... except sg.LinAlgError as error:
+    ...     print(error)
+    inv: the matrix is singular...
+    """
 
 
 class AnomalyError(ShapegradError, FloatingPointError):
-    """A NaN, found by `detect_anomaly`; or a loss that is not finite, found by `optim.LBFGS`."""
+    """Raised by `detect_anomaly` for a NaN, and by `optim.LBFGS` for a loss that is not finite.
+
+    It is also a `FloatingPointError`.
+
+    >>> try:
+    ...     with sg.detect_anomaly():
+    ...         sg.tensor([-1.0]).sqrt()
+    ... except sg.AnomalyError as error:
+    ...     print(error)
+    sqrt: made a NaN from finite input of shape (1,), at ...
+    """
 
 
 class GradcheckError(ShapegradError, AssertionError):
-    """A derivative that disagrees with finite differences."""
+    """Raised by `gradcheck` for a derivative that disagrees with finite differences.
+
+    It is also an `AssertionError`, so a test runner reports it as a failure.
+
+    >>> try:
+    ...     sg.gradcheck(lambda x: x * x.detach(), sg.ones((2,)))
+    ... except sg.GradcheckError as error:
+    ...     print(error)
+    gradcheck: the derivative of order 1 for input 0 is wrong at 2 of 2 elements: ...
+    """
 
 
 class CheckpointError(ShapegradError):
-    """Stored state that does not fit the model."""
+    """Raised for state that does not fit the model, or that a file cannot hold or give back.
+
+    >>> try:
+    ...     nn.Linear(3, 2).load_state_dict(nn.Linear(4, 2).state_dict())
+    ... except sg.CheckpointError as error:
+    ...     print(error)
+    load_state_dict: the state does not fit, and the model is unchanged ...
+    """
 
 
 class CompileError(ShapegradError):
-    """Something in a compiled function that a replay could not repeat."""
+    """Raised when a compiled function does something that a replay could not repeat.
+
+    The usual cause is that it reads a tensor's value in Python, as `item()` and `if` do.
+
+    >>> try:
+    ...     sg.compile(lambda x: x if x.sum() > 0 else -x)(sg.ones((3,)))
+    ... except sg.CompileError as error:
+    ...     print(error)
+    bool: ...a tensor's value is read in Python, which a replay cannot repeat...
+    """
 
 
 class ExportError(ShapegradError):
-    """Something in an exported function that an ONNX model cannot hold."""
+    """Raised by `export_onnx` when the function does something that an ONNX model cannot hold.
+
+    >>> try:
+    ...     sg.export_onnx("model.onnx", lambda x: None, sg.ones((3,)))
+    ... except sg.ExportError as error:
+    ...     print(error)
+    export_onnx: the function returns no tensor: return what the model should give
+    """
 
 
 class DistributedError(ShapegradError):
-    """Ranks that disagree, or MPI that is not there."""
+    """Raised when the ranks of an MPI job disagree, one has exited, or MPI does not load.
+
+    Ranks that make different collective calls get this error instead of waiting for ever. A process
+    that runs alone never does:
+
+    >>> try:
+    ...     sg.distributed.barrier()  # raises if another rank is in broadcast_parameters
+    ... except sg.DistributedError as error:
+    ...     print(error)
+    """
 
 
 class ShapegradWarning(UserWarning):
-    """A program that runs, and most likely does not do what it was meant to.
+    """Warns of a program that runs, but most likely does not do what it was meant to.
 
     The message names the cause and the fix, and Python shows it once for each line of your code.
-    To make it an error:
+    A filter makes it an error:
 
     >>> import warnings
     >>> with warnings.catch_warnings():
     ...     warnings.simplefilter("error", sg.ShapegradWarning)
+    ...     try:
+    ...         nn.Parameter(sg.ones((2,)).trace() * 2)
+    ...     except sg.ShapegradWarning as warning:
+    ...         print(warning)
+    Parameter: ...
     """
 
 

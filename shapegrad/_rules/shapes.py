@@ -3,6 +3,7 @@
 The run time passes ints and the checker symbolic sizes, so both word a mistake the same way.
 """
 
+import itertools
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -51,8 +52,8 @@ def better_known(a: Dim, b: Dim) -> Dim:
     return b if isinstance(a, Unknown) or isinstance(b, int) else a
 
 
-def agree(a: Shape, b: Shape) -> bool:
-    return len(a) == len(b) and not any(map(differ, a, b))
+def agree(a: Shape, b: Shape, is_needed: bool = False) -> bool:
+    return len(a) == len(b) and not any(map(differ, a, b, itertools.repeat(is_needed)))
 
 
 def created(op: str, shape: Shape) -> Shape:
@@ -63,13 +64,13 @@ def created(op: str, shape: Shape) -> Shape:
 
 
 def expected(op: str, actual: Shape, wanted: Shape) -> Shape:
-    if actual != wanted and not agree(actual, wanted):
+    if actual != wanted and not agree(actual, wanted, is_needed=True):
         raise ShapeError(f"{op}: expected shape {show(wanted)}, got {show(actual)}")
     return wanted
 
 
 def equal(op: str, a: Shape, b: Shape) -> Shape:
-    if not agree(a, b):
+    if not agree(a, b, is_needed=True):
         raise ShapeError(f"{op}: shapes must be equal: {show(a)} and {show(b)}")
     return tuple(map(better_known, a, b))
 
@@ -103,7 +104,7 @@ def broadcast(op: str, a: Shape, b: Shape, kept: int = 0, *, strict: bool = True
         other = longer[axis]
         if size == 1:
             continue
-        if other != 1 and differ(size, other):
+        if other != 1 and differ(size, other, is_needed=True, broadcasts=True):
             first, second = (other, size) if longer is left else (size, other)
             raise ShapeError(
                 f"{op}: shapes do not broadcast, sizes {first} and {second} differ: "
@@ -163,7 +164,7 @@ def matmul(a: Shape, b: Shape) -> Shape:
     if not a or not b:
         raise ShapeError(f"matmul: a scalar has no axis, use * : {_show_pair('matmul', a, b)}")
     inner = b[-2] if len(b) > 1 else b[0]
-    if differ(a[-1], inner):
+    if differ(a[-1], inner, is_needed=True):
         raise ShapeError(
             f"matmul: inner dimensions differ, {a[-1]} and {inner}: {_show_pair('matmul', a, b)}"
         )
@@ -181,7 +182,7 @@ def linear(op: str, x: Shape, weight: Shape, bias: Shape | None = None) -> Shape
         raise ShapeError(f"{op}: the weight must be (outputs, inputs), got {show(weight)}")
     outputs, inputs = weight
     # Heads that are joined again have their product cancelled, though the layer's size may not be.
-    if not x or (differ(x[-1], inputs) and differ(x[-1], cancelled(inputs))):
+    if not x or (differ(x[-1], inputs, is_needed=True) and differ(x[-1], cancelled(inputs))):
         raise ShapeError(
             f"{op}: expected {inputs} input features, got {x[-1] if x else 'a scalar'}: "
             f"{show(x)} into Linear({inputs}, {outputs})"
@@ -192,7 +193,7 @@ def linear(op: str, x: Shape, weight: Shape, bias: Shape | None = None) -> Shape
 
 def check_part(op: str, what: str, shape: Shape | None, wanted: Shape) -> None:
     """An optional weight, bias or statistic."""
-    if shape is not None and shape != wanted and not agree(shape, wanted):
+    if shape is not None and shape != wanted and not agree(shape, wanted, is_needed=True):
         raise ShapeError(f"{op}: {what} must be {show(wanted)}, got {show(shape)}")
 
 
@@ -227,7 +228,7 @@ def reduced(op: str, shape: Shape, axes: Axes, keepdims: bool) -> Shape:
 
 
 def selected(op: str, shape: Shape, axes: Axes, keepdims: bool) -> Shape:
-    """A reduction that picks an element, and so needs one."""
+    """The shape of a reduction that picks an element, such as `max`, so no axis may be empty."""
     axes = axis_indices(op, shape, axes)
     for axis in axes:
         if shape[axis] == 0 or (is_exact(shape[axis]) and is_below(shape[axis], 1)):

@@ -12,7 +12,7 @@ import operator
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from shapegrad._rules.cases import Undecided, assume, choose, is_exploring
 
@@ -188,7 +188,7 @@ def at_least_zero(size: Any) -> Any:
 
 
 def has_remainder(size: Any, divisor: Any) -> bool:
-    """Whether it is certain. The checker takes a symbolic size to divide."""
+    """Whether a remainder is certain. The checker takes a symbolic size to divide evenly."""
     are_known = is_exact(size, divisor) or (isinstance(size, int) and isinstance(divisor, int))
     return are_known and differ(size % divisor, 0)
 
@@ -209,8 +209,18 @@ def repetitions(count: Dim) -> int:
     return operator.index(count) if is_known else choose([1, 2])
 
 
-def differ(a: Dim, b: Dim) -> bool:
-    """Whether two sizes cannot be taken as equal. Two different names never match."""
+class Assumption(NamedTuple):
+    """Two sizes that were taken as equal, only because a part of them is hidden."""
+
+    a: Dim
+    b: Dim
+    is_needed: bool  # the rule has no other way to succeed
+    broadcasts: bool  # or else one of the two is 1
+
+
+def differ(a: Dim, b: Dim, is_needed: bool = False, broadcasts: bool = False) -> bool:
+    """Whether two sizes cannot be taken as equal. Two different names never match. The other
+    arguments describe the `Assumption` that is noted if only a run can tell."""
     if a == b or isinstance(a, Unknown) or isinstance(b, Unknown):
         return False
     if isinstance(a, int) and isinstance(b, int):
@@ -221,14 +231,13 @@ def differ(a: Dim, b: Dim) -> bool:
     if _agree_if_divisible(a, b):
         return False
     gap = subtract(a, b)
-    hidden = [name.key for name in names(gap) if isinstance(name.key, Hidden)]
-    if not hidden or _are_free_names(a, b):
+    if not any(isinstance(name.key, Hidden) for name in names(gap)) or _are_free_names(a, b):
         return True
     if names(gap) <= names(a) & names(b) and (is_negative(gap) or is_negative(-gap)):
         return True  # as `2 * n` and `n` do
     if (ends := limits(gap)) and not ends[0] <= 0 <= ends[1]:
         return True
-    assume(hidden)
+    assume(Assumption(a, b, is_needed, broadcasts))
     return False
 
 

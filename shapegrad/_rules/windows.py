@@ -22,13 +22,13 @@ from shapegrad._rules.symbols import (
 
 PerAxis: TypeAlias = Dim | Shape  # one number for all spatial axes, or one for each
 
-_LARGEST = 2**31 - 1  # so that the kernels' arithmetic on positions cannot overflow
+_MAX_SETTING = 2**31 - 1  # so that the kernels' arithmetic on positions cannot overflow
 _AXES = {1: "length", 2: "height, width", 3: "depth, height, width"}
 
 
 def per_axis(op: str, name: str, given: PerAxis, rank: int, least: int = 1) -> Shape:
     values = given if isinstance(given, tuple) else (given,) * rank
-    if len(values) != rank or any(is_below(x, least) or is_below(_LARGEST, x) for x in values):
+    if len(values) != rank or any(is_below(x, least) or is_below(_MAX_SETTING, x) for x in values):
         shown = show(given) if isinstance(given, tuple) else given
         raise ShapeError(
             f"{op}: {name} must be an int from {least} to 2**31 - 1, or a tuple of {rank}, "
@@ -103,7 +103,7 @@ def _check_weight(op: str, rank: int, x: Shape, weight: Shape, groups: Dim, layo
 
 
 def _check_channels(op: str, rank: int, x: Shape, weight: Shape, channels: Dim) -> None:
-    if differ(x[-rank - 1], channels):
+    if differ(x[-rank - 1], channels, is_needed=True):
         raise ShapeError(
             f"{op}: expected {channels} input channels, got {x[-rank - 1]}: "
             f"{show(x)} with weight {show(weight)}"

@@ -37,13 +37,23 @@ def custom_op(
     name: str | None = None,
     reads: Literal["inputs", "output", "both"] = "inputs",
 ) -> Forward:
-    """An operation with the signature of `forward`, and a derivative of your own.
+    """Makes an operation from a function and a derivative of your own.
 
-    `forward(*args, **kwargs)` gets its tensors as constants. `backward(grad, *args, **kwargs)`
-    gives the gradient of each tensor among `args`, in a tuple if there are several, and `None`
-    for one that has none. With `reads="output"` it is `backward(grad, out, **kwargs)`, and no
-    input is saved; with `"both"`, `backward(grad, out, *args, **kwargs)`. If it is written in
-    tensor operations, it gives the higher derivatives and `jvp` too.
+    If `backward` is written in tensor operations, it gives the higher derivatives and `jvp` too.
+    Inside `vmap`, a function that reads values, as NumPy does, is called once for each example.
+
+    Args:
+        forward: `forward(*args, **kwargs)` returns one tensor. It gets its tensors as constants.
+            Each tensor that needs a gradient must be one of the positional arguments.
+        backward: `backward(grad, *args, **kwargs)` gets the gradient of the result, and returns
+            that of each tensor among `args`, with its shape and dtype. It returns a tuple if there
+            are several, with `None` for one that has no gradient.
+        name: The name on the tape and in messages. The default is that of `forward`.
+        reads: What is saved for `backward`. With `"output"` it is `backward(grad, out, **kwargs)`,
+            and no input is saved. With `"both"` it is `backward(grad, out, *args, **kwargs)`.
+
+    Returns:
+        A function with the signature of `forward`, whose calls are recorded on the tape.
 
     >>> cube = sg.custom_op(lambda x: x**3, lambda g, x: g * 3 * x**2, name="cube")
     >>> sg.grad(cube)(sg.tensor(2.0)).item()
@@ -106,7 +116,7 @@ def custom_op(
 
 
 def _passing_on(vjp: Any, jvp: Any) -> Primitive:
-    """Its output is its first input, on the tape of all the others."""
+    """A primitive whose output is its first input, on the tapes of all the others."""
     return Primitive(
         "custom_op",
         lambda op, x, *others, **params: x,
@@ -201,7 +211,7 @@ def _checked(op: str, given: Any, specs: list[TensorSpec]) -> list[AnyTensor | N
 
 
 def _joined(op: str, grad: AnyTensor, g: AnyTensor) -> AnyTensor:
-    """Through `g` it joins the loss's tape, which saved outputs rely on."""
+    """The user's gradient on the tape of `g`, which holds that of the loss, for higher orders."""
     return bind(_ON_TAPE_OF, grad.copy() if grad._version else grad, g, name=op)
 
 

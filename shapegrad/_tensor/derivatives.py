@@ -59,10 +59,20 @@ def gradient(
     retain: bool = False,
     create_graph: bool = False,
 ) -> AnyTensor | Sequence[AnyTensor]:
-    """The gradient of the sum of `target` for a source, or for a tuple or list of them.
+    """Computes the gradient of `target.sum()` with respect to each source, as plain tensors.
 
-    A traced source that it does not depend on gets zeros. With `create_graph` the gradients are
-    on the tape, to be differentiated again.
+    It corresponds to `torch.autograd.grad`. A source that `target` does not depend on gets zeros,
+    and one that was never traced raises `TapeError`.
+
+    Args:
+        target: A traced `Float` tensor of any shape.
+        sources: A traced tensor or a trainable parameter, or a tuple or a list of them.
+        retain: Whether the tape can be used for another backward pass.
+        create_graph: Whether the gradients are on the tape, to be differentiated again. It implies
+            `retain`.
+
+    Returns:
+        A tensor with the shape of the source, or a tuple or a list of them, as `sources` is.
 
     >>> x = sg.tensor([1.0, 2.0]).trace()
     >>> slope = sg.gradient(x**3, x, create_graph=True)

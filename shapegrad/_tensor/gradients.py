@@ -42,14 +42,20 @@ class HasParameters(Protocol):
 
 
 class Gradients:
-    """Gradients, looked up by tensor. It holds one only for what the backward pass reached.
+    """The result of a backward pass: the gradient of each tensor that it reached, as `grads[x]`.
+
+    `grads[x]` has the shape, dtype and device of `x`. If there is none, it raises a `KeyError` that
+    gives the likely cause. `x in grads`, `len(grads)` and `grads[x] = g` work as for a dict, but
+    only the parameters can be listed, with `items`. `Gradients()` is empty, to accumulate into.
 
     What `grads[x]` returned never changes: clipping and `into=` make new values. `a + b`,
     `grads * number` and `grads / number` give new gradients, and leave their operands as they were.
+    In a sum, a gradient that one side lacks counts as zero.
 
-    >>> w = nn.Parameter(sg.tensor([1.0, 2.0]))
-    >>> first, second = ((w**n).sum().trace().backward() for n in (1, 2))
-    >>> ((first + second) / 2)[w].tolist()
+    >>> w, grads = nn.Parameter(sg.tensor([1.0, 2.0])), sg.Gradients()
+    >>> for n in (1, 2):
+    ...     grads += (w**n).sum().trace().backward()
+    >>> (grads / 2)[w].tolist()
     [1.5, 2.5]
     """
 
@@ -68,7 +74,7 @@ class Gradients:
 
     @property
     def stats(self) -> Stats:
-        """What the latest backward pass allocated, ran and skipped."""
+        """The latest backward pass's `allocations`, `peak_bytes`, `ops_run` and `ops_skipped`."""
         return self._store.stats
 
     def __getitem__(self, x: Tensor[S, E, D, Any]) -> Tensor[S, E, D, NoneTape]:
@@ -78,21 +84,34 @@ class Gradients:
         return grad
 
     def get(self, x: Tensor[S, E, D, Any]) -> Tensor[S, E, D, NoneTape] | None:
-        """The gradient of `x`, or `None` if it was not reached."""
+        """Looks up a gradient as `grads[x]` does, but does not raise if there is none.
+
+        Args:
+            x: A parameter, a traced input, or a tensor that was named in `wrt`.
+
+        Returns:
+            The gradient, with the shape of `x`, or `None` if the backward pass did not reach `x`.
+
+        >>> x, unused = sg.tensor(3.0), sg.tensor(1.0)
+        >>> grads = (x.trace() ** 2).backward()
+        >>> grads.get(x).item(), grads.get(unused)
+        (6.0, None)
+        """
         gradient = self._read(checked_tensor("grads", x)._id)
         return None if gradient is None else dense(gradient)
 
     def rows(
         self, x: Tensor[tuple[Any, *Batch], E, D, Any]
     ) -> tuple[Tensor[tuple[Dyn], i64, D, NoneTape], Tensor[tuple[Dyn, *Batch], E, D, NoneTape]]:
-        """The rows of `x` that the gradient reached, without making the dense gradient.
+        """Returns the rows of `x` that the gradient reached, without making the dense gradient.
 
         Args:
             x: A parameter or a traced input, of shape `(length, ...)`.
 
         Returns:
-            The ascending indices `(n,)`, each once, and the gradient of those rows, `(n, ...)`.
-            Unless `x` was read only by index along its first axis, these are all its rows.
+            The ascending `i64` indices `(n,)`, each once, and the gradient of those rows,
+            `(n, ...)`. Unless `x` was read only by index along its first axis, these are all its
+            rows.
 
         >>> table = nn.Parameter(sg.zeros((1000, 2)))
         >>> grads = table[sg.tensor([7, 3, 7]).trace()].sum().backward()
@@ -112,7 +131,10 @@ class Gradients:
         return arange(gradient.shape[0], device=gradient.device), gradient
 
     def items(self) -> list[tuple[AnyParameter, AnyTensor]]:
-        """Each parameter that has a gradient, with `grads[parameter]`, the oldest parameter first.
+        """Lists the parameters that have a gradient. Traced inputs are left out.
+
+        Returns:
+            The pairs `(parameter, grads[parameter])`, the oldest parameter first.
 
         >>> w = nn.Parameter(sg.tensor([1.0, 2.0]))
         >>> for parameter, grad in (w * w).sum().trace().backward().items():
@@ -124,7 +146,22 @@ class Gradients:
         return [(x, self[x]) for x in found if x is not None and x in self]
 
     def traced(self, x: Tensor[S, E, D, Any]) -> Tensor[S, E, D, OwnedTape]:
-        """The gradient of `x` on its tape, to differentiate again. Needs `create_graph=True`."""
+        """Returns the gradient of `x` on its tape, so that it can be differentiated again.
+
+        Use it in a gradient penalty, since `grads[x]` is a constant. It raises `TapeError` unless
+        `backward` was called with `create_graph=True`.
+
+        Args:
+            x: A parameter, a traced input, or a tensor that was named in `wrt`.
+
+        Returns:
+            A traced tensor with the shape of `x`.
+
+        >>> x = sg.tensor(3.0)
+        >>> slope = (x.trace() ** 3).backward(create_graph=True).traced(x)
+        >>> slope.item(), slope.backward()[x].item()
+        (27.0, 18.0)
+        """
         value = self._store.held(checked_tensor("grads", x)._id)
         if value is None:
             raise self._absent(x)
@@ -185,7 +222,26 @@ class Gradients:
         return self._scaled("grads / number", operator.truediv, divisor)
 
     def try_alloc_for(self, x: Tensor[S, E, D, Any]) -> Slot | None:
-        """In a closure: the slot for the gradient of the input `x`, or `None` if it needs none."""
+        """Gives a closure of `Tape.add_backward_op` the place for the gradient of one input.
+
+        The closure computes that gradient only if it gets a slot, so no work is spent on a constant
+        or a frozen parameter. Outside such a closure it raises `TapeError`.
+
+        Args:
+            x: An input of the operation.
+
+        Returns:
+            A slot whose `add(grad)` takes a tensor with the shape, dtype and device of `x`, or
+            `None` if `x` needs no gradient.
+
+        >>> x, tape = sg.tensor(1.5).trace().split_tape()
+        >>> y = x.detach().round()
+        >>> def straight_through(grads):
+        ...     if slot := grads.try_alloc_for(x):
+        ...         slot.add(grads[y])
+        >>> y.put_tape(tape.add_backward_op("round", straight_through)).backward()[x].item()
+        1.0
+        """
         value = checked_tensor("try_alloc_for", x)
         if self._running is None:
             raise TapeError("try_alloc_for: only a closure may call this: use grads[x] = g")
@@ -203,18 +259,54 @@ class Gradients:
         return None if slot is None else Slot(self, slot, variable_of(value), levels_of([value]))
 
     def norm(self) -> Tensor[tuple[()], Any, Any, NoneTape]:
-        """The Euclidean norm of the parameters' gradients, taken together."""
+        """Computes the Euclidean norm of all the parameters' gradients, taken as one vector.
+
+        The gradients of traced inputs do not count. The squares are summed in `f64`.
+
+        Returns:
+            A tensor of shape `()`, which is 0 if no parameter has a gradient.
+
+        >>> w = nn.Parameter(sg.tensor([1.5, 2.0]))
+        >>> (w * w).sum().trace().backward().norm().item()
+        5.0
+        """
         return clipping.norm([*map(_values, self._of_parameters("norm").values())])
 
     def clip_norm(self, max: float) -> Tensor[tuple[()], Any, Any, NoneTape]:
-        """Scales the parameters' gradients to a norm of at most `max`. Gives the norm before."""
+        """Scales the parameters' gradients by one factor, so that their `norm` is at most `max`.
+
+        This object gets the new gradients. Those of traced inputs are neither counted nor scaled.
+
+        Args:
+            max: The largest norm to allow, which must be positive.
+
+        Returns:
+            The norm before clipping, of shape `()`.
+
+        >>> w = nn.Parameter(sg.tensor([1.5, 2.0]))
+        >>> grads = (w * w).sum().trace().backward()
+        >>> grads.clip_norm(2.5).item(), grads[w].tolist()
+        (5.0, [1.5, 2.0])
+        """
         limit, grads = _limit("clip_norm", max), self._of_parameters("clip_norm")
         clipped, before = clipping.to_norm([*map(_values, grads.values())], limit)
         _replace(grads, clipped)
         return before
 
     def clip_value(self, max: float) -> None:
-        """Limits each element of the parameters' gradients to `[-max, max]`."""
+        """Limits each element of the parameters' gradients to `[-max, max]`.
+
+        This object gets the new gradients. Those of traced inputs stay as they are.
+
+        Args:
+            max: The largest magnitude to allow, which must be positive.
+
+        >>> w = nn.Parameter(sg.tensor([0.25, -2.0]))
+        >>> grads = (w * w).sum().trace().backward()
+        >>> grads.clip_value(1.0)
+        >>> grads[w].tolist()
+        [0.5, -1.0]
+        """
         limit, grads = _limit("clip_value", max), self._of_parameters(None)
         _replace(grads, [_values(x).clip(-limit, limit) for x in grads.values()])
 
@@ -228,7 +320,7 @@ class Gradients:
         return slot.value if self._is_recording() else _for_user(slot.value)
 
     def _read_all(self) -> dict[Variable, Gradient]:
-        """Those of the tensors that still exist."""
+        """The gradients of the tensors that still exist."""
         found = ((slot.variable(), self._read(id)) for id, slot in self._store.slots.items())
         return {variable: x for variable, x in found if variable is not None and x is not None}
 
@@ -267,7 +359,7 @@ class Gradients:
         return self._holding({variable: scaled(x) for variable, x in self._read_all().items()})
 
     def _of_parameters(self, op: str | None) -> dict[_core.Slot, Gradient]:
-        """`op` is named if it would mix the examples of per-sample gradients."""
+        """The parameters' gradients. Given an `op`, it refuses per-sample ones in that name."""
         found: dict[_core.Slot, Gradient] = {}
         for id, slot in self._store.slots.items():
             if (x := slot.held()) is None or not (slot.is_parameter or id in PARAMETERS):
@@ -289,7 +381,7 @@ class Gradients:
         return self._running is not None and self._store.origin is not None
 
     def _term(self, op: str, variable: Variable, grad: AnyTensor) -> AnyTensor:
-        """A user's tensor, made fit to be a gradient of `variable`."""
+        """Checks a user's gradient for `variable`, and detaches it unless it is to be recorded."""
         same_type(op, grad._spec, variable.spec)
         if self._running is None and grad._status.is_remembered:
             return grad

@@ -56,6 +56,8 @@ class Methods(Value):
     conj = _complex_numbers.conj
     diag = _diagonals.diag
     diagonal = _diagonals.diagonal
+    tril = _diagonals.tril
+    triu = _diagonals.triu
     diff = _differences.diff
     tensordot = _einsum.tensordot
     gather = _index.gather
@@ -85,8 +87,6 @@ class Methods(Value):
     squeeze = _move.squeeze
     to = _move.to
     transpose = _move.transpose
-    tril = _move.tril
-    triu = _move.triu
     unsqueeze = _move.unsqueeze
     argsort = _order.argsort
     sort = _order.sort

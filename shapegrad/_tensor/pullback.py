@@ -55,7 +55,8 @@ class Pullback:
         self._untaped = REMEMBERED if context.is_transformed or self._mode.remembers else NEEDS_GRAD
         self._own_traces: set[int] = set()
         self._outputs: Sequence[AnyTensor] = ()
-        self._constants: list[Operand] = []  # what needs a gradient, and gets none through them
+        self._history: list[Node] = []  # the operations that led to the outputs
+        self._constants: list[Operand] = []  # outer tensors that the results give no gradient
 
     def running(self, remembers: bool = True, owns_traces: bool = False) -> changed:
         """With `owns_traces`, a tensor that the function itself traces, as a gradient penalty does,
@@ -81,11 +82,12 @@ class Pullback:
         for x in outputs:
             if x._status.has_origin:
                 result_status(RECORDING, self.op, x._status | TAPED, True, [x])  # raises or warns
-        self._outputs = outputs
+        self._outputs, self._history = outputs, _history_of(outputs)
         if self.is_recorded or not self._mode.is_enabled:
             return
-        results = [*outputs, *others]
-        tape = operations(merge(x._node for x in results))
+        results, tape = [*outputs, *others], self._history
+        if others and not {None, *tape}.issuperset(x._node for x in others):
+            tape = _history_of(results)
         read = [x for node in tape for x in node.operands]
         read += [(x._id, x._spec, x._status) for x in results]
         older = [x for x in read if x[0] < self._start and x[2].needs_grad]
@@ -100,7 +102,8 @@ class Pullback:
             self._constants = older
 
     def outlive(self, variables: Sequence[AnyTensor]) -> None:
-        """For a call whose tape is kept. Unless it is recorded, no outer derivative needs that."""
+        """Notes a call whose tape is kept, as that of `vjp` is. If a later `grad` calls its
+        pullback, that `grad` must not take this call's tensors for those of an outer derivative."""
         for x in () if self.is_recorded else variables:
             assert x._node is not None
             _FINISHED[x._node] = range(self._start, tick())
@@ -108,7 +111,7 @@ class Pullback:
     def gradients(
         self, seeds: Sequence[AnyTensor | None], wrt: Iterable[AnyTensor], retain: bool
     ) -> GradientStore:
-        """`seeds` are the gradients of the outputs, with `None` for zero."""
+        """Runs a backward pass. `seeds` are the gradients of the outputs, with `None` for zero."""
         pairs = zip(self._outputs, seeds, strict=True)
         roots = [(x, seed) for x, seed in pairs if seed is not None and x._status.needs_grad]
         store = new_store({x._id for x in wrt})
@@ -125,12 +128,13 @@ class Pullback:
         return store
 
     def _tape(self, outputs: Sequence[AnyTensor], store: GradientStore) -> list[Node]:
-        """What was computed before the call is a constant in it. An expression of parameters, such
-        as a transposed weight that a module keeps, still stands for those parameters."""
+        """The operations to differentiate: those of this call. What was computed before it is a
+        constant, except an expression of parameters, such as a transposed weight that is kept."""
         wrt = store.wrt or set()
+        history = self._history if len(outputs) == len(self._outputs) else _history_of(outputs)
         return [
             node
-            for node in operations(merge(x._node for x in outputs))
+            for node in history
             if node.sequence > self._start or (node.is_reusable and wrt.isdisjoint(node.outputs))
         ]
 
@@ -170,11 +174,15 @@ class Pullback:
         return constant
 
 
+def _history_of(tensors: Sequence[AnyTensor]) -> list[Node]:
+    return operations(merge(x._node for x in tensors))
+
+
 def _no_inputs(grads: GradientStore) -> None: ...
 
 
 def retyped(x: AnyTensor, status: Status) -> AnyTensor:
-    """`x` with the tape type of this status. Either way, it remembers how it was made."""
+    """An alias of `x` with the tape type of this status. It keeps its nodes, traced or not."""
     if x._status.has_origin:
         return x
     if status.is_taped:

@@ -67,12 +67,42 @@ __all__ = ["AnyTensor", "Tensor"]
 
 @checked_by_plugin
 class Tensor(Methods, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
-    """An immutable array whose shape, dtype, device and tape are its type.
+    """An immutable array whose type, `Tensor[Shape, DType, Device, Tape]`, says what it holds.
 
-    >>> x = sg.tensor([1.0, 2.0])
-    >>> grads = (x.trace() * 3).sum().backward()
+    - `Shape` is a tuple of sizes, such as `tuple[Batch, Literal[784]]`. A size is a literal, a
+      `NewType` of `int`, a type variable, arithmetic such as `Mul[A, B]`, or `Dyn`.
+    - `DType` is the type of the elements, `f32` by default.
+    - `Device` is where they are, `Cpu` by default.
+    - `Tape` is `NoneTape` by default. After `trace()` it is `OwnedTape`: operations are then
+      recorded, and `backward()` returns their gradients. There is no `.grad` attribute.
+
+    Make a tensor with `sg.tensor`, `sg.zeros`, `sg.randn` and the like. Most functions of `sg` that
+    start with a tensor are methods too, so `x.exp()` is `sg.exp(x)`.
+
+    The operators are `+ - * / // % **`, `-x`, `abs(x)` and the matrix product `@`; the comparisons
+    `< <= > >= == !=`, which give `bool_` tensors; `& | ^ ~` for `Int` and `Bool`; and `<< >>` for
+    `Int`. `x[key]` indexes as NumPy does. Nothing works in place: `x += y` makes a new tensor, and
+    `x.at[key].set(y)` takes the place of `x[key] = y`. A tensor hashes by its identity.
+
+    Two operands must have the same device and the same dtype, since there is no type promotion.
+    The exceptions are that a `Bool` tensor may multiply a `Float` or `Complex` one, and that a
+    `Float` tensor may meet a `Complex` one of the same precision in arithmetic. A real Python
+    number takes the dtype of the tensor. An `Int` tensor takes neither a float nor `/`. The result
+    is on a tape if either operand is.
+
+    Shapes broadcast as in NumPy: they are aligned at their last axes, and an axis that is missing
+    or has size 1 is stretched. One case raises `ShapeError` instead: an operand may not gain axes
+    while a size-1 axis of the other is stretched. So `(B, C) + (C,)` and `(N, 1) + (1, N)` work,
+    but `(N, 1) - (N,)`, which PyTorch makes into `(N, N)`, does not.
+
+    >>> x: sg.Tensor[tuple[int]] = sg.tensor([1.0, 2.0])
+    >>> sg.zeros((3, 2)) + x * 2
+    Tensor([[2., 4.],
+            [2., 4.],
+            [2., 4.]], shape=(3, 2), dtype=f32, device=Cpu, tape=NoneTape)
+    >>> grads = (x.trace() ** 2).sum().backward()
     >>> grads[x].tolist()
-    [3.0, 3.0]
+    [2.0, 4.0]
     """
 
     __slots__ = ()
@@ -87,41 +117,47 @@ class Tensor(Methods, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
 
     @property
     def shape(self) -> ShapeT:
+        """The size of each axis, as a tuple whose static type is the tensor's `Shape`."""
         return self._spec.shape  # type: ignore[return-value]
 
     @property
     def dtype(self) -> type[DTypeT]:
+        """The type of the elements, which is a class such as `sg.f32`."""
         return self._spec.dtype  # type: ignore[return-value]
 
     @property
     def device(self) -> DeviceT:
+        """The device that holds the elements, such as `sg.Cpu()`."""
         return device_of(self._spec.backend)  # type: ignore[return-value]
 
     @property
     def tape(self) -> TapeT:
+        """The tensor's history: an `OwnedTape` if it is traced, and otherwise a `NoneTape`."""
         return tape_of(self)  # type: ignore[no-any-return]
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self._spec.shape)
 
     @property
     def size(self) -> int:
-        """The number of elements."""
+        """The number of elements, as in NumPy. PyTorch calls this `numel()`."""
         return math.prod(self._spec.shape)
 
     @property
     def requires_grad(self) -> bool:
-        """Whether a backward pass would give it a gradient."""
+        """Whether a backward pass that reached this tensor would compute a gradient for it."""
         return self._status.needs_grad
 
     @property
     def op(self) -> str | None:
-        """The name of the recorded operation that made it."""
+        """The name of the recorded operation that made this tensor, or `None` for a leaf."""
         return producer_name(self)
 
     @property
     def is_leaf(self) -> bool:
+        """Whether no recorded operation made this tensor, as for an input or a parameter."""
         return self.op is None
 
     def __len__(self) -> int:
@@ -143,7 +179,22 @@ class Tensor(Methods, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
         )
 
     def realize(self, shape: int | OpenShape) -> Tensor[AnyShape, DTypeT, DeviceT, TapeT]:
-        """Checks the sizes now, and has that shape from here on: the way from `Dyn` to a name."""
+        """Checks the shape at run time, and tells the type checker that the tensor has it.
+
+        This is how a size that was `Dyn` gets a name. Nothing is copied or reshaped, and any other
+        shape raises `ShapeError`.
+
+        Args:
+            shape: The sizes that the tensor must have, or an int for a single axis.
+
+        Returns:
+            The same values on the same tape, with `shape` as their static shape.
+
+        >>> from typing import NewType
+        >>> Batch = NewType("Batch", int)
+        >>> sg.zeros((5, 16)).realize((Batch(5), 16)).shape  # typed (Batch, 16)
+        (5, 16)
+        """
         shapes.expected("realize", self._spec.shape, arguments.sizes("realize", shape))
         return self._same()
 
@@ -154,29 +205,93 @@ class Tensor(Methods, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
     # The tape
 
     def trace(self, requires_grad: bool = True) -> Tensor[ShapeT, DTypeT, DeviceT, OwnedTape]:
-        """This tensor on a tape. All its traces share one gradient, found as `grads[x]`.
+        """Puts this tensor on a tape, so that the operations on it are recorded for `backward`.
 
-        `requires_grad=False` starts a tape for the parameters' sake alone.
+        Nothing is copied, and `x` itself stays off the tape. All the traces of `x` share one
+        gradient, which is found as `grads[x]`. Any dtype can be traced, but only `Float` and
+        `Complex` tensors get gradients. A tensor that is already traced is returned as it is.
+
+        Args:
+            requires_grad: Whether this tensor wants a gradient. With `False` the tape serves only
+                the parameters that it meets.
+
+        Returns:
+            The same values on an `OwnedTape`.
+
+        >>> x = sg.tensor([1.0, 2.0])
+        >>> (x.trace() * x.trace()).sum().backward()[x].tolist()
+        [2.0, 4.0]
         """
         return onto_tape("trace", self, requires_grad)
 
     def retaped(self, y: Tensor[Any, Any, Any, P]) -> Tensor[ShapeT, DTypeT, DeviceT, P]:
-        """This tensor with the tape type of `y`, for code that is generic in the tape."""
+        """Gives this tensor the tape type of `y`, for code that runs both traced and untraced.
+
+        Use it on a constant, such as positions or a mask, before that meets a parameter, so that
+        the parameter gets its gradient. If this tensor is traced and `y` is not, it raises
+        `TapeError`.
+
+        Args:
+            y: Any tensor. Only whether it is traced matters.
+
+        Returns:
+            `self.trace(requires_grad=False)` if `y` is traced, and otherwise the same tensor.
+
+        >>> ids = sg.tensor([5, 9, 2])
+        >>> sg.arange(3).retaped(ids).tape, sg.arange(3).retaped(ids.trace()).tape
+        (NoneTape(), OwnedTape())
+        """
         if checked_tensor("retaped", y)._status.is_taped:
             return onto_tape("retaped", self, wants_grad=False)
         tapes.untraced("retaped", self._status.is_taped)
         return self._same()
 
     def detach(self) -> Tensor[ShapeT, DTypeT, DeviceT, NoneTape]:
-        """The same values as a constant."""
+        """Returns the same values as a constant, through which no gradient passes.
+
+        The memory is shared, except that a parameter, a buffer or a view of one is copied. So,
+        unlike in PyTorch, the result does not change when an optimizer takes a step.
+
+        Returns:
+            A tensor of the same shape on `NoneTape`.
+
+        >>> x = sg.tensor(3.0).trace()
+        >>> (x * x.detach()).backward()[x].item()
+        3.0
+        """
         return memory.detach(self)
 
     def split_tape(self) -> tuple[Tensor[ShapeT, DTypeT, DeviceT, NoneTape], TapeT]:
-        """This tensor off its tape, and the tape: the first step of an operation of one's own."""
+        """Separates this tensor from its tape, as the first step of recording an operation by hand.
+
+        `Tape.add_backward_op` and `put_tape` are the other steps. Unlike the result of `detach`,
+        the tensor still stands for the same gradient. `sg.custom_op` is simpler for most uses.
+
+        Returns:
+            The tensor on `NoneTape`, and the tape that it had.
+
+        >>> y, tape = sg.ones((2,)).trace().exp().split_tape()
+        >>> y.tape, tape
+        (NoneTape(), OwnedTape(exp))
+        """
         return without_tape(self), self.tape
 
     def put_tape(self, tape: P) -> Tensor[ShapeT, DTypeT, DeviceT, P]:
-        """This tensor on `tape`, as the output of the operation just added there, if any."""
+        """Puts this tensor on `tape`, as the output of the operation just added there, if any.
+
+        It is the last step of recording an operation by hand: see `Tape.add_backward_op`. Putting
+        a traced tensor on a `NoneTape` raises `TapeError`.
+
+        Args:
+            tape: A tape from `split_tape`, `Tape.merge` or `Tape.add_backward_op`.
+
+        Returns:
+            The same values, with the type of that tape.
+
+        >>> y, tape = sg.ones((2,)).trace().exp().split_tape()
+        >>> y.put_tape(tape).sum().tape
+        OwnedTape(exp, sum)
+        """
         if not isinstance(tape, Tape):
             raise TypeError(f"put_tape: expected a tape, got {type(tape).__name__}")
         return tape._builder.put_on(self)
@@ -192,18 +307,48 @@ class Tensor(Methods, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
         retain: bool = False,
         create_graph: bool = False,
     ) -> gradients.Gradients:
-        """The gradients of this scalar, for the traced inputs and parameters that it reaches.
+        """Computes the gradients of this traced `Float` scalar, of shape `()`.
 
-        `wrt` keeps just these modules and tensors, and prunes all other work. `into` adds to an
-        earlier result. `retain` leaves the tape usable again. `create_graph` puts the gradients
-        themselves on the tape, for `grads.traced(x)`.
+        Unlike in PyTorch, they are returned and not stored on the tensors, so there is nothing to
+        zero between steps. It raises `TapeError` if the scalar was never traced, depends on nothing
+        that needs a gradient, or was computed from a parameter that has been written since.
+
+        Args:
+            wrt: A module, a tensor, or a list of them, which may include intermediate results. Only
+                their gradients are kept, and the work that does not lead to them is skipped.
+            into: Earlier gradients to add these to, for gradient accumulation.
+            retain: Whether the tape can be used again. By default each operation frees what it
+                saved, and raises if a later pass reaches it.
+            create_graph: Whether to record the backward pass, so that `grads.traced(x)` can be
+                differentiated again. It implies `retain`.
+
+        Returns:
+            The `Gradients` of the traced inputs and the parameters that the scalar depends on, or
+            of `wrt`. If `into` is given, it is that object.
+
+        >>> layer, x = nn.Linear(3, 1), sg.ones((4, 3))
+        >>> grads = layer(x.trace()).sum().backward()
+        >>> grads[layer.bias].tolist(), grads[x].shape
+        ([4.0], (4, 3))
+        >>> layer(x.trace()).sum().backward(layer, into=grads)[layer.bias].tolist()
+        [8.0]
         """
         return gradients.backward(self, wrt, into, retain, create_graph)
 
     # Ways out
 
     def numpy(self: Tensor[Any, Any, Any, NoneTape]) -> np.ndarray[Any, np.dtype[Any]]:
-        """A read-only array, which never changes."""
+        """Returns the values as a read-only NumPy array, which never changes.
+
+        On the CPU it shares the tensor's memory, except that a parameter or a buffer is copied. A
+        traced tensor raises `TapeError`, so `detach()` it first.
+
+        Returns:
+            An array of the same shape and dtype, in the host's memory.
+
+        >>> sg.tensor([1.0, 2.0]).numpy()
+        array([1., 2.], dtype=float32)
+        """
         self._check_readable("numpy")
         check_leaves_nothing("numpy", self)
         array: np.ndarray[Any, Any] = memory.to_host(memory.detach(self)).view()
@@ -247,10 +392,26 @@ class Tensor(Methods, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
         return exchange.dlpack_device(self)
 
     def item(self) -> Any:
-        """The only element, as a Python number."""
+        """Returns the only element as a Python number. The tensor may be traced.
+
+        Returns:
+            A `float`, `int`, `bool` or `complex`, according to the dtype. A tensor that does not
+            have exactly one element raises `ShapeError`.
+
+        >>> sg.tensor([[7]]).item()
+        7
+        """
         return self._only("item")
 
     def tolist(self) -> Any:
+        """Returns the elements as Python numbers in nested lists. The tensor may be traced.
+
+        Returns:
+            A list with one level for each axis, or a number for a tensor of shape `()`.
+
+        >>> sg.arange(4).reshape((2, 2)).tolist()
+        [[0, 1], [2, 3]]
+        """
         self._check_readable("tolist")
         return memory.to_host(self).tolist()
 
@@ -420,12 +581,32 @@ class Tensor(Methods, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
 
     @typed_like(__add__)
     def maximum(self: AnyTensor, other: AnyTensor | Scalar) -> AnyTensor:
-        """The larger of each pair. A tie splits the gradient."""
+        """Takes the larger of each pair of elements. At a tie each gets half of the gradient.
+
+        Args:
+            other: A number, or a tensor of the same dtype whose shape broadcasts with this one.
+
+        Returns:
+            A tensor of the broadcast shape, which is NaN where either element is.
+
+        >>> sg.tensor([1.0, 5.0]).maximum(3).tolist()
+        [3.0, 5.0]
+        """
         return bind(select.MAXIMUM, self, other)
 
     @typed_like(__add__)
     def minimum(self: AnyTensor, other: AnyTensor | Scalar) -> AnyTensor:
-        """The smaller of each pair. A tie splits the gradient."""
+        """Takes the smaller of each pair of elements. At a tie each gets half of the gradient.
+
+        Args:
+            other: A number, or a tensor of the same dtype whose shape broadcasts with this one.
+
+        Returns:
+            A tensor of the broadcast shape, which is NaN where either element is.
+
+        >>> sg.tensor([1.0, 5.0]).minimum(3).tolist()
+        [1.0, 3.0]
+        """
         return bind(select.MINIMUM, self, other)
 
     @overload
@@ -496,12 +677,32 @@ class Tensor(Methods, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
         self, other: Tensor[Any, DTypeT, DeviceT, Any]
     ) -> Tensor[AnyShape, bool_, DeviceT, Any]: ...
     def eq(self, other: AnyTensor | Scalar) -> AnyTensor:
-        """Elementwise `==`."""
+        """Computes `self == other` for each element. NaN is not equal to anything.
+
+        Args:
+            other: A number, or a tensor of the same dtype whose shape broadcasts with this one.
+
+        Returns:
+            A `bool_` tensor of the broadcast shape.
+
+        >>> sg.tensor([1, 2, 1]).eq(1).tolist()
+        [True, False, True]
+        """
         return bind(logic.EQ, self, other)
 
     @typed_like(eq)
     def ne(self: AnyTensor, other: AnyTensor | Scalar) -> AnyTensor:
-        """Elementwise `!=`."""
+        """Computes `self != other` for each element. NaN differs from everything.
+
+        Args:
+            other: A number, or a tensor of the same dtype whose shape broadcasts with this one.
+
+        Returns:
+            A `bool_` tensor of the broadcast shape.
+
+        >>> sg.tensor([1, 2, 1]).ne(1).tolist()
+        [False, True, False]
+        """
         return bind(logic.NE, self, other)
 
     @typed_like(eq)
@@ -564,7 +765,20 @@ class Tensor(Methods, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
 
     @typed_like(__matmul__)
     def matmul(self: AnyTensor, other: AnyTensor) -> AnyTensor:
-        """`self @ other`: of vectors, matrices, or batches of matrices that broadcast."""
+        """Computes the matrix product `self @ other`, for `self` of shape `(..., m, k)` or `(k,)`.
+
+        The leading axes are batches of matrices, and broadcast as the operands of `+` do.
+
+        Args:
+            other: A tensor of the same dtype, of shape `(..., k, n)` or `(k,)`.
+
+        Returns:
+            A tensor of shape `(..., m, n)`. It lacks `m` if `self` is a vector, and `n` if `other`
+            is one.
+
+        >>> sg.ones((8, 2, 3)).matmul(sg.ones((3, 5))).shape
+        (8, 2, 5)
+        """
         return bind(products.MATMUL, self, other)
 
     # Indexing
@@ -580,8 +794,9 @@ class Tensor(Methods, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
 
     @property
     def at(self) -> update.At[ShapeT, DTypeT, DeviceT, TapeT]:
-        """`x.at[key].set(values)` is a new tensor, with the values in place of `x[key]`. There are
-        also `add`, `multiply`, `max` and `min`.
+        """Updates by index: `x.at[key].set(values)` is a copy of `x` with `values` at `x[key]`.
+
+        There are also `add`, `multiply`, `max` and `min`.
 
         >>> sg.zeros((2, 2)).at[0].set(1).at[:, 1].add(5).tolist()
         [[1.0, 6.0], [0.0, 5.0]]
@@ -595,22 +810,31 @@ class Tensor(Methods, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
 
     @property
     def T(self) -> Tensor[AnyShape, DTypeT, DeviceT, TapeT]:
-        """The axes in reverse order."""
+        """A view with all the axes in reverse order, which for a matrix is its transpose."""
         return bind(move.REVERSE_AXES, self)
 
     @property
     def real(self) -> Tensor[ShapeT, Any, DeviceT, TapeT]:
-        """The real parts: see `sg.real`."""
+        """The real part of each element, as `sg.real` gives it."""
         return complex_numbers.real(self)
 
     @property
     def imag(self) -> Tensor[ShapeT, Any, DeviceT, TapeT]:
-        """The imaginary parts: see `sg.imag`."""
+        """The imaginary part of each element, as `sg.imag` gives it."""
         return complex_numbers.imag(self)
 
 
 AnyTensor: TypeAlias = Tensor[Any, Any, Any, Any]
-"""Any tensor at all, for code that is not typed yet."""
+"""The type of a tensor of any shape, dtype, device and tape, for code that is not typed yet.
+
+With the mypy plugin, a bare `Tensor` means the same. Other checkers give that the defaults `f32`,
+`Cpu` and `NoneTape`.
+
+>>> def double(x: sg.AnyTensor) -> sg.AnyTensor:
+...     return x + x
+>>> double(sg.arange(3)).tolist()
+[0, 2, 4]
+"""
 
 
 use_tensor_class(Tensor)

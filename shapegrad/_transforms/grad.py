@@ -64,11 +64,17 @@ def value_and_grad(
     f: Callable[..., Loss | Sequence[object]], has_aux: bool
 ) -> Callable[..., Any]: ...
 def value_and_grad(f: Callable[..., Any], has_aux: bool = False) -> Callable[..., Any]:
-    """Like `grad`, but the function gives `(value, gradient)`, where the value is that of `f`.
+    """Makes a function that computes both `f` and its gradient, from one call of `f`.
+
+    The gradient is for the first argument, which may be anything that `grad` takes.
 
     Args:
         f: A function that returns a `Float` tensor of shape `()`.
-        has_aux: `f` returns `(loss, aux)`, and the function gives `((loss, aux), gradient)`.
+        has_aux: Whether `f` returns `(loss, aux)`, where `aux` is passed on and not differentiated.
+
+    Returns:
+        A function with the arguments of `f` that gives `(loss, gradient)`, or with `has_aux`,
+        `((loss, aux), gradient)`.
 
     >>> model, x = nn.Linear(3, 1), sg.ones((4, 3))
     >>> loss, grads = sg.value_and_grad(lambda m, x: m(x).sum())(model, x)
@@ -94,18 +100,22 @@ def grad(
 @overload
 def grad(f: Callable[..., Loss | Sequence[object]], has_aux: bool) -> Callable[..., Any]: ...
 def grad(f: Callable[..., Any], has_aux: bool = False) -> Callable[..., Any]:
-    """The gradient of the scalar function `f` for its first argument, as a function.
+    """Makes a function that computes the gradient of `f` with respect to its first argument.
 
     That argument is a tensor, a module, or a tree of them: tuples, lists, dicts and dataclasses.
-    The gradient has the same structure and types, with `Gradients` in place of a module. For a
-    module or a tree, `f` runs under `enable_grad`, and so needs no `trace`.
+    For a module or a tree, `f` runs under `enable_grad`, and so needs no `trace`.
 
     A tensor's gradient is on the tape if the tensor is. Otherwise, outside `enable_grad` and other
     transforms, it is a constant, which warns when it enters a loss if `f` has trainable parameters.
 
     Args:
         f: A function that returns a `Float` tensor of shape `()`.
-        has_aux: `f` returns `(loss, aux)`, and the function gives `(gradient, aux)`.
+        has_aux: Whether `f` returns `(loss, aux)`, where `aux` is passed on and not differentiated.
+
+    Returns:
+        A function with the arguments of `f` that gives the gradient, or with `has_aux`,
+        `(gradient, aux)`. The gradient has the structure, shapes and dtypes of the first argument,
+        with `Gradients` in place of a module.
 
     >>> sg.grad(sg.grad(lambda x: x**3))(sg.tensor(2.0)).item()
     12.0
@@ -158,7 +168,8 @@ def _differentiated(
 
 
 def _warn_if_read_directly(op: str, loss: AnyTensor, parameter: AnyTensor, own: AnyTensor) -> None:
-    """A module's parameters count however `f` reaches them, so users may expect that of this."""
+    """Warns if `f` reads a parameter directly instead of through its argument. That works for the
+    parameters of a module, so users may expect it to work for a single one."""
     for node in operations(loss._node, since=own._id):
         if parameter._id in node.inputs and own._id not in node.outputs:
             return warn(

@@ -18,7 +18,7 @@ __all__ = ["hessian", "jacobian"]
 
 
 def jacobian(f: Function) -> Jacobian[Function]:
-    """The derivative of each element of the result of `f` for each of its first argument.
+    """Makes a function that computes the Jacobian of `f` with respect to its first argument.
 
     It takes one forward pass, and one backward pass that is batched over the result's elements.
 
@@ -37,7 +37,9 @@ def jacobian(f: Function) -> Jacobian[Function]:
 
 
 def hessian(f: Function) -> Hessian[Function]:
-    """The second derivatives of `f` for its first argument: the `jacobian` of its `jacobian`.
+    """Makes a function that computes the Hessian of `f` with respect to its first argument.
+
+    It is the `jacobian` of the `jacobian`, so it holds every second derivative.
 
     Args:
         f: A function from a `Float` tensor of shape `In`, and any other arguments, to one of shape

@@ -39,9 +39,10 @@ def jvp(
     f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]
 ) -> tuple[Any, Any]: ...
 def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
-    """`f(*primals)`, and its derivative in the direction `tangents`, by forward mode.
+    """Computes `f(*primals)` and its derivative in the direction `tangents`, by forward mode.
 
-    It keeps no tape, so its memory does not grow with the length of `f`.
+    That derivative is the Jacobian times the tangents. It keeps no tape, so its memory does not
+    grow with the length of `f`.
 
     Args:
         f: A function that returns a tensor, or a tree of them.
@@ -75,7 +76,7 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
             given = zip(tree.with_tensors(x for x, _ in seeded), primals, strict=True)
             out = arguments.results("jvp", f(*(x if own is None else own for own, x in given)))
             found = [forward.tangent_of(x) for x in out.tensors]
-    slopes = [*map(_beside, out.tensors, found)]
+    slopes = [*map(_like_primal, out.tensors, found)]
     if outer is NO_GRAD:
         return out.map(lambda x: x.copy()), out.with_tensors(x.copy() for x in slopes)
     return out.root, out.with_tensors(slopes)
@@ -93,8 +94,8 @@ def _variable(x: AnyTensor, tangent: AnyTensor | None) -> AnyTensor:
     )
 
 
-def _beside(out: AnyTensor, tangent: AnyTensor | None) -> AnyTensor:
-    """A tangent, with the same relation to the tape as its tensor."""
+def _like_primal(out: AnyTensor, tangent: AnyTensor | None) -> AnyTensor:
+    """The tangent of `out`, traced or recorded just as `out` is, and zeros in place of `None`."""
     status = out._status
     tangent = filled_like("jvp", out, 0) if tangent is None else tangent
     if status.needs_grad and tangent._status.needs_grad:
@@ -117,11 +118,13 @@ def vjp(
     f: Callable[..., object], *primals: *Primals
 ) -> tuple[Result, Callable[[AnyTensor], tuple[*Primals]]]: ...
 def vjp(f: Callable[..., Any], *primals: *Primals) -> tuple[Any, Callable[[Any], Any]]:
-    """`f(*primals)`, and a function from a gradient for that result to those of the arguments.
+    """Computes `f(*primals)`, and a function that multiplies a vector by its Jacobian.
+
+    That function takes a gradient for the result, and gives those of the arguments by reverse mode.
 
     Args:
         f: A function that returns a tensor, or a tree of them. It runs under `enable_grad`.
-        primals: The arguments of `f`: each a `Float` tensor, or a tree of them.
+        *primals: The arguments of `f`: each a `Float` tensor, or a tree of them.
 
     Returns:
         `(out, pullback)`. `pullback(cotangent)` takes the structure and the shapes of `out`, and

@@ -66,7 +66,7 @@ if TYPE_CHECKING:
         def __get__(self, instance: object, owner: type, /) -> Any: ...
 
     class _LikeItsArgument(_Function):
-        """Of a tensor, it gives a tensor."""
+        """Marks a function that returns a tensor when it is given one."""
 
 else:
 

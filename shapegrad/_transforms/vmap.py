@@ -29,7 +29,7 @@ Axes: TypeAlias = int | Sequence[object] | Mapping[Any, object] | Dataclass | No
 
 
 def vmap(f: Function, in_axes: Axes = 0, out_axes: Axes = 0) -> Mapped[Function, object, object]:
-    """`f`, which is written for one example, as a function of a batch of them.
+    """Turns `f`, which is written for one example, into a function of a batch of them.
 
     `f` runs once, and each of its operations runs one kernel for the whole batch. Random draws
     differ from example to example. `f` cannot read the values of an example in Python.
@@ -43,7 +43,7 @@ def vmap(f: Function, in_axes: Axes = 0, out_axes: Axes = 0) -> Mapped[Function,
 
     Returns:
         A function that takes `(B, *In)` where `f` takes `In`, and gives `(B, *Out)` for its `Out`.
-        Of a module it gives a module, with the same names for its state.
+        For a module it gives a module, with the same names for its state.
 
     >>> dot = sg.vmap(lambda row, w: (row * w).sum(), in_axes=(0, None))
     >>> dot(sg.ones((5, 3)), sg.ones((3,))).shape

@@ -19,7 +19,7 @@ Item = TypeVar("Item", covariant=True, default=tuple[Any, ...])  # which the plu
 
 @dataclass(frozen=True, eq=False)
 class Batches(Generic[Item]):
-    """Each pass over it is an epoch."""
+    """The iterable that `batches` returns. Each pass over it is an epoch."""
 
     _arrays: tuple[Any, ...]
     _plan: Plan
@@ -49,9 +49,21 @@ def batches(
     shard: bool = False,
     rng: Rng | None = None,
 ) -> Batches:
-    """Tuples of matching rows of the arrays or tensors. Each pass shuffles anew.
+    """Cuts arrays or tensors into batches of matching rows.
 
-    With `shard`, each MPI rank gets its part of every batch, in the order that rank 0 drew.
+    Args:
+        *arrays: NumPy arrays or tensors of shape `(rows, ...)`, with the same number of rows.
+        batch_size: The number of rows in a batch, on all ranks together.
+        shuffle: Whether each pass takes the rows in a new random order.
+        drop_last: Whether to leave out a last batch that is short.
+        shard: Whether each MPI rank gets only its part of every batch, in the order that rank 0
+            drew.
+        rng: The stream to shuffle with. By default it is the one that `sg.seed` sets.
+
+    Returns:
+        An iterable whose `len` is the number of batches, and each pass over which is an epoch. A
+        batch is a tuple with a part of shape `(batch, ...)` from each of `arrays`. Those of NumPy
+        arrays are NumPy arrays.
 
     >>> [rows.tolist() for (rows,) in sg.data.batches(sg.arange(5), batch_size=2)]
     [[0, 1], [2, 3], [4]]

@@ -41,11 +41,11 @@ class Epoch:
         self._collate_key = derived_key(self.seed, "collate")
 
     def indices(self, batch: int) -> list[int]:
-        """Those of this rank's items."""
+        """The dataset's indices for this rank's part of a batch."""
         return self._at(self.plan.rows(batch, self.rank, self.ranks))
 
     def describe(self, batch: int) -> str:
-        """For a message."""
+        """Names a batch and its first items, for an error message."""
         indices = self.indices(batch)
         shown = ", ".join(map(str, indices[:8])) + ", ..." * (len(indices) > 8)
         return f"batch {batch} (items {shown or 'none'})"
@@ -107,7 +107,8 @@ class Epoch:
 
 
 def _seed_global_generators(key: int) -> None:
-    """All are Mersenne Twisters, which would give the same numbers for the same seed."""
+    """Seeds NumPy's, Python's and PyTorch's global generators. Each gets another seed, because all
+    are Mersenne Twisters and would otherwise draw the same numbers."""
     digest = hashlib.blake2b(key.to_bytes(16)).digest()
     np.random.seed(np.frombuffer(digest, "<u4", 4))
     python_random.seed(int.from_bytes(digest[16:32]))
@@ -116,6 +117,6 @@ def _seed_global_generators(key: int) -> None:
 
 
 def _foreign_generators() -> list[Any]:
-    """PyTorch's, if the program uses it: datasets written for it draw their augmentations there."""
+    """PyTorch's global generator, if it is imported, since datasets written for it draw there."""
     generator = getattr(sys.modules.get("torch"), "default_generator", None)
     return [] if generator is None else [generator]

@@ -18,12 +18,12 @@ from shapegrad._ops.random import Rng
 
 _GENERATORS = np.random.Generator, np.random.RandomState, random.Random, Rng
 _SEEDED = [getattr(draw, "__self__", None) for draw in (np.random.rand, random.random)]
-_MAX_OBJECTS = 500  # that are looked at, the nearest first
-_MAX_ITEMS = 16  # of a list, which may hold transforms or may be the data itself
+_MAX_OBJECTS = 500  # the search visits this many objects, breadth first
+_MAX_ITEMS = 16  # it reads this many items of a list, which may be the data itself
 
 
 class OwnGenerators:
-    """Those that the dataset and `collate` hold, or name as global or enclosed variables."""
+    """The generators that the dataset and `collate` hold, or reach through their variables."""
 
     def __init__(self, dataset: object, collate: object) -> None:
         self._states: list[tuple[str, object, bytes]] = []
@@ -38,7 +38,7 @@ class OwnGenerators:
                         pending += _neighbours(name, x)
 
     def used(self) -> list[str]:
-        """The names of those that have drawn. Only the first call looks."""
+        """The names of the generators that were drawn from. Later calls return an empty list."""
         states, self._states = self._states, []
         return [name for name, x, state in states if pickle.dumps(x) != state]
 

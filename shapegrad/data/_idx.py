@@ -15,17 +15,32 @@ _DTYPES = {0x08: ">u1", 0x09: ">i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E
 _CHUNK = 16 << 20
 
 
-class _Unreadable(ShapegradError, ValueError):
-    pass
+class IdxFormatError(ShapegradError, ValueError):
+    """A file is not in the IDX format, or is truncated."""
 
 
 def read_idx(path: str | os.PathLike[str]) -> np.ndarray[Any, Any]:
-    """The array in an IDX file, gzipped or not, whatever its name."""
+    """Reads the array in an IDX file, the format of MNIST.
+
+    Args:
+        path: The file. Its content shows whether it is gzipped, so it may have any name.
+
+    Returns:
+        A NumPy array of the shape and dtype that the file's header gives, in native byte order.
+
+    Raises:
+        ValueError: If the file is not in that format, or is truncated.
+
+    >>> with open("labels.idx", "wb") as file:
+    ...     _ = file.write(bytes([0, 0, 8, 1, 0, 0, 0, 3, 7, 2, 1]))  # bytes, one axis, three items
+    >>> sg.data.read_idx("labels.idx")
+    array([7, 2, 1], dtype=uint8)
+    """
     with open(path, "rb") as file:
         try:
             return _array(gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file)
         except (ValueError, EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise _Unreadable(
+            raise IdxFormatError(
                 f"read_idx: cannot read {path}: {error}. Download it again"
             ) from error
 
@@ -43,7 +58,7 @@ def _array(stream: BufferedIOBase) -> np.ndarray[Any, Any]:
 
 
 def _exactly(stream: BufferedIOBase, count: int) -> bytearray:
-    """In pieces, so that a header cannot claim more memory than the file fills."""
+    """Reads `count` bytes in chunks, so that a false header cannot cause a huge allocation."""
     data = bytearray()
     while chunk := stream.read(min(_CHUNK, count - len(data))):
         data += chunk

@@ -34,7 +34,7 @@ class Stacked(Any, Generic[Item_co]):  # type: ignore[misc]
 
 
 class Loader(Generic[Batch]):
-    """The batches of a dataset. Each pass over it is an epoch, and `len` counts its batches.
+    """Loads a dataset in batches. Each pass over it is an epoch, and `len` counts its batches.
 
     Items are stacked field by field: a tensor, an array or a number of shape `(...)` becomes a
     tensor of shape `(batch, ...)`, strings become a list, and tuples, lists, dicts and dataclasses
@@ -116,7 +116,7 @@ class Loader(Generic[Batch]):
             seed = self._upcoming_seed()
             start = Position(self._next_epoch, 0, drawn if seed is None else seed)
         rank, ranks = plan.meet_ranks("Loader", f"a start at batch {start.batch}")
-        seed = world().from_first(start.seed) if plan.shard else start.seed
+        seed = world().broadcast_object(start.seed) if plan.shard else start.seed
         assert seed is not None
         if start is not self._restored:
             self._next_seed = derived_key(seed, "next") % SEEDS
@@ -126,9 +126,12 @@ class Loader(Generic[Batch]):
         return self._pass(epoch, self._position)
 
     def state_dict(self) -> dict[str, Any]:
-        """The position, after the last batch that the caller took, as a dict that JSON can hold.
+        """Returns the loader's position, which is after the last batch that the caller took.
 
-        Its `"epoch"` counts from 0, and is that of the pass that a restored loader runs first.
+        Returns:
+            A dict that JSON can hold, for `load_state_dict`. Its `"epoch"` counts from 0, and is
+            that of the pass that a restored loader runs first. Its `"batch"` counts the batches
+            taken in that epoch.
 
         >>> loader = sg.data.Loader(range(5), batch_size=2)
         >>> first = next(iter(loader))

@@ -20,7 +20,8 @@ class Plan:
         return full + (rest > 0 and not self.drop_last)
 
     def meet_ranks(self, op: str, *facts: str) -> tuple[int, int]:
-        """This rank, and how many share each batch. All must have this plan, and these facts."""
+        """Checks that all ranks agree on this plan and on `facts`. It returns this rank's number,
+        and the number of ranks that share each batch."""
         if not self.shard:
             return 0, 1
         batches = f"{len(self)} batches of {self.batch_size}"
@@ -31,7 +32,8 @@ class Plan:
         """The places in the epoch's order that make up one rank's part of a batch."""
         start = batch * self.batch_size
         size = min(self.batch_size, self.length - start)
-        return slice(*(start - -size * share // ranks for share in (rank, rank + 1)))
+        # The division rounds up, so that the lower ranks get the rows of a short batch.
+        return slice(*(start + (size * share + ranks - 1) // ranks for share in (rank, rank + 1)))
 
 
 def checked_plan(

@@ -42,7 +42,7 @@ class Pool:
         self._at_exit = Finalize(self, _stop, [self._workers], exitpriority=0)
 
     def stop(self) -> None:
-        """It may be called again, as it must be if Ctrl-C came just as it began."""
+        """Stops the workers. It is safe to call twice, which happens if Ctrl-C interrupts it."""
         if os.getpid() == self._owner:  # and not a forked process, which has a copy of the pool
             _stop(self._workers)
             self._at_exit.cancel()
@@ -152,7 +152,7 @@ def _stop(running: list[_Worker]) -> None:
             if process.pid and process.exitcode is None:
                 with contextlib.suppress(OSError):
                     os.kill(process.pid, _worker.STOP)
-            with contextlib.suppress(OSError):  # later forks hold this end too, so `close` is mute
+            with contextlib.suppress(OSError):  # `close` is not enough: later forks hold this end
                 channel.shutdown(socket.SHUT_RDWR)
             channel.close()
         deadline = time.monotonic() + _GRACE_SECONDS

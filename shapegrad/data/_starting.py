@@ -23,7 +23,7 @@ from shapegrad.data._failures import WorkerError
 
 
 def start(epoch: Epoch, numbers: range, channel: socket.socket) -> tuple[BaseProcess, bytes | None]:
-    """The process, and the pickle of the epoch if the process is waiting for that."""
+    """Starts a worker. It returns the process, and the pickled epoch if that must still be sent."""
     if multiprocessing.current_process().daemon:
         raise WorkerError(
             "Loader: a daemonic process, such as a worker of a loader or of a pool, cannot start "
@@ -40,13 +40,13 @@ def start(epoch: Epoch, numbers: range, channel: socket.socket) -> tuple[BasePro
             warnings.filterwarnings("ignore", ".*multi-threaded.*fork", DeprecationWarning)
             process.start()
         return process, None
-    spawn, parcel = multiprocessing.get_context("spawn"), _Parcel(epoch)
-    process = spawn.Process(target=_worker.run, args=(parcel, *others), daemon=True)
+    spawn, deferred = multiprocessing.get_context("spawn"), _DeferredPickle(epoch)
+    process = spawn.Process(target=_worker.run, args=(deferred, *others), daemon=True)
     if os.name == "posix":
         resource_tracker.ensure_running()  # now, because its start unblocks SIGINT
     with _signals_blocked():
         process.start()
-    return process, parcel.pickled
+    return process, deferred.pickled
 
 
 def _can_fork() -> bool:
@@ -57,7 +57,7 @@ def _can_fork() -> bool:
     return chosen == "fork" or (is_safe and chosen != "spawn")
 
 
-class _Parcel:
+class _DeferredPickle:
     """Pickles the epoch while a process is being spawned, the only time at which shared values and
     locks allow that, and arrives as `None`. The pickle follows on the channel, because `spawn`
     would wait forever to write a long one to a process that died while starting."""

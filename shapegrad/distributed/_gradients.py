@@ -22,11 +22,24 @@ _BUCKET_BYTES = 4 << 20  # few messages, of a size that stays in the cache
 
 
 def average_gradients(grads: Gradients, model: Module, weight: float = 1) -> None:
-    """Makes each parameter's gradient the mean over the ranks, in place. Every rank must call it.
+    """Replaces each parameter's gradient with its mean over the ranks. Every rank must call it.
 
-    `weight` is this rank's share, such as its number of rows. A gradient that a rank lacks counts
-    as zero, and a parameter that no rank reached still has none. A gradient that no rank holds
-    dense keeps to the rows that some rank reached, and only those are sent.
+    A gradient that a rank lacks counts as zero, and a parameter that no rank reached still has
+    none. An embedding table's gradient stays sparse if it is sparse on every rank that has it, and
+    only the rows that some rank reached are sent.
+
+    Args:
+        grads: What `loss.backward()` returned on this rank. It is changed in place.
+        model: The module whose trainable parameters are averaged. They must have the same names,
+            shapes and dtypes on every rank.
+        weight: This rank's weight in the mean, such as its number of rows. With 0, its gradients
+            are ignored, even if they are NaN.
+
+    >>> model, x = nn.Linear(3, 2), sg.ones((4, 3))
+    >>> grads = model(x.trace()).mean().backward()
+    >>> sg.distributed.average_gradients(grads, model, weight=len(x))
+    >>> grads[model.bias].tolist()  # one rank's gradient is its own mean
+    [0.5, 0.5]
     """
     op = "average_gradients"
     if not isinstance(grads, Gradients):
@@ -54,7 +67,7 @@ def average_gradients(grads: Gradients, model: Module, weight: float = 1) -> Non
         with np.errstate(all="ignore"):
             for share, part in zip(bucket, parts, strict=True):
                 share.write(weight / total, part)
-        world().add(flat)
+        world().all_reduce_sum(flat)
         for share, part in zip(bucket, parts, strict=True):
             store.put(variable_of(share.parameter), share.gradient(part))
 
@@ -92,12 +105,12 @@ class _Share(NamedTuple):
 
 
 def _shares(parameters: list[AnyTensor], held: list[Gradient | None]) -> list[_Share]:
-    """One for each parameter that some rank reached. The ranks agree on which stay sparse."""
+    """A share for each parameter that some rank reached. All ranks agree on which stay sparse."""
     ranks = np.array([(x is not None, isinstance(x, RowGradient)) for x in held], np.int32)
-    world().add(ranks.reshape(-1))
+    world().all_reduce_sum(ranks.reshape(-1))
     sparse = {at: held[at] for at, (reached, as_rows) in enumerate(ranks) if 0 < as_rows == reached}
     own = {at: to_host(x.reached()[0]) for at, x in sparse.items() if isinstance(x, RowGradient)}
-    everyone = world().gather(own) if sparse else []
+    everyone = world().all_gather(own) if sparse else []
     rows = {at: np.unique(np.concatenate([x[at] for x in everyone if at in x])) for at in sparse}
     return [_Share(x, held[at], rows.get(at)) for at, x in enumerate(parameters) if ranks[at, 0]]
 

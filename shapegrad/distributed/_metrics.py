@@ -28,7 +28,7 @@ def all_reduce(x: int, op: Literal["sum", "max", "min"] = "sum") -> int: ...
 @overload
 def all_reduce(x: float, op: Reduction = "sum") -> float: ...
 def all_reduce(x: AnyTensor | float, op: Reduction = "sum") -> AnyTensor | float:
-    """The sum, mean, maximum or minimum of `x` over the ranks. Every rank must call it.
+    """Computes the sum, mean, maximum or minimum of `x` over the ranks. Every rank must call it.
 
     It is for metrics: every rank receives every other's `x`, and all get the same bits.
 
@@ -48,13 +48,13 @@ def all_reduce(x: AnyTensor | float, op: Reduction = "sum") -> AnyTensor | float
         raise ValueError(f'{_NAME}: op must be "sum", "mean", "max" or "min", got {op!r}')
     if isinstance(x, SCALAR_TYPES):
         meet_ranks(_NAME, [f"the {op} of a number"])
-        return _of_numbers(world().gather(x.item() if isinstance(x, np.generic) else x), op)
+        return _of_numbers(world().all_gather(x.item() if isinstance(x, np.generic) else x), op)
     x = checked_tensor(_NAME, x)
     meet_ranks(_NAME, [f"the {op} of {x.dtype} {show(x.shape)}"])
     dtypes.computable(_NAME, x.dtype)
     if op == "mean":
         dtypes.of_kind(_NAME, x.dtype, dtypes.Float, dtypes.Bool)
-    each = np.stack(world().gather(x.detach().numpy()))
+    each = np.stack(world().all_gather(x.detach().numpy()))
     reduced: AnyTensor = getattr(create.from_host(_NAME, each, x.dtype, x._spec.backend), op)(0)
     return reduced
 

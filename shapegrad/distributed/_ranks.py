@@ -18,19 +18,34 @@ from shapegrad.optim._optimizer import Optimizer
 
 
 def rank() -> int:
-    """This process's number, from 0."""
+    """Returns this process's number among the MPI ranks.
+
+    Returns:
+        An int from 0 to `world_size() - 1`. Without a launcher such as `mpirun`, it is 0.
+
+    >>> if sg.distributed.rank() == 0:
+    ...     print("only one process logs")
+    only one process logs
+    """
     return world().rank
 
 
 def world_size() -> int:
-    """How many processes there are."""
+    """Returns the number of MPI ranks.
+
+    Returns:
+        The number of processes. Without a launcher such as `mpirun`, it is 1.
+
+    >>> sg.distributed.world_size()
+    1
+    """
     return world().size
 
 
 def barrier() -> None:
-    """Returns once every rank has called it, as after one of them has written a file.
+    """Waits until every rank has called it, such as before reading a file that one of them wrote.
 
-    >>> sg.distributed.barrier()  # in a world of one, at once
+    >>> sg.distributed.barrier()  # a single process does not wait
     """
     meet_ranks("barrier")
 
@@ -40,7 +55,15 @@ def described(named: Iterable[tuple[str, AnyTensor]]) -> list[str]:
 
 
 def broadcast_parameters(model: Module) -> None:
-    """Gives every rank the parameters and buffers of rank 0. Every rank must call it."""
+    """Copies the parameters and buffers of rank 0 to all the ranks. Every rank must call it.
+
+    Args:
+        model: The module, which is changed in place. Its parameters and buffers must have the same
+            names, shapes and dtypes on every rank.
+
+    >>> model = nn.Linear(3, 2)  # each rank may have drawn other initial weights
+    >>> sg.distributed.broadcast_parameters(model)
+    """
     op = "broadcast_parameters"
     check_module(op, model)
     named = [(name, x) for name, x in model._find() if isinstance(x, State)]
@@ -54,17 +77,29 @@ def broadcast_parameters(model: Module) -> None:
 def save(
     path: PathLike, model: Module, optimizer: Optimizer | None = None, trainable_only: bool = False
 ) -> None:
-    """`sg.save`, by rank 0 alone. Every rank must call it, and then finds the file there.
+    """Writes a checkpoint as `sg.save` does, but on rank 0 alone. Every rank must call it.
 
-    With an optimizer, the file has each rank's random numbers.
+    It returns once the file is there. If the write fails, every rank raises an error.
+
+    Args:
+        path: The file. Its format is `.npz` if it has that suffix, and otherwise safetensors.
+        model: The module, of which rank 0's copy is saved.
+        optimizer: One whose parameters are all in the model. With it, the file also holds the state
+            of each rank's random numbers.
+        trainable_only: Whether to leave out frozen parameters and unchanged buffers, as in
+            `sg.save`.
+
+    >>> sg.distributed.save("model.safetensors", nn.Linear(3, 2))
+    >>> sorted(sg.load_tensors("model.safetensors"))
+    ['bias', 'weight']
     """
     meet_ranks("distributed.save")
-    streams = world().gather(random.stream())
+    streams = world().all_gather(random.stream())
     try:
         if rank() == 0:
             checkpoints.save_with_streams(path, model, optimizer, trainable_only, streams)
     except Exception as error:
-        world().from_first(str(error))
+        world().broadcast_object(str(error))
         raise
-    if (failure := world().from_first(None)) is not None:
+    if (failure := world().broadcast_object(None)) is not None:
         raise CheckpointError(f"on rank 0: {failure}")

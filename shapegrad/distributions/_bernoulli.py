@@ -16,7 +16,7 @@ from shapegrad._rules.shapes import Shape
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad.distributions._distribution import (
     FROM_NAN,
-    LEAST_LOGIT,
+    MIN_LOGIT,
     D,
     Distribution,
     E,
@@ -33,7 +33,7 @@ __all__ = ["Bernoulli"]
 
 
 def _entropy_of_logits(x: AnyTensor) -> AnyTensor:
-    rarer = (-x.abs()).clip(LEAST_LOGIT)  # the logit of the rarer outcome, which keeps its digits
+    rarer = (-x.abs()).clip(MIN_LOGIT)  # the logit of the rarer outcome, which keeps its digits
     return rarer.softplus() - rarer * rarer.sigmoid()
 
 
@@ -52,10 +52,12 @@ _ENTROPY = Primitive(
 
 
 class Bernoulli(Distribution[S, E, D, P]):
-    """1 or 0 for each element. Draws have the dtype of the parameter.
+    """The Bernoulli distribution, which draws 1 or 0 for each element.
+
+    Draws have the dtype of the parameter. It has no `rsample`.
 
     Args:
-        probs: The probability of 1, of shape `batch_shape`.
+        probs: The probability of 1, as a number or a `Float` tensor of shape `batch_shape`.
         logits: In place of `probs`, its log-odds, which may be infinite.
         validate_args: `False` skips the checks, so that `log_prob` takes any value from 0 to 1, as
             a binary cross-entropy does.
@@ -98,11 +100,11 @@ class Bernoulli(Distribution[S, E, D, P]):
     # The formulas take the parameter in the form in which it was given, since either conversion
     # loses digits or derivatives at the ends.
 
-    def _chances(self, x: AnyTensor) -> Tensors:
+    def _outcome_probs(self, x: AnyTensor) -> Tensors:
         """The probabilities of 1 and of 0."""
         return (x.sigmoid(), (-x).sigmoid()) if self._has_logits else (x, 1 - x)
 
-    def _log_chances(self, x: AnyTensor) -> Tensors:
+    def _outcome_log_probs(self, x: AnyTensor) -> Tensors:
         if self._has_logits:
             return x.log_sigmoid(), (-x).log_sigmoid()
         return x.log(), (-x).log1p()
@@ -114,23 +116,27 @@ class Bernoulli(Distribution[S, E, D, P]):
         if self._has_logits:
             shape = value.shape or x.shape
             return -bce_with_logits(expanded(x, shape), expanded(value, shape), reduction="none")
-        one, zero = self._log_chances(x)
+        one, zero = self._outcome_log_probs(x)
         return times_slope(value, one) + times_slope(1 - value, zero)  # in which 0 * -inf is 0
 
     def _entropy(self, x: AnyTensor) -> AnyTensor:
         if self._has_logits:
             return bind(_ENTROPY, x)
-        one, zero = self._log_chances(x)
-        return -(x * one.clip(LEAST_LOGIT) + (1 - x) * zero.clip(LEAST_LOGIT))
+        one, zero = self._outcome_log_probs(x)
+        return -(x * one.clip(MIN_LOGIT) + (1 - x) * zero.clip(MIN_LOGIT))
 
     def _mean(self, x: AnyTensor) -> AnyTensor:
         return x.sigmoid() if self._has_logits else x
 
     def _variance(self, x: AnyTensor) -> AnyTensor:
-        one, zero = self._chances(x)
+        one, zero = self._outcome_probs(x)
         return one * zero
 
     def _divergence(self, q: Self, own: Tensors, other: Tensors) -> AnyTensor:
-        sides = self._chances(*own), self._log_chances(*own), q._log_chances(*other)
+        sides = (
+            self._outcome_probs(*own),
+            self._outcome_log_probs(*own),
+            q._outcome_log_probs(*other),
+        )
         one, zero = map(expected_log_ratio, *sides)
         return one + zero

@@ -19,7 +19,7 @@ from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad._types.annotations import AnyShape
 from shapegrad.distributions._distribution import (
     FROM_NAN,
-    LEAST_LOGIT,
+    MIN_LOGIT,
     D,
     Distribution,
     E,
@@ -42,10 +42,13 @@ def _classes(count: Any) -> Domain:
 
 
 class Categorical(Distribution[S, E, D, P]):
-    """One of the classes along the last axis, as an `i64` index.
+    """The categorical distribution, which draws an `i64` index into the parameter's last axis.
+
+    The classes have no order, so `mean`, `variance` and `stddev` are NaN. It has no `rsample`.
 
     Args:
-        probs: `(*batch_shape, classes)`. They need not sum to 1, and some may be 0.
+        probs: The weights of the classes, of shape `(*batch_shape, classes)`. They need not sum to
+            1, and some may be 0.
         logits: In place of `probs`, their logarithms plus any constant. `-inf` rules a class out.
         validate_args: `False` skips the checks of the parameter. A class is always checked.
 
@@ -81,7 +84,7 @@ class Categorical(Distribution[S, E, D, P]):
 
     @property
     def logits(self) -> Tensor[S, E, D, P]:
-        """The logarithms of `probs`."""
+        """The logarithms of the normalised `probs`, of shape `(*batch_shape, classes)`."""
         return self._logits(*self._parameters())
 
     def _derive(self, given: Tensors) -> Tensors:
@@ -113,8 +116,19 @@ class Categorical(Distribution[S, E, D, P]):
         return (drawn.permute((-1, *range(x.ndim - 1))) if leading else drawn).reshape(shape)
 
     def log_prob(self, value: AnyTensor | int) -> Tensor[AnyShape, E, D, Any]:  # type: ignore[override]
-        """The log-probability of each class in `value`, an int or an `Int` tensor that broadcasts
-        with `batch_shape`."""
+        """Computes the logarithm of the probability of each class in `value`.
+
+        Args:
+            value: An int or an `Int` tensor of classes, each from 0 to `classes - 1`.
+
+        Returns:
+            A tensor in the parameter's dtype, of the shape to which `value` and `batch_shape`
+            broadcast.
+
+        >>> die = sg.distributions.Categorical(sg.tensor([1.0, 3.0]))
+        >>> [round(x, 4) for x in die.log_prob(sg.tensor([1, 0, 1])).exp().tolist()]
+        [0.75, 0.25, 0.75]
+        """
         op, classes = f"{self._name}.log_prob", self._shape[-1]
         value = as_tensor(op, value, i64, self._spec.backend)
         dtypes.indices(op, same_device(op, value._spec, self._spec).dtype)
@@ -127,7 +141,7 @@ class Categorical(Distribution[S, E, D, P]):
         return self._logits(chosen.squeeze(-1))
 
     def _entropy(self, x: AnyTensor) -> AnyTensor:
-        return -(self._probs(x) * self._logits(x).clip(LEAST_LOGIT)).sum(-1)
+        return -(self._probs(x) * self._logits(x).clip(MIN_LOGIT)).sum(-1)
 
     def _mean(self, x: AnyTensor) -> AnyTensor:
         return x[..., 0] * math.nan  # the classes have no order

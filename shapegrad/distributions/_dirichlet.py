@@ -26,7 +26,7 @@ from shapegrad.distributions._implicit import drawn, log_gamma, logit_beta, roun
 
 __all__ = ["Beta", "Dirichlet"]
 
-_WHOLE = Domain(1 - 1e-4, 1 + 1e-4, "1")
+_NEAR_ONE = Domain(1 - 1e-4, 1 + 1e-4, "1")
 
 
 def _entropy_term(a: AnyTensor, parts: int = 1) -> AnyTensor:
@@ -35,11 +35,16 @@ def _entropy_term(a: AnyTensor, parts: int = 1) -> AnyTensor:
 
 
 class Beta(Distribution[S, E, D, P]):
-    """The beta distribution of each element, from 0 to 1.
+    """The beta distribution of each element, whose values lie between 0 and 1.
+
+    Its density is proportional to `x ** (concentration1 - 1) * (1 - x) ** (concentration0 - 1)`. A
+    draw is never exactly 0 or 1.
 
     Args:
-        concentration1: The positive weight of 1, often called alpha.
-        concentration0: That of 0, often called beta. The two broadcast to `batch_shape`.
+        concentration1: The positive weight of 1, often called alpha, as a number or a `Float`
+            tensor.
+        concentration0: The positive weight of 0, often called beta. The two broadcast to
+            `batch_shape`.
         validate_args: `False` skips the checks of the parameters and of values.
 
     >>> sg.distributions.Beta(sg.tensor([1.0, 3.0]), 1.0).mean.tolist()
@@ -51,7 +56,7 @@ class Beta(Distribution[S, E, D, P]):
         "concentration0": (POSITIVE, FROM_RAW),
     }
     _support = PROBABILITY
-    _is_wide = True
+    _computes_in_f64 = True
 
     def __init__(
         self,
@@ -95,10 +100,13 @@ class Beta(Distribution[S, E, D, P]):
 
 
 class Dirichlet(Distribution[S, E, D, P]):
-    """The Dirichlet distribution, of vectors of probabilities.
+    """The Dirichlet distribution, which draws vectors of probabilities that sum to 1.
+
+    Its density is proportional to the product of `x ** (concentration - 1)` over the last axis.
 
     Args:
-        concentration: `(*batch_shape, parts)`, all positive. `event_shape` is `(parts,)`.
+        concentration: A positive `Float` tensor of shape `(*batch_shape, parts)`. `event_shape` is
+            `(parts,)`.
         validate_args: `False` skips the checks of the parameter and of values.
 
     >>> mixtures = sg.distributions.Dirichlet(sg.ones((4, 3)))
@@ -109,7 +117,7 @@ class Dirichlet(Distribution[S, E, D, P]):
     _domains: ClassVar = {"concentration": (POSITIVE, FROM_RAW)}
     _support = PROBABILITY
     _own_axes = _event_axes = 1
-    _is_wide = True
+    _computes_in_f64 = True
 
     def __init__(
         self, concentration: Tensor[S, E, D, P], validate_args: bool | None = None
@@ -118,12 +126,12 @@ class Dirichlet(Distribution[S, E, D, P]):
 
     @property
     def concentration(self) -> Tensor[S, E, D, P]:
-        """Of shape `(*batch_shape, parts)`."""
+        """The weight of each part, of shape `(*batch_shape, parts)`."""
         return self._parameter(0)
 
     def _check_value(self, op: str, value: AnyTensor, parameters: Tensors) -> None:
         check_domain(op, "the value", value, PROBABILITY, UNLESS_MEANT)
-        check_domain(op, "each sum of the value", value.sum(-1), _WHOLE, "divide it by that sum")
+        check_domain(op, "each sum of the value", value.sum(-1), _NEAR_ONE, "divide it by that sum")
 
     def _draw(self, shape: Shape, rng: Rng | None, a: AnyTensor) -> AnyTensor:
         return rounded_inward(drawn(log_gamma, shape, rng, a).softmax(), a, is_below_one=True)

@@ -47,7 +47,7 @@ Formula: TypeAlias = Callable[..., AnyTensor]
 
 OF_NUMBERS = spec_of((), f32, CPU)
 HALF_LOG_TAU = math.log(math.tau) / 2
-LEAST_LOGIT = -1000.0  # its exponential is 0 too, and unlike `-inf` it can multiply that
+MIN_LOGIT = -1000.0  # it stands for `-inf`: its exponential is 0, but 0 times it is not NaN
 
 # The fixes that messages suggest.
 UNLESS_MEANT = "if that is meant, pass validate_args=False to the distribution"
@@ -56,10 +56,18 @@ FROM_NAN = "sg.detect_anomaly() shows where a NaN arose"
 
 
 class Distribution(Generic[S, E, D, P]):
-    """The base of the distributions, for annotations and `isinstance`.
+    """The base class of the distributions, for annotations and `isinstance`.
 
-    Its type arguments are the shape, dtype, device and tape of its parameters, taken together.
-    A draw has the shape `(*sample_shape, *batch_shape, *event_shape)`.
+    Its type arguments are the shape, dtype, device and tape of its parameters, taken together. A
+    draw has the shape `(*sample_shape, *batch_shape, *event_shape)`. A distribution that was made
+    from numbers alone is `f32` on the CPU, but scores a value in that value's dtype and device.
+
+    Attributes:
+        has_rsample: Whether it has differentiable draws. The discrete distributions do not.
+
+    >>> normal = sg.distributions.Normal(sg.zeros((3,)), 1.0)
+    >>> isinstance(normal, sg.distributions.Distribution), normal.batch_shape, normal.event_shape
+    (True, (3,), ())
     """
 
     has_rsample: ClassVar[bool] = True
@@ -69,7 +77,7 @@ class Distribution(Generic[S, E, D, P]):
     _own_axes: ClassVar[int] = 0  # how many last axes of the parameters are not the batch's
     _event_axes: ClassVar[int] = 0
     # Its formulas subtract terms that grow with the parameters, so they are computed in f64.
-    _is_wide: ClassVar[bool] = False
+    _computes_in_f64: ClassVar[bool] = False
 
     # A subclass defines these. Each takes the parameters after the arguments that are noted.
     _draw: Formula  # a shape and a stream
@@ -96,7 +104,7 @@ class Distribution(Generic[S, E, D, P]):
 
     @classmethod
     def _like(cls, x: Any) -> Self:
-        """One whose type arguments are those of `x`, for the checker."""
+        """Makes an instance with the shape, dtype, device and tape of `x`, for the checker."""
         make: Callable[..., Self] = cls
         return make(*[x] * len(cls._domains))
 
@@ -139,7 +147,7 @@ class Distribution(Generic[S, E, D, P]):
         return self._fixed
 
     def _computed(self, formula: Formula, tensors: Tensors, shape: Shape) -> AnyTensor:
-        if not self._is_wide or tensors[0].dtype is f64:
+        if not self._computes_in_f64 or tensors[0].dtype is f64:
             return expanded(formula(*tensors), shape)
         wide = formula(*(x.astype(f64) for x in tensors))
         return expanded(wide.astype(tensors[0].dtype), shape)
@@ -148,19 +156,19 @@ class Distribution(Generic[S, E, D, P]):
         return expanded(self._parameters()[position], self._shape)._same()
 
     def _spread(self, parameters: Tensors, shape: Shape) -> Tensors:
-        """The parameters, for a result with more axes than they have: see `filling`."""
-        return [filling(x, shape) for x in parameters]
+        """The parameters, broadcast for a result that has more axes than they do."""
+        return [expanded_unless_scalar(x, shape) for x in parameters]
 
     # Shapes
 
     @property
     def batch_shape(self) -> OpenShape:
-        """The axes along which it holds independent distributions."""
+        """The shape of the batch of independent distributions that this object holds."""
         return self._shape[: len(self._shape) - self._own_axes]
 
     @property
     def event_shape(self) -> OpenShape:
-        """The shape of one draw from one of those."""
+        """The shape of one draw from one distribution of the batch, which is `()` for a scalar."""
         return self._shape[len(self._shape) - self._event_axes :]
 
     def _drawn_shape(self, op: str, sample_shape: object) -> Shape:
@@ -172,14 +180,42 @@ class Distribution(Generic[S, E, D, P]):
     def sample(
         self, sample_shape: OpenShape | int = (), *, rng: Rng | None = None
     ) -> Tensor[AnyShape, Any, D]:
-        """Draws of shape `(*sample_shape, *batch_shape, *event_shape)`, which are constants."""
+        """Draws random values, through which no gradient flows.
+
+        Args:
+            sample_shape: The shape of the independent draws. By default there is one, with no axis.
+            rng: The stream to draw from. By default it is the one that `sg.seed` sets.
+
+        Returns:
+            A tensor of shape `(*sample_shape, *batch_shape, *event_shape)`. It has the parameters'
+            dtype, except that a `Categorical` draws `i64`.
+
+        >>> sg.distributions.Dirichlet(sg.ones((4, 3))).sample((2,)).shape
+        (2, 4, 3)
+        """
         shape = self._drawn_shape(f"{self._name}.sample", sample_shape)
         return with_known_shape(self._draw(shape, rng, *map(detach, self._parameters())), shape)
 
     def rsample(
         self, sample_shape: OpenShape | int = (), *, rng: Rng | None = None
     ) -> Tensor[AnyShape, E, D, P]:
-        """The same draws as `sample`, as differentiable functions of the parameters."""
+        """Draws the same values as `sample`, but as differentiable functions of the parameters.
+
+        Args:
+            sample_shape: The shape of the independent draws. By default there is one, with no axis.
+            rng: The stream to draw from. By default it is the one that `sg.seed` sets.
+
+        Returns:
+            A tensor of shape `(*sample_shape, *batch_shape, *event_shape)`.
+
+        Raises:
+            NotImplementedError: If the distribution is discrete.
+
+        >>> loc = sg.zeros((2,))
+        >>> draws = sg.distributions.Normal(loc.trace(), 1.0).rsample((5,))
+        >>> draws.sum().backward()[loc].tolist()
+        [5.0, 5.0]
+        """
         op = f"{self._name}.rsample"
         if not self.has_rsample:
             raise UndefinedError(
@@ -194,11 +230,20 @@ class Distribution(Generic[S, E, D, P]):
     # Densities
 
     def log_prob(self, value: AnyTensor | Scalar) -> Tensor[AnyShape, Any, D, Any]:
-        """The logarithm of the density or the probability of `value`.
+        """Computes the logarithm of the density of `value`, or of its probability if discrete.
 
-        `value` is `(..., *event_shape)`, and its leading axes broadcast with `batch_shape` to the
-        shape of the result. One outside the support is a `ValueError`, or with
-        `validate_args=False` gives `-inf`.
+        A value outside the support is a `ValueError`, or with `validate_args=False` gives `-inf`.
+
+        Args:
+            value: A number, or a tensor of shape `(..., *event_shape)` in the parameters' dtype. A
+                discrete distribution takes `Int` and `Bool` tensors too.
+
+        Returns:
+            A tensor of the shape to which the leading axes of `value` and `batch_shape` broadcast.
+
+        >>> density = sg.distributions.Uniform(0.0, 4.0).log_prob(sg.tensor([1.0, 3.0])).exp()
+        >>> [round(x, 4) for x in density.tolist()]
+        [0.25, 0.25]
         """
         op = f"{self._name}.log_prob"
         value = as_tensor(op, value, self._spec.dtype, self._spec.backend)
@@ -210,7 +255,7 @@ class Distribution(Generic[S, E, D, P]):
         value, *parameters = on_one_tape(op, [value, *self._parameters(like)])
         if self._validates:
             self._check_value(op, value, parameters)
-        value = filling(value, (*shape, *self.event_shape))
+        value = expanded_unless_scalar(value, (*shape, *self.event_shape))
         result = self._computed(self._log_prob, [value, *parameters], shape)
         if self._validates or self._support is NUMBER:
             return result
@@ -226,7 +271,14 @@ class Distribution(Generic[S, E, D, P]):
         check_domain(op, "the value", value, self._support, UNLESS_MEANT)
 
     def entropy(self) -> Tensor[AnyShape, E, D, P]:
-        """The entropy in nats, of shape `batch_shape`."""
+        """Computes the entropy in nats, which is the expected value of `-log_prob`.
+
+        Returns:
+            A tensor of shape `batch_shape`.
+
+        >>> round(sg.distributions.Bernoulli(0.5).entropy().item(), 4)  # log(2)
+        0.6931
+        """
         return self._computed(self._entropy, self._parameters(), self.batch_shape)
 
     # Moments
@@ -280,7 +332,8 @@ def only_one(op: str, **given: object) -> dict[str, Any]:
 
 
 def on_one_tape(op: str, tensors: Tensors) -> Tensors:
-    """All traced if any is, or a trainable parameter could meet data off the tape."""
+    """Traces all the tensors if any is traced. Otherwise a trainable parameter could meet untraced
+    data, and lose its gradient."""
     if not any(x._status.is_taped for x in tensors):
         return tensors
     return [x if x._status.is_taped else onto_tape(op, x, wants_grad=False) for x in tensors]
@@ -291,7 +344,7 @@ def expanded(x: AnyTensor, shape: Shape) -> AnyTensor:
     return x if x._spec.shape == shape else x.broadcast_to(shape)
 
 
-def filling(x: AnyTensor, shape: Shape) -> AnyTensor:
+def expanded_unless_scalar(x: AnyTensor, shape: Shape) -> AnyTensor:
     """An operand, broadcast to the shape of the result unless it is a scalar. The shapes have been
     checked together, but the strict rule of broadcasting could still refuse two of them alone."""
     return expanded(x, shape) if x._spec.shape else x

@@ -54,16 +54,21 @@ def _formula(p: Distribution, q: Distribution) -> Callable[..., AnyTensor]:
 
 
 def kl_divergence(p: Distribution, q: Distribution) -> Tensor[AnyShape, Any, Any, Any]:
-    """The mean of `p.log_prob(x) - q.log_prob(x)` for `x` from `p`, in closed form.
+    """Computes the Kullback-Leibler divergence `KL(p || q)` in closed form.
+
+    It is the expected value of `p.log_prob(x) - q.log_prob(x)`, for `x` drawn from `p`.
 
     Args:
         p: Any distribution.
-        q: One of the same class, with the same `event_shape` or number of classes. It may also be
-            a `Normal` if `p` is a `Beta`, `Gamma` or `Uniform`, or a `Uniform` if `p` is a `Beta`.
+        q: One of the same class, with the same `event_shape` or number of classes. It may also be a
+            `Normal` if `p` is a `Beta`, `Gamma` or `Uniform`, or a `Uniform` if `p` is a `Beta`.
 
     Returns:
         A tensor of the shape to which both `batch_shape`s broadcast. It is `inf` where `q` rules
         out a value that `p` can take.
+
+    Raises:
+        NotImplementedError: For any other pair of classes.
 
     >>> from shapegrad.distributions import Normal, kl_divergence
     >>> kl_divergence(Normal(sg.tensor([0.0, 2.0]), 1.0), Normal(0, 1)).tolist()

@@ -28,8 +28,11 @@ __all__ = ["Gamma"]
 class Gamma(Distribution[S, E, D, P]):
     """The gamma distribution of each element, whose mean is `concentration / rate`.
 
+    Its density is proportional to `x ** (concentration - 1) * exp(-rate * x)`. A draw is never
+    exactly 0. `rsample` has implicit reparameterisation gradients.
+
     Args:
-        concentration: The shape parameter, which is positive.
+        concentration: The positive shape parameter, as a number or a `Float` tensor.
         rate: The inverse of the scale, which is positive. The two broadcast to `batch_shape`.
         validate_args: `False` skips the checks of the parameters and of values.
 
@@ -41,7 +44,7 @@ class Gamma(Distribution[S, E, D, P]):
 
     _domains: ClassVar = {"concentration": (POSITIVE, FROM_RAW), "rate": (POSITIVE, FROM_RAW)}
     _support = NOT_NEGATIVE
-    _is_wide = True
+    _computes_in_f64 = True
 
     def __init__(
         self,
@@ -83,5 +86,5 @@ class Gamma(Distribution[S, E, D, P]):
 
 
 def gamma_divergence(a: AnyTensor, q_a: AnyTensor) -> AnyTensor:
-    """Between two gamma distributions of one rate."""
+    """The KL divergence between two gamma distributions that have the same rate."""
     return q_a.lgamma() - a.lgamma() + (a - q_a) * a.digamma()

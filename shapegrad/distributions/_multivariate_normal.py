@@ -33,7 +33,7 @@ from shapegrad.distributions._distribution import (
 from shapegrad.distributions._noise import normal_noise
 from shapegrad.linalg._cholesky import CHOLESKY
 from shapegrad.linalg._matrices import square, transposed
-from shapegrad.linalg._triangular import substituted
+from shapegrad.linalg._triangular import triangular_solve
 
 __all__ = ["MultivariateNormal"]
 
@@ -51,7 +51,7 @@ def _diagonal(matrix: AnyTensor) -> AnyTensor:
 
 
 def _solved(lower: AnyTensor, columns: AnyTensor) -> AnyTensor:
-    return substituted(_OP, lower, columns, lower=True)
+    return triangular_solve(_OP, lower, columns, lower=True)
 
 
 def _inverse(lower: AnyTensor) -> AnyTensor:
@@ -132,7 +132,7 @@ class MultivariateNormal(Distribution[S, E, D, P]):
 
     @property
     def covariance_matrix(self) -> Tensor[AnyShape, E, D, P]:
-        """Of shape `(*batch_shape, n, n)`."""
+        """The covariance, of shape `(*batch_shape, n, n)`."""
         lower = self._parameters()[1]
         with changed(products_in_bf16=False):
             return self._for_each(lower @ transposed(lower))

@@ -49,7 +49,7 @@ _NOISE = Primitive(
 
 
 def normal_noise(shape: Shape, like: AnyTensor, rng: Rng | None) -> AnyTensor:
-    """In the dtype and on the device of `like`."""
+    """Draws standard normal noise, in the dtype and on the device of `like`."""
     if like.dtype is f32:
         return bind_random(_NOISE, rng, shape=shape, **arguments.placement(like))
     return like_a_number(randn(shape, like.dtype, like.device, rng=rng))

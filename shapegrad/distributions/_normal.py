@@ -28,8 +28,10 @@ __all__ = ["Normal"]
 class Normal(Distribution[S, E, D, P]):
     """The normal distribution of each element.
 
+    Its density is `exp(-((x - loc) / scale) ** 2 / 2) / (scale * sqrt(2 * pi))`.
+
     Args:
-        loc: The mean, which is finite.
+        loc: The mean, which is finite, as a number or a `Float` tensor.
         scale: The standard deviation, which is positive. The two broadcast to `batch_shape`.
         validate_args: `False` skips the checks of the parameters and of values.
 

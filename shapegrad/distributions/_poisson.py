@@ -20,7 +20,7 @@ from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad.distributions._distribution import (
     FROM_RAW,
     HALF_LOG_TAU,
-    LEAST_LOGIT,
+    MIN_LOGIT,
     D,
     Distribution,
     E,
@@ -55,10 +55,13 @@ _POISSON = sampler("poisson", _counts)
 
 
 class Poisson(Distribution[S, E, D, P]):
-    """A count for each element. Draws have the dtype of `rate`.
+    """The Poisson distribution, which draws a count for each element.
+
+    The probability of `k` is `rate**k * exp(-rate) / k!`. Draws have the dtype of `rate`. It has no
+    `rsample`.
 
     Args:
-        rate: The mean, which is at least 0, of shape `batch_shape`.
+        rate: The mean, which is at least 0, as a number or a `Float` tensor of shape `batch_shape`.
         validate_args: `False` skips the checks, so that `log_prob` takes fractions too.
 
     >>> sg.distributions.Poisson(sg.tensor([2.0, 0.0])).log_prob(0).tolist()
@@ -68,7 +71,7 @@ class Poisson(Distribution[S, E, D, P]):
     has_rsample = False
     _domains: ClassVar = {"rate": (NOT_NEGATIVE, FROM_RAW)}
     _support = Domain(0, LARGEST, "a whole number, at least 0", is_whole=True)
-    _is_wide = True
+    _computes_in_f64 = True
 
     def __init__(
         self, rate: Tensor[S, E, D, P] | Scalar, validate_args: bool | None = None
@@ -89,7 +92,7 @@ class Poisson(Distribution[S, E, D, P]):
     def _entropy(self, rate: AnyTensor) -> AnyTensor:
         small, large = rate.clip(max=_SERIES_FROM).unsqueeze(-1), rate.clip(_SERIES_FROM)
         counts = like_a_number(arange(_COUNTS, dtype=f64, device=rate.device))
-        each = self._log_prob(counts.reshape((*[1] * rate.ndim, _COUNTS)), small).clip(LEAST_LOGIT)
+        each = self._log_prob(counts.reshape((*[1] * rate.ndim, _COUNTS)), small).clip(MIN_LOGIT)
         series: AnyTensor | float = 0
         for coefficient in reversed(_SERIES):
             series = (series + coefficient) / large

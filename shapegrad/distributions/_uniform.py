@@ -28,9 +28,12 @@ __all__ = ["Uniform"]
 class Uniform(Distribution[S, E, D, P]):
     """The uniform distribution on `[low, high)`, for each element.
 
+    A draw is always below `high`, where `log_prob` is `-inf`.
+
     Args:
-        low: The least value.
-        high: A value above `low`. The two are finite, and broadcast to `batch_shape`.
+        low: The least value, as a number or a `Float` tensor.
+        high: The end of the interval, above `low`. The two are finite, and broadcast to
+            `batch_shape`.
         validate_args: `False` skips the checks of the parameters and of values.
 
     >>> sg.distributions.Uniform(0, sg.tensor([1.0, 4.0])).mean.tolist()

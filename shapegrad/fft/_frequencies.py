@@ -41,13 +41,16 @@ _FREQUENCIES = Primitive("fftfreq", _infer, _KERNEL, makes_data=True)
 def fftfreq(
     n: int, d: float = 1.0, dtype: type[DTypeT] | None = None, device: DeviceT | None = None
 ) -> Tensor[tuple[Any], DTypeT, DeviceT]:
-    """The frequency at each place of an `fft`: zero, the positive ones, and then the negative.
+    """Computes the frequency at each index of an `fft`: zero, the positive ones, then the negative.
 
     Args:
-        n: The number of points.
+        n: The number of points in the signal.
         d: The distance between two samples. For seconds, the result is in hertz.
-        dtype: `f32` or `f64`.
-        device: Where the result, of shape `(n,)`, is made.
+        dtype: `f32`, which is the default, or `f64`.
+        device: The device of the result, the CPU by default.
+
+    Returns:
+        A tensor of shape `(n,)`, which is `[0, 1, ..., -2, -1] / (n * d)`.
 
     >>> sg.fft.fftfreq(4).tolist()
     [0.0, 0.25, -0.5, -0.25]
@@ -59,7 +62,16 @@ def fftfreq(
 def rfftfreq(
     n: int, d: float = 1.0, dtype: type[DTypeT] | None = None, device: DeviceT | None = None
 ) -> Tensor[tuple[Any], DTypeT, DeviceT]:
-    """The `n // 2 + 1` frequencies of an `rfft`. It has the arguments of `fftfreq`.
+    """Computes the frequency at each index of an `rfft`.
+
+    Args:
+        n: The number of points in the signal.
+        d: The distance between two samples. For seconds, the result is in hertz.
+        dtype: `f32`, which is the default, or `f64`.
+        device: The device of the result, the CPU by default.
+
+    Returns:
+        A tensor of shape `(n // 2 + 1,)`, which is `[0, 1, ..., n // 2] / (n * d)`.
 
     >>> sg.fft.rfftfreq(4, d=0.5).tolist()
     [0.0, 0.5, 1.0]
@@ -75,7 +87,14 @@ def _shifted(op: str, x: AnyTensor, axes: Axes, sign: int) -> AnyTensor:
 
 
 def fftshift(x: Tensor[S, E, D, P], /, axes: Axes = None) -> Tensor[S, E, D, P]:
-    """Rolls these axes, or all, so that frequency zero stands in the middle.
+    """Rolls a spectrum so that frequency zero is in the middle, at index `size // 2`.
+
+    Args:
+        x: A tensor of any shape and dtype.
+        axes: The axis or the axes to roll, by default all.
+
+    Returns:
+        A tensor of the shape and dtype of `x`.
 
     >>> sg.fft.fftshift(sg.fft.fftfreq(4)).tolist()
     [-0.5, -0.25, 0.0, 0.25]
@@ -84,7 +103,16 @@ def fftshift(x: Tensor[S, E, D, P], /, axes: Axes = None) -> Tensor[S, E, D, P]:
 
 
 def ifftshift(x: Tensor[S, E, D, P], /, axes: Axes = None) -> Tensor[S, E, D, P]:
-    """The inverse of `fftshift`, from which it differs along an axis of odd size.
+    """Undoes `fftshift`, by rolling the element at index `size // 2` to the front.
+
+    The two differ only along an axis of odd size.
+
+    Args:
+        x: A tensor of any shape and dtype.
+        axes: The axis or the axes to roll, by default all.
+
+    Returns:
+        A tensor of the shape and dtype of `x`.
 
     >>> sg.fft.ifftshift(sg.tensor([-1, 0, 1])).tolist()
     [0, 1, -1]

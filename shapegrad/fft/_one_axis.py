@@ -90,7 +90,7 @@ _FOURIER: Primitive = Primitive("fourier", _infer, _KERNEL, [_vjp], jvp=linear, 
 
 
 def resized(x: AnyTensor, axis: int, length: int) -> AnyTensor:
-    """Cut to this length, or padded with zeros."""
+    """Cuts one axis to this length, or pads it with zeros."""
     if x.shape[axis] == length:
         return x
     if is_exact(length, x.shape[axis]):  # either may be the longer when an exported model runs

@@ -37,21 +37,22 @@ def stft(
     onesided: bool | None = None,
     return_complex: Literal[True] = True,
 ) -> Tensor[AnyShape, Any, D, Any]:
-    """The spectrum of each of a signal's overlapping frames, as in PyTorch.
+    """Computes the short-time Fourier transform: the spectrum of each overlapping frame.
 
     Args:
-        x: `(..., samples)`, real or complex.
+        x: A `Float` or `Complex` signal, of shape `(..., samples)`.
         n_fft: The length of a frame.
         hop_length: The distance between two frames: `n_fft // 4` if left out.
         win_length: The length of the window: `n_fft` if left out.
-        window: `(win_length,)`, by which the middle of each frame is multiplied. The rest of the
-            frame counts as zero. Without it, the window is all ones.
+        window: A tensor of shape `(win_length,)`, by which the middle of each frame is multiplied.
+            The rest of the frame counts as zero. Without it, the window is all ones.
         center: Whether to pad each end by `n_fft // 2`, so that frame `t` is centred on the
             sample `t * hop_length`.
-        pad_mode: How to pad.
+        pad_mode: `"reflect"` mirrors the signal, `"constant"` pads it with zeros, `"replicate"`
+            repeats its ends, and `"circular"` wraps it around.
         normalized: Whether to divide by the square root of `n_fft`.
-        onesided: Whether to leave out the negative frequencies, as is usual for a real signal.
-        return_complex: PyTorch requires it. The result is always complex.
+        onesided: Whether to leave out the negative frequencies, the default for a real signal.
+        return_complex: It is accepted because PyTorch requires it, and must be `True`.
 
     Returns:
         A `Complex` tensor of `(..., frequencies, frames)`. It has `n_fft // 2 + 1` frequencies if

@@ -22,17 +22,22 @@ Sizes = tuple[int, ...] | list[int] | None
 def fft(
     x: Tensor[Any, Any, D, P], /, n: int | None = None, axis: int = -1, norm: Norm = None
 ) -> Tensor[AnyShape, Any, D, P]:
-    """The discrete Fourier transform along one axis.
+    """Computes the discrete Fourier transform along one axis.
+
+    Frequency `k` is the sum over `t` of `x[t] * exp(-2j * pi * k * t / n)`. `fftfreq` gives their
+    order.
 
     Args:
         x: A `Float` or `Complex` tensor.
-        n: The number of points. The axis is first cut to it, or padded with zeros.
+        n: The number of points. The axis is first cut to it, or padded with zeros. By default it is
+            the axis's size.
         axis: The axis to transform.
-        norm: Which direction is divided by `n`: `"backward"`, as for `None`, or `"forward"`. With
-            `"ortho"` both are divided by its square root.
+        norm: `"backward"` or `None` leaves the result unscaled, `"forward"` divides it by `n`, and
+            `"ortho"` by the square root of that.
 
     Returns:
-        The shape of `x`, with `n` along `axis`: `c64` for `f32` or `c64`, and else `c128`.
+        A tensor in the shape of `x`, with `n` along `axis`. It is `c64` for `f32` or `c64`, and
+        otherwise `c128`.
 
     >>> sg.fft.fft(sg.tensor([1.0, 2.0])).tolist()
     [(3+0j), (-1+0j)]
@@ -43,7 +48,21 @@ def fft(
 def ifft(
     x: Tensor[Any, Any, D, P], /, n: int | None = None, axis: int = -1, norm: Norm = None
 ) -> Tensor[AnyShape, Any, D, P]:
-    """The inverse of `fft`, with the same arguments and shapes.
+    """Computes the inverse of `fft` along one axis.
+
+    Point `t` is the sum over `k` of `x[k] * exp(2j * pi * k * t / n)`, by default divided by `n`.
+
+    Args:
+        x: A `Float` or `Complex` tensor.
+        n: The number of points. The axis is first cut to it, or padded with zeros. By default it is
+            the axis's size.
+        axis: The axis to transform.
+        norm: `"backward"` or `None` divides the result by `n`, `"ortho"` by the square root of
+            that, and `"forward"` leaves it unscaled.
+
+    Returns:
+        A tensor in the shape of `x`, with `n` along `axis`. It is `c64` for `f32` or `c64`, and
+        otherwise `c128`.
 
     >>> sg.fft.ifft(sg.tensor([3.0, -1.0])).tolist()
     [(1+0j), (2+0j)]
@@ -54,9 +73,21 @@ def ifft(
 def rfft(
     x: Tensor[Any, Any, D, P], /, n: int | None = None, axis: int = -1, norm: Norm = None
 ) -> Tensor[AnyShape, Any, D, P]:
-    """`fft` of a `Float` tensor, without the negative frequencies, which mirror the others.
+    """Computes the Fourier transform of a real signal along one axis.
 
-    It has the arguments of `fft`, and gives `n // 2 + 1` frequencies along `axis`.
+    It leaves out the negative frequencies, which are the conjugates of the positive ones.
+
+    Args:
+        x: A `Float` tensor.
+        n: The number of points. The axis is first cut to it, or padded with zeros. By default it is
+            the axis's size.
+        axis: The axis to transform.
+        norm: `"backward"` or `None` leaves the result unscaled, `"forward"` divides it by `n`, and
+            `"ortho"` by the square root of that.
+
+    Returns:
+        A tensor in the shape of `x`, with `n // 2 + 1` frequencies along `axis`. It is `c64` for
+        `f32`, and `c128` for `f64`.
 
     >>> sg.fft.rfft(sg.ones((3, 8))).shape
     (3, 5)
@@ -67,11 +98,22 @@ def rfft(
 def irfft(
     x: Tensor[Any, Any, D, P], /, n: int | None = None, axis: int = -1, norm: Norm = None
 ) -> Tensor[AnyShape, Any, D, P]:
-    """The inverse of `rfft`: a `Float` signal from its `m` frequencies along `axis`.
+    """Computes the inverse of `rfft`: a real signal from its non-negative frequencies.
 
-    It has the arguments of `fft`. `n` is the length of the result, and is `2 * (m - 1)` if left
-    out, so a signal of odd length needs it. The imaginary part of the first frequency is ignored,
-    and for an even `n` so is that of the last.
+    The imaginary part of the first frequency is ignored, and for an even `n` so is that of the
+    last.
+
+    Args:
+        x: A `Complex` or `Float` tensor, with `m` frequencies along `axis`. They are first cut to
+            `n // 2 + 1`, or padded with zeros.
+        n: The length of the result. By default it is `2 * (m - 1)`, so an odd length must be given.
+        axis: The axis to transform.
+        norm: `"backward"` or `None` divides the result by `n`, `"ortho"` by the square root of
+            that, and `"forward"` leaves it unscaled.
+
+    Returns:
+        A tensor in the shape of `x`, with `n` along `axis`. It is `f32` for `f32` or `c64`, and
+        otherwise `f64`.
 
     >>> sg.fft.irfft(sg.fft.rfft(sg.ones((3, 7))), 7).shape
     (3, 7)
@@ -86,10 +128,22 @@ def fft2(
     axes: tuple[int, ...] | list[int] = (-2, -1),
     norm: Norm = None,
 ) -> Tensor[AnyShape, Any, D, P]:
-    """`fftn` along two axes, which are the last two unless `axes` names others.
+    """Computes the discrete Fourier transform along two axes, as `fft` along each.
 
-    >>> sg.fft.fft2(sg.ones((5, 4, 6))).shape
-    (5, 4, 6)
+    Args:
+        x: A `Float` or `Complex` tensor.
+        s: The number of points along each of `axes`, to which it is first cut, or padded with
+            zeros. -1 stands for the axis's own size, which is the default.
+        axes: The axes to transform, by default the last two.
+        norm: `"backward"` or `None` leaves the result unscaled, `"forward"` divides it by the
+            number of points, and `"ortho"` by the square root of that.
+
+    Returns:
+        A tensor in the shape of `x`, with `s` along `axes`. It is `c64` for `f32` or `c64`, and
+        otherwise `c128`.
+
+    >>> sg.fft.fft2(sg.tensor([[1.0, 2.0], [3.0, 5.0]])).real.tolist()
+    [[11.0, -3.0], [-5.0, 1.0]]
     """
     return _along_several("fft2", "fft", x, s, axes, norm)
 
@@ -101,10 +155,23 @@ def ifft2(
     axes: tuple[int, ...] | list[int] = (-2, -1),
     norm: Norm = None,
 ) -> Tensor[AnyShape, Any, D, P]:
-    """`ifftn` along two axes, which are the last two unless `axes` names others.
+    """Computes the inverse of `fft2`, as `ifft` along each of two axes.
 
-    >>> sg.fft.ifft2(sg.ones((5, 4, 6))).shape
-    (5, 4, 6)
+    Args:
+        x: A `Float` or `Complex` tensor.
+        s: The number of points along each of `axes`, to which it is first cut, or padded with
+            zeros. -1 stands for the axis's own size, which is the default.
+        axes: The axes to transform, by default the last two.
+        norm: `"backward"` or `None` divides the result by the number of points, `"ortho"` by the
+            square root of that, and `"forward"` leaves it unscaled.
+
+    Returns:
+        A tensor in the shape of `x`, with `s` along `axes`. It is `c64` for `f32` or `c64`, and
+        otherwise `c128`.
+
+    >>> x = sg.tensor([[1.0, 2.0], [3.0, 5.0]])
+    >>> sg.fft.ifft2(sg.fft.fft2(x)).real.tolist()
+    [[1.0, 2.0], [3.0, 5.0]]
     """
     return _along_several("ifft2", "ifft", x, s, axes, norm)
 
@@ -116,7 +183,21 @@ def rfft2(
     axes: tuple[int, ...] | list[int] = (-2, -1),
     norm: Norm = None,
 ) -> Tensor[AnyShape, Any, D, P]:
-    """`rfftn` along two axes, which are the last two unless `axes` names others.
+    """Computes the Fourier transform of a real signal along two axes.
+
+    Along the last of `axes`, it leaves out the negative frequencies, as `rfft` does.
+
+    Args:
+        x: A `Float` tensor.
+        s: The number of points along each of `axes`, to which it is first cut, or padded with
+            zeros. -1 stands for the axis's own size, which is the default.
+        axes: The axes to transform, by default the last two.
+        norm: `"backward"` or `None` leaves the result unscaled, `"forward"` divides it by the
+            number of points, and `"ortho"` by the square root of that.
+
+    Returns:
+        A tensor in the shape of `x`, with `s` along `axes`, except that the last of those has
+        `s[-1] // 2 + 1` frequencies. It is `c64` for `f32`, and `c128` for `f64`.
 
     >>> sg.fft.rfft2(sg.ones((5, 4, 6))).shape
     (5, 4, 4)
@@ -131,7 +212,21 @@ def irfft2(
     axes: tuple[int, ...] | list[int] = (-2, -1),
     norm: Norm = None,
 ) -> Tensor[AnyShape, Any, D, P]:
-    """`irfftn` along two axes, which are the last two unless `axes` names others.
+    """Computes the inverse of `rfft2`: a real signal from its spectrum along two axes.
+
+    Args:
+        x: A `Complex` or `Float` tensor, with only the non-negative frequencies along the last of
+            `axes`.
+        s: The size of the result along each of `axes`, where -1 stands for the input's size. By
+            default the last is `2 * (m - 1)` for `m` frequencies, so an odd size must be given, and
+            the others keep their sizes.
+        axes: The axes to transform, by default the last two.
+        norm: `"backward"` or `None` divides the result by the number of points in the result's
+            `axes`, `"ortho"` by the square root of that, and `"forward"` leaves it unscaled.
+
+    Returns:
+        A tensor in the shape of `x`, with `s` along `axes`. It is `f32` for `f32` or `c64`, and
+        otherwise `f64`.
 
     >>> sg.fft.irfft2(sg.ones((5, 4, 4), sg.c64)).shape
     (5, 4, 6)
@@ -142,16 +237,19 @@ def irfft2(
 def fftn(
     x: Tensor[Any, Any, D, P], /, s: Sizes = None, axes: Sizes = None, norm: Norm = None
 ) -> Tensor[AnyShape, Any, D, P]:
-    """`fft` along several axes.
+    """Computes the discrete Fourier transform along several axes, as `fft` along each.
 
     Args:
         x: A `Float` or `Complex` tensor.
-        s: The number of points along each of `axes`, where -1 stands for the size that it has.
-        axes: The axes to transform. Without them, the last `len(s)`, or else all.
-        norm: As in `fft`.
+        s: The number of points along each of `axes`, to which it is first cut, or padded with
+            zeros. -1 stands for the axis's own size, which is the default.
+        axes: The axes to transform. By default they are the last `len(s)`, or without `s` all.
+        norm: `"backward"` or `None` leaves the result unscaled, `"forward"` divides it by the
+            number of points, and `"ortho"` by the square root of that.
 
     Returns:
-        A `Complex` tensor in the shape of `x`, with `s` along `axes`.
+        A tensor in the shape of `x`, with `s` along `axes`. It is `c64` for `f32` or `c64`, and
+        otherwise `c128`.
 
     >>> sg.fft.fftn(sg.ones((2, 3, 4)), (8, 8)).shape
     (2, 8, 8)
@@ -162,10 +260,23 @@ def fftn(
 def ifftn(
     x: Tensor[Any, Any, D, P], /, s: Sizes = None, axes: Sizes = None, norm: Norm = None
 ) -> Tensor[AnyShape, Any, D, P]:
-    """The inverse of `fftn`, with the same arguments and shapes.
+    """Computes the inverse of `fftn`, as `ifft` along each of several axes.
 
-    >>> sg.fft.ifftn(sg.ones((2, 3, 4))).shape
-    (2, 3, 4)
+    Args:
+        x: A `Float` or `Complex` tensor.
+        s: The number of points along each of `axes`, to which it is first cut, or padded with
+            zeros. -1 stands for the axis's own size, which is the default.
+        axes: The axes to transform. By default they are the last `len(s)`, or without `s` all.
+        norm: `"backward"` or `None` divides the result by the number of points, `"ortho"` by the
+            square root of that, and `"forward"` leaves it unscaled.
+
+    Returns:
+        A tensor in the shape of `x`, with `s` along `axes`. It is `c64` for `f32` or `c64`, and
+        otherwise `c128`.
+
+    >>> x = sg.tensor([[1.0, 2.0], [3.0, 5.0]])
+    >>> sg.fft.ifftn(sg.fft.fftn(x)).real.tolist()
+    [[1.0, 2.0], [3.0, 5.0]]
     """
     return _along_several("ifftn", "ifft", x, s, axes, norm)
 
@@ -173,7 +284,21 @@ def ifftn(
 def rfftn(
     x: Tensor[Any, Any, D, P], /, s: Sizes = None, axes: Sizes = None, norm: Norm = None
 ) -> Tensor[AnyShape, Any, D, P]:
-    """`fftn` of a `Float` tensor, with `n // 2 + 1` frequencies along the last of `axes`.
+    """Computes the Fourier transform of a real signal along several axes.
+
+    Along the last of `axes`, it leaves out the negative frequencies, as `rfft` does.
+
+    Args:
+        x: A `Float` tensor.
+        s: The number of points along each of `axes`, to which it is first cut, or padded with
+            zeros. -1 stands for the axis's own size, which is the default.
+        axes: The axes to transform. By default they are the last `len(s)`, or without `s` all.
+        norm: `"backward"` or `None` leaves the result unscaled, `"forward"` divides it by the
+            number of points, and `"ortho"` by the square root of that.
+
+    Returns:
+        A tensor in the shape of `x`, with `s` along `axes`, except that the last of those has
+        `s[-1] // 2 + 1` frequencies. It is `c64` for `f32`, and `c128` for `f64`.
 
     >>> sg.fft.rfftn(sg.ones((2, 3, 4))).shape
     (2, 3, 3)
@@ -184,7 +309,21 @@ def rfftn(
 def irfftn(
     x: Tensor[Any, Any, D, P], /, s: Sizes = None, axes: Sizes = None, norm: Norm = None
 ) -> Tensor[AnyShape, Any, D, P]:
-    """The inverse of `rfftn`. `s` has the sizes of the result, as `n` does in `irfft`.
+    """Computes the inverse of `rfftn`: a real signal from its spectrum along several axes.
+
+    Args:
+        x: A `Complex` or `Float` tensor, with only the non-negative frequencies along the last of
+            `axes`.
+        s: The size of the result along each of `axes`, where -1 stands for the input's size. By
+            default the last is `2 * (m - 1)` for `m` frequencies, so an odd size must be given, and
+            the others keep their sizes.
+        axes: The axes to transform. By default they are the last `len(s)`, or without `s` all.
+        norm: `"backward"` or `None` divides the result by the number of points in the result's
+            `axes`, `"ortho"` by the square root of that, and `"forward"` leaves it unscaled.
+
+    Returns:
+        A tensor in the shape of `x`, with `s` along `axes`. It is `f32` for `f32` or `c64`, and
+        otherwise `f64`.
 
     >>> sg.fft.irfftn(sg.ones((2, 3, 3), sg.c64)).shape
     (2, 3, 4)

@@ -12,7 +12,7 @@ from shapegrad._ops import arguments
 from shapegrad._types.annotations import AnyTensor, D, F, P, S, Tensor
 from shapegrad.linalg._lapack import attempt, failure, finite, lapack_kernel, refuse
 from shapegrad.linalg._matrices import SQUARE, mirrored, square, symmetric_part, transposed
-from shapegrad.linalg._triangular import substituted
+from shapegrad.linalg._triangular import triangular_solve
 
 __all__ = ["cholesky"]
 
@@ -38,7 +38,7 @@ def _KERNEL(xp: Namespace, a: Array, op: str) -> Array:
 
 def _from_both_sides(op: str, a: AnyTensor, symmetric: AnyTensor, lower: bool) -> AnyTensor:
     """`inv(a) @ symmetric @ inv(a).T`."""
-    return substituted(op, a, transposed(substituted(op, a, symmetric, lower)), lower)
+    return triangular_solve(op, a, transposed(triangular_solve(op, a, symmetric, lower)), lower)
 
 
 def _vjp(g: AnyTensor, out: AnyTensor, op: str) -> AnyTensor:
@@ -62,12 +62,15 @@ CHOLESKY = Primitive(
 
 
 def cholesky(a: Tensor[S, F, D, P], /, *, upper: bool = False) -> Tensor[S, F, D, P]:
-    """The lower triangular `L` for which `L @ L.T == a`.
+    """Computes the Cholesky factor, which is the lower triangular `L` with `L @ L.T == a`.
 
     Args:
-        a: `(..., n, n)`, symmetric and positive definite. Only the triangle on the side of the
-            result is read. The gradient is symmetric.
-        upper: Whether to give `L.T`.
+        a: Symmetric, positive definite `Float` matrices, of shape `(..., n, n)`. Only the triangle
+            on the side of the result is read. The gradient is symmetric.
+        upper: Whether to return the upper triangular `L.T`.
+
+    Returns:
+        A tensor of shape `(..., n, n)`, with a positive diagonal and zeros in the other triangle.
 
     Raises:
         LinAlgError: If a matrix is not positive definite, or is not finite.

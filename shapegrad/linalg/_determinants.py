@@ -65,10 +65,15 @@ _SLOGDET = Primitive(
 
 
 def slogdet(a: Tensor[Any, F, D, P], /) -> SlogdetResult[AnyShape, F, D, P]:
-    """The `sign` of the determinant and `logabsdet`, the logarithm of its absolute value.
+    """Computes the sign of each matrix's determinant, and the logarithm of its absolute value.
 
-    It takes `(..., n, n)`, and each result is `(...)`. A singular matrix gives 0 and `-inf`, with
-    a gradient of NaN. One that is not finite gives NaN.
+    A singular matrix gives 0 and `-inf`, with a gradient of NaN. One that is not finite gives NaN.
+
+    Args:
+        a: `Float` matrices, of shape `(..., n, n)`.
+
+    Returns:
+        A named tuple of `sign` and `logabsdet`, each of shape `(...)`.
 
     >>> sign, logabsdet = sg.linalg.slogdet(sg.tensor([[0.0, 1.0], [1.0, 0.0]]))
     >>> sign.item(), logabsdet.item()
@@ -79,7 +84,7 @@ def slogdet(a: Tensor[Any, F, D, P], /) -> SlogdetResult[AnyShape, F, D, P]:
 
 
 def _cofactors_by_svd(xp: Namespace, a: Array) -> Array:
-    """It divides by nothing, and so takes a singular matrix."""
+    """Computes the cofactors without a division, so that it works for a singular matrix."""
     u, s, vh = xp.linalg.svd(a)
     others = xp.prod(xp.where(xp.eye(s.shape[-1], dtype=bool), 1, s[..., None, :]), -1)
     sign = xp.sign(xp.linalg.det(xp.matmul(u, vh)))
@@ -131,10 +136,16 @@ _DET = Primitive(
 
 
 def det(a: Tensor[Any, F, D, P], /) -> Tensor[AnyShape, F, D, P]:
-    """The determinant, from `(..., n, n)` to `(...)`. It overflows easily, and `slogdet` does not.
+    """Computes the determinant of each matrix. It overflows easily, and `slogdet` does not.
 
     The gradient is right at a singular matrix too, where higher derivatives are NaN. A matrix that
     is not finite gives NaN.
+
+    Args:
+        a: `Float` matrices, of shape `(..., n, n)`.
+
+    Returns:
+        A tensor of shape `(...)`.
 
     >>> sg.linalg.det(sg.tensor([[1.0, 2.0], [3.0, 4.0]])).item()
     -2.0

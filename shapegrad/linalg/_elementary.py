@@ -29,8 +29,15 @@ _TRACE = Primitive("linalg.trace", _infer_trace).checks()
 
 
 def trace(x: Tensor[Any, Any, D, P], /, *, offset: int = 0) -> Tensor[AnyShape, Any, D, P]:
-    """The sum of a diagonal, from `(..., m, n)` to `(...)`. A positive `offset` is above the main
-    one. It has nothing to do with `x.trace()`, which starts a tape.
+    """Sums the diagonal of each matrix. It has nothing to do with `x.trace()`, which starts a tape.
+
+    Args:
+        x: Matrices of shape `(..., m, n)`.
+        offset: Which diagonal to sum. A positive one is above the main one, and a negative one
+            below.
+
+    Returns:
+        A tensor of shape `(...)`, in the dtype that `sum` gives.
 
     >>> sg.linalg.trace(sg.tensor([[1, 2], [3, 4]])).item()
     5
@@ -59,7 +66,16 @@ _CROSS = Primitive("cross", _infer_cross).checks()
 def cross(
     a: Tensor[Any, E, D, Any], b: Tensor[Any, E, D, Any], /, *, axis: int = -1
 ) -> Tensor[AnyShape, E, D, Any]:
-    """The cross products of the vectors of size 3 along `axis`. The other axes broadcast.
+    """Computes the cross products of vectors of size 3.
+
+    Args:
+        a: The first vectors, with size 3 along `axis`.
+        b: The second vectors, of the same dtype, with size 3 along `axis`. The other axes broadcast
+            with those of `a`.
+        axis: The axis of the vectors, in both inputs and in the result.
+
+    Returns:
+        A tensor of the broadcast shape, with size 3 along `axis`.
 
     >>> sg.linalg.cross(sg.tensor([1, 0, 0]), sg.tensor([0, 1, 0])).tolist()
     [0, 0, 1]
@@ -77,14 +93,17 @@ def matrix_norm(
     *,
     keepdims: bool = False,
 ) -> Tensor[AnyShape, F, D, P]:
-    """A norm of each matrix, from `(..., m, n)` to `(...)`.
+    """Computes a norm of each matrix, by default the Frobenius norm.
 
     Args:
-        x: The matrices.
+        x: `Float` matrices, of shape `(..., m, n)`.
         ord: `"fro"` is the root of the sum of squares, and `"nuc"` the sum of the singular values.
             `2` is the largest singular value, `1` the largest sum of absolute values in a column,
             and `inf` that in a row. `-2`, `-1` and `-inf` are the smallest of those.
-        keepdims: Whether the result is `(..., 1, 1)`.
+        keepdims: Whether to keep the last two axes, with size 1.
+
+    Returns:
+        A tensor of shape `(...)`, or `(..., 1, 1)` with `keepdims`.
 
     Raises:
         LinAlgError: If `ord` needs the singular values of a matrix that is not finite.

@@ -19,7 +19,7 @@ __all__ = ["matrix_exp"]
 
 # The numerator of the Pade approximant of degree 13, which is exact in f64 up to this norm.
 _COEFFICIENTS = [math.comb(13, k) / math.perm(26, k) for k in range(14)]
-_LARGEST_NORM = 5.0
+_MAX_NORM = 5.0
 
 
 def _approximant(xp: Namespace, a: Array) -> Array:
@@ -45,7 +45,7 @@ def _KERNEL(xp: Namespace, a: Array) -> Array:
     wide = a.astype(xp.float64, copy=False)
     norm = xp.max(xp.sum(xp.abs(wide), -2), -1)
     is_good = xp.isfinite(norm)
-    halvings = xp.ceil(xp.log2(xp.maximum(xp.where(is_good, norm, 0) / _LARGEST_NORM, 1)))
+    halvings = xp.ceil(xp.log2(xp.maximum(xp.where(is_good, norm, 0) / _MAX_NORM, 1)))
     halvings = halvings[..., None, None]
     result = _approximant(xp, or_identity(xp, is_good, wide) * xp.exp2(-halvings))
     for done in range(int(halvings.max())):
@@ -68,8 +68,15 @@ _EXP = Primitive(
 
 
 def matrix_exp(a: Tensor[S, F, D, P], /) -> Tensor[S, F, D, P]:
-    """`eye(n) + a + a @ a / 2 + ...` for each matrix of `(..., n, n)`. It is NaN for one that is
-    not finite.
+    """Computes the exponential of each matrix, which is `eye(n) + a + a @ a / 2 + ...`.
+
+    It computes in `f64` for any dtype. A matrix that is not finite gives NaN.
+
+    Args:
+        a: `Float` matrices, of shape `(..., n, n)`.
+
+    Returns:
+        A tensor of the shape and dtype of `a`.
 
     >>> sg.linalg.matrix_exp(sg.tensor([[0.0, 2.0], [0.0, 0.0]])).tolist()
     [[1.0, 2.0], [0.0, 1.0]]

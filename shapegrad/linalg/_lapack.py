@@ -46,7 +46,7 @@ def refuse(xp: Namespace, op: str, is_bad: Array, cause: str) -> None:
 
 
 def is_finite(xp: Namespace, a: Array) -> Array:
-    """For each matrix."""
+    """Whether each matrix of the batch is finite throughout."""
     return xp.all(xp.isfinite(a), (-2, -1))
 
 

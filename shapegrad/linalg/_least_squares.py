@@ -46,7 +46,7 @@ def _infer(op: str, a: TensorSpec, *, cutoff: float | None) -> Inferred:
 
 
 def _jvp(tangent: AnyTensor, a: AnyTensor, out: AnyTensor) -> AnyTensor:
-    """For a constant rank. It needs no singular vectors, so repeated values do no harm."""
+    """The derivative at a constant rank. It uses no singular vectors, so values may repeat."""
     if a.shape[-2] < a.shape[-1]:  # so that the square products below are the small ones
         return transposed(_jvp(transposed(tangent), transposed(a), transposed(out)))
     beside_columns = out @ transposed(out) @ transposed(tangent)
@@ -74,14 +74,18 @@ def pinv(
     *,
     rtol: float | None = None,
 ) -> Tensor[AnyShape, F, D, P]:
-    """The Moore-Penrose inverse, from `(..., m, n)` to `(..., n, m)`.
+    """Computes the Moore-Penrose pseudo-inverse of each matrix, from its singular values.
 
     Args:
-        a: Matrices of any rank. The derivatives take that rank to stay as it is.
-        rcond: Singular values up to this share of the largest count as zero. The default is
-            `max(m, n)` times the precision of the dtype.
+        a: `Float` matrices of shape `(..., m, n)` and of any rank. The derivatives assume that the
+            rank stays as it is.
+        rcond: Singular values up to this fraction of the largest count as zero. The default is
+            `max(m, n)` times the machine epsilon of the dtype.
         hermitian: NumPy's hint that `a` is symmetric. All of `a` is read either way.
-        rtol: Another name for `rcond`.
+        rtol: Another name for `rcond`. Pass only one of the two.
+
+    Returns:
+        A tensor of shape `(..., n, m)`.
 
     Raises:
         LinAlgError: If a matrix is not finite.
@@ -103,17 +107,19 @@ _CHECKS = Primitive("lstsq", solution).checks()
 def lstsq(
     a: Tensor[Any, F, D, Any], b: Tensor[Any, F, D, Any], /, rcond: float | None = None
 ) -> LstsqResult[AnyShape, F, D, Any]:
-    """The smallest `x` that brings `a @ x` nearest to `b`.
+    """Solves least squares: of all `x` that bring `a @ x` nearest to `b`, it finds the shortest.
 
     Args:
-        a: `(..., m, n)`, of any rank.
+        a: `Float` matrices of shape `(..., m, n)` and of any rank.
         b: A vector `(m,)`, or matrices `(..., m, k)` whose batch broadcasts with that of `a`.
-        rcond: As for `pinv`. With `-1` it is the precision of the dtype.
+        rcond: Singular values up to this fraction of the largest count as zero. The default is
+            `max(m, n)` times the machine epsilon of the dtype, and `-1` means that epsilon itself.
 
     Returns:
-        The `solution`, of `(..., n)` or `(..., n, k)`; the `residuals`, which are the sums of
-        squared errors, of `(..., 1)` or `(..., k)` if `m > n`, and otherwise `(..., 0)`; and the
-        `rank` and the `singular_values` of `a`.
+        A named tuple of four. `solution` is `(..., n)` for a vector, and otherwise `(..., n, k)`.
+        `residuals` are the sums of squared errors, of shape `(..., 1)` or `(..., k)` if `m > n`,
+        and otherwise `(..., 0)`. `rank` is an `i64` for each matrix of `a`, and `singular_values`
+        are the `min(m, n)` of each.
 
     Raises:
         LinAlgError: If a matrix of `a` is not finite.

@@ -20,7 +20,7 @@ from shapegrad.linalg._matrices import (
     shorter_side,
     transposed,
 )
-from shapegrad.linalg._triangular import substituted
+from shapegrad.linalg._triangular import triangular_solve
 
 __all__ = ["qr"]
 
@@ -44,7 +44,7 @@ def _infer(op: str, a: TensorSpec, *, is_complete: bool) -> Inferred:
 
 def _divided(op: str, x: AnyTensor, r: AnyTensor, lower: bool) -> AnyTensor:
     """`x @ inv(r).T`."""
-    return transposed(substituted(f"the derivative of {op}", r, transposed(x), lower))
+    return transposed(triangular_solve(f"the derivative of {op}", r, transposed(x), lower))
 
 
 def _rotation(x: AnyTensor) -> AnyTensor:
@@ -88,12 +88,17 @@ def qr(
 @overload
 def qr(a: Tensor[Any, F, D, P], /, mode: Literal["r"]) -> Tensor[AnyShape, F, D, P]: ...
 def qr(a: AnyTensor, /, mode: str = "reduced") -> Any:
-    """`Q` with orthonormal columns and an upper triangular `R`, for which `Q @ R == a`.
+    """Factors each matrix as `Q @ R`, where `Q` has orthonormal columns and `R` is upper
+    triangular.
 
     Args:
-        a: `(..., m, n)`. For derivatives, its first `k = min(m, n)` columns must be independent.
-        mode: `"reduced"` gives `(..., m, k)` and `(..., k, n)`, and `"complete"` gives
-            `(..., m, m)` and `(..., m, n)`. `"r"` gives the reduced `R` alone.
+        a: `Float` matrices, of shape `(..., m, n)`. For derivatives, the first `k = min(m, n)`
+            columns must be independent.
+        mode: `"reduced"`, `"complete"` for a square `Q`, or `"r"` for the reduced `R` alone.
+
+    Returns:
+        A named tuple of `Q` and `R`, of shapes `(..., m, k)` and `(..., k, n)`, or with
+        `"complete"` of `(..., m, m)` and `(..., m, n)`. With `"r"`, it is only the tensor `R`.
 
     Raises:
         LinAlgError: If a matrix is not finite.

@@ -25,7 +25,7 @@ from shapegrad.linalg._lapack import (
     refuse,
 )
 from shapegrad.linalg._matrices import square, transposed
-from shapegrad.linalg._systems import Solver, imbalance, side_by_side, solution, solved
+from shapegrad.linalg._systems import Solver, residual_tangent, side_by_side, solution, solved
 
 __all__ = ["inv", "solve"]
 
@@ -94,7 +94,7 @@ def _solve_jvp(
     tangents: Sequence[Any], inputs: Sequence[Any], out: AnyTensor, op: str, transposes: bool
 ) -> AnyTensor:
     of_a = transposed(tangents[0]) if transposes and tangents[0] is not None else tangents[0]
-    return _solve(inputs, imbalance(of_a, tangents[1], out), op, transposes)
+    return _solve(inputs, residual_tangent(of_a, tangents[1], out), op, transposes)
 
 
 def _batch_solve(batch: Batch, inputs: Sequence[Any], call: Call) -> Any:
@@ -116,14 +116,15 @@ _SOLVE: Primitive = Solver(
 
 
 def solve(a: Tensor[Any, F, D, Any], b: Tensor[Any, F, D, Any], /) -> Tensor[AnyShape, F, D, Any]:
-    """The `x` for which `a @ x == b`.
+    """Solves the linear system `a @ x == b` for `x`.
 
     Args:
-        a: `(..., n, n)`.
-        b: A vector `(n,)`, or matrices `(..., n, k)` whose batch broadcasts with that of `a`.
+        a: `Float` matrices, of shape `(..., n, n)`.
+        b: A vector `(n,)`, or matrices `(..., n, k)` whose batch broadcasts with that of `a`. For a
+            batch of vectors, pass `b.unsqueeze(-1)`.
 
     Returns:
-        `(..., n)` for a vector, and otherwise `(..., n, k)`.
+        A tensor of shape `(..., n)` for a vector, and otherwise `(..., n, k)`.
 
     Raises:
         LinAlgError: If a matrix of `a` is singular, or is not finite.
@@ -164,7 +165,13 @@ INVERSE = Primitive(
 
 
 def inv(a: Tensor[S, F, D, P], /) -> Tensor[S, F, D, P]:
-    """The inverse of each matrix of `(..., n, n)`. To multiply by it, `solve` is more accurate.
+    """Computes the inverse of each matrix. To multiply by an inverse, `solve` is more accurate.
+
+    Args:
+        a: `Float` matrices, of shape `(..., n, n)`.
+
+    Returns:
+        A tensor of shape `(..., n, n)`.
 
     Raises:
         LinAlgError: If a matrix is singular, or is not finite.

@@ -74,16 +74,18 @@ _EIGH = Primitive("eigh", _infer_eigh, _EIGH_KERNEL, _eigh_vjp, jvp=_eigh_jvp, b
 def eigh(
     a: Tensor[Any, F, D, P], /, UPLO: Literal["L", "U"] = "L"
 ) -> EighResult[AnyShape, F, D, P]:
-    """The eigenvalues of a symmetric matrix in ascending order, and its eigenvectors as columns.
+    """Computes the eigenvalues and the eigenvectors of each symmetric matrix.
 
-    The derivatives take the vectors of a repeated eigenvalue not to turn among themselves.
+    The derivatives assume that the vectors of a repeated eigenvalue do not rotate among themselves.
+    The backward pass warns if the loss depends on that.
 
     Args:
-        a: `(..., n, n)`. The gradient is symmetric.
-        UPLO: Whether the lower or the upper triangle is read.
+        a: Symmetric `Float` matrices, of shape `(..., n, n)`. The gradient is symmetric.
+        UPLO: `"L"` reads only the lower triangle, and `"U"` only the upper one.
 
     Returns:
-        `eigenvalues` of `(..., n)`, and `eigenvectors` of `(..., n, n)`.
+        A named tuple of `eigenvalues`, of shape `(..., n)` in ascending order, and `eigenvectors`,
+        of shape `(..., n, n)` with a unit vector in each column.
 
     Raises:
         LinAlgError: If a matrix is not finite.
@@ -199,17 +201,23 @@ def svd(
 def svd(
     a: AnyTensor, /, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
 ) -> Any:
-    """The singular values `S` in descending order, and orthonormal `U` and `Vh`.
+    """Computes the singular value decomposition of each matrix.
 
-    With `full_matrices=False`, `(U * S.unsqueeze(-2)) @ Vh == a`. The derivatives take the vectors
-    of a repeated value, and those that only complete a basis, not to turn among themselves.
+    With `full_matrices=False`, `(U * S.unsqueeze(-2)) @ Vh == a`. The derivatives assume that the
+    vectors of a repeated value, and those that only complete a basis, do not rotate among
+    themselves.
 
     Args:
-        a: `(..., m, n)`.
+        a: `Float` matrices, of shape `(..., m, n)`.
         full_matrices: Whether `U` and `Vh` are square. If not, they are `(..., m, k)` and
             `(..., k, n)`, where `k = min(m, n)`.
-        compute_uv: If not, the result is `S` alone, of `(..., k)`.
+        compute_uv: Whether to compute the vectors. If not, the result is only the tensor `S`.
         hermitian: NumPy's hint that `a` is symmetric. All of `a` is read either way.
+
+    Returns:
+        A named tuple of `U`, `S` and `Vh`, by default of shapes `(..., m, m)`, `(..., k)` and
+        `(..., n, n)`. `S` has the singular values in descending order. The columns of `U` and the
+        rows of `Vh` are orthonormal.
 
     Raises:
         LinAlgError: If a matrix is not finite.

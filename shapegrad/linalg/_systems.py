@@ -31,7 +31,7 @@ class Solver(Primitive):
         return BoundRule.of(call, rules[position], position) if position < len(rules) else None
 
 
-def imbalance(of_a: AnyTensor | None, of_b: Any, x: AnyTensor) -> Any:
+def residual_tangent(of_a: AnyTensor | None, of_b: Any, x: AnyTensor) -> Any:
     """The tangent of `b - a @ x` for a fixed `x`. Solving for it gives the tangent of `x`."""
     if of_a is None:
         return of_b
@@ -39,7 +39,7 @@ def imbalance(of_a: AnyTensor | None, of_b: Any, x: AnyTensor) -> Any:
 
 
 def solution(op: str, a: TensorSpec, b: TensorSpec) -> TensorSpec:
-    """That of `x` in `a @ x = b`. As in NumPy, `b` is a vector only if it has one axis."""
+    """The spec of `x` in `a @ x = b`. As in NumPy, `b` is a vector only if it has one axis."""
     both = floats(op, matrices(op, a), b)
     pair = f"{shapes.show(a.shape)} and {shapes.show(b.shape)}"
     if not b.shape:

@@ -17,7 +17,7 @@ from shapegrad._ops.families import sum_to
 from shapegrad._types.annotations import AnyShape, AnyTensor, D, F, Tensor
 from shapegrad.linalg._lapack import finite, lapack_kernel, refuse
 from shapegrad.linalg._matrices import transposed
-from shapegrad.linalg._systems import Solver, imbalance, side_by_side, solution, solved
+from shapegrad.linalg._systems import Solver, residual_tangent, side_by_side, solution, solved
 
 __all__ = ["solve_triangular"]
 
@@ -55,7 +55,9 @@ def _infer(op: str, a: TensorSpec, b: TensorSpec, *, lower: bool, unit: bool) ->
     return solution(op, a, b), {"op": op, "lower": lower, "unit": unit}
 
 
-def substituted(op: str, a: AnyTensor, b: AnyTensor, lower: bool, unit: bool = False) -> AnyTensor:
+def triangular_solve(
+    op: str, a: AnyTensor, b: AnyTensor, lower: bool, unit: bool = False
+) -> AnyTensor:
     """The solution of `a @ x = b`, where `b` has two axes or more."""
     return bind(_SOLVE, a, b, name=op, lower=lower, unit=unit)
 
@@ -65,7 +67,7 @@ def _part_read(a: AnyTensor, lower: bool, unit: bool) -> AnyTensor:
 
 
 def _vjp(g: AnyTensor, a: AnyTensor, op: str, lower: bool, unit: bool) -> AnyTensor:
-    return substituted(op, transposed(a), g, not lower, unit)
+    return triangular_solve(op, transposed(a), g, not lower, unit)
 
 
 def _matrix_vjp(
@@ -78,14 +80,14 @@ def _jvp(
     tangents: Sequence[Any], a: AnyTensor, out: AnyTensor, op: str, lower: bool, unit: bool
 ) -> AnyTensor:
     of_a = None if tangents[0] is None else _part_read(tangents[0], lower, unit)
-    return substituted(op, a, imbalance(of_a, tangents[1], out), lower, unit)
+    return triangular_solve(op, a, residual_tangent(of_a, tangents[1], out), lower, unit)
 
 
 def _batch(batch: Batch, inputs: Sequence[Any], call: Call) -> Any:
     a, b = inputs
     if batch.has(a) or a.ndim > 2:
         return broadcasting(batch, inputs, call)
-    return side_by_side(lambda b: substituted(a=a, b=b, **call.params), b)
+    return side_by_side(lambda b: triangular_solve(a=a, b=b, **call.params), b)
 
 
 _SOLVE: Primitive = Solver(
@@ -103,18 +105,18 @@ def solve_triangular(
     *,
     upper: bool | None = None,
 ) -> Tensor[AnyShape, F, D, Any]:
-    """The `x` for which `a @ x == b`, where `a` is triangular. The other triangle is not read.
+    """Solves `a @ x == b` for `x`, where `a` is triangular. The other triangle is not read.
 
     Args:
-        a: `(..., n, n)`.
+        a: `Float` matrices, of shape `(..., n, n)`.
         b: A vector `(n,)`, or matrices `(..., n, k)` whose batch broadcasts with that of `a`.
-        trans: With `1` or `"T"`, it solves with the transpose of `a`.
+        trans: With `1` or `"T"`, it solves with the transpose of `a`. `2` and `"C"` mean the same.
         lower: Whether the lower triangle is read. As in SciPy, the default is the upper one.
         unit_diagonal: Whether the diagonal is taken to be ones, and not read.
         upper: The opposite of `lower`, as PyTorch spells it.
 
     Returns:
-        `(..., n)` for a vector, and otherwise `(..., n, k)`.
+        A tensor of shape `(..., n)` for a vector, and otherwise `(..., n, k)`.
 
     Raises:
         LinAlgError: If the diagonal has a zero, or the triangle is not finite.
@@ -135,5 +137,5 @@ def solve_triangular(
         )
     unit = arguments.flag(op, "unit_diagonal", unit_diagonal)
     if trans in (0, "N"):
-        return solved(op, a, b, lambda b: substituted(op, a, b, is_lower, unit))
-    return solved(op, a, b, lambda b: substituted(op, transposed(a), b, not is_lower, unit))
+        return solved(op, a, b, lambda b: triangular_solve(op, a, b, is_lower, unit))
+    return solved(op, a, b, lambda b: triangular_solve(op, transposed(a), b, not is_lower, unit))

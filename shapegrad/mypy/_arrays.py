@@ -25,7 +25,7 @@ _MAX_DEPTH = 16
 
 
 def dtype_of(expression: Expression, read: Reader, depth: int = 0) -> type[DType]:
-    """That of the tensor which `sg.tensor` makes of the array, or `DType` if it is not certain."""
+    """The dtype that `sg.tensor` gives this array, or `DType` if that is not certain."""
     expression = unwrapped(expression)
     if depth > _MAX_DEPTH:
         return DType
@@ -90,7 +90,7 @@ def stated_dtype(typ: Type) -> type[DType]:
 
 
 def scalar_dtype(typ: Type) -> type[DType]:
-    """That of one of NumPy's scalar types."""
+    """The dtype for one of NumPy's scalar types."""
     element = get_proper_type(typ)
     if not isinstance(element, Instance):
         return DType

@@ -98,6 +98,14 @@ class Bindings:
     def is_edited(self, expression: Expression) -> bool:
         return any(key_of(x) == key_of(expression) for x in self.edited)
 
+    def may_be_edited(self, target: NameExpr | MemberExpr) -> bool:
+        """Whether a list may change in place. A variable is safe only if it is local and is read
+        once, since any other use may pass it on."""
+        if isinstance(target, MemberExpr):
+            return any(getattr(x, "name", None) == target.name for x in self.edited)
+        uses = {x for _, x in self.mentions[target.name] if x.node is target.node} - {target}
+        return target.kind != nodes.LDEF or len(uses) > 1
+
     def sources(self, expression: Expression) -> Iterator[Expression]:
         """Its parts, and those of all that is assigned to a variable among them, and so on."""
         pending, seen = [expression], set[object]()

@@ -26,7 +26,7 @@ from mypy.types import (
 
 from shapegrad._rules.dtypes import DType, f32
 from shapegrad._rules.errors import ShapeError, ShapegradError, TapeError
-from shapegrad._rules.symbols import DYN, Dim
+from shapegrad._rules.symbols import DYN, MAX_REPETITIONS, Dim
 from shapegrad.mypy import _names
 from shapegrad.mypy._branches import Branches
 from shapegrad.mypy._codec import (
@@ -59,7 +59,7 @@ class Call:
         assert isinstance(ctx.api, TypeChecker)
         self.ctx, self.codec, self.read = ctx, codec, Reader(ctx.api)
         self.receiver = ctx.type if isinstance(ctx, MethodSigContext) else None
-        self.checked: set[int] = set()  # the parameters that the hook has taken upon itself
+        self.checked: set[int] = set()  # the parameters that the hook checks in place of mypy
         self.after_mistake: Type | None = None  # the result then, if not the declared one
         self._pending: list[dict[int, Type]] = [{}]
         self._case: dict[int, Type] = {}
@@ -121,9 +121,17 @@ class Call:
             elif isinstance(typ, TupleType) and find_unpack_in_list(typ.items) is None:
                 tensors += map(self.as_tensor, typ.items)
             else:
-                tensors.append(self._element(typ))
-                is_counted = False
+                count = self._comprehended(item.expr)
+                tensors += [self._element(typ)] * (count or 1)
+                is_counted &= bool(count)
         return tensors, is_counted
+
+    def _comprehended(self, items: Expression) -> int | None:
+        """How many items a comprehension makes, if that is known and they are few."""
+        binding = self.read.bindings.only(items)
+        value = unwrapped(binding.value if binding and binding.value else items)
+        count = self.read.length(items) if isinstance(value, nodes.ListComprehension) else None
+        return count if count and count <= MAX_REPETITIONS else None
 
     def _element(self, typ: ProperType) -> Static:
         if is_any(typ) or isinstance(typ, UnionType | TupleType):
@@ -186,7 +194,7 @@ class Call:
         return key - 1 if self.receiver else key
 
     def written_receiver(self) -> Expression | None:
-        """mypy calls a method on each member of a union in turn. This has the whole union."""
+        """The receiver's expression, if its type is a union whose members mypy calls in turn."""
         match self.ctx.context:
             case nodes.CallExpr(callee=callee):
                 written = (

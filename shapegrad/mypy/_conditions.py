@@ -42,6 +42,7 @@ class _Open:
     """A value that is not known, and the variables that it depends on."""
 
     keys: frozenset[Hashable] = frozenset()
+    is_remainder: bool = False  # which says something of them even where it is not zero
 
 
 class Condition:
@@ -71,7 +72,8 @@ class Condition:
                 self._depth += 1
                 return self.facts(value, holds)
         number = self._value(test)
-        return _equal(number, 0, not holds) if isinstance(number, int | Symbolic) else {}
+        is_number = isinstance(number, int | Symbolic) or _is_remainder(number)
+        return _equal(number, 0, not holds) if is_number else {}
 
     def _compared(self, op: str, left: Expression, right: Expression, holds: bool) -> Facts | None:
         a, b = self._value(left), self._value(right)
@@ -118,7 +120,7 @@ class Condition:
                     return _joined([a, b])
                 sizes = {left: a, right: b}
                 size = arithmetic(expression, lambda x: _as_size(sizes[x]))
-                return _Open(_keys((a, b))) if size is None or size == DYN else size
+                return _Open(_keys((a, b)), op == "%") if size is None or size == DYN else size
         value = self._definition(expression) if self._depth < _MAX_DEPTH else None
         if value and not isinstance(value, nodes.ListExpr | nodes.SetExpr):
             self._depth += 1
@@ -210,6 +212,10 @@ def _dtype(dtype: type) -> object:
     )
 
 
+def _is_remainder(value: object) -> bool:
+    return isinstance(value, _Open) and value.is_remainder
+
+
 def _as_size(value: object) -> Dim:
     return value if isinstance(value, int | Polynomial) else DYN
 
@@ -241,7 +247,7 @@ def _equal(a: object, b: object, holds: bool) -> Facts | None:
     is_open = any(isinstance(x, _Open | symbols.Unknown) for x in (a, b))
     if not is_open and (a == b or not _keys((a, b))):
         return {} if (a == b) == holds else None
-    if not holds:
+    if not holds and not any(map(_is_remainder, (a, b))):
         return {}
     for name, value in ((a, b), (b, a)) if not is_open else ():
         match name:

@@ -70,7 +70,7 @@ class Caller:
             message = in_sequence(index, first, self.container) if is_numbered else str(first)
             raise _Misfit(index, message) from first.__cause__ or first
         tensor = self.codec.read_tensor(result)
-        if isinstance(result, TupleType | UnionType) or (tensor and not _is_unknown(tensor)):
+        if isinstance(result, TupleType | UnionType) or (tensor and tensor != UNKNOWN_TENSOR):
             return result
         given = self.codec.read_tensor(x) or UNKNOWN_TENSOR
         return self.codec.write_tensor(replace(UNKNOWN_TENSOR, tape=given.tape))
@@ -95,10 +95,6 @@ def named(callee: Type) -> Expression:
     name = NameExpr("layer")
     name.node, name.fullname = Var("layer", callee), "layer"
     return name
-
-
-def _is_unknown(x: Static | None) -> bool:
-    return x == UNKNOWN_TENSOR
 
 
 def _several(layer: Type) -> Type | None:
@@ -175,7 +171,7 @@ def _split(call: Call) -> Type:
 
 def _add(call: Call) -> Static:
     (caller, layers), given = _opened(call, "AddInto"), call.given(1) or ANY
-    if is_any(given) or _is_unknown(call.codec.read_tensor(given)):
+    if is_any(given) or call.codec.read_tensor(given) == UNKNOWN_TENSOR:
         call.take_over(1)
         return UNKNOWN_TENSOR
     if (

@@ -143,7 +143,7 @@ def _retaped(tree: Type, tape: Type, codec: Codec) -> Type:
 
 
 def _traced(inner: InnerCall, argument: Expression) -> Expression:
-    """It reaches the function traced, which may declare it with any tape."""
+    """The argument on an unknown tape: it arrives traced, but `f` may declare any tape."""
     return inner.changed(argument, lambda tree: _loosened(tree, inner.codec))
 
 
@@ -206,7 +206,7 @@ def _given_function(inner: InnerCall) -> Type:
 
 
 def _entries(inner: InnerCall, name: str) -> Sequence[Expression]:
-    """Those of an argument that is a tuple of known length."""
+    """The items of an argument that is a tuple of known length."""
     written = inner.call.expression(name)
     assert written is not None
     display = unwrapped(written)

@@ -107,7 +107,7 @@ class _Case:
         return backend
 
     def tape_of(self, x: AnyTensor, codec: Codec) -> Type:
-        """That of the inputs which went into it."""
+        """The tape type of a result, from those of the inputs that went into it."""
         tapes = [self.tapes[node] for node in ancestors(x._node) if node in self.tapes]
         if (
             x._status.is_taped

@@ -9,10 +9,13 @@ from mypy import nodes
 from mypy.checker import TypeChecker
 from mypy.nodes import Expression
 from mypy.server.subexpr import get_subexpressions
-from mypy.types import Type
+from mypy.types import Type, TypeVarId, TypeVarType
 
+from shapegrad._rules import symbols
+from shapegrad._rules.errors import TapeError
 from shapegrad._rules.symbols import DYN
 from shapegrad.mypy import _handlers, _places
+from shapegrad.mypy._annotations import is_size_variable
 from shapegrad.mypy._bindings import bindings, key_of, keys_of
 from shapegrad.mypy._codec import EVERY_NAME, EVERY_NUMBER, Codec, assuming
 from shapegrad.mypy._conditions import PROPERTIES, Condition, Facts, tensor_members, tied, together
@@ -24,13 +27,14 @@ from shapegrad.mypy._sizes import Reader
 from shapegrad.mypy._statements import assigned, own_expressions
 
 _MAX_CHOICES = 64
+_MULTIPLE = 2**8 * 3**2 * 5 * 7  # of each number by which a width is likely to be divided
 
 _turns: list[set[object]] = []
 
 
 @contextmanager
 def one_turn(variables: set[object]) -> Iterator[None]:
-    """While one turn of a loop is checked, code under a condition on these may be for another."""
+    """Marks one turn of a loop. A branch that tests these variables may be for another turn."""
     _turns.append(variables)
     try:
         yield
@@ -48,6 +52,7 @@ class Guards:
 
         self.is_never_reached = False
         self._excludes_some = False  # of a union's members, so that not all of them need to fit
+        self._divided = frozenset[Hashable]()
         found: list[Facts] = []
         self._tests = list(_places.conditions(self._steps, position))
         for test, holds in self._tests:
@@ -67,25 +72,45 @@ class Guards:
 
     @property
     def names(self) -> frozenset[Hashable]:
-        return tied(self.facts)
+        return tied(self.facts) | self._divided
+
+    @functools.cached_property
+    def multiples(self) -> Facts:
+        """The sizes of the enclosing class, each as a multiple of whatever number divides it.
+
+        The maker of a module chooses its widths, so that `2 * (h // 2)` is `h`. The sizes of an
+        input may well be odd, and are not among these.
+        """
+        classes = (x for x in self._read.checker.scope.stack if isinstance(x, nodes.TypeInfo))
+        found: Facts = {}
+        for size in (x for cls in classes for x in cls.defn.type_vars):
+            if isinstance(size, TypeVarType) and is_size_variable(size):
+                part = size.copy_modified(id=TypeVarId(size.id.raw_id, namespace="<part>"))
+                found[size] = symbols.multiply(_MULTIPLE, symbols.named(size.name, part))
+        return found
 
     def excuses(self, error: BaseException | None, some_fit: bool = False) -> bool:
         """`some_fit` is true if the error is that of only some members of a union."""
         if self.is_never_reached or (some_fit and (self._excludes_some or self._picks_member())):
             return True
+        if some_fit and isinstance(error, TapeError) and self.is_from_loop:
+            return True  # a total starts off the tape, and joins it in the first turn
         # A container's error has the class of its layer's.
         raised = error and (error.__cause__ or error)
         return raised is not None and _handlers.is_caught(type(raised), self._tree, self._position)
 
     def may_pass(self, fails: Callable[[], bool]) -> bool:
         """Whether a check that has failed passes with what the conditions say of the sizes, or
-        fails only because an inferred number meets a name."""
+        fails only because of a remainder, or because an inferred number meets a name."""
 
         def passes(facts: Facts) -> bool:
             with assuming(facts):
                 return not fails()
 
         if self.facts and passes(self.facts):
+            return True
+        if self.multiples and passes(self.multiples):
+            self._divided = frozenset(self.multiples)
             return True
         return self.has_inferred_number and all(
             passes({x: DYN}) for x in (EVERY_NUMBER, EVERY_NAME)
@@ -94,6 +119,10 @@ class Guards:
     @functools.cached_property
     def has_inferred_number(self) -> bool:
         return has_inferred_number(self._sources, self._read)
+
+    @property
+    def is_from_loop(self) -> bool:
+        return any(map(self._read.changes_in_loop, self._sources))
 
     def _picks_member(self) -> bool:
         """Whether the code sees to it that the right member of a union comes here. It may choose
@@ -181,8 +210,8 @@ def branches(tree: nodes.MypyFile, node: nodes.Context) -> list[Expression]:
 
 
 def compares_sizes(test: Expression, read: Reader) -> bool:
-    """Whether a condition looks at a tensor's shape, or asks if two sizes are equal. It may do so
-    through a variable, as `self.projection is None` does."""
+    """Whether a condition looks at a tensor's shape, or asks if two sizes are equal or if one
+    divides. It may do so through a variable, as `self.projection is None` does."""
     checker = read.checker
     pending, seen = [test], set[object]()
     while pending:
@@ -193,6 +222,8 @@ def compares_sizes(test: Expression, read: Reader) -> bool:
                 case nodes.ComparisonExpr(operators=["==" | "!="], operands=sides):
                     if all(_may_be_size(unwrapped(x), read) for x in sides):
                         return True
+                case nodes.OpExpr(op="%", left=size) if symbols.names(read.size(size)):
+                    return True
             if (key := key_of(part)) and key not in seen:
                 seen.add(key)
                 for binding in read.bindings.of(part):

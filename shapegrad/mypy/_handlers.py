@@ -18,7 +18,7 @@ _MAX_DEPTH = 4
 
 
 def is_caught(error: type, tree: MypyFile, position: Position, depth: int = 0) -> bool:
-    """By a handler around the place, or around every use of the function that it is in."""
+    """Whether a handler around the place, or around every use of its function, takes the error."""
     if _is_handled(error, tree, position):
         return True
     function = enclosing_function(tree, position)

@@ -56,8 +56,9 @@ def is_layer(node: SymbolNode | None) -> bool:
 
 def is_distribution(node: SymbolNode | None) -> bool:
     """Whether it is one of the library's own."""
-    is_ours = isinstance(node, TypeInfo) and node.fullname.startswith(_names.DISTRIBUTIONS)
-    return is_ours and isinstance(node, TypeInfo) and node.has_base(_names.DISTRIBUTION)
+    if not isinstance(node, TypeInfo) or not node.fullname.startswith(_names.DISTRIBUTIONS):
+        return False
+    return node.has_base(_names.DISTRIBUTION)
 
 
 def function_hook(fullname: str, symbol: SymbolTableNode | None) -> Hook | None:

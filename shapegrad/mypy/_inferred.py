@@ -32,7 +32,7 @@ _BUILT = (
 
 
 def has_inferred_number(parts: Iterable[Expression], read: Reader) -> bool:
-    """Whether one went into these expressions, or into an attribute that they read."""
+    """Whether an inferred number went into these expressions, or an attribute that they read."""
     pending, seen = list(parts), set[Expression]()
     while pending:
         if (part := pending.pop()) in seen:
@@ -78,7 +78,7 @@ def _is_made_beside_numbers(part: Expression, read: Reader) -> bool:
 
 
 def mark(statement: Statement, assignments: Bindings, codec: Codec) -> None:
-    """Keeps them out of the type that mypy infers, once, for what may hold other sizes later."""
+    """Keeps inferred numbers out of the type of a variable that may hold other sizes later."""
     match statement:
         case nodes.AssignmentStmt(lvalues=[target], unanalyzed_type=None):
             if _is_filled_again(target, assignments):

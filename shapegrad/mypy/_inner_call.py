@@ -55,7 +55,7 @@ def _lambda_name(module: str, line: int, column: int) -> str:
 
 
 class InnerCall:
-    """It goes on after a mistake, so that the outer call still has a result of the right kind."""
+    """Collects mistakes and goes on, so that the outer call still has a result of its kind."""
 
     def __init__(self, call: Call) -> None:
         self.call, self.codec, self.read = call, call.codec, call.read
@@ -69,14 +69,14 @@ class InnerCall:
             self.mistakes.append(error)
 
     def type_arguments(self, fullname: str) -> Sequence[Type]:
-        """Those of the transformed function that is being called."""
+        """The type arguments of the transformed function that is being called."""
         instance = as_base(self.call.receiver or ANY, fullname)
         if instance is None:
             raise NotUnderstood
         return instance.args
 
     def arguments(self) -> tuple[list[Expression], dict[str, Expression]]:
-        """Those of the transformed function, by position and by name."""
+        """The arguments of the transformed function, by position and by name."""
         ctx = self.call.ctx
         given = [x for formal in ctx.args for x in formal]
         if not isinstance(ctx.context, CallExpr) or {*given} != {*ctx.context.args}:
@@ -135,7 +135,7 @@ class InnerCall:
         positional: Sequence[Expression],
         keywords: dict[str, Expression],
     ) -> Type:
-        """mypy knows the variables that it reads only where it is written."""
+        """A lambda's result. It is known only in the scope where the lambda is written."""
         checker, expression = self.read.checker, found.expression
         is_in_scope = found.module == checker.tree.fullname and found.function in (
             None,

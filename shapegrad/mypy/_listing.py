@@ -1,30 +1,33 @@
-"""`shapegrad check --shapes`: the inferred type of each tensor assignment."""
+"""The tensors of annotated code, for `--shapes` and for editors."""
 
 from collections.abc import Iterator, Mapping
 
 from mypy import nodes
 from mypy.build import BuildResult
 from mypy.lookup import lookup_fully_qualified
-from mypy.modulefinder import BuildSource
-from mypy.nodes import Expression, Statement
-from mypy.types import TupleType, Type, get_proper_type
+from mypy.nodes import Context, Expression, Statement
+from mypy.types import CallableType, Instance, TupleType, Type, get_proper_type
 
 from shapegrad.mypy import _names
 from shapegrad.mypy._annotations import normalised
 from shapegrad.mypy._codec import Codec, as_base, label, read_shape
 from shapegrad.mypy._joins import cases
-from shapegrad.mypy._statements import assigned, walk
+from shapegrad.mypy._statements import assigned, own_expressions, walk
 
 
-def assignments(built: BuildResult, source: BuildSource) -> Iterator[tuple[int, str, list[str]]]:
-    """The line, the target and the possible types of each."""
+def tensors(built: BuildResult, module: str) -> Iterator[tuple[Context, list[list[str]]]]:
+    """Each target, parameter and expression that is a tensor, with the four parts of its types.
+
+    Where several have one place, as a marker and what it wraps do, the first is the right one.
+    """
     codec = Codec(lambda name: lookup_fully_qualified(name, built.files))
-    for statement in walk(built.files[source.module].defs):
-        for target, typ in _typed_targets(statement, built.types):
+    for statement in walk(built.files[module].defs):
+        parts = [(x, built.types[x]) for x in own_expressions(statement) if x in built.types]
+        named = *_typed_targets(statement, built.types), *_parameters(statement)
+        for expression, typ in (*named, *parts):
             options = cases(get_proper_type(normalised(typ, codec)), is_from_loop=False)
-            described = dict.fromkeys(filter(None, map(_described, options)))
-            if described and (name := _written(target)):
-                yield target.line, name, list(described)
+            if found := list(filter(None, (as_base(x, _names.TENSOR) for x in options))):
+                yield expression, list(map(_described, found))
 
 
 def _typed_targets(
@@ -41,6 +44,12 @@ def _typed_targets(
             yield target, typ
 
 
+def _parameters(statement: Statement) -> Iterator[tuple[Context, Type]]:
+    if isinstance(statement, nodes.FuncDef) and isinstance(statement.type, CallableType):
+        pairs = zip(statement.arguments, statement.type.arg_types, strict=False)
+        yield from ((x, typ) for x, typ in pairs if not x.kind.is_star())
+
+
 def _unpacked(target: Expression, typ: Type | None) -> Iterator[tuple[Expression, Type]]:
     typ = get_proper_type(typ)
     if typ is not None and not isinstance(target, nodes.TupleExpr | nodes.ListExpr):
@@ -52,14 +61,5 @@ def _unpacked(target: Expression, typ: Type | None) -> Iterator[tuple[Expression
             yield from _unpacked(*pair)
 
 
-def _written(target: Expression) -> str | None:
-    if isinstance(target, nodes.MemberExpr):
-        return f"{_written(target.expr) or '...'}.{target.name}"
-    return target.name if isinstance(target, nodes.NameExpr) else None
-
-
-def _described(typ: Type) -> str | None:
-    tensor = as_base(typ, _names.TENSOR)
-    if tensor is None:
-        return None
-    return " ".join([str(read_shape(tensor.args[0])), *map(label, tensor.args[1:])])
+def _described(tensor: Instance) -> list[str]:
+    return [str(read_shape(tensor.args[0])), *map(label, tensor.args[1:])]

@@ -28,7 +28,7 @@ from shapegrad.mypy._call import Call, Hook, NotUnderstood
 from shapegrad.mypy._codec import ANY, Codec, Static, as_base, is_recursive, number_of, read_shape
 from shapegrad.mypy._joins import widened
 from shapegrad.mypy._patterns import Pattern, Run, joined
-from shapegrad.mypy._trees import field_type
+from shapegrad.mypy._trees import dataclass_fields, field_type
 
 
 def _loader(call: Call) -> Type:
@@ -134,9 +134,7 @@ def _field_names(record: Instance) -> list[str]:
     for base in record.type.mro:
         if "namedtuple" in base.metadata:
             return list(base.metadata["namedtuple"]["fields"])
-        if "dataclass" in base.metadata:
-            return [x["name"] for x in base.metadata["dataclass"].get("attributes", ())]
-    return []
+    return dataclass_fields(record) or []
 
 
 HOOKS: dict[str, Hook] = {_names.LOADER: _loader}

@@ -53,7 +53,7 @@ def _is_never_callable(info: TypeInfo, checker: TypeChecker) -> bool:
 
 
 def _is_called_in_place_of_forward(info: TypeInfo, checker: TypeChecker) -> bool:
-    """For a class whose definition passed, since its module calls `forward` by name."""
+    """Whether the class has only `forward`, which `check_forward` allowed as the file names it."""
     is_own = info.module_name == checker.tree.fullname and not _is_base(info, checker)
     return is_own and "forward" in info.names and _names_forward(checker)
 

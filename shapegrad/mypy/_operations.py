@@ -48,6 +48,8 @@ from shapegrad.nn._module import Module
 
 Answer: TypeAlias = Static | Type | None
 
+_NOT_OPERATIONS = {"seed", "summary", "checkpoint", "add_lora", "merge_lora"}
+
 
 def call_by_name(function: Callable[..., object], arguments: tuple[tuple[str, Any], ...]) -> object:
     bound = inspect.BoundArguments(_signature(function), dict(arguments))
@@ -72,7 +74,7 @@ def _evaluated(
     else:
         answer = run({})
     if isinstance(answer, Static):
-        _reshapes.check_axis_order(call, x.shape, answer.shape)
+        _reshapes.check(call, x.shape, answer.shape)
     return answer
 
 
@@ -99,13 +101,7 @@ def function_call(call: Call, fullname: str) -> Answer:
     function = resolve(fullname)
     if function.__name__ in ("tensor", "from_dlpack"):
         return _from_data(call, function.__name__)
-    if function.__name__ in (
-        "seed",
-        "summary",
-        "checkpoint",
-        "add_lora",
-        "merge_lora",
-    ):  # which are no operations
+    if function.__name__ in _NOT_OPERATIONS:
         raise NotUnderstood
     arguments = _arguments(call, function)
     has_ends = function.__name__ == "arange" and {"start", "stop"} <= arguments.keys()

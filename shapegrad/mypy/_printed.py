@@ -18,6 +18,7 @@ _OFF_TAPE = ast.Name("NoneTape")
 @dataclass
 class Comparison:
     known: Mapping[str, Dim] = field(default_factory=dict)  # what a guard says of each name
+    is_from_loop: bool = False  # so that a value may start off the tape and join it in a turn
 
     def difference(self, got: ast.expr, wanted: ast.expr) -> str | None:
         """The first thing that is wrong with a tensor, also inside a tuple, a list or a union."""
@@ -25,7 +26,7 @@ class Comparison:
         if len(expected) != 1:
             return None
         kind, theirs = _generic(expected[0])
-        for name, ours in map(_generic, members(got)):
+        for name, ours in map(_generic, self._widest(got)):
             if {name, kind} <= _TENSORS and min(len(ours), len(theirs)) >= 3:
                 found = self._parts(ours, theirs)
             elif name == kind == "tuple" and len(ours) == len(theirs):
@@ -40,13 +41,26 @@ class Comparison:
         return None
 
     def fits(self, got: ast.expr, wanted: ast.expr) -> bool:
-        """Whether the rules accept it. As for an operand, a union with a member that is unknown
-        wherever the others differ is taken as that member: a loop leaves such unions."""
+        """Whether the rules accept it."""
+        return all(any(self._fits(x, y) for y in members(wanted)) for x in self._widest(got))
+
+    def _widest(self, got: ast.expr) -> list[ast.expr]:
+        """As for an operand, a union with a member that is unknown wherever the others differ is
+        taken as that member: a loop leaves such unions."""
         options = members(got)
         for wide in options:
-            others = [x for x in options if _unknowns(x) < _unknowns(wide) and self._fits(x, wide)]
-            options = [x for x in options if x not in others]
-        return all(any(self._fits(x, y) for y in members(wanted)) for x in options)
+            options = [x for x in options if not self._stands_for(wide, x)]
+        return options
+
+    def _stands_for(self, wide: ast.expr, other: ast.expr) -> bool:
+        (name, ours), (kind, theirs) = _generic(other), _generic(wide)
+        is_vaguer = _unknowns(other) < _unknowns(wide)
+        if {name, kind} - _TENSORS or min(len(ours), len(theirs)) < 3:
+            return is_vaguer and self._fits(other, wide)
+        shape, dtype, device, tape = self._parts(ours, theirs)
+        if dtype or device or (shape and not (is_vaguer and ELIDED in self._shape(theirs[0]))):
+            return False
+        return self.is_from_loop and _is_off_tape(ours) if tape else is_vaguer
 
     def _fits(self, got: ast.expr, wanted: ast.expr) -> bool:
         (name, ours), (kind, theirs) = _generic(got), _generic(wanted)
@@ -64,10 +78,11 @@ class Comparison:
         if ours == theirs or {ours, theirs} & {"Any", "tuple[Any, ...]", *self.known}:
             return None
         if part == "shape":
-            if shapes.agree(self._shape(got), self._shape(wanted)):
+            a, b = self._shape(got), self._shape(wanted)
+            if shapes.agree(_stretched(a, len(b)), b):
                 return None
-            ours, theirs = shapes.show(self._shape(got)), shapes.show(self._shape(wanted))
-        return f": expected {part} {theirs}, got {ours}"
+            ours, theirs = shapes.show(a), shapes.show(b)
+        return f": {mismatch(part, theirs, ours)}"
 
     def _shape(self, typ: ast.expr) -> Shape:
         name, items = _generic(typ)
@@ -85,6 +100,25 @@ class Comparison:
         if name.startswith("*tuple"):
             return ELIDED
         return DYN if name in ("Any", "int") else self.known.get(name, symbols.named(name, name))
+
+
+def mismatch(part: str, wanted: str, got: str) -> str:
+    """The message for a shape, a dtype, a device or a tape that is not the declared one."""
+    is_untraced = part == "tape" and got == "NoneTape" and wanted != "OwnedTape"
+    fix = f": if it needs no gradient, call retaped(x) on it, with an x on {wanted}"
+    return f"expected {part} {wanted}, got {got}{fix if is_untraced else ''}"
+
+
+def _is_off_tape(arguments: Sequence[ast.expr]) -> bool:
+    return ast.unparse((*arguments, _OFF_TAPE)[3]) == "NoneTape"
+
+
+def _stretched(shape: Shape, rank: int) -> Shape:
+    """A run of axes of unknown length gets the length that gives this rank."""
+    if ELIDED not in shape:
+        return shape
+    at = shape.index(ELIDED)
+    return (*shape[:at], *[DYN] * (rank - len(shape) + 1), *shape[at + 1 :])
 
 
 def differ_in_numbers(got: ast.expr, wanted: ast.expr, against_numbers: bool = False) -> bool:
@@ -108,12 +142,9 @@ def _is_number(typ: ast.expr) -> bool:
 
 
 def members(typ: ast.expr) -> list[ast.expr]:
-    is_union = isinstance(typ, ast.BinOp) and isinstance(typ.op, ast.BitOr)
-    return (
-        [*members(typ.left), *members(typ.right)]
-        if isinstance(typ, ast.BinOp) and is_union
-        else [typ]
-    )
+    if isinstance(typ, ast.BinOp) and isinstance(typ.op, ast.BitOr):
+        return [*members(typ.left), *members(typ.right)]
+    return [typ]
 
 
 def _generic(typ: ast.expr) -> tuple[str, Sequence[ast.expr]]:
@@ -126,4 +157,5 @@ def _generic(typ: ast.expr) -> tuple[str, Sequence[ast.expr]]:
 def _unknowns(typ: ast.expr) -> int:
     """How much of a tensor's shape is unknown. An unknown rank counts for more than any sizes."""
     shape = next(iter(_generic(typ)[1]), typ)
-    return 100 if ast.unparse(shape) == "Any" else ast.unparse(shape).count("Any")
+    text = ast.unparse(shape)
+    return 100 if text == "Any" else 50 * ("..." in text) + text.count("Any")

@@ -28,7 +28,7 @@ def concerns_sizes(formal: Type) -> bool:
 
 
 def may_concern_tensors(node: nodes.SymbolNode | None) -> bool:
-    """For a name that mypy asks about. Only the first plugin to claim one is heard."""
+    """Whether to claim a name. mypy asks no later plugin about a name that one has claimed."""
     if isinstance(node, nodes.TypeInfo):
         return has_sizes(node) or _has_tensors(node)
     return _has_tensors(node)

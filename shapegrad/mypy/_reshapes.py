@@ -4,10 +4,11 @@ from mypy import nodes
 from mypy.literals import literal_hash
 from mypy.nodes import Expression, MemberExpr, NameExpr
 
-from shapegrad._rules import axis_order, symbols
+from shapegrad._rules import axis_order, shapes, symbols
 from shapegrad._rules.errors import ShapeError
 from shapegrad._rules.shapes import Shape
-from shapegrad._rules.symbols import DYN
+from shapegrad._rules.symbols import DYN, Dim
+from shapegrad.mypy._bindings import key_of
 from shapegrad.mypy._call import Call
 from shapegrad.mypy._guards import Guards
 from shapegrad.mypy._markers import unwrapped
@@ -17,6 +18,7 @@ from shapegrad.mypy._report import AXIS_ORDER, report
 from shapegrad.mypy._sizes import Reader
 
 _OWN = "own size"
+_PLAIN = "plain int"
 
 
 def with_own_sizes_named(call: Call, source: Pattern, target: Pattern) -> tuple[Pattern, Pattern]:
@@ -61,9 +63,43 @@ def _measured_axis(size: Expression, tensor: Expression, read: Reader) -> int | 
     return None
 
 
-def check_axis_order(call: Call, before: Pattern, after: Pattern) -> None:
-    """The reshape itself succeeds, so its result stays, and no handler can expect the mistake."""
+class _NamingReader(Reader):
+    """Reads a plain `int` that never changes, such as `heads`, as a name."""
+
+    def size(self, expression: Expression) -> Dim:
+        expression = unwrapped(expression)
+        size, key = super().size(expression), key_of(expression)
+        if size != DYN or key is None or not isinstance(expression, NameExpr | MemberExpr):
+            return size
+        found = self.bindings.of(expression)
+        count = len(found) + getattr(key, "is_argument", False)
+        is_fixed = count == 1 and not any(x.is_in_loop for x in found)
+        return symbols.named(expression.name, (_PLAIN, key)) if is_fixed else DYN
+
+
+def check(call: Call, before: Pattern, after: Pattern) -> None:
+    """The checks of a reshape that has passed with the types of its arguments."""
     source, target = _sizes(before), _sizes(after)
+    is_fixed = Run not in map(type, before.items)
+    if is_fixed and DYN in target and (named := _with_plain_ints_named(call)):
+        shapes.reshape(source, named)
+        target = named
+    _check_axis_order(call, source, target)
+
+
+def _with_plain_ints_named(call: Call) -> Shape | None:
+    """The shape that is asked for, if its unknown sizes cancel as `heads` and `c // heads` do."""
+    written = call.expression("shape")
+    items = _NamingReader(call.read.checker).shape(written).items if written else ()
+    sizes = tuple(x for x in items if not isinstance(x, Run))
+    if len(sizes) < len(items) or DYN in sizes or -1 in sizes:
+        return None
+    count = symbols.floor_divide(*symbols.exact_ratio(symbols.product(sizes), 1))
+    return None if _has_name(count, _PLAIN) else sizes
+
+
+def _check_axis_order(call: Call, source: Shape, target: Shape) -> None:
+    """The reshape itself succeeds, so its result stays, and no handler can expect the mistake."""
     if (axis := axis_order.moved_axis(source, target)) is None:
         return
     guards = Guards(call.read.checker, call.codec, start(call.ctx.context))
@@ -75,7 +111,8 @@ def check_axis_order(call: Call, before: Pattern, after: Pattern) -> None:
 
 
 def _sizes(shape: Pattern) -> Shape:
-    def is_own(name: symbols.Name) -> bool:
-        return isinstance(name.key, tuple) and name.key[0] == _OWN
+    return tuple(DYN if _has_name(x, _OWN) else x for x in shape.cases(1)[-1])
 
-    return tuple(DYN if any(map(is_own, symbols.names(x))) else x for x in shape.cases(1)[-1])
+
+def _has_name(size: Dim, kind: str) -> bool:
+    return any(isinstance(x.key, tuple) and x.key[0] == kind for x in symbols.names(size))

@@ -41,6 +41,7 @@ _MESSAGES = {
 }
 _COMPUTED = r'.*(?:got|expression has type) "int", (?:expected|\w+ has type) "(Add|Sub|Mul|Div)\[.*'
 _ASSIGNED = r'Unsupported target for indexed assignment \("(Tensor|Parameter|Buffer)\[.*'
+_OVERRIDDEN = re.compile(r'of "__call__" .*supertype "shapegrad\.nn\.')
 _SIZED = re.compile(r"\b(?!Literal)[A-Z]\w*\[")  # a tensor, a module or a configuration
 _TENSOR = re.compile(r"\b(Tensor|Parameter|Buffer)\[")
 
@@ -119,16 +120,23 @@ def _is_guarded(
         for key, size in guards.facts.items()
         if isinstance(key, Type)
     }
+    multiples = {
+        label(key): size for key, size in guards.multiples.items() if isinstance(key, Type)
+    }
     some_fit = any(Comparison().fits(x, wanted) for x in members(got))
     # A wrong result or assignment raises nothing, so no handler expects it.
     error = ShapeError() if is_call else None
-    return guards.excuses(error, some_fit) or Comparison(known).fits(got, wanted)
+    return guards.excuses(error, some_fit) or any(
+        Comparison(sizes, guards.is_from_loop).fits(got, wanted) for sizes in (known, multiples)
+    )
 
 
 def _is_our_doing(info: ErrorInfo, checker: TypeChecker) -> bool:
-    """Whether mypy objects only to something that the plugin has made vague, or has added."""
+    """Whether mypy objects only to something that the plugin has made vague, added or allows."""
     if info.code == errorcodes.EXPLICIT_OVERRIDE_REQUIRED:
         return '"__call__"' in info.message and _names.MODULE in info.message
+    if info.code == errorcodes.OVERRIDE:  # as for `Module`, a subclass decides what it takes
+        return bool(_OVERRIDDEN.search(info.message))
     if info.message == "Cannot infer type of lambda":  # from mypy 2.0, for `grad(grad(lambda ...))`
         return is_transformed_lambda(checker.tree.fullname, info.line, info.column)
     steps = (

@@ -31,6 +31,7 @@ from shapegrad.mypy._guards import Guards
 from shapegrad.mypy._joins import widened
 from shapegrad.mypy._patterns import infer
 from shapegrad.mypy._places import start
+from shapegrad.mypy._printed import mismatch
 from shapegrad.mypy._relevance import concerns_sizes, concerns_tensors
 from shapegrad.mypy._report import is_collecting, report
 from shapegrad.mypy._solver import Solver
@@ -145,7 +146,7 @@ def _check(op: str, solved: Type, value: Dim | Instance, solver: Solver) -> None
             expected = expected.upper_bound  # which is why it was left unsolved
         elif is_equivalent(expected, found) or is_assumed(expected) or is_assumed(found):
             continue
-        raise _PARTS[part](f"{op}: expected {part} {label(expected)}, got {label(found)}")
+        raise _PARTS[part](f"{op}: {mismatch(part, label(expected), label(found))}")
 
 
 def bind_compiled(ctx: SignatureContext) -> CallableType:

@@ -180,6 +180,23 @@ class Reader:
         row = rows[0] if len(set(rows)) == 1 else ANY_SHAPE
         return Pattern((len(data.items), *row.items)), dtypes.of_scalars(*kinds)
 
+    def length(self, items: Expression) -> int | None:
+        """How many items a tuple or a list has, if the source shows it and nothing edits them."""
+        match items := unwrapped(items):
+            case nodes.ListExpr() if nodes.StarExpr not in map(type, items.items):
+                return len(items.items)
+            case nodes.ListComprehension(
+                generator=nodes.GeneratorExpr(sequences=[source], condlists=[[]])
+            ):
+                return self.length(source)
+        if isinstance(typ := self.type_of(items), TupleType):
+            return len(typ.items) if find_unpack_in_list(typ.items) is None else None
+        binding = self.bindings.only(items)
+        if not binding or not binding.value or self._depth >= _MAX_DEFINITIONS:
+            return None
+        is_edited = self.bindings.may_be_edited(binding.target)
+        return None if is_edited else Reader(self.checker, self._depth + 1).length(binding.value)
+
     def changes_in_loop(self, expression: Expression) -> bool:
         """Whether it is, or is part of, a variable that a loop assigns."""
         expression = unwrapped(expression)
@@ -196,7 +213,7 @@ class Reader:
             return self, expression
         if binding.value is None or isinstance(binding.value, nodes.ListExpr | nodes.FloatExpr):
             return self, expression
-        self._earlier = self._earlier or Reader(self.checker, self._depth + 1)
+        self._earlier = self._earlier or type(self)(self.checker, self._depth + 1)
         return self._earlier, binding.value
 
 

@@ -140,6 +140,9 @@ class Solver:
             self._bind(written, self.codec.write_dim(size))
         elif isinstance(formal, Polynomial):
             self._equations.append((formal, size))
+            for name in symbols.names(formal):  # which the equations may not decide
+                if isinstance(name.key, TypeVarType):
+                    self._bind(name.key, ANY)
 
     def _bind(self, variable: Type, value: Type) -> None:
         if not isinstance(variable, TypeVarLikeType) or not self.is_variable(variable):

@@ -80,7 +80,7 @@ def _captured(pattern: patterns.Pattern | None) -> Iterator[nodes.NameExpr]:
 
 
 def own_expressions(statement: Statement) -> list[Expression]:
-    """Those that a statement evaluates itself, and not in one of its blocks."""
+    """The expressions that a statement evaluates itself, and not in one of its blocks."""
     written: Sequence[Expression | None] = ()
     match statement:
         case nodes.AssignmentStmt() | nodes.OperatorAssignmentStmt():

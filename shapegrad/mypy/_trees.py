@@ -78,7 +78,7 @@ def leaves(typ: Type, depth: int = 0) -> Iterator[Type]:
 
 
 def items_of(typ: Type) -> list[Type] | None:
-    """Those of a plain tuple whose length is known."""
+    """The item types of a plain tuple whose length is known."""
     typ = get_proper_type(typ)
     if not isinstance(typ, TupleType) or _fields(typ) is not None:
         return None
@@ -117,11 +117,16 @@ def _fields(typ: ProperType) -> list[Type] | None:
             return list(typ.items.values())
         case TupleType() if typ.partial_fallback.type.is_named_tuple:
             return typ.items
-        case Instance(type=info) if not is_module(typ):
-            for base in info.mro:
-                if "dataclass" in base.metadata:
-                    names = (x["name"] for x in base.metadata["dataclass"].get("attributes", ()))
-                    return [field_type(typ, name) for name in names]
+        case Instance() if not is_module(typ) and (names := dataclass_fields(typ)) is not None:
+            return [field_type(typ, name) for name in names]
+    return None
+
+
+def dataclass_fields(record: Instance) -> list[str] | None:
+    """The names of the fields, or `None` if it is no dataclass."""
+    for base in record.type.mro:
+        if "dataclass" in base.metadata:
+            return [x["name"] for x in base.metadata["dataclass"].get("attributes", ())]
     return None
 
 

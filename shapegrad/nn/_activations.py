@@ -28,42 +28,101 @@ class _KeepsShape(Module):
 
 
 class Identity(_KeepsShape):
-    """Returns its input."""
+    """Returns its input, as a placeholder for a layer that is left out.
+
+    Inputs:
+        x: A tensor of any shape and dtype.
+
+    Returns:
+        A tensor of the shape of `x`.
+
+    >>> x = sg.ones((2, 3))
+    >>> nn.Identity()(x) is x
+    True
+    """
 
     def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
         return x
 
 
 class ReLU(_KeepsShape):
-    """`relu` of each element."""
+    """Applies `maximum(x, 0)` to each element. At zero the gradient is zero.
+
+    Inputs:
+        x: A tensor of any shape.
+
+    Returns:
+        A tensor of the shape of `x`.
+
+    >>> nn.ReLU()(sg.tensor([-1.0, 2.0])).tolist()
+    [0.0, 2.0]
+    """
 
     def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
         return activations.relu(x)
 
 
 class Tanh(_KeepsShape):
-    """`tanh` of each element."""
+    """Applies the hyperbolic tangent to each element, which gives values from -1 to 1.
+
+    Inputs:
+        x: A `Float` tensor of any shape.
+
+    Returns:
+        A tensor of the shape of `x`.
+
+    >>> [round(y, 3) for y in nn.Tanh()(sg.tensor([-1.0, 0.0, 9.0])).tolist()]
+    [-0.762, 0.0, 1.0]
+    """
 
     def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
         return activations.tanh(x)
 
 
 class Sigmoid(_KeepsShape):
-    """`sigmoid` of each element."""
+    """Applies `1 / (1 + exp(-x))` to each element, which gives values from 0 to 1.
+
+    Inputs:
+        x: A `Float` tensor of any shape.
+
+    Returns:
+        A tensor of the shape of `x`.
+
+    >>> [round(y, 3) for y in nn.Sigmoid()(sg.tensor([-1.0, 0.0, 9.0])).tolist()]
+    [0.269, 0.5, 1.0]
+    """
 
     def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
         return activations.sigmoid(x)
 
 
 class SiLU(_KeepsShape):
-    """`silu` of each element."""
+    """Applies `x * sigmoid(x)`, also called swish, to each element.
+
+    Inputs:
+        x: A `Float` tensor of any shape.
+
+    Returns:
+        A tensor of the shape of `x`.
+
+    >>> [round(y, 3) for y in nn.SiLU()(sg.tensor([-1.0, 1.0])).tolist()]
+    [-0.269, 0.731]
+    """
 
     def __call__(self, x: Tensor[S, E, D, P]) -> Tensor[S, E, D, P]:
         return activations.silu(x)
 
 
 class SELU(_KeepsShape):
-    """`selu` of each element.
+    """Applies about `1.0507 * elu(x, 1.6733)` to each element.
+
+    These constants keep a mean of 0 and a variance of 1.
+
+    Inputs:
+        x: A `Float` tensor of any shape.
+
+    Returns:
+        A tensor of the shape of `x`.
 
     >>> round(nn.SELU()(sg.tensor(-1.0)).item(), 3)
     -1.111
@@ -74,7 +133,13 @@ class SELU(_KeepsShape):
 
 
 class Mish(_KeepsShape):
-    """`mish` of each element.
+    """Applies `x * tanh(softplus(x))` to each element.
+
+    Inputs:
+        x: A `Float` tensor of any shape.
+
+    Returns:
+        A tensor of the shape of `x`.
 
     >>> round(nn.Mish()(sg.tensor(-1.0)).item(), 3)
     -0.303
@@ -85,7 +150,13 @@ class Mish(_KeepsShape):
 
 
 class LogSigmoid(_KeepsShape):
-    """`log_sigmoid` of each element.
+    """Applies `log(sigmoid(x))` to each element. It stays finite where the sigmoid rounds to zero.
+
+    Inputs:
+        x: A `Float` tensor of any shape.
+
+    Returns:
+        A tensor of the shape of `x`.
 
     >>> round(nn.LogSigmoid()(sg.tensor(-1.0)).item(), 3)
     -1.313
@@ -96,7 +167,13 @@ class LogSigmoid(_KeepsShape):
 
 
 class ReLU6(_KeepsShape):
-    """`relu6` of each element.
+    """Clips each element to the range from 0 to 6. At either bound the gradient is zero.
+
+    Inputs:
+        x: A tensor of any shape.
+
+    Returns:
+        A tensor of the shape of `x`.
 
     >>> round(nn.ReLU6()(sg.tensor(7.0)).item(), 3)
     6.0
@@ -107,7 +184,15 @@ class ReLU6(_KeepsShape):
 
 
 class Hardsigmoid(_KeepsShape):
-    """`hardsigmoid` of each element.
+    """Applies `relu6(x + 3) / 6` to each element: a ramp from 0 at -3 to 1 at 3.
+
+    At both ends of the ramp the gradient is zero.
+
+    Inputs:
+        x: A `Float` tensor of any shape.
+
+    Returns:
+        A tensor of the shape of `x`.
 
     >>> round(nn.Hardsigmoid()(sg.tensor(-1.0)).item(), 3)
     0.333
@@ -118,7 +203,13 @@ class Hardsigmoid(_KeepsShape):
 
 
 class Hardswish(_KeepsShape):
-    """`hardswish` of each element.
+    """Applies `x * hardsigmoid(x)` to each element. The gradient is 0 at -3, and 1 at 3.
+
+    Inputs:
+        x: A `Float` tensor of any shape.
+
+    Returns:
+        A tensor of the shape of `x`.
 
     >>> round(nn.Hardswish()(sg.tensor(-1.0)).item(), 3)
     -0.333
@@ -129,7 +220,20 @@ class Hardswish(_KeepsShape):
 
 
 class GELU(_KeepsShape):
-    """`gelu` of each element: exact, or with `approximate="tanh"` its usual approximation."""
+    """Multiplies each element by the standard normal distribution's cumulative probability at it.
+
+    Args:
+        approximate: `"none"` for the exact function, or `"tanh"` for its usual approximation.
+
+    Inputs:
+        x: A `Float` tensor of any shape.
+
+    Returns:
+        A tensor of the shape of `x`.
+
+    >>> [round(y, 3) for y in nn.GELU()(sg.tensor([-1.0, 1.0])).tolist()]
+    [-0.159, 0.841]
+    """
 
     def __init__(self, approximate: Literal["none", "tanh"] = "none") -> None:
         self.approximate: Literal["none", "tanh"] = approximate
@@ -139,7 +243,20 @@ class GELU(_KeepsShape):
 
 
 class LeakyReLU(_KeepsShape):
-    """`leaky_relu` of each element, which multiplies negative ones by `negative_slope`."""
+    """Keeps each positive element, and multiplies the others by `negative_slope`.
+
+    Args:
+        negative_slope: The slope below zero.
+
+    Inputs:
+        x: A `Float` tensor of any shape.
+
+    Returns:
+        A tensor of the shape of `x`.
+
+    >>> nn.LeakyReLU(0.25)(sg.tensor([-2.0, 2.0])).tolist()
+    [-0.5, 2.0]
+    """
 
     def __init__(self, negative_slope: float = 0.01) -> None:
         self.negative_slope = negative_slope
@@ -149,7 +266,16 @@ class LeakyReLU(_KeepsShape):
 
 
 class ELU(_KeepsShape):
-    """`elu` of each element, which takes very negative ones to `-alpha`.
+    """Keeps each positive element, and applies `alpha * (exp(x) - 1)` to the others.
+
+    Args:
+        alpha: The scale below zero. Very negative inputs tend to `-alpha`.
+
+    Inputs:
+        x: A `Float` tensor of any shape.
+
+    Returns:
+        A tensor of the shape of `x`.
 
     >>> round(nn.ELU()(sg.tensor(-1.0)).item(), 3)
     -0.632
@@ -163,7 +289,17 @@ class ELU(_KeepsShape):
 
 
 class Softplus(_KeepsShape):
-    """`log(1 + exp(beta * x)) / beta` of each element, or `x` if `beta * x > threshold`.
+    """Applies `log(1 + exp(beta * x)) / beta`, a smooth `relu`, to each element.
+
+    Args:
+        beta: The sharpness of the bend. It may not be zero.
+        threshold: Where `beta * x` is above it, the result is `x` itself. `None` turns that off.
+
+    Inputs:
+        x: A `Float` tensor of any shape.
+
+    Returns:
+        A tensor of the shape of `x`.
 
     >>> round(nn.Softplus()(sg.tensor(-1.0)).item(), 3)
     0.313
@@ -177,7 +313,16 @@ class Softplus(_KeepsShape):
 
 
 class GLU(Builtin, Generic[Axis]):
-    """`glu`: the first half of `axis` times the sigmoid of the second, which halves that axis.
+    """A gated linear unit, which multiplies one half of an axis by the sigmoid of the other.
+
+    Args:
+        axis: The axis to split. Its first half holds the values, and its second half the gates.
+
+    Inputs:
+        x: A `Float` tensor whose size along `axis` is even.
+
+    Returns:
+        A tensor of the shape of `x`, with `axis` halved.
 
     >>> nn.GLU(1)(sg.zeros((2, 8, 5))).shape
     (2, 4, 5)
@@ -194,9 +339,21 @@ class GLU(Builtin, Generic[Axis]):
 
 
 class Softmax(_KeepsShape):
-    """`softmax` along `axis`. The shape stays the same.
+    """Computes `exp(x) / exp(x).sum(axis)`, so that the values along an axis add up to 1.
 
     The default is the last axis. PyTorch's is 0 for an input of three axes, and 1 for more.
+
+    Args:
+        axis: The axis to normalise.
+
+    Inputs:
+        x: A `Float` tensor with at least one axis.
+
+    Returns:
+        A tensor of the shape of `x`.
+
+    >>> nn.Softmax()(sg.zeros((2, 4))).tolist()[0]
+    [0.25, 0.25, 0.25, 0.25]
     """
 
     def __init__(self, axis: int = -1) -> None:
@@ -207,7 +364,25 @@ class Softmax(_KeepsShape):
 
 
 class PReLU(Builtin, Generic[Count, DTypeT, DeviceT]):
-    """`leaky_relu` with a learnt slope: one in all, or one for each channel along axis 1."""
+    """Keeps each positive element, and multiplies the others by a learnt slope.
+
+    The slopes are the parameter `weight`, of shape `(num_parameters,)`.
+
+    Args:
+        num_parameters: 1 for a shared slope, or the number of channels for a slope each.
+        init: The initial value of each slope.
+        dtype: The dtype of the parameters, `f32` by default.
+        device: The device of the parameters, the CPU by default.
+
+    Inputs:
+        x: A tensor of shape `(batch, num_parameters, ...)`, or of any shape for one slope.
+
+    Returns:
+        A tensor of the shape of `x`.
+
+    >>> nn.PReLU(2)(sg.tensor([[-4.0, 4.0]])).tolist()
+    [[-1.0, 4.0]]
+    """
 
     num_parameters: Count
 

@@ -27,7 +27,17 @@ def _averaged(op: str, rank: int, x: AnyTensor, size: object) -> AnyTensor:
 def adaptive_avg_pool1d(
     x: Tensor[Any, E, D, P], output_size: int | tuple[int | None]
 ) -> Tensor[AnyShape, E, D, P]:
-    """`adaptive_avg_pool2d` for `(batch, channels, length)`.
+    """Pools sequences to a given size, by taking the mean of each window.
+
+    Along an axis that goes from `n` to `m` elements, output `i` covers the inputs from `i * n / m`,
+    rounded down, to `(i + 1) * n / m`, rounded up. So windows may overlap, and `m` may exceed `n`.
+
+    Args:
+        x: A `Float` tensor of shape `(batch, channels, length)`. The batch is optional.
+        output_size: The length of the result. `(None,)` keeps the input's.
+
+    Returns:
+        A tensor of shape `(batch, channels, output_size)`.
 
     >>> nn.adaptive_avg_pool1d(sg.tensor([[1.0, 5.0, 4.0]]), 2).tolist()
     [[3.0, 4.5]]
@@ -38,14 +48,17 @@ def adaptive_avg_pool1d(
 def adaptive_avg_pool2d(
     x: Tensor[Any, E, D, P], output_size: int | tuple[int | None, int | None]
 ) -> Tensor[AnyShape, E, D, P]:
-    """The means of windows that are chosen to give `output_size`, whatever the input's size is.
+    """Pools images to a given size, by taking the mean of each window.
 
-    Along an axis from `n` to `m` elements, output `i` covers the inputs from `i * n / m`, rounded
-    down, to `(i + 1) * n / m`, rounded up. So windows may overlap, and `m` may exceed `n`.
+    Along an axis that goes from `n` to `m` elements, output `i` covers the inputs from `i * n / m`,
+    rounded down, to `(i + 1) * n / m`, rounded up. So windows may overlap, and `m` may exceed `n`.
 
     Args:
-        x: `(batch, channels, height, width)`, with or without the batch.
-        output_size: One size for both axes, or one for each. `None` keeps the size of an axis.
+        x: A `Float` tensor of shape `(batch, channels, height, width)`. The batch is optional.
+        output_size: One size for all axes, or a tuple of 2, in which `None` keeps an axis's size.
+
+    Returns:
+        A tensor of shape `(batch, channels, *output_size)`.
 
     >>> nn.adaptive_avg_pool2d(sg.zeros((8, 3, 30, 45)), (7, None)).shape
     (8, 3, 7, 45)
@@ -56,7 +69,18 @@ def adaptive_avg_pool2d(
 def adaptive_avg_pool3d(
     x: Tensor[Any, E, D, P], output_size: int | tuple[int | None, int | None, int | None]
 ) -> Tensor[AnyShape, E, D, P]:
-    """`adaptive_avg_pool2d` for `(batch, channels, depth, height, width)`.
+    """Pools volumes to a given size, by taking the mean of each window.
+
+    Along an axis that goes from `n` to `m` elements, output `i` covers the inputs from `i * n / m`,
+    rounded down, to `(i + 1) * n / m`, rounded up. So windows may overlap, and `m` may exceed `n`.
+
+    Args:
+        x: A `Float` tensor of shape `(batch, channels, depth, height, width)`. The batch is
+            optional.
+        output_size: One size for all axes, or a tuple of 3, in which `None` keeps an axis's size.
+
+    Returns:
+        A tensor of shape `(batch, channels, *output_size)`.
 
     >>> nn.adaptive_avg_pool3d(sg.zeros((8, 3, 4, 7, 7)), 1).shape
     (8, 3, 1, 1, 1)
@@ -67,7 +91,18 @@ def adaptive_avg_pool3d(
 def adaptive_max_pool1d(
     x: Tensor[Any, E, D, P], output_size: int | tuple[int | None]
 ) -> Tensor[AnyShape, E, D, P]:
-    """`adaptive_max_pool2d` for `(batch, channels, length)`.
+    """Pools sequences to a given size, by taking the maximum of each window.
+
+    Along an axis that goes from `n` to `m` elements, output `i` covers the inputs from `i * n / m`,
+    rounded down, to `(i + 1) * n / m`, rounded up. So windows may overlap, and `m` may exceed `n`.
+    Of equal values, the first gets the gradient.
+
+    Args:
+        x: A tensor of shape `(batch, channels, length)`. The batch is optional.
+        output_size: The length of the result. `(None,)` keeps the input's.
+
+    Returns:
+        A tensor of shape `(batch, channels, output_size)`.
 
     >>> nn.adaptive_max_pool1d(sg.tensor([[1.0, 2.0, 4.0]]), 2).tolist()
     [[2.0, 4.0]]
@@ -78,9 +113,18 @@ def adaptive_max_pool1d(
 def adaptive_max_pool2d(
     x: Tensor[Any, E, D, P], output_size: int | tuple[int | None, int | None]
 ) -> Tensor[AnyShape, E, D, P]:
-    """The largest of each window of `adaptive_avg_pool2d`.
+    """Pools images to a given size, by taking the maximum of each window.
 
+    Along an axis that goes from `n` to `m` elements, output `i` covers the inputs from `i * n / m`,
+    rounded down, to `(i + 1) * n / m`, rounded up. So windows may overlap, and `m` may exceed `n`.
     Of equal values, the first gets the gradient.
+
+    Args:
+        x: A tensor of shape `(batch, channels, height, width)`. The batch is optional.
+        output_size: One size for all axes, or a tuple of 2, in which `None` keeps an axis's size.
+
+    Returns:
+        A tensor of shape `(batch, channels, *output_size)`.
 
     >>> nn.adaptive_max_pool2d(sg.zeros((8, 3, 30, 45)), 7).shape
     (8, 3, 7, 7)
@@ -91,7 +135,18 @@ def adaptive_max_pool2d(
 def adaptive_max_pool3d(
     x: Tensor[Any, E, D, P], output_size: int | tuple[int | None, int | None, int | None]
 ) -> Tensor[AnyShape, E, D, P]:
-    """`adaptive_max_pool2d` for `(batch, channels, depth, height, width)`.
+    """Pools volumes to a given size, by taking the maximum of each window.
+
+    Along an axis that goes from `n` to `m` elements, output `i` covers the inputs from `i * n / m`,
+    rounded down, to `(i + 1) * n / m`, rounded up. So windows may overlap, and `m` may exceed `n`.
+    Of equal values, the first gets the gradient.
+
+    Args:
+        x: A tensor of shape `(batch, channels, depth, height, width)`. The batch is optional.
+        output_size: One size for all axes, or a tuple of 3, in which `None` keeps an axis's size.
+
+    Returns:
+        A tensor of shape `(batch, channels, *output_size)`.
 
     >>> nn.adaptive_max_pool3d(sg.zeros((8, 3, 4, 7, 7)), (None, 1, 1)).shape
     (8, 3, 4, 1, 1)
@@ -118,7 +173,18 @@ class _AdaptiveMaxPool(_AdaptivePool[OutputSize]):
 
 
 class AdaptiveAvgPool1d(_AdaptiveAvgPool[OutputSize], Pool1d):
-    """For `(batch, channels, length)`. See `adaptive_avg_pool1d`.
+    """Pools sequences to a given size, by taking the mean of each window.
+
+    `adaptive_avg_pool1d` says where the windows lie.
+
+    Args:
+        output_size: The length of the result. `(None,)` keeps the input's.
+
+    Inputs:
+        x: A `Float` tensor of shape `(batch, channels, length)`. The batch is optional.
+
+    Returns:
+        A tensor of shape `(batch, channels, output_size)`.
 
     >>> nn.AdaptiveAvgPool1d(7)(sg.zeros((8, 3, 20))).shape
     (8, 3, 7)
@@ -126,7 +192,18 @@ class AdaptiveAvgPool1d(_AdaptiveAvgPool[OutputSize], Pool1d):
 
 
 class AdaptiveAvgPool2d(_AdaptiveAvgPool[OutputSize], Pool2d):
-    """For `(batch, channels, height, width)`. See `adaptive_avg_pool2d`.
+    """Pools images to a given size, by taking the mean of each window.
+
+    `adaptive_avg_pool2d` says where the windows lie.
+
+    Args:
+        output_size: One size for all axes, or a tuple of 2, in which `None` keeps an axis's size.
+
+    Inputs:
+        x: A `Float` tensor of shape `(batch, channels, height, width)`. The batch is optional.
+
+    Returns:
+        A tensor of shape `(batch, channels, *output_size)`.
 
     >>> nn.AdaptiveAvgPool2d((None, 7))(sg.zeros((8, 3, 20, 30))).shape
     (8, 3, 20, 7)
@@ -134,7 +211,19 @@ class AdaptiveAvgPool2d(_AdaptiveAvgPool[OutputSize], Pool2d):
 
 
 class AdaptiveAvgPool3d(_AdaptiveAvgPool[OutputSize], Pool3d):
-    """For `(batch, channels, depth, height, width)`. See `adaptive_avg_pool3d`.
+    """Pools volumes to a given size, by taking the mean of each window.
+
+    `adaptive_avg_pool3d` says where the windows lie.
+
+    Args:
+        output_size: One size for all axes, or a tuple of 3, in which `None` keeps an axis's size.
+
+    Inputs:
+        x: A `Float` tensor of shape `(batch, channels, depth, height, width)`. The batch is
+            optional.
+
+    Returns:
+        A tensor of shape `(batch, channels, *output_size)`.
 
     >>> nn.AdaptiveAvgPool3d(1)(sg.zeros((8, 3, 4, 20, 30))).shape
     (8, 3, 1, 1, 1)
@@ -142,7 +231,18 @@ class AdaptiveAvgPool3d(_AdaptiveAvgPool[OutputSize], Pool3d):
 
 
 class AdaptiveMaxPool1d(_AdaptiveMaxPool[OutputSize], Pool1d):
-    """For `(batch, channels, length)`. See `adaptive_max_pool1d`.
+    """Pools sequences to a given size, by taking the maximum of each window.
+
+    `adaptive_max_pool1d` says where the windows lie. Of equal values, the first gets the gradient.
+
+    Args:
+        output_size: The length of the result. `(None,)` keeps the input's.
+
+    Inputs:
+        x: A tensor of shape `(batch, channels, length)`. The batch is optional.
+
+    Returns:
+        A tensor of shape `(batch, channels, output_size)`.
 
     >>> nn.AdaptiveMaxPool1d(7)(sg.zeros((8, 3, 20))).shape
     (8, 3, 7)
@@ -150,7 +250,18 @@ class AdaptiveMaxPool1d(_AdaptiveMaxPool[OutputSize], Pool1d):
 
 
 class AdaptiveMaxPool2d(_AdaptiveMaxPool[OutputSize], Pool2d):
-    """For `(batch, channels, height, width)`. See `adaptive_max_pool2d`.
+    """Pools images to a given size, by taking the maximum of each window.
+
+    `adaptive_max_pool2d` says where the windows lie. Of equal values, the first gets the gradient.
+
+    Args:
+        output_size: One size for all axes, or a tuple of 2, in which `None` keeps an axis's size.
+
+    Inputs:
+        x: A tensor of shape `(batch, channels, height, width)`. The batch is optional.
+
+    Returns:
+        A tensor of shape `(batch, channels, *output_size)`.
 
     >>> nn.AdaptiveMaxPool2d((None, 7))(sg.zeros((8, 3, 20, 30))).shape
     (8, 3, 20, 7)
@@ -158,7 +269,18 @@ class AdaptiveMaxPool2d(_AdaptiveMaxPool[OutputSize], Pool2d):
 
 
 class AdaptiveMaxPool3d(_AdaptiveMaxPool[OutputSize], Pool3d):
-    """For `(batch, channels, depth, height, width)`. See `adaptive_max_pool3d`.
+    """Pools volumes to a given size, by taking the maximum of each window.
+
+    `adaptive_max_pool3d` says where the windows lie. Of equal values, the first gets the gradient.
+
+    Args:
+        output_size: One size for all axes, or a tuple of 3, in which `None` keeps an axis's size.
+
+    Inputs:
+        x: A tensor of shape `(batch, channels, depth, height, width)`. The batch is optional.
+
+    Returns:
+        A tensor of shape `(batch, channels, *output_size)`.
 
     >>> nn.AdaptiveMaxPool3d(1)(sg.zeros((8, 3, 4, 20, 30))).shape
     (8, 3, 1, 1, 1)

@@ -78,16 +78,18 @@ _AFFINE_GRID = Primitive(
 def affine_grid(
     theta: Tensor[Any, E, D, P], size: Sizes, align_corners: bool | None = None
 ) -> Tensor[AnyShape, E, D, P]:
-    """Where an affine map takes each pixel of an output, as a grid for `grid_sample`.
+    """Computes where an affine map takes each pixel of an output, as a grid for `grid_sample`.
 
     Args:
-        theta: `(batch, 2, 3)`, which maps `(x, y, 1)`, or `(batch, 3, 4)` for `(x, y, z, 1)`.
+        theta: The `Float` matrices: `(batch, 2, 3)`, which map `(x, y, 1)`, or `(batch, 3, 4)`,
+            which map `(x, y, z, 1)`.
         size: The output's shape, `(batch, channels, height, width)` or
             `(batch, channels, depth, height, width)`.
-        align_corners: As in `grid_sample`, which should be given the same.
+        align_corners: Whether -1 and 1 are the centres of the corner pixels, and not their outer
+            edges as by default. Give `grid_sample` the same.
 
     Returns:
-        `(batch, height, width, 2)`, or `(batch, depth, height, width, 3)`.
+        A tensor of shape `(batch, height, width, 2)` or `(batch, depth, height, width, 3)`.
 
     >>> mirror = sg.tensor([[[-1.0, 0.0, 0.0], [0.0, 1.0, 0.0]]])
     >>> image = sg.tensor([[[[1.0, 2.0]]]])

@@ -33,7 +33,7 @@ from shapegrad.nn._state import Parameter
 
 __all__ = ["MultiheadAttention", "attention"]
 
-# They follow the dtype and the device, so that an annotation without them means what it always did.
+# These come after the dtype and the device, so that an annotation may leave them out.
 KeyWidth = TypeVar("KeyWidth", bound=int, default=Width)
 ValueWidth = TypeVar("ValueWidth", bound=int, default=Width)
 
@@ -51,30 +51,31 @@ def attention(
     grouped: bool = False,
     cache: AnyCache | None = None,
 ) -> Tensor[AnyShape, E, D, Any]:
-    """`softmax(q @ k.T * scale) @ v`, where the batches broadcast.
+    """Computes scaled dot-product attention, `softmax(q @ k.T * scale) @ v`.
 
-    A query that may see no key gives zeros, and a NaN in a key or a value does not reach a query
-    that may not see it.
+    The batch axes broadcast. A query that may see no key gives zeros, and a NaN in a key or a value
+    does not reach a query that may not see it.
 
     Args:
-        q: `(..., queries, depth)`.
-        k: `(..., keys, depth)`.
-        v: `(..., keys, width)`.
-        mask: It broadcasts to the scores, `(..., queries, keys)`. `True` means attend, and a
-            `Float` mask is added.
+        q: The queries, a `Float` tensor of shape `(..., queries, depth)`.
+        k: The keys, of shape `(..., keys, depth)`.
+        v: The values, of shape `(..., keys, width)`.
+        mask: A tensor that broadcasts to the scores, `(..., queries, keys)`. In a `Bool` mask
+            `True` means attend, and a `Float` mask is added.
         causal: `True` lets query `i` see keys 0 to `i`. `"end"` aligns the last query with the last
             key instead, for queries that continue a longer sequence.
-        dropout: The probability of dropping each weight.
-        scale: It defaults to `1 / sqrt(depth)`.
-        rng: The stream for the dropout.
-        grouped: Lets `k` and `v` have fewer heads than `q`, along the axis before the length. Each
-            serves a run of neighbouring heads of `q`.
-        cache: `k` and `v` are added to it, and the queries attend to all that it then holds. Each
-            tensor is then `(batch, heads, count, width)`, and `causal=True` means `"end"`. The last
-            axis of a mask counts the cache's positions, and may go on up to its capacity.
+        dropout: The probability of dropping each attention weight.
+        scale: The factor of the scores, `1 / sqrt(depth)` by default.
+        rng: The random stream for the dropout, this thread's by default.
+        grouped: Whether `k` and `v` may have fewer heads than `q`, along the axis before the
+            length. Each then serves a run of neighbouring heads of `q`.
+        cache: An `nn.KVCache`. `k` and `v` are added to it, and the queries attend to all that it
+            then holds. Each tensor is then `(batch, heads, count, width)`, and `causal=True` means
+            `"end"`. The last axis of a mask counts the cache's positions, and may go on up to its
+            capacity.
 
     Returns:
-        `(..., queries, width)`.
+        A tensor of shape `(..., queries, width)`.
 
     >>> q, kv = sg.zeros((2, 6, 1, 8)), sg.zeros((2, 3, 16, 8))
     >>> nn.attention(q, kv, kv, causal="end", grouped=True).shape
@@ -125,12 +126,40 @@ def attention_shape(
 
 
 class MultiheadAttention(Builtin, Generic[Width, Count, DTypeT, DeviceT, KeyWidth, ValueWidth]):
-    """Attention in `num_heads` heads, over `(batch, length, embed_dim)`. It gives one tensor.
+    """Projects queries, keys and values, attends in several heads, and projects the result.
+
+    Unlike PyTorch's, it takes the batch first, reads `True` in a mask as attend, and returns no
+    attention weights.
+
+    `in_proj_weight` has the shape `(3 * embed_dim, embed_dim)`, and starts Xavier uniform. If
+    `kdim` or `vdim` differs from `embed_dim`, then `q_proj_weight`, `k_proj_weight` and
+    `v_proj_weight` take its place. `in_proj_bias` has the shape `(3 * embed_dim,)`, and `out_proj`
+    is a `Linear`. Both biases start at zero.
 
     Args:
-        kdim: The width of the keys, if it is not `embed_dim`.
-        vdim: That of the values. If either differs, `q_proj_weight`, `k_proj_weight` and
-            `v_proj_weight` take the place of `in_proj_weight`.
+        embed_dim: The width of the queries and of the result.
+        num_heads: The number of heads. It must divide `embed_dim`.
+        dropout: The probability of dropping each attention weight, in training.
+        bias: Whether the projections have biases.
+        batch_first: It must be `True`, since the batch always comes first.
+        dtype: The dtype of the parameters, `f32` by default.
+        device: The device of the parameters, the CPU by default.
+        kdim: The width of the keys, `embed_dim` by default.
+        vdim: The width of the values, `embed_dim` by default.
+
+    Inputs:
+        query: A tensor of shape `(batch, queries, embed_dim)`. The batch is optional.
+        key: A tensor of shape `(batch, keys, kdim)`. It defaults to `query`.
+        value: A tensor of shape `(batch, keys, vdim)`. It defaults to `key`.
+        mask: A `Bool` mask, or a `Float` one that is added to the scores. It is `(queries, keys)`,
+            or has four axes and broadcasts to `(batch, num_heads, queries, keys)`.
+        key_mask: A `Bool` tensor of shape `(batch, keys)`, which is `False` at padding.
+        causal: `True` lets query `i` see keys 0 to `i`. `"end"` aligns the last query with the last
+            key instead.
+        cache: An `nn.KVCache`, as in `nn.attention`. The masks then also cover the keys it holds.
+
+    Returns:
+        A tensor of the shape of `query`.
 
     >>> nn.MultiheadAttention(16, 4)(sg.zeros((2, 5, 16)), causal=True).shape
     (2, 5, 16)
@@ -192,12 +221,8 @@ class MultiheadAttention(Builtin, Generic[Width, Count, DTypeT, DeviceT, KeyWidt
         causal: Causal = False,
         cache: AnyCache | None = None,
     ) -> Tensor[S, DTypeT, DeviceT, Any]:
-        """The key defaults to the query, and the value to the key. `mask` is `(queries, keys)` or
-        broadcasts to `(batch, heads, queries, keys)`; `key_mask` is `(batch, keys)`. In both,
-        `True` means attend. `causal` and `cache` are as in `nn.attention`: with a cache, the masks
-        also cover the keys that it holds."""
         self._check(
-            query, key=key, value=value, **own_masks(self._op, query, cache, mask, key_mask)
+            query, key=key, value=value, **masks_to_check(self._op, query, cache, mask, key_mask)
         )
         key = query if key is None else key
         sources = on_one_tape([query, key, key if value is None else value], mask, key_mask)
@@ -235,11 +260,11 @@ class MultiheadAttention(Builtin, Generic[Width, Count, DTypeT, DeviceT, KeyWidt
         vars(self).update(dict.fromkeys(("kdim", "vdim"), state["embed_dim"]) | state)
 
 
-def own_masks(
+def masks_to_check(
     op: str, x: AnyTensor, cache: object, mask: Any, key_mask: Any
 ) -> dict[str, AnyTensor | None]:
-    """The masks, for a layer's `_check`. With a cache their keys are not those of `x`, so this
-    checks all else about them, and gives none."""
+    """The masks to pass to a layer's `_check`. With a cache they cover more keys than `x` has, so
+    their dtypes and other axes are checked here, and none is returned."""
     masks = {"mask": mask, "key_mask": key_mask}
     if cache is None:
         return masks

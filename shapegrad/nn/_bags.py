@@ -98,7 +98,8 @@ def _checked_offsets(xp: Namespace, offsets: Array, op: str, end: int) -> Array:
 
 
 def _explain(xp: Namespace, weight: Array, indices: Array, offsets: Array, *params: Any) -> None:
-    """Raises for what the native kernel has declined, or leaves it to the decomposition."""
+    """Runs when the native kernel declines. It raises for bad indices or offsets, and otherwise
+    leaves the work to the decomposition."""
     op, bounds = params[-1]
     take.check_range(xp, indices, *bounds)
     if offsets is not None:
@@ -163,7 +164,7 @@ def _maxima(inputs: Any, count: int, call: Call) -> tuple[AnyTensor, AnyTensor]:
 
 
 def _to_table(levels: Sequence[Level], terms: AnyTensor, indices: AnyTensor, call: Call) -> Any:
-    """From a gradient for each index. The examples of these levels make one larger lookup."""
+    """The table's gradient, from one for each index, summed over these levels of `vmap`."""
     indices = indices.flatten()
     for level in levels:
         terms, indices = level.stack(terms), level.stack(indices)

@@ -101,7 +101,7 @@ def normalise_channels(
         return bind(_WITH_STATISTICS, x, *parts, **params)
     bind(_CHECK, x, *parts, **params)
     means, variances, weight, bias = parts
-    is_tracked = means is not None and not is_exploring()  # which cannot tell what is a buffer
+    is_tracked = means is not None and not is_exploring()  # the checker cannot tell a buffer
     if is_tracked and any(
         p._version is None or p._is_view or p._status.is_parameter for p in parts[:2]
     ):
@@ -141,10 +141,27 @@ def batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Tensor[S, E, D, Any]:
-    """Normalises each channel of `(batch, channels, ...)` by the running statistics.
+    """Computes `(x - mean) / sqrt(var + eps) * weight + bias` with each channel's statistics.
 
-    In training it uses the batch's own, and moves the running ones towards them. Those must
-    then be `nn.Buffer`s, or both `None`.
+    By default these are the running statistics. In training they are the batch's own, and the
+    running ones move towards them in place, so those must be `nn.Buffer`s or both `None`. The
+    result uses the biased variance, and `running_var` the unbiased one.
+
+    Args:
+        x: A `Float` tensor of shape `(batch, channels, ...)`.
+        running_mean: The running mean, of shape `(channels,)`, or `None`.
+        running_var: The running variance, of shape `(channels,)`. Give both or neither.
+        weight: A factor for each channel, of shape `(channels,)`, or `None` for ones.
+        bias: A shift for each channel, of shape `(channels,)`, or `None` for zeros.
+        training: Whether to use the batch's statistics. Each channel then needs several values.
+        momentum: The share of the running statistics that each update replaces.
+        eps: What is added to the variance.
+
+    Returns:
+        A tensor of the shape of `x`.
+
+    >>> nn.batch_norm(sg.tensor([[1.0], [3.0]]), None, None, training=True, eps=0).tolist()
+    [[-1.0], [1.0]]
     """
     parts = (running_mean, running_var, weight, bias)
     momentum = arguments.number("batch_norm", "momentum", momentum)
@@ -163,17 +180,23 @@ def instance_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Tensor[S, E, D, Any]:
-    """Mean 0 and variance 1 in each channel of each example; then `* weight + bias`.
+    """Normalises each channel of each example to mean 0 and variance 1, then scales and shifts it.
+
+    Running statistics, if given, move in place towards the average of the examples' statistics, so
+    they must be `nn.Buffer`s.
 
     Args:
-        x: `(batch, channels, ...)`.
-        running_mean: An `nn.Buffer` of `(channels,)`, which moves towards the examples' average.
-        running_var: The same for their variance. Give both or neither.
-        weight: `(channels,)`.
-        bias: `(channels,)`.
-        use_input_stats: If it is false, the running statistics serve, and do not change.
-        momentum: The share of the running statistics that each call replaces.
+        x: A `Float` tensor of shape `(batch, channels, ...)`.
+        running_mean: The running mean, of shape `(channels,)`, or `None`.
+        running_var: The running variance, of shape `(channels,)`. Give both or neither.
+        weight: A factor for each channel, of shape `(channels,)`, or `None` for ones.
+        bias: A shift for each channel, of shape `(channels,)`, or `None` for zeros.
+        use_input_stats: If it is false, the running statistics are used, and do not change.
+        momentum: The share of the running statistics that each update replaces.
         eps: What is added to the variance.
+
+    Returns:
+        A tensor of the shape of `x`.
 
     >>> nn.instance_norm(sg.tensor([[[1.0, 3.0], [20.0, 10.0]]]), eps=0).tolist()
     [[[-1.0, 1.0], [1.0, -1.0]]]

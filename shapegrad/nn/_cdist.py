@@ -53,7 +53,7 @@ def _decompose(x1: AnyTensor, x2: AnyTensor, p: float) -> AnyTensor:
 
 
 def _slopes(differences: AnyTensor, distances: AnyTensor, p: float) -> AnyTensor:
-    """Of each distance, by each of its differences."""
+    """The derivative of each distance by each of its differences."""
     if p in (0, 1):
         return differences.sign() * p
     if p == math.inf:
@@ -107,18 +107,18 @@ _CDIST = Primitive(
 def cdist(
     x1: Tensor[Any, E, D, Any], x2: Tensor[Any, E, D, Any], p: float = 2.0
 ) -> Tensor[AnyShape, E, D, Any]:
-    """The distance from each point of `x1` to each point of `x2`.
+    """Computes the distance from each point of `x1` to each point of `x2`.
 
-    Near points keep their digits however far from the origin they are. Equal points are at exactly
-    0, where the gradient is 0.
+    The distance between close points stays accurate however far from the origin they are. Equal
+    points are at exactly 0, where the gradient is 0.
 
     Args:
-        x1: `(..., n, width)`.
-        x2: `(..., m, width)`. The two batches broadcast.
+        x1: A `Float` tensor of shape `(..., n, width)`.
+        x2: A tensor of shape `(..., m, width)`. The two batches broadcast.
         p: The order of the norm, from 0 to `inf`.
 
     Returns:
-        `(..., n, m)`.
+        A tensor of shape `(..., n, m)`.
 
     >>> nn.cdist(sg.tensor([[0.0, 0.0]]), sg.tensor([[3.0, 4.0], [0.0, 0.0]]), p=1).tolist()
     [[7.0, 0.0]]

@@ -1,6 +1,8 @@
-"""One step of a recurrent layer, less its products.
+"""One step of a recurrent layer, after its two matrix products.
 
-A step's gates come from `seen`, the input's share of them, and `recalled`, that of the last output.
+The gates are computed from `seen`, the projection of the input, and `recalled`, the projection of
+the previous output.
+
 A state is a list of parts, of which the first is the output. An LSTM's has two, and the others one.
 """
 
@@ -27,42 +29,42 @@ class Step(NamedTuple):
 
 def _lstm(seen: AnyTensor, recalled: AnyTensor, before: State) -> Step:
     sums = (seen + recalled).split(4, -1)
-    admit = sums[0].sigmoid()
-    keep = sums[1].sigmoid()
-    news = sums[2].tanh()
-    emit = sums[3].sigmoid()
-    cell = keep * before[-1] + admit * news
+    input_gate = sums[0].sigmoid()
+    forget_gate = sums[1].sigmoid()
+    candidate = sums[2].tanh()
+    output_gate = sums[3].sigmoid()
+    cell = forget_gate * before[-1] + input_gate * candidate
     squashed = cell.tanh()
 
     def vjp(g: State) -> tuple[AnyTensor, AnyTensor, State]:
-        of_cell = g[1] + tanh_vjp(g[0] * emit, squashed)
+        of_cell = g[1] + tanh_vjp(g[0] * output_gate, squashed)
         of_sums = [
-            sigmoid_vjp(of_cell * news, admit),
-            sigmoid_vjp(of_cell * before[-1], keep),
-            tanh_vjp(of_cell * admit, news),
-            sigmoid_vjp(g[0] * squashed, emit),
+            sigmoid_vjp(of_cell * candidate, input_gate),
+            sigmoid_vjp(of_cell * before[-1], forget_gate),
+            tanh_vjp(of_cell * input_gate, candidate),
+            sigmoid_vjp(g[0] * squashed, output_gate),
         ]
         both = join.concat(of_sums, -1)
-        return both, both, [no_slope(g[0], g[0]._spec), of_cell * keep]
+        return both, both, [no_slope(g[0], g[0]._spec), of_cell * forget_gate]
 
-    return Step([emit * squashed, cell], vjp)
+    return Step([output_gate * squashed, cell], vjp)
 
 
 def _gru(seen: AnyTensor, recalled: AnyTensor, before: State) -> Step:
     new, old = seen.split(3, -1), recalled.split(3, -1)
-    reset, keep = (new[0] + old[0]).sigmoid(), (new[1] + old[1]).sigmoid()
-    news = (new[2] + reset * old[2]).tanh()
+    reset, update = (new[0] + old[0]).sigmoid(), (new[1] + old[1]).sigmoid()
+    candidate = (new[2] + reset * old[2]).tanh()
 
     def vjp(g: State) -> tuple[AnyTensor, AnyTensor, State]:
-        of_news = tanh_vjp(g[0] * (1 - keep), news)
+        of_candidate = tanh_vjp(g[0] * (1 - update), candidate)
         of_gates = [
-            sigmoid_vjp(of_news * old[2], reset),
-            sigmoid_vjp(g[0] * (before[0] - news), keep),
+            sigmoid_vjp(of_candidate * old[2], reset),
+            sigmoid_vjp(g[0] * (before[0] - candidate), update),
         ]
-        of_recalled = join.concat([*of_gates, of_news * reset], -1)
-        return join.concat([*of_gates, of_news], -1), of_recalled, [g[0] * keep]
+        of_recalled = join.concat([*of_gates, of_candidate * reset], -1)
+        return join.concat([*of_gates, of_candidate], -1), of_recalled, [g[0] * update]
 
-    return Step([news + keep * (before[0] - news)], vjp)
+    return Step([candidate + update * (before[0] - candidate)], vjp)
 
 
 def _plain(out: AnyTensor, of_sum: Callable[[AnyTensor], AnyTensor]) -> Step:
@@ -117,7 +119,7 @@ def _infer_backward(
 def _gradients(
     of_output: AnyTensor, of_cell: Any, old: AnyTensor, seen: AnyTensor, recalled: AnyTensor
 ) -> list[AnyTensor]:
-    """Those of `old` and of `seen`, and for a GRU that of `recalled`, from the step again."""
+    """Recomputes the step for the gradients of `old`, of `seen` and, in a GRU, of `recalled`."""
     is_lstm = of_cell is not None
     step = _gated(seen, recalled, old, is_lstm)
     of_seen, of_recalled, of_old = step.vjp([of_output, of_cell])

@@ -104,13 +104,29 @@ class _CellOfOneState(_Cell[In, Width, DTypeT, DeviceT]):
 
 
 class RNNCell(_CellOfOneState[In, Width, DTypeT, DeviceT]):
-    """One step of an `RNN`: `h = cell(x, h)`.
+    """Computes one step of an `RNN`, as in `h = cell(x, h)`.
 
-    `x` is `(batch, input_size)` and the state `(batch, hidden_size)`, or both lack the batch. A
-    state that is left out is zero.
+    The next state is the nonlinearity of
+    `linear(x, weight_ih, bias_ih) + linear(h, weight_hh, bias_hh)`.
+
+    `weight_ih` has the shape `(hidden_size, input_size)`, `weight_hh` has
+    `(hidden_size, hidden_size)`, and `bias_ih` and `bias_hh` have `(hidden_size,)`. All start
+    uniform within `1 / sqrt(hidden_size)` of zero.
 
     Args:
+        input_size: The number of features of the input.
+        hidden_size: The number of features of the state.
+        bias: Whether there are biases.
         nonlinearity: `"tanh"` or `"relu"`.
+        dtype: The dtype of the parameters, `f32` by default.
+        device: The device of the parameters, the CPU by default.
+
+    Inputs:
+        x: A tensor of shape `(batch, input_size)`. The batch is optional.
+        state: The previous state, of shape `(batch, hidden_size)`. It defaults to zeros.
+
+    Returns:
+        The next state, of shape `(batch, hidden_size)`.
 
     >>> nn.RNNCell(3, 8)(sg.zeros((2, 3))).shape
     (2, 8)
@@ -135,10 +151,28 @@ class RNNCell(_CellOfOneState[In, Width, DTypeT, DeviceT]):
 
 
 class GRUCell(_CellOfOneState[In, Width, DTypeT, DeviceT]):
-    """One step of a `GRU`: `h = cell(x, h)`.
+    """Computes one step of a `GRU`, as in `h = cell(x, h)`.
 
-    `x` is `(batch, input_size)` and the state `(batch, hidden_size)`, or both lack the batch. A
-    state that is left out is zero.
+    The rows of each parameter hold the reset gate `r`, the update gate `z` and the candidate `n`.
+    `r` scales the state's share of `n`, bias included, and the next state is `(1 - z) * n + z * h`.
+
+    `weight_ih` has the shape `(3 * hidden_size, input_size)`, `weight_hh` has
+    `(3 * hidden_size, hidden_size)`, and `bias_ih` and `bias_hh` have `(3 * hidden_size,)`. All
+    start uniform within `1 / sqrt(hidden_size)` of zero.
+
+    Args:
+        input_size: The number of features of the input.
+        hidden_size: The number of features of the state.
+        bias: Whether there are biases.
+        dtype: The dtype of the parameters, `f32` by default.
+        device: The device of the parameters, the CPU by default.
+
+    Inputs:
+        x: A tensor of shape `(batch, input_size)`. The batch is optional.
+        state: The previous state, of shape `(batch, hidden_size)`. It defaults to zeros.
+
+    Returns:
+        The next state, of shape `(batch, hidden_size)`.
 
     >>> cell, x = nn.GRUCell(3, 8), sg.zeros((2, 3))
     >>> cell(x, cell(x)).shape
@@ -149,10 +183,28 @@ class GRUCell(_CellOfOneState[In, Width, DTypeT, DeviceT]):
 
 
 class LSTMCell(_Cell[In, Width, DTypeT, DeviceT]):
-    """One step of an `LSTM`: `h, c = cell(x, (h, c))`.
+    """Computes one step of an `LSTM`, as in `h, c = cell(x, (h, c))`.
 
-    `x` is `(batch, input_size)` and each part of the state `(batch, hidden_size)`, or all lack the
-    batch. A state that is left out is zero.
+    The rows of each parameter hold the input gate `i`, the forget gate `f`, the candidate `g` and
+    the output gate `o`. The next state is `c = f * c + i * g` and `h = o * tanh(c)`.
+
+    `weight_ih` has the shape `(4 * hidden_size, input_size)`, `weight_hh` has
+    `(4 * hidden_size, hidden_size)`, and `bias_ih` and `bias_hh` have `(4 * hidden_size,)`. All
+    start uniform within `1 / sqrt(hidden_size)` of zero.
+
+    Args:
+        input_size: The number of features of the input.
+        hidden_size: The number of features of the state.
+        bias: Whether there are biases.
+        dtype: The dtype of the parameters, `f32` by default.
+        device: The device of the parameters, the CPU by default.
+
+    Inputs:
+        x: A tensor of shape `(batch, input_size)`. The batch is optional.
+        state: The previous `(h, c)`, each of shape `(batch, hidden_size)`. It defaults to zeros.
+
+    Returns:
+        The next `LSTMState`, whose `h` and `c` have the shape `(batch, hidden_size)`.
 
     >>> h, c = nn.LSTMCell(3, 8)(sg.zeros((2, 3)))
     >>> h.shape

@@ -47,7 +47,18 @@ def _drop_channels(
 def dropout1d(
     x: Tensor[S, E, D, P], p: float = 0.5, training: bool = True, *, rng: Rng | None = None
 ) -> Tensor[S, E, D, P]:
-    """`dropout2d` for `(batch, channels, length)`.
+    """Zeros whole channels of sequences at random, and divides the others by `1 - p`.
+
+    Each channel of each example has its own draw.
+
+    Args:
+        x: A `Float` tensor of shape `(batch, channels, length)`. The batch is optional.
+        p: The probability of dropping a channel, from 0 to 1.
+        training: Whether to drop anything. If not, the result equals `x`.
+        rng: The random stream to draw from, this thread's by default.
+
+    Returns:
+        A tensor of the shape of `x`.
 
     >>> nn.dropout1d(sg.ones((1, 3))).tolist() in ([[0, 0, 0]], [[2, 2, 2]])
     True
@@ -58,10 +69,18 @@ def dropout1d(
 def dropout2d(
     x: Tensor[S, E, D, P], p: float = 0.5, training: bool = True, *, rng: Rng | None = None
 ) -> Tensor[S, E, D, P]:
-    """In training, zeros each channel with probability `p`, and divides the rest by `1 - p`.
+    """Zeros whole channels of images at random, and divides the others by `1 - p`.
 
-    `x` is `(batch, channels, height, width)`, with or without the batch. Each example has its own
-    draw, from `rng` or from this thread's stream.
+    Each channel of each example has its own draw.
+
+    Args:
+        x: A `Float` tensor of shape `(batch, channels, height, width)`. The batch is optional.
+        p: The probability of dropping a channel, from 0 to 1.
+        training: Whether to drop anything. If not, the result equals `x`.
+        rng: The random stream to draw from, this thread's by default.
+
+    Returns:
+        A tensor of the shape of `x`.
 
     >>> nn.dropout2d(sg.ones((1, 2, 2))).sum().item() in (0, 8)
     True
@@ -72,7 +91,19 @@ def dropout2d(
 def dropout3d(
     x: Tensor[S, E, D, P], p: float = 0.5, training: bool = True, *, rng: Rng | None = None
 ) -> Tensor[S, E, D, P]:
-    """`dropout2d` for `(batch, channels, depth, height, width)`.
+    """Zeros whole channels of volumes at random, and divides the others by `1 - p`.
+
+    Each channel of each example has its own draw.
+
+    Args:
+        x: A `Float` tensor of shape `(batch, channels, depth, height, width)`. The batch is
+            optional.
+        p: The probability of dropping a channel, from 0 to 1.
+        training: Whether to drop anything. If not, the result equals `x`.
+        rng: The random stream to draw from, this thread's by default.
+
+    Returns:
+        A tensor of the shape of `x`.
 
     >>> nn.dropout3d(sg.ones((1, 2, 2, 2))).sum().item() in (0, 16)
     True
@@ -98,30 +129,64 @@ class _ChannelDropout(Builtin):
 
 
 class Dropout1d(_ChannelDropout):
-    """`dropout1d` of `(batch, channels, length)`, and nothing after `eval()`.
+    """Zeros whole channels of sequences at random, and divides the others by `1 - p`.
 
-    >>> nn.Dropout1d(0.1)(sg.zeros((8, 3, 20))).shape
-    (8, 3, 20)
+    Each channel of each example has its own draw. After `eval()` the layer changes nothing.
+
+    Args:
+        p: The probability of dropping a channel, from 0 to 1.
+
+    Inputs:
+        x: A `Float` tensor of shape `(batch, channels, length)`. The batch is optional.
+
+    Returns:
+        A tensor of the shape of `x`.
+
+    >>> nn.Dropout1d(0.5)(sg.ones((1, 2))).sum().item() in (0, 4)
+    True
     """
 
     _rank = 1
 
 
 class Dropout2d(_ChannelDropout):
-    """`dropout2d` of `(batch, channels, height, width)`, and nothing after `eval()`.
+    """Zeros whole channels of images at random, and divides the others by `1 - p`.
 
-    >>> nn.Dropout2d(0.1)(sg.zeros((8, 3, 20, 30))).shape
-    (8, 3, 20, 30)
+    Each channel of each example has its own draw. After `eval()` the layer changes nothing.
+
+    Args:
+        p: The probability of dropping a channel, from 0 to 1.
+
+    Inputs:
+        x: A `Float` tensor of shape `(batch, channels, height, width)`. The batch is optional.
+
+    Returns:
+        A tensor of the shape of `x`.
+
+    >>> nn.Dropout2d(0.5)(sg.ones((1, 2, 2))).sum().item() in (0, 8)
+    True
     """
 
     _rank = 2
 
 
 class Dropout3d(_ChannelDropout):
-    """`dropout3d` of `(batch, channels, depth, height, width)`, and nothing after `eval()`.
+    """Zeros whole channels of volumes at random, and divides the others by `1 - p`.
 
-    >>> nn.Dropout3d(0.1)(sg.zeros((8, 3, 4, 20, 30))).shape
-    (8, 3, 4, 20, 30)
+    Each channel of each example has its own draw. After `eval()` the layer changes nothing.
+
+    Args:
+        p: The probability of dropping a channel, from 0 to 1.
+
+    Inputs:
+        x: A `Float` tensor of shape `(batch, channels, depth, height, width)`. The batch is
+            optional.
+
+    Returns:
+        A tensor of the shape of `x`.
+
+    >>> nn.Dropout3d(0.5)(sg.ones((1, 2, 2, 2))).sum().item() in (0, 16)
+    True
     """
 
     _rank = 3

@@ -15,10 +15,17 @@ __all__ = ["checkpoint"]
 
 
 def checkpoint(f: Function) -> Function:
-    """`f`, saving only its arguments: the backward pass runs it again for the rest.
+    """Wraps a function or a module so that the backward pass recomputes its intermediate values.
 
-    The second run draws the same random numbers, and writes no buffer. `f` may read parameters,
-    and may return tensors in tuples, lists and dicts. Of a module it gives a module.
+    Only the arguments are saved, which trades time for memory. The second run draws the same random
+    numbers, and writes no buffer.
+
+    Args:
+        f: A function or a module. It may read parameters, and may return tensors in tuples, lists
+            and dicts.
+
+    Returns:
+        A function that is called like `f`. For a module, it is a module with the same state names.
 
     >>> sg.checkpoint(lambda x: x.exp().sin())(sg.zeros((2,)).trace()).tape.names()
     ['checkpoint']

@@ -66,9 +66,20 @@ class _Container(Module, Generic[*Layers]):
 
 
 class Sequential(_Container[*Layers]):
-    """Applies layers, or functions of one tensor, in turn. Neighbours are checked when it is made.
+    """Applies layers in turn, each to the result of the one before.
 
-    It also takes one list, of layers that each keep the shape.
+    The shapes of neighbouring built-in layers are checked when it is made. It can be indexed,
+    sliced and iterated, and names its layers `0`, `1` and so on.
+
+    Args:
+        *layers: Modules, or functions of one tensor. It also takes one list, of layers that each
+            keep the shape.
+
+    Inputs:
+        x: The input of the first layer: a tensor, or a tuple of them for an `AddInto`.
+
+    Returns:
+        The result of the last layer.
 
     >>> mlp = nn.Sequential(nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 10))
     >>> mlp(sg.zeros((5, 64))).shape
@@ -96,14 +107,42 @@ class Sequential(_Container[*Layers]):
 
 
 class SplitInto(_Container[*Layers]):
-    """Gives one input to each layer, and a tuple of their results: the heads of a model."""
+    """Applies several layers to the same input, as the heads of a model do.
+
+    Args:
+        *layers: Modules, or functions of one tensor.
+
+    Inputs:
+        x: A tensor that every layer takes.
+
+    Returns:
+        A tuple with the result of each layer.
+
+    >>> heads = nn.SplitInto(nn.Linear(8, 3), nn.Linear(8, 1))
+    >>> [y.shape for y in heads(sg.zeros((5, 8)))]
+    [(5, 3), (5, 1)]
+    """
 
     def __call__(self, x: Tensor[Any, Any, Any, P]) -> tuple[Tensor[OpenShape, Any, Any, P], ...]:
         return tuple(self._call(index, x) for index in range(len(self._layers)))
 
 
 class AddInto(_Container[*Layers]):
-    """Gives each layer its own input from a tuple, and adds their results, which have one shape."""
+    """Applies each layer to an input of its own, and adds the results.
+
+    Args:
+        *layers: Modules, or functions of one tensor, whose results have the same shape and dtype.
+
+    Inputs:
+        inputs: A tuple with one tensor for each layer.
+
+    Returns:
+        The sum, in the shape of each result.
+
+    >>> merge = nn.AddInto(nn.Linear(8, 4), nn.Linear(2, 4))
+    >>> merge((sg.zeros((5, 8)), sg.zeros((5, 2)))).shape
+    (5, 4)
+    """
 
     def __call__(self, inputs: tuple[AnyTensor, ...]) -> Tensor[OpenShape, Any, Any, Any]:
         count = len(inputs) if isinstance(inputs, tuple | list) else None
@@ -115,7 +154,20 @@ class AddInto(_Container[*Layers]):
 
 
 class Residual(Module, Generic[Inner]):
-    """`x + layer(x)`, for a layer that keeps the shape."""
+    """Computes `x + layer(x)`, which is a skip connection around a layer.
+
+    Args:
+        layer: A module or a function that keeps the shape and dtype of its input.
+
+    Inputs:
+        x: A tensor that `layer` takes.
+
+    Returns:
+        A tensor of the shape of `x`.
+
+    >>> nn.Residual(nn.ReLU())(sg.tensor([-1.0, 2.0])).tolist()
+    [-1.0, 4.0]
+    """
 
     def __init__(self, layer: Inner) -> None:
         if not callable(layer) or isinstance(layer, type):

@@ -43,17 +43,17 @@ _PAD_MODES: dict[str, join.PadMode] = {
 def _weight_shape(op: str, rank: int, first: Dim, second: Dim, kernel: Any, groups: Dim) -> Shape:
     for channels in (first, second):
         check_divides(op, channels, "channels", groups, "groups")
-    each = floor_divide(second, _countable(groups, first, second))
+    each = floor_divide(second, _effective_groups(groups, first, second))
     return (first, each, *windows.per_axis(op, "the kernel", kernel, rank))
 
 
-def _countable(groups: Dim, *channels: Dim) -> Dim:
-    """Groups decide no size of the result, so among symbolic sizes they are left out."""
+def _effective_groups(groups: Dim, *channels: Dim) -> Dim:
+    """1 if any size is symbolic. The result's shape does not depend on the groups."""
     return 1 if any(isinstance(size, Symbolic) for size in (groups, *channels)) else groups
 
 
 def _params(layer: Any) -> dict[str, Any]:
-    groups = _countable(layer.groups, layer.in_channels, layer.out_channels)
+    groups = _effective_groups(layer.groups, layer.in_channels, layer.out_channels)
     return {"name": layer._op, "stride": layer.stride, "dilation": layer.dilation, "groups": groups}
 
 
@@ -111,7 +111,37 @@ class _Convolution(
 
 
 class Conv1d(_Convolution[In, Out, KernelSize, Stride, Padding, Dilation, Count, DTypeT, DeviceT]):
-    """From `(batch, In, length)` to `Out` channels. See `conv1d`."""
+    """A convolution layer for sequences, which computes `conv1d` with learnt kernels.
+
+    `weight` has the shape `(out_channels, in_channels / groups, kernel_size)`, and `bias` has
+    `(out_channels,)`. Both start uniform within `1 / sqrt(weight[0].size)` of zero.
+
+    Args:
+        in_channels: The number of channels of the input.
+        out_channels: The number of channels of the result.
+        kernel_size: The size of the kernel.
+        stride: The step between windows.
+        padding: How many elements are added at both ends. `"valid"` adds none. `"same"` keeps the
+            size, and needs a stride of 1. If its total is odd, the end gets one more than the
+            start.
+        dilation: The step between the elements of the kernel.
+        groups: How many groups the input and output channels are split into. Each group of outputs
+            depends only on its own inputs.
+        bias: Whether the layer has a bias.
+        padding_mode: What the padding holds: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`.
+        dtype: The dtype of the parameters, `f32` by default.
+        device: The device of the parameters, the CPU by default.
+
+    Inputs:
+        x: A `Float` tensor of shape `(batch, in_channels, length)`. The batch is optional.
+
+    Returns:
+        A tensor of shape `(batch, out_channels, out_length)`. A size `n` becomes
+        `(n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1`.
+
+    >>> nn.Conv1d(4, 8, 5)(sg.zeros((2, 4, 50))).shape
+    (2, 8, 46)
+    """
 
     _rank = 1
 
@@ -122,7 +152,38 @@ class Conv1d(_Convolution[In, Out, KernelSize, Stride, Padding, Dilation, Count,
 
 
 class Conv2d(_Convolution[In, Out, KernelSize, Stride, Padding, Dilation, Count, DTypeT, DeviceT]):
-    """From `(batch, In, height, width)` to `Out` channels. See `conv2d`."""
+    """A convolution layer for images, which computes `conv2d` with learnt kernels.
+
+    `weight` has the shape `(out_channels, in_channels / groups, *kernel_size)`, and `bias` has
+    `(out_channels,)`. Both start uniform within `1 / sqrt(weight[0].size)` of zero. The kernel
+    size, stride and padding are each one int for all axes, or a tuple of 2.
+
+    Args:
+        in_channels: The number of channels of the input.
+        out_channels: The number of channels of the result.
+        kernel_size: The size of the kernel.
+        stride: The step between windows.
+        padding: How many elements are added at both ends. `"valid"` adds none. `"same"` keeps the
+            size, and needs a stride of 1. If its total is odd, the end gets one more than the
+            start.
+        dilation: The step between the elements of the kernel.
+        groups: How many groups the input and output channels are split into. Each group of outputs
+            depends only on its own inputs.
+        bias: Whether the layer has a bias.
+        padding_mode: What the padding holds: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`.
+        dtype: The dtype of the parameters, `f32` by default.
+        device: The device of the parameters, the CPU by default.
+
+    Inputs:
+        x: A `Float` tensor of shape `(batch, in_channels, height, width)`. The batch is optional.
+
+    Returns:
+        A tensor of shape `(batch, out_channels, out_height, out_width)`. A size `n` becomes
+        `(n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1`.
+
+    >>> nn.Conv2d(3, 16, 3, stride=2, padding=1)(sg.zeros((8, 3, 28, 28))).shape
+    (8, 16, 14, 14)
+    """
 
     _rank = 2
 
@@ -133,7 +194,35 @@ class Conv2d(_Convolution[In, Out, KernelSize, Stride, Padding, Dilation, Count,
 
 
 class Conv3d(_Convolution[In, Out, KernelSize, Stride, Padding, Dilation, Count, DTypeT, DeviceT]):
-    """From `(batch, In, depth, height, width)` to `Out` channels. See `conv3d`.
+    """A convolution layer for volumes, which computes `conv3d` with learnt kernels.
+
+    `weight` has the shape `(out_channels, in_channels / groups, *kernel_size)`, and `bias` has
+    `(out_channels,)`. Both start uniform within `1 / sqrt(weight[0].size)` of zero. The kernel
+    size, stride and padding are each one int for all axes, or a tuple of 3.
+
+    Args:
+        in_channels: The number of channels of the input.
+        out_channels: The number of channels of the result.
+        kernel_size: The size of the kernel.
+        stride: The step between windows.
+        padding: How many elements are added at both ends. `"valid"` adds none. `"same"` keeps the
+            size, and needs a stride of 1. If its total is odd, the end gets one more than the
+            start.
+        dilation: The step between the elements of the kernel.
+        groups: How many groups the input and output channels are split into. Each group of outputs
+            depends only on its own inputs.
+        bias: Whether the layer has a bias.
+        padding_mode: What the padding holds: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`.
+        dtype: The dtype of the parameters, `f32` by default.
+        device: The device of the parameters, the CPU by default.
+
+    Inputs:
+        x: A `Float` tensor of shape `(batch, in_channels, depth, height, width)`. The batch is
+            optional.
+
+    Returns:
+        A tensor of shape `(batch, out_channels, out_depth, out_height, out_width)`. A size `n`
+        becomes `(n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1`.
 
     >>> nn.Conv3d(1, 8, 3, padding="same")(sg.zeros((2, 1, 4, 9, 9))).shape
     (2, 8, 4, 9, 9)
@@ -204,7 +293,32 @@ class _Transposed(
 class ConvTranspose1d(
     _Transposed[In, Out, KernelSize, Stride, Padding, Extra, Count, Dilation, DTypeT, DeviceT]
 ):
-    """From `(batch, In, length)` to `Out` channels. See `conv_transpose1d`.
+    """A transposed convolution layer for sequences, which computes `conv_transpose1d`.
+
+    `weight` has the shape `(in_channels, out_channels / groups, kernel_size)`, and `bias` has
+    `(out_channels,)`. Both start uniform within `1 / sqrt(weight[0].size)` of zero.
+
+    Args:
+        in_channels: The number of channels of the input.
+        out_channels: The number of channels of the result.
+        kernel_size: The size of the kernel.
+        stride: The step between the outputs of neighbouring inputs.
+        padding: How many elements are cut from both ends of the result.
+        output_padding: How many elements the result gains at its end. It must be below the stride
+            or the dilation.
+        groups: How many groups the input and output channels are split into. Each group of outputs
+            depends only on its own inputs.
+        bias: Whether the layer has a bias.
+        dilation: The step between the elements of the kernel.
+        dtype: The dtype of the parameters, `f32` by default.
+        device: The device of the parameters, the CPU by default.
+
+    Inputs:
+        x: A `Float` tensor of shape `(batch, in_channels, length)`. The batch is optional.
+
+    Returns:
+        A tensor of shape `(batch, out_channels, out_length)`. A size `n` becomes
+        `(n - 1) * stride - 2 * padding + dilation * (kernel_size - 1) + output_padding + 1`.
 
     >>> nn.ConvTranspose1d(4, 2, 4, stride=2, padding=1)(sg.zeros((8, 4, 50))).shape
     (8, 2, 100)
@@ -221,7 +335,37 @@ class ConvTranspose1d(
 class ConvTranspose2d(
     _Transposed[In, Out, KernelSize, Stride, Padding, Extra, Count, Dilation, DTypeT, DeviceT]
 ):
-    """From `(batch, In, height, width)` to `Out` channels. See `conv_transpose2d`."""
+    """A transposed convolution layer for images, which computes `conv_transpose2d`.
+
+    `weight` has the shape `(in_channels, out_channels / groups, *kernel_size)`, and `bias` has
+    `(out_channels,)`. Both start uniform within `1 / sqrt(weight[0].size)` of zero. The kernel
+    size, stride and padding are each one int for all axes, or a tuple of 2.
+
+    Args:
+        in_channels: The number of channels of the input.
+        out_channels: The number of channels of the result.
+        kernel_size: The size of the kernel.
+        stride: The step between the outputs of neighbouring inputs.
+        padding: How many elements are cut from both ends of the result.
+        output_padding: How many elements the result gains at its end. It must be below the stride
+            or the dilation.
+        groups: How many groups the input and output channels are split into. Each group of outputs
+            depends only on its own inputs.
+        bias: Whether the layer has a bias.
+        dilation: The step between the elements of the kernel.
+        dtype: The dtype of the parameters, `f32` by default.
+        device: The device of the parameters, the CPU by default.
+
+    Inputs:
+        x: A `Float` tensor of shape `(batch, in_channels, height, width)`. The batch is optional.
+
+    Returns:
+        A tensor of shape `(batch, out_channels, out_height, out_width)`. A size `n` becomes
+        `(n - 1) * stride - 2 * padding + dilation * (kernel_size - 1) + output_padding + 1`.
+
+    >>> nn.ConvTranspose2d(16, 3, 2, stride=2)(sg.zeros((8, 16, 14, 14))).shape
+    (8, 3, 28, 28)
+    """
 
     _rank = 2
 
@@ -234,7 +378,35 @@ class ConvTranspose2d(
 class ConvTranspose3d(
     _Transposed[In, Out, KernelSize, Stride, Padding, Extra, Count, Dilation, DTypeT, DeviceT]
 ):
-    """From `(batch, In, depth, height, width)` to `Out` channels. See `conv_transpose3d`.
+    """A transposed convolution layer for volumes, which computes `conv_transpose3d`.
+
+    `weight` has the shape `(in_channels, out_channels / groups, *kernel_size)`, and `bias` has
+    `(out_channels,)`. Both start uniform within `1 / sqrt(weight[0].size)` of zero. The kernel
+    size, stride and padding are each one int for all axes, or a tuple of 3.
+
+    Args:
+        in_channels: The number of channels of the input.
+        out_channels: The number of channels of the result.
+        kernel_size: The size of the kernel.
+        stride: The step between the outputs of neighbouring inputs.
+        padding: How many elements are cut from both ends of the result.
+        output_padding: How many elements the result gains at its end. It must be below the stride
+            or the dilation.
+        groups: How many groups the input and output channels are split into. Each group of outputs
+            depends only on its own inputs.
+        bias: Whether the layer has a bias.
+        dilation: The step between the elements of the kernel.
+        dtype: The dtype of the parameters, `f32` by default.
+        device: The device of the parameters, the CPU by default.
+
+    Inputs:
+        x: A `Float` tensor of shape `(batch, in_channels, depth, height, width)`. The batch is
+            optional.
+
+    Returns:
+        A tensor of shape `(batch, out_channels, out_depth, out_height, out_width)`. A size `n`
+        becomes
+        `(n - 1) * stride - 2 * padding + dilation * (kernel_size - 1) + output_padding + 1`.
 
     >>> nn.ConvTranspose3d(4, 2, 2, stride=2)(sg.zeros((1, 4, 3, 5, 5))).shape
     (1, 2, 6, 10, 10)

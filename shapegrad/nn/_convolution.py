@@ -47,7 +47,7 @@ def _infer_conv_transpose(
     op: str, x: TensorSpec, weight: TensorSpec, bias: TensorSpec | None, *, rank: int, **given: Any
 ) -> Inferred:
     out = floats(op, x, weight, bias)
-    arguments.per_axis(op, "padding", given["padding"])  # which has no names here
+    arguments.per_axis(op, "padding", given["padding"])  # refuses "same" and "valid"
     *sizes, dilation, groups = _settings(
         op, given, "stride", "padding", "output_padding", "dilation"
     )
@@ -92,12 +92,12 @@ def _bias_jvp(t: AnyTensor, out: AnyTensor) -> AnyTensor:
 
 
 def _as_more_images(x: AnyTensor) -> AnyTensor:
-    """From `(examples, batch, channels, ...)`."""
+    """Merges the examples of `(examples, batch, channels, ...)` into the batch."""
     return x.flatten(0, 1)
 
 
 def _as_more_groups(x: AnyTensor) -> AnyTensor:
-    """The same, for where each example has its own weight."""
+    """Merges the examples into the channels, for when each example has its own weight."""
     return x.transpose(0, 1).flatten(1, 2)
 
 
@@ -210,7 +210,29 @@ def conv1d(
     dilation: Single = 1,
     groups: int = 1,
 ) -> Tensor[AnyShape, E, D, Any]:
-    """`conv2d` along one axis: the weight is `(outputs, inputs / groups, width)`."""
+    """Convolves sequences with a bank of kernels, and adds a bias.
+
+    As in PyTorch, this is a cross-correlation: the kernels are not flipped.
+
+    Args:
+        x: A `Float` tensor of shape `(batch, in_channels, length)`. The batch is optional.
+        weight: The kernels, of shape `(out_channels, in_channels / groups, kernel_size)`.
+        bias: What is added to each channel, of shape `(out_channels,)`, or `None` for nothing.
+        stride: The step between windows.
+        padding: How many zeros are added at both ends. `"valid"` adds none. `"same"` keeps the
+            size, and needs a stride of 1. If its total is odd, the end gets one more than the
+            start.
+        dilation: The step between the elements of the kernel.
+        groups: How many groups the input and output channels are split into. Each group of outputs
+            depends only on its own inputs.
+
+    Returns:
+        A tensor of shape `(batch, out_channels, out_length)`. A size `n` becomes
+        `(n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1`.
+
+    >>> nn.conv1d(sg.tensor([[1.0, 2.0, 4.0]]), sg.tensor([[[-1.0, 1.0]]])).tolist()
+    [[1.0, 2.0]]
+    """
     settings = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
     return convolve(CONV, x, weight, bias, name="conv1d", rank=1, **settings)
 
@@ -224,7 +246,26 @@ def conv2d(
     dilation: Pair = 1,
     groups: int = 1,
 ) -> Tensor[AnyShape, E, D, Any]:
-    """Cross-correlation with a weight of `(outputs, inputs / groups, height, width)`.
+    """Convolves images with a bank of kernels, and adds a bias.
+
+    As in PyTorch, this is a cross-correlation: the kernels are not flipped. The kernel size, stride
+    and padding are each one int for all axes, or a tuple of 2.
+
+    Args:
+        x: A `Float` tensor of shape `(batch, in_channels, height, width)`. The batch is optional.
+        weight: The kernels, of shape `(out_channels, in_channels / groups, *kernel_size)`.
+        bias: What is added to each channel, of shape `(out_channels,)`, or `None` for nothing.
+        stride: The step between windows.
+        padding: How many zeros are added at both ends. `"valid"` adds none. `"same"` keeps the
+            size, and needs a stride of 1. If its total is odd, the end gets one more than the
+            start.
+        dilation: The step between the elements of the kernel.
+        groups: How many groups the input and output channels are split into. Each group of outputs
+            depends only on its own inputs.
+
+    Returns:
+        A tensor of shape `(batch, out_channels, out_height, out_width)`. A size `n` becomes
+        `(n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1`.
 
     >>> nn.conv2d(sg.zeros((8, 3, 28, 28)), sg.zeros((16, 3, 3, 3)), stride=2, padding=1).shape
     (8, 16, 14, 14)
@@ -242,9 +283,27 @@ def conv3d(
     dilation: Triple = 1,
     groups: int = 1,
 ) -> Tensor[AnyShape, E, D, Any]:
-    """`conv2d` for volumes, `(batch, inputs, depth, height, width)`.
+    """Convolves volumes with a bank of kernels, and adds a bias.
 
-    The weight is `(outputs, inputs / groups, depth, height, width)`, and the bias `(outputs,)`.
+    As in PyTorch, this is a cross-correlation: the kernels are not flipped. The kernel size, stride
+    and padding are each one int for all axes, or a tuple of 3.
+
+    Args:
+        x: A `Float` tensor of shape `(batch, in_channels, depth, height, width)`. The batch is
+            optional.
+        weight: The kernels, of shape `(out_channels, in_channels / groups, *kernel_size)`.
+        bias: What is added to each channel, of shape `(out_channels,)`, or `None` for nothing.
+        stride: The step between windows.
+        padding: How many zeros are added at both ends. `"valid"` adds none. `"same"` keeps the
+            size, and needs a stride of 1. If its total is odd, the end gets one more than the
+            start.
+        dilation: The step between the elements of the kernel.
+        groups: How many groups the input and output channels are split into. Each group of outputs
+            depends only on its own inputs.
+
+    Returns:
+        A tensor of shape `(batch, out_channels, out_depth, out_height, out_width)`. A size `n`
+        becomes `(n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1`.
 
     >>> nn.conv3d(sg.zeros((2, 3, 8, 16, 16)), sg.zeros((4, 3, 3, 3, 3)), None, (1, 2, 2), 1).shape
     (2, 4, 8, 8, 8)
@@ -263,10 +322,25 @@ def conv_transpose1d(
     groups: int = 1,
     dilation: Single = 1,
 ) -> Tensor[AnyShape, E, D, Any]:
-    """The transpose of `conv1d`: the weight is `(inputs, outputs / groups, width)`.
+    """Computes the transpose of `conv1d`, which upsamples sequences when it has a stride.
 
-    A length `n` becomes `(n - 1) * stride - 2 * padding + dilation * (width - 1) + 1`, and then
-    gains `output_padding` at its end.
+    Each input element adds a scaled copy of the kernel to the result.
+
+    Args:
+        x: A `Float` tensor of shape `(batch, in_channels, length)`. The batch is optional.
+        weight: The kernels, of shape `(in_channels, out_channels / groups, kernel_size)`.
+        bias: What is added to each channel, of shape `(out_channels,)`, or `None` for nothing.
+        stride: The step between the outputs of neighbouring inputs.
+        padding: How many elements are cut from both ends of the result.
+        output_padding: How many elements the result gains at its end. It must be below the stride
+            or the dilation.
+        groups: How many groups the input and output channels are split into. Each group of outputs
+            depends only on its own inputs.
+        dilation: The step between the elements of the kernel.
+
+    Returns:
+        A tensor of shape `(batch, out_channels, out_length)`. A size `n` becomes
+        `(n - 1) * stride - 2 * padding + dilation * (kernel_size - 1) + output_padding + 1`.
 
     >>> nn.conv_transpose1d(sg.zeros((8, 16, 50)), sg.zeros((16, 3, 4)), stride=2, padding=1).shape
     (8, 3, 100)
@@ -286,7 +360,26 @@ def conv_transpose2d(
     groups: int = 1,
     dilation: Pair = 1,
 ) -> Tensor[AnyShape, E, D, Any]:
-    """The transpose of `conv2d`: the weight is `(inputs, outputs / groups, height, width)`.
+    """Computes the transpose of `conv2d`, which upsamples images when it has a stride.
+
+    Each input element adds a scaled copy of the kernel to the result. The kernel size, stride and
+    padding are each one int for all axes, or a tuple of 2.
+
+    Args:
+        x: A `Float` tensor of shape `(batch, in_channels, height, width)`. The batch is optional.
+        weight: The kernels, of shape `(in_channels, out_channels / groups, *kernel_size)`.
+        bias: What is added to each channel, of shape `(out_channels,)`, or `None` for nothing.
+        stride: The step between the outputs of neighbouring inputs.
+        padding: How many elements are cut from both ends of the result.
+        output_padding: How many elements the result gains at its end. It must be below the stride
+            or the dilation.
+        groups: How many groups the input and output channels are split into. Each group of outputs
+            depends only on its own inputs.
+        dilation: The step between the elements of the kernel.
+
+    Returns:
+        A tensor of shape `(batch, out_channels, out_height, out_width)`. A size `n` becomes
+        `(n - 1) * stride - 2 * padding + dilation * (kernel_size - 1) + output_padding + 1`.
 
     >>> nn.conv_transpose2d(sg.zeros((8, 16, 14, 14)), sg.zeros((16, 3, 2, 2)), stride=2).shape
     (8, 3, 28, 28)
@@ -306,7 +399,28 @@ def conv_transpose3d(
     groups: int = 1,
     dilation: Triple = 1,
 ) -> Tensor[AnyShape, E, D, Any]:
-    """The transpose of `conv3d`: the weight is `(inputs, outputs / groups, depth, height, width)`.
+    """Computes the transpose of `conv3d`, which upsamples volumes when it has a stride.
+
+    Each input element adds a scaled copy of the kernel to the result. The kernel size, stride and
+    padding are each one int for all axes, or a tuple of 3.
+
+    Args:
+        x: A `Float` tensor of shape `(batch, in_channels, depth, height, width)`. The batch is
+            optional.
+        weight: The kernels, of shape `(in_channels, out_channels / groups, *kernel_size)`.
+        bias: What is added to each channel, of shape `(out_channels,)`, or `None` for nothing.
+        stride: The step between the outputs of neighbouring inputs.
+        padding: How many elements are cut from both ends of the result.
+        output_padding: How many elements the result gains at its end. It must be below the stride
+            or the dilation.
+        groups: How many groups the input and output channels are split into. Each group of outputs
+            depends only on its own inputs.
+        dilation: The step between the elements of the kernel.
+
+    Returns:
+        A tensor of shape `(batch, out_channels, out_depth, out_height, out_width)`. A size `n`
+        becomes
+        `(n - 1) * stride - 2 * padding + dilation * (kernel_size - 1) + output_padding + 1`.
 
     >>> nn.conv_transpose3d(sg.zeros((2, 8, 4, 5, 5)), sg.zeros((8, 3, 2, 2, 2)), stride=2).shape
     (2, 3, 8, 10, 10)

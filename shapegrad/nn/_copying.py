@@ -12,7 +12,7 @@ from shapegrad._rules.errors import TapeError, warn
 from shapegrad._rules.trees import branches, every_record
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad.nn import _hidden
-from shapegrad.nn._module import Module, Wrapper
+from shapegrad.nn._module import PLAIN_TYPES, Module, Wrapper
 from shapegrad.nn._state import Buffer, State
 
 _OP = "with_parameters"
@@ -29,7 +29,7 @@ class Copier:
         self._originals: list[object] = []  # alive, so that no other object gets one's id
 
     def copy(self, x: Any) -> Any:
-        if type(x) in _PLAIN:
+        if type(x) in PLAIN_TYPES:
             return x
         if id(x) not in self._copies:
             self._originals.append(x)
@@ -90,22 +90,22 @@ class Copier:
 
     def _function(self, f: FunctionType) -> FunctionType:
         cells = f.__closure__ or ()
-        held = [*map(_contents, cells), f.__defaults__, f.__kwdefaults__]
+        held = [*map(cell_value, cells), f.__defaults__, f.__kwdefaults__]
         *contents, defaults, keywords = items = [*map(self.copy, held)]
         if _are_same(items, held):
             return f
         pairs = zip(cells, contents, strict=True)
-        closure = tuple(c if x is _contents(c) and x is not f else CellType(x) for c, x in pairs)
+        closure = tuple(c if x is cell_value(c) and x is not f else CellType(x) for c, x in pairs)
         new = FunctionType(f.__code__, f.__globals__, f.__name__, defaults, closure)
         for cell in closure:
-            if _contents(cell) is f:  # it calls itself
+            if cell_value(cell) is f:  # it calls itself
                 cell.cell_contents = new
         new.__kwdefaults__ = keywords
         vars(new).update(vars(f))
         return new
 
 
-def _contents(cell: CellType) -> object:
+def cell_value(cell: CellType) -> object:
     try:
         return cell.cell_contents
     except ValueError:  # its variable has no value yet
@@ -114,6 +114,3 @@ def _contents(cell: CellType) -> object:
 
 def _are_same(items: Iterable[object], others: Iterable[object]) -> bool:
     return all(x is y for x, y in zip(items, others, strict=True))
-
-
-_PLAIN = frozenset({int, float, bool, str, type(None)})

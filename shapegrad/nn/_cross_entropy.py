@@ -51,10 +51,21 @@ def cross_entropy(
     reduction: Reduction = "mean",
     label_smoothing: float = 0.0,
 ) -> AnyTensor:
-    """The cross-entropy of `logits`, `(..., C)` with the classes last.
+    """Computes the cross-entropy of `softmax(logits)` against class labels or probabilities.
 
-    `target` is `Int` labels, `(...)`, or probabilities, `(..., C)`. Labels equal to
-    `ignore_index` count for nothing, also in the mean. `weight`, `(C,)`, weighs the classes.
+    The classes are on the last axis, and not on axis 1 as in PyTorch. The mean over labels divides
+    by the total weight of those that are not ignored, so it is NaN if all are.
+
+    Args:
+        logits: The unnormalised scores, a `Float` tensor of shape `(..., classes)`.
+        target: `Int` labels of shape `(...)`, or probabilities in the shape and dtype of `logits`.
+        weight: A factor for each class, of shape `(classes,)`.
+        ignore_index: A label that adds nothing to the loss or the gradient.
+        reduction: `"mean"` or `"sum"` of the terms, or `"none"` to keep them.
+        label_smoothing: The share of each target, from 0 to 1, that is spread over all classes.
+
+    Returns:
+        A scalar, or with `reduction="none"` a tensor of shape `(...)`.
 
     >>> round(nn.cross_entropy(sg.zeros((4, 10)), sg.tensor([0, 1, 2, 3])).item(), 3)
     2.303
@@ -126,10 +137,10 @@ def _KERNEL(
 ) -> Array:
     classes = logits.shape[-1]
     counted = counted_labels(xp, labels, classes, ignored, _OP)
-    surprise = -reference_log_softmax(xp, logits, -1)
-    each = xp.sum(xp.where(labels[..., None] == xp.arange(classes), surprise, 0), -1)
+    neg_log_probs = -reference_log_softmax(xp, logits, -1)
+    each = xp.sum(xp.where(labels[..., None] == xp.arange(classes), neg_log_probs, 0), -1)
     if smoothing:
-        each = (1 - smoothing) * each + smoothing * xp.sum(surprise, -1) / classes
+        each = (1 - smoothing) * each + smoothing * xp.sum(neg_log_probs, -1) / classes
     each = xp.where(counted, each, 0)
     if reduction == "none":
         return each

@@ -34,7 +34,7 @@ __all__ = ["ctc_loss"]
 Lengths: TypeAlias = AnyTensor | Sequence[int] | int
 
 _OP = "ctc_loss"
-_NEVER = -1e30  # the decomposition's logarithm of zero: differences of `-inf` would be NaN
+_LOG_ZERO = -1e30  # the decomposition's logarithm of zero: differences of `-inf` would be NaN
 
 
 @overload
@@ -66,9 +66,10 @@ def ctc_loss(
     reduction: Reduction = "mean",
     zero_infinity: bool = False,
 ) -> AnyTensor:
-    """Minus the log-probability of each target, summed over its alignments with the frames.
+    """Computes the connectionist temporal classification loss.
 
-    A target that no alignment can give has an infinite loss, and a gradient of zero.
+    That is minus the logarithm of each target's probability, summed over all its alignments with
+    the frames. A target that no alignment can give has an infinite loss, and a gradient of zero.
 
     Args:
         log_probs: `(frames, batch, classes)`, as from `log_softmax`, or `(frames, classes)`.
@@ -80,6 +81,9 @@ def ctc_loss(
         reduction: `"mean"` divides each loss by its target's length, and then averages. `"sum"`
             adds them, and `"none"` gives `(batch,)`.
         zero_infinity: Whether an infinite loss counts as zero.
+
+    Returns:
+        A scalar, or with `reduction="none"` a tensor of shape `(batch,)`.
 
     >>> log_probs = sg.zeros((2, 1, 2)).log_softmax()  # 3 of the 4 paths read as [1]
     >>> round((-nn.ctc_loss(log_probs, sg.tensor([[1]]), [2], [1])).exp().item(), 3)
@@ -150,8 +154,8 @@ def _emitted(
     length, width = log_probs.shape[-2], states.shape[-1]
     is_frame = _places(length, frames) < frames.unsqueeze(-1)
     is_state = _places(width, counts) < counts.unsqueeze(-1)
-    chosen = log_probs.gather(-1, _spread(states, -2, length)).clip(min=_NEVER)
-    return (is_frame.unsqueeze(-1) & is_state.unsqueeze(-2)).where(chosen, _NEVER)
+    chosen = log_probs.gather(-1, _spread(states, -2, length)).clip(min=_LOG_ZERO)
+    return (is_frame.unsqueeze(-1) & is_state.unsqueeze(-2)).where(chosen, _LOG_ZERO)
 
 
 def _shifted(x: AnyTensor, distance: int, fill: float) -> AnyTensor:
@@ -160,27 +164,29 @@ def _shifted(x: AnyTensor, distance: int, fill: float) -> AnyTensor:
 
 
 def _arrivals(emitted: AnyTensor, states: AnyTensor) -> AnyTensor:
-    """The log-probability of reaching each state, before each frame and after the last."""
+    """The log-probability of reaching each state, before each frame and after the last: the
+    forward variables."""
     may_skip = states != _shifted(states, 2, 0)
-    reached = _shifted(filled(states.astype(emitted.dtype), _NEVER), 2, 0)
+    reached = _shifted(filled(states.astype(emitted.dtype), _LOG_ZERO), 2, 0)
     rows = [reached]
     for frame in range(emitted.shape[-2]):
         here = reached + emitted[..., frame, :]
-        skipping = may_skip.where(_shifted(here, 2, _NEVER), _NEVER)
-        reached = stack([here, _shifted(here, 1, _NEVER), skipping]).logsumexp(0)
+        skipping = may_skip.where(_shifted(here, 2, _LOG_ZERO), _LOG_ZERO)
+        reached = stack([here, _shifted(here, 1, _LOG_ZERO), skipping]).logsumexp(0)
         rows.append(reached)
     return stack(rows, axis=-2)
 
 
 def _likelihoods(arrivals: AnyTensor, frames: AnyTensor, counts: AnyTensor) -> AnyTensor:
-    """Whatever has ended on the last label or on the last blank goes on to that blank."""
+    """The log-likelihood of each target. An alignment ends on the last label or the last blank, and
+    both lead to that blank, so its entry after the last frame is their sum."""
     last = frames * arrivals.shape[-1] + counts - 1
     return arrivals.flatten(-2).gather(-1, last.unsqueeze(-1)).squeeze(-1)
 
 
 def _decompose(inputs: Any, states: AnyTensor, frames: AnyTensor, counts: AnyTensor) -> AnyTensor:
     total = _likelihoods(_arrivals(_emitted(*inputs), states), frames, counts)
-    return (total < _NEVER / 2).where(math.inf, -total)
+    return (total < _LOG_ZERO / 2).where(math.inf, -total)
 
 
 def _gradient(g: AnyTensor, inputs: Any) -> AnyTensor:
@@ -198,7 +204,11 @@ def _gradient(g: AnyTensor, inputs: Any) -> AnyTensor:
     before = _arrivals(emitted, states)
     after = mirrored(_arrivals(mirrored(emitted), states.gather(-1, order))[..., :-1, :])
     total = _likelihoods(before, frames, counts)[..., None, None]
-    shares = (total < _NEVER / 2).where(_NEVER, before[..., :-1, :] + emitted + after - total).exp()
+    shares = (
+        (total < _LOG_ZERO / 2)
+        .where(_LOG_ZERO, before[..., :-1, :] + emitted + after - total)
+        .exp()
+    )
     terms = shares * -g[..., None, None]
     return filled(log_probs, 0).scatter_add(-1, _spread(states, -2, length), terms)
 

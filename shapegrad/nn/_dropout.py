@@ -1,4 +1,4 @@
-"""Dropout. Each element's fate follows from the draw and its position, so no mask is saved."""
+"""Dropout. The mask is a function of the random key and the position, so it is not saved."""
 
 import math
 from typing import Any
@@ -68,7 +68,23 @@ DROPOUT: Primitive = Primitive(
 def dropout(
     x: Tensor[S, E, D, P], p: float = 0.5, training: bool = True, *, rng: Rng | None = None
 ) -> Tensor[S, E, D, P]:
-    """In training, zeros each element with probability `p`, and divides the rest by `1 - p`."""
+    """Zeros each element with probability `p`, and divides the others by `1 - p`.
+
+    With `p=1` the result is all zeros. No mask is saved for the backward pass, which draws the same
+    one again.
+
+    Args:
+        x: A `Float` tensor of any shape.
+        p: The probability of dropping an element, from 0 to 1.
+        training: Whether to drop anything. If not, the result equals `x`.
+        rng: The random stream to draw from, this thread's by default.
+
+    Returns:
+        A tensor of the shape of `x`.
+
+    >>> sorted(set(nn.dropout(sg.ones((100,)), 0.75).tolist()))
+    [0.0, 4.0]
+    """
     dtypes.floating("dropout", checked_tensor("dropout", x)._spec.dtype)
     p = arguments.bounded("dropout", "p", p, 1)
     if arguments.flag("dropout", "training", training) and p:
@@ -77,7 +93,23 @@ def dropout(
 
 
 class Dropout(Module):
-    """`dropout` in training, and nothing after `eval()`."""
+    """Zeros each element with probability `p`, and divides the others by `1 - p`.
+
+    After `eval()` the layer changes nothing.
+
+    Args:
+        p: The probability of dropping an element, from 0 to 1.
+
+    Inputs:
+        x: A `Float` tensor of any shape.
+
+    Returns:
+        A tensor of the shape of `x`.
+
+    >>> layer, x = nn.Dropout(0.75), sg.ones((100,))
+    >>> sorted(set(layer(x).tolist())), set(layer.eval()(x).tolist())
+    ([0.0, 4.0], {1.0})
+    """
 
     def __init__(self, p: float = 0.5) -> None:
         self.p = arguments.bounded("Dropout", "p", p, 1)

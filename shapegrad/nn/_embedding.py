@@ -24,7 +24,7 @@ __all__ = ["Embedding", "embedding"]
 
 
 def checked_padding(op: str, padding_idx: int | None, table: Shape) -> int | None:
-    """The row, counted from the start."""
+    """`padding_idx` as a row of the table that is not negative, or `None`."""
     if padding_idx is None:
         return None
     row, rows = arguments.integer(op, padding_idx, "padding_idx"), table[0]
@@ -36,6 +36,7 @@ def checked_padding(op: str, padding_idx: int | None, table: Shape) -> int | Non
 def new_table(op: str, shape: Shape, padding_idx: int | None, dtype: Any, device: Any) -> Any:
     """A parameter of standard normal rows, of which `padding_idx` is zero."""
     sizes = arguments.checked_shape(op, shape)
+    checked_padding(op, padding_idx, sizes)
     make = Maker(op, dtype, device)
 
     def drawn() -> AnyTensor:
@@ -71,7 +72,15 @@ def embedding(
     weight: Tensor[Any, E, D, Any],
     padding_idx: int | None = None,
 ) -> Tensor[AnyShape, E, D, Any]:
-    """The row of `weight` for each index. The row `padding_idx` gets no gradient.
+    """Looks up the row of `weight` for each index.
+
+    Args:
+        indices: An `Int` tensor of any shape.
+        weight: The table, of shape `(num_embeddings, embedding_dim)`.
+        padding_idx: A row that gets no gradient. It is looked up like any other.
+
+    Returns:
+        A tensor of shape `(*indices.shape, embedding_dim)`, in the dtype of `weight`.
 
     >>> nn.embedding(sg.tensor([[0, 2]]), sg.zeros((10, 4))).shape
     (1, 2, 4)
@@ -80,7 +89,28 @@ def embedding(
 
 
 class Embedding(Builtin, Generic[Count, Width, DTypeT, DeviceT]):
-    """A row of `weight` for each index. The rows start standard normal, and `padding_idx` zero."""
+    """A table of learnt vectors, which looks up a row for each index.
+
+    `weight` has the shape `(num_embeddings, embedding_dim)`, and starts standard normal.
+
+    Args:
+        num_embeddings: The number of rows.
+        embedding_dim: The width of a row.
+        padding_idx: A row that starts at zero, and gets no gradient.
+        dtype: The dtype of the parameters, `f32` by default.
+        device: The device of the parameters, the CPU by default.
+
+    Inputs:
+        x: The indices, an `Int` tensor of any shape.
+
+    Returns:
+        A tensor of shape `(*x.shape, embedding_dim)`, in the dtype of `weight`.
+
+    >>> table = nn.Embedding(10, 3, padding_idx=0)
+    >>> rows = table(sg.tensor([[7, 0]]))
+    >>> rows.shape, rows[0, 1].tolist()
+    ((1, 2, 3), [0.0, 0.0, 0.0])
+    """
 
     num_embeddings: Count
     embedding_dim: Width

@@ -49,19 +49,20 @@ def embedding_bag(
     include_last_offset: bool = False,
     padding_idx: int | None = None,
 ) -> Tensor[tuple[Any, K], E, D, Any]:
-    """For each bag of indices, the sum, the mean or the maximum of their rows of `weight`.
+    """Computes the sum, the mean or the maximum of the rows of `weight` in each bag of indices.
 
     Args:
-        indices: `(bags, length)`; or, with `offsets`, all the bags in one vector.
-        weight: The table, `(entries, width)`. Its gradient holds only the rows that were read.
-        offsets: `(bags,)`: where each bag starts, ascending from 0.
+        indices: An `Int` tensor of shape `(bags, length)`. With `offsets`, all bags in one vector.
+        weight: The `Float` table, of shape `(num_embeddings, embedding_dim)`. Its gradient holds
+            only the rows that were read.
+        offsets: Where each bag starts, ascending from 0: an `Int` tensor of shape `(bags,)`.
         mode: `"sum"`, `"mean"` or `"max"`.
         per_sample_weights: A factor for each index, in the shape of `indices`. Only for `"sum"`.
         include_last_offset: Whether `offsets` has one more element, where the last bag ends.
         padding_idx: An index that counts as absent, also in a mean.
 
     Returns:
-        `(bags, width)`. An empty bag gives zeros.
+        A tensor of shape `(bags, embedding_dim)`. An empty bag gives zeros.
 
     >>> table = sg.tensor([[1.0], [2.0], [4.0]])
     >>> nn.embedding_bag(sg.tensor([0, 1, 2]), table, sg.tensor([0, 2, 2])).tolist()
@@ -74,9 +75,26 @@ def embedding_bag(
 
 
 class EmbeddingBag(Builtin, Generic[Count, Width, Flag, DTypeT, DeviceT]):
-    """A table whose rows are summed, averaged or maximised in bags, as by `embedding_bag`.
+    """A table of learnt vectors, which reduces the rows of each bag of indices to one.
 
-    The rows start standard normal, and `padding_idx` zero.
+    `weight` has the shape `(num_embeddings, embedding_dim)`, and starts standard normal.
+
+    Args:
+        num_embeddings: The number of rows.
+        embedding_dim: The width of a row.
+        mode: `"sum"`, `"mean"` or `"max"`.
+        include_last_offset: Whether `offsets` has one more element, where the last bag ends.
+        padding_idx: An index that counts as absent, also in a mean. Its row starts at zero.
+        dtype: The dtype of the parameters, `f32` by default.
+        device: The device of the parameters, the CPU by default.
+
+    Inputs:
+        x: The `Int` indices, of shape `(bags, length)`. With `offsets`, all the bags in one vector.
+        offsets: Where each bag starts, ascending from 0: an `Int` tensor of shape `(bags,)`.
+        per_sample_weights: A factor for each index, in the shape of `x`. Only for `"sum"`.
+
+    Returns:
+        A tensor of shape `(bags, embedding_dim)`. An empty bag gives zeros.
 
     >>> bags = nn.EmbeddingBag(100, 8, mode="sum")
     >>> bags(sg.tensor([4, 2, 7, 7, 1]), sg.tensor([0, 2])).shape
@@ -110,7 +128,6 @@ class EmbeddingBag(Builtin, Generic[Count, Width, Flag, DTypeT, DeviceT]):
         offsets: Tensor[Any, Any, DeviceT, Any] | None = None,
         per_sample_weights: Tensor[Any, DTypeT, DeviceT, Any] | None = None,
     ) -> Tensor[tuple[Any, Width], DTypeT, DeviceT, Any]:
-        """From `(bags, length)`, or from a vector and its `offsets`, to `(bags, embedding_dim)`."""
         # The checker makes this layer without its mode, which decides no shape.
         mode = "sum" if is_exploring() and per_sample_weights is not None else self.mode
         params = {"has_end": self.include_last_offset, "padding_idx": self.padding_idx}

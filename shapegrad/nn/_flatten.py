@@ -23,7 +23,21 @@ Parts = TypeVar("Parts", bound=int | Sizes, default=Any)
 
 
 class Flatten(Builtin, Generic[Axis, EndAxis]):
-    """Joins the axes from `start_axis` to `end_axis`: by default, all but the batch."""
+    """Merges a run of axes into one: by default, all but the batch.
+
+    Args:
+        start_axis: The first axis to merge.
+        end_axis: The last axis to merge.
+
+    Inputs:
+        x: A tensor of any dtype that has both axes.
+
+    Returns:
+        A tensor with one axis in place of those, whose size is the product of theirs.
+
+    >>> nn.Flatten()(sg.zeros((8, 3, 4, 5))).shape
+    (8, 60)
+    """
 
     start_axis: Axis
     end_axis: EndAxis
@@ -42,7 +56,17 @@ _UNFLATTEN = reshaping(
 
 
 class Unflatten(Builtin, Generic[Axis, Parts]):
-    """Splits one axis into axes of these sizes, of which one may be -1.
+    """Splits one axis into several.
+
+    Args:
+        axis: The axis to split.
+        sizes: The sizes of the new axes. One may be -1, and is then inferred.
+
+    Inputs:
+        x: A tensor of any dtype whose size along `axis` is the product of `sizes`.
+
+    Returns:
+        A tensor with `sizes` in place of `axis`.
 
     >>> nn.Unflatten(1, (4, -1))(sg.zeros((2, 12))).shape
     (2, 4, 3)

@@ -106,7 +106,7 @@ def grid_sample(
     padding_mode: Literal["zeros", "border", "reflection"] = "zeros",
     align_corners: bool | None = None,
 ) -> Tensor[AnyShape, E, D, Any]:
-    """Reads each image at the points of its grid. Both get gradients.
+    """Samples each image at the points of its grid. The image and the grid both get gradients.
 
     Args:
         x: `(batch, channels, height, width)`, or `(batch, channels, depth, height, width)`.
@@ -120,7 +120,8 @@ def grid_sample(
             edges. By default they are the edges.
 
     Returns:
-        `(batch, channels, rows, columns)`, or `(batch, channels, layers, rows, columns)`.
+        A tensor of shape `(batch, channels, rows, columns)`, or for volumes
+        `(batch, channels, layers, rows, columns)`.
 
     >>> image = sg.tensor([[[[1.0, 2.0], [3.0, 4.0]]]])
     >>> nn.grid_sample(image, sg.tensor([[[[0.0, 0.0], [0.5, -0.5], [9.0, 0.0]]]])).tolist()

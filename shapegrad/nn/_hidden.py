@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import weakref
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import (
     CellType,
     FrameType,
@@ -32,7 +32,7 @@ _warned: dict[int, set[str]] = {}  # for each living module that was checked, by
 
 
 def check_once(module: Module) -> None:
-    """For what a training step calls."""
+    """`check`, for methods that every training step calls, where a search would be too slow."""
     if id(module) not in _warned:
         check(module)
 
@@ -69,43 +69,48 @@ def _attributes(module: Any) -> Iterator[tuple[object, object, str]]:
         yield from ((name, value, "its class") for name, value in values if name[:1] != "_")
 
 
-def _holder(value: object, holder: str, seen: set[int], root: Module) -> str | None:
-    """The kind of object that hides some state in `value`, if there is any."""
+def _reachable(
+    value: object, skips: Callable[[object], bool] = lambda _: False, holder: str = ""
+) -> Iterator[tuple[Any, str]]:
+    """A bounded breadth-first search of `value`, which leaves out what it `skips`.
+
+    Each object comes with its holder: the first object on the way to it that is no list, tuple or
+    dict, in words. That is empty if there is none.
+    """
     pending, visited = deque([(value, holder, 0)]), set[int]()
-    hidden = None
     while pending and len(visited) < _MAX_OBJECTS:
         x, holder, depth = pending.popleft()
-        if id(x) in seen or id(x) in visited or issubclass(type(x), _SKIPPED):
+        if id(x) in visited or issubclass(type(x), _SKIPPED) or skips(x):
             continue
         visited.add(id(x))
-        if any(id(state) not in seen for state in _state_in(x, root)):
-            hidden = hidden or holder
-        elif depth < _MAX_DEPTH and not _owns(x, root):
-            is_searched = isinstance(x, list | tuple | dict)
+        yield x, holder
+        if depth < _MAX_DEPTH:
+            is_searched = issubclass(type(x), list | tuple | dict)
             holder = holder or ("" if is_searched else f"a {type(x).__name__}")
             pending += ((item, holder, depth + 1) for item in _parts(x)[:_MAX_OBJECTS])
-    return hidden
+
+
+def _holder(value: object, holder: str, seen: set[int], root: Module) -> str | None:
+    """The kind of object that hides some state in `value`, if there is any."""
+    for x, kind in _reachable(value, lambda x: id(x) in seen or _owns(x, root), holder):
+        if kind and any(id(state) not in seen for state in _state_in(x, root)):
+            return kind
+    return None
 
 
 def leads_to(value: object, states: set[int]) -> bool:
     """Whether a parameter or a buffer with one of these `id`s is found inside `value`."""
-    pending, visited = deque([(value, 0)]), set[int]()
-    while pending and len(visited) < _MAX_OBJECTS:
-        x, depth = pending.popleft()
-        if id(x) in visited or issubclass(type(x), _SKIPPED):
-            continue
-        visited.add(id(x))
-        inside: Any = x
-        if id(x) in states or (_is_module(x) and any(id(y) in states for _, y in inside._find())):
-            return True
-        if depth < _MAX_DEPTH:
-            pending += ((item, depth + 1) for item in _parts(x)[:_MAX_OBJECTS])
-    return False
+    return any(
+        id(x) in states or (_is_module(x) and any(id(y) in states for _, y in x._find()))
+        for x, _ in _reachable(value)
+    )
 
 
 def _owns(x: object, root: Module) -> bool:
-    """As a trainer does, whose other models are no part of this one."""
+    """Whether `x` is a plain object with `root` as an attribute, such as a trainer. Its other
+    models are no part of `root`."""
     is_holder = isinstance(x, SimpleNamespace | MethodType | CellType | list | tuple | dict)
+    is_holder = is_holder or _is_module(x)
     return not is_holder and any(item is root for item in getattr(x, "__dict__", {}).values())
 
 

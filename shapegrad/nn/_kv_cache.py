@@ -110,7 +110,7 @@ _ATTENTION = Primitive(
 
 
 class KVCache(Generic[BatchSize, Count, Capacity, Width, DTypeT, DeviceT]):
-    """The keys and values that one attention layer has seen, for decoding a few tokens at a time.
+    """Holds the keys and values that one attention layer has seen, for decoding token by token.
 
     Pass it as `cache=` to `nn.attention` or to an attention layer, which adds the new keys and
     values and attends to all. Its memory is allocated once, and what it holds is never copied. A
@@ -118,11 +118,12 @@ class KVCache(Generic[BatchSize, Count, Capacity, Width, DTypeT, DeviceT]):
 
     Args:
         batch_size: How many sequences are decoded together.
-        num_heads: The heads of the keys and values. With `grouped`, the queries have more.
+        num_heads: The number of heads of the keys and values. With `grouped`, the queries have
+            more.
         capacity: The most positions that it can hold.
         head_dim: The width of one head.
-        dtype: That of the keys and values.
-        device: Where they are.
+        dtype: The dtype of the keys and values, `f32` by default.
+        device: Their device, the CPU by default.
 
     >>> layer, cache = nn.MultiheadAttention(16, 4), nn.KVCache(1, 4, 100, 4)
     >>> prompt = layer(sg.randn((1, 5, 16)), causal=True, cache=cache)
@@ -173,10 +174,13 @@ class KVCache(Generic[BatchSize, Count, Capacity, Width, DTypeT, DeviceT]):
         return self._filled(self._values)
 
     def positions(self, count: N) -> Tensor[tuple[N], i64, DeviceT]:
-        """The positions of the next tokens, for `nn.rotary` or a table of positions.
+        """Returns the positions of the next tokens, for `nn.rotary` or a table of positions.
 
         Args:
-            count: How many tokens there are. The result is `(count,)`, and starts at `length`.
+            count: How many tokens there are.
+
+        Returns:
+            An `i64` tensor of shape `(count,)`, which counts up from `length`.
 
         >>> nn.KVCache(1, 2, 8, 4).positions(3).tolist()
         [0, 1, 2]
@@ -193,15 +197,15 @@ class KVCache(Generic[BatchSize, Count, Capacity, Width, DTypeT, DeviceT]):
         Tensor[tuple[BatchSize, Count, Dyn, Width], DTypeT, DeviceT],
         Tensor[tuple[BatchSize, Count, Dyn, Width], DTypeT, DeviceT],
     ]:
-        """Adds keys and values, for attention of your own.
+        """Adds keys and values to the cache, for attention that you compute yourself.
 
         Args:
             k: The new keys, `(batch_size, num_heads, count, head_dim)`.
             v: The new values, in the same shape.
 
         Returns:
-            `keys` and `values`. Their shape grows, so a compiled function that calls this runs
-            eagerly.
+            `keys` and `values`, each of shape `(batch_size, num_heads, length, head_dim)`. That
+            shape grows, so a compiled function that calls this runs eagerly.
 
         >>> cache, x = nn.KVCache(1, 2, 8, 4), sg.ones((1, 2, 3, 4))
         >>> [cache.append(x, x)[0].shape for _ in range(2)]
@@ -304,7 +308,8 @@ def attend_with_cache(
     scale: float | None = None,
     grouped: bool = False,
 ) -> AnyTensor:
-    """The length moves last, so a call that fails leaves the cache as it was."""
+    """Appends `k` and `v`, and attends to the whole cache. The length is updated last, so a call
+    that fails leaves the cache as it was."""
     if not isinstance(cache, KVCache):
         raise TypeError(f"{op}: cache must be an nn.KVCache, got {type_name(cache)}")
     if arguments.bounded(op, "dropout", dropout, 1) and not isinstance(dropout, Symbolic):
@@ -321,7 +326,7 @@ def attend_with_cache(
     return bind(ALONGSIDE, out, *tensors, name=op)  # so that it is marked as any inference is
 
 
-def one_for_each(op: str, caches: object, layers: int) -> Sequence[Any]:
+def per_layer_caches(op: str, caches: object, layers: int) -> Sequence[Any]:
     """The caches of a stack of layers, or `None` for each."""
     if caches is None:
         return [None] * layers

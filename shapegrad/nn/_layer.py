@@ -47,7 +47,16 @@ Flag = TypeVar("Flag", bound=bool, default=Any)
 
 
 class Layer(Protocol[InShape, OutShape, DTypeT, DeviceT]):  # type: ignore[misc, unused-ignore]
-    """Any layer from one shape to another, on any tape: for annotations."""
+    """The type of any layer from one shape to another, on any tape, for use in annotations.
+
+    It is a protocol, written `Layer[InShape, OutShape, DType, Device]`, so a layer need not inherit
+    from it.
+
+    >>> def twice(layer: nn.Layer[tuple[int], tuple[int]], x):
+    ...     return layer(layer(x))
+    >>> twice(nn.LeakyReLU(0.5), sg.tensor([-4.0, 4.0])).tolist()
+    [-1.0, 4.0]
+    """
 
     def __call__(
         self, x: Tensor[InShape, DTypeT, DeviceT, P], /
@@ -102,7 +111,7 @@ class Builtin(Module):
         return tuple(self._builtin.__call__(self, x).shape)
 
     def _check(self, x: AnyTensor, **others: AnyTensor | None) -> None:
-        """For a layer made of several operations, so that a mistake is worded as its own."""
+        """Checks the inputs of a composite layer first, so that an error names the layer."""
         op, first = self._op, checked_tensor(self._op, x)._spec
         own = [value for value in vars(self).values() if isinstance(value, Parameter)]
         for parameter in (own or self.parameters())[:1]:

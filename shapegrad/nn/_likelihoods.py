@@ -28,7 +28,7 @@ def _infer_bce(op: str, a: TensorSpec, b: TensorSpec, weight: Any, *, reduction:
 
 
 def _logs(probs: AnyTensor) -> tuple[AnyTensor, AnyTensor]:
-    """Those of a target of 1 and of 0."""
+    """The log-likelihoods of a target of 1 and of 0."""
     return probs.log().maximum(-100), (-probs).log1p().maximum(-100)
 
 
@@ -78,7 +78,7 @@ def binary_cross_entropy(
     *,
     reduction: Reduction = "mean",
 ) -> AnyTensor:
-    """`-(target * log(probs) + (1 - target) * log(1 - probs))`.
+    """Computes the loss whose terms are `-(target * log(probs) + (1 - target) * log(1 - probs))`.
 
     As in PyTorch, each logarithm is at least -100, and the gradient at most `1e12`. After a
     sigmoid, `bce_with_logits` is more exact.
@@ -88,6 +88,9 @@ def binary_cross_entropy(
         target: Probabilities of the same shape.
         weight: A factor for each term, which broadcasts to that shape.
         reduction: `"mean"`, `"sum"` or `"none"`.
+
+    Returns:
+        A scalar, or with `reduction="none"` a tensor of the shape of `target`.
 
     >>> round(nn.binary_cross_entropy(sg.tensor([0.5, 1.0]), sg.tensor([0.0, 1.0])).item(), 3)
     0.347
@@ -160,16 +163,21 @@ def gaussian_nll_loss(
     eps: float = 1e-6,
     reduction: Reduction = "mean",
 ) -> AnyTensor:
-    """`(log(var) + (mean - target) ** 2 / var) / 2`, for a model that predicts its uncertainty.
+    """Computes the negative log-likelihood of targets under predicted normal distributions.
+
+    A term is `(log(var) + (mean - target) ** 2 / var) / 2`.
 
     Args:
-        mean: The predictions, of any shape.
-        target: The observations, of the same shape.
-        var: The variances, none negative: a number, or a tensor that broadcasts to that shape.
-            One that lacks just the last axis has a variance for each row.
+        mean: The predictions, a `Float` tensor of any shape.
+        target: The observations, of the same shape and dtype.
+        var: The variances, none negative: a number, or a tensor that broadcasts to that shape. One
+            that lacks just the last axis has a variance for each row.
         full: Whether to add the constant `log(2 * pi) / 2`.
-        eps: A smaller variance counts as this, and gets the gradient that this would.
-        reduction: `"mean"`, `"sum"` or `"none"`.
+        eps: The least variance. A smaller one counts as `eps`, and gets the gradient at `eps`.
+        reduction: `"mean"` or `"sum"` of the terms, or `"none"` to keep them.
+
+    Returns:
+        A scalar, or with `reduction="none"` a tensor of the shape of `target`.
 
     >>> nn.gaussian_nll_loss(sg.zeros((4, 2)), sg.ones((4, 2)), sg.ones((4,))).item()
     0.5

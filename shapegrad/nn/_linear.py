@@ -63,14 +63,40 @@ def linear(
     weight: Tensor[tuple[Any, K], E, D, Any],
     bias: Tensor[tuple[Any], E, D, Any] | None = None,
 ) -> Tensor[AnyShape, E, D, Any]:
-    """`x @ weight.T + bias`, as one operation."""
+    """Computes `x @ weight.T + bias` as one operation.
+
+    Args:
+        x: The input, of shape `(..., in_features)`.
+        weight: The matrix, of shape `(out_features, in_features)`.
+        bias: What is added to each row, of shape `(out_features,)`, or `None` for nothing.
+
+    Returns:
+        A tensor of shape `(..., out_features)`.
+
+    >>> nn.linear(sg.ones((32, 64)), sg.ones((10, 64))).shape
+    (32, 10)
+    """
     return bind(_LINEAR, x, weight, bias)
 
 
 class Linear(Builtin, Generic[In, Out, DTypeT, DeviceT]):
-    """`x @ weight.T + bias`, from `(..., In)` to `(..., Out)`.
+    """A fully connected layer, which computes `x @ weight.T + bias`.
 
-    The weight is `(Out, In)`. Weight and bias start uniform within `1 / sqrt(In)` of zero.
+    `weight` has the shape `(out_features, in_features)`, and `bias` has `(out_features,)`. Both
+    start uniform within `1 / sqrt(in_features)` of zero.
+
+    Args:
+        in_features: The size of the input's last axis.
+        out_features: The size of the result's last axis.
+        bias: Whether the layer has a bias.
+        dtype: The dtype of the parameters, `f32` by default.
+        device: The device of the parameters, the CPU by default.
+
+    Inputs:
+        x: A tensor of shape `(..., in_features)`.
+
+    Returns:
+        A tensor of shape `(..., out_features)`.
 
     >>> nn.Linear(64, 10)(sg.zeros((32, 64))).shape
     (32, 10)

@@ -1,10 +1,12 @@
 """Writing stored values into a model: all of them, or none."""
 
+from __future__ import annotations
+
 import weakref
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -21,13 +23,14 @@ from shapegrad._rules import shapes
 from shapegrad._rules.dtypes import FRACTIONAL, Float
 from shapegrad._rules.errors import CheckpointError, DTypeError, ShapeError, ShapegradError, warn
 from shapegrad._tensor.tensor import AnyTensor, Tensor
-from shapegrad.nn._state import Parameter, State
+from shapegrad.nn._state import Parameter
 
-AnyState: TypeAlias = State[Any, Any, Any]
+if TYPE_CHECKING:
+    from shapegrad.nn._module import AnyState
 
-WRAPPER_PREFIX = "module."  # release 0.1.0 put it before each name of `sg.checkpoint(model)`
+_WRAPPER_PREFIX = "module."  # release 0.1.0 put it before each name of `sg.checkpoint(model)`
 _MAX_WIDENED = 1 << 16  # a vector of this size would save little, and be widened at every use
-_COMPARED = 1 << 20  # elements at a time, so that comparing two weights takes little memory
+_COMPARISON_CHUNK = 1 << 20  # elements, so that comparing two weights takes little memory
 
 
 class LoadReport(NamedTuple):
@@ -64,14 +67,15 @@ def warn_of_shared_names(op: str, stored: Iterable[tuple[str, object]]) -> None:
 
 
 def has_wrapper_prefix(targets: Collection[str], names: Collection[str]) -> bool:
-    """Whether more of the names fit without it. A model may have a `module` of its own."""
+    """Whether more names match the model once the prefix is removed. The prefix alone proves
+    nothing, since a model may have an attribute called `module`."""
     plain = {*map(without_wrapper_prefix, names)}
     fits_better = sum(x in targets for x in plain) > sum(x in targets for x in names)
     return fits_better and len(plain) == len(names)
 
 
 def without_wrapper_prefix(name: str) -> str:
-    return str(name).removeprefix(WRAPPER_PREFIX)
+    return str(name).removeprefix(_WRAPPER_PREFIX)
 
 
 @dataclass
@@ -93,6 +97,10 @@ class Load:
         context.interpreter.refuse_capture(
             "load", "a replay would write the same values. Load outside, or use assign()"
         )
+        self.match(state, may_lack)
+
+    def match(self, state: Mapping[str, Any], may_lack: Callable[[AnyState], bool]) -> None:
+        """Stages the values whose names the model has, and lists all that does not fit."""
         known = [name for name in state if name in self.targets]
         self.report.unexpected.extend(name for name in state if name not in self.targets)
         self.report.missing.extend(self._missing(known))
@@ -145,10 +153,10 @@ class Load:
         is_narrow = source.dtype.name in ("float16", "bfloat16") and source.dtype.isnative
         if not (is_narrow and issubclass(target.dtype, Float) and target._spec.backend.xp is np):
             return False
-        if type(target._array) is Unset:
-            return self._narrows(target)
-        own = held_array(target._array).dtype
-        return own.itemsize > 2 or (own == source.dtype and self._narrows(target))
+        own = target._array
+        if type(own) is Narrow and own.is_16_bit:
+            return own.array.dtype == source.dtype and self._narrows(target)
+        return type(own) is not Unset or self._narrows(target)
 
     def _narrows(self, target: AnyState) -> bool:
         is_large = target.ndim > 1 or target.size > _MAX_WIDENED
@@ -201,7 +209,9 @@ def _replace_memory(target: AnyState, value: AnyTensor, old: Callable[[], Array]
 
 def _are_equal(a: AnyTensor, b: AnyTensor) -> bool:
     first, second = (held_array(x._array).reshape(-1) for x in (a, b))
-    parts = (slice(start, start + _COMPARED) for start in range(0, a.size, _COMPARED))
+    parts = (
+        slice(start, start + _COMPARISON_CHUNK) for start in range(0, a.size, _COMPARISON_CHUNK)
+    )
     dtype, xp = ARRAY_DTYPES[a.dtype], a._spec.backend.xp
     return all(xp.array_equal(first[x].astype(dtype), second[x].astype(dtype), True) for x in parts)
 

@@ -26,16 +26,19 @@ def add_lora(model: M, names: str | Iterable[str], rank: int, alpha: float | Non
     """Gives some of the model's `Linear` layers a trainable low-rank update, in place.
 
     Such a layer then computes `x @ (weight + alpha / rank * B @ A).T + bias`, without forming that
-    matrix. In the layer's state, `A` is `lora_A.weight`, of shape `(rank, In)`, and `B` is
-    `lora_B.weight`, of shape `(Out, rank)`. `B` starts at zero, so the model gives what it gave
-    before. The layer's own weight and bias are frozen, and no other parameter is.
+    matrix. In the layer's state, `A` is `lora_A.weight`, of shape `(rank, in_features)`, and `B` is
+    `lora_B.weight`, of shape `(out_features, rank)`. `B` starts at zero, so the model gives what it
+    gave before. The layer's own weight and bias are frozen, and no other parameter is.
 
     Args:
-        model: Any module. It is also the result.
+        model: Any module.
         names: The attribute names of the layers, such as `["q_proj", "v_proj"]`. A name with dots
             is the end of a path, as in `"attention.output"`.
-        rank: That of the update.
-        alpha: Scales the update. It defaults to `rank`.
+        rank: The rank of the update.
+        alpha: The update is scaled by `alpha / rank`. It defaults to `rank`.
+
+    Returns:
+        `model` itself.
 
     >>> model = nn.add_lora(nn.TransformerEncoderLayer(16, 4, 32).freeze(), ["linear1"], rank=2)
     >>> [(name, x.shape) for name, x in model.named_parameters() if x.requires_grad]
@@ -64,7 +67,10 @@ def merge_lora(model: M) -> M:
     dtype. So a layer that was tied to the old one keeps that.
 
     Args:
-        model: A module that has adapters. It is also the result.
+        model: A module that has adapters.
+
+    Returns:
+        `model` itself.
 
     >>> model = nn.add_lora(nn.Sequential(nn.Linear(4, 2)), "0", rank=1)
     >>> list(nn.merge_lora(model).state_dict())
@@ -79,7 +85,7 @@ def merge_lora(model: M) -> M:
     # Whatever can fail comes before the first change. Other layers may share the old weights.
     merged = {layer: Parameter(_merged(layer), layer.weight.requires_grad) for layer in layers}
     for weight in merged.values():
-        weight._known_at = weight._version.written - 1  # no file has these values
+        weight._mark_changed()
 
     def detach() -> None:
         for layer, weight in merged.items():

@@ -60,7 +60,7 @@ def reduced(op: str, terms: TensorSpec, reduction: str, settings: Any = ()) -> I
 
 
 def reduce_terms(terms: AnyTensor, reduction: str) -> AnyTensor:
-    """For a loss that is a composition."""
+    """The reduction, for a loss that is built from other operations and not with `loss`."""
     return terms if reduction == "none" else terms.sum() if reduction == "sum" else terms.mean()
 
 
@@ -97,7 +97,19 @@ def mse_loss(
 def mse_loss(
     prediction: AnyTensor, target: AnyTensor, *, reduction: Reduction = "mean"
 ) -> AnyTensor:
-    """The mean squared difference of two tensors of one shape."""
+    """Computes the mean squared error, whose terms are `(prediction - target) ** 2`.
+
+    Args:
+        prediction: A `Float` tensor of any shape.
+        target: A tensor of the same shape and dtype. It does not broadcast.
+        reduction: `"mean"` or `"sum"` of the terms, or `"none"` to keep them.
+
+    Returns:
+        A scalar, or with `reduction="none"` a tensor of the shape of `target`.
+
+    >>> nn.mse_loss(sg.tensor([1.0, 3.0]), sg.zeros((2,))).tolist()
+    5.0
+    """
     return bind(_MSE, prediction, target, reduction=reduction)
 
 
@@ -116,7 +128,21 @@ def l1_loss(
 def l1_loss(
     prediction: AnyTensor, target: AnyTensor, *, reduction: Reduction = "mean"
 ) -> AnyTensor:
-    """The mean absolute difference of two tensors of one shape."""
+    """Computes the mean absolute error, whose terms are `abs(prediction - target)`.
+
+    Where the two are equal, the gradient is zero.
+
+    Args:
+        prediction: A `Float` tensor of any shape.
+        target: A tensor of the same shape and dtype. It does not broadcast.
+        reduction: `"mean"` or `"sum"` of the terms, or `"none"` to keep them.
+
+    Returns:
+        A scalar, or with `reduction="none"` a tensor of the shape of `target`.
+
+    >>> nn.l1_loss(sg.tensor([1.0, 3.0]), sg.zeros((2,))).tolist()
+    2.0
+    """
     return bind(_L1, prediction, target, reduction=reduction)
 
 
@@ -143,7 +169,18 @@ def rmse_loss(
     prediction: Tensor[S, E, D, Any], target: Tensor[S, E, D, Any]
 ) -> Tensor[tuple[()], E, D, Any]: ...
 def rmse_loss(prediction: AnyTensor, target: AnyTensor) -> AnyTensor:
-    """The square root of `mse_loss`. Where it is zero, so is the gradient."""
+    """Computes the square root of the mean squared error. Where that is zero, so is the gradient.
+
+    Args:
+        prediction: A `Float` tensor of any shape.
+        target: A tensor of the same shape and dtype. It does not broadcast.
+
+    Returns:
+        A scalar.
+
+    >>> round(nn.rmse_loss(sg.tensor([1.0, 7.0]), sg.zeros((2,))).item(), 3)
+    5.0
+    """
     return bind(_RMSE, prediction, target, reduction="mean")
 
 
@@ -187,7 +224,23 @@ def huber_loss(
 def huber_loss(
     prediction: AnyTensor, target: AnyTensor, *, reduction: Reduction = "mean", delta: float = 1.0
 ) -> AnyTensor:
-    """Half the squared difference up to `delta`, and linear beyond."""
+    """Computes the Huber loss, which is quadratic for small errors and linear for large ones.
+
+    For `e = abs(prediction - target)`, a term is `e ** 2 / 2` up to `delta`, and
+    `delta * (e - delta / 2)` beyond.
+
+    Args:
+        prediction: A `Float` tensor of any shape.
+        target: A tensor of the same shape and dtype. It does not broadcast.
+        reduction: `"mean"` or `"sum"` of the terms, or `"none"` to keep them.
+        delta: The error at which the loss turns linear. It must be positive.
+
+    Returns:
+        A scalar, or with `reduction="none"` a tensor of the shape of `target`.
+
+    >>> nn.huber_loss(sg.tensor([1.0, 3.0]), sg.zeros((2,)), reduction="none").tolist()
+    [0.5, 2.5]
+    """
     if not (width := arguments.number("huber_loss", "delta", delta)) > 0:
         raise ValueError(f"huber_loss: delta must be positive, got {delta}")
     return bind(_HUBER, prediction, target, reduction=reduction, settings=(width, 1))
@@ -213,36 +266,54 @@ def smooth_l1_loss(
 def smooth_l1_loss(
     prediction: AnyTensor, target: AnyTensor, *, reduction: Reduction = "mean", beta: float = 1.0
 ) -> AnyTensor:
-    """`l1_loss`, rounded off within `beta` of zero: `huber_loss` over `beta`."""
+    """Computes the absolute error, rounded off near zero: `huber_loss` divided by `beta`.
+
+    For `e = abs(prediction - target)`, a term is `e ** 2 / (2 * beta)` up to `beta`, and
+    `e - beta / 2` beyond.
+
+    Args:
+        prediction: A `Float` tensor of any shape.
+        target: A tensor of the same shape and dtype. It does not broadcast.
+        reduction: `"mean"` or `"sum"` of the terms, or `"none"` to keep them.
+        beta: The error at which the loss turns linear. With 0, this is `l1_loss`.
+
+    Returns:
+        A scalar, or with `reduction="none"` a tensor of the shape of `target`.
+
+    >>> nn.smooth_l1_loss(sg.tensor([1.0, 3.0]), sg.zeros((2,)), reduction="none", beta=2).tolist()
+    [0.25, 2.0]
+    """
     op = "smooth_l1_loss"
     if (beta := arguments.bounded(op, "beta", beta)) == 0:
         return bind(_L1, prediction, target, name=op, reduction=reduction)
     return bind(_HUBER, prediction, target, name=op, reduction=reduction, settings=(beta, beta))
 
 
-def _chances(target: AnyTensor, is_log: bool) -> AnyTensor:
+def _probabilities(target: AnyTensor, is_log: bool) -> AnyTensor:
     return target.exp() if is_log else target
 
 
-def _gap(logs: AnyTensor, target: AnyTensor, is_log: bool) -> AnyTensor:
-    """What is impossible in the target costs nothing."""
-    impossible = _chances(target, is_log) == 0
+def _log_ratio(logs: AnyTensor, target: AnyTensor, is_log: bool) -> AnyTensor:
+    """`log(target) - logs`, or zero where the target's probability is zero."""
+    impossible = _probabilities(target, is_log) == 0
     wanted = target if is_log else impossible.where(1, target).log()
     return impossible.where(0, wanted - logs)
 
 
 def _target_slope(logs: AnyTensor, target: AnyTensor, is_log: bool) -> AnyTensor:
-    slope = _gap(logs, target, is_log) + 1
+    slope = _log_ratio(logs, target, is_log) + 1
     return target.exp() * slope if is_log else (target == 0).where(0, slope)
 
 
 def _kl_terms(logs: AnyTensor, target: AnyTensor, is_log: bool) -> AnyTensor:
-    return target.exp() * _gap(logs, target, True) if is_log else bind(_KL_TERMS, logs, target)
+    return (
+        target.exp() * _log_ratio(logs, target, True) if is_log else bind(_KL_TERMS, logs, target)
+    )
 
 
-_KL_TERMS = fused("kl", lambda a, b: b * _gap(a, b, False))
+_KL_TERMS = fused("kl", lambda a, b: b * _log_ratio(a, b, False))
 _KL_DIV = loss(
-    "kl_div", _infer, _kl_terms, lambda _, y, is_log: -_chances(y, is_log), _target_slope
+    "kl_div", _infer, _kl_terms, lambda _, y, is_log: -_probabilities(y, is_log), _target_slope
 )
 
 
@@ -270,8 +341,25 @@ def kl_div(
     reduction: Reduction | Literal["batchmean"] = "mean",
     log_target: bool = False,
 ) -> AnyTensor:
-    """`target * (log(target) - log_probs)`. As in PyTorch, `"mean"` averages over elements;
-    `"batchmean"` divides the sum by the first size, and so is the divergence itself."""
+    """Computes the Kullback-Leibler divergence from the terms `target * (log(target) - log_probs)`.
+
+    A term whose target probability is zero is zero. As in PyTorch, the default `"mean"` averages
+    over all elements, so it is `"batchmean"` that gives the divergence itself.
+
+    Args:
+        log_probs: The predicted log-probabilities, a `Float` tensor of any shape.
+        target: The true probabilities, of the same shape and dtype.
+        reduction: `"mean"`, `"sum"`, `"none"`, or `"batchmean"` to divide the sum by the size of
+            the first axis.
+        log_target: Whether `target` holds log-probabilities.
+
+    Returns:
+        A scalar, or with `reduction="none"` a tensor of the shape of `target`.
+
+    >>> log_probs, target = sg.zeros((1, 2)).log_softmax(), sg.tensor([[1.0, 0.0]])
+    >>> round(nn.kl_div(log_probs, target, reduction="batchmean").item(), 3)
+    0.693
+    """
     settings = (arguments.flag("kl_div", "log_target", log_target),)
     return bind(_KL_DIV, log_probs, target, reduction=reduction, settings=settings)
 
@@ -294,7 +382,7 @@ def weighted(x: AnyTensor, factor: AnyTensor | None) -> AnyTensor:
 def _mixed(
     if_true: AnyTensor, if_false: AnyTensor, target: AnyTensor, pos_weight: Any
 ) -> AnyTensor:
-    """A side that the target gives no chance counts for nothing, even if it is infinite."""
+    """Weighs the two sides by the target. A side of weight zero adds 0, even if it is infinite."""
     sides = (weighted(target, pos_weight), if_true), (1 - target, if_false)
     yes, no = (chance * ((chance == 0) & x.isinf()).where(0, x) for chance, x in sides)
     return yes + no
@@ -353,6 +441,21 @@ def bce_with_logits(
     weight: AnyTensor | None = None,
     pos_weight: AnyTensor | None = None,
 ) -> AnyTensor:
-    """The binary cross-entropy of `sigmoid(logits)` against probabilities of the same shape.
-    `weight` weighs whole terms and `pos_weight` their positive side; both broadcast."""
+    """Computes the binary cross-entropy of `sigmoid(logits)`, without overflow.
+
+    A term is `pos_weight * target * softplus(-logits) + (1 - target) * softplus(logits)`.
+
+    Args:
+        logits: A `Float` tensor of any shape.
+        target: The true probabilities, of the same shape and dtype.
+        reduction: `"mean"` or `"sum"` of the terms, or `"none"` to keep them.
+        weight: A factor for each term, which broadcasts to that shape.
+        pos_weight: A factor for the positive side of each term, which broadcasts too.
+
+    Returns:
+        A scalar, or with `reduction="none"` a tensor of the shape of `target`.
+
+    >>> round(nn.bce_with_logits(sg.tensor([0.0, 200.0]), sg.tensor([1.0, 1.0])).item(), 3)
+    0.347
+    """
     return bind(_BCE, logits, target, weight, pos_weight, reduction=reduction)

@@ -28,10 +28,24 @@ ANY_RANK: list[Shape] = [(ELIDED,) * rank for rank in range(1, 7)]
 
 @checked_by_plugin
 class Module:
-    """The base of models and layers. A subclass defines `__call__`.
+    """The base class of models and layers. A subclass defines `__call__`, and not `forward`.
 
     Attributes that are parameters, buffers or modules, or lists, tuples and dicts of them, are
-    found by themselves. One that is assigned twice is tied: listed, stepped and stored once.
+    found automatically. One that is assigned twice is tied, so it is listed, stepped and stored
+    once. There is no need to call `super().__init__()`.
+
+    Attributes:
+        training: Whether layers such as `Dropout` act as in training. It starts as `True`.
+
+    >>> class Scale(nn.Module):
+    ...     def __init__(self):
+    ...         self.factor = nn.Parameter(sg.tensor(2.0))
+    ...
+    ...     def __call__(self, x):
+    ...         return x * self.factor
+    >>> model = Scale()
+    >>> model(sg.tensor(3.0)).item(), list(model.state_dict())
+    (6.0, ['factor'])
     """
 
     training: bool = True
@@ -49,23 +63,72 @@ class Module:
             super().__setattr__(name, value)
 
     def named_modules(self) -> list[tuple[str, Module]]:
-        """This module, named `""`, and all those inside it."""
+        """Lists this module and all those inside it, with their dotted paths.
+
+        Returns:
+            Pairs of a path and a module, in the order of assignment. This module comes first, named
+            `""`.
+
+        >>> model = nn.Sequential(nn.Linear(4, 2), nn.ReLU())
+        >>> [name for name, module in model.named_modules()]
+        ['', '0', '1']
+        """
         return [("", self), *((name, x) for name, x in self._find() if isinstance(x, Module))]
 
     def modules(self) -> list[Module]:
+        """Lists this module and all those inside it.
+
+        Returns:
+            The modules in the order of assignment, with this one first.
+
+        >>> model = nn.Sequential(nn.Linear(4, 2), nn.ReLU())
+        >>> [type(module).__name__ for module in model.modules()]
+        ['Sequential', 'Linear', 'ReLU']
+        """
         return [module for _, module in self.named_modules()]
 
     def named_parameters(self) -> list[tuple[str, AnyParameter]]:
-        """Every parameter, frozen or not, by its dotted path."""
+        """Lists every parameter, frozen or not, with its dotted path.
+
+        Returns:
+            Pairs of a path and a parameter, in the order of assignment. A tied parameter is listed
+            once, under its first path.
+
+        >>> model = nn.Sequential(nn.Linear(4, 2), nn.ReLU())
+        >>> [(name, p.shape) for name, p in model.named_parameters()]
+        [('0.weight', (2, 4)), ('0.bias', (2,))]
+        """
         _hidden.check_once(self)
         return [(name, x) for name, x in self._find() if isinstance(x, Parameter)]
 
     def parameters(self) -> list[AnyParameter]:
+        """Lists every parameter of this module and of those inside it, frozen or not.
+
+        Returns:
+            The parameters in the order of assignment. A tied one is listed once.
+
+        >>> sum(p.size for p in nn.Linear(4, 2).parameters())
+        10
+        """
         _hidden.check_once(self)
         return [x for _, x in self._find() if isinstance(x, Parameter)]
 
     def apply(self, fn: Callable[[Module], object]) -> Self:
-        """Calls `fn` on every module inside this one, inner ones first, and then on this one."""
+        """Calls `fn` on every module inside this one, inner ones first, and then on this one.
+
+        Args:
+            fn: A function of one module, whose result is ignored. It is called once for a tied
+                module.
+
+        Returns:
+            This module.
+
+        >>> model = nn.Sequential(nn.Linear(4, 2), nn.ReLU())
+        >>> model = model.apply(lambda module: print(type(module).__name__))
+        Linear
+        ReLU
+        Sequential
+        """
         done: set[int] = set()
 
         def visit(module: Module) -> None:
@@ -79,26 +142,74 @@ class Module:
         return self
 
     def train(self, mode: bool = True) -> Self:
+        """Sets `training` on this module and on all those inside it.
+
+        Layers such as `Dropout` and `BatchNorm2d` read it. It has no effect on what gets a
+        gradient.
+
+        Args:
+            mode: `True` for training, and `False` for evaluation.
+
+        Returns:
+            This module.
+
+        >>> nn.Sequential(nn.Dropout().eval()).train()[0].training
+        True
+        """
         for module in self.modules():
             module.training = mode
         return self
 
     def eval(self) -> Self:
+        """Puts this module and all those inside it in evaluation mode, as `train(False)` does.
+
+        Returns:
+            This module.
+
+        >>> nn.Dropout(0.9).eval()(sg.ones((3,))).tolist()
+        [1.0, 1.0, 1.0]
+        """
         return self.train(False)
 
     def freeze(self) -> Self:
-        """Stops every parameter from getting a gradient, or being stepped."""
+        """Stops every parameter from getting a gradient, or being stepped.
+
+        Buffers, such as a batch norm's running statistics, still change until `eval()`.
+
+        Returns:
+            This module.
+
+        >>> nn.Linear(4, 2).freeze().weight.requires_grad
+        False
+        """
         for parameter in self.parameters():
             parameter.requires_grad = False
         return self
 
     def unfreeze(self) -> Self:
+        """Makes every parameter trainable, and widens those that are held in 16 bits.
+
+        Returns:
+            This module.
+
+        >>> nn.Linear(4, 2).freeze().unfreeze().weight.requires_grad
+        True
+        """
         for parameter in self.parameters():
             parameter.requires_grad = True
         return self
 
     def state_dict(self) -> dict[str, AnyTensor]:
-        """Copies of the parameters and the persistent buffers, which later steps do not change."""
+        """Copies the parameters and the persistent buffers.
+
+        Unlike in PyTorch, later training steps do not change the result.
+
+        Returns:
+            A dict from dotted paths to tensors. A tied tensor is there once, under its first path.
+
+        >>> {name: x.shape for name, x in nn.Linear(4, 2).state_dict().items()}
+        {'weight': (2, 4), 'bias': (2,)}
+        """
         _hidden.check(self)
         stored = self._stored(ties=False)
         _loading.warn_of_shared_names("state_dict", stored)
@@ -148,7 +259,7 @@ class Module:
         return None
 
     def _possible_outputs(self, shapes: list[Shape]) -> list[Shape]:
-        """What it may give for any of these inputs. It raises if it takes none of them."""
+        """The output shapes that these input shapes may give. It raises if none is accepted."""
         outcomes = evaluate_abstractly(lambda: self._output_shape(choose(shapes)))
         if isinstance(mistake := outcomes.mistake(), ShapeError):
             raise mistake
@@ -245,7 +356,7 @@ def _search(
     ties: bool,
 ) -> None:
     for key, item in items:
-        if type(item) in _PLAIN or not isinstance(item, _SEARCHED):
+        if type(item) in PLAIN_TYPES or not isinstance(item, _SEARCHED):
             continue
         while isinstance(item, Wrapper):
             item = item.module
@@ -266,5 +377,5 @@ def _search(
             seen.remove(id(item))
 
 
-_PLAIN = frozenset({int, float, bool, str, type(None)})  # most attributes, quickly
+PLAIN_TYPES = frozenset({int, float, bool, str, type(None)})  # skipped by a quick test
 _SEARCHED = (State, Module, list, tuple, dict)

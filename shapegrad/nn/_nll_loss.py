@@ -44,14 +44,20 @@ def nll_loss(
     ignore_index: int = -100,
     reduction: Reduction = "mean",
 ) -> AnyTensor:
-    """Minus the log-probability of each label: `cross_entropy` without its `log_softmax`.
+    """Computes minus the log-probability of each label: `cross_entropy` without its `log_softmax`.
+
+    The classes are on the last axis, and not on axis 1 as in PyTorch.
 
     Args:
-        log_probs: `(..., C)`, with the classes last.
-        target: `Int` labels, `(...)`.
-        weight: `(C,)`, a weight for each class. The mean divides by the labels' total weight.
+        log_probs: A `Float` tensor of shape `(..., classes)`.
+        target: `Int` labels, of shape `(...)`.
+        weight: A factor for each class, of shape `(classes,)`. The mean divides by the labels'
+            total weight.
         ignore_index: A label that counts for nothing, also in the mean.
-        reduction: `"mean"`, `"sum"`, or `"none"` for a result of shape `(...)`.
+        reduction: `"mean"` or `"sum"` of the terms, or `"none"` to keep them.
+
+    Returns:
+        A scalar, or with `reduction="none"` a tensor of shape `(...)`.
 
     >>> nn.nll_loss(sg.tensor([[-1.0, -2.0], [-3.0, -4.0]]), sg.tensor([1, 0])).item()
     2.5
@@ -91,7 +97,7 @@ def _KERNEL(
 
 
 def _weights(log_probs: AnyTensor, labels: AnyTensor, weight: Any, ignored: int) -> AnyTensor:
-    """That of each label, at its class, and zeros at the others."""
+    """One-hot rows for the labels, each scaled by the weight of its class."""
     chosen = one_hot_rows(log_probs, labels.astype(dtypes.i64), ignored)[1]
     return chosen if weight is None else times_slope(chosen, weight)
 

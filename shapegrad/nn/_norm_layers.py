@@ -102,19 +102,98 @@ class _BatchNorm(_ChannelNorm[Width, DTypeT, DeviceT]):
 
 
 class BatchNorm1d(_BatchNorm[Width, DTypeT, DeviceT]):
-    """For `(batch, channels)` or `(batch, channels, length)`. See `batch_norm`."""
+    """Normalises each channel of vectors or sequences over the batch, then scales and shifts it.
+
+    In training it uses the batch's statistics and updates the running ones, as `batch_norm` does.
+    After `eval()` it uses the running ones, if it keeps any.
+
+    `weight` starts at one and `bias` at zero. The buffer `running_mean` starts at zero and
+    `running_var` at one. All have the shape `(num_features,)`. The `i64` scalar
+    `num_batches_tracked` counts the training calls.
+
+    Args:
+        num_features: The number of channels.
+        eps: What is added to the variance.
+        momentum: The share of the running statistics that each training call replaces. With `None`
+            they are the plain mean of all batches so far.
+        affine: Whether the layer has a weight and a bias.
+        track_running_stats: Whether the layer keeps running statistics.
+        dtype: The dtype of the state, `f32` by default.
+        device: The device of the state, the CPU by default.
+
+    Inputs:
+        x: A tensor of shape `(batch, num_features)` or `(batch, num_features, length)`.
+
+    Returns:
+        A tensor of the shape of `x`.
+
+    >>> layer = nn.BatchNorm1d(1, eps=0, momentum=0.5)
+    >>> layer(sg.tensor([[1.0], [3.0]])).tolist(), layer.running_mean.tolist()
+    ([[-1.0], [1.0]], [1.0])
+    """
 
     _ranks, _layout = range(2, 4), "[length]"
 
 
 class BatchNorm2d(_BatchNorm[Width, DTypeT, DeviceT]):
-    """For `(batch, channels, height, width)`. See `batch_norm`."""
+    """Normalises each channel of images over the batch, then scales and shifts it.
+
+    In training it uses the batch's statistics and updates the running ones, as `batch_norm` does.
+    After `eval()` it uses the running ones, if it keeps any.
+
+    `weight` starts at one and `bias` at zero. The buffer `running_mean` starts at zero and
+    `running_var` at one. All have the shape `(num_features,)`. The `i64` scalar
+    `num_batches_tracked` counts the training calls.
+
+    Args:
+        num_features: The number of channels.
+        eps: What is added to the variance.
+        momentum: The share of the running statistics that each training call replaces. With `None`
+            they are the plain mean of all batches so far.
+        affine: Whether the layer has a weight and a bias.
+        track_running_stats: Whether the layer keeps running statistics.
+        dtype: The dtype of the state, `f32` by default.
+        device: The device of the state, the CPU by default.
+
+    Inputs:
+        x: A tensor of shape `(batch, num_features, height, width)`.
+
+    Returns:
+        A tensor of the shape of `x`.
+
+    >>> layer = nn.BatchNorm2d(3)
+    >>> layer(sg.randn((8, 3, 4, 4))).shape, layer.num_batches_tracked.item()
+    ((8, 3, 4, 4), 1)
+    """
 
     _ranks, _layout = range(4, 5), "height, width"
 
 
 class BatchNorm3d(_BatchNorm[Width, DTypeT, DeviceT]):
-    """For `(batch, channels, depth, height, width)`. See `batch_norm`.
+    """Normalises each channel of volumes over the batch, then scales and shifts it.
+
+    In training it uses the batch's statistics and updates the running ones, as `batch_norm` does.
+    After `eval()` it uses the running ones, if it keeps any.
+
+    `weight` starts at one and `bias` at zero. The buffer `running_mean` starts at zero and
+    `running_var` at one. All have the shape `(num_features,)`. The `i64` scalar
+    `num_batches_tracked` counts the training calls.
+
+    Args:
+        num_features: The number of channels.
+        eps: What is added to the variance.
+        momentum: The share of the running statistics that each training call replaces. With `None`
+            they are the plain mean of all batches so far.
+        affine: Whether the layer has a weight and a bias.
+        track_running_stats: Whether the layer keeps running statistics.
+        dtype: The dtype of the state, `f32` by default.
+        device: The device of the state, the CPU by default.
+
+    Inputs:
+        x: A tensor of shape `(batch, num_features, depth, height, width)`.
+
+    Returns:
+        A tensor of the shape of `x`.
 
     >>> nn.BatchNorm3d(3)(sg.zeros((8, 3, 4, 20, 30))).shape
     (8, 3, 4, 20, 30)
@@ -165,7 +244,29 @@ class _InstanceNorm(_ChannelNorm[Width, DTypeT, DeviceT]):
 
 
 class InstanceNorm1d(_InstanceNorm[Width, DTypeT, DeviceT]):
-    """For `(batch, channels, length)`, or one example. See `instance_norm`.
+    """Normalises each channel of each sequence on its own, as `instance_norm` does.
+
+    By default it has no parameters or buffers. If it keeps running statistics, it uses them after
+    `eval()`.
+
+    `weight` starts at one and `bias` at zero. The buffer `running_mean` starts at zero and
+    `running_var` at one. All have the shape `(num_features,)`.
+
+    Args:
+        num_features: The number of channels.
+        eps: What is added to the variance.
+        momentum: The share of the running statistics that each training call replaces. With `None`
+            they never change.
+        affine: Whether the layer has a weight and a bias.
+        track_running_stats: Whether the layer keeps running statistics.
+        dtype: The dtype of the state, `f32` by default.
+        device: The device of the state, the CPU by default.
+
+    Inputs:
+        x: A tensor of shape `(batch, num_features, length)`. The batch is optional.
+
+    Returns:
+        A tensor of the shape of `x`.
 
     >>> nn.InstanceNorm1d(3, affine=True)(sg.zeros((8, 3, 20))).shape
     (8, 3, 20)
@@ -175,7 +276,29 @@ class InstanceNorm1d(_InstanceNorm[Width, DTypeT, DeviceT]):
 
 
 class InstanceNorm2d(_InstanceNorm[Width, DTypeT, DeviceT]):
-    """For `(batch, channels, height, width)`, or one example. See `instance_norm`.
+    """Normalises each channel of each image on its own, as `instance_norm` does.
+
+    By default it has no parameters or buffers. If it keeps running statistics, it uses them after
+    `eval()`.
+
+    `weight` starts at one and `bias` at zero. The buffer `running_mean` starts at zero and
+    `running_var` at one. All have the shape `(num_features,)`.
+
+    Args:
+        num_features: The number of channels.
+        eps: What is added to the variance.
+        momentum: The share of the running statistics that each training call replaces. With `None`
+            they never change.
+        affine: Whether the layer has a weight and a bias.
+        track_running_stats: Whether the layer keeps running statistics.
+        dtype: The dtype of the state, `f32` by default.
+        device: The device of the state, the CPU by default.
+
+    Inputs:
+        x: A tensor of shape `(batch, num_features, height, width)`. The batch is optional.
+
+    Returns:
+        A tensor of the shape of `x`.
 
     >>> nn.InstanceNorm2d(3, affine=True)(sg.zeros((8, 3, 20, 30))).shape
     (8, 3, 20, 30)
@@ -185,7 +308,29 @@ class InstanceNorm2d(_InstanceNorm[Width, DTypeT, DeviceT]):
 
 
 class InstanceNorm3d(_InstanceNorm[Width, DTypeT, DeviceT]):
-    """For `(batch, channels, depth, height, width)`, or one example. See `instance_norm`.
+    """Normalises each channel of each volume on its own, as `instance_norm` does.
+
+    By default it has no parameters or buffers. If it keeps running statistics, it uses them after
+    `eval()`.
+
+    `weight` starts at one and `bias` at zero. The buffer `running_mean` starts at zero and
+    `running_var` at one. All have the shape `(num_features,)`.
+
+    Args:
+        num_features: The number of channels.
+        eps: What is added to the variance.
+        momentum: The share of the running statistics that each training call replaces. With `None`
+            they never change.
+        affine: Whether the layer has a weight and a bias.
+        track_running_stats: Whether the layer keeps running statistics.
+        dtype: The dtype of the state, `f32` by default.
+        device: The device of the state, the CPU by default.
+
+    Inputs:
+        x: A tensor of shape `(batch, num_features, depth, height, width)`. The batch is optional.
+
+    Returns:
+        A tensor of the shape of `x`.
 
     >>> nn.InstanceNorm3d(3, affine=True)(sg.zeros((8, 3, 4, 20, 30))).shape
     (8, 3, 4, 20, 30)
@@ -195,7 +340,27 @@ class InstanceNorm3d(_InstanceNorm[Width, DTypeT, DeviceT]):
 
 
 class GroupNorm(Builtin, Generic[Count, Width, DTypeT, DeviceT]):
-    """Normalises each group of channels of each example in `(batch, channels, ...)`."""
+    """Normalises each group of channels of each example, as `group_norm` does.
+
+    `weight` starts at one and `bias` at zero. Both have the shape `(num_channels,)`.
+
+    Args:
+        num_groups: The number of groups of neighbouring channels. It must divide `num_channels`.
+        num_channels: The number of channels.
+        eps: What is added to the variance.
+        affine: Whether the layer has a weight and a bias.
+        dtype: The dtype of the parameters, `f32` by default.
+        device: The device of the parameters, the CPU by default.
+
+    Inputs:
+        x: A tensor of shape `(batch, num_channels, ...)`.
+
+    Returns:
+        A tensor of the shape of `x`.
+
+    >>> nn.GroupNorm(2, 4, eps=0)(sg.tensor([[1.0, 3.0, 20.0, 10.0]])).tolist()
+    [[-1.0, 1.0, 1.0, -1.0]]
+    """
 
     num_groups: Count
     num_channels: Width
@@ -230,7 +395,27 @@ class GroupNorm(Builtin, Generic[Count, Width, DTypeT, DeviceT]):
 
 
 class LayerNorm(Builtin, Generic[Normalized, DTypeT, DeviceT]):
-    """Over the last axes, whose sizes are given. See `layer_norm`."""
+    """Computes `(x - mean) / sqrt(var + eps) * weight + bias` over the last axes.
+
+    `weight` starts at one and `bias` at zero. Both have the shape `normalized_shape`.
+
+    Args:
+        normalized_shape: The sizes of the last axes, or one int for the last axis alone.
+        eps: What is added to the variance.
+        elementwise_affine: Whether the layer has parameters.
+        bias: Whether it has a bias beside its weight.
+        dtype: The dtype of the parameters, `f32` by default.
+        device: The device of the parameters, the CPU by default.
+
+    Inputs:
+        x: A `Float` tensor of shape `(..., *normalized_shape)`.
+
+    Returns:
+        A tensor of the shape of `x`.
+
+    >>> nn.LayerNorm(2, eps=0)(sg.tensor([[1.0, 3.0], [20.0, 10.0]])).tolist()
+    [[-1.0, 1.0], [1.0, -1.0]]
+    """
 
     normalized_shape: Normalized
 
@@ -261,7 +446,26 @@ class LayerNorm(Builtin, Generic[Normalized, DTypeT, DeviceT]):
 
 
 class RMSNorm(Builtin, Generic[Normalized, DTypeT, DeviceT]):
-    """Over the last axes, whose sizes are given. See `rms_norm`."""
+    """Computes `x / sqrt(mean(x ** 2) + eps) * weight` over the last axes.
+
+    `weight` has the shape `normalized_shape`, and starts at one.
+
+    Args:
+        normalized_shape: The sizes of the last axes, or one int for the last axis alone.
+        eps: What is added to the mean square. It defaults to the machine epsilon of the dtype.
+        elementwise_affine: Whether the layer has a weight.
+        dtype: The dtype of the parameters, `f32` by default.
+        device: The device of the parameters, the CPU by default.
+
+    Inputs:
+        x: A `Float` tensor of shape `(..., *normalized_shape)`.
+
+    Returns:
+        A tensor of the shape of `x`.
+
+    >>> [round(y, 3) for y in nn.RMSNorm(2)(sg.tensor([1.0, 7.0])).tolist()]
+    [0.2, 1.4]
+    """
 
     normalized_shape: Normalized
 

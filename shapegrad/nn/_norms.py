@@ -31,7 +31,7 @@ __all__ = ["group_norm", "layer_norm", "rms_norm"]
 
 
 Part: TypeAlias = TensorSpec | None  # a weight, a bias or a statistic
-_WORTH_RECOMPUTING = 400_000  # bytes
+_MIN_RECOMPUTED_BYTES = 400_000
 _SET_AXES = (0, 3, 4)  # in the shape that `_arranged` gives
 
 
@@ -161,7 +161,7 @@ class _Norm(Primitive):
     """A linear layer does not save a large output of this, since its input is saved anyway."""
 
     def is_worth_recomputing(self, call: Call) -> bool:
-        return bool(call.params["per_element"]) and call.outputs[0].nbytes >= _WORTH_RECOMPUTING
+        return bool(call.params["per_element"]) and call.outputs[0].nbytes >= _MIN_RECOMPUTED_BYTES
 
     def inputs_to_recompute(self, inputs: Sequence[Any]) -> Sequence[Any]:
         with changed(grad_mode=NO_GRAD, is_internal=True):
@@ -228,7 +228,19 @@ def layer_norm(
     bias: Tensor[Any, E, D, Any] | None = None,
     eps: float = 1e-5,
 ) -> Tensor[S, E, D, Any]:
-    """Mean 0 and variance 1 over the last axes, whose sizes are given; then `* weight + bias`.
+    """Computes `(x - mean) / sqrt(var + eps) * weight + bias` over the last axes.
+
+    The variance is the biased one.
+
+    Args:
+        x: A `Float` tensor of shape `(..., *normalized_shape)`.
+        normalized_shape: The sizes of the last axes, or one int for the last axis alone.
+        weight: The factors, of shape `normalized_shape`, or `None` for ones.
+        bias: The shifts, of shape `normalized_shape`, or `None` for zeros.
+        eps: What is added to the variance.
+
+    Returns:
+        A tensor of the shape of `x`.
 
     >>> nn.layer_norm(sg.tensor([1.0, 3.0]), 2, eps=0).tolist()
     [-1.0, 1.0]
@@ -243,7 +255,20 @@ def rms_norm(
     weight: Tensor[Any, E, D, Any] | None = None,
     eps: float | None = None,
 ) -> Tensor[S, E, D, Any]:
-    """`x` over its root mean square along the last axes. `eps` defaults to the dtype's own."""
+    """Computes `x / sqrt(mean(x ** 2) + eps) * weight` over the last axes.
+
+    Args:
+        x: A `Float` tensor of shape `(..., *normalized_shape)`.
+        normalized_shape: The sizes of the last axes, or one int for the last axis alone.
+        weight: The factors, of shape `normalized_shape`, or `None` for ones.
+        eps: What is added to the mean square. It defaults to the machine epsilon of the dtype.
+
+    Returns:
+        A tensor of the shape of `x`.
+
+    >>> [round(y, 3) for y in nn.rms_norm(sg.tensor([1.0, 7.0]), 2).tolist()]
+    [0.2, 1.4]
+    """
     params = {"sizes": normalized_shape, "eps": eps, "centres": False}
     return bind_several(LAYER_NORM, x, weight, None, name="rms_norm", **params)[0]
 
@@ -255,10 +280,19 @@ def group_norm(
     bias: Tensor[Any, E, D, Any] | None = None,
     eps: float = 1e-5,
 ) -> Tensor[S, E, D, Any]:
-    """Mean 0 and variance 1 in each group of channels of each example; then `* weight + bias`.
+    """Normalises each group of channels of each example, then scales and shifts each channel.
 
-    `x` is `(batch, channels, ...)`, and `num_groups` divides its channels. The weight and the bias
-    are `(channels,)`.
+    A group gets mean 0 and variance 1 over its channels and all later axes.
+
+    Args:
+        x: A `Float` tensor of shape `(batch, channels, ...)`.
+        num_groups: The number of groups of neighbouring channels. It must divide `channels`.
+        weight: A factor for each channel, of shape `(channels,)`, or `None` for ones.
+        bias: A shift for each channel, of shape `(channels,)`, or `None` for zeros.
+        eps: What is added to the variance.
+
+    Returns:
+        A tensor of the shape of `x`.
 
     >>> nn.group_norm(sg.tensor([[1.0, 3.0, 20.0, 10.0]]), 2, eps=0).tolist()
     [[-1.0, 1.0, 1.0, -1.0]]

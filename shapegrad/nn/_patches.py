@@ -24,7 +24,7 @@ __all__ = ["Fold", "Unfold", "fold", "unfold"]
 
 
 ImageSize = TypeVar("ImageSize", bound=int | Sizes, default=Any)
-Margin = TypeVar("Margin", bound=int | Sizes, default=Any)  # a padding that has no name
+Margin = TypeVar("Margin", bound=int | Sizes, default=Any)  # a padding that cannot be "same"
 
 
 def _checked(op: str, settings: Any) -> list[Any]:
@@ -85,10 +85,20 @@ def unfold(
     padding: Pair = 0,
     stride: Pair = 1,
 ) -> Tensor[AnyShape, E, D, P]:
-    """A column for each patch that `conv2d` with these settings would read.
+    """Copies each patch of an image into a column, which is also called im2col.
 
-    From `(batch, channels, height, width)` to `(batch, channels * taps, patches)`, with or without
-    the batch. `taps` is the number of elements in the kernel, and the padding is zeros.
+    The kernel size, stride and padding are each one int for all axes, or a tuple of 2.
+
+    Args:
+        x: A `Float` tensor of shape `(batch, channels, height, width)`. The batch is optional.
+        kernel_size: The size of a patch.
+        dilation: The step between the elements of a patch.
+        padding: How many zeros surround the image on each side.
+        stride: The step between patches.
+
+    Returns:
+        A tensor of shape `(batch, channels * kernel_height * kernel_width, patches)`. The patches
+        are the positions of a `conv2d` with these settings, row by row.
 
     >>> nn.unfold(sg.arange(6.0).reshape((1, 2, 3)), 2).tolist()
     [[0.0, 1.0], [1.0, 2.0], [3.0, 4.0], [4.0, 5.0]]
@@ -104,10 +114,22 @@ def fold(
     padding: Pair = 0,
     stride: Pair = 1,
 ) -> Tensor[AnyShape, E, D, P]:
-    """The transpose of `unfold`: it puts each patch in its place, and adds where they overlap.
+    """Puts each column back as a patch of an image, and adds where the patches overlap.
 
-    From `(batch, channels * taps, patches)` to `(batch, channels, *output_size)`, with or without
-    the batch.
+    This is the transpose of `unfold`, and takes the settings that it was given. The kernel size,
+    stride and padding are each one int for all axes, or a tuple of 2.
+
+    Args:
+        x: A `Float` tensor of shape `(batch, channels * kernel_height * kernel_width, patches)`.
+            The batch is optional.
+        output_size: The height and width of the image.
+        kernel_size: The size of a patch.
+        dilation: The step between the elements of a patch.
+        padding: How many zeros surround the image on each side.
+        stride: The step between patches.
+
+    Returns:
+        A tensor of shape `(batch, channels, *output_size)`.
 
     >>> nn.fold(sg.ones((4, 2)), (2, 3), 2).tolist()
     [[[1.0, 2.0, 1.0], [1.0, 2.0, 1.0]]]
@@ -116,7 +138,22 @@ def fold(
 
 
 class Unfold(Builtin, Generic[KernelSize, Dilation, Margin, Stride]):
-    """From `(batch, channels, height, width)` to a column for each patch. See `unfold`.
+    """Copies each patch of an image into a column, which is also called im2col.
+
+    The kernel size, stride and padding are each one int for all axes, or a tuple of 2.
+
+    Args:
+        kernel_size: The size of a patch.
+        dilation: The step between the elements of a patch.
+        padding: How many zeros surround the image on each side.
+        stride: The step between patches.
+
+    Inputs:
+        x: A `Float` tensor of shape `(batch, channels, height, width)`. The batch is optional.
+
+    Returns:
+        A tensor of shape `(batch, channels * kernel_height * kernel_width, patches)`. The patches
+        are the positions of a `conv2d` with these settings, row by row.
 
     >>> nn.Unfold(10, stride=10)(sg.zeros((8, 3, 20, 30))).shape
     (8, 300, 6)
@@ -139,7 +176,24 @@ class Unfold(Builtin, Generic[KernelSize, Dilation, Margin, Stride]):
 
 
 class Fold(Builtin, Generic[ImageSize, KernelSize, Dilation, Margin, Stride]):
-    """From a column for each patch to `(batch, channels, *output_size)`. See `fold`.
+    """Puts each column back as a patch of an image, and adds where the patches overlap.
+
+    This is the transpose of `unfold`, and takes the settings that it was given. The kernel size,
+    stride and padding are each one int for all axes, or a tuple of 2.
+
+    Args:
+        output_size: The height and width of the image.
+        kernel_size: The size of a patch.
+        dilation: The step between the elements of a patch.
+        padding: How many zeros surround the image on each side.
+        stride: The step between patches.
+
+    Inputs:
+        x: A `Float` tensor of shape `(batch, channels * kernel_height * kernel_width, patches)`.
+            The batch is optional.
+
+    Returns:
+        A tensor of shape `(batch, channels, *output_size)`.
 
     >>> nn.Fold((20, 30), 10, stride=10)(sg.zeros((8, 300, 6))).shape
     (8, 3, 20, 30)

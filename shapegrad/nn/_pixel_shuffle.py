@@ -67,14 +67,14 @@ _SHUFFLE: Primitive = Primitive(
 
 
 def pixel_shuffle(x: Tensor[Any, E, D, P], upscale_factor: int) -> Tensor[AnyShape, E, D, P]:
-    """Lays each group of `r * r` channels out as `r` by `r` blocks of one larger channel.
+    """Rearranges each group of `r * r` channels into `r` by `r` blocks of one larger channel.
 
     Args:
-        x: `(..., channels * r * r, height, width)`, of any dtype.
-        upscale_factor: `r`.
+        x: A tensor of shape `(..., channels * r * r, height, width)`, of any dtype.
+        upscale_factor: The factor `r` by which the height and width grow.
 
     Returns:
-        `(..., channels, height * r, width * r)`.
+        A tensor of shape `(..., channels, height * r, width * r)`.
 
     >>> nn.pixel_shuffle(sg.arange(4).reshape((4, 1, 1)), 2).tolist()
     [[[0, 1], [2, 3]]]
@@ -83,14 +83,14 @@ def pixel_shuffle(x: Tensor[Any, E, D, P], upscale_factor: int) -> Tensor[AnySha
 
 
 def pixel_unshuffle(x: Tensor[Any, E, D, P], downscale_factor: int) -> Tensor[AnyShape, E, D, P]:
-    """Undoes `pixel_shuffle`: each place in an `r` by `r` block becomes a channel.
+    """Makes a channel of each position in an `r` by `r` block, which undoes `pixel_shuffle`.
 
     Args:
-        x: `(..., channels, height * r, width * r)`, of any dtype.
-        downscale_factor: `r`.
+        x: A tensor of shape `(..., channels, height * r, width * r)`, of any dtype.
+        downscale_factor: The factor `r` by which the height and width shrink.
 
     Returns:
-        `(..., channels * r * r, height, width)`.
+        A tensor of shape `(..., channels * r * r, height, width)`.
 
     >>> nn.pixel_unshuffle(sg.zeros((8, 3, 32, 32)), 2).shape
     (8, 12, 16, 16)
@@ -102,8 +102,16 @@ BlockSize = TypeVar("BlockSize", bound=int, default=Any)
 
 
 class PixelShuffle(Builtin, Generic[BlockSize]):
-    """From `(..., channels * r * r, height, width)` to `(..., channels, height * r, width * r)`,
-    where `r` is `upscale_factor`. See `pixel_shuffle`.
+    """Rearranges each group of `r * r` channels into `r` by `r` blocks of one larger channel.
+
+    Args:
+        upscale_factor: The factor `r` by which the height and width grow.
+
+    Inputs:
+        x: A tensor of shape `(..., channels * r * r, height, width)`, of any dtype.
+
+    Returns:
+        A tensor of shape `(..., channels, height * r, width * r)`.
 
     >>> nn.PixelShuffle(2)(sg.zeros((8, 12, 16, 16))).shape
     (8, 3, 32, 32)
@@ -120,8 +128,16 @@ class PixelShuffle(Builtin, Generic[BlockSize]):
 
 
 class PixelUnshuffle(Builtin, Generic[BlockSize]):
-    """From `(..., channels, height * r, width * r)` to `(..., channels * r * r, height, width)`,
-    where `r` is `downscale_factor`. See `pixel_unshuffle`.
+    """Makes a channel of each position in an `r` by `r` block, which undoes `pixel_shuffle`.
+
+    Args:
+        downscale_factor: The factor `r` by which the height and width shrink.
+
+    Inputs:
+        x: A tensor of shape `(..., channels, height * r, width * r)`, of any dtype.
+
+    Returns:
+        A tensor of shape `(..., channels * r * r, height, width)`.
 
     >>> nn.PixelUnshuffle(2)(sg.zeros((8, 3, 32, 32))).shape
     (8, 12, 16, 16)

@@ -86,7 +86,24 @@ class _ExtremePool(Pool, Generic[KernelSize, Stride, Padding, Dilation, Flag]):
 
 
 class MaxPool1d(_ExtremePool[KernelSize, Stride, Padding, Dilation, Flag], Pool1d):
-    """For `(batch, channels, length)`. See `max_pool1d`.
+    """Slides a window over sequences, and takes the maximum at each position.
+
+    Of equal values, the first gets the gradient. A window that holds a NaN gives NaN.
+
+    Args:
+        kernel_size: The size of a window.
+        stride: The step between windows, `kernel_size` by default.
+        padding: What is added at both ends, at most half the kernel. It is never chosen.
+        dilation: The step between the elements of a window.
+        ceil_mode: Whether a last window may hang over the end, if it starts inside the input.
+
+    Inputs:
+        x: A tensor of shape `(batch, channels, length)`. The batch is optional.
+
+    Returns:
+        A tensor of shape `(batch, channels, out_length)`. A size `n` becomes
+        `(n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1`. `ceil_mode` may add
+        one.
 
     >>> nn.MaxPool1d(3, stride=2, padding=1)(sg.zeros((8, 3, 20))).shape
     (8, 3, 10)
@@ -94,11 +111,51 @@ class MaxPool1d(_ExtremePool[KernelSize, Stride, Padding, Dilation, Flag], Pool1
 
 
 class MaxPool2d(_ExtremePool[KernelSize, Stride, Padding, Dilation, Flag], Pool2d):
-    """For `(batch, channels, height, width)`. See `max_pool2d`."""
+    """Slides a window over images, and takes the maximum at each position.
+
+    Of equal values, the first gets the gradient. A window that holds a NaN gives NaN. The kernel
+    size, stride and padding are each one int for all axes, or a tuple of 2.
+
+    Args:
+        kernel_size: The size of a window.
+        stride: The step between windows, `kernel_size` by default.
+        padding: What is added at both ends, at most half the kernel. It is never chosen.
+        dilation: The step between the elements of a window.
+        ceil_mode: Whether a last window may hang over the end, if it starts inside the input.
+
+    Inputs:
+        x: A tensor of shape `(batch, channels, height, width)`. The batch is optional.
+
+    Returns:
+        A tensor of shape `(batch, channels, out_height, out_width)`. A size `n` becomes
+        `(n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1`. `ceil_mode` may add
+        one.
+
+    >>> nn.MaxPool2d(2)(sg.tensor([[[1.0, 2.0], [3.0, 6.0]]])).tolist()
+    [[[6.0]]]
+    """
 
 
 class MaxPool3d(_ExtremePool[KernelSize, Stride, Padding, Dilation, Flag], Pool3d):
-    """For `(batch, channels, depth, height, width)`. See `max_pool3d`.
+    """Slides a window over volumes, and takes the maximum at each position.
+
+    Of equal values, the first gets the gradient. A window that holds a NaN gives NaN. The kernel
+    size, stride and padding are each one int for all axes, or a tuple of 3.
+
+    Args:
+        kernel_size: The size of a window.
+        stride: The step between windows, `kernel_size` by default.
+        padding: What is added at both ends, at most half the kernel. It is never chosen.
+        dilation: The step between the elements of a window.
+        ceil_mode: Whether a last window may hang over the end, if it starts inside the input.
+
+    Inputs:
+        x: A tensor of shape `(batch, channels, depth, height, width)`. The batch is optional.
+
+    Returns:
+        A tensor of shape `(batch, channels, out_depth, out_height, out_width)`. A size `n` becomes
+        `(n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1`. `ceil_mode` may add
+        one.
 
     >>> nn.MaxPool3d((1, 2, 2))(sg.zeros((8, 3, 4, 20, 30))).shape
     (8, 3, 4, 10, 15)
@@ -106,7 +163,29 @@ class MaxPool3d(_ExtremePool[KernelSize, Stride, Padding, Dilation, Flag], Pool3
 
 
 class MinPool2d(_ExtremePool[KernelSize, Stride, Padding, Dilation, Flag], Pool2d):
-    """For `(batch, channels, height, width)`. See `min_pool2d`."""
+    """Slides a window over images, and takes the minimum at each position.
+
+    Of equal values, the first gets the gradient. A window that holds a NaN gives NaN. The kernel
+    size, stride and padding are each one int for all axes, or a tuple of 2.
+
+    Args:
+        kernel_size: The size of a window.
+        stride: The step between windows, `kernel_size` by default.
+        padding: What is added at both ends, at most half the kernel. It is never chosen.
+        dilation: The step between the elements of a window.
+        ceil_mode: Whether a last window may hang over the end, if it starts inside the input.
+
+    Inputs:
+        x: A tensor of shape `(batch, channels, height, width)`. The batch is optional.
+
+    Returns:
+        A tensor of shape `(batch, channels, out_height, out_width)`. A size `n` becomes
+        `(n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1`. `ceil_mode` may add
+        one.
+
+    >>> nn.MinPool2d(2)(sg.tensor([[[1.0, 2.0], [3.0, 6.0]]])).tolist()
+    [[[1.0]]]
+    """
 
     _is_largest = False
 
@@ -137,7 +216,22 @@ class _AvgPool(Pool, Generic[KernelSize, Stride, Padding, Flag]):
 
 
 class AvgPool1d(_AvgPool[KernelSize, Stride, Padding, Flag], Pool1d):
-    """For `(batch, channels, length)`. See `avg_pool1d`.
+    """Slides a window over sequences, and takes the mean at each position.
+
+    Args:
+        kernel_size: The size of a window.
+        stride: The step between windows, `kernel_size` by default.
+        padding: How many zeros are added at both ends, at most half the kernel.
+        ceil_mode: Whether a last window may hang over the end, if it starts inside the input.
+        count_include_pad: Whether the zeros of the padding count as elements of a mean.
+        divisor_override: What each sum is divided by, in place of its number of elements.
+
+    Inputs:
+        x: A `Float` tensor of shape `(batch, channels, length)`. The batch is optional.
+
+    Returns:
+        A tensor of shape `(batch, channels, out_length)`. A size `n` becomes
+        `(n + 2 * padding - kernel_size) // stride + 1`. `ceil_mode` may add one.
 
     >>> nn.AvgPool1d(3, stride=2, padding=1)(sg.zeros((8, 3, 20))).shape
     (8, 3, 10)
@@ -145,11 +239,50 @@ class AvgPool1d(_AvgPool[KernelSize, Stride, Padding, Flag], Pool1d):
 
 
 class AvgPool2d(_AvgPool[KernelSize, Stride, Padding, Flag], Pool2d):
-    """For `(batch, channels, height, width)`. See `avg_pool2d`."""
+    """Slides a window over images, and takes the mean at each position.
+
+    The kernel size, stride and padding are each one int for all axes, or a tuple of 2.
+
+    Args:
+        kernel_size: The size of a window.
+        stride: The step between windows, `kernel_size` by default.
+        padding: How many zeros are added at both ends, at most half the kernel.
+        ceil_mode: Whether a last window may hang over the end, if it starts inside the input.
+        count_include_pad: Whether the zeros of the padding count as elements of a mean.
+        divisor_override: What each sum is divided by, in place of its number of elements.
+
+    Inputs:
+        x: A `Float` tensor of shape `(batch, channels, height, width)`. The batch is optional.
+
+    Returns:
+        A tensor of shape `(batch, channels, out_height, out_width)`. A size `n` becomes
+        `(n + 2 * padding - kernel_size) // stride + 1`. `ceil_mode` may add one.
+
+    >>> nn.AvgPool2d(2)(sg.tensor([[[1.0, 2.0], [3.0, 6.0]]])).tolist()
+    [[[3.0]]]
+    """
 
 
 class AvgPool3d(_AvgPool[KernelSize, Stride, Padding, Flag], Pool3d):
-    """For `(batch, channels, depth, height, width)`. See `avg_pool3d`.
+    """Slides a window over volumes, and takes the mean at each position.
+
+    The kernel size, stride and padding are each one int for all axes, or a tuple of 3.
+
+    Args:
+        kernel_size: The size of a window.
+        stride: The step between windows, `kernel_size` by default.
+        padding: How many zeros are added at both ends, at most half the kernel.
+        ceil_mode: Whether a last window may hang over the end, if it starts inside the input.
+        count_include_pad: Whether the zeros of the padding count as elements of a mean.
+        divisor_override: What each sum is divided by, in place of its number of elements.
+
+    Inputs:
+        x: A `Float` tensor of shape `(batch, channels, depth, height, width)`. The batch is
+            optional.
+
+    Returns:
+        A tensor of shape `(batch, channels, out_depth, out_height, out_width)`. A size `n` becomes
+        `(n + 2 * padding - kernel_size) // stride + 1`. `ceil_mode` may add one.
 
     >>> nn.AvgPool3d((1, 2, 2))(sg.zeros((8, 3, 4, 20, 30))).shape
     (8, 3, 4, 10, 15)
@@ -164,7 +297,19 @@ class _GlobalPool(Builtin):
 
 
 class GlobalMaxPool2d(_GlobalPool):
-    """The largest of each channel: from a batch of images to `(batch, channels)`."""
+    """Takes the maximum of each channel of an image, and drops the two spatial axes.
+
+    Equal values share the gradient evenly.
+
+    Inputs:
+        x: A tensor of shape `(batch, channels, height, width)`. The batch is optional.
+
+    Returns:
+        A tensor of shape `(batch, channels)`.
+
+    >>> nn.GlobalMaxPool2d()(sg.tensor([[[[1.0, 2.0], [3.0, 6.0]]]])).tolist()
+    [[6.0]]
+    """
 
     def __call__(self, x: Tensor[Any, E, D, P]) -> Tensor[AnyShape, E, D, P]:
         self._check(x)
@@ -172,7 +317,19 @@ class GlobalMaxPool2d(_GlobalPool):
 
 
 class GlobalMinPool2d(_GlobalPool):
-    """The smallest of each channel: from a batch of images to `(batch, channels)`."""
+    """Takes the minimum of each channel of an image, and drops the two spatial axes.
+
+    Equal values share the gradient evenly.
+
+    Inputs:
+        x: A tensor of shape `(batch, channels, height, width)`. The batch is optional.
+
+    Returns:
+        A tensor of shape `(batch, channels)`.
+
+    >>> nn.GlobalMinPool2d()(sg.tensor([[[[1.0, 2.0], [3.0, 6.0]]]])).tolist()
+    [[1.0]]
+    """
 
     def __call__(self, x: Tensor[Any, E, D, P]) -> Tensor[AnyShape, E, D, P]:
         self._check(x)
@@ -180,7 +337,17 @@ class GlobalMinPool2d(_GlobalPool):
 
 
 class GlobalAvgPool2d(_GlobalPool):
-    """The mean of each channel: from a batch of images to `(batch, channels)`."""
+    """Takes the mean of each channel of an image, and drops the two spatial axes.
+
+    Inputs:
+        x: A `Float` tensor of shape `(batch, channels, height, width)`. The batch is optional.
+
+    Returns:
+        A tensor of shape `(batch, channels)`.
+
+    >>> nn.GlobalAvgPool2d()(sg.tensor([[[[1.0, 2.0], [3.0, 6.0]]]])).tolist()
+    [[3.0]]
+    """
 
     _takes = staticmethod(dtypes.floating)
 
@@ -190,7 +357,26 @@ class GlobalAvgPool2d(_GlobalPool):
 
 
 class Upscale2d(Builtin, Generic[Factor, Size]):
-    """By a whole factor, or to a size. See `upscale2d`."""
+    """Resizes images by a whole factor or to a size, as `upscale2d` does.
+
+    Args:
+        scale_factor: What the height and width are multiplied by: one int, or one for each.
+        mode: `"nearest"`, `"nearest-exact"`, `"bilinear"`, `"bicubic"` or `"area"`, as in
+            `interpolate`.
+        size: The new height and width, in place of `scale_factor`.
+        align_corners: For `"bilinear"` and `"bicubic"`, whether the centres of the corner pixels
+            stay in place, and not their outer edges.
+
+    Inputs:
+        x: A tensor of shape `(batch, channels, height, width)`. The batch is optional. The nearest
+            modes take any dtype, and the others a `Float` one.
+
+    Returns:
+        A tensor of shape `(batch, channels, out_height, out_width)`.
+
+    >>> nn.Upscale2d(2)(sg.tensor([[[1, 2]]])).tolist()
+    [[[1, 1, 2, 2], [1, 1, 2, 2]]]
+    """
 
     scale_factor: Factor
     size: Size

@@ -22,7 +22,7 @@ from shapegrad.nn._window import AnyWindow, Bins, Window, with_sizes
 
 
 def checked_output_size(op: str, size: Any) -> Any:
-    """That of adaptive pooling: one int, or an int or `None` for each axis."""
+    """The output size of adaptive pooling: one int, or an int or `None` for each axis."""
     if not isinstance(size, tuple | list):
         return arguments.integer(op, size, "output_size")
     return tuple(n if n is None else arguments.integer(op, n, "output_size") for n in size)
@@ -56,7 +56,7 @@ def _extreme_and_places(op: str, x: TensorSpec, *, window: AnyWindow, largest: b
 
 
 def _by_channel(x: AnyTensor, sizes: Sizes) -> AnyTensor:
-    """With a row for each channel of each example."""
+    """Reshapes `x` to a matrix with a row for each channel of each example."""
     return in_shape((math.prod(x.shape[: -len(sizes)]), math.prod(sizes)), x)
 
 

@@ -22,7 +22,22 @@ def max_pool1d(
     dilation: Single = 1,
     ceil_mode: bool = False,
 ) -> Tensor[AnyShape, E, D, P]:
-    """`max_pool2d` for `(batch, channels, length)`.
+    """Slides a window over sequences, and takes the maximum at each position.
+
+    Of equal values, the first gets the gradient. A window that holds a NaN gives NaN.
+
+    Args:
+        x: A tensor of shape `(batch, channels, length)`. The batch is optional.
+        kernel_size: The size of a window.
+        stride: The step between windows, `kernel_size` by default.
+        padding: What is added at both ends, at most half the kernel. It is never chosen.
+        dilation: The step between the elements of a window.
+        ceil_mode: Whether a last window may hang over the end, if it starts inside the input.
+
+    Returns:
+        A tensor of shape `(batch, channels, out_length)`. A size `n` becomes
+        `(n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1`. `ceil_mode` may add
+        one.
 
     >>> nn.max_pool1d(sg.tensor([[1.0, 5.0, 4.0, 2.0, 3.0]]), 2, ceil_mode=True).tolist()
     [[5.0, 4.0, 3.0]]
@@ -38,15 +53,23 @@ def max_pool2d(
     dilation: Pair = 1,
     ceil_mode: bool = False,
 ) -> Tensor[AnyShape, E, D, P]:
-    """The largest of each window. Of equal values, the first gets the gradient.
+    """Slides a window over images, and takes the maximum at each position.
+
+    Of equal values, the first gets the gradient. A window that holds a NaN gives NaN. The kernel
+    size, stride and padding are each one int for all axes, or a tuple of 2.
 
     Args:
-        x: `(batch, channels, height, width)`, with or without the batch.
-        kernel_size: The elements of a window along each axis.
-        stride: The distance between windows. By default it is `kernel_size`.
-        padding: What is added at both ends of each axis, and never wins.
-        dilation: The distance between the elements of a window.
-        ceil_mode: Whether a last window may hang over the end.
+        x: A tensor of shape `(batch, channels, height, width)`. The batch is optional.
+        kernel_size: The size of a window.
+        stride: The step between windows, `kernel_size` by default.
+        padding: What is added at both ends, at most half the kernel. It is never chosen.
+        dilation: The step between the elements of a window.
+        ceil_mode: Whether a last window may hang over the end, if it starts inside the input.
+
+    Returns:
+        A tensor of shape `(batch, channels, out_height, out_width)`. A size `n` becomes
+        `(n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1`. `ceil_mode` may add
+        one.
 
     >>> nn.max_pool2d(sg.zeros((8, 3, 28, 28)), 2).shape
     (8, 3, 14, 14)
@@ -62,7 +85,23 @@ def max_pool3d(
     dilation: Triple = 1,
     ceil_mode: bool = False,
 ) -> Tensor[AnyShape, E, D, P]:
-    """`max_pool2d` for `(batch, channels, depth, height, width)`.
+    """Slides a window over volumes, and takes the maximum at each position.
+
+    Of equal values, the first gets the gradient. A window that holds a NaN gives NaN. The kernel
+    size, stride and padding are each one int for all axes, or a tuple of 3.
+
+    Args:
+        x: A tensor of shape `(batch, channels, depth, height, width)`. The batch is optional.
+        kernel_size: The size of a window.
+        stride: The step between windows, `kernel_size` by default.
+        padding: What is added at both ends, at most half the kernel. It is never chosen.
+        dilation: The step between the elements of a window.
+        ceil_mode: Whether a last window may hang over the end, if it starts inside the input.
+
+    Returns:
+        A tensor of shape `(batch, channels, out_depth, out_height, out_width)`. A size `n` becomes
+        `(n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1`. `ceil_mode` may add
+        one.
 
     >>> nn.max_pool3d(sg.zeros((8, 3, 4, 28, 28)), (1, 2, 2)).shape
     (8, 3, 4, 14, 14)
@@ -78,7 +117,27 @@ def min_pool2d(
     dilation: Pair = 1,
     ceil_mode: bool = False,
 ) -> Tensor[AnyShape, E, D, P]:
-    """The smallest of each window. Of equal values, the first gets the gradient."""
+    """Slides a window over images, and takes the minimum at each position.
+
+    Of equal values, the first gets the gradient. A window that holds a NaN gives NaN. The kernel
+    size, stride and padding are each one int for all axes, or a tuple of 2.
+
+    Args:
+        x: A tensor of shape `(batch, channels, height, width)`. The batch is optional.
+        kernel_size: The size of a window.
+        stride: The step between windows, `kernel_size` by default.
+        padding: What is added at both ends, at most half the kernel. It is never chosen.
+        dilation: The step between the elements of a window.
+        ceil_mode: Whether a last window may hang over the end, if it starts inside the input.
+
+    Returns:
+        A tensor of shape `(batch, channels, out_height, out_width)`. A size `n` becomes
+        `(n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1`. `ceil_mode` may add
+        one.
+
+    >>> nn.min_pool2d(sg.tensor([[[1.0, 2.0], [3.0, 6.0]]]), 2).tolist()
+    [[[1.0]]]
+    """
     return extreme_pool(
         "min_pool2d", 2, False, x, kernel_size, stride, padding, dilation, ceil_mode
     )
@@ -93,7 +152,20 @@ def avg_pool1d(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
 ) -> Tensor[AnyShape, E, D, P]:
-    """`avg_pool2d` for `(batch, channels, length)`.
+    """Slides a window over sequences, and takes the mean at each position.
+
+    Args:
+        x: A `Float` tensor of shape `(batch, channels, length)`. The batch is optional.
+        kernel_size: The size of a window.
+        stride: The step between windows, `kernel_size` by default.
+        padding: How many zeros are added at both ends, at most half the kernel.
+        ceil_mode: Whether a last window may hang over the end, if it starts inside the input.
+        count_include_pad: Whether the zeros of the padding count as elements of a mean.
+        divisor_override: What each sum is divided by, in place of its number of elements.
+
+    Returns:
+        A tensor of shape `(batch, channels, out_length)`. A size `n` becomes
+        `(n + 2 * padding - kernel_size) // stride + 1`. `ceil_mode` may add one.
 
     >>> nn.avg_pool1d(sg.tensor([[1.0, 5.0, 4.0, 2.0]]), 2, stride=1).tolist()
     [[3.0, 4.5, 3.0]]
@@ -112,10 +184,22 @@ def avg_pool2d(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
 ) -> Tensor[AnyShape, E, D, P]:
-    """The mean of each window. The first five arguments are as in `max_pool2d`.
+    """Slides a window over images, and takes the mean at each position.
 
-    The padding is zeros, which count as elements if `count_include_pad`. A `divisor_override`
-    divides each sum in place of the number of elements.
+    The kernel size, stride and padding are each one int for all axes, or a tuple of 2.
+
+    Args:
+        x: A `Float` tensor of shape `(batch, channels, height, width)`. The batch is optional.
+        kernel_size: The size of a window.
+        stride: The step between windows, `kernel_size` by default.
+        padding: How many zeros are added at both ends, at most half the kernel.
+        ceil_mode: Whether a last window may hang over the end, if it starts inside the input.
+        count_include_pad: Whether the zeros of the padding count as elements of a mean.
+        divisor_override: What each sum is divided by, in place of its number of elements.
+
+    Returns:
+        A tensor of shape `(batch, channels, out_height, out_width)`. A size `n` becomes
+        `(n + 2 * padding - kernel_size) // stride + 1`. `ceil_mode` may add one.
 
     >>> nn.avg_pool2d(sg.zeros((8, 3, 28, 28)), 3, stride=2, padding=1).shape
     (8, 3, 14, 14)
@@ -134,7 +218,23 @@ def avg_pool3d(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
 ) -> Tensor[AnyShape, E, D, P]:
-    """`avg_pool2d` for `(batch, channels, depth, height, width)`.
+    """Slides a window over volumes, and takes the mean at each position.
+
+    The kernel size, stride and padding are each one int for all axes, or a tuple of 3.
+
+    Args:
+        x: A `Float` tensor of shape `(batch, channels, depth, height, width)`. The batch is
+            optional.
+        kernel_size: The size of a window.
+        stride: The step between windows, `kernel_size` by default.
+        padding: How many zeros are added at both ends, at most half the kernel.
+        ceil_mode: Whether a last window may hang over the end, if it starts inside the input.
+        count_include_pad: Whether the zeros of the padding count as elements of a mean.
+        divisor_override: What each sum is divided by, in place of its number of elements.
+
+    Returns:
+        A tensor of shape `(batch, channels, out_depth, out_height, out_width)`. A size `n` becomes
+        `(n + 2 * padding - kernel_size) // stride + 1`. `ceil_mode` may add one.
 
     >>> nn.avg_pool3d(sg.zeros((8, 3, 4, 28, 28)), 2).shape
     (8, 3, 2, 14, 14)

@@ -33,7 +33,7 @@ def _states(inputs: Any, cell: str) -> tuple[AnyTensor, None]:
 
 
 def _gradients(g: AnyTensor, inputs: Any, cell: str) -> list[AnyTensor]:
-    """Those of `initial` and of `seen`, and for a GRU that of `recalled`, from the steps again."""
+    """Recomputes the steps for the gradients of `initial`, `seen` and, in a GRU, `recalled`."""
     carried: State = []
     of_seen, of_recalled = [], []
     for time, step in reversed(list(enumerate(_steps(inputs[-4:], cell)))):

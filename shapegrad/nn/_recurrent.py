@@ -12,7 +12,7 @@ from shapegrad._ops import arguments, create, join
 from shapegrad._rules.cases import is_exploring
 from shapegrad._rules.errors import RankError, ShapeError
 from shapegrad._rules.shapes import Shape, check_part, show
-from shapegrad._rules.symbols import is_below, repetitions
+from shapegrad._rules.symbols import cancelled, is_below, repetitions
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad._types.annotations import DeviceT, DTypeT, K, M, ShapeT, TapeT
 from shapegrad._types.tapes import NoneTape
@@ -30,6 +30,7 @@ from shapegrad.nn._layer import (
     on_one_tape,
 )
 from shapegrad.nn._linear import linear
+from shapegrad.nn._padded import PaddedBatch
 from shapegrad.nn._recurrence import RECURRENT
 
 __all__ = ["GRU", "LSTM", "RNN", "LSTMState"]
@@ -37,18 +38,37 @@ __all__ = ["GRU", "LSTM", "RNN", "LSTMState"]
 
 _PARAMETERS = "weight_ih", "bias_ih", "weight_hh", "bias_hh"
 Nonlinearity: TypeAlias = Literal["tanh", "relu"]
+_SATURATING = 1e30  # as the input of a gate, whatever the state adds to it
 Carried: TypeAlias = Sequence[AnyTensor]  # one layer's state. The first is its output.
 
 
 class LSTMState(NamedTuple, Generic[ShapeT, DTypeT, DeviceT, TapeT]):
-    """An LSTM's hidden state and cell state, each `(layers * directions, batch, hidden)`. Those of
-    an `LSTMCell` lack the first axis."""
+    """The state of an LSTM, as a named pair `(h, c)`.
+
+    Args:
+        h: The hidden state, of shape `(num_layers * directions, batch, hidden_size)`. That of an
+            `LSTMCell` lacks the first axis.
+        c: The cell state, of the same shape.
+
+    >>> start = nn.LSTMState(sg.zeros((1, 2, 8)), sg.ones((1, 2, 8)))
+    >>> out, state = nn.LSTM(3, 8)(sg.zeros((2, 5, 3)), start)
+    >>> state.c.shape
+    (1, 2, 8)
+    """
 
     h: Tensor[ShapeT, DTypeT, DeviceT, TapeT]
     c: Tensor[ShapeT, DTypeT, DeviceT, TapeT]
 
     def detach(self) -> "LSTMState[ShapeT, DTypeT, DeviceT, NoneTape]":
-        """To carry into the next step of training."""
+        """Cuts the state from its tape, so that it can be carried into the next training step.
+
+        Returns:
+            An `LSTMState` with the same values, through which no gradient passes.
+
+        >>> out, state = nn.LSTM(3, 8)(sg.zeros((2, 5, 3)).trace())
+        >>> state.h.requires_grad, state.detach().h.requires_grad
+        (True, False)
+        """
         return LSTMState(self.h.detach(), self.c.detach())
 
 
@@ -111,17 +131,22 @@ class _Recurrent(Builtin, Generic[In, Width, Count, Flag, DTypeT, DeviceT]):
             )
         check_sequences(self._op, shape, self.input_size)
         check_part(self._op, "the state", others.get("state"), self._state_shape(shape))
-        return (*shape[:2], self.hidden_size * (1 + self.bidirectional))
+        return (*shape[:2], cancelled(self.hidden_size * (1 + self.bidirectional)))
 
     def _suffixes(self, layer: int) -> list[str]:
         return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]
 
-    def _run(self, x: AnyTensor, given: Sequence[AnyTensor | None]) -> tuple[AnyTensor, Carried]:
+    def _run(
+        self, x: AnyTensor, given: Sequence[AnyTensor | None], lengths: AnyTensor | None
+    ) -> tuple[AnyTensor, Carried]:
         for part in given:
             self._check(x, state=part)
         shape, out_shape = self._state_shape(x.shape), self._output_shape(x.shape)
         zeros = create.zeros(shape, x.dtype, x.device)
-        x, *initial = on_one_tape([x, *(zeros if part is None else part for part in given)])
+        padding = None if lengths is None else PaddedBatch(self._op, x, lengths)
+        x, *initial = on_one_tape([x, *(zeros if y is None else y for y in given)], lengths)
+        if padding:  # or a NaN there would reach the gradient of a weight
+            x = padding.filled(x)
         finals: list[Carried] = []
         depth: int = self.num_layers
         if is_exploring():  # the layers that were made stand for all of them
@@ -130,28 +155,76 @@ class _Recurrent(Builtin, Generic[In, Width, Count, Flag, DTypeT, DeviceT]):
             x = dropout(x, self.dropout, self.training and layer > 0)
             outputs = []
             for suffix in self._suffixes(layer):
-                out, final = self._sweep(x, [part[len(finals)] for part in initial], suffix)
+                state = [part[len(finals)] for part in initial]
+                out, final = self._sweep(x, state, suffix, padding)
                 outputs.append(out)
                 finals.append(final)
             x = join.concat(outputs, -1) if self.bidirectional else outputs[0]
         states = [with_known_shape(join.stack(parts), shape) for parts in zip(*finals, strict=True)]
         return with_known_shape(x, out_shape), states
 
-    def _sweep(self, x: AnyTensor, state: Carried, suffix: str) -> tuple[AnyTensor, Carried]:
+    def _sweep(
+        self, x: AnyTensor, state: Carried, suffix: str, padding: PaddedBatch | None
+    ) -> tuple[AnyTensor, Carried]:
+        """Runs one layer in one direction, and returns its outputs and its final state."""
         own = {name: getattr(self, name + suffix) for name in _PARAMETERS}
+        is_reversed = suffix.endswith("reverse")
+        x = padding.reversed(x) if padding and is_reversed else x
         seen = linear(x, own["weight_ih"], own["bias_ih"])
         if not x.shape[1]:
             return seen[..., : self.hidden_size], state
-        direction = -1 if suffix.endswith("reverse") else 1
-        inputs = seen if direction == 1 else seen.flip(1), join.stack(state)
-        states, _ = bind_several(
-            RECURRENT, *inputs, own["weight_hh"], own["bias_hh"], name=self._op, cell=self._cell
-        )
-        return states[0, :, ::direction], [states[part, :, -1] for part in range(len(state))]
+        if padding:
+            seen = self._idle_in(padding, seen)
+        elif is_reversed:
+            seen = seen.flip(1)
+        inputs = seen, join.stack(state), own["weight_hh"], own["bias_hh"]
+        states, _ = bind_several(RECURRENT, *inputs, name=self._op, cell=self._cell)
+        final = [states[part, :, -1] for part in range(len(state))]
+        if not padding:
+            return states[0, :, :: -1 if is_reversed else 1], final
+        out = padding.reversed(states[0]) if is_reversed else states[0]
+        return padding.filled(out), [padding.last(states[0], state[0]), *final[1:]]
+
+    def _idle_in(self, padding: PaddedBatch, seen: AnyTensor) -> AnyTensor:
+        """The kernel runs on through the padding. There an LSTM shuts its input gate and opens its
+        forget gate, which keeps its cell state. A ReLU is held at zero, so it cannot overflow."""
+        signs = {"lstm": (-1, 1, 0, 0), "relu": (-1,)}.get(self._cell)
+        if signs is None:
+            return seen
+        shape = (self.hidden_size,)
+        gates = [create.full(shape, x * _SATURATING, seen.dtype, seen.device) for x in signs]
+        return padding.filled(seen, join.concat(gates))
 
 
 class LSTM(_Recurrent[In, Width, Count, Flag, DTypeT, DeviceT]):
-    """Long short-term memory.
+    """A long short-term memory network, which runs the step of `LSTMCell` over a sequence.
+
+    Layer `k` has the parameters of an `LSTMCell`, named `weight_ih_l{k}`, `weight_hh_l{k}`,
+    `bias_ih_l{k}` and `bias_hh_l{k}`, each with `4 * hidden_size` rows. Those of the backward
+    direction end in `_reverse`. All start uniform within `1 / sqrt(hidden_size)` of zero. Unlike in
+    PyTorch, the batch always comes first.
+
+    Args:
+        input_size: The number of features of the input.
+        hidden_size: The number of features of the state.
+        num_layers: The number of stacked layers.
+        bias: Whether there are biases.
+        batch_first: It must be `True`, since the batch always comes first.
+        dropout: The probability of dropping each output of a layer before the next, in training.
+        bidirectional: Whether each layer also runs from the end, which makes `directions` 2.
+        dtype: The dtype of the parameters, `f32` by default.
+        device: The device of the parameters, the CPU by default.
+
+    Inputs:
+        x: A tensor of shape `(batch, length, input_size)`.
+        state: The initial `(h, c)`, each of shape `(num_layers * directions, batch, hidden_size)`.
+            It defaults to zeros.
+        lengths: For sequences that are padded at the end, an `Int` tensor of shape `(batch,)`. The
+            padding then has no effect, in either direction, and its outputs are zero.
+
+    Returns:
+        The last layer's outputs, of shape `(batch, length, directions * hidden_size)`, and the
+        final `LSTMState`, in the shape of `state`.
 
     >>> out, state = nn.LSTM(3, 8)(sg.zeros((2, 5, 3)))
     >>> out.shape, state.detach().h.shape
@@ -164,41 +237,99 @@ class LSTM(_Recurrent[In, Width, Count, Flag, DTypeT, DeviceT]):
         self,
         x: Tensor[tuple[K, M, In], DTypeT, DeviceT, Any],
         state: tuple[AnyTensor, AnyTensor] | None = None,
+        *,
+        lengths: Tensor[tuple[K], Any, DeviceT, Any] | None = None,
     ) -> tuple[
         Tensor[tuple[K, M, Any], DTypeT, DeviceT, Any],
         LSTMState[tuple[Any, K, Width], DTypeT, DeviceT, Any],
     ]:
-        out, (h, c) = self._run(x, parts_of(self._op, state) or (None, None))
+        out, (h, c) = self._run(x, parts_of(self._op, state) or (None, None), lengths)
         return out, LSTMState(h, c)
 
 
 class _OfOneState(_Recurrent[In, Width, Count, Flag, DTypeT, DeviceT]):
     def __call__(
-        self, x: Tensor[tuple[K, M, In], DTypeT, DeviceT, Any], state: AnyTensor | None = None
+        self,
+        x: Tensor[tuple[K, M, In], DTypeT, DeviceT, Any],
+        state: AnyTensor | None = None,
+        *,
+        lengths: Tensor[tuple[K], Any, DeviceT, Any] | None = None,
     ) -> tuple[
         Tensor[tuple[K, M, Any], DTypeT, DeviceT, Any],
         Tensor[tuple[Any, K, Width], DTypeT, DeviceT, Any],
     ]:
-        out, (h,) = self._run(x, [state])
+        out, (h,) = self._run(x, [state], lengths)
         return out, h
 
 
 class GRU(_OfOneState[In, Width, Count, Flag, DTypeT, DeviceT]):
-    """A gated recurrent unit. Its state is one tensor."""
+    """A gated recurrent unit network, which runs the step of `GRUCell` over a sequence.
+
+    Layer `k` has the parameters of a `GRUCell`, named `weight_ih_l{k}`, `weight_hh_l{k}`,
+    `bias_ih_l{k}` and `bias_hh_l{k}`, each with `3 * hidden_size` rows. Those of the backward
+    direction end in `_reverse`. All start uniform within `1 / sqrt(hidden_size)` of zero. Unlike in
+    PyTorch, the batch always comes first.
+
+    Args:
+        input_size: The number of features of the input.
+        hidden_size: The number of features of the state.
+        num_layers: The number of stacked layers.
+        bias: Whether there are biases.
+        batch_first: It must be `True`, since the batch always comes first.
+        dropout: The probability of dropping each output of a layer before the next, in training.
+        bidirectional: Whether each layer also runs from the end, which makes `directions` 2.
+        dtype: The dtype of the parameters, `f32` by default.
+        device: The device of the parameters, the CPU by default.
+
+    Inputs:
+        x: A tensor of shape `(batch, length, input_size)`.
+        state: The initial state, of shape `(num_layers * directions, batch, hidden_size)`. It
+            defaults to zeros.
+        lengths: For sequences that are padded at the end, an `Int` tensor of shape `(batch,)`. The
+            padding then has no effect, in either direction, and its outputs are zero.
+
+    Returns:
+        The last layer's outputs, of shape `(batch, length, directions * hidden_size)`, and the
+        final state, in the shape of `state`.
+
+    >>> out, state = nn.GRU(3, 8, bidirectional=True)(sg.zeros((4, 5, 3)))
+    >>> out.shape, state.shape
+    ((4, 5, 16), (2, 4, 8))
+    """
 
     _cell = "gru"
 
 
 class RNN(_OfOneState[In, Width, Count, Flag, DTypeT, DeviceT]):
-    """An Elman network: each output is `tanh` of a linear map of the input and the last output.
+    """An Elman network, whose output is a nonlinearity of the input and the previous output.
 
-    It takes `(batch, length, input_size)`, and gives `(batch, length, directions * hidden_size)`
-    and the state, which is one tensor.
+    Layer `k` has the parameters of an `RNNCell`, named `weight_ih_l{k}`, `weight_hh_l{k}`,
+    `bias_ih_l{k}` and `bias_hh_l{k}`, each with `hidden_size` rows. Those of the backward direction
+    end in `_reverse`. All start uniform within `1 / sqrt(hidden_size)` of zero. Unlike in PyTorch,
+    the batch always comes first.
 
     Args:
+        input_size: The number of features of the input.
+        hidden_size: The number of features of the state.
+        num_layers: The number of stacked layers.
         nonlinearity: `"tanh"` or `"relu"`.
-        dropout: The share of each layer's outputs that is dropped before the next, in training.
-        bidirectional: Whether each layer also runs from the end, with weights of its own.
+        bias: Whether there are biases.
+        batch_first: It must be `True`, since the batch always comes first.
+        dropout: The probability of dropping each output of a layer before the next, in training.
+        bidirectional: Whether each layer also runs from the end, which makes `directions` 2.
+        dtype: The dtype of the parameters, `f32` by default.
+        device: The device of the parameters, the CPU by default.
+
+    Inputs:
+        x: A tensor of shape `(batch, length, input_size)`.
+        state: The initial state, of shape `(num_layers * directions, batch, hidden_size)`. It
+            defaults to zeros.
+        lengths: For sequences that are padded at the end, an `Int` tensor of shape `(batch,)`. The
+            padding then has no effect, in either direction, and its outputs are zero.
+
+    Returns:
+        The last layer's outputs, of shape `(batch, length, directions * hidden_size)`, and the
+        final state, in the shape of `state`.
 
     >>> out, state = nn.RNN(3, 8, num_layers=2)(sg.zeros((4, 5, 3)))
     >>> out.shape, state.shape

@@ -28,12 +28,12 @@ def passes(axes: Sequence[Axis]) -> dict[str, Any]:
     """The parameters of a `resampling` of these last axes. The last of all costs most for each
     element, so it comes after the axes that shrink and before those that grow."""
 
-    def turn(item: tuple[int, Axis]) -> int:
+    def priority(item: tuple[int, Axis]) -> int:
         position, axis = item
         is_known = isinstance(growth := axis.outputs - axis.inputs, int)
         return 0 if position == -1 or not is_known else -1 if growth < 0 else 1
 
-    order = sorted(enumerate(axes, -len(axes)), key=turn)
+    order = sorted(enumerate(axes, -len(axes)), key=priority)
     moving = [item for item in order if not item[1].moves_nothing]
     return {"steps": tuple(moving or order[:1]), "is_transposed": False}
 

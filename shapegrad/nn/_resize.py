@@ -81,7 +81,9 @@ def _sizes(op: str, shape: Shape, rank: int, size: Any, factor: Any) -> tuple[Sh
     return sizes, factors
 
 
-def _heeded(factor: Any, inputs: Any, outputs: Any, mode: str, rank: int, antialias: bool) -> Any:
+def _effective_factor(
+    factor: Any, inputs: Any, outputs: Any, mode: str, rank: int, antialias: bool
+) -> Any:
     """The factor, or `None` if one such as 1.1 or 2.1 does not move the outputs because the size
     only stays or doubles. PyTorch has a shortcut for those sizes in some modes, and the results
     follow it."""
@@ -93,8 +95,12 @@ def _heeded(factor: Any, inputs: Any, outputs: Any, mode: str, rank: int, antial
         return None
     if not is_exact(inputs, outputs):
         return factor
-    heeds = math.prod(smaller(abs(outputs - size), 1) for size in shortcuts)  # 0 or 1, at run time
-    return factor if heeds == 1 else heeds * factor + (1 - heeds) * outputs / inputs
+    uses_factor = math.prod(
+        smaller(abs(outputs - size), 1) for size in shortcuts
+    )  # 0 or 1, at run time
+    return (
+        factor if uses_factor == 1 else uses_factor * factor + (1 - uses_factor) * outputs / inputs
+    )
 
 
 def _spatial_rank(op: str, shape: Shape, mode: str, given: int | None) -> int:
@@ -135,7 +141,10 @@ def _infer(
     if recompute is not None and arguments.flag(op, "recompute_scale_factor", recompute):
         factors = (None,) * rank
     along: Any = zip(x.shape[-rank:], sizes, factors, strict=True)
-    axes = [Axis(n, m, _heeded(by, n, m, mode, rank, antialias), *settings) for n, m, by in along]
+    axes = [
+        Axis(n, m, _effective_factor(by, n, m, mode, rank, antialias), *settings)
+        for n, m, by in along
+    ]
     return x.with_shape(arguments.checked_shape(op, (*x.shape[:-rank], *sizes))), passes(axes)
 
 
@@ -151,7 +160,7 @@ def interpolate(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> Tensor[AnyShape, E, D, P]:
-    """Resizes the spatial axes, up or down.
+    """Resizes the spatial axes of sequences, images or volumes, up or down.
 
     Args:
         x: `(batch, channels, *sizes)`, with 1 to 3 sizes. The nearest modes take any dtype.
@@ -166,6 +175,10 @@ def interpolate(
         recompute_scale_factor: Whether the rounded sizes decide where the outputs lie, and not
             `scale_factor`.
         antialias: For the linear and cubic modes, whether to smooth while shrinking.
+
+    Returns:
+        A tensor of shape `(batch, channels, *new_sizes)`, where a new size is `size`, or the old
+        one times `scale_factor`, rounded down.
 
     >>> nn.interpolate(sg.tensor([[[0.0, 4.0]]]), 4, mode="linear").tolist()
     [[[0.0, 1.0, 3.0, 4.0]]]
@@ -190,7 +203,22 @@ def upscale2d(
     size: int | tuple[int, int] | None = None,
     align_corners: bool = False,
 ) -> Tensor[AnyShape, E, D, P]:
-    """`interpolate` for images, which may lack the batch. The factor comes before the size.
+    """Resizes images by a factor or to a size.
+
+    Unlike `interpolate`, it takes the factor before the size, and needs no batch.
+
+    Args:
+        x: A tensor of shape `(batch, channels, height, width)`. The batch is optional. The nearest
+            modes take any dtype, and the others a `Float` one.
+        scale_factor: What the height and width are multiplied by, before they are rounded down.
+        mode: `"nearest"`, `"nearest-exact"`, `"bilinear"`, `"bicubic"` or `"area"`, as in
+            `interpolate`.
+        size: The new height and width, in place of `scale_factor`.
+        align_corners: For `"bilinear"` and `"bicubic"`, whether the centres of the corner pixels
+            stay in place, and not their outer edges.
+
+    Returns:
+        A tensor of shape `(batch, channels, out_height, out_width)`.
 
     >>> nn.upscale2d(sg.zeros((8, 3, 14, 14)), 2).shape
     (8, 3, 28, 28)
@@ -204,7 +232,24 @@ Scale = TypeVar("Scale", bound=float | tuple[float, ...] | None, default=Any)
 
 
 class Upsample(Builtin, Generic[Size, Scale]):
-    """Resizes `(batch, channels, *sizes)`, up or down. The arguments are those of `interpolate`.
+    """Resizes the spatial axes of sequences, images or volumes, up or down.
+
+    Args:
+        size: The new sizes: one int for all, or one for each.
+        scale_factor: In place of `size`, what to multiply the sizes by.
+        mode: `"nearest"`, `"nearest-exact"`, `"linear"`, `"bilinear"`, `"trilinear"`, `"bicubic"`
+            or `"area"`, as in `interpolate`.
+        align_corners: For the linear and cubic modes, whether the centres of the corner elements
+            stay in place, and not their outer edges.
+        recompute_scale_factor: Whether the rounded sizes decide where the outputs lie, and not
+            `scale_factor`.
+
+    Inputs:
+        x: `(batch, channels, *sizes)`, with 1 to 3 sizes. The nearest modes take any dtype.
+
+    Returns:
+        A tensor of shape `(batch, channels, *new_sizes)`, where a new size is `size`, or the old
+        one times `scale_factor`, rounded down.
 
     >>> nn.Upsample(scale_factor=2, mode="bicubic")(sg.zeros((8, 3, 14, 14))).shape
     (8, 3, 28, 28)

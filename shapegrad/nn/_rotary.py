@@ -53,7 +53,7 @@ def _column(positions: AnyTensor, x: AnyTensor, inverse: bool) -> AnyTensor:
     return -column if inverse else column
 
 
-def _turned(
+def _rotated(
     x: AnyTensor,
     positions: AnyTensor,
     frequencies: Any,
@@ -67,11 +67,11 @@ def _turned(
         frequencies = (base**exponents).astype(x.dtype)
     angles = _column(positions, x, inverse) * in_shape((1,) * (x.ndim - 1) + (half,), frequencies)
     (first, second), cos, sin = _pairs(x, interleaved), angles.cos(), angles.sin()
-    turned = [first * cos - second * sin, second * cos + first * sin]
-    return in_shape(x.shape, stack(turned, -1)) if interleaved else concat(turned, -1)
+    rotated = [first * cos - second * sin, second * cos + first * sin]
+    return in_shape(x.shape, stack(rotated, -1)) if interleaved else concat(rotated, -1)
 
 
-def _turned_back(g: AnyTensor, positions: AnyTensor, frequencies: Any, call: Call) -> AnyTensor:
+def _rotated_back(g: AnyTensor, positions: AnyTensor, frequencies: Any, call: Call) -> AnyTensor:
     params = call.params | {"inverse": not call.params["inverse"]}
     return bind(_ROTARY, g, positions, frequencies, **params)
 
@@ -88,8 +88,8 @@ _ROTARY: Primitive = Primitive(
     "rotary",
     _infer,
     Kernel("rotary"),
-    [_turned_back, None, _frequencies_vjp],
-    decompose=_turned,
+    [_rotated_back, None, _frequencies_vjp],
+    decompose=_rotated,
     optional=["frequencies"],
 )
 
@@ -110,27 +110,28 @@ def rotary(
     interleaved: bool = False,
     frequencies: Tensor[Any, E, D, Any] | None = None,
 ) -> Tensor[S, E, D, Any]:
-    """Turns each pair of features by an angle in proportion to its row's position.
+    """Applies rotary position embeddings, which rotate pairs of features according to position.
 
-    The product of a query and a key then depends on how far apart they are, and not on where.
+    The angle is in proportion to the row's position, so the product of a query and a key depends
+    only on how far apart they are.
 
     Args:
-        x: Queries or keys, `(..., length, width)`, with an even width.
-        positions: That of the first row, as an int or a scalar tensor; or that of each row, as
-            from `KVCache.positions`. The latter is `(length,)`, or has every axis of `x` but
-            the last, as in `(batch, 1, length)`.
+        x: Queries or keys, a `Float` tensor of shape `(..., length, width)` with an even width.
+        positions: The position of the first row, as an int or a scalar tensor. Or an `Int` tensor
+            with each row's position, as from `KVCache.positions`: it is `(length,)`, or has every
+            axis of `x` but the last, as in `(batch, 1, length)`.
         base: Pair `i` turns by `position * base ** (-2 * i / width)`. It is `rope_theta` in a
             model's config.
         interleaved: Whether a pair is two neighbours, as in GPT-J. By default feature `i` pairs
             with `i + width // 2`, as in Hugging Face's Llama.
-        frequencies: `(width // 2,)`, in place of the powers of `base`, for a model that scales
-            those.
+        frequencies: A tensor of shape `(width // 2,)` that replaces the powers of `base`, for a
+            model that scales those.
 
     Returns:
         A tensor of the shape of `x`.
 
-    >>> turned = nn.rotary(sg.tensor([[1.0, 0.0], [1.0, 0.0]]))
-    >>> [[round(x, 2) for x in row] for row in turned.tolist()]
+    >>> rotated = nn.rotary(sg.tensor([[1.0, 0.0], [1.0, 0.0]]))
+    >>> [[round(x, 2) for x in row] for row in rotated.tolist()]
     [[1.0, 0.0], [0.54, 0.84]]
     """
     if not isinstance(positions, Tensor) or not positions.ndim:

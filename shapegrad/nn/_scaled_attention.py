@@ -52,7 +52,7 @@ def _infer(
 
 
 def _with_rank(rank: int, *tensors: Any) -> list[Any]:
-    """With every axis, so that they broadcast freely."""
+    """Adds leading axes of size 1 up to `rank`, so that the tensors broadcast."""
     return [x if x is None else in_shape((1,) * (rank - x.ndim) + x.shape, x) for x in tensors]
 
 
@@ -128,7 +128,7 @@ def _attended(
 def _gradients(
     g: AnyTensor, inputs: Any, causal: bool, from_end: bool, grouped: bool, scale: float, p: float
 ) -> list[AnyTensor]:
-    """Those of `q`, `k` and `v`, for each head of the queries, and that of the scores."""
+    """The gradients of `q`, `k` and `v`, for each head of the queries, and of the scores."""
     (q, k, v, mask), drawn = _operands(inputs, g.ndim, grouped), inputs[4]
     scores, visible = _scores(q, k, mask, scale), _visible(q, k, mask, causal, from_end)
     of_weights = sum_to(dot_products(g, v), scores.shape)
@@ -137,7 +137,7 @@ def _gradients(
         scores, of_weights = absorbed(scores, use), absorbed(of_weights, use)
     weights, of_weights = _probabilities(scores, visible, mask), _dropped(of_weights, drawn, p)
     of_scores = times_slope(weights, of_weights - times_slope(weights, of_weights).sum(-1, True))
-    if visible is not None:  # they are zero there already, and this says so of their derivatives
+    if visible is not None:  # they are already zero where hidden; this zeros their derivatives
         of_scores = visible.where(of_scores, 0)
     product: Callable[..., AnyTensor] = matmul if visible is None else weighted_sum
     of_q, of_k = product(of_scores, k), product(of_scores.transpose(-2, -1), q)

@@ -17,8 +17,9 @@ __all__ = ["skip_init"]
 
 
 class skip_init(Scope):
-    """Makes layers without values, for a model that is about to be loaded. A context manager and a
-    decorator, which takes no arguments.
+    """Makes layers without values, for a model that is about to be loaded.
+
+    Use it as a context manager or as a decorator. It takes no arguments.
 
     The parameters of the layers made inside have their shapes, and no memory. No random number is
     drawn for them, nor anywhere else in a module's constructor, so `nn.init` costs nothing there.

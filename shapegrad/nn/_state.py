@@ -44,7 +44,10 @@ def _restored(cls: Any, values: Any, flag: bool, changed: bool | None, narrow: A
         shape, dtype, device = values
         values = new_tensor(Unset(), spec_of(shape, dtype, backend_of("unpickle", device)), PLAIN)
     x = cls(values, flag)
-    x._known_at = None if changed is None else x._version.written - changed
+    if changed:
+        x._mark_changed()
+    elif changed is not None:
+        x._mark_known()
     if narrow is not None:
         np.copyto(own := aligned_empty(narrow.shape, narrow.dtype), narrow)
         x._array = Narrow(own, ARRAY_DTYPES[x.dtype], x._spec.backend)
@@ -62,25 +65,39 @@ class State(Tensor[ShapeT, DTypeT, DeviceT, NoneTape]):
         data = Unset() if type(source._array) is Unset else bind(memory.SNAPSHOT, source)._array
         fill(self, data, source._spec, status)
         self._version = VersionCounter()
-        # When it last had values that can be had again without saving it, if that is known.
+        # The version at which its values last matched a file or a buffer's initial ones, if ever.
         self._known_at: int | None = None
 
     def _mark_known(self) -> None:
         self._known_at = self._version.written
 
+    def _mark_changed(self) -> None:
+        """Records that no file has these values, although this tensor was never written."""
+        self._known_at = self._version.written - 1
+
     def _has_changed(self) -> bool:
         return self._known_at is not None and self._version.written > self._known_at
 
     def _reduced(self, flag: bool) -> tuple[Any, ...]:
-        """A copy is held as this is: in 16 bits, or without values."""
+        """The result of `__reduce__`. A copy stays in 16 bits, or without values, if this is."""
         data, changed = self._array, None if self._known_at is None else self._has_changed()
-        narrow = data.array if type(data) is Narrow and data.array.itemsize == 2 else None
+        narrow = data.array if type(data) is Narrow and data.is_16_bit else None
         is_wide = narrow is None and type(data) is not Unset
         values = self.detach() if is_wide else (self.shape, self.dtype, self.device)
         return _restored, (type(self), values, flag, changed, narrow)
 
     def assign(self, value: Tensor[ShapeT, DTypeT, DeviceT, Any]) -> None:
-        """Writes `value` in place. The identity of this tensor, and so its ties, are kept."""
+        """Writes new values in place, so that ties and optimizers still refer to this tensor.
+
+        Args:
+            value: A tensor of the same shape, dtype and device. Only its values are copied, so a
+                traced one causes a warning.
+
+        >>> w = nn.Parameter(sg.zeros((2,)))
+        >>> w.assign(w + 1)
+        >>> w.tolist()
+        [1.0, 1.0]
+        """
         self._check_writable("assign")
         same_type("assign", checked_tensor("assign", value)._spec, self._spec)
         _warn_of_tape("assign", value)
@@ -90,16 +107,17 @@ class State(Tensor[ShapeT, DTypeT, DeviceT, NoneTape]):
         """`assign`, for a tensor that nothing else holds. It allocates nothing, so it cannot fail.
         If this one is held in 16 bits, `value` must be held in the same dtype, or be wide."""
         own, new = self._array, value._array
+        is_wide = not (type(new) is Narrow and new.is_16_bit)
         if type(own) is Unset:
             self._array = new
-        elif type(own) is Narrow and held_array(new).itemsize > own.array.itemsize:
+        elif type(own) is Narrow and own.is_16_bit and is_wide:
             self._array = own.array = new
         else:
             self._spec.backend.run(ASSIGN, held_array(own), held_array(new))
         apply(mark_written([self._version]))
 
     def _check_writable(self, op: str) -> None:
-        """Only a tensor that stands in for a parameter is not."""
+        """Does nothing here. The stand-ins of `with_parameters` override it to raise."""
 
     def _refuse_in_place(self, other: object) -> NoReturn:
         """Python would bind the name to a new tensor, and leave the parameter as it was."""
@@ -115,7 +133,13 @@ class State(Tensor[ShapeT, DTypeT, DeviceT, NoneTape]):
 
 
 class Parameter(State[ShapeT, DTypeT, DeviceT]):
-    """A copy of `t` that gets a gradient whenever a taped operation reads it.
+    """A trainable tensor, which gets a gradient whenever an operation on a tape reads it.
+
+    It has no in-place operators: change it with `assign` or an optimizer.
+
+    Args:
+        t: The initial values, a `Float` tensor of any shape. They are copied.
+        requires_grad: Whether it is trainable. `False` freezes it.
 
     >>> w = nn.Parameter(sg.tensor([2.0]))
     >>> (sg.tensor([3.0]).trace() * w).sum().backward()[w].tolist()
@@ -156,7 +180,18 @@ class Parameter(State[ShapeT, DTypeT, DeviceT]):
 
 
 class Buffer(State[ShapeT, DTypeT, DeviceT]):
-    """A copy of `t` that is state, but not trained. `persistent` puts it in `state_dict`."""
+    """A tensor that is part of a module's state, and is written with `assign` but not trained.
+
+    Args:
+        t: The initial values, a tensor of any shape and dtype. They are copied.
+        persistent: Whether it is in `state_dict`, and so is saved and loaded.
+
+    >>> model = nn.Module()
+    >>> model.steps = nn.Buffer(sg.tensor(0))
+    >>> model.steps.assign(model.steps + 1)
+    >>> model.state_dict()["steps"].item()
+    1
+    """
 
     __slots__ = ("persistent",)
 

@@ -26,9 +26,17 @@ def _bytes_held(x: AnyParameter) -> int:
 
 
 def summary(model: Module, *inputs: object, **named: object) -> str:
-    """A table of the modules that `model(*inputs)` calls, with their outputs and parameters.
+    """Runs a model once, and lists the modules that it calls, with their outputs and parameters.
 
     The call changes nothing: no buffer is written, and no random number is used up.
+
+    Args:
+        model: Any module.
+        *inputs: The positional arguments of the call.
+        **named: Its keyword arguments.
+
+    Returns:
+        The table as a string, with a row for each call and a last line of totals.
 
     >>> print(nn.summary(nn.Sequential(nn.Linear(4, 8), nn.ReLU()), sg.zeros((2, 4))))
     module       output  parameters

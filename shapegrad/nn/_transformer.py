@@ -8,9 +8,9 @@ from shapegrad._ops import activations, arguments
 from shapegrad._rules.shapes import Shape
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad._types.annotations import DeviceT, DTypeT, S
-from shapegrad.nn._attention import MultiheadAttention, attention_shape, own_masks
+from shapegrad.nn._attention import MultiheadAttention, attention_shape, masks_to_check
 from shapegrad.nn._dropout import Dropout
-from shapegrad.nn._kv_cache import AnyCache, one_for_each
+from shapegrad.nn._kv_cache import AnyCache, per_layer_caches
 from shapegrad.nn._layer import (
     Builtin,
     Count,
@@ -106,7 +106,39 @@ class _TransformerLayer(Builtin, Generic[Width, Count, DTypeT, DeviceT]):
 
 
 class TransformerEncoderLayer(_TransformerLayer[Width, Count, DTypeT, DeviceT]):
-    """Self-attention and then a two-layer network, each with a residual and a norm."""
+    """Applies self-attention and then a feed-forward network, each with a residual and a norm.
+
+    Its layers are `self_attn`, `linear1`, `linear2`, `norm1` and `norm2`. Unlike in PyTorch, the
+    batch comes first, and `True` in a mask means attend.
+
+    Args:
+        d_model: The width of the inputs and of the result.
+        nhead: The number of attention heads. It must divide `d_model`.
+        dim_feedforward: The hidden width of the feed-forward network.
+        dropout: The probability of dropout in training: of the attention weights, of the hidden
+            features and of each branch's result.
+        activation: `"relu"`, `"gelu"` or a function, for the feed-forward network.
+        layer_norm_eps: The `eps` of the layer norms.
+        batch_first: It must be `True`, since the batch always comes first.
+        norm_first: Whether each norm comes before its branch, and not after the residual sum.
+        bias: Whether the linear layers and the norms have biases.
+        dtype: The dtype of the parameters, `f32` by default.
+        device: The device of the parameters, the CPU by default.
+
+    Inputs:
+        x: A tensor of shape `(batch, length, d_model)`.
+        mask: The mask of the self-attention, `(length, length)` or as in `MultiheadAttention`.
+        key_mask: A `Bool` tensor of shape `(batch, length)`, which is `False` at padding.
+        causal: Whether each position of `x` sees only itself and earlier ones.
+        cache: An `nn.KVCache` for the self-attention, whose masks then also cover the keys it
+            holds.
+
+    Returns:
+        A tensor of the shape of `x`.
+
+    >>> nn.TransformerEncoderLayer(16, 4, 32)(sg.zeros((2, 5, 16)), causal=True).shape
+    (2, 5, 16)
+    """
 
     _has_memory = False
 
@@ -118,7 +150,7 @@ class TransformerEncoderLayer(_TransformerLayer[Width, Count, DTypeT, DeviceT]):
         causal: bool = False,
         cache: AnyCache | None = None,
     ) -> Tensor[S, DTypeT, DeviceT, Any]:
-        self._check(x, **own_masks(self._op, x, cache, mask, key_mask))
+        self._check(x, **masks_to_check(self._op, x, cache, mask, key_mask))
         (h,) = on_one_tape([x], mask, key_mask)
         h = self._added(
             h,
@@ -131,8 +163,44 @@ class TransformerEncoderLayer(_TransformerLayer[Width, Count, DTypeT, DeviceT]):
 
 
 class TransformerDecoderLayer(_TransformerLayer[Width, Count, DTypeT, DeviceT]):
-    """An encoder layer that also attends to `memory`. `causal` and `cache` are for its
-    self-attention."""
+    """Applies self-attention, attention to `memory`, and then a feed-forward network.
+
+    Each has a residual and a norm. The layers are `self_attn`, `multihead_attn`, `linear1`,
+    `linear2`, and `norm1` to `norm3`. Unlike in PyTorch, the batch comes first, and `True` in a
+    mask means attend.
+
+    Args:
+        d_model: The width of the inputs and of the result.
+        nhead: The number of attention heads. It must divide `d_model`.
+        dim_feedforward: The hidden width of the feed-forward network.
+        dropout: The probability of dropout in training: of the attention weights, of the hidden
+            features and of each branch's result.
+        activation: `"relu"`, `"gelu"` or a function, for the feed-forward network.
+        layer_norm_eps: The `eps` of the layer norms.
+        batch_first: It must be `True`, since the batch always comes first.
+        norm_first: Whether each norm comes before its branch, and not after the residual sum.
+        bias: Whether the linear layers and the norms have biases.
+        dtype: The dtype of the parameters, `f32` by default.
+        device: The device of the parameters, the CPU by default.
+
+    Inputs:
+        x: A tensor of shape `(batch, length, d_model)`.
+        memory: The encoder's result, of shape `(batch, memory_length, d_model)`.
+        mask: The mask of the self-attention, `(length, length)` or as in `MultiheadAttention`.
+        memory_mask: The mask of the attention to `memory`, such as `(length, memory_length)`.
+        key_mask: A `Bool` tensor of shape `(batch, length)`, which is `False` at padding.
+        memory_key_mask: The same for `memory`, of shape `(batch, memory_length)`.
+        causal: Whether each position of `x` sees only itself and earlier ones.
+        cache: An `nn.KVCache` for the self-attention, whose masks then also cover the keys it
+            holds.
+
+    Returns:
+        A tensor of the shape of `x`.
+
+    >>> layer = nn.TransformerDecoderLayer(16, 4, 32)
+    >>> layer(sg.zeros((2, 5, 16)), sg.zeros((2, 7, 16)), causal=True).shape
+    (2, 5, 16)
+    """
 
     _has_memory = True
 
@@ -148,7 +216,7 @@ class TransformerDecoderLayer(_TransformerLayer[Width, Count, DTypeT, DeviceT]):
         cache: AnyCache | None = None,
     ) -> Tensor[S, DTypeT, DeviceT, Any]:
         masks = {"memory_mask": memory_mask, "memory_key_mask": memory_key_mask}
-        self._check(x, memory=memory, **own_masks(self._op, x, cache, mask, key_mask), **masks)
+        self._check(x, memory=memory, **masks_to_check(self._op, x, cache, mask, key_mask), **masks)
         (h,) = on_one_tape([x], memory, mask, key_mask, *masks.values())
         h = self._added(
             h,
@@ -174,14 +242,53 @@ class _Stack(Module):
     def __call__(
         self, x: AnyTensor, *args: object, cache: Sequence[AnyCache] | None = None, **kwargs: object
     ) -> AnyTensor:
-        caches = one_for_each("Transformer", cache, len(self.layers))
+        caches = per_layer_caches("Transformer", cache, len(self.layers))
         for layer, own in zip(self.layers, caches, strict=True):
             x = layer(x, *args, **kwargs, **given({"cache": own}))
         return self.norm(x)
 
 
 class Transformer(Builtin, Generic[Width, Count, DTypeT, DeviceT]):
-    """An `encoder` and a `decoder`, each of which can be called alone, as its layers are."""
+    """An encoder-decoder transformer, which encodes `src` and decodes `tgt` against the result.
+
+    `encoder` and `decoder` are stacks of layers that each end in a `LayerNorm`. Either can be
+    called alone, with the arguments of its layers. Every matrix starts Xavier uniform. Unlike in
+    PyTorch, the batch comes first, and `True` in a mask means attend.
+
+    Args:
+        d_model: The width of the inputs and of the result.
+        nhead: The number of attention heads. It must divide `d_model`.
+        num_encoder_layers: The number of encoder layers.
+        num_decoder_layers: The number of decoder layers.
+        dim_feedforward: The hidden width of the feed-forward network.
+        dropout: The probability of dropout in training: of the attention weights, of the hidden
+            features and of each branch's result.
+        activation: `"relu"`, `"gelu"` or a function, for the feed-forward network.
+        layer_norm_eps: The `eps` of the layer norms.
+        batch_first: It must be `True`, since the batch always comes first.
+        norm_first: Whether each norm comes before its branch, and not after the residual sum.
+        bias: Whether the linear layers and the norms have biases.
+        dtype: The dtype of the parameters, `f32` by default.
+        device: The device of the parameters, the CPU by default.
+
+    Inputs:
+        src: The source, of shape `(batch, src_length, d_model)`.
+        tgt: The target, of shape `(batch, tgt_length, d_model)`.
+        src_mask: The encoder's mask, `(src_length, src_length)` or as in `MultiheadAttention`.
+        tgt_mask: The mask of the decoder's self-attention, such as `(tgt_length, tgt_length)`.
+        memory_mask: The mask of its attention to the source, such as `(tgt_length, src_length)`.
+        src_key_mask: A `Bool` tensor of shape `(batch, src_length)`, which is `False` at padding.
+            It hides those positions from the decoder too.
+        tgt_key_mask: The same for the target, of shape `(batch, tgt_length)`.
+        causal: Whether each position of `tgt` sees only itself and earlier ones.
+
+    Returns:
+        A tensor of the shape of `tgt`.
+
+    >>> model = nn.Transformer(16, 4, 1, 1, dim_feedforward=32)
+    >>> model(sg.zeros((2, 7, 16)), sg.zeros((2, 5, 16)), causal=True).shape
+    (2, 5, 16)
+    """
 
     d_model: Width
     nhead: Count
@@ -233,7 +340,6 @@ class Transformer(Builtin, Generic[Width, Count, DTypeT, DeviceT]):
         tgt_key_mask: Tensor[Any, Any, DeviceT, Any] | None = None,
         causal: bool = False,
     ) -> Tensor[S, DTypeT, DeviceT, Any]:
-        """`src_key_mask` also hides those positions from the decoder. `causal` is for `tgt`."""
         masks = {"src_mask": src_mask, "mask": tgt_mask, "memory_mask": memory_mask}
         masks |= {"memory_key_mask": src_key_mask, "key_mask": tgt_key_mask}
         self._check(src, tgt=tgt, **masks)

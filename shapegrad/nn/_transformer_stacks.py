@@ -11,7 +11,7 @@ from shapegrad._rules.errors import ShapeError
 from shapegrad._rules.symbols import is_below
 from shapegrad._tensor.tensor import AnyTensor, Tensor
 from shapegrad._types.annotations import D, E, S
-from shapegrad.nn._kv_cache import AnyCache, one_for_each
+from shapegrad.nn._kv_cache import AnyCache, per_layer_caches
 from shapegrad.nn._module import Module
 from shapegrad.nn._state import Parameter
 
@@ -29,7 +29,7 @@ def checked_depth(op: str, num_layers: int) -> int:
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
-    """Only these reach the layers, so that a layer of the user's need not take the others."""
+    """The options that are set. Only these are passed, so a custom layer need not take the rest."""
     return {name: x for name, x in options.items() if x is not None and x is not False}
 
 
@@ -53,20 +53,32 @@ class _Copies(Module, Generic[Inner]):
         self, x: AnyTensor, *memory: AnyTensor, cache: object, **options: Any
     ) -> AnyTensor:
         layers: list[Any] = self.layers
-        caches = one_for_each(type(self).__name__, cache, len(layers))
+        caches = per_layer_caches(type(self).__name__, cache, len(layers))
         for layer, own in zip(layers, caches, strict=True):
             x = layer(x, *memory, **given(options | {"cache": own}))
         return x if self.norm is None else self.norm(x)
 
 
 class TransformerEncoder(_Copies[Inner]):
-    """Copies of an encoder layer in turn, and then `norm` if there is one.
+    """Applies copies of an encoder layer in turn, and then `norm` if there is one.
+
+    Every layer gets the same masks, in which `True` means attend.
 
     Args:
-        encoder_layer: A `TransformerEncoderLayer`, or a module that is called as one. Each of
-            `layers` starts with its weights, and is then trained on its own.
-        num_layers: How many copies there are.
-        norm: As a rule a `LayerNorm`, for layers that have `norm_first`.
+        encoder_layer: A `TransformerEncoderLayer`, or a module that is called like one. Each copy
+            in `layers` starts with its weights, and is then trained on its own.
+        num_layers: The number of copies.
+        norm: A last layer, usually a `LayerNorm` for layers that have `norm_first`.
+
+    Inputs:
+        x: A tensor of shape `(batch, length, d_model)`.
+        mask: The mask of the self-attention, `(length, length)` or as in `MultiheadAttention`.
+        key_mask: A `Bool` tensor of shape `(batch, length)`, which is `False` at padding.
+        causal: Whether each position of `x` sees only itself and earlier ones.
+        cache: A list with an `nn.KVCache` for the self-attention of each layer.
+
+    Returns:
+        A tensor of the shape of `x`.
 
     >>> encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(16, 4, 32), num_layers=2)
     >>> encoder(sg.zeros((2, 5, 16)), causal=True).shape
@@ -86,19 +98,32 @@ class TransformerEncoder(_Copies[Inner]):
         causal: bool = False,
         cache: Sequence[AnyCache] | None = None,
     ) -> Tensor[S, E, D, Any]:
-        """Every layer gets these masks, in which `True` means attend. `cache` has an
-        `nn.KVCache` for the self-attention of each layer."""
         return self._in_turn(x, mask=mask, key_mask=key_mask, causal=causal, cache=cache)
 
 
 class TransformerDecoder(_Copies[Inner]):
-    """Copies of a decoder layer in turn, each with the same `memory`, and then `norm`.
+    """Applies copies of a decoder layer in turn, and then `norm` if there is one.
+
+    Every layer gets the same `memory` and masks, in which `True` means attend.
 
     Args:
-        decoder_layer: A `TransformerDecoderLayer`, or a module that is called as one. Each of
-            `layers` starts with its weights, and is then trained on its own.
-        num_layers: How many copies there are.
-        norm: As a rule a `LayerNorm`, for layers that have `norm_first`.
+        decoder_layer: A `TransformerDecoderLayer`, or a module that is called like one. Each copy
+            in `layers` starts with its weights, and is then trained on its own.
+        num_layers: The number of copies.
+        norm: A last layer, usually a `LayerNorm` for layers that have `norm_first`.
+
+    Inputs:
+        x: A tensor of shape `(batch, length, d_model)`.
+        memory: The encoder's result, of shape `(batch, memory_length, d_model)`.
+        mask: The mask of the self-attention, `(length, length)` or as in `MultiheadAttention`.
+        memory_mask: The mask of the attention to `memory`, such as `(length, memory_length)`.
+        key_mask: A `Bool` tensor of shape `(batch, length)`, which is `False` at padding.
+        memory_key_mask: The same for `memory`, of shape `(batch, memory_length)`.
+        causal: Whether each position of `x` sees only itself and earlier ones.
+        cache: A list with an `nn.KVCache` for the self-attention of each layer.
+
+    Returns:
+        A tensor of the shape of `x`.
 
     >>> decoder = nn.TransformerDecoder(nn.TransformerDecoderLayer(16, 4, 32), num_layers=2)
     >>> decoder(sg.zeros((2, 5, 16)), sg.zeros((2, 7, 16)), causal=True).shape
@@ -121,8 +146,6 @@ class TransformerDecoder(_Copies[Inner]):
         causal: bool = False,
         cache: Sequence[AnyCache] | None = None,
     ) -> Tensor[S, E, D, Any]:
-        """Every layer gets these masks, in which `True` means attend. `cache` has an
-        `nn.KVCache` for the self-attention of each layer."""
         masks = {"mask": mask, "memory_mask": memory_mask, "key_mask": key_mask}
         return self._in_turn(
             x, memory, **masks, memory_key_mask=memory_key_mask, causal=causal, cache=cache

@@ -30,13 +30,18 @@ _CHECK_NORMALIZE = Primitive("normalize", _infer_normalize).checks()
 def normalize(
     x: Tensor[S, E, D, P], p: float = 2.0, axis: Axes = 1, eps: float = 1e-12
 ) -> Tensor[S, E, D, P]:
-    """Scales each vector to a norm of 1. A vector of zeros stays zero.
+    """Computes `x / maximum(norm(x), eps)`, which scales each vector to a norm of 1.
+
+    A vector of zeros stays zero.
 
     Args:
-        x: Of any shape, which the result has too.
+        x: A `Float` tensor that has `axis`.
         p: The order of the norm.
-        axis: Where the vectors lie. As in PyTorch the default is 1, and not the last.
+        axis: The axis or axes of a vector. As in PyTorch the default is 1, and not the last.
         eps: The least norm to divide by.
+
+    Returns:
+        A tensor of the shape of `x`.
 
     >>> nn.normalize(sg.tensor([[0.0, 2.0], [0.0, 0.0]])).tolist()
     [[0.0, 1.0], [0.0, 0.0]]
@@ -62,13 +67,16 @@ _CHECK_COSINE = Primitive("cosine_similarity", _infer_cosine).checks()
 def cosine_similarity(
     x1: Tensor[Any, E, D, Any], x2: Tensor[Any, E, D, Any], axis: int = 1, eps: float = 1e-8
 ) -> Tensor[AnyShape, E, D, Any]:
-    """The cosine of the angle between each pair of vectors. It is 0 if either is zero.
+    """Computes the cosine of the angle between each pair of vectors. It is 0 if either is zero.
 
     Args:
-        x1: A tensor that broadcasts with `x2`.
-        x2: The other vectors.
-        axis: Where the vectors lie in the shape of both together. The result lacks this axis.
+        x1: The first vectors, a `Float` tensor.
+        x2: The second vectors, which broadcast with `x1`.
+        axis: The axis of a vector, in the broadcast shape.
         eps: The least norm to divide by.
+
+    Returns:
+        A tensor of the broadcast shape, without `axis`.
 
     >>> nn.cosine_similarity(sg.tensor([[2.0, 0.0], [0.0, 3.0]]), sg.tensor([1.0, 0.0])).tolist()
     [1.0, 0.0]
@@ -143,7 +151,9 @@ def triplet_margin_loss(
     *,
     reduction: Reduction = "mean",
 ) -> AnyTensor:
-    """`max(distance(anchor, positive) - distance(anchor, negative) + margin, 0)`.
+    """Computes the loss that pulls each anchor closer to its positive than to its negative.
+
+    A term is `max(distance(anchor, positive) - distance(anchor, negative) + margin, 0)`.
 
     Args:
         anchor: `(..., features)`. The three tensors have one rank, and broadcast.
@@ -154,6 +164,9 @@ def triplet_margin_loss(
         eps: It is added to each difference before the norm.
         swap: Whether to take the negative's distance from the positive, where that is smaller.
         reduction: `"mean"`, `"sum"`, or `"none"` for a result of shape `(...)`.
+
+    Returns:
+        A scalar, or with `reduction="none"` a tensor of shape `(...)`.
 
     >>> zeros = sg.zeros((4, 8))
     >>> nn.triplet_margin_loss(zeros, zeros, zeros, margin=0.5).item()

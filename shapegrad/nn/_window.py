@@ -61,14 +61,14 @@ class Bins(NamedTuple):
     """The windows of adaptive pooling, which differ in size. Output `o` reads the inputs from
     `o * inputs / outputs`, rounded down, to `(o + 1) * inputs / outputs`, rounded up.
 
-    An input is under an output just if the output is under it, once the two fields are swapped.
+    Swapping the two fields gives the transpose: `i` then reads `o` exactly where `o` read `i`.
     """
 
     inputs: Sizes
     outputs: Sizes
 
     def taps(self, xp: Namespace) -> Iterator[tuple[Sizes, Region, Region]]:
-        """As for a `Window`, but with index arrays. A tap goes to the windows that are so long."""
+        """As for a `Window`, but with index arrays. A tap skips the windows that are too short."""
         edges = self._edges(np)
         for tap in itertools.product(*(range((ends - starts).max()) for starts, ends in edges)):
             reads = [starts + n for (starts, _), n in zip(edges, tap, strict=True)]

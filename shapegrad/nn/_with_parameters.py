@@ -25,15 +25,18 @@ _OP = "with_parameters"
 
 
 def with_parameters(module: M, values: Mapping[str, AnyTensor]) -> M:
-    """A module of the same type that computes with the given tensors, tapes and all.
+    """Makes a copy of a module that computes with the given tensors, and passes gradients to them.
 
-    The original is untouched. The new module shares the parameters that are not given, and has
-    copies of the buffers. It is for computing with: an optimizer cannot step it.
+    The original is untouched. The copy shares the parameters that are not given, and has copies of
+    the buffers. It is only for computing: an optimizer cannot step it.
 
     Args:
         module: Any module.
         values: Tensors by the names of `named_parameters()`, each with its parameter's shape, dtype
             and device. A tied parameter is replaced everywhere. Buffers may be given too.
+
+    Returns:
+        A module of the same type as `module`.
 
     >>> layer, w = nn.Linear(2, 1, bias=False), sg.ones((1, 2))
     >>> out = nn.with_parameters(layer, {"weight": w.trace()})(sg.tensor([3.0, 4.0]))

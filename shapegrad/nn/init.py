@@ -130,12 +130,16 @@ def _gain(op: str, nonlinearity: str, slope: float) -> float:
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
-    """The usual factor for the weights before a nonlinearity.
+    """Returns the usual factor for the initial weights before a nonlinearity.
 
     Args:
         nonlinearity: `"relu"`, `"leaky_relu"`, `"tanh"` or `"selu"`; or, for a gain of 1,
             `"sigmoid"`, `"linear"` or a convolution, such as `"conv2d"`.
         param: The negative slope of `"leaky_relu"`, by default 0.01.
+
+    Returns:
+        The gain: `sqrt(2)` for `"relu"`, `sqrt(2 / (1 + param ** 2))` for `"leaky_relu"`, `5 / 3`
+        for `"tanh"` and `3 / 4` for `"selu"`.
 
     >>> round(nn.init.calculate_gain("relu"), 4)
     1.4142
@@ -144,7 +148,14 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
 
 
 def constant_(tensor: _Written, val: float) -> _Written:
-    """Sets every element to `val`.
+    """Sets every element to `val`, in place.
+
+    Args:
+        tensor: The parameter or buffer to write, of any shape.
+        val: The value.
+
+    Returns:
+        `tensor` itself.
 
     >>> nn.init.constant_(nn.Linear(3, 2).bias, 0.5).tolist()
     [0.5, 0.5]
@@ -153,7 +164,13 @@ def constant_(tensor: _Written, val: float) -> _Written:
 
 
 def ones_(tensor: _Written) -> _Written:
-    """Sets every element to 1.
+    """Sets every element to 1, in place.
+
+    Args:
+        tensor: The parameter or buffer to write, of any shape.
+
+    Returns:
+        `tensor` itself.
 
     >>> nn.init.ones_(nn.Linear(3, 2).bias).tolist()
     [1.0, 1.0]
@@ -162,7 +179,13 @@ def ones_(tensor: _Written) -> _Written:
 
 
 def zeros_(tensor: _Written) -> _Written:
-    """Sets every element to 0.
+    """Sets every element to 0, in place.
+
+    Args:
+        tensor: The parameter or buffer to write, of any shape.
+
+    Returns:
+        `tensor` itself.
 
     >>> nn.init.zeros_(nn.Linear(3, 2).bias).tolist()
     [0.0, 0.0]
@@ -171,7 +194,13 @@ def zeros_(tensor: _Written) -> _Written:
 
 
 def eye_(tensor: _Written) -> _Written:
-    """Sets a matrix to ones on its diagonal, and zeros elsewhere.
+    """Sets a matrix to ones on its diagonal and zeros elsewhere, in place.
+
+    Args:
+        tensor: The parameter or buffer to write, of shape `(rows, columns)`.
+
+    Returns:
+        `tensor` itself.
 
     >>> nn.init.eye_(nn.Linear(3, 2).weight).tolist()
     [[1.0, 0.0, 0.0], [0.0, 1.0, 0.0]]
@@ -186,7 +215,16 @@ def eye_(tensor: _Written) -> _Written:
 def uniform_(
     tensor: _Written, a: float = 0.0, b: float = 1.0, *, rng: Rng | None = None
 ) -> _Written:
-    """Draws each element uniformly from `a` to `b`.
+    """Draws each element uniformly from `a` to `b`, in place.
+
+    Args:
+        tensor: The parameter or buffer to write, of any shape.
+        a: The lower bound.
+        b: The upper bound.
+        rng: The random stream to draw from, this thread's by default.
+
+    Returns:
+        `tensor` itself.
 
     >>> bool(nn.init.uniform_(nn.Linear(3, 2).weight, 1, 2).min() >= 1)
     True
@@ -201,10 +239,19 @@ def uniform_(
 def normal_(
     tensor: _Written, mean: float = 0.0, std: float = 1.0, *, rng: Rng | None = None
 ) -> _Written:
-    """Draws each element from the normal distribution of this mean and standard deviation.
+    """Draws each element from a normal distribution, in place.
 
-    >>> nn.init.normal_(nn.Linear(3, 2).weight, std=0.02).shape
-    (2, 3)
+    Args:
+        tensor: The parameter or buffer to write, of any shape.
+        mean: The mean of the distribution.
+        std: Its standard deviation.
+        rng: The random stream to draw from, this thread's by default.
+
+    Returns:
+        `tensor` itself.
+
+    >>> round(nn.init.normal_(nn.Linear(100, 100).weight, std=0.02).std().item(), 2)
+    0.02
     """
     op = "normal_"
     return _normal(op, tensor, _finite(op, "mean", mean), _finite(op, "std", std, 0), rng)
@@ -219,8 +266,20 @@ def trunc_normal_(
     *,
     rng: Rng | None = None,
 ) -> _Written:
-    """The same as `normal_`, given that each element lies from `a` to `b`. Those are values, and
-    not numbers of standard deviations.
+    """Draws each element from a normal distribution that is cut off at `a` and `b`, in place.
+
+    The bounds are values, and not numbers of standard deviations.
+
+    Args:
+        tensor: The parameter or buffer to write, of any shape.
+        mean: The mean of the distribution before it is cut.
+        std: Its standard deviation before it is cut.
+        a: The lower bound.
+        b: The upper bound.
+        rng: The random stream to draw from, this thread's by default.
+
+    Returns:
+        `tensor` itself.
 
     >>> weight = nn.init.trunc_normal_(nn.Linear(8, 8).weight, std=0.02, a=-0.04, b=0.04)
     >>> bool(weight.abs().max() <= 0.04)
@@ -238,7 +297,18 @@ def trunc_normal_(
 
 
 def xavier_uniform_(tensor: _Written, gain: float = 1.0, *, rng: Rng | None = None) -> _Written:
-    """Draws uniformly, with a standard deviation of `gain * sqrt(2 / (fan_in + fan_out))`.
+    """Draws each element uniformly, in place, with Xavier scaling.
+
+    The mean is zero, and the standard deviation `gain * sqrt(2 / (fan_in + fan_out))`. `fan_in` is
+    `inputs` times the size of the kernel, and `fan_out` is `outputs` times that size.
+
+    Args:
+        tensor: The parameter or buffer to write, of shape `(outputs, inputs, *kernel)`.
+        gain: A factor for the standard deviation, as from `calculate_gain`.
+        rng: The random stream to draw from, this thread's by default.
+
+    Returns:
+        `tensor` itself.
 
     >>> bool(nn.init.xavier_uniform_(nn.Linear(4, 2).weight).abs().max() <= 1)
     True
@@ -248,10 +318,21 @@ def xavier_uniform_(tensor: _Written, gain: float = 1.0, *, rng: Rng | None = No
 
 
 def xavier_normal_(tensor: _Written, gain: float = 1.0, *, rng: Rng | None = None) -> _Written:
-    """Draws normally, with a standard deviation of `gain * sqrt(2 / (fan_in + fan_out))`.
+    """Draws each element from a normal distribution, in place, with Xavier scaling.
 
-    >>> nn.init.xavier_normal_(nn.Linear(3, 2).weight, nn.init.calculate_gain("tanh")).shape
-    (2, 3)
+    The mean is zero, and the standard deviation `gain * sqrt(2 / (fan_in + fan_out))`. `fan_in` is
+    `inputs` times the size of the kernel, and `fan_out` is `outputs` times that size.
+
+    Args:
+        tensor: The parameter or buffer to write, of shape `(outputs, inputs, *kernel)`.
+        gain: A factor for the standard deviation, as from `calculate_gain`.
+        rng: The random stream to draw from, this thread's by default.
+
+    Returns:
+        `tensor` itself.
+
+    >>> round(nn.init.xavier_normal_(nn.Linear(100, 100).weight).std().item(), 2)
+    0.1
     """
     op = "xavier_normal_"
     return _normal(op, tensor, 0, _xavier_std(op, tensor, gain), rng)
@@ -265,14 +346,21 @@ def kaiming_uniform_(
     *,
     rng: Rng | None = None,
 ) -> _Written:
-    """Draws uniformly, with a standard deviation of `calculate_gain(nonlinearity, a) / sqrt(fan)`.
+    """Draws each element uniformly, in place, with Kaiming scaling.
+
+    The mean is zero, and the standard deviation `calculate_gain(nonlinearity, a) / sqrt(fan)`.
+    `fan_in` is `inputs` times the size of the kernel, and `fan_out` is `outputs` times that size.
 
     Args:
-        tensor: A weight of `(outputs, inputs, *kernel)`.
+        tensor: The parameter or buffer to write, of shape `(outputs, inputs, *kernel)`.
         a: The negative slope of `"leaky_relu"`.
         mode: `"fan_in"` keeps the variance of the activations, and `"fan_out"` that of the
             gradients.
-        nonlinearity: What follows the layer: see `calculate_gain`.
+        nonlinearity: What follows the layer, by its name in `calculate_gain`.
+        rng: The random stream to draw from, this thread's by default.
+
+    Returns:
+        `tensor` itself.
 
     >>> bool(nn.init.kaiming_uniform_(nn.Linear(6, 2).weight).abs().max() <= 1)
     True
@@ -289,18 +377,40 @@ def kaiming_normal_(
     *,
     rng: Rng | None = None,
 ) -> _Written:
-    """Draws normally, with the arguments and the standard deviation of `kaiming_uniform_`.
+    """Draws each element from a normal distribution, in place, with Kaiming scaling.
 
-    >>> nn.init.kaiming_normal_(nn.Conv2d(3, 8, 5).weight, mode="fan_out").shape
-    (8, 3, 5, 5)
+    The mean is zero, and the standard deviation `calculate_gain(nonlinearity, a) / sqrt(fan)`.
+    `fan_in` is `inputs` times the size of the kernel, and `fan_out` is `outputs` times that size.
+
+    Args:
+        tensor: The parameter or buffer to write, of shape `(outputs, inputs, *kernel)`.
+        a: The negative slope of `"leaky_relu"`.
+        mode: `"fan_in"` keeps the variance of the activations, and `"fan_out"` that of the
+            gradients.
+        nonlinearity: What follows the layer, by its name in `calculate_gain`.
+        rng: The random stream to draw from, this thread's by default.
+
+    Returns:
+        `tensor` itself.
+
+    >>> round(nn.init.kaiming_normal_(nn.Linear(200, 50).weight).std().item(), 2)
+    0.1
     """
     op = "kaiming_normal_"
     return _normal(op, tensor, 0, _kaiming_std(op, tensor, a, mode, nonlinearity), rng)
 
 
 def orthogonal_(tensor: _Written, gain: float = 1, *, rng: Rng | None = None) -> _Written:
-    """Draws `gain` times a matrix with orthonormal rows, or columns if those are fewer. All the
-    axes after the first count as one.
+    """Draws a matrix with orthonormal rows, or columns if those are fewer, in place.
+
+    Args:
+        tensor: The parameter or buffer to write, with two axes or more. All those after the first
+            count as one.
+        gain: What the matrix is multiplied by.
+        rng: The random stream to draw from, this thread's by default.
+
+    Returns:
+        `tensor` itself.
 
     >>> w = nn.init.orthogonal_(nn.Linear(5, 3).weight)
     >>> sg.allclose(w @ w.T, sg.eye(3), atol=1e-5)

@@ -25,18 +25,20 @@ def _ADAGRAD(
 
 
 class Adagrad(Optimizer):
-    """Divides each element's gradient by the root of the sum of all its squares so far.
+    """Adagrad, which divides each gradient element by the root of the sum of its squares so far.
 
-    With no weight decay, a step writes only the rows of a table that its gradient reached.
+    A step computes `sum += g * g`, and then `w -= lr * g / (sqrt(sum) + eps)`. With no weight
+    decay, it writes only the rows of an embedding table that the gradient reached.
 
     Args:
-        params: A module, or a list of modules, parameters and groups.
-        lr: The learning rate, or a schedule.
+        params: A module, a parameter or a `Group`, or an iterable of those.
+        lr: The learning rate, or a schedule: a function of the number of steps taken.
         lr_decay: After `n` steps, the rate is divided by `1 + n * lr_decay`.
-        weight_decay: This share of each weight is added to its gradient.
-        initial_accumulator_value: What the sums of squares start from.
-        eps: Added to their roots.
-        unused: With `"skip"`, a parameter that has no gradient is left alone.
+        weight_decay: `weight_decay * w` is added to the gradient.
+        initial_accumulator_value: The value that `sum` starts from.
+        eps: What is added to the denominator.
+        unused: With `"error"`, a trainable parameter that has no gradient is a `TapeError`. With
+            `"skip"` it is left alone.
 
     >>> w = nn.Parameter(sg.tensor([3.0, -1.0]))
     >>> optim.Adagrad([w], lr=0.5).step((w * w).sum().trace().backward())

@@ -36,7 +36,7 @@ def _ADAM(
     is_decoupled: bool,
 ) -> None:
     lr, weight_decay, *steps = numbers.tolist()
-    for weight, grad, (first, second, *most), step in zip(
+    for weight, grad, (first, second, *amsgrad), step in zip(
         weights, grads, states, steps, strict=True
     ):
         if is_decoupled:
@@ -44,14 +44,37 @@ def _ADAM(
         elif weight_decay:
             grad = grad + weight_decay * weight
         update_moments(first, second, grad, beta1, beta2)
-        if most:
-            second = xp.maximum(most[0], second, out=most[0])
+        if amsgrad:
+            second = xp.maximum(amsgrad[0], second, out=amsgrad[0])
         deviation = xp.sqrt(second) / math.sqrt(1 - beta2**step) + eps
         weight -= lr / (1 - beta1**step) * first / deviation
 
 
 class Adam(Optimizer):
-    """Adam, with PyTorch's defaults. Its weight decay is added to the gradient."""
+    """Adam, which scales each step by running means of the gradient and of its square.
+
+    Step `t` computes `m = beta1 * m + (1 - beta1) * g` and `v = beta2 * v + (1 - beta2) * g * g`,
+    and then `w -= lr * m / (1 - beta1**t) / (sqrt(v / (1 - beta2**t)) + eps)`. Both means start at
+    zero. The defaults are PyTorch's.
+
+    Args:
+        params: A module, a parameter or a `Group`, or an iterable of those.
+        lr: The learning rate, or a schedule: a function of the number of steps taken.
+        betas: The decay rates of the running means of the gradient and of its square, each at least
+            0 and below 1.
+        eps: What is added to the denominator.
+        weight_decay: `weight_decay * w` is added to the gradient. `AdamW` decouples it.
+        amsgrad: Whether the denominator uses the largest mean square so far.
+        unused: With `"error"`, a trainable parameter that has no gradient is a `TapeError`. With
+            `"skip"` it is left alone.
+
+    The first step moves each weight by `lr`, whatever the size of its gradient:
+
+    >>> w = nn.Parameter(sg.tensor([100.0, -1.0]))
+    >>> optim.Adam([w], lr=0.1).step((w * w).sum().trace().backward())
+    >>> [round(x, 3) for x in w.tolist()]
+    [99.9, -0.9]
+    """
 
     _kernel = _ADAM
     _is_decoupled: ClassVar[bool] = False
@@ -74,7 +97,27 @@ class Adam(Optimizer):
 
 
 class AdamW(Adam):
-    """Adam with decoupled weight decay."""
+    """Adam with decoupled weight decay, which shrinks the weights and leaves the gradient alone.
+
+    A step computes `w *= 1 - lr * weight_decay`, and then moves `w` as `Adam` does. The defaults
+    are PyTorch's. Biases decay too, unless a `Group` exempts them.
+
+    Args:
+        params: A module, a parameter or a `Group`, or an iterable of those.
+        lr: The learning rate, or a schedule: a function of the number of steps taken.
+        betas: The decay rates of the running means of the gradient and of its square, each at least
+            0 and below 1.
+        eps: What is added to the denominator.
+        weight_decay: A step shrinks each weight by the fraction `lr * weight_decay`.
+        amsgrad: Whether the denominator uses the largest mean square so far.
+        unused: With `"error"`, a trainable parameter that has no gradient is a `TapeError`. With
+            `"skip"` it is left alone.
+
+    >>> w = nn.Parameter(sg.tensor([10.0]))
+    >>> optim.AdamW([w], lr=0.1, weight_decay=0.5).step(w.sum().trace().backward())
+    >>> round(w.item(), 3)  # 10 * (1 - 0.1 * 0.5) - 0.1
+    9.4
+    """
 
     _is_decoupled = True
 

@@ -28,8 +28,13 @@ Assignment: TypeAlias = tuple[AnyTensor, AnyTensor]  # a weight or a part of its
 class Step(NamedTuple):
     """The numbers that `Optimizer.update` is given for one parameter.
 
-    Each is a tensor with no axes, of the parameter's dtype and on its device, so that a compiled
+    Each is a tensor of shape `()`, of the parameter's dtype and on its device, so that a compiled
     function replays the rule with new values.
+
+    Args:
+        lr: The learning rate of the parameter's group, by its schedule.
+        weight_decay: The weight decay of the parameter's group, which `update` must apply itself.
+        number: Which of this parameter's steps it is, counted from 1.
 
     >>> step = optim.Step(lr=sg.tensor(0.1), weight_decay=sg.tensor(0.0), number=sg.tensor(2.0))
     >>> (1 - 0.5**step.number).item()  # Adam's bias correction
@@ -39,7 +44,7 @@ class Step(NamedTuple):
     lr: AnyTensor
     """The learning rate of the parameter's group, by its schedule."""
     weight_decay: AnyTensor
-    """That of the parameter's group. It is for the rule to apply."""
+    """The weight decay of the parameter's group, which `update` must apply itself."""
     number: AnyTensor
     """Which of this parameter's steps it is, from 1."""
 
@@ -55,7 +60,7 @@ def _unrecorded(function: Callable[..., T], *args: object) -> T:
 
 
 def checked_state(op: str, initial_state: Callable[[AnyTensor], State], weight: AnyTensor) -> State:
-    """What `initial_state` gives, each part in memory of its own."""
+    """Calls `initial_state`, checks its result, and copies each tensor in it."""
     given = _unrecorded(initial_state, view(weight))
     if not isinstance(given, dict) or not all(isinstance(name, str) for name in given):
         raise TypeError(f"{op}: return a dict from names to tensors, got {type_name(given)}")
@@ -72,7 +77,7 @@ def assignments(
     arrays: dict[str, Array],
     step: Step,
 ) -> list[Assignment]:
-    """What the rule wants written for one parameter, whose state is in `arrays`."""
+    """Calls `update` for one parameter, whose state is in `arrays`, and lists what to write."""
     before = {name: from_array(x, parameter._spec.backend) for name, x in arrays.items()}
     for x in before.values():
         x._version = VersionCounter()  # it will be written, so `detach` and `numpy` must copy it
@@ -97,6 +102,6 @@ def assign_all(planned: list[Assignment]) -> None:
 
 
 def _fitting(op: str, target: AnyTensor, value: AnyTensor) -> AnyTensor:
-    """The value, in memory that none of the writes changes."""
+    """Checks a new value against its target, and detaches it so that no later write changes it."""
     same_type(op, checked_tensor(op, value)._spec, target._spec)
     return detach(value)

@@ -21,9 +21,9 @@ from shapegrad.optim._optimizer import Optimizer, ParameterState, Rate, Trainabl
 
 __all__ = ["LBFGS"]
 
-_LEAST_CURVATURE = 1e-10  # a step that shows less is not remembered
-_SHORTEST_INTERVAL = 1e-9  # in the weights, that a line search goes on narrowing
-_MAX_RETREATS = 30  # how often a trial step is halved, while it finds no finite loss
+_MIN_CURVATURE = 1e-10  # a step with less curvature is left out of the history
+_MIN_INTERVAL = 1e-9  # a line search stops once its interval, in the weights, is this short
+_MAX_BACKTRACKS = 30  # how often a trial step is halved, while it finds no finite loss
 
 
 def _state_names(count: int) -> list[str]:
@@ -39,24 +39,25 @@ class _History:
     step: AnyTensor
     grad: AnyTensor
 
-    def direction(self, grad: AnyTensor, most: int) -> AnyTensor:
-        """Takes in the gradient after the latest step, and gives minus that gradient times the
-        estimate of the inverse Hessian."""
+    def direction(self, grad: AnyTensor, history_size: int) -> AnyTensor:
+        """Runs the two-loop recursion. It records the gradient after the latest step, and returns
+        minus that gradient times the estimate of the inverse Hessian."""
         change = grad - self.grad
-        if (curvature := self.step @ change).item() > _LEAST_CURVATURE:
-            self.pairs = [*self.pairs, (self.step, change, curvature)][-most:]
-        direction, shares = -grad, []
+        if (curvature := self.step @ change).item() > _MIN_CURVATURE:
+            self.pairs = [*self.pairs, (self.step, change, curvature)][-history_size:]
+        direction, alphas = -grad, []
         for step, change, curvature in reversed(self.pairs):
-            shares.append(step @ direction / curvature)
-            direction = direction - shares[-1] * change
+            alphas.append(step @ direction / curvature)
+            direction = direction - alphas[-1] * change
         for _, change, curvature in self.pairs[-1:]:
             direction = direction * (curvature / (change @ change))
         for step, change, curvature in self.pairs:
-            direction = direction + (shares.pop() - change @ direction / curvature) * step
+            direction = direction + (alphas.pop() - change @ direction / curvature) * step
         return direction
 
     def stored(self) -> ParameterState:
-        """In the form that checkpoints take, whose count is that of the pairs."""
+        """The history as a checkpoint stores it. The number of pairs takes the place of the
+        steps."""
         vectors = [self.step, self.grad, *(x for pair in self.pairs for x in pair[:2])]
         count = len(self.pairs)
         return ParameterState(_state_names(count), [x._array for x in vectors], count)
@@ -71,7 +72,8 @@ class LBFGS(Optimizer):
     """Limited-memory BFGS, for a smooth loss that is the same each time it is computed.
 
     It takes all the parameters as one vector, so they need one dtype and one device, and cannot be
-    in groups. Its history starts afresh when some of them are frozen or added.
+    in groups. Its history starts afresh when freezing or adding parameters changes the length of
+    that vector.
 
     Args:
         params: A module, or a list of modules and parameters.
@@ -126,19 +128,28 @@ class LBFGS(Optimizer):
         self._tolerance_change = self._checked("tolerance_change", tolerance_change)
 
     def step(self, closure: Closure) -> AnyTensor:  # type: ignore[override]
-        """Runs up to `max_iter` iterations. If anything fails or interrupts it, the parameters and
-        the history are put back as they were.
+        """Runs up to `max_iter` iterations, each of which calls the closure at least once.
+
+        If anything fails or interrupts it, the parameters and the history are put back as they
+        were.
 
         Args:
-            closure: Computes the loss from the parameters as they are, and returns it traced. Or
-                it returns the loss and its `Gradients`, as a compiled closure must.
+            closure: A function that computes the scalar loss from the current parameters. It
+                returns the traced loss, and unlike PyTorch's does not call `backward`. Or it
+                returns the loss and its `Gradients`, as a compiled closure must.
 
         Returns:
-            The loss before this step, with no tape.
+            The loss before this step, of shape `()`, with no tape.
 
         Raises:
             AnomalyError: If a loss or a gradient is not finite. A line search first tries shorter
                 steps, as it does when the closure raises `LinAlgError`.
+
+        >>> w = nn.Parameter(sg.tensor([3.0]))
+        >>> optim.LBFGS([w]).step(lambda: (w - 1).square().sum()).item()
+        4.0
+        >>> round(w.item(), 3)
+        1.0
         """
         op = f"{self._name}.step"
         context.interpreter.refuse_capture(
@@ -220,13 +231,13 @@ class LBFGS(Optimizer):
             return Point(length, loss.item(), (grad @ direction).item(), grad)
 
         def probe(length: float, sound: Point) -> Point:
-            for _ in range(_MAX_RETREATS):
+            for _ in range(_MAX_BACKTRACKS):
                 with contextlib.suppress(AnomalyError, LinAlgError):
                     return point_at(length)
                 length = (length + sound.length) / 2
             return point_at(length)
 
-        resolution = _SHORTEST_INTERVAL / (largest(direction) or math.inf)
+        resolution = _MIN_INTERVAL / (largest(direction) or math.inf)
         return strong_wolfe(
             start, length, probe, lambda: objective.calls <= self._max_eval, resolution
         )

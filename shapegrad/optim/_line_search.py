@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from shapegrad._tensor.tensor import AnyTensor
 
-_DECREASE, _FLATNESS = 1e-4, 0.9  # as shares of the slope at the start
+_SUFFICIENT_DECREASE, _CURVATURE = 1e-4, 0.9  # the Wolfe conditions' c1 and c2
 _MARGIN = 0.1  # the share of an interval, at each end, in which a trial gains too little
 
 
@@ -25,7 +25,7 @@ def strong_wolfe(
     start: Point,
     length: float,
     probe: Callable[[float, Point], Point],
-    may_go_on: Callable[[], bool],
+    may_probe: Callable[[], bool],
     resolution: float,
 ) -> Point:
     """The first point found that meets the conditions, or else the best one so far.
@@ -34,20 +34,20 @@ def strong_wolfe(
         start: Where the length is zero. Its slope is negative.
         length: The first one to try.
         probe: Gives the point at a length. It is also given a point to retreat towards.
-        may_go_on: Whether another probe is allowed.
+        may_probe: Whether another probe is allowed.
         resolution: An interval that is shorter than this is not searched.
     """
 
     def is_too_high(point: Point) -> bool:
-        return point.loss > start.loss + _DECREASE * point.length * start.slope
+        return point.loss > start.loss + _SUFFICIENT_DECREASE * point.length * start.slope
 
     def is_flat(point: Point) -> bool:
-        return abs(point.slope) <= _FLATNESS * -start.slope
+        return abs(point.slope) <= _CURVATURE * -start.slope
 
     # Go further and further, until an interval is known to hold such a point.
     near, far, extensions = start, probe(length, start), 0
     while True:
-        if not may_go_on():
+        if not may_probe():
             return _by_loss(start, far)[0]
         if is_too_high(far) or (extensions > 1 and far.loss >= near.loss):
             break
@@ -61,7 +61,7 @@ def strong_wolfe(
 
     # Narrow that interval. Once a trial has been near one of its ends, the next is kept away.
     (best, other), was_near_end = _by_loss(near, far), False
-    while may_go_on() and abs(best.length - other.length) >= resolution:
+    while may_probe() and abs(best.length - other.length) >= resolution:
         left, right = sorted((best.length, other.length))
         length, margin = _cubic_minimum(best, other, left, right), _MARGIN * (right - left)
         inside = min(max(length, left + margin), right - margin)

@@ -15,7 +15,7 @@ __all__ = ["Muon"]
 
 
 class Muon(Optimizer):
-    """Momentum for matrices, with the singular values of each step brought near to one.
+    """Muon, which is momentum for matrices, with each step's singular values brought near to one.
 
     The Newton-Schulz iteration that does this runs in the parameter's dtype. PyTorch's runs in
     `bf16`, so its steps differ from these by about a hundredth.
@@ -24,12 +24,12 @@ class Muon(Optimizer):
         params: Matrices, and groups of them. Any other trainable parameter is an error: give
             those to a second optimizer, such as `AdamW`, and step both with the same gradients.
         lr: The learning rate, or a schedule.
-        weight_decay: A step shrinks each weight by this share of the learning rate.
-        momentum: How slowly the average of the gradient forgets.
-        nesterov: Whether a step mixes the gradient into that average once more.
-        ns_coefficients: Those of the first, third and fifth powers in the iteration.
+        weight_decay: A step shrinks each weight by the fraction `lr * weight_decay`.
+        momentum: The decay rate of the running mean of the gradient.
+        nesterov: Whether a step mixes the gradient into that mean once more.
+        ns_coefficients: The coefficients of the first, third and fifth powers in the iteration.
         eps: The least norm that a step is divided by, before the iteration.
-        ns_steps: How many iterations there are.
+        ns_steps: The number of iterations, below 100.
         adjust_lr_fn: The rate of an `(m, n)` matrix is multiplied by `sqrt(max(1, m / n))`, or
             with `"match_rms_adamw"` by `0.2 * sqrt(max(m, n))`, so that AdamW's rates suit it.
         unused: With `"skip"`, a parameter that has no gradient is left alone.
@@ -83,14 +83,44 @@ class Muon(Optimizer):
             )
 
     def initial_state(self, weight: AnyTensor) -> dict[str, AnyTensor]:
-        """The average of the gradient, which starts at zero."""
+        """Makes the momentum of one matrix, which starts at zero.
+
+        Args:
+            weight: The parameter's values, of shape `(m, n)`.
+
+        Returns:
+            A dict whose `"momentum_buffer"` is zeros of shape `(m, n)`.
+
+        >>> w = nn.Parameter(sg.ones((1, 2)))
+        >>> optim.Muon([w]).initial_state(w)["momentum_buffer"].tolist()
+        [[0.0, 0.0]]
+        """
         self._check_matrix("a parameter that was added or unfrozen", weight)
         return {"momentum_buffer": zeros_like(weight)}
 
     def update(
         self, weight: AnyTensor, grad: AnyTensor, state: dict[str, AnyTensor], step: Step
     ) -> AnyTensor:
-        """One matrix after a step."""
+        """Computes one matrix's new values, from its orthogonalised momentum and the weight decay.
+
+        `step` calls it for each parameter. It does not write the parameter itself.
+
+        Args:
+            weight: The parameter's values, of shape `(m, n)`.
+            grad: Its gradient, of the same shape.
+            state: The dict from `initial_state`, in which `"momentum_buffer"` is replaced.
+            step: The learning rate, the weight decay and the number of this step.
+
+        Returns:
+            The new values, of shape `(m, n)`.
+
+        >>> w = nn.Parameter(sg.zeros((1, 1)))
+        >>> opt = optim.Muon([w])
+        >>> step = optim.Step(lr=sg.tensor(1.0), weight_decay=sg.tensor(0.0), number=sg.tensor(1.0))
+        >>> new = opt.update(w.detach(), sg.tensor([[500.0]]), opt.initial_state(w), step)
+        >>> round(new.item(), 1)  # the size of the gradient does not matter
+        -0.7
+        """
         fresh = (1 - self._momentum) * grad
         average = state["momentum_buffer"] = self._momentum * state["momentum_buffer"] + fresh
         change = self._momentum * average + fresh if self._nesterov else average

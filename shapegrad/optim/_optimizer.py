@@ -23,6 +23,7 @@ from shapegrad._core.value import new_tensor
 from shapegrad._ops import arguments
 from shapegrad._ops.create import filled_like
 from shapegrad._ops.rows import DenseRows, RowGradient
+from shapegrad._rules.cases import is_exploring
 from shapegrad._rules.dtypes import f64
 from shapegrad._rules.errors import ShapeError, TapeError, warn
 from shapegrad._rules.shapes import show
@@ -38,7 +39,12 @@ from shapegrad.optim._update import update_primitive
 __all__ = ["Group", "Optimizer", "Rate", "Trainable"]
 
 Rate: TypeAlias = float | Callable[[int], float]
-"""A learning rate: a number, or a schedule, which is a function of the steps taken."""
+"""A learning rate, which is a number or a schedule: a function of the steps taken so far.
+
+>>> halving: optim.Rate = lambda steps: 0.5**steps
+>>> optim.SGD(nn.Linear(3, 2), lr=halving).lr
+1.0
+"""
 
 Unused: TypeAlias = Literal["error", "skip"]
 
@@ -47,7 +53,17 @@ class Group:
     """Parameters with a learning rate or a weight decay of their own.
 
     They may also be inside a module that the optimizer is given, as in
-    `AdamW([model, Group(biases, weight_decay=0)])`. Both can be set.
+    `AdamW([model, Group(biases, weight_decay=0)])`. A parameter may be in only one group.
+
+    Args:
+        params: A module or a parameter, or an iterable of those.
+        lr: Their learning rate or schedule, or `None` for the optimizer's.
+        weight_decay: Their weight decay, or `None` for the optimizer's.
+
+    >>> a, b = nn.Parameter(sg.tensor(1.0)), nn.Parameter(sg.tensor(1.0))
+    >>> optim.SGD([a, optim.Group(b, lr=0.25)], lr=0.5).step((a + b).trace().backward())
+    >>> a.item(), b.item()
+    (0.5, 0.75)
     """
 
     def __init__(
@@ -63,6 +79,7 @@ class Group:
 
     @property
     def lr(self) -> Rate | None:
+        """The group's learning rate or schedule, or `None` for the optimizer's. It can be set."""
         context.interpreter.depend_on(self, "_lr")
         return self._lr
 
@@ -73,6 +90,7 @@ class Group:
 
     @property
     def weight_decay(self) -> float | None:
+        """The group's weight decay, or `None` for the optimizer's. It can be set."""
         context.interpreter.depend_on(self, "_weight_decay")
         return self._weight_decay
 
@@ -83,12 +101,18 @@ class Group:
 
 
 def _set(owner: "Group | Optimizer", name: str, value: object) -> None:
-    """A compiled function sets it on every call, in its turn among the steps."""
+    """Sets an attribute so that a compiled function repeats it, in order with the steps."""
     context.interpreter.on_host(lambda: (None, [(owner, name, value)]))
 
 
 Trainable: TypeAlias = Module | AnyParameter | Group | Iterable[Module | AnyParameter | Group]
-"""What an optimizer trains: a module, a parameter or a group, or several of those."""
+"""What an optimizer trains: a module, a parameter or a `Group`, or an iterable of those.
+
+>>> def make_optimizer(params: optim.Trainable) -> optim.Optimizer:
+...     return optim.AdamW(params, lr=3e-4)
+>>> make_optimizer([nn.Linear(3, 2), nn.Parameter(sg.ones(2))]).lr
+0.0003
+"""
 
 Batches: TypeAlias = dict[tuple[Backend, Group | None], tuple[list[AnyParameter], list[Gradient]]]
 
@@ -101,15 +125,17 @@ class ParameterState:
 
 
 class Optimizer:
-    """The base of the optimizers. To write one, define `update`, and `initial_state` if it has any.
+    """The base class of the optimizers.
 
-    It then takes groups and schedules, saves, resumes and compiles like the others.
+    To write your own, define `update`, and `initial_state` if it keeps any state. It then takes
+    groups and schedules, saves, resumes and compiles like the others. There is no `zero_grad`,
+    because `step` takes the gradients as its argument.
 
     Args:
-        params: A module, or a list of modules, parameters and groups.
-        lr: The learning rate, or a schedule.
-        weight_decay: That of the parameters whose group has none.
-        unused: With `"error"`, a trainable parameter that has no gradient is an error. With
+        params: A module, a parameter or a `Group`, or an iterable of those.
+        lr: The learning rate, or a schedule: a function of the number of steps taken.
+        weight_decay: The weight decay of the parameters whose group sets none. `update` applies it.
+        unused: With `"error"`, a trainable parameter that has no gradient is a `TapeError`. With
             `"skip"` it is left alone, and no state is kept for it.
 
     >>> class SignSGD(optim.Optimizer):
@@ -125,16 +151,17 @@ class Optimizer:
     # the host: the learning rate, the weight decay, and each parameter's count of steps.
     # An optimizer that has no kernel runs `update`.
     _kernel: ClassVar[Kernel | None] = None
-    _needs_rows: ClassVar[bool] = False  # it tells a row that was not reached from one of zeros
+    _needs_rows: ClassVar[bool] = False  # whether it tells unreached rows from rows of zeros
     _settings: tuple[float | bool, ...]
     _state_names: list[str]  # of the arrays that are kept for each parameter, as PyTorch has them
     _state_start = 0.0  # what those are filled with at first
 
     def __init__(self, params: Trainable, lr: Rate, weight_decay: float, unused: Unused) -> None:
         self._name = type(self).__name__
-        context.interpreter.refuse_capture(
-            self._name, "a replay would keep its state. Make the optimizer outside"
-        )
+        if not is_exploring():  # the checker replays nothing
+            context.interpreter.refuse_capture(
+                self._name, "a replay would keep its state. Make the optimizer outside"
+            )
         if unused not in ("error", "skip"):
             raise ValueError(f"{self._name}: unused must be 'error' or 'skip', got {unused!r}")
         self._steps = 0
@@ -160,49 +187,74 @@ class Optimizer:
 
     @property
     def lr(self) -> float:
-        """The learning rate of the next step. It can be set, to a number or a schedule; a group
-        that has its own keeps that."""
+        """The learning rate of the next step.
+
+        It can be set to a number or a schedule. A group that has its own rate keeps that.
+        """
         context.interpreter.depend_on(self, "_lr", *["_steps"] * callable(self._lr))
-        return self._now(self._lr)
+        return self._current_rate(self._lr)
 
     @lr.setter
     def lr(self, value: Rate) -> None:
-        self._now(value)
+        self._current_rate(value)
         _set(self, "_lr", value if callable(value) else float(value))
 
     @property
     def steps(self) -> int:
-        """How many have been taken. A checkpoint keeps the count."""
+        """The number of steps taken so far, which a checkpoint keeps."""
         context.interpreter.depend_on(self, "_steps")
         return self._steps
 
     def initial_state(self, weight: AnyTensor) -> dict[str, AnyTensor]:
-        """What an optimizer of your own keeps for one parameter. By default that is nothing.
+        """Makes the state that an optimizer of your own keeps for one parameter, by default none.
 
         Args:
             weight: The parameter's values, before its first step.
 
         Returns:
             Tensors of any shape and dtype on the parameter's device, by their names in a
-            checkpoint, as in `{"momentum": sg.zeros_like(weight)}`.
+            checkpoint.
+
+        >>> class Momentum(optim.Optimizer):
+        ...     def initial_state(self, weight):
+        ...         return {"velocity": sg.zeros_like(weight)}
+        ...     def update(self, weight, grad, state, step):
+        ...         state["velocity"] = 0.5 * state["velocity"] + grad
+        ...         return weight - step.lr * state["velocity"]
+        >>> w = nn.Parameter(sg.tensor(0.0))
+        >>> opt = Momentum([w], lr=1.0, weight_decay=0, unused="error")
+        >>> for _ in range(2):
+        ...     opt.step((w * 1).trace().backward())
+        >>> w.item()
+        -2.5
         """
         return {}
 
     def update(
         self, weight: AnyTensor, grad: AnyTensor, state: dict[str, AnyTensor], step: Step
     ) -> AnyTensor:
-        """The rule of an optimizer of your own, which `step` calls for each parameter.
+        """Computes one parameter's new values. Define it in an optimizer of your own.
 
-        It runs under `no_grad`. Nothing is written until it has returned for all the parameters.
+        `step` calls it for each parameter, under `no_grad`. Nothing is written until it has
+        returned for all the parameters.
 
         Args:
             weight: The parameter's values.
             grad: Its dense gradient, of the same shape.
-            state: The parts that `initial_state` named. Put the new value of each in this dict.
+            state: The tensors that `initial_state` named. Put the new value of each in this dict.
             step: The learning rate, the weight decay and the number of this step.
 
         Returns:
             The parameter's new values, of the same shape and dtype.
+
+        >>> class ClippedSGD(optim.Optimizer):
+        ...     def update(self, weight, grad, state, step):
+        ...         return weight - step.lr * grad.clip(-1, 1)
+        >>> w = nn.Parameter(sg.tensor([3.0, 0.25]))
+        >>> opt = ClippedSGD([w], lr=0.5, weight_decay=0, unused="error")
+        >>> opt.step((w * w).sum().trace().backward())
+        >>> w.tolist()
+        [2.5, 0.0]
         """
         cause = "it has no rule: define update(self, weight, grad, state, step) in a subclass"
         if self._kernel is not None:
@@ -210,9 +262,22 @@ class Optimizer:
         raise NotImplementedError(f"{self._name}.update: {cause}")
 
     def step(self, grads: Gradients) -> None:
-        """Updates every parameter that is trainable now. If one has no gradient, none changes.
+        """Updates, in place, every parameter that is not frozen now.
 
         An interrupt, such as Ctrl-C, leaves the step wholly taken or not taken at all.
+
+        Args:
+            grads: What `loss.backward()` returned. It may hold other gradients too.
+
+        Raises:
+            TapeError: If a trainable parameter has no gradient, unless the optimizer was made with
+                `unused="skip"`. No parameter changes then.
+
+        >>> layer = nn.Linear(3, 2)
+        >>> opt = optim.SGD(layer, lr=0.1)
+        >>> opt.step(layer(sg.ones((4, 3)).trace()).square().mean().backward())
+        >>> opt.steps
+        1
         """
         batches = self._matched(grads)
 
@@ -234,7 +299,7 @@ class Optimizer:
                     for parameter, state in zip(parameters, own, strict=True)
                     for array in state.arrays
                 ]
-                values, sparse, indices = _taken_apart(gradients)
+                values, sparse, indices = _split_sparse(gradients)
                 settings = start, len(parameters), sparse, self._settings
                 bind(primitive, *parameters, *values, *arrays, *indices, numbers, settings=settings)
                 start += 2 + len(parameters)
@@ -341,16 +406,17 @@ class Optimizer:
     def _rates(self, group: Group | None) -> tuple[float, float]:
         """The learning rate and the weight decay."""
         lr = self._lr if group is None or group._lr is None else group._lr
-        lr = self._now(lr) if callable(lr) else lr  # a number was checked when it was set
+        lr = self._current_rate(lr) if callable(lr) else lr  # a number was checked when it was set
         if group is None or group._weight_decay is None:
             return lr, self._weight_decay
         return lr, group._weight_decay
 
-    def _now(self, lr: Rate) -> float:
+    def _current_rate(self, lr: Rate) -> float:
         return self._checked("lr", lr(self._steps) if callable(lr) else lr)
 
     def _parameters(self) -> dict[AnyParameter, tuple[str | int, Group | None]]:
-        """Each once, with its name or position. A module is searched anew, in case it changed."""
+        """Maps each parameter to its name or position, and its group. Modules are searched on every
+        call, because they may have changed."""
         found: dict[AnyParameter, tuple[str | int, Group | None]] = {}
         for group in (None, *self._groups):
             for index, source in enumerate(self._sources if group is None else group._sources):
@@ -385,7 +451,7 @@ class Optimizer:
         return _custom.checked_state(f"{self._name}.initial_state", self.initial_state, parameter)
 
     def _saved_like(self, parameter: AnyParameter, count: int) -> dict[str, AnyTensor]:
-        """The same, for a state that was saved with this count of steps."""
+        """Like `_state_like`, for a state that a checkpoint saved with this count of steps."""
         return self._state_like(parameter)
 
     def _checked_count(self, name: str, value: int, least: int = 1, below: float = math.inf) -> int:
@@ -400,7 +466,8 @@ class Optimizer:
 
 
 def _has_own_rule(cls: type[Optimizer]) -> bool:
-    """A subclass may also have an `update` that means something else."""
+    """Whether the class overrides `update` as an update rule. A method of that name with another
+    number of arguments is taken to mean something else."""
     if cls.update is Optimizer.update or not inspect.isfunction(cls.update):
         return False
     return cls.update.__code__.co_argcount == Optimizer.update.__code__.co_argcount
@@ -410,7 +477,7 @@ def _described(place: str | int, parameter: AnyParameter) -> str:
     return place if isinstance(place, str) else f"parameter {place} of shape {parameter.shape}"
 
 
-def _taken_apart(gradients: list[Gradient]) -> tuple[list[Any], tuple[int, ...], list[AnyTensor]]:
+def _split_sparse(gradients: list[Gradient]) -> tuple[list[Any], tuple[int, ...], list[AnyTensor]]:
     """The values of each gradient; and the positions and the indices of those held as rows."""
     values: list[Any] = list(gradients)
     sparse, indices = [], []
@@ -431,8 +498,9 @@ def _checked(op: str, name: str, value: Any, below: float = math.inf) -> float:
 
 
 def _listed(op: str, params: object, *others: type) -> list[Any]:
-    is_several = isinstance(params, Iterable) and not isinstance(params, Module | Tensor)
-    sources = list(params) if is_several and isinstance(params, Iterable) else [params]
+    if isinstance(params, Module | Tensor) or not isinstance(params, Iterable):
+        params = [params]
+    sources = list(params)
     for source in sources:
         if not isinstance(source, (Module, Parameter, *others)):
             fix = "wrap a tensor in nn.Parameter"

@@ -39,7 +39,29 @@ def _RMSPROP(
 
 
 class RMSprop(Optimizer):
-    """RMSprop, with PyTorch's defaults."""
+    """RMSprop, which divides the gradient by the root of a running mean of its square.
+
+    A step computes `v = alpha * v + (1 - alpha) * g * g`, and then `w -= lr * g / (sqrt(v) + eps)`.
+    `v` starts at zero, with no bias correction. The defaults are PyTorch's.
+
+    Args:
+        params: A module, a parameter or a `Group`, or an iterable of those.
+        lr: The learning rate, or a schedule: a function of the number of steps taken.
+        alpha: The decay rate of `v`, at least 0 and below 1.
+        eps: What is added to the denominator.
+        weight_decay: `weight_decay * w` is added to the gradient.
+        momentum: The decay rate of a running sum of the divided gradients, by which `w` then moves.
+            With 0, no sum is kept.
+        centered: Whether the square of the gradient's running mean is subtracted from `v`, which
+            makes it a variance.
+        unused: With `"error"`, a trainable parameter that has no gradient is a `TapeError`. With
+            `"skip"` it is left alone.
+
+    >>> w = nn.Parameter(sg.tensor([3.0]))
+    >>> optim.RMSprop([w], lr=0.1, alpha=0.75).step((w * w).sum().trace().backward())
+    >>> round(w.item(), 3)  # 3 - 0.1 / sqrt(1 - 0.75)
+    2.8
+    """
 
     _kernel = _RMSPROP
 

@@ -22,15 +22,20 @@ class _Schedule:
     setting: float  # the final rate, or the factor
 
     def __post_init__(self) -> None:
-        for name, value in (("lr", self.lr), ("the final rate or the factor", self.setting)):
-            arguments.bounded(self.kind, name, value)
-        counts = [
-            arguments.integer(self.kind, x, "a number of steps") for x in (self.steps, self.warmup)
-        ]
-        if counts[0] < 1 or counts[1] < 0 or (self.kind != "step_decay" and counts[1] >= counts[0]):
+        op, is_stepped = self.kind, self.kind == "step_decay"
+        arguments.bounded(op, "lr", self.lr)
+        arguments.bounded(op, "factor" if is_stepped else "final", self.setting)
+        name = "every" if is_stepped else "steps"
+        steps = arguments.integer(op, self.steps, name)
+        warmup = arguments.integer(op, self.warmup, "warmup")
+        if steps < 1:
+            raise ValueError(f"{op}: {name} must be at least 1, got {steps}")
+        if warmup < 0:
+            raise ValueError(f"{op}: warmup must be at least 0, got {warmup}")
+        if warmup >= steps and not is_stepped:
             raise ValueError(
-                f"{self.kind}: the steps must be positive, and a warm-up must end before the last: "
-                f"got {self.steps} and warmup={self.warmup}"
+                f"{op}: a warm-up must end before the last step, got steps={steps} and "
+                f"warmup={warmup}: steps counts the warm-up too"
             )
 
     def __call__(self, step: int) -> float:
@@ -44,7 +49,17 @@ class _Schedule:
 
 
 def cosine(lr: float, steps: int, *, warmup: int = 0, final: float = 0.0) -> Callable[[int], float]:
-    """Half a cosine from `lr` down to `final`, which it reaches after `steps` in all, and keeps.
+    """Makes a schedule that follows half a cosine from `lr` down to `final`, and stays there.
+
+    Args:
+        lr: The rate at the end of the warm-up.
+        steps: The number of steps, with those of the warm-up, after which the rate is `final`.
+        warmup: The number of first steps over which the rate rises linearly, to reach `lr` on the
+            last of them. It is below `steps`.
+        final: The last rate.
+
+    Returns:
+        A function from the number of steps taken to the rate. Pass it as an optimizer's `lr`.
 
     >>> [round(optim.cosine(1.0, 4, warmup=2)(step), 2) for step in range(6)]
     [0.5, 1.0, 1.0, 0.5, 0.0, 0.0]
@@ -53,12 +68,40 @@ def cosine(lr: float, steps: int, *, warmup: int = 0, final: float = 0.0) -> Cal
 
 
 def linear(lr: float, steps: int, *, warmup: int = 0, final: float = 0.0) -> Callable[[int], float]:
-    """A straight line from `lr` to `final`, which it reaches after `steps` in all, and keeps."""
+    """Makes a schedule that follows a straight line from `lr` to `final`, and stays there.
+
+    Args:
+        lr: The rate at the end of the warm-up.
+        steps: The number of steps, with those of the warm-up, after which the rate is `final`.
+        warmup: The number of first steps over which the rate rises linearly, to reach `lr` on the
+            last of them. It is below `steps`.
+        final: The last rate.
+
+    Returns:
+        A function from the number of steps taken to the rate. Pass it as an optimizer's `lr`.
+
+    >>> [optim.linear(1.0, 4)(step) for step in range(6)]
+    [1.0, 0.75, 0.5, 0.25, 0.0, 0.0]
+    """
     return _Schedule("linear", lr, steps, warmup, final)
 
 
 def step_decay(
     lr: float, every: int, factor: float = 0.1, *, warmup: int = 0
 ) -> Callable[[int], float]:
-    """`lr`, multiplied by `factor` after each `every` steps that follow the warm-up."""
+    """Makes a schedule that multiplies the rate by `factor` after each `every` steps.
+
+    Args:
+        lr: The rate at the end of the warm-up.
+        every: The number of steps at each rate, counted from the end of the warm-up.
+        factor: What the rate is multiplied by.
+        warmup: The number of first steps over which the rate rises linearly, to reach `lr` on the
+            last of them.
+
+    Returns:
+        A function from the number of steps taken to the rate. Pass it as an optimizer's `lr`.
+
+    >>> [optim.step_decay(1.0, every=2, factor=0.5)(step) for step in range(5)]
+    [1.0, 1.0, 0.5, 0.5, 0.25]
+    """
     return _Schedule("step_decay", lr, every, warmup, factor)

@@ -31,7 +31,21 @@ def _SGD(
 
 
 class SGD(Optimizer):
-    """Stochastic gradient descent, with PyTorch's momentum and defaults.
+    """Stochastic gradient descent, which computes `w -= lr * g`.
+
+    With momentum, it computes `v = momentum * v + (1 - dampening) * g`, and then `w -= lr * v`. As
+    in PyTorch, whose defaults these are, the first step sets `v = g`. With neither momentum nor
+    weight decay, a step writes only the rows of an embedding table that the gradient reached.
+
+    Args:
+        params: A module, a parameter or a `Group`, or an iterable of those.
+        lr: The learning rate, or a schedule: a function of the number of steps taken.
+        momentum: The decay rate of the velocity `v`. With 0, no velocity is kept.
+        dampening: The fraction of each gradient that is left out of `v`.
+        weight_decay: `weight_decay * w` is added to the gradient.
+        nesterov: Whether a step is `lr * (g + momentum * v)`. It needs momentum, and no dampening.
+        unused: With `"error"`, a trainable parameter that has no gradient is a `TapeError`. With
+            `"skip"` it is left alone.
 
     >>> w = nn.Parameter(sg.tensor([1.0]))
     >>> optim.SGD([w], lr=0.25).step((w * w).sum().trace().backward())
@@ -62,4 +76,4 @@ class SGD(Optimizer):
 
     @staticmethod
     def _skips_other_rows(weight_decay: float, *settings: float) -> bool:
-        return not weight_decay and not settings[0]  # which is the momentum
+        return not weight_decay and not settings[0]  # the first setting is the momentum

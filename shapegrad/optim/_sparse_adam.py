@@ -30,18 +30,20 @@ def _SPARSE_ADAM(
 
 
 class SparseAdam(Optimizer):
-    """Adam on just the rows of a table that a gradient reached, as PyTorch's `SparseAdam`.
+    """Adam on only those rows of an embedding table that a gradient reached, as in PyTorch.
 
     The other rows keep their weights and their moments. A dense gradient reaches every row, so one
     optimizer serves a whole model. The weight decay of a `Group` is added to the gradient of the
     rows that were reached.
 
     Args:
-        params: A module, or a list of modules, parameters and groups.
-        lr: The learning rate, or a schedule.
-        betas: How slowly the averages of the gradient and of its square forget.
-        eps: Added to the root of the average square, before its bias is corrected.
-        unused: With `"skip"`, a parameter that has no gradient is left alone.
+        params: A module, a parameter or a `Group`, or an iterable of those.
+        lr: The learning rate, or a schedule: a function of the number of steps taken.
+        betas: The decay rates of the running means of the gradient and of its square, each at least
+            0 and below 1.
+        eps: What is added to the root of the mean square, before its bias is corrected.
+        unused: With `"error"`, a trainable parameter that has no gradient is a `TapeError`. With
+            `"skip"` it is left alone.
 
     >>> table = nn.Parameter(sg.zeros((4, 1)))
     >>> opt = optim.SparseAdam([table], lr=0.5)

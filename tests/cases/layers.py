@@ -27,7 +27,24 @@ def _recurrent(options):
     ]
 
 
+def _padded(layer, part, *state):
+    """PyTorch packs the sequences, and pads its outputs again."""
+    start = ["None", "c", "(c, d)"][len(state)]
+    packed = f"m(torch.nn.utils.rnn.pack_padded_sequence(a, b + 1, True, False), {start})"
+    theirs = f"torch.nn.utils.rnn.pad_packed_sequence({packed}[0], True, total_length=3)[0]"
+    return LayerCase(
+        f"{layer}, batch_first=True, bidirectional=True)",
+        *((4, 3, 2), labels(3, 4), *state),
+        call=f"m(a, {start}, lengths=b + 1){part}",
+        torch=theirs if part == "[0]" else packed + part,
+    )
+
+
 LAYER_CASES = [
+    _padded("LSTM(2, 2, 2", "[0]"),
+    _padded("LSTM(2, 2", "[1][1]", (2, 4, 2), (2, 4, 2)),
+    _padded("GRU(2, 2", "[1]", (2, 4, 2)),
+    _padded("RNN(2, 2, nonlinearity='relu'", "[0]"),
     LayerCase("Linear(4, 3)", SEQUENCES),
     LayerCase("Linear(4, 3, False)", (4,)),
     LayerCase("Embedding(5, 3)", labels(5, 2, 4)),

@@ -35,7 +35,8 @@ CASES = [
     Case(
         "a.at[1, ::2].set(b)",
         *(TABLE, ()),
-        torch="a.select_scatter(a[1].slice_scatter(b.expand(2), step=2), 0, 1)",
+        # With `select_scatter` and `slice_scatter`, PyTorch's `vmap` differs from its own loop.
+        torch="torch.where((torch.arange(4)[:, None] == 1) & (torch.arange(3) % 2 == 0), b, a)",
     ),
     Case(
         "a.at[1:, b].add(2)",

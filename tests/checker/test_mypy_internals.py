@@ -139,9 +139,9 @@ def test_messages_are_plainer_if_the_watchers_cannot_be_reached(check_without):
 
 
 def test_the_command_says_so_if_it_cannot_follow_plain_code(tmp_path, monkeypatch, capsys):
-    from shapegrad._check import command
+    from shapegrad._check import analysis, command
 
-    monkeypatch.setattr(command, "run_build", lambda *arguments: (object(), [], False))
+    monkeypatch.setattr(analysis, "run_build", lambda *arguments: (object(), [], False))
     monkeypatch.setattr(sys, "setrecursionlimit", lambda limit: None)
     monkeypatch.chdir(tmp_path)
     Path("program.py").write_text("")

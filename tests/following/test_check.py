@@ -57,7 +57,7 @@ def test_an_error_leads_to_its_causes_and_goes_when_an_imported_file_is_mended(c
                 "net.py:6: error: Linear: expected 4 input features, got 3: "
                 "(5, 3) into Linear(4, 2)  [shape]",
                 "net.py:4: note: the Linear is made here",
-                "main.py:3: note: the (5, 3) f32 tensor gets that type here",
+                "main.py:3: note: the (5, 3) f32 tensor comes from here",
                 "main.py:4: note: called from here",
                 "Found 1 error in 1 file (checked 1 source file)",
                 "shapes: 2 of 2 operations checked",
@@ -205,6 +205,25 @@ def test_it_can_require_shapes(check):
     assert check("--require-shapes", "main.py", main=stated)[0] == 0
 
 
+def test_it_says_what_an_operation_needs_of_a_stated_size(check):
+    main = """
+        x, w = sg.randn((35, 12)), sg.rand((35, 2))
+        rows, slots = (w > 0.1).nonzero()
+        n = len(rows)
+        x[rows] * w[rows, slots].realize((n,))[:, None]
+        x[rows] * w[rows, slots]
+        data = np.load("data.npy")
+        sg.tensor(data, (len(data), 12), sg.f32) + x
+    """
+    assert check("main.py", main=main)[0] == 0
+    status, lines = check("--require-shapes", "main.py")
+    assert (status, places(lines)) == (1, ["main.py:6", "main.py:8"])
+    assert "this runs only if n is 12 or 1" in lines[0]
+    stated = main.replace("slots]\n", "slots].realize((12,))\n")
+    stated = stated.replace("sg.f32)", "sg.f32).realize((35, 12))")
+    assert check("--require-shapes", "main.py", main=stated)[0] == 0
+
+
 def test_it_lists_the_shapes_of_plain_code(check):
     main = "def f(x):\n    y = x.T\n    return y\nf(zeros((2, 3)))\nf(zeros((4, 3)).trace())"
     assert check("--shapes", "main.py", main=main)[1][0] == (
@@ -284,3 +303,32 @@ def test_usual_ways_with_gradients_pass_and_a_lost_one_names_no_other_file(check
     (error,) = (line for line in lines if ": error:" in line)
     assert "gradient would be lost" in error
     assert re.findall(r"\w+\.py", error) == ["main.py"]
+
+
+def test_pytorchs_spellings_get_one_error_each_with_advice(check):
+    main = """
+        x = zeros((3, 4))
+        x.sum(dim=1)
+        x.to(sg.f64)
+        x.sum(dim=1)  # type: ignore[call-overload]
+        def f(x):
+            return x.view(-1).relu()
+        f(x)
+        def g(x):
+            return x.sum(0, keepdims=True).relu() * int("many")
+        g(x)
+        x.max(1)[0]
+    """
+    for _ in range(2):  # the second answer comes from the cache
+        _, lines = check("--require-shapes", "main.py", main=main)
+        text = "\n".join(lines)
+        assert places(lines) == ["main.py:10", "main.py:3", "main.py:4", "main.py:7"], text
+        for advice in (
+            "write axis=",
+            "astype(sg.f64)",
+            "x.reshape(shape)",
+            "raises ValueError: run",
+        ):
+            assert text.count(advice) == 1, text
+        assert "main.py:12: note: [0] indexes the first axis" in text
+        assert "realize" not in text

@@ -96,3 +96,17 @@ def test_its_work_grows_in_proportion_to_depth():
         reports(source.replace("LAYERS: Final = 4", f"LAYERS: Final = {layers}"))
         steps.append(run.steps)
     assert 3 < steps[1] / steps[0] < 11
+
+
+@pytest.mark.parametrize("decorator", ["sg.enable_grad()", "recording"])
+def test_a_decorator_may_record_in_a_function_that_nothing_calls(decorator):
+    source = f"""\
+        recording, layer = sg.enable_grad(), nn.Linear(2, 2)
+        @{decorator}
+        def unused():
+            layer(zeros((1, 2))).sum().backward()
+            layer(zeros((1, 3)))
+        def untraced():
+            layer(zeros((1, 2))).sum().backward()
+        """
+    assert sorted(findings(source)) == [5, 7]

@@ -29,5 +29,6 @@ def test_the_follower_fails_where_a_run_does(name):
     found = findings(code)
     assert list(found) == [line], found
     assert words in found[line]
-    if isinstance(raised.value, sg.ShapegradError) and "?" not in found[line]:
+    has_unknown_size = re.search(r"\?|known only at run time|would have to be both", found[line])
+    if isinstance(raised.value, sg.ShapegradError) and not has_unknown_size:
         assert found[line].split(". ")[0][:60] == str(raised.value).split(". ")[0][:60]

@@ -61,11 +61,13 @@ def simplify(graph: Graph) -> Graph:
 
 
 def pool_before_relu(graph: Graph) -> Graph:
-    """The two commute, as do their derivatives, and the ReLU then has a fraction of the work."""
+    """Moves a ReLU after max pooling, where it has fewer elements. The two commute, and so do their
+    derivatives."""
     changes: dict[Node, list[Node]] = {}
 
     def read_only_by(view: View, **positions: int) -> list[Node] | None:
-        """Its readers, if they are these kernels, with it whole as these arguments."""
+        """The view's readers, if they are exactly these kernels and take it whole at these
+        positions."""
         readers = [x for x in graph.readers[view.buffer] if x is not None]
         fits = [x.kernel.name for x in readers] == list(positions) and graph.is_stable(view.buffer)
         fits = fits and all(
@@ -97,4 +99,4 @@ def pool_before_relu(graph: Graph) -> Graph:
             replace(pool, args=(x, window, largest), outputs=(raw, places)),
             replace(relu, args=(raw,), outputs=(best,)),
         ]
-    return graph.rewritten(lambda node: changes.get(node, [node]))
+    return graph.replaced(changes)

@@ -18,7 +18,7 @@ def fuse_epilogues(graph: Graph) -> Graph:
     changes: dict[Node, list[Node]] = {}
 
     def made_at(view: View) -> int:
-        return graph.places[graph.makers[view.buffer]] if view.buffer in graph.makers else -1
+        return graph.places[graph.producers[view.buffer]] if view.buffer in graph.producers else -1
 
     for node in graph.nodes:
         fused = fused_node([node], lambda _: True) if space_of(node) and not sum_of(node) else node
@@ -26,7 +26,7 @@ def fuse_epilogues(graph: Graph) -> Graph:
             continue
         formula, inputs = fused.args
         last = max(inputs, key=made_at)
-        product = graph.makers.get(last.buffer)
+        product = graph.producers.get(last.buffer)
         if product is None or product in changes or not (operands := _as_linear(product)):
             continue
         if (
@@ -43,7 +43,7 @@ def fuse_epilogues(graph: Graph) -> Graph:
             kernel = replace(FUSED_LINEAR, uses_bf16=product.kernel.uses_bf16)
             changes[product] = [Node(node.backend, kernel, args, (last, *fused.outputs))]
             changes[node] = []
-    return graph.rewritten(lambda node: changes.get(node, [node]))
+    return graph.replaced(changes)
 
 
 def _as_linear(node: Node) -> tuple[View | None, ...] | None:

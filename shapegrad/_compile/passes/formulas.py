@@ -70,7 +70,7 @@ def outside_inputs(nodes: Sequence[Node]) -> list[View]:
 
 
 def fused_node(nodes: Sequence[Node], is_needed: Callable[[View], bool]) -> Node:
-    """One node for these, which have one space."""
+    """Fuses nodes that run over the same shape and dtype into one node."""
     inputs = outside_inputs(nodes)
     numbers = {view: number for number, view in enumerate(inputs)}
     steps: list[Step] = []

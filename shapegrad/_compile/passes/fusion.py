@@ -30,7 +30,7 @@ def fuse_elementwise(graph: Graph) -> Graph:
 
 def _groups(nodes: list[Node]) -> list[list[Node]]:
     """All the nodes, in groups that are ordered by their last members."""
-    makers = {view.buffer: node for node in nodes for view in node.outputs}
+    producers = {view.buffer: node for node in nodes for view in node.outputs}
     spaces = {node: formulas.space_of(node) for node in nodes}
     levels: dict[Node, int] = {}
     periods: dict[object, int] = {}  # a fused kernel has only one
@@ -42,20 +42,22 @@ def _groups(nodes: list[Node]) -> list[list[Node]]:
             node = leaders[node]
         return node
 
-    def can_fuse(maker: Node, view: View, node: Node) -> bool:
-        if not spaces[node] or spaces[node] != spaces[maker] or formulas.sum_of(maker):
+    def can_fuse(producer: Node, view: View, node: Node) -> bool:
+        if not spaces[node] or spaces[node] != spaces[producer] or formulas.sum_of(producer):
             return False
         _, period = formulas.sum_of(node) or (None, 1)
-        fits = period == 1 or periods.setdefault((levels[maker], spaces[node]), period) == period
-        return fits and view == maker.outputs[0]
+        fits = period == 1 or periods.setdefault((levels[producer], spaces[node]), period) == period
+        return fits and view == producer.outputs[0]
 
     for node in nodes:
-        edges = [(makers[view.buffer], view) for view in node.inputs if view.buffer in makers]
-        reached = (levels[maker] + (not can_fuse(maker, view, node)) for maker, view in edges)
+        edges = [(producers[view.buffer], view) for view in node.inputs if view.buffer in producers]
+        reached = (
+            levels[producer] + (not can_fuse(producer, view, node)) for producer, view in edges
+        )
         levels[node] = max(reached, default=0)
-        for maker, _ in edges:
-            if levels[maker] == levels[node]:
-                leaders[leader(maker)] = leader(node)
+        for producer, _ in edges:
+            if levels[producer] == levels[node]:
+                leaders[leader(producer)] = leader(node)
 
     members: dict[Node, list[Node]] = defaultdict(list)
     for node in nodes:
@@ -77,7 +79,7 @@ def _within_limits(group: list[Node]) -> Iterator[list[Node]]:
 
 
 def _in_order(nodes: Sequence[Node]) -> Iterator[Node]:
-    """In the order given, but each after what it reads."""
+    """Sorts the nodes topologically, and otherwise keeps their order."""
     made = {view.buffer for node in nodes for view in node.outputs}
     missing = [{view.buffer for view in node.inputs} & made for node in nodes]
     waiting: dict[Buffer, list[int]] = defaultdict(list)

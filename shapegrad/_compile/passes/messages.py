@@ -8,7 +8,7 @@ from shapegrad._backends.cpu import CPU
 from shapegrad._compile.graph import Graph, Node, View
 
 _PRODUCTS = ("mul", "mul_backward")
-_FEWEST_COLUMNS = 16  # narrower rows are quicker in three passes
+_MIN_COLUMNS = 16  # narrower rows are quicker in three passes
 
 
 def fuse_messages(graph: Graph) -> Graph:
@@ -21,7 +21,7 @@ def fuse_messages(graph: Graph) -> Graph:
             and not graph.writes_between(gather, chain[-1])
         ):
             changes |= {node: [] for node in chain} | {chain[-1]: [_fused(chain)]}
-    return graph.rewritten(lambda node: changes.get(node, [node]))
+    return graph.replaced(changes)
 
 
 def _indexes_rows(node: Node) -> bool:
@@ -40,7 +40,7 @@ def _step_from(graph: Graph, gather: Node) -> list[Node]:
     """The gather, the product if there is one, and the scatter; or else nothing."""
     chain, (rows,) = [gather], gather.outputs
     shape, dtype = rows.shape, rows.dtype
-    if len(shape) != 2 or shape[1] < _FEWEST_COLUMNS or not _indexes_rows(gather):
+    if len(shape) != 2 or shape[1] < _MIN_COLUMNS or not _indexes_rows(gather):
         return []
     node = graph.only_reader(rows)
     if node and node.kernel.name in _PRODUCTS:

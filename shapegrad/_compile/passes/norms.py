@@ -28,7 +28,7 @@ def fuse_norm_activations(graph: Graph) -> Graph:
         if all(node in backward for node in others):
             fused = replace(norm, args=(*norm.args, activation), outputs=(out, moments))
             changes |= {norm: [fused], first: []} | backward
-    return graph.rewritten(lambda node: changes.get(node, [node]))
+    return graph.replaced(changes)
 
 
 def _fused_backward(
@@ -60,7 +60,7 @@ def fuse_convolution_epilogues(graph: Graph) -> Graph:
             if len(chain) > 1 and not graph.writes_between(conv, chain[-1]):
                 fused = _chain_kernel(conv.kernel), (*conv.args, *parts), chain[-1].outputs
                 changes |= {node: [] for node in chain} | {chain[-1]: [Node(CPU, *fused)]}
-    return graph.rewritten(lambda node: changes.get(node, [node]))
+    return graph.replaced(changes)
 
 
 def _epilogue(graph: Graph, conv: Node, taken: Changes) -> tuple[list[Node], tuple[Any, ...]]:

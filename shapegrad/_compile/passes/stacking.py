@@ -42,7 +42,7 @@ def stack_gradient_terms(graph: Graph) -> Graph:
         nodes.append(replace(last.term, args=(*operands, *last.term.args[len(operands) :])))
         nodes.append(replace(last.node, args=(first.node.args[0], *last.term.outputs)))
         changes |= {node: [] for addition in chain for node in addition} | {last.node: nodes}
-    return graph.rewritten(lambda node: changes.get(node, [node]))
+    return graph.replaced(changes)
 
 
 def _chains(graph: Graph) -> list[list[_Addition]]:
@@ -63,9 +63,9 @@ def _chains(graph: Graph) -> list[list[_Addition]]:
         if term is None or not (can_wait(node) and can_wait(term)):
             continue
         total, addition = node.args[0], _Addition(node, term)
-        goes_on = total.buffer in chains and graph.only_reader(total) is node
-        goes_on = goes_on and _can_extend(chains[total.buffer], addition)
-        chain = chains.pop(total.buffer) if goes_on else []
+        extends = total.buffer in chains and graph.only_reader(total) is node
+        extends = extends and _can_extend(chains[total.buffer], addition)
+        chain = chains.pop(total.buffer) if extends else []
         chains[node.outputs[0].buffer] = [*chain, addition]
     return list(chains.values())
 
@@ -75,7 +75,7 @@ def _term_of(graph: Graph, node: Node) -> Node | None:
     if node.kernel.name != "add" or node.backend is not CPU or len(node.inputs) != 2:
         return None
     total, addend = node.inputs
-    term = graph.makers.get(addend.buffer)
+    term = graph.producers.get(addend.buffer)
     if term is None or term.outputs != (addend,) or graph.only_reader(addend) is not node:
         return None
     sums_rows = term.kernel.name == "linear_weight_backward" or (

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from shapegrad._core.value import Value
-from shapegrad._follow import arrays, heap
+from shapegrad._follow import arrays, heap, indices
 from shapegrad._follow.arrays import INT, array, as_array, shaped
 from shapegrad._follow.attributes import PROPERTIES
 from shapegrad._follow.calls import Model, method, over_options
@@ -17,7 +17,7 @@ from shapegrad._follow.models.arrays import cast, numpy, shape_of
 from shapegrad._follow.models.numbers import any_int
 from shapegrad._follow.stand_ins import as_number
 from shapegrad._follow.state import run
-from shapegrad._follow.values import Array, Parts, Several, Unknown, is_size
+from shapegrad._follow.values import Array, Parts, Several, Unknown, is_concrete, is_size
 from shapegrad._rules import joining, shapes, symbols
 
 
@@ -118,10 +118,31 @@ for _name in _REDUCTIONS.split():
 @_both("cumsum", "cumprod")
 def _accumulated(x: Array, axis: Any = None) -> Array:
     dtype = x.dtype if x.dtype is None or x.dtype.kind == "f" else None
-    return replace(_reshape(x, -1) if axis is None else x, dtype=dtype, spread=None)
+    return replace(_reshape(x, -1) if axis is None else x, dtype=dtype, int_range=None)
 
 
-numpy("roll", "flip", "tril", "triu", "sort")(lambda x, *args, **kwargs: cast(x))
+@numpy("roll", "flip")
+def _rearranged(x: Any, *args: Any, **kwargs: Any) -> Array:
+    found = cast(x)
+    return replace(found, int_range=indices.rearranged(found.int_range))
+
+
+@numpy("sort")
+def _sort(x: Any, axis: Any = -1, **settings: Any) -> Array:
+    """Once draws are sorted, a slice of them is no random sample."""
+    found = _rearranged(_reshape(as_array(x), -1) if axis is None else x)
+    return replace(found, int_range=None) if found.int_range and found.int_range.draws else found
+
+
+@numpy("tril", "triu")
+def _triangle(x: Any, k: Any = 0) -> Array:
+    """A vector is first repeated to a square."""
+    found = replace(as_array(x), int_range=None)
+    return replace(found, shape=found.shape * 2) if found.shape and not found.shape[1:] else found
+
+
+for _name in ("fill", "partition", "put", "sort"):
+    method(Array, _name)(lambda x, *args, **kwargs: arrays.mark_written(x))
 method(Array, "resize")(lambda x, *sizes: heap.put(heap.Kind.FIELD, x, "shape", None))
 method(Array, "round")(lambda x, decimals=0: replace(x))
 numpy("unique")(lambda x: array((None,), as_array(x).dtype))
@@ -166,11 +187,54 @@ def _split(x: Any, sections: Any, axis: Any = 0) -> Any:
     return heap.new([Several(part, count)]) if axis >= 0 else Unknown(found.cause)
 
 
-numpy("argsort")(lambda x: replace(cast(x, INT), spread=None))
+def _resized(x: Array, axis: Any, change: Any, dtype: Any) -> Array:
+    """`x` with `change` more elements along an axis, or along all of it if that is `None`."""
+    x, axis = (_reshape(x, -1), 0) if axis is None else (x, axis)
+    shape = x.shape or ()
+
+    def rule() -> Any:
+        place = shapes.axis_index("", shape, axis)
+        size = shape[place] + change
+        return shapes.resized(shape, place, max(size, 0) if isinstance(size, int) else size)
+
+    return shaped(rule, x, dtype) if isinstance(axis, int) else array(None, dtype)
+
+
+@numpy("diff")
+def _diff(a: Any, n: Any = 1, axis: Any = -1, **ends: Any) -> Array:
+    x, added = as_array(a), [as_array(end) for end in ends.values()]
+    are_numbers = n != 0 and all(end.shape == () for end in added)
+    change = len(added) - n if are_numbers and isinstance(n, int) else any_int()
+    dtype = arrays.result_type(x.dtype, *(end.dtype for end in added))
+    return _resized(x, axis, change, dtype if n != 0 else x.dtype)
+
+
+@numpy("insert")
+def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Array:
+    x, is_one = as_array(arr), is_size(obj) and as_array(values).shape == ()
+    return _resized(x, axis, 1 if is_one else any_int(), x.dtype)
+
+
+@numpy("delete")
+def _delete(arr: Any, obj: Any, axis: Any = None) -> Array:
+    x = as_array(arr)
+    return _resized(x, axis, -1 if is_size(obj) else any_int(), x.dtype)
+
+
+@numpy("pad")
+def _pad(x: Any, pad_width: Any, mode: Any = "constant", **settings: Any) -> Array:
+    found = as_array(x)
+    if found.shape is None or not is_concrete(pad_width):
+        return array(None, found.dtype)
+    added = np.broadcast_to(pad_width, (len(found.shape), 2)).sum(1).tolist()
+    return array([a + b for a, b in zip(found.shape, added, strict=True)], found.dtype)
+
+
+numpy("argsort")(lambda x: replace(cast(x, INT), int_range=None))
 numpy("bincount")(lambda x, minlength=0: array((None,), INT))
 method(Array, "clip")(
     lambda x, *limits: replace(
-        x, dtype=x.dtype if x.dtype and x.dtype.kind == "f" else None, spread=None
+        x, dtype=x.dtype if x.dtype and x.dtype.kind == "f" else None, int_range=None
     )
 )
 

@@ -3,10 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from shapegrad._follow import indices
 from shapegrad._follow.arrays import FLOAT, INT, array, as_array, elementwise
 from shapegrad._follow.models.arrays import cast, dtype_of, numpy, shape_of
 from shapegrad._follow.models.numbers import drawn
-from shapegrad._follow.values import Array, Spread, is_size
+from shapegrad._follow.paths import fail
+from shapegrad._follow.state import run
+from shapegrad._follow.values import Array, IntRange, is_size
 from shapegrad._rules import symbols
 from shapegrad._rules.symbols import UNKNOWN_FLOAT
 
@@ -43,17 +48,26 @@ def _integers(low: Any, high: Any = None, size: Any = None, dtype: Any = None) -
     made = array(shape_of(size), dtype_of(dtype, INT))
     draws = symbols.product(made.shape) if made.shape is not None else None
     if isinstance(low, int) and isinstance(high, int) and isinstance(draws, int):
-        made.spread = Spread(low, high - 1, draws)
+        if draws and low < high and made.dtype is not None:
+            _check_drawable(low, high - 1, made.dtype)
+        made.int_range = IntRange(low, high - 1, draws, drawn_at=run.steps) if low < high else None
     return made
+
+
+def _check_drawable(low: int, high: int, dtype: Any) -> None:
+    if dtype.kind in "iu" and not (limits := np.iinfo(dtype)).min <= low <= high <= limits.max:
+        message = (
+            f"NumPy: random ints from {low} to {high} do not fit in {dtype}, which holds "
+            f"{limits.min} to {limits.max}: narrow the range, or use a wider dtype"
+        )
+        fail(ValueError(message), run.finding(message))
 
 
 @_random("permutation")
 def _permutation(x: Any) -> Array:
-    return (
-        array((x,), INT, Spread(0, x - 1) if isinstance(x, int) else None)
-        if is_size(x)
-        else cast(x)
-    )
+    ordered = array((x,), INT, indices.counted(0, x, 1)) if is_size(x) else cast(x)
+    ordered.int_range = indices.rearranged(ordered.int_range)
+    return ordered
 
 
 @_random("choice")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from shapegrad._follow import arrays, sequences
+from shapegrad._follow import arrays, indices, sequences
 from shapegrad._follow.arrays import FLOAT, INT, array, as_array, result_type, shaped
 from shapegrad._follow.calls import models, over_options
 from shapegrad._follow.foreign import KNOWN, F, stands_for
@@ -17,19 +17,23 @@ from shapegrad._follow.state import run
 from shapegrad._follow.values import (
     Array,
     Several,
-    Spread,
     is_concrete,
     is_size,
     is_whole,
 )
-from shapegrad._rules import joining, shapes
+from shapegrad._rules import joining, shapes, symbols
 
 
 def numpy(*names: str) -> Callable[[F], F]:
     """Like `stands_for`, for a function that is followed in each case of its arguments."""
 
     def register(function: F) -> F:
-        stands_for(*(f"numpy.{x}" for x in names))(over_options(function))
+        def model(*args: Any, **kwargs: Any) -> Any:
+            if type(out := kwargs.get("out")) is Array:
+                arrays.mark_written(out)
+            return over_options(function)(*args, **kwargs)
+
+        stands_for(*(f"numpy.{x}" for x in names))(model)
         return function
 
     return register
@@ -51,7 +55,9 @@ def shape_of(given: Any) -> Any:
 def cast(x: Any, dtype: Any = None, copy: Any = None) -> Array:
     found = as_array(x)
     dtype = dtype_of(dtype, found.dtype)
-    return replace(found, dtype=dtype, spread=found.spread if dtype in (INT, np.int32) else None)
+    return replace(
+        found, dtype=dtype, int_range=found.int_range if dtype in (INT, np.int32) else None
+    )
 
 
 KNOWN["numpy.newaxis"] = None
@@ -73,7 +79,7 @@ def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Array:
 
 @numpy("zeros_like", "ones_like", "empty_like")
 def _like(x: Any, dtype: Any = None) -> Array:
-    return replace(cast(x, dtype), spread=None)
+    return replace(cast(x, dtype), int_range=None)
 
 
 numpy("full_like")(lambda x, fill_value, dtype=None: _like(x, dtype))
@@ -93,10 +99,10 @@ def _arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> A
             (stop - start if is_size(start) and is_size(stop) and step == 1 else None,), dtype
         )
     count = max(0, math.ceil((stop - start) / step))
-    return array((count,), dtype, Spread(start, stop - 1) if dtype == INT and step == 1 else None)
+    return array((count,), dtype, indices.counted(start, stop, step) if dtype == INT else None)
 
 
-@numpy("linspace", "logspace")
+@numpy("linspace", "logspace", "geomspace")
 def _linspace(
     start: Any, stop: Any, num: Any = 50, endpoint: Any = True, dtype: Any = None
 ) -> Array:
@@ -145,6 +151,13 @@ def _hstack(parts: Any) -> Array:
     return _concatenate(parts, min(len(first.shape or (0,)) - 1, 1), lambda shape: shape or (1,))
 
 
+@numpy("append")
+def _append(arr: Any, values: Any, axis: Any = None) -> Array:
+    if axis is None:
+        return _concatenate([arr, values], 0, lambda shape: (symbols.product(shape),))
+    return _concatenate([arr, values], axis)
+
+
 @numpy("prod")
 def _prod(x: Any) -> Any:
     """As in `np.prod(shape)`."""
@@ -156,6 +169,7 @@ _ELEMENTWISE += (
     " round isnan isfinite isinf nan_to_num maximum minimum where clip power logical_not"
 )
 _ELEMENTWISE += " add subtract multiply divide logical_and logical_or arctan2 mod"
+_ELEMENTWISE += " expm1 exp2 arcsin arccos arctan sinh cosh reciprocal deg2rad rad2deg hypot"
 
 
 def _elementwise(function: Any, *operands: Any) -> Any:

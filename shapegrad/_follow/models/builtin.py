@@ -7,7 +7,7 @@ from collections import abc
 from typing import Any
 
 from shapegrad._core.value import Value
-from shapegrad._follow import attributes, comparisons
+from shapegrad._follow import attributes, comparisons, misuse
 from shapegrad._follow.attributes import Property, Super
 from shapegrad._follow.calls import METHODS, Model, is_open, models, pure, unknown_result
 from shapegrad._follow.conditions import maybe, truth
@@ -43,6 +43,11 @@ KNOWN |= {"builtins.Ellipsis": ..., "builtins.__debug__": True}
 
 
 @models(type)
+def _asked_type(x: Any) -> Any:
+    misuse.doubt_classes(x, Value)  # the class may be compared with an unknown one
+    return _type(x)
+
+
 def _type(x: Any) -> Any:
     x = settled(x)
     if type(x) is Either:
@@ -71,6 +76,8 @@ def _isinstance(x: Any, kinds: Any) -> Any:
         return issubclass(_type(x), _ABSTRACT[kinds.name]) if is_known else maybe()
     if type(x) is Array and isinstance(kinds, type):
         return not issubclass(kinds, Value | Module | tuple | list | dict | str) and maybe()
+    if not isinstance(kinds, type | types.UnionType):
+        misuse.doubt_classes(x)
     return _issubclass(_type(x), kinds)
 
 
@@ -106,8 +113,14 @@ def _getattr(x: Any, name: Any, default: Any = MISSING) -> Any:
 
 @stands_for("builtins.hasattr")
 def _hasattr(x: Any, name: Any) -> Any:
-    if isinstance(x, Opaque) or not isinstance(name, str):
+    if type(x) is Either:
+        return for_each_case(_hasattr, x, name)
+    if not isinstance(name, str):
+        run.doubts_classes |= misuse.is_package(x)
+        misuse.doubt_classes(x)
         return maybe()
+    if isinstance(x, Opaque):
+        return not misuse.package_lacks(x, name) and maybe()
     found = attributes.find(x, name)
     is_unsure = type(found) is Unknown and name not in getattr(x, "__dict__", ())
     return maybe() if is_unsure else found is not MISSING

@@ -13,7 +13,6 @@ from shapegrad._follow.joins import one_of, settled
 from shapegrad._follow.loops import for_each
 from shapegrad._follow.models.iteration import in_order, shuffled
 from shapegrad._follow.models.numbers import any_int
-from shapegrad._follow.paths import fail
 from shapegrad._follow.sequences import any_index, any_item, listed
 from shapegrad._follow.state import run
 from shapegrad._follow.values import (
@@ -57,7 +56,7 @@ def _insert(items: list[Any], index: Any, x: Any) -> None:
 @method(list, "pop")
 def _pop(items: list[Any], index: Any = -1) -> Any:
     if not items:
-        return fail(IndexError("pop from empty list"))
+        return sequences.miscounted(items, IndexError("pop from empty list"))
     found, rest = sequences.item_at(items, index), list(items)
     if isinstance(index, int) and is_whole(items):
         del rest[index]
@@ -70,6 +69,8 @@ def _pop(items: list[Any], index: Any = -1) -> Any:
     else:
         rest = [Several(any_item(items), sequences.length(items) - 1)]
     _replace(items, rest)
+    if not rest:
+        sequences.note_emptied(items, found)
     return found
 
 

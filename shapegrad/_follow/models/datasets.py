@@ -11,7 +11,7 @@ from shapegrad._follow.foreign import stands_for
 from shapegrad._follow.models.numbers import any_int
 from shapegrad._follow.models.records import namespace
 from shapegrad._follow.state import run
-from shapegrad._follow.values import OTHERS, Array, Spread
+from shapegrad._follow.values import OTHERS, Array, IntRange
 
 _BUNDLED = {  # rows, features and classes
     "digits": (1797, 64, 10),
@@ -22,7 +22,7 @@ _BUNDLED = {  # rows, features and classes
 
 
 def _load(rows: int, features: int, classes: int, *, return_X_y: Any = False) -> Any:
-    data, target = array((rows, features), FLOAT), array((rows,), INT, Spread(0, classes - 1))
+    data, target = array((rows, features), FLOAT), array((rows,), INT, IntRange(0, classes - 1))
     rest = {OTHERS: run.unknown("this part of the dataset is not known")}
     return (data, target) if return_X_y else namespace(data=data, target=target, **rest)
 
@@ -54,7 +54,7 @@ def _split(*given: Any, test_size: Any = 0.25, train_size: Any = None, **order: 
 def _rows(x: Any, count: Any) -> Any:
     if type(x) is not Array:
         return run.unknown("train_test_split() is followed only on arrays")
-    return replace(x, shape=x.shape and (count, *x.shape[1:]), length=count, spread=None)
+    return replace(x, shape=x.shape and (count, *x.shape[1:]), length=count, int_range=None)
 
 
 @stands_for(
@@ -66,4 +66,4 @@ def _rows(x: Any, count: Any) -> Any:
 )
 def _scaled(x: Any) -> Array:
     found = as_array(x)
-    return replace(found, dtype=found.dtype if found.dtype == FLOAT else None, spread=None)
+    return replace(found, dtype=found.dtype if found.dtype == FLOAT else None, int_range=None)

@@ -12,7 +12,7 @@ from shapegrad._follow.expressions import as_set
 from shapegrad._follow.foreign import KNOWN, stands_for
 from shapegrad._follow.heap import Kind
 from shapegrad._follow.joins import one_of, settled
-from shapegrad._follow.loops import for_each, mapped
+from shapegrad._follow.loops import for_each, map_items
 from shapegrad._follow.paths import fail, for_each_case
 from shapegrad._follow.sequences import any_index, any_item, listed, spelled
 from shapegrad._follow.state import run
@@ -111,7 +111,7 @@ def _starmap(function: Any, rows: Any) -> Any:
         run.node = node
         return call(function, listed(row))
 
-    return mapped(apply, listed(rows), stream(()))
+    return map_items(apply, listed(rows), stream(()))
 
 
 @stands_for("builtins.filter")

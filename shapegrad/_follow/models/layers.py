@@ -7,7 +7,7 @@ from shapegrad._core.value import Value
 from shapegrad._follow import attributes, heap, library, provenance, sequences
 from shapegrad._follow.calls import call, models
 from shapegrad._follow.joins import options_of
-from shapegrad._follow.loops import for_each, mapped
+from shapegrad._follow.loops import for_each, map_items
 from shapegrad._follow.paths import Raised
 from shapegrad._follow.state import run
 from shapegrad._follow.values import Either, Parts, Several, Unknown, is_whole
@@ -87,7 +87,7 @@ def _sequential(container: Any, x: Any) -> Any:
 def _split_into(container: Any, x: Any) -> Any:
     node = run.node
     return Parts(
-        mapped(
+        map_items(
             lambda entry: _through(container, entry, x, node), _numbered(container), heap.new([])
         )
     )
@@ -125,6 +125,15 @@ models(_Container.__iter__)(lambda container: list(container._layers))
 def _item(container: Any, index: Any) -> Any:
     found = sequences.item_at(container._layers, index)
     return new_container(container._builtin(), *found) if type(index) is slice else found
+
+
+@models(Module.__call__)
+def _not_callable(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A class that lacks `forward` too may be a base, which is only being tried."""
+    if run.doubts_classes:
+        return library.unchecked(run.cause("the program may have changed Module.__call__"))
+    is_misnamed = hasattr(module, "forward")
+    return library.apply(Module.__call__, [module] if is_misnamed else [module, *args])
 
 
 def members(module: Any) -> tuple[list[tuple[Any, Any]], bool]:
@@ -178,8 +187,6 @@ models(Module.modules)(functools.partial(_listing, Module, False))
 models(Module.named_modules)(functools.partial(_listing, Module, True))
 models(Module.parameters)(functools.partial(_listing, Parameter, False))
 models(Module.named_parameters)(functools.partial(_listing, Parameter, True))
-models(Module.state_dict)(lambda module: run.unknown("state_dict() is not followed"))
-models(Module.load_state_dict)(lambda module, *args, **kwargs: None)
 
 
 def _setting(kind: type, name: str, module: Any, value: Any) -> Any:
@@ -204,7 +211,7 @@ def _apply(module: Any, fn: Any) -> Any:
 
 
 def _initialise(function: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
-    """It gives its tensor back. One that stands for several parameters is not a `State` itself."""
+    """Checks an initialiser, unless its tensor is a join of several parameters."""
     is_plain = isinstance(tensor, Value) and not tensor._status.is_parameter and not tensor._version
     if isinstance(tensor, State) or (is_plain and not provenance.of(tensor).tape_doubt):
         library.apply(function, [tensor, *args], kwargs)

@@ -18,8 +18,9 @@ from shapegrad._follow import (
     subscripts,
     trees,
 )
+from shapegrad._follow.attributes import Property
 from shapegrad._follow.calls import ClassFacts, Model, call
-from shapegrad._follow.foreign import stands_for
+from shapegrad._follow.foreign import KNOWN
 from shapegrad._follow.joins import options_of, settled, widen
 from shapegrad._follow.models.training import epoch
 from shapegrad._follow.provenance import Provenance
@@ -45,13 +46,13 @@ def _size(x: Any) -> Any:
 
 
 def _epoch(loader: Any, batch: Any) -> list[Any]:
-    length = None if loader._is_resumed is not False else settled(sequences.length(loader.dataset))
-    return epoch(batch, length, _size(loader.batch_size), loader._drop_last, loader._shard)
+    length = None if loader._is_resumed is not False else settled(sequences.length(loader._dataset))
+    return epoch(batch, length, _size(loader._batch_size), loader._drop_last, loader._shard)
 
 
 def _pass(loader: Any) -> Stream:
     """The dataset is read now and not when the loader is made, since it may have changed."""
-    dataset, collate, node = loader.dataset, settled(loader._collate), run.node
+    dataset, collate, node = loader._dataset, settled(loader._collate), run.node
 
     def item(_: object = None) -> Any:
         run.node = node
@@ -69,7 +70,7 @@ def _pass(loader: Any) -> Stream:
 
 
 def _widened(item: Any, depth: int = 0) -> Any:
-    """What stands for all the items of one batch, each of which may be another case."""
+    """One value for all the items of a batch, since each item may take a different branch."""
     if type(item) is Either and item.fork.doubt is not Doubt.RANK:
         return functools.reduce(widen, options_of(item) or [run.unknown()])
     if type(item) is Several:
@@ -106,19 +107,8 @@ def _resume(loader: Any, state: Any) -> None:
     heap.assign(vars(loader), "_is_resumed", True)
 
 
-class Loader:
-    """The follower treats it as an instance of a class of the user's."""
-
-    __followed__ = ClassFacts("", ast.parse("class Loader: ...").body[0], False, [], {})
-
-    __iter__ = Model(_pass)
-    __len__ = Model(lambda loader: count_of(_epoch(loader, lambda size: None)))
-    state_dict = Model(lambda loader: run.unknown("a position is not known", is_data=True))
-    load_state_dict = Model(_resume)
-
-
-@stands_for("shapegrad.data.Loader")
-def _loader(
+def _start(
+    loader: Any,
     dataset: Any,
     batch_size: Any,
     shuffle: Any = False,
@@ -126,14 +116,25 @@ def _loader(
     collate: Any = None,
     drop_last: Any = False,
     shard: Any = False,
-) -> Loader:
-    made = heap.new(Loader())
-    heap.new(vars(made)).update(
-        dataset=dataset,
-        batch_size=batch_size,
-        _collate=collate,
-        _drop_last=drop_last,
-        _shard=shard,
-        _is_resumed=False,
-    )
-    return made
+) -> None:
+    kept = {"_dataset": dataset, "_batch_size": batch_size, "_collate": collate}
+    kept |= {"_drop_last": drop_last, "_shard": shard, "_is_resumed": False}
+    for name, value in kept.items():
+        heap.assign(vars(loader), name, value)
+
+
+class Loader:
+    """The follower treats it as a class of the user's, so their own classes can inherit from it."""
+
+    __followed__ = ClassFacts("", ast.parse("class Loader: ...").body[0], False, [], {})
+
+    __init__ = Model(_start)
+    __iter__ = Model(_pass)
+    __len__ = Model(lambda loader: count_of(_epoch(loader, lambda size: None)))
+    dataset = Property(Model(lambda loader: loader._dataset))
+    batch_size = Property(Model(lambda loader: loader._batch_size))
+    state_dict = Model(lambda loader: run.unknown("a position is not known", is_data=True))
+    load_state_dict = Model(_resume)
+
+
+KNOWN["shapegrad.data.Loader"] = Loader

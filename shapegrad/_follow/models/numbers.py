@@ -25,6 +25,7 @@ from shapegrad._follow.values import (
     is_concrete,
     is_size,
     is_whole,
+    is_widened_size,
 )
 from shapegrad._rules.symbols import UNKNOWN_FLOAT, Symbolic, limits
 
@@ -34,14 +35,15 @@ for _name in ("pi", "e", "inf", "nan"):
 
 def any_int(x: Any = None) -> Any:
     is_traced = type(x) is Unknown or type(x) is Array
-    return hidden_size(x.cause if is_traced else run.cause("this number is not known"))
+    cause = x.cause if is_traced else run.cause("this number is not known")
+    return hidden_size(cause, is_single=not is_traced)
 
 
 def drawn(low: Any, high: Any) -> Any:
     """A random int from `low` to `high`, both included."""
     are_known = isinstance(low, int) and isinstance(high, int) and low <= high
     cause = run.cause("this number is drawn at random")
-    return hidden_size(cause, limits=(int(low), int(high)) if are_known else None)
+    return hidden_size(cause, limits=(int(low), int(high)) if are_known else None, is_single=True)
 
 
 def _converting(function: Any, otherwise: Callable[[Any], Any], keeps_ints: bool) -> Any:
@@ -120,7 +122,7 @@ def _extreme(function: Any, *args: Any, key: Any = None, default: Any = MISSING)
             is_alike = all(x == values[0] for x in values) and (
                 is_whole(found) or type(values[0]) is int
             )
-            if is_alike:
+            if is_alike and not is_widened_size(values[0]):  # which may differ from item to item
                 return values[0]
             ends = [x for x in map(limits, values) if x]
             if len(ends) < len(values) or not is_whole(found):

@@ -9,7 +9,15 @@ from shapegrad._backends import devices
 from shapegrad._backends.backend import ANY_DEVICE, DTYPES, Backend
 from shapegrad._core.tracing import check_leaves_nothing
 from shapegrad._core.value import Value
-from shapegrad._follow import arrays, indices, library, operators, provenance, sequences
+from shapegrad._follow import (
+    arrays,
+    hidden_sizes,
+    indices,
+    library,
+    operators,
+    provenance,
+    sequences,
+)
 from shapegrad._follow.calls import models
 from shapegrad._follow.conditions import check_single, maybe
 from shapegrad._follow.findings import AFTER_MISTAKE
@@ -91,8 +99,9 @@ def _realize(x: Any, shape: Any) -> Any:
         ]
         x = fitting[0] if len(fitting) == 1 else x
     realized = library.apply(_realized, [x, shape])
-    if isinstance(realized, Value):  # to state what is not known is no loss of shapes
+    if isinstance(realized, Value):  # the shape is stated, so this line counts as checked
         run.report.operations[run.site] = set()
+        hidden_sizes.mark_stated(realized._spec.shape)
     return realized
 
 

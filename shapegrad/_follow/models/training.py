@@ -46,7 +46,7 @@ from shapegrad._tensor.tensor import Tensor
 from shapegrad.nn._checkpoint import checkpoint
 from shapegrad.nn._module import Module
 
-stands_for("shapegrad.compile")(models(checkpoint)(lambda f: f))
+stands_for("shapegrad.compile", "shapegrad.checked")(models(checkpoint)(lambda f: f))
 
 
 @models(Scope.__call__)
@@ -102,7 +102,7 @@ def _gradient(target: Any, sources: Any, **settings: Any) -> Any:
 
 
 def _callback(function: Any) -> Callable[..., Any]:
-    """For the library to call. It gives up unless the result is one tensor, on a known tape."""
+    """Wraps a user's function for the library. It gives up if a tensor's tape is not known."""
 
     def callback(*args: Any, **kwargs: Any) -> Any:
         result = settled(call(function, args, kwargs))
@@ -159,7 +159,7 @@ def _items(grads: Gradients) -> Any:
 
 @models(Gradients.rows)
 def _reached_rows(grads: Gradients, x: Any) -> Any:
-    """How many there are depends on values."""
+    """The number of rows depends on values, so it is an unknown size."""
     grad = settled(library.apply(Gradients.__getitem__, [grads, x]))
     if not isinstance(grad, Value) or not grad._spec.shape:
         return run.unknown("these rows are not followed")
@@ -252,7 +252,7 @@ def _rows(x: Any, count: Any) -> Any:
     """A batch. Between them, batches take every row, so each has the range of the whole."""
     if type(x) is Array:
         shape = x.shape and (count, *x.shape[1:])
-        return Array(shape, x.dtype, x.cause, None if shape else count, x.spread)
+        return Array(shape, x.dtype, x.cause, None if shape else count, x.int_range, x.memory)
     if type(x) is Either:
         return Either(x.fork, {case: _rows(y, count) for case, y in x.options.items()})
     if not isinstance(x, Value) or not x._spec.shape:

@@ -7,7 +7,7 @@ from typing import Any
 from shapegrad._follow import attributes, foreign, heap, library, sequences
 from shapegrad._follow.calls import call, models
 from shapegrad._follow.joins import settled
-from shapegrad._follow.loops import for_each, mapped
+from shapegrad._follow.loops import for_each, map_items
 from shapegrad._follow.models.layers import new_container
 from shapegrad._follow.paths import for_each_case
 from shapegrad._follow.state import run
@@ -30,7 +30,7 @@ def _fill(cls: Any, *args: Any, **kwargs: Any) -> None:
     stack, layer, depth, norm = _bound(cls.__init__, args, kwargs).values()
     library.apply(checked_depth, [cls.__name__, depth])
     turns = sequences.listed(call(range, [depth]))
-    layers = mapped(lambda _: call(foreign.known("copy.deepcopy"), [layer]), turns, heap.new([]))
+    layers = map_items(lambda _: call(foreign.known("copy.deepcopy"), [layer]), turns, heap.new([]))
     for name, value in {"num_layers": depth, "layers": layers, "norm": norm}.items():
         heap.assign(vars(stack), name, value)
 

@@ -110,10 +110,10 @@ def _power(a: Wire, b: Wire, *, graph: Graph) -> Any:
     def step(result: Wire, base: Wire, left: Wire) -> list[Wire]:
         return [where(left % 2 == 1, result * base, result), base * base, left / 2]
 
-    def goes_on(result: Wire, base: Wire, left: Wire) -> Any:
+    def condition(result: Wire, base: Wire, left: Wire) -> Any:
         return (left > 0).apply("ReduceMax", keepdims=0)
 
-    return graph.loop(goes_on, step, ones + b * 0, a, b)[0]
+    return graph.loop(condition, step, ones + b * 0, a, b)[0]
 
 
 def _has_wrong_sign(rest: Wire, divisor: Wire) -> Any:

@@ -104,7 +104,8 @@ def _sliced(x: Wire, axis: int, size: Any, part: slice) -> Any:
 
 
 def _nonzero(x: Wire, shape: Sizes) -> Any:
-    """Of shape `(axes, count)`. A scalar counts as a vector."""
+    """The indices of the nonzero elements, of shape `(axes, count)`. A scalar counts as a
+    vector."""
     flags = x if x.dtype == BOOL else x != 0
     return (flags if shape else unsqueeze(flags, 0)).apply("NonZero", dtype=I64)
 
@@ -167,7 +168,7 @@ def _add_into(total: Wire, term: Wire) -> Any:
 def _diagonal_places(
     graph: Graph, shape: Sizes, axes: Sequence[int], offset: int, count: Any
 ) -> Any:
-    """In a matrix that is flattened."""
+    """The positions of a diagonal's elements in the flattened matrix."""
     columns = shape[axes[1]]
     return arange(graph, count) * (columns + 1) + (offset if offset > 0 else -offset * columns)
 

@@ -21,12 +21,12 @@ from shapegrad._onnx.shaping import (
     flip,
     full,
     is_finite,
+    matrix_transpose,
     maximum,
     narrow,
     reduce,
     squeeze,
     take_along,
-    transpose,
     unsqueeze,
     where,
 )
@@ -35,9 +35,10 @@ from shapegrad._onnx.shaping import (
 def _for_each_column(size: Any, step: Callable[..., Sequence[Wire]], *state: Wire) -> list[Any]:
     graph = state[0].graph
     first = graph.constant(0, I64)
-    return graph.loop(lambda k, *_: k < size, lambda k, *x: [k + 1, *step(k, *x)], first, *state)[
-        1:
-    ]
+    _, *final = graph.loop(
+        lambda k, *_: k < size, lambda k, *x: [k + 1, *step(k, *x)], first, *state
+    )
+    return final
 
 
 def _row(x: Wire, k: Wire) -> Any:
@@ -54,10 +55,6 @@ def _row_numbers(graph: Graph, size: Any) -> Any:
 
 def _identity(graph: Graph, size: Any) -> Any:
     return (_row_numbers(graph, size) == arange(graph, size)).astype(F64)
-
-
-def _transposed(x: Wire, rank: int) -> Any:
-    return transpose(x, [*range(rank - 2), rank - 1, rank - 2])
 
 
 def _eliminated(a: Wire, b: Wire | None, shape: Sizes) -> list[Any]:
@@ -92,7 +89,7 @@ def _factors(a: Wire, *, call: Call) -> Any:
 def _solve(
     a: Wire, b: Wire, *_: Wire, transposes: bool, shapes: Sequence[Sizes], out: Sizes
 ) -> Any:
-    return _eliminated(_transposed(a, len(shapes[0])) if transposes else a, b, out)[0]
+    return _eliminated(matrix_transpose(a, len(shapes[0])) if transposes else a, b, out)[0]
 
 
 @form("inv")
@@ -117,7 +114,7 @@ def _det(a: Wire, *, shapes: Sequence[Sizes]) -> Any:
 def _cofactors(a: Wire, *, out: Sizes) -> Any:
     """The gradient of `det`, from the inverse."""
     inverse, sign, logarithm = _eliminated(a, _identity(a.graph, out[-1]), out)
-    return _transposed(inverse, len(out)) * unsqueeze(sign * xp.exp(logarithm), -2, -1)
+    return matrix_transpose(inverse, len(out)) * unsqueeze(sign * xp.exp(logarithm), -2, -1)
 
 
 @form("solve_triangular")
@@ -142,7 +139,7 @@ def _cholesky(a: Wire, *, out: Sizes, graph: Graph) -> Any:
 
     def step(k: Wire, x: Wire) -> list[Wire]:
         column = where(rows >= k, _column(x, k) / xp.sqrt(_column(_row(x, k), k)), 0)
-        rest = x - column * _transposed(column, len(out))
+        rest = x - column * matrix_transpose(column, len(out))
         return [where(columns == k, column, where(columns > k, rest, x))]
 
     return _for_each_column(out[-1], step, a.astype(F64))

@@ -87,7 +87,8 @@ def _triangle(x: Wire, *, k: Any, call: Call, graph: Graph) -> Any:
 
 @form("pad")
 def _pad(x: Wire, *, steps: Sequence[Any], mode: str, out: Sizes, graph: Graph) -> Any:
-    """With the tensor's own elements. ONNX Runtime reflects only once, and has no more modes."""
+    """Pads with the tensor's own elements. ONNX Runtime reflects only once and lacks some modes, so
+    the other cases become a `Gather`."""
     widths = [(0, 0)] * len(out)
     for axis, size, pair in steps:
         fits = not is_dynamic([size, pair]) and 0 <= min(pair) <= max(pair) < size

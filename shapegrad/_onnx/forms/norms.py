@@ -72,7 +72,8 @@ def _norm(
 
 
 def _standardised(x: Wire, axes: Sequence[int], centres: bool, eps: Any) -> tuple[Any, Any]:
-    """Also the moments as the kernel gives them: the mean in two parts, and the variance."""
+    """Returns the standardised values, and the moments in the kernel's layout: the mean in two
+    parts, and the variance."""
     mean = reduce("Mean", x, axes, True)
     deviations = x - mean if centres else x
     variance = reduce("Mean", deviations * deviations, axes, True)

@@ -72,7 +72,7 @@ def _recurrent(
     )
     hidden = transpose(each, [1, 2, 0, 3])
     # `LSTM` gives only its last cell state. No more is ever read: the backward pass computes the
-    # earlier ones again.
+    # earlier ones again, and a padded sequence keeps its cell state until the last step.
     states = concat([hidden, *(expand(unsqueeze(x, 2), (1, *out[1:])) for x in last)], 0)
     # The runtime clips the gates, which turns NaN into a number. Ours stays NaN from there on.
     nans = reduce("Sum", is_nan(x).astype(F32), [2], True).apply("CumSum", graph.constant(1, I64))

@@ -40,9 +40,8 @@ def _sum(x: Wire, *, axes: Axes, keepdims: bool) -> Any:
         return reduce("Sum", x.astype(I64), axes, keepdims)
     # ONNX Runtime may sum ints in `f64`, which holds these halves exactly.
     low = x % 2**32
-    return reduce("Sum", (x - low) / 2**32, axes, keepdims) * 2**32 + reduce(
-        "Sum", low, axes, keepdims
-    )
+    high = (x - low) / 2**32
+    return reduce("Sum", high, axes, keepdims) * 2**32 + reduce("Sum", low, axes, keepdims)
 
 
 @form("mean")
@@ -59,7 +58,7 @@ def _prod(x: Wire, *, axes: Axes, keepdims: bool) -> Any:
 
 @form("any")
 def _any(x: Wire, *, axes: Axes, keepdims: bool) -> Any:
-    """By a sum, which is zero for an empty axis."""
+    """It is computed as a sum, which correctly gives false for an empty axis."""
     return reduce("Sum", (x if x.dtype == BOOL else x != 0).astype("f4"), axes, keepdims) > 0
 
 
@@ -83,7 +82,7 @@ def _extreme(x: Wire, *, axes: Axes, keepdims: bool, call: Call) -> Any:
 
 
 def position(how: str, x: Wire, axis: int, keepdims: bool) -> Any:
-    """Of the first largest or smallest element, or of the first NaN."""
+    """The index of the first largest or smallest element, or of the first NaN."""
     settings = {"axis": axis, "keepdims": int(keepdims), "dtype": I64}
     if x.dtype == I64:  # which older runtimes would compare in `f64`
         return (x == reduce(how, x, [axis], True)).apply("ArgMax", **settings)
@@ -116,7 +115,7 @@ def _logsumexp(x: Wire, *, axes: Axes, keepdims: bool) -> Any:
 
 @form("var std")
 def _spread(x: Wire, *, axes: Axes, keepdims: bool, divisor: Any, call: Call) -> Any:
-    """In `f64`, where the square of an `f32` neither overflows nor vanishes."""
+    """It computes in `f64`, where the square of an `f32` neither overflows nor underflows."""
     wide = x.astype(F64)
     deviations = wide - reduce("Mean", wide, axes, True)
     variance = reduce("Sum", deviations * deviations, axes, keepdims) / divisor

@@ -18,6 +18,7 @@ from shapegrad._onnx.shaping import (
     clip,
     expand,
     full,
+    matrix_transpose,
     maximum,
     minimum,
     reduce,
@@ -169,8 +170,7 @@ def _centres(like: Wire, sizes: Sizes, align_corners: bool) -> Any:
 
 @form("affine_grid")
 def _affine_grid(theta: Wire, *, sizes: Sizes, align_corners: bool, out: Sizes) -> Any:
-    rank = len(out) - len(sizes) + 1
-    swapped = transpose(theta, [*range(rank - 2), rank - 1, rank - 2])
+    swapped = matrix_transpose(theta, len(out) - len(sizes) + 1)
     return reshape(_centres(theta, sizes, align_corners) @ swapped, out)
 
 

@@ -40,10 +40,10 @@ def _scan(
         pairs = zip(combine(earlier, later), later, strict=True)
         return [distance * 2, *(where(reaches, new, old) for new, old in pairs)]
 
-    def goes_on(distance: Wire, *_: Wire) -> Any:
+    def condition(distance: Wire, *_: Wire) -> Any:
         return distance < shape[axis]
 
-    return graph.loop(goes_on, step, graph.constant(1, I64), *parts)[1:]
+    return graph.loop(condition, step, graph.constant(1, I64), *parts)[1:]
 
 
 def _widened(x: Wire, axis: int | None) -> Any:

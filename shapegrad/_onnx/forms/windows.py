@@ -132,7 +132,7 @@ def _cropped(x: Wire, window: Window) -> Any:
 
 
 def _tap_places(graph: Graph, window: Window, axis: int) -> Any:
-    """Of shape `(taps, outputs)`, in the padded input."""
+    """The position of each tap in the padded input, of shape `(taps, outputs)`."""
     starts = arange(graph, window.outputs[axis]) * window.stride[axis]
     return unsqueeze(arange(graph, window.kernel[axis]) * window.dilation[axis], 1) + starts
 
@@ -226,7 +226,8 @@ def bin_places(graph: Graph, inputs: Any, outputs: Any) -> tuple[Any, Any]:
 
 
 def _window_places(graph: Graph, window: AnyWindow, axis: int) -> Any:
-    """The same for any window. One in the padding gives way to the first that is not."""
+    """The input positions under each window. The first one inside the input replaces any that lies
+    in the padding."""
     size = window.inputs[axis]
     if isinstance(window, Bins):
         return bin_places(graph, size, window.outputs[axis])[0]
