@@ -23,9 +23,7 @@ class Mlp:
 
     @property
     def flops(self) -> int:
-        """Of one example's products: three for each layer, less the gradient of the input."""
-        products = [2 * inputs * outputs for inputs, outputs in itertools.pairwise(self.widths)]
-        return 3 * sum(products) - products[0]
+        return _step_flops([2 * m * n for m, n in itertools.pairwise(self.widths)])
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,12 @@ def megabytes(field: str) -> float:
     return int(kibibytes) * 1024 / 1e6
 
 
+def reset_peak() -> float:
+    """Restarts the high-water mark, `VmHWM`, and returns the megabytes that are resident now."""
+    Path("/proc/self/clear_refs").write_text("5")
+    return megabytes("VmRSS")
+
+
 def _peak(name: str, threads: int, workload: Workload, state: dict[str, Array]) -> float:
     """Megabytes above the process at rest. At rest, it has taken one step on one example: the
     library's code is loaded, and the optimizer has its state."""
@@ -27,8 +33,7 @@ def _peak(name: str, threads: int, workload: Workload, state: dict[str, Array]) 
     contender.on(workload.with_batch(1))()
     step = contender.on(workload)
     gc.collect()
-    Path("/proc/self/clear_refs").write_text("5")  # restarts the high-water mark
-    rest = megabytes("VmRSS")
+    rest = reset_peak()
     for _ in range(7):
         step()
     return megabytes("VmHWM") - rest

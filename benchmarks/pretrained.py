@@ -3,7 +3,6 @@
 import importlib
 import itertools
 import os
-import re
 import sys
 import time
 from argparse import Namespace
@@ -13,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import targets
+from memory import megabytes
 from timing import alternate, medians, milliseconds, processes, show
 
 ROOT = Path(__file__).parent.parent
@@ -21,7 +21,6 @@ ADAPTED, RANK = ["q_proj", "k_proj", "v_proj", "o_proj"], 8
 TOKENS = 16  # that one timed call decodes
 DECODED = [(1, 32), (1, 1000), (8, 32)]  # how many texts, and the first position
 TRAINED = [(4, 128), (1, 512)]  # how many windows, and their length
-SPEED_TARGET, MEMORY_TARGET = 1.5, 1.25
 
 
 class Contender(NamedTuple):
@@ -62,18 +61,12 @@ def _ids(*shape: int) -> np.ndarray[Any, Any]:
     return np.random.default_rng(0).integers(0, 40_000, shape)
 
 
-def _resident(field: str) -> int:
-    found = re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
-    assert found is not None
-    return 1024 * int(found[1])
-
-
-def _loading(who: Contender, threads: int, folder: str) -> tuple[float, int]:
-    """The seconds to load and take one token, and the peak of memory above that before."""
+def _loading(who: Contender, threads: int, folder: str) -> tuple[float, float]:
+    """The seconds to load the model and run one token, and the peak megabytes that this adds."""
     load, library = _loader(who, threads, folder), "shapegrad" if who.is_ours else "torch"
-    rest, start = _resident("VmRSS"), time.perf_counter()
+    rest, start = megabytes("VmRSS"), time.perf_counter()
     load()(sys.modules[library].tensor([[1]]))  # a file that is mapped is read only now
-    return time.perf_counter() - start, _resident("VmHWM") - rest
+    return time.perf_counter() - start, megabytes("VmHWM") - rest
 
 
 def _decoding(
@@ -154,13 +147,15 @@ def _their_step(model: Any, ids: np.ndarray[Any, Any]) -> Callable[[], Any]:
 
 
 def _show_loading(options: Namespace, folder: str) -> None:
-    size, rows = os.path.getsize(f"{folder}/model.safetensors"), []
+    size, rows = os.path.getsize(f"{folder}/model.safetensors") / 1e6, []
     for name in ("shapegrad", "transformers", "transformers, bf16"):
         with processes([name]) as fresh:
             seconds, peak = fresh[name].call(_loading, CONTENDERS[name], options.threads, folder)
-        share = targets.at_most(peak / size, MEMORY_TARGET) if name == "shapegrad" else ""
-        rows.append([name, f"{seconds:.2f}", f"{peak / 1e6:.0f}", share or f"{peak / size:.2f}"])
-    title = f"Loading {size / 1e6:.0f} MB of bf16 weights, and taking one token"
+        share = (
+            targets.at_most(peak / size, targets.LOADING_OVER_FILE) if name == "shapegrad" else ""
+        )
+        rows.append([name, f"{seconds:.2f}", f"{peak:.0f}", share or f"{peak / size:.2f}"])
+    title = f"Loading {size:.0f} MB of bf16 weights, and taking one token"
     show(title, ["", "seconds", "peak MB above rest", "times the file"], rows)
 
 
@@ -181,7 +176,10 @@ def _timed(options: Namespace, folder: str, make: Any, sizes: tuple[int, int]) -
         min(x for name, x in medians(times).items() if CONTENDERS[name].is_ours == side)
         for side in (True, False)
     )
-    return [*map(milliseconds, times.values()), targets.at_least(theirs / ours, SPEED_TARGET)]
+    return [
+        *map(milliseconds, times.values()),
+        targets.at_least(theirs / ours, targets.TRANSFORMERS),
+    ]
 
 
 def run(options: Namespace) -> None:

@@ -4,6 +4,7 @@ import argparse
 
 import accuracy
 import bf16
+import editor
 import environment
 import inference
 import memory
@@ -39,6 +40,7 @@ SECTIONS = {
     "accuracy": accuracy.run,
     "import": startup.importing,
     "checking": startup.checking,
+    "editor": editor.run,
 }
 
 

@@ -21,23 +21,23 @@ CHECKERS = {
 }
 
 
-def _compile_library() -> None:
+def compile_library() -> None:
     """pip does this for an installed package, but not for a checkout."""
     compileall.compile_dir(Path(shapegrad.__file__).parent, quiet=1)
 
 
-def _seconds(*arguments: str, folder: Path | None = None) -> float:
+def seconds_of(*arguments: str, folder: Path | None = None) -> float:
     start = time.perf_counter()
     subprocess.run([sys.executable, *arguments], cwd=folder, check=True, stdout=subprocess.DEVNULL)
     return time.perf_counter() - start
 
 
 def importing(options: Namespace) -> None:
-    _compile_library()
+    compile_library()
     times: dict[str, list[float]] = {statement: [] for statement in IMPORTS}
     for _ in range(options.rounds):
         for statement in IMPORTS:
-            times[statement].append(_seconds("-c", statement))
+            times[statement].append(seconds_of("-c", statement))
     ratios = {name: x / medians(times)["import numpy"] for name, x in medians(times).items()}
     rows = [[f"`{name}`", milliseconds(times[name]), f"{ratios[name]:.2f}"] for name in IMPORTS]
     show("Milliseconds for a new interpreter.", ["statement", "time", "ratio to NumPy"], rows)
@@ -53,13 +53,15 @@ def _check_times(source: str, rounds: int) -> dict[str, dict[str, list[float]]]:
                 for state in ("cold", *["after an edit", "unchanged"] * EDITS):
                     if state != "unchanged":
                         model.write_text(text := text + "\n")
-                    seconds = _seconds("-m", *command, "--strict", model.name, folder=model.parent)
+                    seconds = seconds_of(
+                        "-m", *command, "--strict", model.name, folder=model.parent
+                    )
                     times[state].setdefault(name, []).append(seconds)
     return times
 
 
 def checking(options: Namespace) -> None:
-    _compile_library()
+    compile_library()
     gpt = (EXAMPLES / "07_gpt.py").read_text()
     deep = {n: gpt.replace("LAYERS: Final = 4", f"LAYERS: Final = {n}") for n in (4, 40)}
     rows = []

@@ -6,12 +6,11 @@ import itertools
 import sys
 from argparse import Namespace
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from contenders import Step
-from memory import megabytes
+from memory import megabytes, reset_peak
 from timing import alternate, medians, milliseconds, processes, show
 from training import ROUND_SECONDS
 from workloads import Array
@@ -111,8 +110,7 @@ def _gradient_megabytes(threads: int, table: Table) -> tuple[float, float]:
     gradients(*(x[:1] for x in batches[0]))  # loads the library's code
     gc.collect()
     native.release_free_pages()  # or a dense gradient could hide in them
-    Path("/proc/self/clear_refs").write_text("5")  # restarts the high-water mark
-    rest = megabytes("VmRSS")
+    rest = reset_peak()
     peak = max(gradients(*batch).stats.peak_bytes for batch in batches)
     return peak / 1e6, megabytes("VmHWM") - rest
 

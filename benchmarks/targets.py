@@ -34,12 +34,15 @@ STEPS = {
 OTHER_COMPILERS = 1.0
 LARGE_PRODUCTS = 1.0
 ONNX_RUNTIME = 1.0
+TRANSFORMERS = 1.5
 BF16_OVER_F32 = 1.4
 BF16_OVER_AUTOCAST = 2.0
 
 # These are upper bounds.
 RAGGED_COMPILED_OVER_EAGER = 1.1
+EDITOR_SECONDS = 1.0
 MEMORY_OVER_PYTORCH = 0.6
+LOADING_OVER_FILE = 1.25  # the peak memory of loading a model, over the size of its file
 
 
 def of_step(name: str) -> StepTarget:

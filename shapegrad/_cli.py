@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     parser = argparse.ArgumentParser(prog="shapegrad")
     parser.add_argument("--version", action="version", version=f"shapegrad {__version__}")
-    commands = parser.add_subparsers(required=True)
+    commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser(
         "check",
         help="find shape mistakes in files, folders and notebooks without running them; takes "
@@ -29,8 +29,22 @@ def main(argv: Sequence[str] | None = None) -> int:
         "--require-shapes, which makes it an error where shapes are lost",
     )
     commands.add_parser("info", help="show the back end, instruction set and threads")
-    parser.parse_args(arguments)
-    return _info()
+    lsp = commands.add_parser("lsp", help="serve shapes and their mistakes to an editor")
+    lsp.add_argument("--stdio", action="store_true", help="changes nothing; some editors pass it")
+    return _serve() if parser.parse_args(arguments).command == "lsp" else _info()
+
+
+def _serve() -> int:
+    from importlib.util import find_spec
+
+    if find_spec("pygls") is None:
+        fix = "install the extra `editor`, or run `pip install pygls`"
+        print(f"shapegrad lsp: the package pygls is missing: {fix}", file=sys.stderr)
+        return 1
+    from shapegrad._lsp.server import serve
+
+    serve()
+    return 0
 
 
 def _info() -> int:

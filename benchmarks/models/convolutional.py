@@ -45,7 +45,7 @@ def _classifier(nn: Any, layers: list[Any], channels: int, classes: int) -> Any:
     """The layers, a mean over the image, and a linear layer."""
     module: Any = nn.Module
 
-    class Whole(module):  # type: ignore[misc]
+    class Network(module):  # type: ignore[misc]
         def __init__(self) -> None:
             super().__init__()
             self.layers, self.head = nn.Sequential(*layers), nn.Linear(channels, classes)
@@ -53,7 +53,7 @@ def _classifier(nn: Any, layers: list[Any], channels: int, classes: int) -> Any:
         def __call__(self, x: Any) -> Any:
             return self.head(self.layers(x).mean((2, 3)))
 
-    return Whole()
+    return Network()
 
 
 def _basic_block(nn: Any, inputs: int, outputs: int, stride: int = 1) -> list[Any]:
@@ -126,7 +126,7 @@ def unet(library: Library, sizes: UNet) -> Any:
             layers += [nn.GroupNorm(sizes.groups, outputs), nn.SiLU()]
         return nn.Sequential(*layers)
 
-    class Whole(module):  # type: ignore[misc]
+    class Network(module):  # type: ignore[misc]
         def __init__(self) -> None:
             super().__init__()
             self.encoder, self.middle = block(3, narrow), block(narrow, wide, stride=2)
@@ -138,4 +138,4 @@ def unet(library: Library, sizes: UNet) -> Any:
             joined = library.functions.concat([self.up(self.middle(skip)), skip], 1)
             return self.head(self.decoder(joined))
 
-    return Whole()
+    return Network()

@@ -22,7 +22,7 @@ def heads(library: Library, sizes: Heads) -> Any:
     nn, width = library.nn, sizes.classes
     module: Any = nn.Module
 
-    class Whole(module):  # type: ignore[misc]
+    class Network(module):  # type: ignore[misc]
         def __init__(self) -> None:
             super().__init__()
             self.trunk = nn.Sequential(*_stack(nn, (width,) * (sizes.layers + 1), "ReLU"))
@@ -32,7 +32,7 @@ def heads(library: Library, sizes: Heads) -> Any:
             features = self.trunk(x)
             return [head(features) for head in self.heads]
 
-    return Whole()
+    return Network()
 
 
 def gnn(library: Library, sizes: Gnn) -> Any:
@@ -40,7 +40,7 @@ def gnn(library: Library, sizes: Gnn) -> Any:
     module: Any = nn.Module
     sources, targets, weights = map(library.functions.tensor, graph(sizes))
 
-    class Whole(module):  # type: ignore[misc]
+    class Network(module):  # type: ignore[misc]
         def __init__(self) -> None:
             super().__init__()
             self.rounds = library.listed([nn.Linear(width, width) for _ in range(sizes.rounds)])
@@ -52,4 +52,4 @@ def gnn(library: Library, sizes: Gnn) -> Any:
                 x = x.index_add(0, targets, x.index_select(0, sources) * weights).relu()
             return self.head(x)
 
-    return Whole()
+    return Network()

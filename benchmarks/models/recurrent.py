@@ -11,7 +11,7 @@ def cell(library: Library, sizes: Cell) -> Any:
     nn, width = library.nn, sizes.classes
     module: Any = nn.Module
 
-    class Whole(module):  # type: ignore[misc]
+    class Network(module):  # type: ignore[misc]
         def __init__(self) -> None:
             super().__init__()
             self.inputs, self.states = nn.Linear(width, 3 * width), nn.Linear(width, 3 * width)
@@ -27,14 +27,14 @@ def cell(library: Library, sizes: Cell) -> Any:
                 h = (1 - keep) * new + keep * h
             return self.head(h)
 
-    return Whole()
+    return Network()
 
 
 def lstm(library: Library, sizes: Lstm) -> Any:
     nn, width = library.nn, sizes.width
     module: Any = nn.Module
 
-    class Whole(module):  # type: ignore[misc]
+    class Network(module):  # type: ignore[misc]
         def __init__(self) -> None:
             super().__init__()
             self.tokens = nn.Embedding(sizes.classes, width)
@@ -44,4 +44,4 @@ def lstm(library: Library, sizes: Lstm) -> Any:
         def __call__(self, ids: Any) -> Any:
             return self.head(self.lstm(self.tokens(ids))[0])
 
-    return Whole()
+    return Network()

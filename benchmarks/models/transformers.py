@@ -46,7 +46,7 @@ def gpt(library: Library, sizes: Gpt) -> Any:
     nn, width = library.nn, sizes.width
     module: Any = nn.Module
 
-    class Whole(module):  # type: ignore[misc]
+    class Network(module):  # type: ignore[misc]
         def __init__(self) -> None:
             super().__init__()
             self.tokens = nn.Embedding(sizes.classes, width)
@@ -60,14 +60,14 @@ def gpt(library: Library, sizes: Gpt) -> Any:
             x = self.tokens(ids) + self.positions(library.positions(ids))
             return self.head(self.norm(self.blocks(x)))
 
-    return Whole()
+    return Network()
 
 
 def encoder(library: Library, sizes: Encoder) -> Any:
     nn, width, heads = library.nn, sizes.width, sizes.heads
     module: Any = nn.Module
 
-    class Whole(module):  # type: ignore[misc]
+    class Network(module):  # type: ignore[misc]
         def __init__(self) -> None:
             super().__init__()
             self.tokens = nn.Embedding(sizes.vocabulary, width)
@@ -81,7 +81,7 @@ def encoder(library: Library, sizes: Encoder) -> Any:
             x = self.tokens(ids) + self.positions(library.positions(ids))
             return self.head(self.blocks(self.norm(x)).mean(1))
 
-    return Whole()
+    return Network()
 
 
 def llama(library: Library, sizes: Llama) -> Any:
@@ -110,7 +110,7 @@ def llama(library: Library, sizes: Llama) -> Any:
             normed = self.norm2(x)
             return x + self.down(self.silu(self.gate(normed)) * self.up(normed))
 
-    class Whole(module):  # type: ignore[misc]
+    class Network(module):  # type: ignore[misc]
         def __init__(self) -> None:
             super().__init__()
             self.tokens = nn.Embedding(sizes.classes, width)
@@ -121,4 +121,4 @@ def llama(library: Library, sizes: Llama) -> Any:
         def __call__(self, ids: Any) -> Any:
             return self.head(self.norm(self.blocks(self.tokens(ids))))
 
-    return Whole()
+    return Network()

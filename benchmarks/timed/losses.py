@@ -1,6 +1,6 @@
 """Losses, distances, resizing and sampling."""
 
-from timed.operation import IMAGES, SQUARE, Operation
+from timed.operation import IMAGES, SQUARE, Operation, with_and_without_backward
 
 _EMBEDDINGS = (1024, 256)
 _SPEECH = (
@@ -25,4 +25,4 @@ _FORWARD = [
     Operation("nn.affine_grid(a, (32, 3, 64, 64), False)", [(32, 2, 3)]),
     Operation("nn.pixel_shuffle(a, 2)", IMAGES),
 ]
-OPERATIONS = [x._replace(has_backward=both) for x in _FORWARD for both in (False, True)]
+OPERATIONS = with_and_without_backward(_FORWARD)

@@ -1,6 +1,6 @@
 """Bags of embeddings, the plain recurrent layer, and the cells."""
 
-from timed.operation import Operation
+from timed.operation import Operation, with_and_without_backward
 
 _BAGS = "ids = ids[:20000]; starts = lib.arange(0, 20000, 40); a = ids"
 _FORWARD = [
@@ -17,4 +17,4 @@ _FORWARD = [
         for name in ("GRU", "RNN")
     ),
 ]
-OPERATIONS = [x._replace(has_backward=y) for x in _FORWARD for y in (False, True)]
+OPERATIONS = with_and_without_backward(_FORWARD)

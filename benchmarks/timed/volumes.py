@@ -1,6 +1,6 @@
 """Windows along one and three axes, adaptive pooling, patches, and what works on channels."""
 
-from timed.operation import IMAGES, Operation
+from timed.operation import IMAGES, Operation, with_and_without_backward
 
 LINES, VOLUMES = [(32, 64, 1000)], [(4, 16, 16, 32, 32)]
 
@@ -19,4 +19,4 @@ _FORWARD = [
     Operation("nn.dropout2d(a)", IMAGES),
     Operation("nn.unfold(a, 3, padding=1)", [(8, 64, 28, 28)]),
 ]
-OPERATIONS = [x._replace(has_backward=wanted) for x in _FORWARD for wanted in (False, True)]
+OPERATIONS = with_and_without_backward(_FORWARD)
