@@ -3,41 +3,40 @@ strict: true
 validation:
   anchors: warn
   omitted_files: warn
-exclude_docs: "*.py"
+exclude_docs: |
+  *.py
+  __pycache__/
 theme:
   name: readthedocs
   highlightjs: false
   navigation_depth: 2
 extra_css: [reference/code.css]
 markdown_extensions:
+  - attr_list
+  - def_list
+  - md_in_html
   - pymdownx.highlight: { noclasses: true }
   - pymdownx.superfences
   - toc: { permalink: true }
-hooks: [docs/reference/names.py]
+hooks: [docs/reference/hooks.py]
 plugins:
   - search
   - mkdocstrings:
       handlers:
         python:
           options:
-            extensions: [docs/reference/examples.py]
-            filters: ["!^_", "^__call__$"]
-            inherited_members: false
-            line_length: 100
-            members_order: source
-            merge_init_into_class: true
-            separate_signature: true
+            docstring_style: null  # docstrings.py lays out the sections
+            extensions: [docs/reference/docstrings.py]
+            members: false
             show_bases: false
-            show_if_no_docstring: true
-            show_overloads: false
-            show_root_full_path: false
-            show_root_heading: true
+            show_root_toc_entry: false
             show_source: false
 nav:
   - index.md
   - plain-code.md
   - typing.md
   - checking.md
+  - editor.md
   - tapes.md
   - transforms.md
   - derivatives.md
@@ -59,8 +58,4 @@ nav:
   - performance.md
   - limits.md
   - architecture.md
-  - Reference:
-      - reference/sg.md
-      - reference/nn.md
-      - reference/mathematics.md
-      - reference/training.md
+  - reference/index.md  # hooks.py adds the topics after it

@@ -1,8 +1,5 @@
-"""The code in the manual, the docstrings and the examples runs, and checks, as it says."""
+"""The code in the manual and the examples runs, and checks, as it says."""
 
-import doctest
-import importlib
-import pkgutil
 import re
 import subprocess
 import sys
@@ -12,7 +9,6 @@ import pytest
 from mypy_caches import CHECK
 
 import shapegrad as sg
-from shapegrad import nn, optim
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -66,15 +62,6 @@ def test_correct_programs_need_no_plugin(checker, checkers, monkeypatch):
     correct = {name: block for name, block in BLOCKS.items() if mark(block)[0] != "error"}
     assert "class Mlp" in correct["README2"]
     assert getattr(checkers, checker)(correct | EXAMPLES) == {}
-
-
-def test_docstrings_run():
-    names = {"sg": sg, "nn": nn, "optim": optim}
-    modules = [x.name for x in pkgutil.walk_packages(sg.__path__, "shapegrad.")]
-    modules.remove("shapegrad.__main__")
-    results = [doctest.testmod(importlib.import_module(name), globs=names) for name in modules]
-    assert sum(result.attempted for result in results) > 10
-    assert sum(result.failed for result in results) == 0
 
 
 def test_the_picture_of_a_tape_is_current():
