@@ -17,14 +17,16 @@ UNSANITIZED_TESTS := finite_differences or [reference or -reference or allocates
 # The tests start Python hundreds of times, and each start would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-torch test-sanitizers test-slow bench docs generate lint clean
+.PHONY: demo test test-cuda test-torch test-sanitizers test-slow bench docs generate lint clean
 
 demo: .venv/examples.stamp
 	@$(BIN)/python examples/demo.py
 
 test: .venv/dev.stamp
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder \
-	  --with-cuda
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+
+test-cuda: .venv/dev.stamp
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile --device cuda
 
 test-torch: .venv/dev.stamp .venv/bench.stamp
 	$(BIN)/python -m pytest -m torch
@@ -83,12 +85,13 @@ $(BIN)/python:
 	$(INSTALL) --upgrade --target .venv/transformers "transformers>=5.27,<6"
 	@touch $@
 
-# An extra of pyproject.toml, installed without building the package again.
+# An extra of pyproject.toml, installed without building the package again. Most of its modules
+# are never imported, and compiling them to bytecode would take longer than the rest of the install.
 .venv/%.stamp: pyproject.toml | .venv/package.stamp
 	@$(BIN)/python -c "import tomllib; \
 	  print(*tomllib.load(open('$<', 'rb'))['project']['optional-dependencies']['$*'], sep='\n')" \
 	  > .venv/$*.txt
-	$(INSTALL) --requirement .venv/$*.txt
+	$(INSTALL) --no-compile --requirement .venv/$*.txt
 	@touch $@
 
 .venv/dev.stamp: .venv/examples.stamp

@@ -59,7 +59,15 @@ def train_and_check(scripts, folder):
 def test_a_wheel(scripts, tmp_path):
     run(scripts / "pip", "wheel", "--no-deps", ROOT, cwd=tmp_path)
     (wheel,) = tmp_path.glob("shapegrad-*.whl")
-    run(scripts / "pip", "install", f"{wheel}[examples]", cwd=tmp_path)
+    run(
+        scripts / "pip",
+        "install",
+        f"{wheel}[examples,editor]",
+        "pytest",
+        "hypothesis",
+        cwd=tmp_path,
+    )
+    run(scripts / "pytest", ROOT / "tests" / "editor", "-k", "mended", cwd=tmp_path)
     training, info = train_and_check(scripts, tmp_path)
     assert "slow path" not in training
     assert "back end: native" in info
@@ -199,22 +207,16 @@ def test_the_sdist_and_its_wheel_on_each_python(version, numpy, wheels, tmp_path
     run(python, "-m", "venv", "environment", cwd=tmp_path)
     scripts = tmp_path / "environment" / "bin"
     oldest = f"numpy=={OLDEST_NUMPY[version]}"
-    run(
-        scripts / "pip",
-        "install",
-        wheel,
-        "pytest",
-        "hypothesis",
-        *[oldest] * (numpy == "oldest"),
-        cwd=tmp_path,
-    )
+    needed = "pytest", "hypothesis", "einops", "cloudpickle", *[oldest] * (numpy == "oldest")
+    run(scripts / "pip", "install", f"{wheel}[onnx]", *needed, cwd=tmp_path)
     assert "back end: native" in run(scripts / "shapegrad", "info", cwd=tmp_path)
     suites = [
         ROOT / "tests" / f"test_{name}.py"
-        for name in ("values", "tensor", "compile", "files", "interface")
+        for name in ("values", "tensor", "compile", "files", "interface", "checked")
     ]
     suites += [ROOT / "tests/following" / f"test_{x}.py" for x in ("snippets", "python_versions")]
-    run(scripts / "pytest", "-k", "not every_operation and not scikit", *suites, cwd=tmp_path)
+    chosen = "not (every_operation or scikit or type_checkers or annotated_programs)"
+    run(scripts / "pytest", "-k", chosen, *suites, cwd=tmp_path)
 
 
 def test_a_wheel_is_configured_for_each_python():
