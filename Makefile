@@ -86,7 +86,7 @@ $(BIN)/python:
 	@touch $@
 
 # An extra of pyproject.toml, installed without building the package again. Most of its modules
-# are never imported, and compiling them to bytecode would take longer than the rest of the install.
+# are never imported, so they are not compiled to bytecode beforehand.
 .venv/%.stamp: pyproject.toml | .venv/package.stamp
 	@$(BIN)/python -c "import tomllib; \
 	  print(*tomllib.load(open('$<', 'rb'))['project']['optional-dependencies']['$*'], sep='\n')" \
