@@ -106,8 +106,10 @@ def forgotten(declared: Type, codec: Codec) -> Type:
 
 
 def is_plain(ctx: SignatureContext) -> bool:
-    """Whether each parameter's argument is evident: none is missing, and none is unpacked."""
-    if isinstance(ctx.context, CallExpr) and any(k.is_star() for k in ctx.context.arg_kinds):
-        return False
+    """Whether each parameter's argument is evident: none is missing, unpacked or left over."""
+    if isinstance(call := ctx.context, CallExpr):
+        has_leftovers = len(call.args) > sum(map(len, ctx.args))
+        if has_leftovers or any(kind.is_star() for kind in call.arg_kinds):
+            return False
     kinds = ctx.default_signature.arg_kinds
     return all(given or not kind.is_required() for given, kind in zip(ctx.args, kinds, strict=True))

@@ -332,3 +332,18 @@ def test_pytorchs_spellings_get_one_error_each_with_advice(check):
             assert text.count(advice) == 1, text
         assert "main.py:12: note: [0] indexes the first axis" in text
         assert "realize" not in text
+
+
+def test_no_shape_is_worked_out_from_a_call_with_an_argument_left_over(check):
+    main = """
+        x = zeros((2, 3, 4))
+        x.reshape(2, -1)
+        x.flatten(start_dim=1) @ zeros((12, 2))
+        sg.concat([x, zeros((2, 5, 4))], dim=1)
+        nn.Conv2d(3, 4, 3, pad=1)(zeros((1, 3, 2, 2)))
+    """
+    _, lines = check("main.py", main=main)
+    errors = [line for line in lines if ": error: " in line]
+    assert places(errors) == [f"main.py:{n}" for n in (3, 4, 5, 6)], lines
+    assert all(line.endswith("[call-arg]") for line in errors), lines
+    assert "pass the shape as one tuple, (2, -1)" in "\n".join(lines)
