@@ -57,7 +57,7 @@ def _twin(finding: Finding, errors: Sequence[Message]) -> Message | None:
 def _has_advice(finding: Finding, error: Message) -> bool:
     """Whether it says what to write, which mypy's error does not."""
     _, colon, advice = finding.message.rpartition(": ")
-    is_misuse = finding.code in MISUSES or "is not a device" in finding.message
+    is_misuse = finding.code in MISUSES or not error.is_about_tensors
     is_on_the_line = finding.site[:2] == (error.path, error.line)  # or else its notes have it
     return is_misuse and is_on_the_line and bool(colon) and advice not in " ".join(error.lines)
 

@@ -22,6 +22,11 @@ from shapegrad.optim import Optimizer
 
 # A module stands for what `compile` or `checkpoint` makes of it, which has these too.
 _OF_WRAPPERS = {"module", "captures", "explain", "cache_info"}
+# Another library has a function of this name that takes one argument for each axis.
+_TAKING_MORE_ELSEWHERE = {
+    "repeat": "it repeats each element, and PyTorch's repeat is x.tile(reps)",
+    "transpose": "it swaps two axes, and NumPy's transpose is x.permute(axes)",
+}
 
 
 def report(error: Exception, code: str) -> Unknown:
@@ -141,8 +146,8 @@ def _explained(problem: str, function: Any, args: Sequence[Any], kwargs: dict[st
         if is_spread and name.endswith((*SHAPE_NAMES, "axes")):
             sizes = ", ".join(str(x) if isinstance(x, int) else "?" for x in rest)
             return f"{problem}: pass the {name} as one tuple, ({sizes})"
-    if function.__name__ == "repeat" and len(args) > 2:
-        return f"{problem}: it repeats each element, and PyTorch's repeat is x.tile(reps)"
+    if function.__name__ in _TAKING_MORE_ELSEWHERE and len(args) > 2:
+        return f"{problem}: {_TAKING_MORE_ELSEWHERE[function.__name__]}"
     shown = [
         f"{x.name}=" if x.kind is x.KEYWORD_ONLY else x.name
         for x in declared.values()
