@@ -125,7 +125,7 @@ class Decoder(nn.Module):
 def test_quantising_makes_the_file_four_times_smaller(make, example, tmp_path):
     net, small = make().eval(), tmp_path / "small.onnx"
     model = exported(tmp_path, net, example(3), dynamic=[{0: "batch", 1: "length"}])
-    quantize_dynamic(model.path, small)
+    quantize_dynamic(model.path, small, reduce_range=True)  # as the manual does, for any CPU
     assert os.path.getsize(model.path) / small.stat().st_size > 3.5
     x = example(5)
     actual, expected = Model(small)(x)[0], model(x)[0]
