@@ -1,3 +1,5 @@
 from pathlib import Path
 
-def quantize_dynamic(model_input: str | Path, model_output: str | Path) -> None: ...
+def quantize_dynamic(
+    model_input: str | Path, model_output: str | Path, *, reduce_range: bool = False
+) -> None: ...
