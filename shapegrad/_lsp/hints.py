@@ -21,7 +21,7 @@ def hints(
     }
     named = [*targets(tree), *(x for x in nodes if isinstance(x, ast.arg))]
     values = [x.value for x in nodes if isinstance(x, ast.Return | ast.Expr) and x.value]
-    results = [y for x in values for y in (x.elts if isinstance(x, ast.Tuple) else [x])]
+    results = {y: None for x in values for y in (x.elts if isinstance(x, ast.Tuple) else [x])}
     for node in (*named, *results):
         annotation = annotated.get(node)
         label = _label(tensors.get(Site.of(path, node), ()))

@@ -40,8 +40,7 @@ class Server(LanguageServer):
         is_new = document.refresh()
         self._clear([x for x in before if x not in document.part_uris])
         if is_new:
-            others = [x for x in self.documents.values() if document.path in x.answer.depends_on]
-            self.schedule([*filter(None, [self._running]), *others, document])
+            self.schedule([*filter(None, [self._running]), *self._dependents(document), document])
         elif self._is_current(document):
             self._publish(document)
 
@@ -49,8 +48,7 @@ class Server(LanguageServer):
         if document := self.documents.pop(uri, None):
             self._waiting = [x for x in self._waiting if x is not document]
             self._clear(document.part_uris)
-            others = [x for x in self.documents.values() if document.path in x.answer.depends_on]
-            self.schedule(others)
+            self.schedule(self._dependents(document))
 
     def notebook_with(self, cell: str) -> str | None:
         holder = self._holder(cell)
@@ -96,6 +94,9 @@ class Server(LanguageServer):
                     self.workspace_inlay_hint_refresh(None)
             async with self._has_checked:
                 self._has_checked.notify_all()
+
+    def _dependents(self, document: Document) -> list[Document]:
+        return [x for x in self.documents.values() if document.path in x.answer.depends_on]
 
     def _holder(self, uri: str) -> Document | None:
         return next((x for x in self.documents.values() if uri in x.part_uris), None)

@@ -28,10 +28,12 @@ def numpy(*names: str) -> Callable[[F], F]:
     """Like `stands_for`, for a function that is followed in each case of its arguments."""
 
     def register(function: F) -> F:
+        in_each_case = over_options(function)
+
         def model(*args: Any, **kwargs: Any) -> Any:
             if type(out := kwargs.get("out")) is Array:
                 arrays.mark_written(out)
-            return over_options(function)(*args, **kwargs)
+            return in_each_case(*args, **kwargs)
 
         stands_for(*(f"numpy.{x}" for x in names))(model)
         return function
